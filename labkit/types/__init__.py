@@ -1,0 +1,1 @@
+"""Scalar types, promotion, source spans and errors."""
