@@ -1,0 +1,1 @@
+"""From IR and layouts to machine code. `pipeline.py` lists the stages."""

@@ -1,0 +1,1 @@
+"""The CPU back end: our vectorizer, then LLVM."""

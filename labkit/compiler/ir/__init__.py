@@ -1,0 +1,1 @@
+"""The typed, structured SSA form that all back ends share."""

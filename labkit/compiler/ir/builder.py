@@ -1,0 +1,344 @@
+"""Builds IR. Constants fold, equal values merge and stored values are forwarded as ops are added."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import TypeVar
+
+from labkit.compiler.ir import facts, ops, semantics
+from labkit.compiler.ir.facts import Facts, facts_of
+from labkit.compiler.ir.folding import RULES
+from labkit.compiler.ir.ops import Arith, Const, Index, Label, Op, Region
+from labkit.compiler.ir.places import FieldPlace, Place
+from labkit.types.scalars import DataType, Number, u1, void
+from labkit.types.span import Span
+
+AnyOp = TypeVar("AnyOp", bound=Op)
+Operand = Op | Number
+"""A Python number takes the type of the op beside it."""
+
+
+@dataclass
+class _Scope:
+    """What is known at the end of a region that is being built."""
+
+    region: Region
+    # For each `Var` and memory resource, the value that reading it would give, by the read's key.
+    contents: dict[object, dict[object, Op]] = field(default_factory=dict)
+    ranges: dict[Op, tuple[int, int]] = field(default_factory=dict)
+    numbered: list[object] = field(default_factory=list)
+    ended: bool = False
+
+
+class Builder:
+    """Appends ops to the innermost open region, giving them the current `span`.
+
+    Without `optimize`, ops are kept as given, except that constants fold.
+    """
+
+    def __init__(self, *, optimize: bool = True) -> None:
+        self.body = Region()
+        self.span: Span | None = None
+        self.optimize = optimize
+        self._scope = _Scope(self.body)
+        self._numbered: dict[object, Op] = {}
+        self._constants: dict[object, Const] = {}
+
+    @property
+    def reachable(self) -> bool:
+        """False after a `Leave` or `Return`. What is added then is dropped."""
+        return not self._scope.ended
+
+    # Values
+
+    def const(self, value: Number, dtype: DataType) -> Const:
+        value = dtype.wrap(value)
+        key = (dtype, repr(value) if dtype.is_float else value)
+        if key not in self._constants:
+            known = None if dtype.is_float else Facts(int(value), int(value), 0, int(value))
+            self._constants[key] = Const(dtype, value=value, facts=known)
+        return self._constants[key]
+
+    def arith(self, kind: str, *operands: Operand, dtype: DataType | None = None) -> Op:
+        """See `semantics.py` for the kinds. Only conversions take a `dtype`."""
+        args = self._typed(operands, skip=kind == "select")
+        source = args[0].dtype
+        dtype = dtype or (u1 if kind in semantics.COMPARISONS else args[-1].dtype)
+        if kind in semantics.CONVERSIONS and source is dtype:
+            return args[0]
+        lanes = max([arg.lanes for arg in args])
+        if kind == "opaque":
+            return self.append(Arith(dtype, args, kind=kind, lanes=lanes))
+        values = [arg.value for arg in args if type(arg) is Const]
+        if len(values) == len(args):
+            return self.const(semantics.evaluate(kind, dtype, source, values), dtype)
+        if kind in semantics.COMMUTATIVE and type(args[0]) is Const:
+            args = args[::-1]
+        key = (kind, dtype, args)
+        result = self._numbered.get(key)
+        if result is None:
+            scalar = self.optimize and lanes == 1
+            if scalar and kind in RULES and (dtype is not u1 or kind not in ("add", "sub", "mul", "neg")):
+                result = RULES[kind](self, kind, dtype, args)
+            if result is None:
+                known = facts.infer(kind, dtype, args) if lanes == 1 and not dtype.is_float else None
+                if known and scalar and known.low == known.high:
+                    return self.const(known.low, dtype)
+                result = self.append(Arith(dtype, args, kind=kind, lanes=lanes, facts=known))
+            self._number(key, result)
+        if dtype is u1 and (truth := self._scope.ranges.get(result)):
+            return self.const(truth[0], u1)
+        return result
+
+    def _typed(self, operands: tuple[Operand, ...], *, skip: bool) -> tuple[Op, ...]:
+        typed = [operand for operand in operands if isinstance(operand, Op)]
+        if len(typed) == len(operands):
+            return tuple(typed)
+        dtype = typed[skip].dtype
+        return tuple([x if isinstance(x, Op) else self.const(x, dtype) for x in operands])
+
+    def add(self, a: Operand, b: Operand) -> Op:
+        return self.arith("add", a, b)
+
+    def sub(self, a: Operand, b: Operand) -> Op:
+        return self.arith("sub", a, b)
+
+    def mul(self, a: Operand, b: Operand) -> Op:
+        return self.arith("mul", a, b)
+
+    def select(self, condition: Op, yes: Operand, no: Operand) -> Op:
+        return self.arith("select", condition, yes, no)
+
+    def cast(self, value: Op, dtype: DataType) -> Op:
+        if dtype is u1 and value.dtype is not u1:
+            return self.arith("ne", value, 0)
+        return self.arith("cast", value, dtype=dtype)
+
+    def bitcast(self, value: Op, dtype: DataType) -> Op:
+        return self.arith("bitcast", value, dtype=dtype)
+
+    def within(self, value: Op, low: int, high: int) -> Op:
+        """`low <= value <= high`, for limits of any size."""
+        low, high = max(low, value.dtype.min), min(high, value.dtype.max)
+        if low > high:
+            return self.const(0, u1)
+        if self.optimize and value.lanes == 1:
+            least, most = self.range_of(value)
+            if low <= least and most <= high:
+                return self.const(1, u1)
+        return self.arith("within", value, low, high)
+
+    def all(self, conditions: Iterable[Op]) -> Op:
+        parts = [part for part in conditions if facts.constant(part) != 1]
+        return reduce(lambda a, b: self.arith("and", a, b), parts) if parts else self.const(1, u1)
+
+    def linear(self, terms: dict[Op, int], constant: int, dtype: DataType) -> Op:
+        parts = [self.mul(term, scale) for term, scale in terms.items()]
+        return reduce(self.add, [*parts, self.const(constant, dtype)])
+
+    def random(self, dtype: DataType) -> Op:
+        return self.emit(ops.Random(dtype))
+
+    # Locals
+
+    def var(self, name: str, initial: Op) -> ops.Var:
+        var = self.append(ops.Var(initial.dtype, (initial,), name=name, lanes=initial.lanes))
+        self._remember(var, (ops.Get, var.dtype, var.lanes, (var,), ()), initial)
+        return var
+
+    def get(self, var: Op) -> Op:
+        return self.emit(ops.Get(var.dtype, (var,), lanes=var.lanes))
+
+    def set(self, var: Op, value: Op) -> None:
+        self.emit(ops.Set(void, (var, value)))
+        self._remember(var, (ops.Get, var.dtype, var.lanes, (var,), ()), value)
+
+    def atomic_local(self, kind: str, var: Op, value: Op) -> Op:
+        """Update a local that was declared outside the parallel loop, and give its old value."""
+        return self.emit(ops.AtomicLocal(var.dtype, (var, value), kind=kind))
+
+    # Memory. Indices are integers of any type.
+
+    def load(self, place: Place, indices: Sequence[Op]) -> Op:
+        return self.emit(ops.Load(place.dtype, tuple(indices), place=place))
+
+    def store(self, place: Place, indices: Sequence[Op], value: Op) -> None:
+        self.emit(ops.Store(void, (value, *indices), place=place))
+
+    def atomic(self, kind: str, place: Place, indices: Sequence[Op], value: Op) -> Op:
+        return self.emit(ops.Atomic(place.dtype, (value, *indices), place=place, kind=kind))
+
+    # Reports
+
+    def print(self, message: ops.Message, values: Sequence[Op] = ()) -> None:
+        """The message carries its own line ending."""
+        self.emit(ops.Print(void, tuple(values), message=message))
+
+    def check(
+        self,
+        condition: Op,
+        error: type[Exception],
+        message: ops.Message,
+        values: Sequence[Op] = (),
+        *,
+        hint: str | None = None,
+        fatal: bool = True,
+    ) -> None:
+        key = (ops.Check, condition, fatal)
+        if facts.constant(condition) != 1 and key not in self._numbered:
+            check = ops.Check(
+                void, (condition, *values), error=error, message=message, hint=hint, fatal=fatal
+            )
+            self._number(key, self.emit(check))
+
+    # Control. A loop is told what its body `writes` by a pass; the front end cannot know.
+
+    @contextmanager
+    def if_(self, condition: Op) -> Iterator[None]:
+        with self.branch(condition, taken=True) as then:
+            yield
+        self.join(condition, then, Region())
+
+    @contextmanager
+    def branch(self, condition: Op, *, taken: bool) -> Iterator[Region]:
+        """Build one side of an `If`. Pass both sides to `join`."""
+        with self.region() as region:
+            self.assume(condition if taken else self.arith("not", condition))
+            yield region
+
+    def join(self, condition: Op, then: Region, otherwise: Region) -> None:
+        if then.ops or otherwise.ops:
+            self.emit(ops.If(void, (condition,), regions=(then, otherwise)))
+
+    @contextmanager
+    def block(self, label: Label) -> Iterator[None]:
+        with self.region() as body:
+            yield
+        self.emit(ops.Block(void, regions=(body,), label=label))
+
+    @contextmanager
+    def loop(self, label: Label, writes: frozenset[object] | None = None) -> Iterator[None]:
+        with self.region(forget=writes) as body:
+            yield
+        self.emit(ops.Loop(void, regions=(body,), label=label))
+
+    @contextmanager
+    def for_(
+        self, begin: Op, end: Op, label: Label | None = None, writes: frozenset[object] | None = None
+    ) -> Iterator[Index]:
+        index = self.index(begin, end)
+        with self.region((index,), forget=writes) as body:
+            self.assume_index(index, begin, end)
+            yield index
+        self.emit(ops.For(void, (begin, end), regions=(body,), label=label or Label("for")))
+
+    @contextmanager
+    def parallel(
+        self,
+        bounds: Sequence[tuple[Op, Op]],
+        *,
+        follows: FieldPlace | None = None,
+        block_dim: int | None = None,
+        threads: int | None = None,
+        writes: frozenset[object] | None = None,
+    ) -> Iterator[tuple[Index, ...]]:
+        """A loop that `follows` a field must have that field's whole range as constant bounds."""
+        indices = tuple(self.index(begin, end) for begin, end in bounds)
+        with self.region(indices, forget=writes) as body:
+            for index, (begin, end) in zip(indices, bounds, strict=True):
+                self.assume_index(index, begin, end)
+            yield indices
+        args = tuple(bound for pair in bounds for bound in pair)
+        self.emit(
+            ops.Parallel(void, args, regions=(body,), follows=follows, block_dim=block_dim, threads=threads)
+        )
+
+    def leave(self, label: Label) -> None:
+        self.emit(ops.Leave(void, label=label))
+
+    def return_(self, values: Sequence[Op] = ()) -> None:
+        self.emit(ops.Return(void, tuple(values)))
+
+    # Knowledge
+
+    def index(self, begin: Op, end: Op) -> Index:
+        low = facts_of(begin).low
+        return Index(begin.dtype, facts=Facts(low, max(low, facts_of(end).high - 1)))
+
+    def assume_index(self, index: Index, begin: Op, end: Op) -> None:
+        if self.optimize and type(end) is not Const:
+            self.assume(self.arith("lt", index, end))
+
+    def range_of(self, value: Op) -> tuple[int, int]:
+        """The range of an integer here, which is narrower than its facts under a condition on it."""
+        return self._scope.ranges.get(value) or facts_of(value)[:2]
+
+    def assume(self, condition: Op) -> None:
+        """Take the condition as true for the rest of the region."""
+        if not self.optimize or condition.lanes > 1:
+            return
+        ranges = self._scope.ranges
+        for part in (condition, *facts.conjuncts(condition)):
+            ranges[part] = (1, 1)
+            if interval := facts.as_interval(part):
+                value, low, high = interval
+                least, most = self.range_of(value)
+                ranges[value] = (max(low, least), min(high, most))
+            elif type(part) is Arith and part.kind == "not":
+                ranges[part.args[0]] = (0, 0)
+
+    @contextmanager
+    def region(
+        self, indices: tuple[Index, ...] = (), forget: frozenset[object] | None = frozenset()
+    ) -> Iterator[Region]:
+        """Open a region, in which the contents of `forget`, or with None of everything, are unknown."""
+        outer = self._scope
+        contents = (
+            {} if forget is None else {r: dict(c) for r, c in outer.contents.items() if r not in forget}
+        )
+        scope = self._scope = _Scope(Region([], indices), contents, dict(outer.ranges), ended=outer.ended)
+        try:
+            yield scope.region
+        finally:
+            for key in scope.numbered:
+                del self._numbered[key]
+            self._scope = outer
+
+    # Adding any op
+
+    def emit(self, op: Op) -> Op:
+        """Add an op, or give an earlier one with the same value."""
+        effects = op.effects()
+        if op.regions or op.dtype is void or effects.writes or effects.observable:
+            for resource in effects.writes:
+                self._scope.contents.pop(resource, None)
+            self.append(op)
+            self._scope.ended |= isinstance(op, ops.Leave | ops.Return)
+            return op
+        key = (type(op), op.dtype, op.lanes, op.args, op.attributes())
+        if not effects.reads:
+            if key not in self._numbered:
+                self._number(key, self.append(op))
+            return self._numbered.get(key, op)
+        (resource,) = effects.reads
+        earlier = self._scope.contents.get(resource, {}).get(key)
+        if earlier is None:
+            self._remember(resource, key, self.append(op))
+        return earlier or op
+
+    def append(self, op: AnyOp) -> AnyOp:
+        """Add an op as it is."""
+        op.span = self.span
+        if not self._scope.ended:
+            self._scope.region.ops.append(op)
+        return op
+
+    def _number(self, key: object, op: Op) -> None:
+        if self.optimize and key not in self._numbered:
+            self._numbered[key] = op
+            self._scope.numbered.append(key)
+
+    def _remember(self, resource: object, key: object, value: Op) -> None:
+        if self.optimize:
+            self._scope.contents.setdefault(resource, {})[key] = value

@@ -1,0 +1,37 @@
+"""Turns what a `Print` or a failed `Check` reported into text or an exception."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from labkit.compiler.ir.ops import Check, Message, Op, Print
+from labkit.types.errors import describe
+from labkit.types.scalars import Number
+from labkit.types.span import Span
+
+
+class Site(NamedTuple):
+    """What compiled code needs to remember of a `Print` or a `Check`."""
+
+    message: Message
+    span: Span | None = None
+    error: type[Exception] = Exception
+    hint: str | None = None
+
+    @classmethod
+    def of(cls, op: Op) -> "Site":
+        if isinstance(op, Check):
+            return cls(op.message, op.span, op.error, op.hint)
+        assert isinstance(op, Print)
+        return cls(op.message)
+
+    def text(self, values: Iterable[Number]) -> str:
+        remaining = iter(values)
+        return "".join(
+            part
+            if isinstance(part, str)
+            else format(next(remaining), part.spec or (".6f" * part.dtype.is_float))
+            for part in self.message
+        )
+
+    def exception(self, values: Iterable[Number]) -> Exception:
+        return self.error(describe(self.text(values), self.span, self.hint))

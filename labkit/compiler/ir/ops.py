@@ -1,0 +1,456 @@
+"""The ops of the IR.
+
+An op is its own result, and is visible to what follows it in its region and in regions nested there.
+Constants and parameters belong to no region. Locals that change are `Var`s. The operands of an
+arithmetic op have one type: conversions are explicit. No op traps: integers wrap, and what must raise
+is preceded by a `Check`. Ops do not change once built; a pass builds new ones.
+"""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from labkit.compiler.ir.places import Buffer, FieldPlace, Place
+from labkit.types.scalars import DataType, Number
+from labkit.types.span import Span
+
+if TYPE_CHECKING:
+    from labkit.compiler.ir.facts import Facts
+
+
+class Effects(NamedTuple):
+    """The `Var`s and memory resources that an op touches, and where it may jump to."""
+
+    reads: frozenset[object] = frozenset()
+    writes: frozenset[object] = frozenset()
+    leaves: frozenset["Label"] = frozenset()
+    observable: bool = False
+
+
+PURE = Effects()
+OBSERVABLE = Effects(observable=True)
+
+
+@dataclass(eq=False, repr=False)
+class Op:
+    """`lanes` is 1 until the CPU vectorizer has run. `facts` is set on scalar integers."""
+
+    dtype: DataType
+    args: tuple["Op", ...] = ()
+    _: KW_ONLY
+    regions: tuple["Region", ...] = ()
+    span: Span | None = None
+    lanes: int = 1
+    facts: "Facts | None" = None
+
+    def effects(self) -> Effects:
+        return PURE
+
+    def attributes(self) -> tuple[object, ...]:
+        """All but the type and the operands that tells two ops of one class apart."""
+        return ()
+
+    def clone(self, args: tuple["Op", ...], **changes: object) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, args=args, **changes)
+        return twin
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.dtype} {self.attributes()}>"
+
+
+@dataclass(eq=False)
+class Region:
+    """Ops that run in order. `indices` are the loop indices that it binds."""
+
+    ops: list[Op] = field(default_factory=list)
+    indices: tuple["Index", ...] = ()
+
+    def walk(self) -> Iterator[Op]:
+        """Every op, nested ones too, each before its own regions."""
+        for op in self.ops:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+    def effects(self) -> Effects:
+        return combined_effects([op.effects() for op in self.ops])
+
+
+def combined_effects(parts: list[Effects]) -> Effects:
+    parts = [part for part in parts if part is not PURE]
+    if not parts:
+        return PURE
+    reads, writes, leaves, observable = zip(*parts, strict=True)
+    nothing = PURE.leaves
+    return Effects(nothing.union(*reads), nothing.union(*writes), nothing.union(*leaves), any(observable))
+
+
+@dataclass(eq=False)
+class Label:
+    """Names a `Block`, `Loop` or `For`, for `Leave`."""
+
+    name: str
+
+
+# Values
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Const(Op):
+    value: Number
+
+    def attributes(self) -> tuple[object, ...]:
+        return (repr(self.value),)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Param(Op):
+    """A scalar that the launch passes."""
+
+    name: str
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Index(Op):
+    """An index of the loop whose region lists it."""
+
+    name: str = "i"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Arith(Op):
+    """A pure function of its operands. `semantics.py` defines each kind."""
+
+    kind: str
+
+    def attributes(self) -> tuple[object, ...]:
+        return (self.kind,)
+
+
+@dataclass(eq=False, repr=False)
+class Random(Op):
+    """The next random number of this iteration: a float in [0, 1), or any integer of its type."""
+
+    def effects(self) -> Effects:
+        state = frozenset({Random})
+        return Effects(reads=state, writes=state)
+
+
+@dataclass(eq=False, repr=False)
+class Worker(Op):
+    """The number of the CPU thread that runs this task, from 0."""
+
+
+# Locals
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Var(Op):
+    """Declares a local with the initial value `args[0]`. Only the ops below take it as an operand."""
+
+    name: str
+
+    def effects(self) -> Effects:
+        return Effects(writes=frozenset({self}))
+
+
+@dataclass(eq=False, repr=False)
+class Get(Op):
+    """args: var."""
+
+    def effects(self) -> Effects:
+        return Effects(reads=frozenset(self.args))
+
+
+@dataclass(eq=False, repr=False)
+class Set(Op):
+    """args: var, value."""
+
+    def effects(self) -> Effects:
+        return Effects(writes=frozenset(self.args[:1]))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AtomicLocal(Op):
+    """`Atomic` on a local from outside the parallel loop. args: var, value."""
+
+    kind: str
+
+    def effects(self) -> Effects:
+        var = frozenset(self.args[:1])
+        return Effects(reads=var, writes=var)
+
+    def attributes(self) -> tuple[object, ...]:
+        return (self.kind,)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Accumulator(Op):
+    """Declares a partial result of a reduction, private to each thread and lane, before a `Parallel`."""
+
+    kind: str
+
+    def effects(self) -> Effects:
+        return Effects(writes=frozenset({self}))
+
+    def attributes(self) -> tuple[object, ...]:
+        return (self.kind,)
+
+
+@dataclass(eq=False, repr=False)
+class Accumulate(Op):
+    """args: accumulator, value."""
+
+    def effects(self) -> Effects:
+        return Effects(writes=frozenset(self.args[:1]))
+
+
+@dataclass(eq=False, repr=False)
+class Total(Op):
+    """What this worker has accumulated. args: accumulator."""
+
+    def effects(self) -> Effects:
+        return Effects(reads=frozenset(self.args))
+
+
+# Memory
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Access(Op):
+    """Reads or writes `place`."""
+
+    place: Place
+
+    def attributes(self) -> tuple[object, ...]:
+        return (self.place,)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Reading(Access):
+    def effects(self) -> Effects:
+        return Effects(reads=frozenset({self.place.resource}))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Writing(Access):
+    def effects(self) -> Effects:
+        return Effects(writes=frozenset({self.place.resource}), observable=True)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Updating(Access):
+    """Combines a cell with a value and gives the old value.
+
+    `kind` is add, mul, min, max, and, or or xor. Where it is not `contended`, no other thread touches
+    the cell, though another lane may.
+    """
+
+    kind: str
+    contended: bool = True
+
+    def effects(self) -> Effects:
+        resource = frozenset({self.place.resource})
+        return Effects(reads=resource, writes=resource, observable=True)
+
+    def attributes(self) -> tuple[object, ...]:
+        return (self.kind, self.place) if self.contended else (self.kind, "private", self.place)
+
+
+class Load(Reading):
+    """A cell by its indices; 0 out of range. args: *indices."""
+
+
+class Store(Writing):
+    """Dropped out of range. args: value, *indices."""
+
+
+class Atomic(Updating):
+    """Dropped out of range, giving 0. args: value, *indices."""
+
+
+class Read(Reading):
+    """A lowered `Load`: 0 unless the guard holds. args: offset in elements from the buffer's start, guard."""
+
+
+class Write(Writing):
+    """A lowered `Store`. args: offset, guard, value."""
+
+
+class Update(Updating):
+    """A lowered `Atomic`. args: offset, guard, value."""
+
+
+# Reports
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a message shows the op's next value. `spec` is a Python format spec; empty means the default."""
+
+    dtype: DataType
+    spec: str = ""
+
+
+Message = tuple[str | Slot, ...]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Print(Op):
+    """args: a value for each slot of the message."""
+
+    message: Message
+
+    def effects(self) -> Effects:
+        return OBSERVABLE
+
+    def attributes(self) -> tuple[object, ...]:
+        return (self.message,)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Check(Op):
+    """Makes the call raise `error` unless the condition holds. args: condition, a value for each slot.
+
+    A `fatal` failure ends the kernel at once. After any other, the kernel may run on to its end.
+    """
+
+    error: type[Exception]
+    message: Message
+    hint: str | None = None
+    fatal: bool = True
+
+    def effects(self) -> Effects:
+        return OBSERVABLE
+
+    def attributes(self) -> tuple[object, ...]:
+        return (self.error, self.fatal, self.message, self.hint)
+
+
+# Control
+
+
+@dataclass(eq=False, repr=False)
+class Structure(Op):
+    """An op with regions. Its effects are theirs."""
+
+    _effects: Effects | None = field(default=None, kw_only=True)
+
+    def effects(self) -> Effects:
+        if self._effects is None:
+            self._effects = self._find_effects()
+        return self._effects
+
+    def _find_effects(self) -> Effects:
+        return combined_effects([region.effects() for region in self.regions])
+
+    @property
+    def body(self) -> Region:
+        return self.regions[0]
+
+
+class If(Structure):
+    """args: a u1 condition. regions: then, else."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Labelled(Structure):
+    label: Label
+
+    def _find_effects(self) -> Effects:
+        inner = self.body.effects()
+        return inner._replace(leaves=inner.leaves - {self.label})
+
+    def attributes(self) -> tuple[object, ...]:
+        return (self.label,)
+
+
+class Block(Labelled):
+    """Runs its region once. Leaving it is `continue`, or the early `return` of an inlined function."""
+
+
+class Loop(Labelled):
+    """Runs its region until it is left."""
+
+    def _find_effects(self) -> Effects:
+        return super()._find_effects()._replace(observable=True)  # It may never end.
+
+
+class For(Labelled):
+    """A serial loop in steps of one. args: begin, end."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Leave(Op):
+    """Goes on after the enclosing op that has this label. It ends its region."""
+
+    label: Label
+
+    def effects(self) -> Effects:
+        return Effects(leaves=frozenset({self.label}))
+
+    def attributes(self) -> tuple[object, ...]:
+        return (self.label,)
+
+
+class Return(Op):
+    """Ends the kernel, from serial code. It ends its region. args: the results."""
+
+    def effects(self) -> Effects:
+        return OBSERVABLE
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Parallel(Structure):
+    """A loop at the top level, whose iterations may run in any order. args: begin and end of each index.
+
+    The last index changes fastest, unless it `follows` the memory order of a field.
+    """
+
+    follows: FieldPlace | None = None
+    block_dim: int | None = None
+    threads: int | None = None
+
+    @property
+    def bounds(self) -> list[tuple[Op, Op]]:
+        return list(zip(self.args[::2], self.args[1::2], strict=True))
+
+    def attributes(self) -> tuple[object, ...]:
+        hints = {"block_dim": self.block_dim, "threads": self.threads}
+        named = [f"{name}={value}" for name, value in hints.items() if value]
+        return (self.follows, *named) if self.follows else tuple(named)
+
+
+class Task(Structure):
+    """One stage of a split kernel; tasks share values through memory only.
+
+    If it holds a `Parallel`, every worker runs the whole task with its share of the iterations.
+    """
+
+    @property
+    def loop(self) -> Parallel | None:
+        return next((op for op in self.body.ops if isinstance(op, Parallel)), None)
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that the compiler did, or could not do, which explains the speed of a line."""
+
+    span: Span | None
+    text: str
+
+    def __str__(self) -> str:
+        return f"line {self.span.line}: {self.text}" if self.span else self.text
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A launch passes a value for each of `params`, and an address for each of `buffers`."""
+
+    name: str
+    params: tuple[Param, ...]
+    buffers: tuple[Buffer, ...]
+    results: tuple[DataType, ...]
+    body: Region
+    notes: tuple[Note, ...] = ()

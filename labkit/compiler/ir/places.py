@@ -1,0 +1,76 @@
+"""The memory that a kernel names: buffers, and the scalar fields and arrays inside them."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from labkit.layouts.placement import Placement
+from labkit.types.scalars import DataType
+
+if TYPE_CHECKING:
+    from labkit.compiler.ir.ops import Op
+
+PADDING_BYTES = 512
+"""Readable bytes on both sides of every buffer but an array's, so that a vector load may overhang."""
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """One allocation, whose address the generated code takes as an argument.
+
+    A `tree` holds fields. An `array` is the caller's, and its size is unknown. `scratch` is the
+    compiler's: it is zero before a first launch, and a launch that completes may rely on what the
+    one before left there.
+    """
+
+    name: str
+    kind: Literal["tree", "array", "scratch"]
+    nbytes: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class FieldPlace:
+    """A scalar field. A kernel has one place for each, under however many names it uses it."""
+
+    name: str
+    buffer: Buffer
+    layout: Placement
+
+    @property
+    def dtype(self) -> DataType:
+        return self.layout.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.layout.shape)
+
+    @property
+    def resource(self) -> object:
+        """What an access reads or writes, for `Effects`. Accesses to different resources never meet."""
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayPlace:
+    """An array argument. The axes of a vector or matrix element are its last axes.
+
+    `shape` holds i64 constants and parameters. So does `strides`, in elements, which is None for a
+    C-contiguous array. `overlaps` says that it may share memory with another array that says so.
+    """
+
+    name: str
+    buffer: Buffer
+    dtype: DataType
+    shape: tuple["Op", ...] = field(repr=False)
+    strides: tuple["Op", ...] | None = field(default=None, repr=False)
+    overlaps: bool = False
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def resource(self) -> object:
+        return ArrayPlace if self.overlaps else self
+
+
+Place = FieldPlace | ArrayPlace

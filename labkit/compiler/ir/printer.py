@@ -1,0 +1,122 @@
+"""Prints IR. The text holds all that decides the generated code, so it also keys the kernel cache."""
+
+import re
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.ops import Kernel, Op, Region
+from labkit.compiler.ir.places import ArrayPlace, FieldPlace, Place
+from labkit.layouts.placement import Level
+from labkit.types.scalars import void
+
+AXIS_NAMES = "ijklmnopqrst"
+
+
+def print_ir(kernel: Kernel, *, lines: bool = False) -> str:
+    """With `lines`, each op is followed by its source line where that changes."""
+    return _Printer(lines).kernel(kernel)
+
+
+class _Printer:
+    def __init__(self, lines: bool) -> None:
+        self.show_lines = lines
+        self.line = 0
+        self.out: list[str] = []
+        self.names: dict[object, str] = {}
+        self.uses: dict[str, int] = {}
+        self.places: dict[Place, None] = {}
+        self.numbered = 0
+
+    def kernel(self, kernel: Kernel) -> str:
+        params = ", ".join(f"{self.value(param)}: {param.dtype}" for param in kernel.params)
+        results = f" -> {', '.join(map(str, kernel.results))}" if kernel.results else ""
+        head = [f"kernel {kernel.name}({params}){results}:"]
+        for buffer in kernel.buffers:
+            size = f" of {buffer.nbytes} bytes" if buffer.kind != "array" else ""
+            head.append(f"  {buffer.kind} {self.name(buffer, '$', buffer.name)}{size}")
+        self.region(kernel.body, 1)
+        return "\n".join([*head, *map(self.declaration, self.places), *self.out]) + "\n"
+
+    def declaration(self, place: Place) -> str:
+        start = f"  {self.attribute(place)}: {place.dtype}"
+        buffer = self.name(place.buffer, "$", place.buffer.name)
+        if isinstance(place, ArrayPlace):
+            strides = f" strides [{self.values(place.strides)}]" if place.strides is not None else ""
+            return f"{start}[{self.values(place.shape)}] in {buffer}{strides}{' overlaps' * place.overlaps}"
+        layout = place.layout
+        ranges = ", ".join(f"{low}:{low + n}" for low, n in zip(layout.origin, layout.shape, strict=True))
+        return f"{start}[{ranges}] in {buffer}+{layout.first_byte} {'.'.join(map(_level, layout.levels))}"
+
+    def name(self, thing: object, sigil: str, wanted: str) -> str:
+        if thing not in self.names:
+            wanted = sigil + re.sub(r"[^\w.\[\]]", "", wanted)
+            count = self.uses[wanted] = self.uses.get(wanted, 0) + 1
+            self.names[thing] = wanted if count == 1 else f"{wanted}'{count}"
+        return self.names[thing]
+
+    def value(self, op: Op) -> str:
+        if op in self.names:
+            return self.names[op]
+        if isinstance(op, ops.Const):
+            return repr(op.value) if op.dtype.name in ("i32", "f32") else f"{op.value!r}_{op.dtype}"
+        if isinstance(op, ops.Param | ops.Var | ops.Index):
+            return self.name(op, "%", op.name)
+        self.numbered += 1
+        return self.name(op, "%", str(self.numbered))
+
+    def values(self, values: tuple[Op, ...]) -> str:
+        return ", ".join([self.value(value) for value in values])
+
+    def attribute(self, attribute: object) -> str:
+        match attribute:
+            case FieldPlace() | ArrayPlace():
+                self.places[attribute] = None
+                return self.name(attribute, "@", attribute.name)
+            case ops.Label():
+                return self.name(attribute, "^", attribute.name)
+            case ops.Slot():
+                return (
+                    f"{{{attribute.dtype}:{attribute.spec}}}" if attribute.spec else f"{{{attribute.dtype}}}"
+                )
+            case type():
+                return attribute.__name__
+            case tuple():
+                parts = (repr(part) if isinstance(part, str) else self.attribute(part) for part in attribute)
+                return f"({' '.join(parts)})"
+        return str(attribute)
+
+    def region(self, region: Region, depth: int) -> None:
+        for op in region.ops:
+            text = self.header(op)
+            if self.show_lines and op.span and op.span.line != self.line:
+                self.line = op.span.line
+                text = f"{text:<{60 - 2 * depth}}  # line {self.line}"
+            self.out.append("  " * depth + text)
+            for position, inner in enumerate(op.regions):
+                if position and inner.ops:
+                    self.out.append("  " * depth + "else:")
+                self.region(inner, depth + 1)
+
+    def header(self, op: Op) -> str:
+        words = [self.attribute(attribute) for attribute in op.attributes()]
+        if not isinstance(op, ops.Arith):
+            words.insert(0, re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(op).__name__).lower())
+        if isinstance(op, ops.Load):
+            words[-1] += f"[{self.values(op.args)}]"
+        elif isinstance(op, ops.Store | ops.Atomic):
+            words[-1] += f"[{self.values(op.args[1:])}], {self.value(op.args[0])}"
+        elif isinstance(op, ops.For | ops.Parallel):
+            ranges = (
+                f"{self.value(a)}:{self.value(b)}" for a, b in zip(op.args[::2], op.args[1::2], strict=True)
+            )
+            words += [self.values(op.body.indices), "in", ", ".join(ranges)]
+        elif op.args:
+            words.append(self.values(op.args))
+        text = " ".join(words) + (":" if op.regions else "")
+        if op.dtype is void:
+            return text
+        return f"{self.value(op)}: {op.dtype}{f'x{op.lanes}' if op.lanes > 1 else ''} = {text}"
+
+
+def _level(level: Level) -> str:
+    extents = ", ".join(f"{AXIS_NAMES[axis]}={n}" for axis, n in level.extents)
+    return f"{'morton' if level.morton else 'dense'}({extents}; {level.cell_bytes})"

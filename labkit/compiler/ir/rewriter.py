@@ -1,0 +1,113 @@
+"""The driver that all passes share: it rebuilds a kernel op by op through a `Builder`."""
+
+from dataclasses import replace
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.ops import Kernel, Note, Op, Region
+from labkit.compiler.ir.places import Buffer
+
+
+class Rewriter:
+    """A pass overrides `rewrite` for the ops that it changes. Source spans carry over."""
+
+    def __init__(self, *, optimize: bool = True) -> None:
+        self.b = Builder(optimize=optimize)
+        self.values: dict[Op, Op] = {}
+        self.notes: list[Note] = []
+        self.buffers: list[Buffer] = []
+
+    def run(self, kernel: Kernel) -> Kernel:
+        self.inline(kernel.body)
+        return self.finish(kernel)
+
+    def finish(self, kernel: Kernel) -> Kernel:
+        notes = tuple(dict.fromkeys((*kernel.notes, *self.notes)))
+        return replace(kernel, body=self.b.body, notes=notes, buffers=(*kernel.buffers, *self.buffers))
+
+    def note(self, text: str) -> None:
+        self.notes.append(Note(self.b.span, text))
+
+    def value(self, old: Op) -> Op:
+        """The new op that stands for an old one."""
+        new = self.values.get(old)
+        if new is None:
+            return self.b.const(old.value, old.dtype) if type(old) is ops.Const else old
+        return new
+
+    def args(self, op: Op) -> tuple[Op, ...]:
+        return tuple([self.value(arg) for arg in op.args])
+
+    def inline(self, region: Region) -> None:
+        """Rewrite the ops of an old region into the open one."""
+        span = self.b.span
+        for op in region.ops:
+            if not self.b.reachable:
+                break
+            self.b.span = op.span
+            result = self.rewrite(op)
+            if result is not None:
+                self.values[op] = result
+        self.b.span = span
+
+    def rewrite(self, op: Op) -> Op | None:
+        """Emit what replaces `op`, and give its new value if it has one."""
+        b, args = self.b, self.args(op)
+        if type(op) is ops.Arith:
+            return b.arith(op.kind, *args, dtype=op.dtype)
+        if isinstance(op, ops.Structure):
+            self._rebuild(op, args)
+            return None
+        match op:
+            case ops.Var():
+                return b.var(op.name, args[0])
+            case ops.Set():
+                b.set(*args)
+            case ops.Check():
+                b.check(args[0], op.error, op.message, args[1:], hint=op.hint, fatal=op.fatal)
+            case _:
+                return b.emit(op.clone(args))
+        return None
+
+    def writes(self, op: Op) -> frozenset[object] | None:
+        """What the new body of a loop may write. A pass that adds writes of its own gives None."""
+        return frozenset(self.values.get(r, r) if isinstance(r, Op) else r for r in op.effects().writes)
+
+    def loop_body(self, op: ops.Structure, indices: tuple[Op, ...]) -> None:
+        self.values.update(zip(op.body.indices, indices, strict=True))
+        self.inline(op.body)
+
+    def _rebuild(self, op: ops.Structure, args: tuple[Op, ...]) -> None:
+        b = self.b
+        match op:
+            case ops.If() if type(args[0]) is ops.Const:
+                self.inline(op.regions[0 if args[0].value else 1])
+            case ops.If():
+                with b.branch(args[0], taken=True) as then:
+                    self.inline(op.regions[0])
+                with b.branch(args[0], taken=False) as otherwise:
+                    self.inline(op.regions[1])
+                b.join(args[0], then, otherwise)
+            case ops.Block():
+                with b.block(op.label):
+                    self.inline(op.body)
+            case ops.Loop():
+                with b.loop(op.label, self.writes(op)):
+                    self.loop_body(op, ())
+            case ops.For():
+                with b.for_(args[0], args[1], op.label, self.writes(op)) as index:
+                    self.loop_body(op, (index,))
+            case ops.Parallel():
+                bounds = list(zip(args[::2], args[1::2], strict=True))
+                with b.parallel(
+                    bounds,
+                    follows=op.follows,
+                    block_dim=op.block_dim,
+                    threads=op.threads,
+                    writes=self.writes(op),
+                ) as indices:
+                    self.loop_body(op, indices)
+            case _:
+                with b.region(forget=None) as body:
+                    self.loop_body(op, ())
+                b.emit(op.clone(args, regions=(body,), _effects=None))

@@ -1,0 +1,27 @@
+"""What decides the code that a kernel compiles to, beside its IR."""
+
+from dataclasses import dataclass
+
+OPTIMIZATIONS = (
+    "vectorize",
+    "vector_loads",
+    "lower_access",
+    "simplify_before",
+    "simplify_after",
+    "demote_atomics",
+)
+"""What `Options.without` may hold."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """`block_dim` overrides the kernel's own hints. `vector_width` is chosen per loop unless given."""
+
+    threads: int = 1
+    debug: bool = False
+    block_dim: int | None = None
+    vector_width: int | None = None
+    without: frozenset[str] = frozenset()
+
+    def key(self) -> str:
+        return repr({**vars(self), "without": sorted(self.without)})

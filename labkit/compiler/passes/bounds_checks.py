@@ -1,0 +1,73 @@
+"""Puts a `Check` before each write, and under `debug` before each read.
+
+An access out of range does nothing by itself, so after this pass accesses may move or merge while
+the report stays at the user's line. Checks that the index analysis decides are never emitted.
+"""
+
+from collections.abc import Sequence
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.ops import Kernel, Op, Slot
+from labkit.compiler.ir.places import FieldPlace, Place
+from labkit.compiler.ir.rewriter import Rewriter
+from labkit.types.errors import OutOfRangeError
+from labkit.types.scalars import i64
+
+
+def insert_bounds_checks(kernel: Kernel, *, debug: bool) -> Kernel:
+    return _CheckInsertion(debug).run(kernel)
+
+
+def widened(b: Builder, index: Op) -> Op:
+    return b.arith("widen" if index.dtype.is_signed else "cast", index, dtype=i64)
+
+
+def in_range(b: Builder, place: Place, indices: Sequence[Op]) -> Op:
+    if isinstance(place, FieldPlace):
+        limits = zip(indices, place.layout.origin, place.layout.shape, strict=True)
+        return b.all([b.within(index, low, low + size - 1) for index, low, size in limits])
+    tests = []
+    for index, size in zip(indices, place.shape, strict=True):
+        if isinstance(size, ops.Const):
+            tests.append(b.within(index, 0, int(size.value) - 1))
+        else:
+            wide = widened(b, index)
+            tests += [b.within(wide, 0, i64.max), b.arith("lt", wide, size)]
+    return b.all(tests)
+
+
+def _listed(values: Sequence[Op]) -> list[str | Slot]:
+    return [part for value in values for part in (", ", Slot(value.dtype))][1:]
+
+
+class _CheckInsertion(Rewriter):
+    def __init__(self, debug: bool) -> None:
+        super().__init__()
+        self.debug = debug
+
+    def rewrite(self, op: Op) -> Op | None:
+        if isinstance(op, ops.Store | ops.Atomic):
+            self.check("write to", op.place, self.args(op)[1:])
+        elif isinstance(op, ops.Load) and self.debug:
+            self.check("read of", op.place, self.args(op))
+        return super().rewrite(op)
+
+    def check(self, action: str, place: Place, indices: tuple[Op, ...]) -> None:
+        message = [
+            f"{action} `{place.name}` at index [",
+            *_listed(indices),
+            "] is out of range: its shape is ",
+        ]
+        values = list(indices)
+        if isinstance(place, FieldPlace):
+            layout = place.layout
+            message.append(
+                f"{layout.shape}, from {layout.origin}" if any(layout.origin) else str(layout.shape)
+            )
+        else:
+            message += ["(", *_listed(place.shape), ",)" if place.ndim == 1 else ")"]
+            values += map(self.value, place.shape)
+        hint = "test the index first, or clamp it with `ti.min` and `ti.max`"
+        condition = in_range(self.b, place, indices)
+        self.b.check(condition, OutOfRangeError, tuple(message), values, hint=hint, fatal=False)
