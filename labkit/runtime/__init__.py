@@ -1,0 +1,1 @@
+"""Configuration, memory, threads, launching and the kernel cache."""

@@ -1,0 +1,61 @@
+"""The settings under which kernels are compiled and run."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from labkit.compiler.options import Options
+from labkit.types.scalars import DataType, f32, i32
+
+MAX_THREADS = 1024
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True, eq=False)
+class Config:
+    """Compares by identity, so a compiled kernel can be looked up by it quickly.
+
+    `interpreter` runs kernels on the reference interpreter, for tests. `cache_folder` None means the
+    folder in `LABKIT_CACHE_DIR`, or else the user's cache folder.
+    """
+
+    backend: Literal["cpu", "interpreter"] = "cpu"
+    default_fp: DataType = f32
+    default_ip: DataType = i32
+    options: Options = field(default_factory=lambda: Options(threads=available_cores()))
+    offline_cache: bool = True
+    cache_folder: Path | None = None
+
+
+_default = Config()
+_override: ContextVar[Config | None] = ContextVar("labkit_config", default=None)
+
+
+def current() -> Config:
+    return _override.get() or _default
+
+
+def replace_current(config: Config) -> None:
+    """Make `config` current for good, or inside `using` until that ends."""
+    global _default
+    if _override.get() is None:
+        _default = config
+    else:
+        _override.set(config)
+
+
+@contextmanager
+def using(config: Config) -> Iterator[None]:
+    """Make `config` current for a while, in this thread only."""
+    token = _override.set(config)
+    try:
+        yield
+    finally:
+        _override.reset(token)

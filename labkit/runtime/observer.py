@@ -1,0 +1,37 @@
+"""Lets the lab watch launches and writes, in the thread that asks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from labkit.runtime.memory import Storage
+    from labkit.runtime.program import Program
+
+
+class Observer:
+    """Override what you need."""
+
+    def allocated(self, storage: "Storage") -> None:
+        """A tree has got its memory."""
+
+    def before_write(self, target: "Storage | NDArray[Any]") -> None:
+        """A kernel or Python is about to write to a tree, or a kernel to an array argument."""
+
+    def launched(self, program: "Program", seconds: float) -> None:
+        """A launch has finished without an error. `seconds` leaves out compiling and `before_write`."""
+
+
+active: ContextVar[Observer | None] = ContextVar("labkit_observer", default=None)
+
+
+@contextmanager
+def observing(observer: Observer | None) -> Iterator[None]:
+    token = active.set(observer)
+    try:
+        yield
+    finally:
+        active.reset(token)
