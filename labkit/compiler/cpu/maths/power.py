@@ -32,10 +32,13 @@ def power(x: Value, y: Value) -> Value:
     base = abs(x)
     size = (_single_power if x.dtype is f32 else _double_power)(base, y)
     size = (y.equals(0) | base.equals(1)).select(1, size)  # Even where the other is infinite or NaN.
-    whole = y.apply("floor")
-    odd = (y - 2 * (y * 0.5).apply("floor")).equals(1) & whole.equals(y)
-    no_real_root = whole.differs(y) & (x < 0) & (x > -math.inf)
+    odd = y.apply("floor").equals(y) & _has_fraction(y * 0.5)
+    no_real_root = _has_fraction(y) & (x < 0) & (x > -math.inf)
     return no_real_root.select(math.nan, odd.select(size.with_sign_of(x), size))
+
+
+def _has_fraction(x: Value) -> Value:
+    return x.apply("floor").differs(x)
 
 
 def _single_power(base: Value, y: Value) -> Value:
