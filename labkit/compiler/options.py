@@ -23,5 +23,8 @@ class Options:
     vector_width: int | None = None
     without: frozenset[str] = frozenset()
 
+    def uses(self, optimization: str) -> bool:
+        return optimization not in self.without
+
     def key(self) -> str:
         return repr({**vars(self), "without": sorted(self.without)})

@@ -8,15 +8,17 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from labkit.compiler import pipeline
+from labkit.compiler.cpu.target import host
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.interpreter import interpret
 from labkit.compiler.ir.ops import Kernel, Note
 from labkit.compiler.ir.places import Buffer
-from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.passes.random import uses_random
-from labkit.runtime import observer, random_stream
+from labkit.runtime import kernel_cache, observer, random_stream
 from labkit.runtime.config import Config
+from labkit.runtime.cpu_executable import CpuExecutable
 from labkit.runtime.memory import Storage
+from labkit.runtime.support import support
 from labkit.types.errors import TaichiRuntimeError
 from labkit.types.scalars import Number
 
@@ -26,12 +28,10 @@ class Executable(Protocol):
 
     notes: tuple[Note, ...]
     cached: bool
+    recipe: pipeline.Recipe
 
     def run(self, params: Sequence[Number], addresses: Sequence[int]) -> tuple[Number, ...]:
         """`addresses` has one entry for each buffer that the front end listed."""
-
-    def listings(self) -> dict[str, str]:
-        """The code after each stage, by the stage's name."""
 
 
 class Interpreted:
@@ -39,13 +39,18 @@ class Interpreted:
     cached = False
 
     def __init__(self, kernel: Kernel, config: Config) -> None:
+        self.recipe = pipeline.Recipe(kernel, config.options, host())
         self._kernel = pipeline.define(kernel, config.options)
 
     def run(self, params: Sequence[Number], addresses: Sequence[int]) -> tuple[Number, ...]:
         return interpret(self._kernel, params, dict(zip(self._kernel.buffers, addresses, strict=True)))
 
-    def listings(self) -> dict[str, str]:
-        return {"front end": print_ir(self._kernel, lines=True)}
+
+def prepare(config: Config) -> None:
+    """Load the run-time support and start the threads, so that the first kernel does not wait for them."""
+    if config.backend == "cpu":
+        support().start_threads(config.options.threads)
+        kernel_cache.compiler_digest()
 
 
 class Program:
@@ -77,7 +82,9 @@ class Program:
         self._written_trees = [position for position, tree in enumerate(trees) if tree in written]
         self.written_arrays = [position for position, array in enumerate(arrays) if array in written]
         self._draws_random = uses_random(kernel)
-        self.executable: Executable = Interpreted(kernel, config)
+        self.executable: Executable = (CpuExecutable if config.backend == "cpu" else Interpreted)(
+            kernel, config
+        )
         self.compile_seconds = front_end_seconds + time.perf_counter() - started
 
     def storages(self) -> list[Storage]:

@@ -210,6 +210,8 @@ class Builder:
     def join(self, condition: Op, then: Region, otherwise: Region) -> None:
         if then.ops or otherwise.ops:
             self.emit(ops.If(void, (condition,), regions=(then, otherwise)))
+        if then.ops and isinstance(then.ops[-1], ops.Leave | ops.Return):
+            self.assume(self.arith("not", condition))
 
     @contextmanager
     def block(self, label: Label) -> Iterator[None]:
@@ -272,7 +274,15 @@ class Builder:
 
     def range_of(self, value: Op) -> tuple[int, int]:
         """The range of an integer here, which is narrower than its facts under a condition on it."""
-        return self._scope.ranges.get(value) or facts_of(value)[:2]
+        ranges, known = self._scope.ranges, facts_of(value)
+        if value in ranges:
+            return ranges[value]
+        base, offset = facts.split_constant(value)
+        if offset and base in ranges:
+            low, high = (end + offset for end in ranges[base])
+            if value.dtype.min <= low and high <= value.dtype.max:
+                return low, high
+        return known.low, known.high
 
     def assume(self, condition: Op) -> None:
         """Take the condition as true for the rest of the region."""

@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from labkit.compiler.ir import facts
 from labkit.compiler.ir.facts import as_interval, constant, facts_of, split_constant
 from labkit.compiler.ir.ops import Arith, Const, Op
@@ -172,7 +174,7 @@ def fold_comparison(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ..
     left, right = args
     source = left.dtype
     if source.is_float:
-        return None
+        return _compare_squares(b, kind, left, right)
     if (limit := constant(right)) is not None:
         if kind in ("lt", "le"):
             return b.within(left, source.min, limit - (kind == "lt"))
@@ -186,6 +188,26 @@ def fold_comparison(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ..
     if high < other_low or low > other_high:
         return b.const(kind == "ne" or (kind != "eq" and high < other_low), u1)
     return None
+
+
+def _compare_squares(b: "Builder", kind: str, left: Op, right: Op) -> Op | None:
+    """`sqrt(x) < c` is `0 <= x < t`, where t is the least float whose rounded root reaches c."""
+    root, limit = (left, right) if type(right) is Const else (right, left)
+    inner = _operands(root, "sqrt")
+    if kind not in ("lt", "le") or not inner or type(limit) is not Const or root.dtype.bits < 32:
+        return None
+    if not 1e-15 < limit.value < 1e15:
+        return None
+    number = root.dtype.numpy.type
+    bound = number(limit.value)
+    if (kind == "le") == (root is left):
+        bound = np.nextafter(bound, number(math.inf))
+    threshold = bound * bound
+    while np.sqrt(below := np.nextafter(threshold, number(0))) >= bound:
+        threshold = below
+    if root is right:
+        return b.arith("le", float(threshold), inner[0])
+    return b.arith("and", b.arith("lt", inner[0], float(threshold)), b.arith("le", 0, inner[0]))
 
 
 def fold_within(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
@@ -217,7 +239,7 @@ def fold_extreme(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...])
         return left
     if dtype.is_integer:
         for small, large in (args, args[::-1]):
-            if facts_of(small).high <= facts_of(large).low:
+            if b.range_of(small)[1] <= b.range_of(large)[0]:
                 return small if kind == "min" else large
     return None
 
@@ -231,6 +253,8 @@ def fold_select(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) 
         return yes
     if inner := _operands(condition, "not"):
         return b.select(inner[0], no, yes)
+    if (inner := _operands(yes, "select")) and inner[0] is condition:
+        return b.select(condition, inner[1], no)
     if dtype is u1:
         if no is condition or constant(no) == 0:
             return b.arith("and", condition, yes)

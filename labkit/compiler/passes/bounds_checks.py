@@ -12,7 +12,7 @@ from labkit.compiler.ir.ops import Kernel, Op, Slot
 from labkit.compiler.ir.places import FieldPlace, Place
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.types.errors import OutOfRangeError
-from labkit.types.scalars import i64
+from labkit.types.scalars import i32, i64
 
 
 def insert_bounds_checks(kernel: Kernel, *, debug: bool) -> Kernel:
@@ -20,10 +20,17 @@ def insert_bounds_checks(kernel: Kernel, *, debug: bool) -> Kernel:
 
 
 def widened(b: Builder, index: Op) -> Op:
-    return b.arith("widen" if index.dtype.is_signed else "cast", index, dtype=i64)
+    return b.arith("widen" if index.dtype is i32 else "cast", index, dtype=i64)
+
+
+def has_wide_offsets(place: Place) -> bool:
+    return place.buffer.kind == "array" or place.buffer.nbytes >= 1 << 30
 
 
 def in_range(b: Builder, place: Place, indices: Sequence[Op]) -> Op:
+    """The test sees the indices as the address will, so that no overflow can come between the two."""
+    if has_wide_offsets(place):
+        indices = [widened(b, index) for index in indices]
     if isinstance(place, FieldPlace):
         limits = zip(indices, place.layout.origin, place.layout.shape, strict=True)
         return b.all([b.within(index, low, low + size - 1) for index, low, size in limits])
@@ -32,8 +39,7 @@ def in_range(b: Builder, place: Place, indices: Sequence[Op]) -> Op:
         if isinstance(size, ops.Const):
             tests.append(b.within(index, 0, int(size.value) - 1))
         else:
-            wide = widened(b, index)
-            tests += [b.within(wide, 0, i64.max), b.arith("lt", wide, size)]
+            tests += [b.within(index, 0, i64.max), b.arith("lt", index, size)]
     return b.all(tests)
 
 

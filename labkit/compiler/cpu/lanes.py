@@ -1,0 +1,97 @@
+"""What the parts of the vectorizer share: the lanes, which of them are active, and ways to visit them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from labkit.compiler.cpu import vector_ops
+from labkit.compiler.cpu.spread import Spread, Value
+from labkit.compiler.cpu.target import Target
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.facts import constant
+from labkit.compiler.ir.ops import Note, Op
+from labkit.compiler.ir.places import FieldPlace, Place
+from labkit.compiler.passes.order_notes import base_name, fastest_axis
+from labkit.types.scalars import DataType, i32, u1, void
+
+
+class Lanes:
+    """Code runs only while some lane is active. `mask` is None when all are."""
+
+    def __init__(
+        self, b: Builder, count: int, target: Target, notes: list[Note], *, vector_loads: bool
+    ) -> None:
+        self.b, self.count, self.target, self.notes = b, count, target, notes
+        self.vector_loads = vector_loads
+        self.mask: Op | None = None
+
+    def op(self, value: Value) -> Op:
+        """A scalar or a vector."""
+        return value.vector(self.b) if isinstance(value, Spread) else value
+
+    def vector(self, value: Value) -> Op:
+        return vector_ops.splat(self.b, self.op(value), self.count)
+
+    def active(self, condition: Op) -> Op | None:
+        """The active lanes in which the condition holds, or None if that is certainly all lanes."""
+        if constant(condition) == 1:
+            return self.mask
+        return condition if self.mask is None else self.b.arith("and", self.mask, condition)
+
+    @contextmanager
+    def masked(self, mask: Op | None) -> Iterator[None]:
+        outer, self.mask = self.mask, mask
+        yield
+        self.mask = outer
+
+    @contextmanager
+    def each(self, mask: Op | None) -> Iterator[Op]:
+        """Open a run-time loop over the lanes of a mask, and give the lane."""
+        b = self.b
+        lane = b.index(b.const(0, i32), b.const(self.count, i32))
+        mask = self.vector(b.const(1, u1) if mask is None else mask)
+        with b.region((lane,), forget=None) as body:
+            yield lane
+        b.emit(vector_ops.EachLane(void, (mask,), regions=(body,)))
+
+    def scalars(self, value: Value) -> list[Op]:
+        """Each lane on its own."""
+        if isinstance(value, Spread):
+            return [self.b.add(base, offset) for base, offset in value.parts]
+        return [vector_ops.permute(self.b, [(value, lane)]) for lane in range(self.count)]
+
+    def per_register(self, dtype: DataType) -> int:
+        return self.target.vector_bytes // dtype.nbytes
+
+    def transposed(self, rows: Sequence[Op]) -> list[Op]:
+        """Transpose each square tile of n vectors, n lanes wide, with shuffles that stay inside a tile."""
+        n = len(rows)
+        for _ in range(n.bit_length() - 1):
+            rows = [
+                vector_ops.permute(
+                    self.b,
+                    [
+                        (
+                            rows[row // 2 + lane % 2 * (n // 2)],
+                            lane - lane % n + row % 2 * (n // 2) + lane % n // 2,
+                        )
+                        for lane in range(self.count)
+                    ],
+                )
+                for row in range(n)
+            ]
+        return list(rows)
+
+    def note_scattered(self, action: str, place: Place, offset: Value) -> None:
+        """Tell the user why an access goes lane by lane."""
+        name = base_name(place)
+        if not self.vector_loads:
+            reason = "vector loads are switched off"
+        elif not isinstance(offset, Spread):
+            reason = f"the distance between successive iterations' cells of `{name}` is not a known constant"
+        elif isinstance(place, FieldPlace) and place.ndim == 2 and fastest_axis(place.layout) == 0:
+            reason = f"`{name}` is column-major"
+        else:
+            (base, first), (other, second) = offset.parts[:2]
+            distance = f"{abs(second - first) * place.dtype.nbytes} bytes" if base is other else "far"
+            reason = f"successive iterations' cells of `{name}` lie {distance} apart"
+        self.notes.append(Note(self.b.span, f"{action}, because {reason}"))

@@ -1,0 +1,355 @@
+"""Prints a scheduled kernel as an LLVM module.
+
+`run(frame)` calls one function for each task. The frame is a row of 8-byte slots: the parameters, the
+buffers' addresses, then the results, with numbers widened to 64 bits. The `labkit_` functions are the
+run-time support in `runtime/support.ll`.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from labkit.compiler.cpu import vector_ops
+from labkit.compiler.cpu.llvm_arith import Arithmetic
+from labkit.compiler.cpu.llvm_memory import Memory
+from labkit.compiler.cpu.llvm_text import FunctionText, Reg
+from labkit.compiler.cpu.target import Target
+from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir.facts import constant, facts_of, split_constant
+from labkit.compiler.ir.messages import Site
+from labkit.compiler.ir.ops import Kernel, Label, Op, Region
+from labkit.types.errors import InternalError
+from labkit.types.scalars import DataType, f64, i64, u64
+
+ENTRY_POINT = "run"
+FUEL = 1 << 22
+"""Ops between two polls for an interrupt: about a millisecond."""
+
+_FRAME, _WORKER = Reg("ptr", "%frame"), Reg("i64", "%worker")
+
+
+def slot_type(dtype: DataType) -> DataType:
+    """The type that a value has in the frame and in the log."""
+    return f64 if dtype.is_float else i64 if dtype.is_signed else u64
+
+
+def print_module(kernel: Kernel, target: Target) -> tuple[str, list[Site]]:
+    """The module, and the prints and checks that its log refers to by number."""
+    declarations: dict[str, str] = {}
+    sites: list[Site] = []
+    functions, calls = [], []
+    for number, task in enumerate(kernel.body.ops):
+        functions.append(
+            _TaskPrinter(kernel, FunctionText(target, declarations), sites, f"task{number}").function(task)
+        )
+        calls += [
+            f"  call void @task{number}(ptr %frame, i64 0)",
+            f"  %stop{number} = call i1 @labkit_end_task()",
+            f"  br i1 %stop{number}, label %done, label %after{number}",
+            f"after{number}:",
+        ]
+    lines = [
+        f'target triple = "{target.triple}"',
+        "@labkit_zeros = external global i8",
+        *functions,
+        f"define void @{ENTRY_POINT}(ptr %frame) #0 {{",
+        *calls,
+        "  br label %done\ndone:\n  ret void\n}",
+        "declare i1 @labkit_end_task()",
+        *declarations.values(),
+        'attributes #0 = { nounwind "min-legal-vector-width"="512" }',
+        '!0 = !{!"branch_weights", i32 1, i32 100000}',
+    ]
+    return "\n".join(lines) + "\n", sites
+
+
+def _unpolled_work(region: Region) -> int:
+    """The most that a region can do outside its loops that poll."""
+    total = len(region.ops)
+    for op in region.ops:
+        if op.regions:
+            inner = sum(map(_unpolled_work, op.regions))
+            total += inner if _polls(op, inner) else inner * _most_repeats(op)
+    return total
+
+
+def _most_repeats(op: Op) -> int:
+    if isinstance(op, ops.Loop | vector_ops.Chunks):
+        return FUEL
+    if isinstance(op, ops.For | vector_ops.EachLane):
+        known = facts_of(op.body.indices[0])
+        return known.high - known.low + 1
+    return 1
+
+
+def _polls(op: Op, body_work: int) -> bool:
+    return _most_repeats(op) > 1 and _most_repeats(op) * max(body_work, 1) >= FUEL // 16
+
+
+class _TaskPrinter:
+    def __init__(self, kernel: Kernel, text: FunctionText, sites: list[Site], name: str) -> None:
+        self.kernel, self.text, self.sites, self.name = kernel, text, sites, name
+        self.regs: dict[object, Reg] = {}
+        self.exits: dict[Label, str] = {}
+        self.fuel = text.slot("i64")
+
+    def function(self, task: Op) -> str:
+        text = self.text
+        text.do(f"store i64 {FUEL}, {self.fuel}")
+        for position, param in enumerate(self.kernel.params):
+            wide = slot_type(param.dtype)
+            loaded = text.let(text.type(wide), f"load {text.type(wide)}, {self.frame_slot(position)}")
+            self.regs[param] = Arithmetic(text, wide, 1).convert(loaded, param.dtype)
+        for position, buffer in enumerate(self.kernel.buffers, len(self.kernel.params)):
+            self.regs[buffer] = text.let("ptr", f"load ptr, {self.frame_slot(position)}")
+        self.region(task.regions[0])
+        text.jump("exit", "exit")
+        head = f"define internal void @{self.name}({_FRAME}, {_WORKER}) noinline #0 {{"
+        return "\n".join([head, *text.entry, *text.lines, "  ret void", "}"])
+
+    def frame_slot(self, position: int) -> Reg:
+        return self.text.let("ptr", f"getelementptr i64, {_FRAME}, i64 {position}")
+
+    def value(self, op: Op, lanes: int | None = None) -> Reg:
+        """An operand, repeated in each of `lanes` if it is a scalar."""
+        if type(op) is ops.Const:
+            return self.text.const(op.value, op.dtype, lanes or 1)
+        reg = self.regs[op]
+        return self.text.splat(reg, op.dtype, lanes) if lanes and lanes > op.lanes else reg
+
+    def guard(self, op: Op) -> Reg | None:
+        return None if constant(op) == 1 else self.text.to_bits(self.value(op), op.lanes)
+
+    @contextmanager
+    def only_if(self, condition: Reg | None, *, rarely: bool = False) -> Iterator[None]:
+        if condition is None:
+            yield
+            return
+        after = self.text.fresh("after")
+        self.text.branch(condition, self.text.fresh("then"), after, rarely=rarely)
+        yield
+        self.text.jump(after, after)
+
+    def region(self, region: Region) -> None:
+        for op in region.ops:
+            if type(op) is ops.Arith:
+                self.regs[op] = self.arith(op)
+            elif isinstance(op, ops.Structure):
+                self.structure(op)
+            elif isinstance(op, ops.Access):
+                self.access(op)
+            elif op.dtype.bits:
+                self.regs[op] = self.expression(op)
+            else:
+                self.statement(op)
+
+    def arith(self, op: ops.Arith) -> Reg:
+        text, lanes, first = self.text, op.lanes, op.args[0]
+        if op.kind == "select":
+            condition = text.to_bits(self.value(first), first.lanes)
+            return text.select(condition, *(self.value(arg, lanes) for arg in op.args[1:]))
+        args = [self.value(arg, lanes) for arg in op.args]
+        if op.kind == "bitcast":
+            return text.convert("bitcast", args[0], text.type(op.dtype, lanes))
+        arithmetic = Arithmetic(text, first.dtype, lanes)
+        if op.kind in semantics.CONVERSIONS:
+            return arithmetic.convert(args[0], op.dtype)
+        return arithmetic.apply(
+            op.kind, args, () if first.dtype.is_float else [facts_of(arg) for arg in op.args]
+        )
+
+    def expression(self, op: Op) -> Reg:
+        text, type_ = self.text, self.text.type(op.dtype, op.lanes)
+        match op:
+            case vector_ops.Permute():
+                return self.permute(op)
+            case ops.Var():
+                slot = text.slot(type_)
+                text.do(f"store {self.value(op.args[0], op.lanes)}, {slot}")
+                return slot
+            case ops.Get():
+                return text.let(type_, f"load {type_}, {self.regs[op.args[0]]}")
+            case ops.Worker():
+                return text.convert("trunc", _WORKER, type_)
+            case vector_ops.ConstVector():
+                return Reg(
+                    type_, f"<{', '.join(text.literal(value, op.dtype, op.lanes) for value in op.values)}>"
+                )
+            case vector_ops.Extract():
+                return text.extract(self.value(op.args[0]), self.value(op.args[1]), op.dtype)
+            case vector_ops.Insert():
+                vector, lane, scalar = map(self.value, op.args)
+                return text.insert(vector, lane, scalar, op.dtype, op.lanes)
+            case vector_ops.Across():
+                return Arithmetic(text, op.dtype, op.args[0].lanes).across(op.kind, self.value(op.args[0]))
+        raise InternalError(f"no CPU code for {op!r}")
+
+    def permute(self, op: vector_ops.Permute) -> Reg:
+        text, sources = self.text, op.args
+        if op.lanes == 1:
+            return text.extract(self.value(sources[0]), Reg("i32", str(op.picks[0])), op.dtype)
+        if len(sources) == 1 and sources[0].lanes == 1:
+            return self.value(sources[0], op.lanes)
+        if len(sources) == 2 and sources[0].lanes == sources[1].lanes > 1:
+            return text.shuffle(self.value(sources[0]), self.value(sources[1]), op.picks)
+        result, start = Reg(text.type(op.dtype, op.lanes), "poison"), 0
+        for source in sources:
+            own = [pick - start if 0 <= pick - start < source.lanes else None for pick in op.picks]
+            start += source.lanes
+            if source.lanes == 1 and own.count(0) == 1:
+                result = text.insert(
+                    result, Reg("i32", str(own.index(0))), self.value(source), op.dtype, op.lanes
+                )
+                continue
+            moved = (
+                self.value(source, op.lanes)
+                if source.lanes == 1
+                else text.shuffle(self.value(source), None, own)
+            )
+            blend = [lane if pick is None else lane + op.lanes for lane, pick in enumerate(own)]
+            result = moved if result.name == "poison" else text.shuffle(result, moved, blend)
+        return result
+
+    def access(self, op: ops.Access) -> None:
+        text, memory = self.text, Memory(self.text, op.place.dtype, op.lanes)
+        base, displacement = split_constant(op.args[0])
+        if base.dtype.bits < 64 and abs(displacement) >= 1 << 29:
+            base, displacement = op.args[0], 0  # The base alone may have wrapped.
+        pointer = memory.pointer(self.regs[op.place.buffer], self.value(base))
+        if displacement:
+            pointer = memory.pointer(pointer, text.const(displacement, i64))
+        guard = self.guard(op.args[1])
+        if isinstance(op, ops.Read):
+            self.regs[op] = memory.read(pointer, guard)
+        elif isinstance(op, ops.Update):
+            old = text.slot(text.type(op.dtype))
+            text.do(f"store {text.const(0, op.dtype)}, {old}")
+            with self.only_if(guard):
+                found = memory.update(op.kind, pointer, self.value(op.args[2]), contended=op.contended)
+                text.do(f"store {found}, {old}")
+            self.regs[op] = text.let(text.type(op.dtype), f"load {text.type(op.dtype)}, {old}")
+        else:
+            whole = op.args[1].lanes == 1
+            with self.only_if(guard if whole else None):
+                memory.write(pointer, None if whole else guard, self.value(op.args[2]))
+
+    def statement(self, op: Op) -> None:
+        text = self.text
+        match op:
+            case ops.Set():
+                text.do(f"store {self.value(op.args[1], op.args[0].lanes)}, {self.regs[op.args[0]]}")
+            case ops.Leave():
+                text.jump(self.exits[op.label])
+            case ops.Return():
+                for position, result in enumerate(
+                    op.args, len(self.kernel.params) + len(self.kernel.buffers)
+                ):
+                    text.do(f"store {self.widened(result)}, {self.frame_slot(position)}")
+                text.call("void", "labkit_stop")
+                text.jump("exit")
+            case ops.Print():
+                self.leave_if(text.call("i1", "labkit_log", _WORKER, *self.record(op, op.args)))
+            case ops.Check():
+                with self.only_if(text.let("i1", f"xor {self.value(op.args[0])}, true"), rarely=True):
+                    text.call("void", "labkit_fail", _WORKER, *self.record(op, op.args[1:]))
+                    if op.fatal:
+                        text.call("void", "labkit_stop")
+                        text.jump("exit")
+            case _:
+                raise InternalError(f"no CPU code for {op!r}")
+
+    def leave_if(self, must_stop: Reg) -> None:
+        go_on = self.text.fresh("go_on")
+        self.text.do(f"br {must_stop}, label %exit, label %{go_on}")
+        self.text.start(go_on)
+
+    def widened(self, op: Op) -> Reg:
+        return Arithmetic(self.text, op.dtype, 1).convert(self.value(op), slot_type(op.dtype))
+
+    def record(self, op: Op, values: tuple[Op, ...]) -> tuple[Reg, Reg]:
+        """The address and the size of a log record: the site's number, then the values."""
+        text = self.text
+        words = [text.const(len(self.sites), i64), *map(self.widened, values)]
+        self.sites.append(Site.of(op))
+        record = text.slot(f"[{len(words)} x i64]")
+        for position, word in enumerate(words):
+            text.do(f"store {word}, {text.let('ptr', f'getelementptr i64, {record}, i64 {position}')}")
+        return record, text.const(8 * len(words), i64)
+
+    def structure(self, op: ops.Structure) -> None:
+        text, after = self.text, self.text.fresh("after")
+        if isinstance(op, ops.Labelled):
+            self.exits[op.label] = after
+        if isinstance(op, ops.If):
+            otherwise = text.fresh("else")
+            text.branch(self.value(op.args[0]), text.fresh("then"), otherwise, rarely=_only_fails(op.body))
+            self.region(op.regions[0])
+            text.jump(after, otherwise)
+            self.region(op.regions[1])
+        elif isinstance(op, ops.Block):
+            self.region(op.body)
+        else:
+            head = text.fresh("loop")
+            with self.iteration(op, head, after):
+                self.region(op.body)
+                self.poll(op)
+            text.jump(head)
+        text.jump(after, after)
+
+    @contextmanager
+    def iteration(self, op: ops.Structure, head: str, after: str) -> Iterator[None]:
+        """Start a loop at `head`, bind its indices, and go to `after` when it is done."""
+        text, args = self.text, [self.value(arg) for arg in op.args]
+        if isinstance(op, ops.For):
+            counter, arithmetic = text.slot(args[0].type), Arithmetic(text, op.args[0].dtype, 1)
+            text.do(f"store {args[0]}, {counter}")
+            text.branch(arithmetic.apply("lt", args), head, after)
+            index = self.regs[op.body.indices[0]] = text.let(args[0].type, f"load {args[0].type}, {counter}")
+            yield
+            following = text.binary(
+                "add nsw" if arithmetic.dtype.is_signed else "add nuw", index, arithmetic.const(1)
+            )
+            text.do(f"store {following}, {counter}")
+            text.branch(arithmetic.compare("ne", following, args[1]), text.fresh("again"), after)
+            return
+        if isinstance(op, vector_ops.EachLane):
+            lanes = op.args[0].lanes
+            bits = text.convert("bitcast", text.to_bits(args[0], lanes), f"i{lanes}")
+            waiting = text.slot("i64")
+            text.do(f"store {text.convert('zext', bits, 'i64')}, {waiting}")
+            text.jump(head, head)
+            left = text.let("i64", f"load i64, {waiting}")
+            text.branch(text.let("i1", f"icmp ne {left}, 0"), text.fresh("lane"), after)
+            text.do(
+                f"store {text.binary('and', left, text.binary('sub', left, text.const(1, i64)))}, {waiting}"
+            )
+            lowest = text.call("i64", "llvm.cttz.i64", left, Reg("i1", "true"))
+            self.regs[op.body.indices[0]] = text.convert("trunc", lowest, "i32")
+        elif isinstance(op, vector_ops.Chunks):
+            steps, chunk, _ = args
+            text.call("void", "labkit_share", _WORKER, Reg("ptr", f"@{self.name}"), _FRAME, *args)
+            text.jump(head, head)
+            claimed = text.call("i64", "labkit_claim", _WORKER)
+            text.branch(text.let("i1", f"icmp sge {claimed}, 0"), text.fresh("chunk"), after)
+            first = text.binary("mul", claimed, chunk)
+            last = Arithmetic(text, i64, 1).apply("min", (text.binary("add", first, chunk), steps))
+            self.regs.update(zip(op.body.indices, (first, last), strict=True))
+        else:
+            text.jump(head, head)
+        yield
+
+    def poll(self, loop: ops.Structure) -> None:
+        text, work = self.text, _unpolled_work(loop.body)
+        if not _polls(loop, work):
+            return
+        left = text.binary("sub", text.let("i64", f"load i64, {self.fuel}"), text.const(work + 8, i64))
+        text.do(f"store {left}, {self.fuel}")
+        with self.only_if(text.let("i1", f"icmp slt {left}, 0"), rarely=True):
+            text.do(f"store i64 {FUEL}, {self.fuel}")
+            self.leave_if(text.call("i1", "labkit_poll", _WORKER))
+
+
+def _only_fails(region: Region) -> bool:
+    last = region.ops[-1] if region.ops else None
+    if isinstance(last, vector_ops.EachLane):
+        return _only_fails(last.body)
+    return isinstance(last, ops.Check) and constant(last.args[0]) == 0

@@ -1,0 +1,198 @@
+"""Chooses each loop's threads, and takes the contention out of the atomics that demotion left.
+
+A tiny loop gets one thread, and then nothing contends. In a larger one, each thread adds to its own
+copy of a field that the loop only adds to, where the updates outweigh merging the copies. Copies of
+equal shape are interleaved, so that the updates of one cell share a vector and a cache line.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from functools import reduce
+
+from labkit.compiler import dense
+from labkit.compiler.ir import cost, ops
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.ops import Kernel, Op, Region
+from labkit.compiler.ir.places import Buffer, FieldPlace
+from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.options import Options
+from labkit.compiler.passes.loop_accesses import LoopAccesses
+from labkit.compiler.passes.order_notes import base_name
+from labkit.layouts.placement import Level, Placement
+from labkit.types.scalars import DataType, f64, i32, i64, void
+
+MERGED_CELLS_PER_ATOMIC = 8  # Merging this many cells costs about as much as one atomic.
+ALWAYS_PAYS_CELLS = 1 << 15
+MAX_COPY_BYTES = 1 << 30
+LONG_SUM = 1 << 12  # With more updates than this for each cell, floats are summed in f64.
+
+
+def privatize(kernel: Kernel, options: Options) -> Kernel:
+    privatizer = _Privatizer(options)
+    for task in kernel.body.ops:
+        assert isinstance(task, ops.Task)
+        privatizer.task(task)
+    return privatizer.finish(kernel)
+
+
+def iterations(b: Builder, bounds: list[tuple[Op, Op]]) -> Op:
+    return reduce(b.mul, [extent(b, begin, end) for begin, end in bounds])
+
+
+def extent(b: Builder, begin: Op, end: Op) -> Op:
+    """The length of a range, as an i64."""
+    length = b.sub(b.cast(end, i64), b.cast(begin, i64))
+    return b.arith(
+        "max", b.select(b.arith("lt", begin, end), length, 0) if end.dtype.bits == 64 else length, 0
+    )
+
+
+def _updates_per_iteration(region: Region, repeats: int = 1) -> Counter[object]:
+    counts: Counter[object] = Counter()
+    for op in region.ops:
+        if isinstance(op, ops.Atomic):
+            counts[op.place] += repeats
+        for inner in op.regions:
+            counts += _updates_per_iteration(inner, repeats * cost.repeats(op))
+    return counts
+
+
+class _Privatizer(Rewriter):
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self.options = options
+        self.demotes = options.uses("demote_atomics")
+        self.threads = 1
+        self.copies: dict[object, FieldPlace] = {}
+        self.trip_range = (0, i64.max)  # The loop being emitted runs only with this many iterations.
+
+    def task(self, task: ops.Task) -> None:
+        b, loop = self.b, task.loop
+        b.span = task.span
+        if loop is None:
+            b.append(task)
+            return
+        trips = cost.constant_trips(loop)
+        self.threads = min(loop.threads or self.options.threads, self.options.threads)
+        if self.threads > 1 and trips is not None and trips * cost.work(loop.body) < cost.THREADED_WORK:
+            self.threads = 1
+            self.note("the loop is too short for threads, and runs on the calling one")
+        updates = _updates_per_iteration(loop.body)
+        groups = self.groups(loop, trips, updates) if updates and self.demotes else []
+        if not updates:
+            hinted = loop.clone(loop.args, threads=self.threads)
+            body = Region([hinted if op is loop else op for op in task.body.ops])
+            b.append(task.clone((), regions=(body,)))
+            return
+        self.copies, self.trip_range = {}, (0, i64.max)
+        places = [place for _, group in groups for place in group]
+        cells = sum(place.layout.cells for place in places) * self.threads
+        if trips is None and cells > ALWAYS_PAYS_CELLS:
+            # Only the launch knows whether the copies pay, so it runs one of two versions.
+            enough = cells // (MERGED_CELLS_PER_ATOMIC * sum(updates[place] for place in places))
+            self.trip_range = (0, enough)
+            self.rewrite(task)
+            self.trip_range = (enough + 1, i64.max)
+        for dtype, group in groups:
+            self.copies.update(zip(group, self.interleaved_copies(dtype, group), strict=True))
+        self.rewrite(task)
+        for _, group in groups:
+            self.merge(task, loop, group)
+
+    def groups(
+        self, loop: ops.Parallel, trips: int | None, updates: Counter[object]
+    ) -> list[tuple[DataType, list[FieldPlace]]]:
+        """The fields to copy, by the type of the copy and their shape."""
+        found = LoopAccesses(loop)
+        groups: defaultdict[tuple[DataType, object], list[FieldPlace]] = defaultdict(list)
+        room = MAX_COPY_BYTES
+        for place, accesses in found.by_resource.items():
+            if not isinstance(place, FieldPlace) or found.blind_kind(accesses) != "add" or not updates[place]:
+                continue
+            cells = place.layout.cells
+            if trips is None:
+                long, pays = cells <= ALWAYS_PAYS_CELLS, True
+            else:
+                long = trips * updates[place] > LONG_SUM * cells
+                pays = trips * updates[place] * MERGED_CELLS_PER_ATOMIC >= cells * self.threads
+            dtype = f64 if long and place.dtype.is_float else place.dtype
+            nbytes = cells * self.threads * dtype.nbytes
+            if (dtype is not place.dtype or (pays and self.threads > 1)) and 0 < nbytes <= room:
+                room -= nbytes
+                groups[dtype, (place.layout.shape, place.layout.origin)].append(place)
+        return [(dtype, group) for (dtype, _), group in groups.items()]
+
+    def interleaved_copies(self, dtype: DataType, group: list[FieldPlace]) -> list[FieldPlace]:
+        """Places with one more index, the first, for the thread."""
+        layout = group[0].layout
+        cell_bytes = dtype.nbytes * len(group)
+        # Whole cache lines for each thread, and one between, which the prefetcher would take.
+        copy_bytes = (layout.cells * cell_bytes + 191) // 64 * 64
+        buffer = Buffer("copies", "scratch", copy_bytes * self.threads)
+        self.buffers.append(buffer)
+        levels = (
+            Level(((0, self.threads),), False, copy_bytes),
+            Level(tuple(enumerate(layout.shape, 1)), False, cell_bytes),
+        )
+        copy = Placement(dtype, (self.threads, *layout.shape), (0, *layout.origin), levels, 0)
+        return [
+            FieldPlace(place.name, buffer, replace(copy, first_byte=member * dtype.nbytes))
+            for member, place in enumerate(group)
+        ]
+
+    def writes(self, op: Op) -> None:
+        return None
+
+    def bounds(self, loop: ops.Parallel, wanted: list[tuple[Op, Op]]) -> list[tuple[Op, Op]]:
+        """`wanted`, made empty unless the iterations of `loop` are in `trip_range`."""
+        b = self.b
+        if self.trip_range == (0, i64.max):
+            return wanted
+        runs = b.within(
+            iterations(b, [(self.value(x), self.value(y)) for x, y in loop.bounds]), *self.trip_range
+        )
+        (begin, end), *inner = wanted
+        return [(begin, b.select(runs, end, begin)), *inner]
+
+    def rewrite(self, op: Op) -> Op | None:
+        b = self.b
+        if isinstance(op, ops.Parallel):
+            bounds = self.bounds(op, [(self.value(begin), self.value(end)) for begin, end in op.bounds])
+            with b.parallel(
+                bounds, follows=op.follows, block_dim=op.block_dim, threads=self.threads
+            ) as indices:
+                self.loop_body(op, indices)
+            return None
+        if not isinstance(op, ops.Atomic):
+            return super().rewrite(op)
+        value, *subscripts = self.args(op)
+        copy = self.copies.get(op.place)
+        if copy is None:
+            return b.emit(op.clone(self.args(op), contended=self.threads > 1 or not self.demotes))
+        self.note(
+            f"each thread adds to its own copy of `{base_name(copy)}`; the copies are merged after the loop"
+        )
+        worker = b.emit(ops.Worker(i32, facts=b.index(b.const(0, i32), b.const(self.threads, i32)).facts))
+        args = (b.cast(value, copy.dtype), worker, *subscripts)
+        return b.emit(op.clone(args, dtype=copy.dtype, place=copy, contended=False))
+
+    def merge(self, task: ops.Task, loop: ops.Parallel, group: list[FieldPlace]) -> None:
+        """Add the copies to the fields, and zero them for the next launch."""
+        b = self.b
+        first = self.copies[group[0]]
+        threads = self.threads if first.layout.cells * len(group) * 8 >= cost.THREADED_WORK else 1
+        with b.region(forget=None) as body:
+            self.inline(Region(task.body.ops[: task.body.ops.index(loop)]))
+            whole = dense.index_bounds(b, group[0].layout)
+            bounds = self.bounds(loop, whole or [(b.const(0, i32), b.const(1, i32))])
+            with b.parallel(bounds, threads=threads) as counters:
+                cell = counters[: len(whole)]
+                totals = [b.var("total", b.cast(b.load(place, cell), first.dtype)) for place in group]
+                with b.for_(b.const(0, i32), b.const(self.threads, i32)) as worker:
+                    for place, total in zip(group, totals, strict=True):
+                        b.set(total, b.add(b.get(total), b.load(self.copies[place], (worker, *cell))))
+                    for place in group:
+                        b.store(self.copies[place], (worker, *cell), b.const(0, first.dtype))
+                for place, total in zip(group, totals, strict=True):
+                    b.store(place, cell, b.cast(b.get(total), place.dtype))
+        b.emit(ops.Task(void, regions=(body,)))

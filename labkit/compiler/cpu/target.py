@@ -1,0 +1,35 @@
+"""The processor that code is generated for."""
+
+import functools
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    """An LLVM triple, processor name and feature list."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}," in f"{self.features},"
+
+    @functools.cached_property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx2") else 16
+
+    @functools.cached_property
+    def has_mask_registers(self) -> bool:
+        return self.has("avx512f")
+
+    @functools.cached_property
+    def has_fast_bit_deposit(self) -> bool:
+        return self.has("bmi2") and self.cpu not in ("znver1", "znver2", "bdver4")
+
+
+@functools.cache
+def host() -> Target:
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())

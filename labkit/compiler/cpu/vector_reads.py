@@ -1,0 +1,139 @@
+"""Turns a `Read` of all lanes into as few loads as their addresses allow.
+
+Consecutive lanes are one load. Lanes at small known distances are a few loads and a shuffle. The rest
+is a gather, in which each lane loads its neighbouring cells at once and the results are transposed.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+
+from labkit.compiler.cpu import vector_ops
+from labkit.compiler.cpu.lanes import Lanes
+from labkit.compiler.cpu.spread import Spread, Value
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.facts import constant, split_constant
+from labkit.compiler.ir.ops import Op, Region
+from labkit.compiler.ir.places import PADDING_BYTES, Buffer, FieldPlace, Place
+from labkit.types.scalars import u1
+
+TILE_BYTES = 16
+
+
+def tile_size(lanes: Lanes, place: Place) -> int:
+    """The elements that one lane moves at once when it is transposed."""
+    size = TILE_BYTES // place.dtype.nbytes
+    return size if size <= 4 and lanes.count % size == 0 and lanes.vector_loads else 1
+
+
+class VectorReads:
+    def __init__(self, lanes: Lanes, body: Region) -> None:
+        self.lanes, self.b = lanes, lanes.b
+        self.loaded: defaultdict[Buffer, dict[object, Op]] = defaultdict(dict)
+        # The constants that the body adds to each base address.
+        self.neighbours: defaultdict[object, set[int]] = defaultdict(set)
+        for op in body.walk():
+            if type(op) is ops.Read:
+                base, displacement = split_constant(op.args[0])
+                self.neighbours[op.place.buffer, op.dtype, base].add(displacement)
+
+    def forget(self, buffer: Buffer | None = None) -> None:
+        """Loads cover several fields, so a write to a buffer ends the sharing of all that were made in it."""
+        if buffer is None or buffer.kind == "array":
+            self.loaded.clear()
+        else:
+            self.loaded.pop(buffer, None)
+
+    def load(self, place: Place, offset: Op, count: int, guard: Op | None = None) -> Op:
+        key = (place.dtype, offset, count, guard)
+        loaded = self.loaded[place.buffer]
+        if key not in loaded:
+            args = (offset, guard or self.b.const(1, u1))
+            loaded[key] = self.b.append(ops.Read(place.dtype, args, place=place, lanes=count))
+        return loaded[key]
+
+    def read(self, op: ops.Access, base: Value, displacement: int, guard: Op) -> Op:
+        """The address is `base + displacement`, split as the op's own offset is."""
+        b, lanes, place = self.b, self.lanes, op.place
+        guarded = constant(guard) != 1
+        if isinstance(base, Op) and base.lanes == 1:
+            # A guard that holds in an idle lane alone says nothing of the address.
+            needed = guard if guard.lanes == 1 else vector_ops.any_lane(b, lanes.active(guard) or guard)
+            value = self.load(place, b.add(base, displacement), 1, needed if guarded else None)
+            return value if guard.lanes == 1 else b.select(guard, value, 0)
+        if isinstance(base, Spread) and lanes.vector_loads:
+            offset = base.shifted(displacement)
+            if place.buffer.kind == "array" and offset.is_consecutive:
+                return self.load(place, b.add(*offset.parts[0]), lanes.count, lanes.active(guard))
+            if isinstance(place, FieldPlace) and (near := self.windows(place, offset, guarded=guarded)):
+                return b.select(guard, near, 0) if guarded else near
+        lanes.note_scattered("gather", place, base)
+        if guarded or (lanes.mask is not None and isinstance(base, Spread)):
+            offsets = b.add(lanes.op(base), displacement)
+            return self.load(place, offsets, lanes.count, lanes.active(guard))
+        return self.gather(op, self.safe_in_idle_lanes(base), displacement)
+
+    def windows(self, place: FieldPlace, offset: Spread, *, guarded: bool) -> Op | None:
+        """Load register-sized windows and shuffle, if the lanes lie close enough for that."""
+        b, lanes = self.b, self.lanes
+        width = lanes.count if offset.is_consecutive else lanes.per_register(place.dtype)
+        width = min(width, 1 << (max(max(at) - min(at) for at in offset.groups.values())).bit_length())
+        # Starting at a whole cell lets the fields that are interleaved in it share the loads.
+        cell = place.layout.levels[-1].cell_bytes // place.dtype.nbytes
+        cell = cell if cell <= width and not offset.is_consecutive else 1
+        starts: dict[Op, list[int]] = {}
+        for base, constants in offset.groups.items():
+            starts[base] = []
+            for at in sorted(constants):
+                if not starts[base] or at >= starts[base][-1] + width:
+                    follows = starts[base] and cell > 1 and at < starts[base][-1] + 2 * width
+                    starts[base].append(starts[base][-1] + width if follows else at - at % cell)
+        if 2 * sum(map(len, starts.values())) > lanes.count + 1:
+            return None
+        picks = []
+        for base, at in offset.parts:
+            start = starts[base][bisect_right(starts[base], at) - 1]
+            start, count = (at, 1) if len(offset.groups[base]) == 1 else (start, width)
+            first = b.add(base, start)
+            is_safe = not guarded and (lanes.mask is None or offset.is_consecutive)
+            picks.append(
+                (self.load(place, first, count, None if is_safe else self.inside(place, first)), at - start)
+            )
+        return vector_ops.permute(b, picks)
+
+    def inside(self, place: Place, first: Op) -> Op:
+        """Whether a window is in its buffer or the padding. If it is not, no lane wants it."""
+        size = place.dtype.nbytes
+        return self.b.within(first, -PADDING_BYTES // size, place.buffer.nbytes // size)
+
+    def safe_in_idle_lanes(self, base: Value) -> Value:
+        """Give idle lanes the address of an active one."""
+        b, mask = self.b, self.lanes.mask
+        if mask is None or isinstance(base, Spread):
+            return base
+        return b.select(mask, base, vector_ops.across(b, "max", b.select(mask, base, base.dtype.min)))
+
+    def gather(self, op: ops.Access, base: Value, displacement: int) -> Op:
+        b, lanes, place = self.b, self.lanes, op.place
+        tile = tile_size(lanes, place)
+        wanted = sorted(self.neighbours[place.buffer, op.dtype, split_constant(op.args[0])[0]])
+        start = wanted[0] if wanted else displacement
+        for at in wanted:
+            if start + tile <= at <= displacement:
+                start = at
+        addresses = lanes.scalars(base)
+        if place.buffer.kind == "array" or sum(start <= at < start + tile for at in wanted) < 2:
+            return vector_ops.permute(
+                b, [(self.load(place, b.add(at, displacement), 1), 0) for at in addresses]
+            )
+        key = (op.dtype, base, start, displacement - start)
+        if key not in self.loaded[place.buffer]:
+            tiles = [self.load(place, b.add(at, start), tile) for at in addresses]
+            rows = [
+                vector_ops.permute(
+                    b, [(tiles[lane - lane % tile + row], lane % tile) for lane in range(lanes.count)]
+                )
+                for row in range(tile)
+            ]
+            for column, value in enumerate(lanes.transposed(rows)):
+                self.loaded[place.buffer][op.dtype, base, start, column] = value
+        return self.loaded[place.buffer][key]

@@ -1,0 +1,47 @@
+"""Rough estimates of how much work code does, in ops."""
+
+import math
+
+from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir.facts import constant
+from labkit.compiler.ir.ops import Op, Region
+
+UNKNOWN_TRIPS = 1000
+"""What a loop of unknown length is taken for."""
+
+THREADED_WORK = 100_000
+"""Less work than this is done before another thread could be woken."""
+
+
+def constant_trips(loop: Op) -> int | None:
+    """The iterations of a `For` or `Parallel` with constant bounds."""
+    bounds = [bound for arg in loop.args if (bound := constant(arg)) is not None]
+    if not bounds or len(bounds) < len(loop.args):
+        return None
+    return math.prod(max(end - begin, 0) for begin, end in zip(bounds[::2], bounds[1::2], strict=True))
+
+
+def repeats(op: Op) -> int:
+    """How often the regions of an op are likely to run."""
+    if isinstance(op, ops.Loop | ops.For | ops.Parallel):
+        trips = constant_trips(op)
+        return UNKNOWN_TRIPS if trips is None else trips
+    return 1
+
+
+def weight(op: Op) -> int:
+    """The work of an op, without its regions."""
+    if isinstance(op, ops.Arith):
+        return 20 if op.kind in semantics.TRANSCENDENTAL else 1
+    return 20 if isinstance(op, ops.Updating) and op.contended else 1
+
+
+def work(region: Region) -> int:
+    return sum(
+        weight(op) + repeats(op) * sum(map(work, op.regions)) if op.regions else weight(op)
+        for op in region.ops
+    )
+
+
+def size(region: Region) -> int:
+    return sum(1 for _ in region.walk())

@@ -1,0 +1,69 @@
+"""Removes the ops that nothing observable depends on."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.ops import Kernel, Op, Region
+
+
+def remove_dead_code(kernel: Kernel) -> Kernel:
+    return replace(kernel, body=live_part(kernel.body))
+
+
+def live_part(body: Region) -> Region:
+    """Whatever `body` does to locals that it does not declare is kept."""
+    parents: dict[Op, Op] = {}
+    assignments: defaultdict[object, list[Op]] = defaultdict(list)
+    declared: set[Op] = set()
+    pending: list[Op] = []
+
+    def scan(region: Region, parent: Op | None) -> None:
+        unread: dict[object, Op] = {}  # The last `Set` of each local, while nothing can have seen it.
+        for op in region.ops:
+            if parent is not None:
+                parents[op] = parent
+            if type(op) is ops.Arith:
+                continue
+            if op.regions:
+                unread.clear()
+                for inner in op.regions:
+                    scan(inner, op)
+                if type(op) is ops.Loop:
+                    pending.append(op)
+                continue
+            effects = op.effects()
+            for resource in effects.reads:
+                unread.pop(resource, None)
+            if op in effects.writes:
+                declared.add(op)
+            elif effects.observable or effects.leaves or not effects.writes <= declared:
+                pending.append(op)
+            else:
+                for var in effects.writes:
+                    if type(op) is ops.Set:
+                        if var in unread:
+                            assignments[var].remove(unread[var])
+                        unread[var] = op
+                    assignments[var].append(op)
+
+    scan(body, None)
+    live: set[Op] = set()
+    while pending:
+        op = pending.pop()
+        if op not in live:
+            live.add(op)
+            pending += op.args
+            pending += assignments.get(op, ())
+            if op in parents:
+                pending.append(parents[op])
+
+    def sweep(region: Region) -> Region:
+        kept = [
+            op.clone(op.args, regions=tuple(map(sweep, op.regions)), _effects=None) if op.regions else op
+            for op in region.ops
+            if op in live
+        ]
+        return Region(kept, region.indices)
+
+    return sweep(body)

@@ -1,0 +1,84 @@
+"""What the iterations of a parallel loop do to memory, and which cells they have to themselves."""
+
+from collections import defaultdict
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.facts import facts_of, linear_form
+from labkit.compiler.ir.ops import Op
+from labkit.compiler.ir.places import ArrayPlace
+
+
+def indices_of(access: ops.Access) -> tuple[Op, ...]:
+    """The indices of a whole access."""
+    return access.args if isinstance(access, ops.Load) else access.args[1:]
+
+
+class LoopAccesses:
+    def __init__(self, loop: ops.Structure) -> None:
+        self.loop = loop
+        self.inside: set[Op] = set(loop.body.indices)
+        self.used: set[Op] = set()
+        self.by_resource: defaultdict[object, list[ops.Access]] = defaultdict(list)
+        for op in loop.body.walk():
+            self.inside.add(op)
+            self.used.update(op.args)
+            for region in op.regions:
+                self.inside.update(region.indices)
+            if isinstance(op, ops.Access):
+                self.by_resource[op.place.resource].append(op)
+
+    def is_invariant(self, access: ops.Access) -> bool:
+        """Whether it names the same cell in every iteration."""
+        return self.inside.isdisjoint(indices_of(access))
+
+    def blind_kind(self, accesses: list[ops.Access]) -> str | None:
+        """The kind of atomic that these all are, if nothing looks at a result. Their order is then free."""
+        kinds = {op.kind if isinstance(op, ops.Atomic) and op not in self.used else None for op in accesses}
+        return kinds.pop() if len(kinds) == 1 else None
+
+    def are_owned(self, accesses: list[ops.Access]) -> bool:
+        """Whether two iterations never write one cell. Assumes that index arithmetic does not overflow."""
+        writes = [op for op in accesses if not isinstance(op, ops.Load)]
+        places = {op.place for op in writes}
+        if len(places) != 1 or any(isinstance(p, ArrayPlace) and p.strides is not None for p in places):
+            return False
+        unknown = {index for index in self.loop.body.indices if _spread(index)}
+        for axis in zip(*map(indices_of, writes), strict=True):
+            unknown -= self.recoverable(axis)
+        return not unknown
+
+    def recoverable(self, subscripts: tuple[Op, ...]) -> set[Op]:
+        """The loop indices that can be told from the value of any one of these subscripts.
+
+        Each must be `sum(k * index) + invariant + noise`, with the same factors and invariant part,
+        and each factor must exceed what the smaller terms and the noise can add.
+        """
+        shapes, lows, highs = [], [], []
+        for subscript in subscripts:
+            form = linear_form(_unwidened(subscript), exact=False)
+            noise = {
+                t: k for t, k in form.terms.items() if t in self.inside and t not in self.loop.body.indices
+            }
+            shapes.append({term: k for term, k in form.terms.items() if term not in noise})
+            ends = [sorted(k * end for end in facts_of(term)[:2]) for term, k in noise.items()]
+            lows.append(form.constant + sum(low for low, _ in ends))
+            highs.append(form.constant + sum(high for _, high in ends))
+        if any(shape != shapes[0] for shape in shapes):
+            return set()
+        factors = {term: abs(k) for term, k in shapes[0].items() if term in self.inside}
+        reach = max(highs) - min(lows)
+        for index in sorted(factors, key=factors.__getitem__):
+            if factors[index] <= reach:
+                return set()
+            reach += factors[index] * _spread(index)
+        return set(factors)
+
+
+def _spread(index: Op) -> int:
+    return facts_of(index).high - facts_of(index).low
+
+
+def _unwidened(op: Op) -> Op:
+    while isinstance(op, ops.Arith) and op.kind == "cast" and facts_of(op).exact:
+        op = op.args[0]
+    return op

@@ -1,0 +1,107 @@
+"""Simplification: the builder's folding again, with what is now known about control flow.
+
+It runs on whole accesses, and again after they are lowered.
+"""
+
+from labkit.compiler.ir import cost, ops
+from labkit.compiler.ir.facts import facts_of
+from labkit.compiler.ir.ops import Kernel, Op, Region
+from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.passes.dead_code import remove_dead_code
+
+MAX_SPECULATED_WORK = 24
+MAX_UNROLLED_TRIPS = 32
+MAX_UNROLLED_WORK = 1200
+
+
+def simplify(kernel: Kernel) -> Kernel:
+    """Flattening and unrolling uncover more to fold, so a kernel that they changed goes round again."""
+    for _ in range(2):
+        simplifier = _Simplifier()
+        kernel = remove_dead_code(simplifier.run(kernel))
+        if not simplifier.changed_control:
+            break
+    return kernel
+
+
+def hoist_invariants(rewriter: Rewriter, loop: ops.Structure) -> None:
+    """Emit before a loop what each iteration would compute alike. The builder then merges the two.
+
+    A whole `Load` is safe anywhere. A `Read` is not, and a `Loop` may be waiting for a cell to change.
+    """
+    movable = (ops.Arith, ops.Get) if isinstance(loop, ops.Loop) else (ops.Arith, ops.Get, ops.Load)
+    written = loop.effects().writes
+    varies: set[Op] = set(loop.body.indices)
+    span = rewriter.b.span
+    for op in loop.body.ops:
+        if isinstance(op, movable) and varies.isdisjoint(op.args) and written.isdisjoint(op.effects().reads):
+            rewriter.b.span = op.span
+            rewriter.values[op] = rewriter.rewrite(op) or op
+        else:
+            varies.add(op)
+    rewriter.b.span = span
+
+
+def _only_computes(region: Region) -> bool:
+    return all(isinstance(op, ops.Arith | ops.Var | ops.Get | ops.Set | ops.If) for op in region.walk())
+
+
+def _arithmetic(region: Region) -> int:
+    return sum(cost.weight(op) for op in region.walk() if isinstance(op, ops.Arith))
+
+
+def _is_left(op: ops.Labelled) -> bool:
+    return op.label in op.body.effects().leaves
+
+
+class _Simplifier(Rewriter):
+    changed_control = False
+
+    def rewrite(self, op: Op) -> Op | None:
+        if not op.regions:
+            return super().rewrite(op)
+        match op:
+            case ops.If() if type(self.value(op.args[0])) is not ops.Const:
+                if (
+                    all(map(_only_computes, op.regions))
+                    and sum(map(_arithmetic, op.regions)) <= MAX_SPECULATED_WORK
+                ):
+                    self.flatten(op)
+                    return None
+            case ops.Block() if not _is_left(op):
+                self.inline(op.body)
+                return None
+            case ops.For() if self.is_short(op):
+                self.unroll(op)
+                return None
+            case ops.For() | ops.Loop():
+                hoist_invariants(self, op)
+        return super().rewrite(op)
+
+    def flatten(self, op: ops.If) -> None:
+        """Run both sides, and select what they assign."""
+        self.changed_control = True
+        b, condition = self.b, self.value(op.args[0])
+        inside = [inner for region in op.regions for inner in region.walk()]
+        assigned = dict.fromkeys(inner.args[0] for inner in inside if type(inner) is ops.Set)
+        variables = [self.value(var) for var in assigned if var not in inside]
+        before = [b.get(var) for var in variables]
+        self.inline(op.regions[0])
+        taken = [b.get(var) for var in variables]
+        for var, value in zip(variables, before, strict=True):
+            b.set(var, value)
+        self.inline(op.regions[1])
+        for var, value in zip(variables, taken, strict=True):
+            b.set(var, b.select(condition, value, b.get(var)))
+
+    def is_short(self, loop: ops.For) -> bool:
+        trips = cost.constant_trips(loop.clone(self.args(loop)))
+        if trips is None or trips > MAX_UNROLLED_TRIPS or _is_left(loop):
+            return False
+        return trips <= 1 or trips * cost.work(loop.body) <= MAX_UNROLLED_WORK
+
+    def unroll(self, loop: ops.For) -> None:
+        self.changed_control = True
+        begin, end = self.args(loop)
+        for index in range(facts_of(begin).low, facts_of(end).low):
+            self.loop_body(loop, (self.b.const(index, begin.dtype),))
