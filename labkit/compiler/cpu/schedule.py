@@ -217,10 +217,7 @@ class _Scheduler(Rewriter):
     ) -> None:
         """`tail` says whether the step is whole, each lane's position in it, and how many positions exist."""
         b, body = self.b, loop.body
-        bound: dict[Op, Value] = {
-            arg: self.values[arg] for op in body.walk() for arg in op.args if arg in self.values
-        }
-        bound.update(self.vector_sums)
+        bound: dict[Op, Value] = {**self.values, **self.vector_sums}
         bound.update(zip(body.indices, indices, strict=True))
         fast = interior(body)
         if fast is None and tail is None:

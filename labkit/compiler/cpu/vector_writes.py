@@ -103,7 +103,7 @@ class VectorWrites:
             value = b.arith(batch.kind, old, value)
         b.emit(ops.Write(void, (*address, value), place=place, lanes=value.lanes))
 
-    def pieces(self, batch: _Batch) -> list[tuple[Op, int, list[tuple[int, int]]]] | None:
+    def pieces(self, batch: _Batch, mask: Op | None) -> list[tuple[Op, int, list[tuple[int, int]]]] | None:
         """Runs of cells as (base, start, [(displacement, lane)]), if they are long enough to pay."""
         if not isinstance(batch.base, Spread) or not self.lanes.vector_loads:
             return None
@@ -115,8 +115,8 @@ class VectorWrites:
             for lane, (base, at) in enumerate(batch.base.parts):
                 cells[base][at + displacement] = displacement, lane
         count = len(batch.values) * self.lanes.count
-        if batch.kind and sum(map(len, cells.values())) < count:
-            return None  # Lanes collide.
+        if (batch.kind or mask) and sum(map(len, cells.values())) < count:
+            return None  # Lanes collide, and one cannot stand for the other.
         longest = self.lanes.count if batch.base.is_consecutive else self.lanes.per_register(place.dtype)
         pieces = [
             (base, run.start, [known[at] for at in run])
@@ -126,7 +126,7 @@ class VectorWrites:
         return pieces if 2 * len(pieces) <= count else None
 
     def store_pieces(self, batch: _Batch, mask: Op | None) -> bool:
-        b, pieces = self.b, self.pieces(batch)
+        b, pieces = self.b, self.pieces(batch, mask)
         if pieces is None and batch.kind and len(batch.values) > 1:
             # Lanes may collide only between displacements, as in a stencil that scatters.
             alone = [replace(batch, values={at: value}) for at, value in batch.values.items()]

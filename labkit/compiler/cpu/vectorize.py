@@ -14,7 +14,7 @@ from labkit.compiler.cpu.spread import Spread, Value
 from labkit.compiler.cpu.vector_ops import all_lanes, any_lane
 from labkit.compiler.cpu.vector_reads import VectorReads
 from labkit.compiler.cpu.vector_writes import VectorWrites
-from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir import cost, ops, semantics
 from labkit.compiler.ir.facts import as_interval, constant, split_constant
 from labkit.compiler.ir.ops import Label, Op, Region
 from labkit.types.scalars import u1
@@ -215,7 +215,7 @@ class _Vectorizer:
                     self.region(region, None)
 
     def skipped_when_idle(self, region: Region, mask: Op) -> AbstractContextManager[None]:
-        if len(region.ops) <= 8 and all(isinstance(op, _HARMLESS_WHEN_IDLE) for op in region.ops):
+        if cost.work(region) <= 8 and all(isinstance(op, _HARMLESS_WHEN_IDLE) for op in region.ops):
             return nullcontext()
         return self.b.if_(any_lane(self.b, mask))
 

@@ -1,0 +1,71 @@
+"""Layout, hints, vector width, threads, ablations and back end never change a result."""
+
+import dataclasses
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from labkit.compiler.cpu import machine_code, schedule
+from labkit.compiler.cpu.llvm_module import print_module
+from labkit.compiler.cpu.target import Target, host
+from labkit.compiler.ir import cost
+from labkit.compiler.options import OPTIMIZATIONS, Options
+from labkit.compiler.pipeline import cpu_stages
+from labkit.runtime import cpu_executable, support
+from labkit.runtime.config import Config
+from tests.compiler.random_kernels import random_case
+
+seeds = st.integers(0, 10**6)
+options = st.builds(
+    Options,
+    threads=st.integers(1, 3),
+    block_dim=st.sampled_from([None, 1, 7, 4096]),
+    vector_width=st.sampled_from([None, None, 1, 4, 8, 16, 32]),
+    without=st.one_of(st.just(frozenset()), st.frozensets(st.sampled_from(OPTIMIZATIONS), max_size=2)),
+)
+
+
+def assert_matches_the_interpreter(seed, layout_seed, options):
+    want = random_case(seed, 0, optimize=False).run(Config(backend="interpreter"))
+    got = random_case(seed, layout_seed, optimize=True).run(Config(options=options, offline_cache=False))
+    if want[0] == "out of range" and options.threads > 1:
+        # A kernel that has failed may be stopped while its threads are waited for.
+        assert got[0] == want[0]
+    else:
+        assert got == want
+
+
+@settings(max_examples=120)
+@given(seeds, seeds, options, st.booleans())
+def test_compiled_code_means_what_the_unoptimized_ir_means(seed, layout_seed, options, lane_by_lane_edges):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cost, "THREADED_WORK", 0)
+        patch.setattr(schedule, "LARGE_BODY", 0 if lane_by_lane_edges else 10**6)
+        assert_matches_the_interpreter(seed, layout_seed, options)
+
+
+@pytest.mark.skipif(not host().has("sse4.2"), reason="needs an x86 processor")
+@settings(max_examples=20)
+@given(seeds, seeds)
+def test_narrow_registers_give_the_same_results(seed, layout_seed):
+    narrow = dataclasses.replace(host(), cpu="ivybridge", features="+sse4.2,+f16c")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cpu_executable, "host", lambda: narrow)
+        assert_matches_the_interpreter(seed, layout_seed, Options())
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        Target("x86_64-unknown-linux-gnu", "znver4", "+sse2,+avx2,+bmi2,+avx512f,+avx512bw,+avx512vl"),
+        Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"),
+    ],
+    ids=["avx512", "aarch64"],
+)
+def test_other_processors_get_valid_code(target):
+    assert "labkit_claim" in machine_code.assembly(support.module_text(target), target)
+    for seed in range(8):
+        kernel = random_case(seed, seed, optimize=True).kernel
+        *_, (_, scheduled) = cpu_stages(kernel, Options(threads=2), target)
+        assert "task0" in machine_code.assembly(print_module(scheduled, target)[0], target)
