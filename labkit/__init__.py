@@ -1,1 +1,145 @@
-"""The `ti` namespace."""
+"""The `ti` namespace: `import labkit as ti` takes the place of `import taichi as ti`."""
+
+# ruff: noqa: F401
+
+import sys as _sys
+from typing import Any as _Any
+
+from labkit import types
+from labkit.lang import math
+from labkit.lang import types as _types
+from labkit.lang.cells import get_addr
+from labkit.lang.declaring import Layout, field
+from labkit.lang.decompositions import polar_decompose, svd
+from labkit.lang.field import Field, MatrixField, ScalarField
+from labkit.lang.func import Func as _Func
+from labkit.lang.func import PyFunc as _PyFunc
+from labkit.lang.func import data_oriented
+from labkit.lang.functions import (
+    abs,
+    acos,
+    asin,
+    atan2,
+    bit_cast,
+    bit_shr,
+    cast,
+    ceil,
+    cos,
+    exp,
+    floor,
+    frexp,
+    log,
+    max,
+    min,
+    one,
+    pow,
+    randn,
+    random,
+    raw_div,
+    raw_mod,
+    round,
+    rsqrt,
+    select,
+    sin,
+    sqrt,
+    tan,
+    tanh,
+    zero,
+)
+from labkit.lang.intrinsics import (
+    atomic_add,
+    atomic_and,
+    atomic_max,
+    atomic_min,
+    atomic_mul,
+    atomic_or,
+    atomic_sub,
+    atomic_xor,
+    block_dim,
+    grouped,
+    loop_config,
+    ndrange,
+    static,
+    static_assert,
+    static_print,
+)
+from labkit.lang.kernel import Kernel as _Kernel
+from labkit.lang.matrix import Matrix, Vector
+from labkit.lang.mistakes import PrecisionWarning
+from labkit.lang.signatures import template
+from labkit.lang.snode import FieldsBuilder, SNode, axes, root
+from labkit.lang.startup import (
+    CRITICAL,
+    DEBUG,
+    ERROR,
+    INFO,
+    TRACE,
+    WARN,
+    amdgpu,
+    arm64,
+    cpu,
+    cuda,
+    dx11,
+    dx12,
+    gles,
+    gpu,
+    init,
+    metal,
+    opengl,
+    reset,
+    sync,
+    vulkan,
+    x64,
+    x86_64,
+)
+from labkit.lang.types import (
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint1,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from labkit.lang.unavailable import missing_attribute as _missing_attribute
+from labkit.types.errors import (
+    TaichiAssertionError,
+    TaichiCompilationError,
+    TaichiIndexError,
+    TaichiNameError,
+    TaichiRuntimeError,
+    TaichiRuntimeTypeError,
+    TaichiSyntaxError,
+    TaichiTypeError,
+)
+from labkit.types.scalars import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+
+__version__ = "0.1.0"
+
+kernel, func, real_func, pyfunc = _Kernel, _Func, _Func, _PyFunc
+inv = Matrix.inverse
+
+i, j, k, l = axes(0), axes(1), axes(2), axes(3)  # noqa: E741
+ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
+ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
+
+# Users reach these two as `ti.math` and `ti.types`, and import from them under those names.
+_sys.modules["labkit.math"] = math
+vars(types).update({name: value for name, value in vars(_types).items() if not name.startswith("_")})
+vars(types)["__getattr__"] = lambda name: __getattr__(name, "ti.types")
+
+
+def load_ipython_extension(shell: _Any) -> None:
+    """`%load_ext labkit` adds the `%%tikernel` magic."""
+    from labkit import magic
+
+    magic.load_ipython_extension(shell)
+
+
+def __getattr__(name: str, namespace: str = "ti") -> _Any:
+    raise _missing_attribute(namespace, name)

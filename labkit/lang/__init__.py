@@ -1,0 +1,1 @@
+"""The language: fields, matrices, kernels, and the front end that turns Python into IR."""

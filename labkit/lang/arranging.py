@@ -1,0 +1,70 @@
+"""Lets the lab choose the trees of the fields that a cell declares with `shape=`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from labkit.lang import snode
+from labkit.layouts.declarations import Arranger, Declaration, as_written
+from labkit.types.errors import InternalError
+
+if TYPE_CHECKING:
+    from labkit.lang.field import Field
+
+
+class Arrangement:
+    """`fields` lists every field that was made, in order, and `declared` those made with `shape=`."""
+
+    def __init__(self, arranger: Arranger) -> None:
+        self.fields: list[Field] = []
+        self.declared: list[Field] = []
+        self._arranger = arranger
+        self._pending: list[tuple[Field, Declaration]] = []
+
+    def add(self, field: "Field", declaration: Declaration | None) -> None:
+        self.fields.append(field)
+        if declaration is not None:
+            self.declared.append(field)
+            self._pending.append((field, declaration))
+            for scalar, leaf in zip(field.scalar_fields(), declaration.leaves, strict=True):
+                scalar.attach(leaf, self)
+
+    def settle(self) -> None:
+        """Give all pending fields their trees."""
+        with snode.first_use:
+            if not self._pending:
+                return
+            tops = self._arranger([declaration for _, declaration in self._pending])
+            placed = [pair for top in tops for pair in snode.root.adopt(top)]
+            holders = dict(placed)
+            scalars = [scalar for field, _ in self._pending for scalar in field.scalar_fields()]
+            if len(holders) != len(placed) or any(scalar.leaf not in holders for scalar in scalars):
+                raise InternalError("an arranger must put every leaf in exactly one tree")
+            for scalar in scalars:
+                scalar.attach(scalar.leaf, holders[scalar.leaf])
+            self._pending.clear()
+
+
+_active: ContextVar[Arrangement | None] = ContextVar("labkit_arrangement", default=None)
+
+
+@contextmanager
+def arranging(arranger: Arranger) -> Iterator[Arrangement]:
+    """Fields declared with `shape=` wait until one is used or the context ends, and are arranged together."""
+    arrangement = Arrangement(arranger)
+    token = _active.set(arrangement)
+    try:
+        yield arrangement
+    finally:
+        _active.reset(token)
+    arrangement.settle()
+
+
+def register(field: "Field", declaration: Declaration | None) -> None:
+    """Announce a new field."""
+    active = _active.get()
+    arrangement = active or Arrangement(as_written)
+    arrangement.add(field, declaration)
+    if active is None:
+        arrangement.settle()

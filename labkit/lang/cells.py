@@ -1,0 +1,75 @@
+"""Subscripts of fields and arrays inside kernels."""
+
+import itertools
+from typing import Any
+
+from labkit.compiler import dense
+from labkit.compiler.ir.ops import Op
+from labkit.lang import arithmetic, tracing
+from labkit.lang.arrays import ArrayArgument
+from labkit.lang.components import integer_index
+from labkit.lang.declaring import component_names
+from labkit.lang.expr import Expr, to_op
+from labkit.lang.field import Field
+from labkit.lang.matrix import ARRAY_LIKE
+from labkit.lang.mistakes import counted, hinted
+from labkit.lang.references import Cell, Reference, gather
+from labkit.types.errors import TaichiIndexError, TaichiSyntaxError
+from labkit.types.scalars import i32, i64, u64
+
+
+def _flattened(key: Any) -> list[Any]:
+    if isinstance(key, slice):
+        raise TaichiSyntaxError(hinted("fields and arrays cannot be sliced", "loop over the indices"))
+    if isinstance(key, ARRAY_LIKE):
+        return [index for part in key for index in _flattened(part)]
+    return [] if key is None else [integer_index(key)]
+
+
+def index_op(index: Any) -> Op:
+    """A literal index is an i32 if it fits, and a truth value counts as 0 or 1."""
+    if type(index) is Expr:
+        return to_op(index, i32) if index.dtype.bits == 1 else index.op
+    return to_op(index, i32 if i32.min <= index <= i32.max else i64)
+
+
+def _indices(key: Any, ndim: int, name: str) -> list[Op]:
+    indices = _flattened(key)
+    if len(indices) != ndim:
+        problem = f"`{name}` has {counted(ndim, 'axis', 'axes')} but is indexed with {len(indices)}"
+        example = ", ".join("ijklmnopqrst"[:ndim]) or "None"
+        raise TaichiIndexError(hinted(problem, f"give one index per axis, as in `{name}[{example}]`"))
+    return [index_op(index) for index in indices]
+
+
+def field_cell(field: Field, key: Any, name: str) -> Reference:
+    trace, name = tracing.current(), field.name or name
+    parts = zip(field.scalar_fields(), component_names(field.element_shape), strict=True)
+    places = [trace.place(scalar, name, suffix) for scalar, suffix in parts]
+    indices = _indices(key, len(field.shape), name)
+    return gather(field.element_shape, [Cell(place, indices) for place in places])
+
+
+def array_cell(array: ArrayArgument, key: Any, name: str) -> Reference:
+    b, indices = tracing.current().b, _indices(key, len(array.shape), name)
+    if array.clamps:
+        indices = [
+            arithmetic.minimum(arithmetic.maximum(Expr(index), 0), size - 1).op
+            for index, size in zip(indices, array.shape, strict=True)
+        ]
+    elements = itertools.product(*map(range, array.element_shape))
+    cells = [Cell(array.place, [*indices, *(b.const(at, i32) for at in element)]) for element in elements]
+    return gather(array.element_shape, cells)
+
+
+def get_addr(f: Field, indices: Any) -> Any:
+    """The address of a cell, as a u64."""
+    scalar, trace = f.scalar_fields()[0], tracing.active.get()
+    layout = scalar.placement
+    if trace is None:
+        offset = layout.element_offset(f.checked_index(indices))
+        return scalar.storage.block.address + offset * f.dtype.nbytes
+    b, at = trace.b, _indices(indices, len(layout.shape), f.name or "field")
+    positions = [b.sub(b.cast(index, i64), low) for index, low in zip(at, layout.origin, strict=True)]
+    nbytes = b.mul(dense.element_offset(b, layout, positions, i64), f.dtype.nbytes)
+    return Expr(b.add(trace.address(scalar.storage), b.cast(nbytes, u64)))

@@ -1,0 +1,87 @@
+"""`ti.field` and its vector and matrix forms."""
+
+import enum
+import itertools
+from typing import Any
+
+from labkit.lang import arranging, dtypes, tracing
+from labkit.lang.field import Field, MatrixField, ScalarField
+from labkit.lang.matrix_type import MatrixType, checked_shape
+from labkit.lang.mistakes import UnavailableError
+from labkit.lang.snode import integers, positive_sizes
+from labkit.layouts.declarations import Declaration
+from labkit.layouts.tree import Leaf
+from labkit.types.errors import TaichiSyntaxError
+
+_AXIS_LETTERS = "ijklmnopqrst"
+
+
+class Layout(enum.Enum):
+    """Whether the components of a cell lie together (an array of structures) or apart."""
+
+    AOS = enum.auto()
+    SOA = enum.auto()
+
+
+def field(dtype: Any, *args: Any, **options: Any) -> Any:
+    """Make a field of zeros: `field(dtype, shape=None, order=None, name="", offset=None, layout=AOS)`.
+
+    Without a `shape`, place it in an SNode tree before using it. `order` lists the axes from the slowest
+    in memory to the fastest, as in "ji". With an `offset`, the indices start there.
+    """
+    if isinstance(dtype, MatrixType):
+        return dtype.field(*args, **options)
+    return _declare((), dtype, *args, **options)
+
+
+def matrix_field(element_shape: tuple[Any, ...], dtype: Any, *args: Any, **options: Any) -> MatrixField:
+    made = _declare(checked_shape(element_shape), dtype, *args, **options)
+    assert isinstance(made, MatrixField)
+    return made
+
+
+def _declare(
+    element_shape: tuple[int, ...],
+    dtype: Any,
+    shape: Any = None,
+    order: str | None = None,
+    name: str = "",
+    offset: Any = None,
+    needs_grad: bool = False,
+    needs_dual: bool = False,
+    layout: Layout = Layout.AOS,
+) -> Field:
+    tracing.require_python_scope("`ti.field`")
+    if needs_grad or needs_dual:
+        raise UnavailableError("labkit does not have automatic differentiation yet")
+    if not isinstance(layout, Layout):
+        raise TypeError(f"`layout` is `ti.Layout.AOS` or `ti.Layout.SOA`, not {layout!r}")
+    scalars = [
+        ScalarField(dtypes.resolve(dtype), name and name + suffix)
+        for suffix in component_names(element_shape)
+    ]
+    made = MatrixField(element_shape, scalars, name) if element_shape else scalars[0]
+    declaration = None
+    if shape is not None:
+        shape = positive_sizes(shape)
+        origin = (0,) * len(shape) if offset is None else integers("offsets", offset, len(shape))
+        if len(origin) != len(shape):
+            raise TaichiSyntaxError(f"the offset {origin} does not fit the shape {shape}")
+        leaves = tuple(Leaf(scalar.dtype, shape, origin, scalar.name) for scalar in scalars)
+        declaration = Declaration(shape, origin, leaves, _axis_order(order, len(shape)), layout is Layout.SOA)
+    elif offset is not None or order is not None:
+        raise TaichiSyntaxError("`offset` and `order` need a `shape`")
+    arranging.register(made, declaration)
+    return made
+
+
+def component_names(element_shape: tuple[int, ...]) -> list[str]:
+    """What follows a field's name in the name of each component."""
+    return [str(list(index)) if index else "" for index in itertools.product(*map(range, element_shape))]
+
+
+def _axis_order(order: str | None, ndim: int) -> tuple[int, ...]:
+    letters = _AXIS_LETTERS[:ndim]
+    if order is not None and sorted(order) != list(letters):
+        raise TaichiSyntaxError(f"`order` must name each of the axes {letters!r} once, not {order!r}")
+    return tuple(map(letters.index, order or letters))

@@ -1,0 +1,66 @@
+"""Turns what users write for a scalar type, or for a number, into the real thing."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labkit.compiler.ir import semantics
+from labkit.runtime import config
+from labkit.types.errors import TaichiTypeError
+from labkit.types.scalars import FROM_NUMPY, DataType, Number, f64, i64, u1
+
+NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+
+
+def is_scalar_type(spec: Any) -> bool:
+    return isinstance(spec, DataType) or spec is float or spec is int or spec is bool
+
+
+def resolve(spec: Any) -> DataType:
+    """`float` and `int` mean the current defaults."""
+    if isinstance(spec, DataType):
+        return spec
+    if spec is float:
+        return config.current().default_fp
+    if spec is int:
+        return config.current().default_ip
+    if spec is bool:
+        return u1
+    is_numpy = isinstance(spec, np.dtype) or (isinstance(spec, type) and issubclass(spec, np.generic))
+    if is_numpy and np.dtype(spec) in FROM_NUMPY:
+        return FROM_NUMPY[np.dtype(spec)]
+    raise ValueError(f"{spec!r} is not a scalar type such as `ti.f32`, `ti.i32`, `float` or `int`")
+
+
+def number(value: Any) -> Number:
+    """A Python or NumPy number as a `bool`, `int` or `float`."""
+    if type(value) in (int, float, bool):
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if isinstance(value, np.bool_):
+        return bool(value)
+    if isinstance(value, NUMBERS):
+        return float(value) if isinstance(value, float | np.floating) else int(value)
+    raise TaichiTypeError(f"expected a number, not a value of type `{type(value).__name__}`")
+
+
+def converted(value: Any, dtype: DataType) -> Number:
+    """A number as a cell of this type would hold it."""
+    value = number(value)
+    result = semantics.convert(value, f64 if dtype.is_float or isinstance(value, float) else i64, dtype)
+    return bool(result) if dtype is u1 else result
+
+
+def converted_array(array: NDArray[Any], dtype: DataType) -> NDArray[Any]:
+    """As `converted`, for each element. NumPy leaves floats undefined that do not fit an integer type."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if array.dtype.kind != "f" or dtype.is_float or dtype is u1:
+            return array.astype(dtype.numpy, copy=False)
+        via = semantics.saturating_type(dtype)
+        whole = array.astype(via.numpy)
+        whole[array <= np.float64(via.min)] = via.min
+        whole[array >= np.float64(via.max)] = via.max
+        whole[np.isnan(array)] = 0
+        return whole.astype(dtype.numpy, copy=False)

@@ -1,0 +1,274 @@
+"""Fields, and their use from Python."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labkit.lang import components, dtypes, tracing
+from labkit.lang.arranging import Arrangement
+from labkit.lang.components import Shape
+from labkit.lang.matrix import Matrix, assemble, entries_for
+from labkit.lang.mistakes import hinted
+from labkit.lang.snode import SNode
+from labkit.lang.unavailable import missing_attribute
+from labkit.layouts.placement import Placement
+from labkit.layouts.tree import Leaf, TreeLayout
+from labkit.runtime import transfer
+from labkit.runtime.memory import Storage
+from labkit.types.errors import TaichiRuntimeError
+from labkit.types.scalars import DataType, Number
+
+
+class IndexCountError(IndexError, AssertionError):
+    """A field got the wrong number of indices from Python. Taichi raises `AssertionError`."""
+
+
+def _cell_value(value: Any, dtype: DataType) -> Number:
+    value = dtypes.number(value)
+    if isinstance(value, float) and not dtype.is_float and not value.is_integer():
+        raise TypeError(hinted(f"a field of {dtype} cannot hold {value}", "round it with `int` or `round`"))
+    return dtypes.converted(value, dtype)
+
+
+class Field(ABC):
+    """An array of scalars, vectors or matrices. `element_shape` is that of one cell's value."""
+
+    dtype: DataType
+    name: str
+    element_shape: Shape = ()
+
+    @abstractmethod
+    def scalar_fields(self) -> tuple["ScalarField", ...]:
+        """One for each component, row by row."""
+
+    @property
+    def shape(self) -> Shape:
+        shapes = {scalar.leaf.shape or () for scalar in self.scalar_fields()}
+        if len(shapes) > 1:
+            raise TaichiRuntimeError(f"the components of a field must have one shape, not {sorted(shapes)}")
+        return shapes.pop()
+
+    @property
+    def snode(self) -> "PlacedNode":
+        return PlacedNode(self.scalar_fields()[0])
+
+    def parent(self, n: int = 1) -> Any:
+        return self.snode.parent(n)
+
+    def checked_index(self, key: Any) -> tuple[int, ...]:
+        tracing.require_python_scope("a field in a plain Python function", "make the function a `ti.func`")
+        parts = () if key is None else key if isinstance(key, tuple | list | Matrix | np.ndarray) else (key,)
+        if not all(hasattr(part, "__index__") for part in parts):
+            problem = f"a field takes integer indices, not {key!r}"
+            raise TypeError(hinted(problem, "for slices, use `to_numpy()` and `from_numpy()`"))
+        index, layout = tuple(map(operator.index, parts)), self.scalar_fields()[0].placement
+        if len(index) != len(layout.shape):
+            raise IndexCountError(f"a field of shape {layout.shape} cannot take the index {list(index)}")
+        if not layout.contains(index):
+            start = f", from {layout.origin}" if any(layout.origin) else ""
+            raise IndexError(
+                f"index {list(index)} is out of range: the field's shape is {layout.shape}{start}"
+            )
+        return index
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        index = self.checked_index(key)
+        entries = [_cell_value(entry, self.dtype) for entry in entries_for(self.element_shape, value)]
+        for scalar, entry in zip(self.scalar_fields(), entries, strict=True):
+            scalar.write(index, entry)
+
+    def fill(self, val: Any) -> None:
+        """Set every cell. In a kernel, this is a loop over the field."""
+        tracing.require_python_scope("`fill` in a plain Python function", "make the function a `ti.func`")
+        entries = [dtypes.converted(entry, self.dtype) for entry in entries_for(self.element_shape, val)]
+        for scalar, entry in zip(self.scalar_fields(), entries, strict=True):
+            transfer.write_field(scalar.storage, scalar.placement, np.array(entry, self.dtype.numpy))
+
+    def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
+        """A copy. The axes of a vector or matrix come last."""
+        tracing.require_python_scope("`to_numpy`")
+        scalars = self.scalar_fields()
+        storages = [scalar.storage for scalar in scalars]
+        array = np.empty((*self.shape, len(scalars)), self.dtype.numpy)
+        for at, (scalar, storage) in enumerate(zip(scalars, storages, strict=True)):
+            transfer.read_field(storage, scalar.placement, array[..., at])
+        array = array.reshape(self.shape + self.element_shape)
+        if dtype is None:
+            return array
+        return array.astype(dtype.numpy if isinstance(dtype, DataType) else dtype, copy=False)
+
+    def from_numpy(self, arr: Any) -> None:
+        tracing.require_python_scope("`from_numpy`")
+        array, scalars = np.asarray(arr), self.scalar_fields()
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"a field holds real numbers, not an array of {array.dtype}")
+        if array.shape not in {self.shape + element for element in self._array_elements()}:
+            wanted = self.shape + self.element_shape
+            raise ValueError(f"the field needs an array of shape {wanted}, not {array.shape}")
+        array = dtypes.converted_array(array, self.dtype).reshape(*self.shape, len(scalars))
+        for at, scalar in enumerate(scalars):
+            transfer.write_field(scalar.storage, scalar.placement, array[..., at])
+
+    def _array_elements(self) -> list[Shape]:
+        """The shapes that a cell's value may have in a NumPy array."""
+        return [self.element_shape]
+
+    def copy_from(self, other: "Field") -> None:
+        if not isinstance(other, Field):
+            raise TypeError(f"`copy_from` takes a field, not `{type(other).__name__}`")
+        if self.shape != other.shape:
+            raise ValueError(f"cannot copy a field of shape {other.shape} to one of shape {self.shape}")
+        self.from_numpy(other.to_numpy())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return self.to_numpy(dtype=dtype)
+
+    def __iter__(self) -> NoReturn:
+        hint = "write `for i in x` in a kernel, or use `x.to_numpy()`"
+        raise NotImplementedError(hinted("Python cannot loop over a field", hint))
+
+    def __str__(self) -> str:
+        usable = tracing.active.get() is None and all(scalar.is_placed for scalar in self.scalar_fields())
+        return str(self.to_numpy()) if usable else repr(self)
+
+    def __repr__(self) -> str:
+        placed = all(scalar.is_placed for scalar in self.scalar_fields())
+        element = "".join(f"{n} x " for n in self.element_shape)
+        return f"<field of {element}{self.dtype}, {f'shape {self.shape}' if placed else 'not placed'}>"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise missing_attribute("field", name)
+
+
+class ScalarField(Field):
+    def __init__(self, dtype: DataType, name: str = "") -> None:
+        self.dtype, self.name = dtype, name
+        self._leaf: Leaf | None = None
+        self._holder: SNode | Arrangement | None = None
+
+    def scalar_fields(self) -> tuple["ScalarField", ...]:
+        return (self,)
+
+    def attach(self, leaf: Leaf, holder: SNode | Arrangement) -> None:
+        """Take a place in a node, or wait for an arrangement to choose one."""
+        self._leaf, self._holder = leaf, holder
+
+    @property
+    def is_placed(self) -> bool:
+        return self._leaf is not None
+
+    @property
+    def leaf(self) -> Leaf:
+        if self._leaf is None:
+            hint = "declare it with `shape=`, or place it, as in `ti.root.dense(ti.i, n).place(x)`"
+            raise TaichiRuntimeError(hinted("this field has not been placed", hint))
+        return self._leaf
+
+    @property
+    def node(self) -> SNode:
+        """The node whose cells hold this field."""
+        _, holder = self.leaf, self._holder
+        if isinstance(holder, Arrangement):
+            holder.settle()
+        assert isinstance(self._holder, SNode)
+        return self._holder
+
+    @property
+    def tree_layout(self) -> TreeLayout:
+        return self.node.tree.layout
+
+    @property
+    def placement(self) -> Placement:
+        return self.tree_layout.placements[self.leaf]
+
+    @property
+    def storage(self) -> Storage:
+        return self.node.tree.storage
+
+    def read(self, index: tuple[int, ...]) -> Any:
+        layout = self.placement
+        return transfer.elements(self.storage.for_reading(), layout).item(layout.element_offset(index))
+
+    def write(self, index: tuple[int, ...], value: Number) -> None:
+        layout = self.placement
+        transfer.elements(self.storage.for_writing(), layout)[layout.element_offset(index)] = value
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.read(self.checked_index(key))
+
+
+class MatrixField(Field):
+    """A field of vectors or of matrices."""
+
+    def __init__(self, element_shape: Shape, scalars: Sequence[ScalarField], name: str = "") -> None:
+        self.element_shape, self._scalars = element_shape, tuple(scalars)
+        self.dtype, self.name = scalars[0].dtype, name
+        self.n, self.m = (*element_shape, 1)[:2]
+        self.ndim = len(element_shape)
+
+    def scalar_fields(self) -> tuple[ScalarField, ...]:
+        return self._scalars
+
+    def get_scalar_field(self, *indices: int) -> ScalarField:
+        """One component, which shares this field's memory."""
+        index = tuple(map(operator.index, indices))
+        _, (position,) = components.locate((self.n, self.m), (*index, 0) if len(index) == 1 else index)
+        assert isinstance(position, int)
+        return self._scalars[position]
+
+    def __getitem__(self, key: Any) -> Any:
+        """A live view: it reads and writes the field."""
+        return assemble(self.element_shape, _Cell(self._scalars, self.checked_index(key)))
+
+    def _array_elements(self) -> list[Shape]:
+        return [(self.n, self.m), (self.n,)] if self.m == 1 else [self.element_shape]
+
+    def to_numpy(self, keep_dims: bool = False, dtype: Any = None) -> NDArray[Any]:  # type: ignore[override]
+        """A copy. A single column has no axis of its own, unless `keep_dims`."""
+        return super().to_numpy(dtype).reshape(self.shape + self._array_elements()[0 if keep_dims else -1])
+
+
+class _Cell(Sequence[Any]):
+    """The components of one cell, as the entries of a `Matrix`."""
+
+    def __init__(self, scalars: tuple[ScalarField, ...], index: tuple[int, ...]) -> None:
+        self._scalars, self._at = scalars, index
+
+    def __len__(self) -> int:
+        return len(self._scalars)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._scalars[position].read(self._at)
+
+    def __setitem__(self, position: int, value: Any) -> None:
+        scalar = self._scalars[position]
+        scalar.write(self._at, _cell_value(value, scalar.dtype))
+
+
+class PlacedNode:
+    """A field, seen as a leaf of its tree."""
+
+    def __init__(self, field: ScalarField) -> None:
+        self.field = field
+
+    @property
+    def shape(self) -> Shape:
+        return self.field.shape
+
+    def parent(self, n: int = 1) -> Any:
+        return self.field.node.parent(n - 1) if n > 0 else self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PlacedNode) and other.field is self.field
+
+    def __hash__(self) -> int:
+        return hash(self.field)
+
+    def __repr__(self) -> str:
+        return f"{self.field.node!r}.place({self.field!r})"

@@ -1,0 +1,64 @@
+"""Subscripts and attributes. Both give a reference where they can, so that only what is used is loaded."""
+
+from typing import Any
+
+import numpy as np
+
+from labkit.lang import cells, components
+from labkit.lang.arrays import ArrayArgument
+from labkit.lang.field import Field
+from labkit.lang.frontend import iteration, text
+from labkit.lang.frontend.guards import Guards
+from labkit.lang.matrix import Matrix
+from labkit.lang.mistakes import hinted
+from labkit.lang.references import MatrixReference, Reference
+from labkit.types.errors import TaichiTypeError
+
+
+def subscript(guards: Guards, owner: Any, key: Any, name: str) -> Any:
+    """`name` is what the source calls the owner."""
+    if isinstance(owner, MatrixReference):
+        return owner.part(*components.locate(owner.shape, key))
+    if isinstance(owner, Field):
+        return cells.field_cell(owner, key, name)
+    if isinstance(owner, ArrayArgument):
+        return cells.array_cell(owner, key, name)
+    if isinstance(owner, Matrix):
+        guards.whole(owner)
+        return owner[key]
+    if not hasattr(owner, "__getitem__") and not isinstance(owner, type):
+        raise TaichiTypeError(f"`{name}` cannot be indexed: it is not a field, array, vector, matrix or list")
+    if isinstance(owner, list | tuple | dict | np.ndarray) and text.is_run_time(key):
+        problem = f"`{name}` is a Python `{type(owner).__name__}`, so its index must be known while compiling"
+        hint = "loop with `ti.static`, or use a `ti.Vector`, a field or a `ti.types.ndarray()` argument"
+        raise TaichiTypeError(hinted(problem, hint))
+    value = owner[key]
+    guards.item(owner, key, value)
+    return value
+
+
+def attribute(guards: Guards, owner: Any, name: str, owner_name: str) -> Any:
+    if isinstance(owner, MatrixReference):
+        if found := components.swizzle(owner.shape, name):
+            return owner.part(*found)
+        if name == "fill":
+            return owner.store
+    if isinstance(owner, Reference):
+        return getattr(owner.load(), name)
+    if isinstance(owner, Field | ArrayArgument) and name == "fill":
+        return lambda val: _fill(guards, owner, val, owner_name)
+    if isinstance(owner, Matrix):
+        guards.whole(owner)
+        return getattr(owner, name)
+    descriptor = getattr(type(owner), name, None)
+    value = getattr(owner, name)
+    if isinstance(descriptor, property):
+        guards.computed(owner, name, descriptor)
+    else:
+        guards.attribute(owner, name, value)
+    return value
+
+
+def _fill(guards: Guards, target: Field | ArrayArgument, value: Any, name: str) -> None:
+    with iteration.open_loop(iteration.domain_of(target, name)) as (indices, _):
+        subscript(guards, target, indices, name).store(value)

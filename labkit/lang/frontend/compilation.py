@@ -1,0 +1,178 @@
+"""Compiles one kernel, for one set of arguments, to IR."""
+
+import ast
+import math
+import os
+import textwrap
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.verifier import verify
+from labkit.lang import dtypes, functions, tracing
+from labkit.lang.arrays import ArrayArgument, ArrayForm, ArrayType
+from labkit.lang.expr import Expr, to_op
+from labkit.lang.frontend import errors, results
+from labkit.lang.frontend.branching import merged
+from labkit.lang.frontend.frame import Frame
+from labkit.lang.frontend.guards import Guards
+from labkit.lang.frontend.jumps import run_time_jumps
+from labkit.lang.frontend.statements import execute
+from labkit.lang.func import Decorated, Func
+from labkit.lang.matrix import assemble
+from labkit.lang.matrix_type import MatrixType
+from labkit.lang.mistakes import PrecisionWarning, hinted
+from labkit.lang.references import loaded
+from labkit.lang.signatures import template
+from labkit.runtime.config import Config
+from labkit.types.errors import InternalError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
+from labkit.types.scalars import void
+from labkit.types.span import Span
+
+
+class Compilation(tracing.Trace):
+    """`ran_python` says that plain Python code has seen run-time values, and may have kept them."""
+
+    def __init__(self, kernel: Decorated, config: Config) -> None:
+        super().__init__(config)
+        self.guards = Guards(kernel.function)
+        self.ran_python = False
+        self._kernel = kernel
+        self._sources = {kernel.source: None}
+        self._calls: list[tuple[str, Span | None]] = []
+        self._params: list[ops.Param] = []
+        self._arrays: list[ArrayArgument] = []
+
+    @property
+    def source_text(self) -> str:
+        """The kernel, and after it the functions that it inlined."""
+        return "\n\n".join(textwrap.dedent(source.text).rstrip() for source in self._sources) + "\n"
+
+    def run(self, annotations: Sequence[Any], args: Sequence[Any], forms: Sequence[ArrayForm]) -> ops.Kernel:
+        """The IR's parameters are the numbers in the arguments, the arrays' sizes, and then `addresses`."""
+        token = tracing.active.set(self)
+        try:
+            self._compile(annotations, args, forms)
+        except Exception as error:
+            located = errors.located(error, self.b.span, self._calls)
+            raise located from (error if isinstance(located, InternalError) else None)
+        finally:
+            tracing.active.reset(token)
+        params = [
+            *self._params,
+            *(p for array in self._arrays for p in array.params),
+            *self.addresses.values(),
+        ]
+        buffers = (*self.trees.values(), *(array.place.buffer for array in self._arrays))
+        types = results.result_types(self._kernel.signature)
+        kernel = ops.Kernel(
+            self._kernel.__name__, tuple(params), buffers, types, self.b.body, tuple(self.notes)
+        )
+        if self.ran_python or os.environ.get("LABKIT_VERIFY_IR"):
+            self._verify(kernel)
+        for span, text in self.warnings.items():
+            assert span is not None
+            warnings.warn_explicit(text, PrecisionWarning, span.file, span.line)
+        return kernel
+
+    def _verify(self, kernel: ops.Kernel) -> None:
+        try:
+            verify(kernel)
+        except InternalError as error:
+            if not (self.ran_python and "is not visible" in str(error)):
+                raise
+            problem = (
+                f"`{kernel.name}` uses a value outside the block that computed it, through a Python object"
+            )
+            hint = "lists are filled while compiling; under a run-time `if` or loop, use a vector or a field"
+            raise TaichiSyntaxError(hinted(problem, hint)) from None
+
+    def _compile(self, annotations: Sequence[Any], args: Sequence[Any], forms: Sequence[ArrayForm]) -> None:
+        frame, signature = Frame(self, self._kernel, is_kernel=True), self._kernel.signature
+        definition = self._kernel.source.definition
+        frame.at(definition)
+        for position, (name, annotation) in enumerate(zip(signature.names, annotations, strict=True)):
+            if isinstance(annotation, template):
+                self.guards.argument(position, args[position])
+                frame.bind(name, args[position], "a template argument")
+            elif isinstance(annotation, ArrayType):
+                form, clamps = forms[len(self._arrays)], annotation.boundary == "clamp"
+                self._arrays.append(ArrayArgument(name, form, clamps=clamps))
+                frame.bind(name, self._arrays[-1], "an argument of the kernel")
+            elif isinstance(annotation, MatrixType):
+                count = math.prod(annotation.shape)
+                entries = [self._param(f"{name}[{at}]", annotation.scalar) for at in range(count)]
+                frame.declare(name, assemble(annotation.shape, entries), "an argument of the kernel")
+            else:
+                frame.bind(name, self._param(name, annotation), "an argument of the kernel")
+        jump = execute(frame, definition.body)
+        if signature.result is not None and self.b.reachable:
+            if not jump:
+                self._refuse_falling_off(frame)
+            self.b.return_([self.b.const(0, dtype) for dtype in results.result_types(signature)])
+
+    def _param(self, name: str, scalar: Any) -> Expr:
+        self._params.append(ops.Param(dtypes.resolve(scalar), name=name))
+        return Expr(self._params[-1])
+
+    def _refuse_falling_off(self, frame: Frame) -> None:
+        frame.at(frame.callee.source.definition)
+        name = frame.callee.__name__
+        if not frame.has_return:
+            raise TaichiSyntaxError(f"`{name}` has a return type, but no `return`")
+        self.b.check(
+            to_op(False), TaichiRuntimeError, (f"`{name}` reached its end without returning a value",)
+        )
+
+    def inline(self, func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        frame, signature, site = Frame(self, func), func.signature, self.b.span
+        values = signature.bind(args, kwargs)
+        for name, annotation, value in zip(signature.names, signature.annotations, values, strict=True):
+            if name in signature.templates:
+                frame.bind(name, value)
+            else:
+                frame.declare(name, _argument(name, annotation, loaded(value)))
+        self._sources[func.source] = None
+        body = func.source.definition.body
+        self._calls.append((func.__name__, site))
+        # Loops before the first early return stay outside its block, where they can be parallel.
+        early = next(
+            (at for at, node in enumerate(body) if ast.Return in run_time_jumps(frame, [node])), len(body)
+        )
+        if not execute(frame, body[:early]):
+            if body[early:]:
+                self._finish_with_early_returns(frame, body[early:])
+            elif signature.result is not None:
+                self._refuse_falling_off(frame)
+        self._calls.pop()
+        self.b.span = site
+        return frame.result
+
+    def _finish_with_early_returns(self, frame: Frame, statements: Sequence[ast.stmt]) -> None:
+        frame.on_return = ops.Label("return")
+        self.blocks += 1
+        with self.b.region() as body:
+            jump = execute(frame, statements)
+            if not jump and (frame.result is not None or frame.callee.signature.result is not None):
+                self._refuse_falling_off(frame)
+        self.blocks -= 1
+        for way_out in frame.exits:
+            way_out.declare()
+        self.b.emit(ops.Block(void, regions=(body,), label=frame.on_return))
+        if frame.exits:
+            frame.result = frame.exits.pop().value()
+        for way_out in frame.exits:
+            frame.result = merged(way_out.was_taken(), way_out.value(), frame.result)
+
+
+def _argument(name: str, annotation: Any, value: Any) -> Any:
+    """The value with which a parameter of a `ti.func` starts."""
+    if isinstance(annotation, ArrayType):
+        if not isinstance(value, ArrayArgument):
+            raise TaichiTypeError(f"`{name}` takes an array argument of the kernel")
+        return value
+    try:
+        return value if annotation is None else functions.cast(value, annotation)
+    except TaichiTypeError as error:
+        raise TaichiSyntaxError(f"the argument `{name}` does not fit: {error}") from None

@@ -1,0 +1,38 @@
+"""Turns what went wrong while compiling into an error at the user's line."""
+
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from labkit.lang.mistakes import split_hint
+from labkit.types import errors
+from labkit.types.errors import TaichiCompilationError, describe
+from labkit.types.span import Span
+
+_PACKAGE = Path(errors.__file__).parents[1]
+_OURS = tuple(str(_PACKAGE / name) for name in ("lang", "types", "layouts", "runtime", "compiler"))
+_KEPT = (TaichiCompilationError, errors.TaichiRuntimeError, MemoryError)
+_CALLS_SHOWN = 8
+
+
+def located(error: Exception, span: Span | None, calls: Sequence[tuple[str, Span | None]]) -> Exception:
+    """`calls` names each `ti.func` that was being inlined, with where it was called, the outermost first."""
+    frames = traceback.extract_tb(error.__traceback__)
+    in_compiler = frames[-1].filename.startswith(_OURS[-1])
+    problem, hint = split_hint(str(error))
+    kind = type(error) if isinstance(error, _KEPT) else TaichiCompilationError
+    if isinstance(error, TypeError) and not isinstance(error, _KEPT):
+        kind = errors.TaichiTypeError
+    elif isinstance(error, RecursionError):
+        problem, hint = "this nests too deeply to compile", "a `ti.func` cannot call itself at run time"
+    elif not isinstance(error, _KEPT):
+        problem = f"{type(error).__name__}: {problem}"
+        if in_compiler or isinstance(error, errors.InternalError):
+            kind, hint = errors.InternalError, "this is a bug in labkit"
+    lines = [describe(problem, span, hint)]
+    helper = next((frame for frame in reversed(frames) if not frame.filename.startswith(_OURS)), None)
+    if helper and not helper.filename.endswith("contextlib.py"):
+        lines.append(f"  raised in `{helper.name}`, at {helper.filename}:{helper.lineno}")
+    for name, site in list(reversed(calls))[:_CALLS_SHOWN]:
+        lines.append(describe(f"`{name}` was called here", site))
+    return kind("\n".join(lines))

@@ -1,0 +1,373 @@
+"""Expressions. `refer` gives a reference where there is one, and `evaluate` always a value."""
+
+import ast
+import operator
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import partial
+from types import BuiltinMethodType, MethodType
+from typing import Any
+
+from labkit.lang import arithmetic, intrinsics
+from labkit.lang.expr import Expr, truth
+from labkit.lang.frontend import access, builtins, text
+from labkit.lang.frontend.branching import merged, only_if
+from labkit.lang.frontend.frame import Frame
+from labkit.lang.frontend.iteration import unrolled
+from labkit.lang.func import Func
+from labkit.lang.matrix import Matrix, elementwise
+from labkit.lang.mistakes import hinted
+from labkit.lang.references import Reference, loaded
+from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
+from labkit.types.scalars import DataType
+
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: lambda a, b: text.percent_formatted(a, b) if isinstance(a, str) else a % b,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.MatMult: operator.matmul,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: operator.invert,
+    ast.Not: lambda a: elementwise(arithmetic.logical_not, a) if isinstance(a, Expr | Matrix) else not a,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+_STATIC_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.In: lambda a, b: a in b,
+    ast.NotIn: lambda a, b: a not in b,
+}
+
+
+def unsupported(frame: Frame, node: ast.AST) -> Any:
+    frame.at(node)
+    problem = f"kernels do not support Python's `{type(node).__name__}`"
+    raise TaichiSyntaxError(hinted(problem, "move it out of the kernel; a helper can be a `ti.func`"))
+
+
+def refer(frame: Frame, node: ast.expr) -> Any:
+    return _EXPRESSIONS.get(type(node), unsupported)(frame, node)
+
+
+def evaluate(frame: Frame, node: ast.expr) -> Any:
+    value = _EXPRESSIONS.get(type(node), unsupported)(frame, node)
+    if type(value) is Expr:
+        return value
+    frame.trace.guards.whole(value)
+    return loaded(value)
+
+
+def condition(frame: Frame, node: ast.expr) -> Expr | bool:
+    value = evaluate(frame, node)
+    frame.at(node)
+    if isinstance(value, Matrix):
+        problem = "a condition must be a scalar, not a vector or matrix"
+        raise TaichiTypeError(hinted(problem, "use `.any()` or `.all()`, or `ti.select` for each entry"))
+    return Expr(truth(value)) if type(value) is Expr else bool(value)
+
+
+def spelling(node: ast.expr) -> str:
+    """What messages call a field or an array."""
+    if "spelling" not in node.__dict__:
+        node.__dict__["spelling"] = node.id if isinstance(node, ast.Name) else ast.unparse(node)
+    return str(node.__dict__["spelling"])
+
+
+def unpacked(frame: Frame, targets: Sequence[ast.expr], value: Any) -> Iterator[tuple[ast.expr, Any]]:
+    """Pair the targets of an assignment or a loop with their values."""
+    if not hasattr(value, "__iter__"):
+        raise TaichiSyntaxError(f"cannot unpack one value into {len(targets)} targets")
+    values = list(value)
+    for at, target in enumerate(targets):
+        if isinstance(target, ast.Starred) and len(values) >= len(targets) - 1:
+            end = at + len(values) - len(targets) + 1
+            values[at:end] = [values[at:end]]
+    if len(values) != len(targets):
+        raise TaichiSyntaxError(f"cannot unpack {len(values)} values into {len(targets)} targets")
+    plain = (target.value if isinstance(target, ast.Starred) else target for target in targets)
+    return zip(plain, values, strict=True)
+
+
+def bind_static(frame: Frame, target: ast.expr, value: Any) -> None:
+    """Let a name stand for a value, without a copy."""
+    if isinstance(target, ast.Tuple | ast.List):
+        for part, item in unpacked(frame, target.elts, value):
+            bind_static(frame, part, item)
+    elif isinstance(target, ast.Name):
+        frame.bind(target.id, value, "a compile-time value")
+    else:
+        raise TaichiSyntaxError("only a plain name can stand for a compile-time value")
+
+
+def assign_name(frame: Frame, name: str, value: Any) -> None:
+    binding = frame.local(name)
+    if binding is None:
+        frame.declare(name, value)
+    elif not binding.fixed and isinstance(binding.value, Reference):
+        binding.value.store(value)
+    elif name != "_":
+        problem = f"`{name}` is {binding.fixed or 'a compile-time value'}, which cannot be assigned"
+        raise TaichiSyntaxError(hinted(problem, "copy it to a variable of another name"))
+
+
+# Names, containers and strings
+
+
+def _name(frame: Frame, node: ast.Name) -> Any:
+    frame.at(node)
+    return frame.lookup(node.id)
+
+
+def _subscript(frame: Frame, node: ast.Subscript) -> Any:
+    owner, key = refer(frame, node.value), evaluate(frame, node.slice)
+    frame.at(node)
+    return access.subscript(frame.trace.guards, owner, key, spelling(node.value))
+
+
+def _attribute(frame: Frame, node: ast.Attribute) -> Any:
+    owner, name = refer(frame, node.value), node.attr
+    frame.at(node)
+    if name.startswith("__") and not name.endswith("__") and frame.callee.class_name:
+        name = f"_{frame.callee.class_name.lstrip('_')}{name}"
+    return access.attribute(frame.trace.guards, owner, name, spelling(node.value) if name == "fill" else "")
+
+
+def _items(
+    frame: Frame, nodes: Sequence[ast.expr], one: Callable[[Frame, ast.expr], Any] = evaluate
+) -> list[Any]:
+    items = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            items += evaluate(frame, node.value)
+        else:
+            items.append(one(frame, node))
+    return items
+
+
+def _dict(frame: Frame, node: ast.Dict) -> dict[Any, Any]:
+    result = {}
+    for key, value in zip(node.keys, node.values, strict=True):
+        result.update({evaluate(frame, key): evaluate(frame, value)} if key else evaluate(frame, value))
+    return result
+
+
+def _slice(frame: Frame, node: ast.Slice) -> slice:
+    return slice(*(part and evaluate(frame, part) for part in (node.lower, node.upper, node.step)))
+
+
+def _comprehended(frame: Frame, clauses: Sequence[ast.comprehension], item: Callable[[], Any]) -> list[Any]:
+    if not clauses:
+        return [item()]
+    iterable, items = evaluate(frame, clauses[0].iter), []
+    frame.at(clauses[0].iter)
+    for value in unrolled(iterable):
+        with frame.scope():
+            bind_static(frame, clauses[0].target, value)
+            if all(evaluate(frame, test) for test in clauses[0].ifs):
+                items += _comprehended(frame, clauses[1:], item)
+    return items
+
+
+def _list_comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
+    return _comprehended(frame, node.generators, lambda: evaluate(frame, node.elt))
+
+
+def _dict_comprehension(frame: Frame, node: ast.DictComp) -> dict[Any, Any]:
+    return dict(_comprehended(frame, node.generators, lambda: _items(frame, [node.key, node.value])))
+
+
+def _formatted_value(frame: Frame, node: ast.FormattedValue) -> Any:
+    value = evaluate(frame, node.value)
+    spec = evaluate(frame, node.format_spec) if node.format_spec else ""
+    return text.interpolated(value, chr(node.conversion) if node.conversion > 0 else None, spec)
+
+
+def _named(frame: Frame, node: ast.NamedExpr) -> Any:
+    value = evaluate(frame, node.value)
+    frame.at(node)
+    assign_name(frame, node.target.id, value)
+    return frame.lookup(node.target.id)
+
+
+# Operators
+
+
+def _binary(frame: Frame, node: ast.BinOp) -> Any:
+    left, right = evaluate(frame, node.left), evaluate(frame, node.right)
+    frame.at(node)
+    return OPERATORS[type(node.op)](left, right)
+
+
+def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
+    operand = evaluate(frame, node.operand)
+    frame.at(node)
+    return OPERATORS[type(node.op)](operand)
+
+
+def _guarded(frame: Frame, test: Expr, compute: Callable[[], Any]) -> Any:
+    with frame.scope():
+        return only_if(test.op, compute)
+
+
+def _logical(frame: Frame, node: ast.expr, is_and: bool, left: Any, compute_right: Callable[[], Any]) -> Any:
+    """On scalars it short-circuits and gives an operand. On vectors it gives a truth value for each entry."""
+    frame.at(node)
+    if isinstance(left, Expr):
+        test = Expr(truth(left))
+        right = _guarded(frame, test if is_and else ~test, compute_right)
+    elif isinstance(left, Matrix) or bool(left) == is_and:
+        right = compute_right()
+    else:
+        return left
+    frame.at(node)
+    if isinstance(left, Matrix) or isinstance(right, Matrix):
+        combine = arithmetic.bit_and if is_and else arithmetic.bit_or
+        return elementwise(lambda a, b: combine(Expr(truth(a)), Expr(truth(b))), left, right)
+    if not isinstance(left, Expr):
+        return right
+    truth(right)
+    return arithmetic.select(test, right, left) if is_and else arithmetic.select(test, left, right)
+
+
+def _boolean(frame: Frame, node: ast.BoolOp) -> Any:
+    result = evaluate(frame, node.values[0])
+    for operand in node.values[1:]:
+        result = _logical(
+            frame, node, isinstance(node.op, ast.And), result, partial(evaluate, frame, operand)
+        )
+    return result
+
+
+def _comparison(frame: Frame, node: ast.Compare) -> Any:
+    return _compared(frame, node, 0, evaluate(frame, node.left))
+
+
+def _compared(frame: Frame, node: ast.Compare, position: int, left: Any) -> Any:
+    right, kind = evaluate(frame, node.comparators[position]), type(node.ops[position])
+    frame.at(node)
+    if kind in _STATIC_COMPARISONS and not frame.is_static:
+        raise TaichiSyntaxError(
+            hinted("`is` and `in` work only while compiling", "wrap this in `ti.static(...)`")
+        )
+    result = (OPERATORS.get(kind) or _STATIC_COMPARISONS[kind])(left, right)
+    if position + 1 == len(node.ops):
+        return result
+    return _logical(frame, node, True, result, partial(_compared, frame, node, position + 1, right))
+
+
+def _conditional(frame: Frame, node: ast.IfExp) -> Any:
+    test = evaluate(frame, node.test)
+    frame.at(node.test)
+    if isinstance(test, Matrix):
+        raise TaichiSyntaxError(hinted("this condition must be a scalar", "use `ti.select` for each entry"))
+    if not isinstance(test, Expr):
+        return refer(frame, node.body if test else node.orelse)
+    test = Expr(truth(test))
+    yes = _guarded(frame, test, partial(evaluate, frame, node.body))
+    no = _guarded(frame, ~test, partial(evaluate, frame, node.orelse))
+    frame.at(node)
+    return merged(test, yes, no)
+
+
+# Calls
+
+
+def _call(frame: Frame, node: ast.Call) -> Any:
+    callee, was_static = refer(frame, node.func), frame.is_static
+    function = callee.__func__ if type(callee) is MethodType else callee
+    frame.is_static |= any(
+        callee is f for f in (intrinsics.static, intrinsics.static_assert, intrinsics.static_print)
+    )
+    args, kwargs = _arguments(frame, node, function, bound=function is not callee)
+    frame.is_static = was_static
+    frame.at(node)
+    if isinstance(function, Func | intrinsics.Atomic):
+        return callee(*args, **kwargs)
+    if isinstance(callee, DataType):
+        return builtins.typed_value(callee, *args, **kwargs)
+    if id(callee) in builtins.REPLACEMENTS:
+        return builtins.REPLACEMENTS[id(callee)](*args, **kwargs)
+    return _call_python(frame, callee, args, kwargs)
+
+
+def _arguments(
+    frame: Frame, node: ast.Call, function: Any, *, bound: bool
+) -> tuple[list[Any], dict[str, Any]]:
+    """Templates and the targets of atomics are passed as references, and all else is read at once."""
+    names: Sequence[str] = ()
+    by_reference: Container[str] = ()
+    if isinstance(function, Func):
+        names, by_reference = function.signature.names[bound:], function.signature.templates
+    elif isinstance(function, intrinsics.Atomic):
+        names = by_reference = ("x",)
+    args: list[Any] = []
+    for argument in node.args:
+        is_reference = len(args) < len(names) and names[len(args)] in by_reference
+        args += _items(frame, [argument], refer if is_reference else evaluate)
+    kwargs = {}
+    for keyword in node.keywords:
+        value = (refer if keyword.arg and keyword.arg in by_reference else evaluate)(frame, keyword.value)
+        kwargs.update({keyword.arg: value} if keyword.arg else value)
+    return args, kwargs
+
+
+def _call_python(frame: Frame, callee: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Run a function now, and guard what it may have read."""
+    trace = frame.trace
+    receiver = callee.__self__ if isinstance(callee, MethodType | BuiltinMethodType) else None
+    if isinstance(receiver, str) and callee.__name__ == "format":
+        return text.formatted(receiver, args, kwargs)
+    if callee is getattr and len(args) > 1 and (len(args) == 2 or hasattr(*args[:2])):
+        return access.attribute(trace.guards, args[0], args[1], args[1])
+    if callee is super and not args:
+        first = frame.callee.signature.names[0]
+        return super(frame.lookup("__class__"), frame.lookup(first))
+    if isinstance(receiver, Matrix) and callee.__name__ == "fill":
+        raise TaichiSyntaxError(hinted("this vector or matrix cannot be changed", "copy it to a variable"))
+    result = callee(*args, **kwargs)
+    if not isinstance(receiver, Matrix | Reference) and not _is_labkits(callee):
+        trace.ran_python = True
+        trace.guards.reach([callee, *args, *kwargs.values()])
+    return result
+
+
+def _is_labkits(callee: Any) -> bool:
+    return str(getattr(callee, "__module__", "")).startswith("labkit.lang.")
+
+
+_EXPRESSIONS: dict[type, Callable[[Frame, Any], Any]] = {
+    ast.Constant: lambda frame, node: node.value,
+    ast.Name: _name,
+    ast.Subscript: _subscript,
+    ast.Attribute: _attribute,
+    ast.List: lambda frame, node: _items(frame, node.elts),
+    ast.Tuple: lambda frame, node: tuple(_items(frame, node.elts)),
+    ast.Dict: _dict,
+    ast.Slice: _slice,
+    ast.ListComp: _list_comprehension,
+    ast.GeneratorExp: _list_comprehension,
+    ast.DictComp: _dict_comprehension,
+    ast.JoinedStr: lambda frame, node: text.concatenated(_items(frame, node.values)),
+    ast.FormattedValue: _formatted_value,
+    ast.NamedExpr: _named,
+    ast.BinOp: _binary,
+    ast.UnaryOp: _unary,
+    ast.BoolOp: _boolean,
+    ast.Compare: _comparison,
+    ast.IfExp: _conditional,
+    ast.Call: _call,
+}

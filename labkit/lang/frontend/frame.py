@@ -1,0 +1,125 @@
+"""The names that the body of one kernel or inlined function can see."""
+
+import ast
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from labkit.compiler.ir.ops import Label
+from labkit.lang.expr import SCALARS, Expr, common_type, to_op
+from labkit.lang.frontend.branching import Exit
+from labkit.lang.frontend.guards import cell_value
+from labkit.lang.func import Decorated
+from labkit.lang.intrinsics import static
+from labkit.lang.matrix import Matrix, assemble
+from labkit.lang.mistakes import hinted
+from labkit.lang.references import Local, MatrixReference
+from labkit.types.errors import TaichiNameError
+
+if TYPE_CHECKING:
+    from labkit.lang.frontend.compilation import Compilation
+
+_MISSING = object()
+
+
+class Binding(NamedTuple):
+    """A name that cannot be assigned says what it is in `fixed`."""
+
+    value: Any
+    fixed: str = ""
+
+
+@dataclass
+class OpenLoop:
+    """Where `break` and `continue` go. Without a label, they take effect while compiling."""
+
+    is_parallel: bool = False
+    on_break: Label | None = None
+    on_continue: Label | None = None
+
+
+@dataclass(eq=False)
+class Frame:
+    """`on_return` labels the block that an early `return` leaves, and `exits` holds what each one gives."""
+
+    trace: "Compilation"
+    callee: Decorated
+    is_kernel: bool = False
+    is_static: bool = False
+    scopes: list[dict[str, Binding]] = field(default_factory=lambda: [{}])
+    loops: list[OpenLoop] = field(default_factory=list)
+    on_return: Label | None = None
+    exits: list[Exit] = field(default_factory=list)
+    result: Any = None
+    has_return: bool = False
+
+    def at(self, node: ast.AST) -> None:
+        """Blame this node for the ops and the errors that follow."""
+        self.trace.b.span = self.callee.source.span(node)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        self.scopes.append({})
+        yield
+        self.scopes.pop()
+
+    def local(self, name: str) -> Binding | None:
+        for scope in reversed(self.scopes):
+            if name in scope:
+                return scope[name]
+        return None
+
+    def lookup(self, name: str) -> Any:
+        if binding := self.local(name):
+            return binding.value
+        value, function = self._captured(name), self.callee.function
+        if value is _MISSING:
+            hint = (
+                "a variable lives only in the block that first assigns it; assign it before the `if` or loop"
+            )
+            problem = f"the name `{name}` is not defined"
+            is_local = name in function.__code__.co_varnames + function.__code__.co_cellvars
+            raise TaichiNameError(hinted(problem, hint) if is_local else problem)
+        if name in function.__code__.co_freevars:
+            self.trace.guards.cell(function, function.__code__.co_freevars.index(name), value)
+        else:
+            self.trace.guards.global_name(function, name)
+        return value
+
+    def _captured(self, name: str) -> Any:
+        function: Any = self.callee.function
+        if name in function.__code__.co_freevars:
+            return cell_value(function.__closure__[function.__code__.co_freevars.index(name)], _MISSING)
+        return function.__globals__.get(name, function.__builtins__.get(name, _MISSING))
+
+    def is_static_call(self, node: ast.expr) -> bool:
+        match node:
+            case ast.Call(func=ast.Attribute(attr="static")):
+                return True
+            case ast.Call(func=ast.Name(id=name)):
+                return self._captured(name) is static
+        return False
+
+    def bind(self, name: str, value: Any, fixed: str = "") -> None:
+        self.scopes[-1][name] = Binding(value, fixed)
+
+    def declare(self, name: str, value: Any, fixed: str = "") -> None:
+        """Start a variable with a copy of `value`. One that never changes needs no `Var`."""
+        self.bind(name, _copied(name, value, name in self.callee.source.changing), fixed)
+
+
+def _copied(name: str, value: Any, changes: bool) -> Any:
+    if isinstance(value, SCALARS):
+        return Local(name, to_op(value)) if changes else Expr(to_op(value))
+    if isinstance(value, Matrix):
+        dtype = common_type(value.entries)
+        entries = [to_op(entry, dtype) for entry in value.entries]
+        if changes:
+            return MatrixReference(value.shape, [Local(name, entry) for entry in entries])
+        return assemble(value.shape, [Expr(entry) for entry in entries])
+    if type(value) is list or type(value) is tuple:
+        return type(value)(_copied(name, item, changes) for item in value)
+    if type(value) is dict:
+        return {key: _copied(name, item, changes) for key, item in value.items()}
+    return value

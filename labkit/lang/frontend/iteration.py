@@ -1,0 +1,142 @@
+"""Run-time `for` loops: over ranges, boxes, fields, nodes and arrays."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from labkit.compiler import dense
+from labkit.compiler.ir.ops import Const, Label, Op, Slot
+from labkit.compiler.ir.places import FieldPlace
+from labkit.lang import arithmetic, tracing
+from labkit.lang.arrays import ArrayArgument
+from labkit.lang.cells import index_op
+from labkit.lang.declaring import component_names
+from labkit.lang.expr import Expr, to_op, type_of
+from labkit.lang.field import Field, PlacedNode
+from labkit.lang.frontend.builtins import Range
+from labkit.lang.frontend.frame import OpenLoop
+from labkit.lang.intrinsics import ndrange
+from labkit.lang.mistakes import hinted
+from labkit.lang.snode import SNode
+from labkit.lang.tracing import LoopHints
+from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError
+from labkit.types.scalars import i32, i64, u64
+
+MAX_UNROLLED = 1 << 16
+
+
+@dataclass(frozen=True)
+class Domain:
+    """What a loop runs over. A range with a step counts from 0, and `stepping` holds its begin and step."""
+
+    bounds: Sequence[tuple[Op, Op]]
+    follows: FieldPlace | None = None
+    stepping: tuple[Op, Op] | None = None
+
+
+def domain_of(iterable: Any, name: str) -> Domain:
+    trace = tracing.current()
+    if isinstance(iterable, range):
+        return _range_domain(iterable.start, iterable.stop, iterable.step)
+    if isinstance(iterable, Range):
+        return _range_domain(iterable.begin, iterable.end, iterable.step)
+    if isinstance(iterable, ndrange | ArrayArgument):
+        pairs = iterable.bounds if isinstance(iterable, ndrange) else [(0, size) for size in iterable.shape]
+        bounds = iter(_bounds([bound for pair in pairs for bound in pair]))
+        return Domain(list(zip(bounds, bounds, strict=True)))
+    if isinstance(iterable, PlacedNode):
+        iterable = iterable.field
+    if isinstance(iterable, Field):
+        first, suffix = iterable.scalar_fields()[0], component_names(iterable.element_shape)[0]
+        place = trace.place(first, iterable.name or name, suffix)
+    elif isinstance(iterable, SNode):
+        place = FieldPlace(name, trace.buffer(iterable.tree.storage, name), iterable.cell_order())
+    else:
+        problem = f"a kernel cannot loop over `{name}` at run time"
+        hint = "loop over a range, an ndrange, a field or an array, or unroll it with `ti.static(...)`"
+        raise TaichiCompilationError(hinted(problem, hint))
+    if trace.nesting:
+        problem = "a loop over a field must be at the top level of a kernel, outside every `if` and loop"
+        raise TaichiSyntaxError(
+            hinted(problem, f"use `ti.static` in the `if`, or `ti.ndrange(*{name}.shape)`")
+        )
+    return Domain(dense.index_bounds(trace.b, place.layout), place)
+
+
+def _bounds(values: list[Any]) -> list[Op]:
+    """Loop bounds in one type, which is i32 unless one of them has 64 bits."""
+    trace, bounds = tracing.current(), []
+    for value in values:
+        if type_of(value).is_float:
+            trace.warn(hinted("the float bound of this loop is truncated", "convert it with `int(...)`"))
+            value = Expr(to_op(value, i32))
+        bounds.append(index_op(value))
+    dtype = i64 if any(bound.dtype.bits == 64 for bound in bounds) else i32
+    for bound in bounds:
+        message = ("the loop bound ", Slot(bound.dtype), f" does not fit in {dtype}")
+        trace.b.check(trace.b.within(bound, dtype.min, dtype.max), OverflowError, message, [bound])
+    return [trace.b.cast(bound, dtype) for bound in bounds]
+
+
+def _range_domain(*arguments: Any) -> Domain:
+    b = tracing.current().b
+    begin, end, step = _bounds(list(arguments))
+    if type(step) is Const and step.value == 1:
+        return Domain([(begin, end)])
+    b.check(b.arith("ne", step, 0), ValueError, ("the step of `range` must not be zero",))
+    first, last, stride = (Expr(op).cast(i64) for op in (begin, end, step))
+    low, high = (arithmetic.select(stride > 0, *pair) for pair in ((first, last), (last, first)))
+    count = arithmetic.select(low < high, (high - low - 1).cast(u64) // abs(stride).cast(u64) + 1, 0)
+    dtype = begin.dtype if b.range_of(count.op)[1] <= begin.dtype.max else i64
+    return Domain([(b.const(0, dtype), to_op(count, dtype))], stepping=(begin, step))
+
+
+@contextmanager
+def open_loop(domain: Domain) -> Iterator[tuple[list[Expr], OpenLoop]]:
+    """Give the indices. The loop is parallel at the top level, unless `ti.loop_config` says otherwise."""
+    trace = tracing.current()
+    b, hints, trace.hints = trace.b, trace.hints, LoopHints()
+    span, is_top_level = b.span, not (trace.nesting or trace.blocks)
+    loop = OpenLoop(is_parallel=is_top_level and not hints.serialize)
+    if not trace.nesting and trace.blocks:
+        trace.note("this loop is serial, because a `return`, `break` or `continue` may skip or leave it")
+    elif not loop.is_parallel and (hints.block_dim or (hints.threads or 1) > 1):
+        trace.note("`ti.loop_config` has no effect, because this loop is serial")
+    bounds = domain.bounds or [(b.const(0, i32), b.const(1, i32))]
+    follows = domain.follows if domain.bounds else None
+    indices: Sequence[Op]
+    with trace.nested(), ExitStack() as nest:
+        if loop.is_parallel:
+            parallel = b.parallel(bounds, follows=follows, block_dim=hints.block_dim, threads=hints.threads)
+            indices, trace.in_parallel = nest.enter_context(parallel), True
+            nest.callback(setattr, trace, "in_parallel", False)
+        elif follows:
+            loop.on_break = Label("walk")
+            nest.enter_context(b.block(loop.on_break))
+            indices = nest.enter_context(dense.serial_walk(b, follows.layout))
+        else:
+            loop.on_break = Label("for")
+            indices = [
+                nest.enter_context(b.for_(*pair, None if axis else loop.on_break))
+                for axis, pair in enumerate(bounds)
+            ]
+        if domain.stepping:
+            begin, step = domain.stepping
+            indices = [b.add(b.mul(b.cast(indices[0], step.dtype), step), begin)]
+        yield [Expr(index) for index in indices[: len(domain.bounds)]], loop
+        b.span = span
+
+
+def unrolled(iterable: Any) -> Iterator[Any]:
+    """The items of a loop that runs while compiling."""
+    too_long = TaichiCompilationError(
+        hinted(f"cannot unroll more than {MAX_UNROLLED} iterations", "use a plain `for`, without `ti.static`")
+    )
+    if operator.length_hint(iterable) > MAX_UNROLLED:
+        raise too_long
+    for count, item in enumerate(iterable):
+        if count == MAX_UNROLLED:
+            raise too_long
+        yield item

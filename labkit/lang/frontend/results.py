@@ -1,0 +1,70 @@
+"""Converts what a kernel or function returns to its annotated type, and a kernel's results to Python."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from labkit.compiler.ir.ops import Op
+from labkit.lang import dtypes, functions
+from labkit.lang.components import describe_shape
+from labkit.lang.expr import to_op
+from labkit.lang.matrix import Matrix, assemble
+from labkit.lang.matrix_type import MatrixType
+from labkit.lang.mistakes import hinted
+from labkit.lang.signatures import Signature
+from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
+from labkit.types.scalars import DataType, Number, u1
+
+
+def _parts(result: Any) -> tuple[Any, ...]:
+    return () if result is None else result if isinstance(result, tuple) else (result,)
+
+
+def converted(signature: Signature, value: Any) -> Any:
+    result = signature.result
+    if result is None:
+        return value
+    if value is None:
+        raise TaichiSyntaxError(f"`{signature.name}` is annotated to return a value, but this gives none")
+    if not isinstance(result, tuple):
+        return functions.cast(value, result)
+    if not isinstance(value, tuple | list) or len(value) != len(result):
+        raise TaichiSyntaxError(f"`{signature.name}` is annotated to return {len(result)} values")
+    return tuple(map(functions.cast, value, result))
+
+
+def kernel_results(signature: Signature, value: Any) -> list[Op]:
+    if signature.result is None and value is not None:
+        problem = "a kernel that returns a value needs a return type"
+        raise TaichiSyntaxError(hinted(problem, f"annotate it, as in `def {signature.name}(...) -> ti.f32`"))
+    value = converted(signature, value)
+    values = value if isinstance(signature.result, tuple) else [value]
+    scalars = []
+    for annotation, part in zip(_parts(signature.result), values, strict=False):
+        if isinstance(part, Matrix) and not isinstance(annotation, MatrixType):
+            raise TaichiTypeError(
+                f"`{signature.name}` is annotated to return a scalar, not {describe_shape(part.shape)}"
+            )
+        scalars += part.entries if isinstance(part, Matrix) else [part]
+    return [to_op(scalar) for scalar in scalars]
+
+
+def result_types(signature: Signature) -> tuple[DataType, ...]:
+    return tuple(
+        dtype
+        for part in _parts(signature.result)
+        for dtype in (
+            [part.dtype] * math.prod(part.shape) if isinstance(part, MatrixType) else [dtypes.resolve(part)]
+        )
+    )
+
+
+def to_python(result: Any, numbers: Iterator[Number]) -> Any:
+    """Take the value of one annotation from a launch's results."""
+    if isinstance(result, tuple):
+        return tuple([to_python(part, numbers) for part in result])
+    if isinstance(result, MatrixType):
+        return assemble(
+            result.shape, [to_python(result.scalar, numbers) for _ in range(math.prod(result.shape))]
+        )
+    return bool(next(numbers)) if result is bool or result is u1 else next(numbers)

@@ -1,0 +1,116 @@
+"""The parts of the `ti` namespace that speak to the compiler: static evaluation, loops and atomics."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from labkit.lang import tracing
+from labkit.lang.expr import Expr, type_of
+from labkit.lang.matrix import ARRAY_LIKE, Matrix, Vector
+from labkit.lang.mistakes import hinted
+from labkit.lang.references import Reference, loaded
+from labkit.lang.tracing import LoopHints
+from labkit.runtime.config import MAX_THREADS
+from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError, TaichiTypeError
+from labkit.types.scalars import i32
+
+
+def static(x: Any, *xs: Any) -> Any:
+    """Evaluate while compiling: unroll a `for`, choose the side of an `if`, or name a Python value."""
+    if Expr in map(type, (x, *xs)):
+        problem = "`ti.static` needs a value that is known while compiling"
+        hint = "variables are known only at run time; use a global, a template or `n = ti.static(3)`"
+        raise TaichiCompilationError(hinted(problem, hint))
+    return (x, *xs) if xs else x
+
+
+def static_print(*args: Any, **options: Any) -> None:
+    """Print once, while compiling."""
+    print(*args, **options)
+
+
+def static_assert(cond: Any, msg: Any = None) -> None:
+    if not static(cond):
+        raise TaichiCompilationError(f"static assertion failed{f': {msg}' if msg else ''}")
+
+
+class ndrange:
+    """The indices of a box, the last changing fastest. Each axis is a size or a pair (begin, end)."""
+
+    def __init__(self, *axes: Any) -> None:
+        self.bounds = [tuple(axis) if isinstance(axis, ARRAY_LIKE) else (0, axis) for axis in axes]
+        if any(len(pair) != 2 for pair in self.bounds):
+            raise TaichiSyntaxError("each axis of `ti.ndrange` is a size or a pair (begin, end)")
+        if any(type_of(bound).is_float for pair in self.bounds for bound in pair):
+            raise TaichiTypeError(hinted("`ti.ndrange` takes integers", "convert with `int(...)`"))
+
+    def __len__(self) -> int:
+        return math.prod(len(range(*pair)) for pair in self.bounds)
+
+    def __iter__(self) -> Iterator[tuple[int, ...]]:
+        return itertools.product(*(range(*pair) for pair in self.bounds))
+
+
+@dataclass(frozen=True)
+class grouped:
+    """Loop over a field, an array or an `ndrange` with all the indices in one vector."""
+
+    domain: Any
+
+    def __length_hint__(self) -> int:
+        return operator.length_hint(self.domain)
+
+    def __iter__(self) -> Iterator[Matrix | tuple[()]]:
+        return (Vector(index) if index else () for index in self.domain)
+
+
+def _count(name: str, value: Any, most: int) -> int | None:
+    if value is not None and not (hasattr(value, "__index__") and 1 <= operator.index(value) <= most):
+        raise TaichiCompilationError(f"`{name}` must be an integer from 1 to {most}, not {value!r}")
+    return None if value is None else operator.index(value)
+
+
+def loop_config(
+    *,
+    block_dim: int | None = None,
+    serialize: bool = False,
+    parallelize: int | None = None,
+    block_dim_adaptive: bool = True,
+    bit_vectorize: bool = False,
+) -> None:
+    """Hints for the next loop. A serialized loop runs in order on one thread, and may `break`."""
+    trace = tracing.current("`ti.loop_config`")
+    threads, earlier = _count("parallelize", parallelize, MAX_THREADS), trace.hints
+    trace.hints = LoopHints(
+        _count("block_dim", block_dim, i32.max) or earlier.block_dim,
+        threads or earlier.threads,
+        bool(serialize) or threads == 1 or earlier.serialize,
+    )
+    if bit_vectorize:
+        trace.note("`bit_vectorize` has no effect, because no field of this loop is quantized")
+
+
+def block_dim(dim: int) -> None:
+    loop_config(block_dim=dim)
+
+
+class Atomic:
+    """`ti.atomic_add(x, y)` and its kin update `x` in one indivisible step, and give its old value."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind, self.__name__ = kind, f"atomic_{kind}"
+
+    def __call__(self, x: Any, y: Any) -> Any:
+        tracing.current(f"`ti.{self.__name__}`")
+        if not isinstance(x, Reference):
+            problem = f"the first argument of `ti.{self.__name__}` cannot be assigned"
+            raise TaichiSyntaxError(hinted(problem, "pass a variable, or a cell such as `x[i]`"))
+        return x.atomic(self._kind, loaded(y))
+
+
+atomic_add, atomic_sub, atomic_mul, atomic_min, atomic_max, atomic_and, atomic_or, atomic_xor = map(
+    Atomic, ("add", "sub", "mul", "min", "max", "and", "or", "xor")
+)

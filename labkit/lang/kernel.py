@@ -1,0 +1,130 @@
+"""`ti.kernel`: a function that is compiled for each configuration and set of template arguments."""
+
+import dataclasses
+import time
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from labkit.lang import arguments, tracing
+from labkit.lang.arrays import ArrayForm, ArrayType, overlap
+from labkit.lang.frontend import results
+from labkit.lang.frontend.compilation import Compilation
+from labkit.lang.frontend.guards import Check
+from labkit.lang.func import Decorated
+from labkit.lang.mistakes import hinted
+from labkit.lang.signatures import template
+from labkit.runtime import config
+from labkit.runtime.program import Program
+from labkit.types.errors import InternalError, TaichiSyntaxError
+from labkit.types.scalars import Number
+
+
+class _Instance(NamedTuple):
+    """`watchers` drop it when something that it was compiled for dies."""
+
+    program: Program
+    is_current: Check
+    converters: list[tuple[int, arguments.Converter]]
+    addresses: list[int]
+    watchers: list[weakref.ref[Any]]
+
+
+class Kernel(Decorated):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        names, annotations = self.signature.names, list(self.signature.annotations)
+        self._is_method = bool(self.class_name) and annotations[:1] == [None]
+        if self._is_method:
+            annotations[0] = template()
+        if None in annotations:
+            name = names[annotations.index(None)]
+            hint = f"write `{name}: ti.f32`, `{name}: int`, or `{name}: ti.template()` for a field"
+            raise TaichiSyntaxError(hinted(f"the parameter `{name}` of `{self.__name__}` needs a type", hint))
+        self._annotations = annotations
+        self._templates = [at for at, kind in enumerate(annotations) if isinstance(kind, template)]
+        self._arrays = [at for at, kind in enumerate(annotations) if isinstance(kind, ArrayType)]
+        self._instances: dict[Hashable, _Instance] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if tracing.active.get() is not None:
+                problem = f"the kernel `{self.__name__}` cannot be called from another kernel"
+                raise TaichiSyntaxError(hinted(problem, "call it from Python, or make it a `ti.func`"))
+            signature, settings = self.signature, config.current()
+            if kwargs or len(args) != signature.positional:
+                args = signature.bind(args, kwargs)
+            key: Hashable = id(settings)
+            arrays: Sequence[Any] = ()
+            forms: Sequence[ArrayForm] = ()
+            if self._templates:
+                key = key, *[arguments.template_key(args[at]) for at in self._templates]
+            if self._arrays:
+                arrays = [args[at] for at in self._arrays]
+                forms = self._forms(arrays)
+                key = key, *forms
+            instance = self._instances.get(key)
+            if instance is None or not instance.is_current(args):
+                instance = self._instances[key] = self._compile(key, settings, args, forms)
+            params: list[Number] = []
+            for at, convert in instance.converters:
+                convert(args[at], params)
+            if arrays:
+                self._refuse_read_only(instance.program, arrays)
+                for form, array in zip(forms, arrays, strict=True):
+                    params += form.params(array)
+            params += instance.addresses
+            numbers = instance.program.launch(params, arrays)
+        except InternalError:
+            raise
+        except Exception as error:
+            raise error.with_traceback(None) from error.__cause__  # The compiler's frames help no user.
+        return None if signature.result is None else results.to_python(signature.result, iter(numbers))
+
+    def _forms(self, arrays: Sequence[Any]) -> list[ArrayForm]:
+        return [
+            self._annotations[at].form_of(self.signature.names[at], array, overlap(array, position, arrays))
+            for position, (at, array) in enumerate(zip(self._arrays, arrays, strict=True))
+        ]
+
+    def _refuse_read_only(self, program: Program, arrays: Sequence[Any]) -> None:
+        for position in program.written_arrays:
+            if not arrays[position].flags.writeable:
+                name = self.signature.names[self._arrays[position]]
+                problem = f"`{self.__name__}` writes to `{name}`, but that array is read-only"
+                raise ValueError(hinted(problem, "pass `array.copy()`"))
+
+    def _compile(
+        self, key: Hashable, settings: config.Config, args: Sequence[Any], forms: Sequence[ArrayForm]
+    ) -> _Instance:
+        if self._is_method and not getattr(args[0], "_data_oriented", False):
+            problem = f"the kernel `{self.__qualname__}` is a method of a class that is not data-oriented"
+            raise TaichiSyntaxError(hinted(problem, "decorate the class with `@ti.data_oriented`"))
+        started = time.perf_counter()
+        converters = [
+            (at, arguments.converter(name, kind))
+            for at, (name, kind) in enumerate(zip(self.signature.names, self._annotations, strict=True))
+            if not isinstance(kind, template | ArrayType)
+        ]
+        compilation = Compilation(self, settings)
+        ir = compilation.run(self._annotations, args, forms)
+        is_current, evict = compilation.guards.check(), _evicter(weakref.ref(self), key)
+        program = Program(
+            ir,
+            {buffer: storage for storage, buffer in compilation.trees.items()},
+            dataclasses.replace(settings),  # A copy, or the instance would keep its own key alive.
+            source=compilation.source_text,
+            front_end_seconds=time.perf_counter() - started,
+            on_release=evict,
+        )
+        watchers = [weakref.ref(watched, evict) for watched in (settings, *compilation.guards.watched)]
+        addresses = [storage.block.address for storage in compilation.addresses]
+        return _Instance(program, is_current, converters, addresses, watchers)
+
+
+def _evicter(reference: weakref.ref[Kernel], key: Hashable) -> Callable[..., None]:
+    def evict(*_: object) -> None:
+        if (kernel := reference()) is not None:
+            kernel._instances.pop(key, None)
+
+    return evict

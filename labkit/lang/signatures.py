@@ -1,0 +1,100 @@
+"""The parameters and results of kernels and functions, and the annotations that describe them."""
+
+import ast
+import inspect
+import sys
+import typing
+from collections import ChainMap
+from dataclasses import dataclass
+from types import FrameType, FunctionType
+from typing import Any
+
+from labkit.lang import dtypes
+from labkit.lang.arrays import ArrayType
+from labkit.lang.matrix_type import MatrixType
+from labkit.lang.mistakes import hinted
+from labkit.types.errors import TaichiSyntaxError
+
+
+@dataclass(frozen=True)
+class template:
+    """Annotates a parameter that is passed as it is, while compiling: a field, an object or a constant.
+
+    A kernel is compiled again for each value. In a `ti.func`, it is also a reference to a variable.
+    """
+
+
+def _is_value_type(annotation: Any) -> bool:
+    return dtypes.is_scalar_type(annotation) or isinstance(annotation, MatrixType)
+
+
+class Signature:
+    """`annotations` has an entry for each parameter, None where there is none.
+
+    `result` is None, a scalar or matrix type, or a tuple of those.
+    """
+
+    def __init__(self, function: FunctionType) -> None:
+        self.name = function.__name__
+        self._signature = inspect.signature(function)
+        self.names = tuple(self._signature.parameters)
+        self.annotations = tuple(self._parameter(function, p) for p in self._signature.parameters.values())
+        self.templates = {
+            n for n, a in zip(self.names, self.annotations, strict=True) if isinstance(a, template)
+        }
+        self.result = self._result(_evaluated(function, self._signature.return_annotation))
+        kinds = {parameter.kind for parameter in self._signature.parameters.values()}
+        self.positional = -1 if inspect.Parameter.KEYWORD_ONLY in kinds else len(self.names)
+        """How many arguments, given by position, need no binding."""
+
+    def _parameter(self, function: FunctionType, parameter: inspect.Parameter) -> Any:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise TaichiSyntaxError(
+                f"`{self.name}` cannot take a variable number of arguments: `{parameter}`"
+            )
+        annotation = _evaluated(function, parameter.annotation)
+        if annotation is template or annotation is ArrayType:
+            return annotation()
+        if annotation is None or _is_value_type(annotation) or isinstance(annotation, template | ArrayType):
+            return annotation
+        problem = f"the parameter `{parameter.name}` of `{self.name}` cannot have the type {annotation!r}"
+        hint = "use a scalar, vector or matrix type, `ti.template()` or `ti.types.ndarray()`"
+        raise TaichiSyntaxError(hinted(problem, hint))
+
+    def _result(self, annotation: Any) -> Any:
+        if typing.get_origin(annotation) in (tuple, list):
+            annotation = typing.get_args(annotation)
+        parts = annotation if isinstance(annotation, tuple | list) else [annotation]
+        if annotation is not None and not all(map(_is_value_type, parts)):
+            problem = f"`{self.name}` cannot return the type {annotation!r}"
+            raise TaichiSyntaxError(
+                hinted(problem, "use a scalar, vector or matrix type, or a tuple of them")
+            )
+        return tuple(annotation) if isinstance(annotation, list) else annotation
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """A value for each parameter, in order."""
+        if not kwargs and len(args) == self.positional:
+            return args
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TaichiSyntaxError(f"`{self.name}({', '.join(self.names)})`: {error}") from None
+        bound.apply_defaults()
+        return tuple(bound.arguments.values())
+
+
+def _evaluated(function: FunctionType, annotation: Any) -> Any:
+    """A string annotation is evaluated where the function is being defined."""
+    while isinstance(annotation, str):
+        names = {node.id for node in ast.walk(ast.parse(annotation.strip())) if isinstance(node, ast.Name)}
+        scopes = []
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:
+            code = frame.f_code
+            encloses = function.__code__.co_qualname.startswith(code.co_qualname + ".")
+            if encloses and not names.isdisjoint(code.co_varnames + code.co_cellvars + code.co_names):
+                scopes.append(frame.f_locals)
+            frame = frame.f_back
+        annotation = eval(annotation, function.__globals__, ChainMap(*scopes))
+    return None if annotation is inspect.Parameter.empty else annotation

@@ -1,0 +1,271 @@
+"""SNode trees as users build them. A tree is laid out, and gets its memory, when it is first used.
+
+Fields refer to nodes and nodes to their tree, never the other way, so a tree goes with its last field.
+"""
+
+import math
+import operator
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+from labkit.lang.mistakes import hinted
+from labkit.lang.unavailable import missing_attribute
+from labkit.layouts.placement import Placement
+from labkit.layouts.tree import Leaf, Node, TreeLayout, lay_out
+from labkit.runtime.memory import Storage
+from labkit.types.errors import TaichiRuntimeError
+from labkit.types.scalars import u8
+
+if TYPE_CHECKING:
+    from labkit.lang.field import Field
+
+MAX_AXES = 12
+_DESTROYED = "its SNode tree was destroyed"
+first_use = threading.RLock()
+"""Held while fields are arranged, laid out or given memory."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    number: int
+
+
+def axes(*numbers: int) -> list[Axis]:
+    if not all(0 <= operator.index(number) < MAX_AXES for number in numbers):
+        raise TaichiRuntimeError(f"axes are numbered from 0 to {MAX_AXES - 1}, not {numbers}")
+    return [Axis(number) for number in numbers]
+
+
+def integers(what: str, values: Any, count: int = 1) -> tuple[int, ...]:
+    """A sequence of integers. A single one stands for `count` of them."""
+    listed = list(values) if getattr(values, "ndim", hasattr(values, "__iter__")) else [values] * count
+    if not all(hasattr(value, "__index__") for value in listed):
+        raise TypeError(f"{what} must be integers, not {values!r}")
+    return tuple(map(operator.index, listed))
+
+
+def positive_sizes(values: Any, count: int = 1) -> tuple[int, ...]:
+    sizes = integers("sizes", values, count)
+    if len(sizes) > MAX_AXES:
+        raise TaichiRuntimeError(f"a field has at most {MAX_AXES} axes, not {len(sizes)}")
+    if any(size < 1 for size in sizes):
+        raise TaichiRuntimeError(f"every size must be positive, not {sizes}")
+    return sizes
+
+
+@dataclass(eq=False)
+class _Draft:
+    """A node that can still gain children."""
+
+    extents: tuple[tuple[int, int], ...]
+    morton: bool = False
+    children: list["_Draft | Leaf"] = field(default_factory=list)
+
+    def finished(self) -> Node:
+        children = tuple(c if isinstance(c, Leaf) else c.finished() for c in self.children)
+        return Node(self.extents, children, self.morton)
+
+
+class Tree:
+    """One child of a root, with all below it."""
+
+    def __init__(self, top: _Draft) -> None:
+        self._top = top
+        self._layout: TreeLayout | None = None
+        self._storage: Storage | None = None
+
+    @property
+    def layout(self) -> TreeLayout:
+        return self._layout or self.close()
+
+    def close(self) -> TreeLayout:
+        with first_use:
+            self._layout = self._layout or lay_out(self._top.finished())
+            return self._layout
+
+    @property
+    def storage(self) -> Storage:
+        if self._storage is None:
+            with first_use:
+                self._storage = self._storage or Storage(self.layout.nbytes)
+        return self._storage
+
+    def require_open(self) -> None:
+        if self._layout is not None:
+            problem = "this SNode tree cannot change any more, because it is finalized or in use"
+            raise TaichiRuntimeError(hinted(problem, "start a new tree from `ti.root`"))
+
+    def destroy(self) -> None:
+        with first_use:
+            self._storage = self._storage or Storage(0)
+            self._storage.free(_DESTROYED)
+
+
+class _Container:
+    """What roots and nodes have in common."""
+
+    def child(self, draft: _Draft) -> "SNode":
+        raise NotImplementedError
+
+    def dense(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
+        """Add an array of cells. One size stands for all the axes."""
+        if not isinstance(axes, Sequence) or not all(isinstance(axis, Axis) for axis in axes):
+            raise TypeError(f"the axes of a node are written like `ti.ij` or `ti.axes(0, 1)`, not {axes!r}")
+        sizes = positive_sizes(dimensions, len(axes))
+        sizes = sizes * len(axes) if len(sizes) == 1 else sizes
+        if len(sizes) != len(axes) or len(set(axes)) != len(axes):
+            raise TaichiRuntimeError(f"a node needs one size for each of its distinct axes, not {sizes}")
+        return self.child(_Draft(tuple(sorted(zip((axis.number for axis in axes), sizes, strict=True)))))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise missing_attribute(type(self).__name__, name)
+
+
+class SNode(_Container):
+    def __init__(self, tree: Tree, draft: _Draft, above: "SNode | Root") -> None:
+        self.tree, self._draft, self._above = tree, draft, above
+
+    def child(self, draft: _Draft) -> "SNode":
+        self.tree.require_open()
+        self._draft.children.append(draft)
+        return SNode(self.tree, draft, self)
+
+    def morton(self, enabled: bool = True) -> Self:
+        """Store this node's cells in Z-order."""
+        self.tree.require_open()
+        self._draft.morton = enabled
+        return self
+
+    def place(self, *fields: "Field | Sequence[Field]", offset: Any = None) -> Self:
+        """Put fields in each cell of this node. With an `offset`, their indices start there."""
+        self.tree.require_open()
+        scalars = list(_scalar_fields(fields))
+        if len(set(scalars)) != len(scalars) or any(scalar.is_placed for scalar in scalars):
+            problem = "this field has been placed already"
+            raise TaichiRuntimeError(hinted(problem, "declare it without `shape=`, and place it once"))
+        ndim = len(self.shape)
+        origin = (0,) * ndim if offset is None else integers("offsets", offset, ndim)
+        if len(origin) != ndim:
+            raise TaichiRuntimeError(f"the offset {origin} does not fit a field of shape {self.shape}")
+        for scalar in scalars:
+            leaf = Leaf(scalar.dtype, self.shape, origin, scalar.name)
+            self._draft.children.append(leaf)
+            scalar.attach(leaf, self)
+        return self
+
+    def _path(self) -> list[_Draft]:
+        return [*(self._above._path() if isinstance(self._above, SNode) else []), self._draft]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The cells of this node and those above it, along each axis that they use."""
+        extents = [extent for draft in self._path() for extent in draft.extents]
+        return tuple(math.prod(n for a, n in extents if a == axis) for axis in sorted(dict(extents)))
+
+    def cell_order(self) -> Placement:
+        """The layout of a field that has one value in each cell of this node."""
+        leaf = Leaf(u8)
+        item: Any = leaf
+        for draft in reversed(self._path()):
+            item = Node(draft.extents, (item,), draft.morton)
+        return lay_out(item).placements[leaf]
+
+    def parent(self, n: int = 1) -> Any:
+        return self._above.parent(n - 1) if n > 0 else self
+
+    def __repr__(self) -> str:
+        steps = (f"dense({dict(d.extents)}){'.morton()' * d.morton}" for d in self._path())
+        return ".".join([repr(self.parent(len(self._path()))), *steps])
+
+
+def _scalar_fields(fields: Sequence[Any]) -> Iterator[Any]:
+    for item in fields:
+        if isinstance(item, list | tuple):
+            yield from _scalar_fields(item)
+        elif hasattr(item, "scalar_fields"):
+            yield from item.scalar_fields()
+        else:
+            raise ValueError(f"only fields can be placed, not {item!r}")
+
+
+class Root(_Container):
+    """Each child of a root is a tree of its own."""
+
+    shape = ()
+
+    def child(self, draft: _Draft) -> SNode:
+        return SNode(Tree(draft), draft, self)
+
+    def place(self, *fields: "Field | Sequence[Field]", offset: Any = None) -> Self:
+        """Place fields that have no axes."""
+        self.child(_Draft(())).place(*fields, offset=offset)
+        return self
+
+    def parent(self, n: int = 1) -> Self | None:
+        return None if n > 0 else self
+
+    def adopt(self, top: Node) -> Iterator[tuple[Leaf, SNode]]:
+        """Make a tree from a description, and give the node that holds each leaf."""
+        return _adopt(self, top)
+
+    def __repr__(self) -> str:
+        return "ti.root"
+
+
+def _adopt(above: _Container, node: Node) -> Iterator[tuple[Leaf, SNode]]:
+    draft = _Draft(node.extents, node.morton)
+    snode = above.child(draft)
+    for child in node.children:
+        if isinstance(child, Leaf):
+            draft.children.append(child)
+            yield child, snode
+        else:
+            yield from _adopt(snode, child)
+
+
+root = Root()
+
+
+class SNodeTree:
+    """The trees of a finalized `FieldsBuilder`."""
+
+    def __init__(self, trees: list[Tree]) -> None:
+        self._trees: list[Tree] | None = trees
+
+    def destroy(self) -> None:
+        """Free the memory of the fields now, with the kernels that were compiled for them."""
+        if self._trees is None:
+            raise TaichiRuntimeError("this SNode tree has been destroyed already")
+        for tree in self._trees:
+            tree.destroy()
+        self._trees = None
+
+
+class FieldsBuilder(Root):
+    """A root whose fields can be destroyed together."""
+
+    def __init__(self) -> None:
+        self._trees: list[Tree] | None = []
+
+    def _open_trees(self) -> list[Tree]:
+        if self._trees is None:
+            raise TaichiRuntimeError(hinted("this FieldsBuilder is finalized", "make a new one"))
+        return self._trees
+
+    def child(self, draft: _Draft) -> SNode:
+        snode = super().child(draft)
+        self._open_trees().append(snode.tree)
+        return snode
+
+    def finalize(self, raise_warning: bool = True) -> SNodeTree:
+        trees, self._trees = self._open_trees(), None
+        for tree in trees:
+            tree.close()
+        return SNodeTree(trees)
+
+    def __repr__(self) -> str:
+        return "FieldsBuilder()"

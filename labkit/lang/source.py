@@ -1,0 +1,97 @@
+"""The source of a kernel or a function, kept as it was when the function was first decorated."""
+
+import ast
+import inspect
+import linecache
+import tokenize
+import weakref
+from collections import Counter
+from functools import cached_property
+from types import FunctionType
+from typing import Any
+
+from labkit.lang.mistakes import hinted
+from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError
+from labkit.types.span import Span
+
+
+class Source:
+    def __init__(self, function: FunctionType) -> None:
+        code = function.__code__
+        self.file, self.name, self._first_line = code.co_filename, code.co_name, code.co_firstlineno
+        linecache.checkcache(self.file)
+        self._lines = linecache.getlines(self.file, function.__globals__)
+
+    @cached_property
+    def text(self) -> str:
+        return "".join(inspect.getblock(self._lines[self._first_line - 1 :]))
+
+    @cached_property
+    def definition(self) -> ast.FunctionDef:
+        """The syntax tree. Its line numbers count from the definition; `span` gives those of the file."""
+        if not self._lines:
+            hint = "define it in a file or a notebook cell; Python keeps no source for its prompt or `exec`"
+            raise TaichiCompilationError(hinted(f"cannot find the source of `{self.name}`", hint))
+        try:
+            # Under a heading, an indented definition keeps its columns.
+            node = ast.parse(("if 1:\n" if self.text[:1].isspace() else "\n") + self.text).body[0]
+        except (SyntaxError, IndexError, tokenize.TokenError):
+            node = ast.Pass()
+        node = node.body[0] if isinstance(node, ast.If) else node
+        if not isinstance(node, ast.FunctionDef) or node.name != self.name:
+            problem = f"{self.file}:{self._first_line} does not hold the definition of `{self.name}`"
+            raise TaichiSyntaxError(
+                hinted(problem, "write it with `def`; if the file has changed, reload it")
+            )
+        return node
+
+    def span(self, node: Any) -> Span:
+        """The first line of a node."""
+        span: Span | None = node.__dict__.get("span")
+        if span is None:
+            line = node.lineno + self._first_line - 2
+            text = self._lines[line - 1].rstrip()
+            start, end = node.col_offset, node.end_col_offset if node.end_lineno == node.lineno else None
+            if not text.isascii():
+                start, end = (len(text.encode()[:at].decode()) for at in (start, end))
+            span = node.span = Span(self.file, line, start, end or len(text), text)
+        return span
+
+    @cached_property
+    def changing(self) -> frozenset[str]:
+        """The names that may change after their first value. A callee may write to any argument."""
+        stores = Counter(arg.arg for arg in ast.walk(self.definition.args) if isinstance(arg, ast.arg))
+        written: list[ast.expr] = []
+        for node in (node for statement in self.definition.body for node in ast.walk(statement)):
+            match node:
+                case ast.Name(ctx=ast.Store()):
+                    stores[node.id] += 1
+                case ast.AugAssign():
+                    written.append(node.target)
+                case (
+                    ast.Subscript(ctx=ast.Store())
+                    | ast.Attribute(ctx=ast.Store())
+                    | ast.Attribute(attr="fill")
+                ):
+                    written.append(node)
+                case ast.Call():
+                    written += [*node.args, *(keyword.value for keyword in node.keywords)]
+        return frozenset([*(name for name, count in stores.items() if count > 1), *map(_root_name, written)])
+
+
+def _root_name(node: ast.expr) -> str:
+    while isinstance(node, ast.Subscript | ast.Attribute | ast.Starred):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+_by_code: dict[int, Source] = {}
+
+
+def capture(function: FunctionType) -> Source:
+    """Functions that one `def` makes share a source, even if its file is edited between them."""
+    key = id(function.__code__)
+    if key not in _by_code:
+        _by_code[key] = Source(function)
+        weakref.finalize(function.__code__, _by_code.pop, key, None)
+    return _by_code[key]

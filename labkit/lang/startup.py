@@ -1,0 +1,111 @@
+"""`ti.init`, `ti.reset` and the names of the back ends."""
+
+import difflib
+import enum
+import inspect
+import operator
+import sys
+from pathlib import Path
+from typing import Any
+
+from labkit.compiler.options import Options
+from labkit.lang import tracing
+from labkit.lang.mistakes import UnavailableError, hinted
+from labkit.runtime import config, program, random_stream
+from labkit.types.scalars import DataType, f32, f64, i32, i64
+
+Arch = enum.Enum("Arch", "cpu cuda vulkan metal opengl gles dx11 dx12 amdgpu")
+cpu = x64 = x86_64 = arm64 = Arch.cpu
+cuda, vulkan, metal, opengl, gles, dx11, dx12, amdgpu = list(Arch)[1:]
+gpu = [cuda]
+TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = "trace", "debug", "info", "warn", "error", "critical"
+
+_WITHOUT_MEANING = """
+    ad_stack_size advanced_optimization allow_nv_shader_extension auto_mesh_local_default_occupacy
+    cache_loop_invariant_global_vars cfg_optimization cpu_block_dim_adaptive cuda_stack_limit
+    default_cpu_block_dim default_gpu_block_dim default_up demote_dense_struct_fors
+    demote_no_access_mesh_fors detect_read_only device_memory_GB device_memory_fraction enable_fallback
+    experimental_auto_mesh_local fast_math flatten_if force_scalarize_matrix gdb_trigger gpu_max_reg
+    half2_vectorization kernel_profiler log_level lower_access make_block_local
+    make_cpu_multithreading_loop make_mesh_block_local make_thread_local max_block_dim
+    mesh_localize_all_attr_mappings mesh_localize_from_end_mapping mesh_localize_to_end_mapping
+    move_loop_invariant_outside_if num_compile_threads offline_cache_cleaning_factor
+    offline_cache_cleaning_policy offline_cache_max_size_of_files opt_level
+    optimize_mesh_reordered_mapping print_accessor_ir print_full_traceback print_ir print_ir_dbg_info
+    print_kernel_amdgcn print_kernel_asm print_kernel_llvm_ir print_kernel_llvm_ir_optimized
+    print_preprocessed_ir print_struct_llvm_ir quant_opt_atomic_demotion quant_opt_store_fusion
+    real_matrix_scalarize require_version saturating_grid_dim short_circuit_operators
+    simplify_after_lower_access simplify_before_lower_access timeline unrolling_limit use_llvm verbose
+    verbose_kernel_launches vk_api_version
+"""
+
+
+def init(
+    arch: Any = None,
+    default_fp: DataType | None = None,
+    default_ip: DataType | None = None,
+    *,
+    debug: bool = False,
+    check_out_of_bound: bool = False,
+    cpu_max_num_threads: int | None = None,
+    random_seed: int = 0,
+    offline_cache: bool = True,
+    offline_cache_file_path: str | Path | None = None,
+    **others: Any,
+) -> None:
+    """Choose the settings of the kernels that run from now on. Fields keep their data.
+
+    Taichi's other options are accepted, and have no effect.
+    """
+    tracing.require_python_scope("`ti.init`")
+    _refuse_misspelt(others)
+    if default_fp not in (None, f32, f64) or default_ip not in (None, i32, i64):
+        raise ValueError("`default_fp` is `ti.f32` or `ti.f64`, and `default_ip` is `ti.i32` or `ti.i64`")
+    threads = config.available_cores() if cpu_max_num_threads is None else operator.index(cpu_max_num_threads)
+    if not 1 <= threads <= config.MAX_THREADS:
+        raise ValueError(f"`cpu_max_num_threads` must be from 1 to {config.MAX_THREADS}, not {threads}")
+    seed = operator.index(random_seed)
+    _require_cpu(arch)
+    settings = config.Config(
+        backend="interpreter" if config.current().backend == "interpreter" else "cpu",
+        default_fp=default_fp or f32,
+        default_ip=default_ip or i32,
+        options=Options(threads=threads, debug=bool(debug or check_out_of_bound)),
+        offline_cache=bool(offline_cache),
+        cache_folder=Path(offline_cache_file_path).absolute() if offline_cache_file_path else None,
+    )
+    config.replace_current(settings)
+    random_stream.set_state(random_stream.State(seed))
+    program.prepare(settings)
+
+
+def _refuse_misspelt(options: dict[str, Any]) -> None:
+    accepted = _WITHOUT_MEANING.split()
+    for name in options:
+        if name not in accepted:
+            close = difflib.get_close_matches(name, [*inspect.signature(init).parameters, *accepted], n=1)
+            raise KeyError(
+                f"`ti.init` has no option `{name}`" + "".join(f"; did you mean `{c}`?" for c in close)
+            )
+
+
+def _require_cpu(arch: Any) -> None:
+    choices = arch if isinstance(arch, list | tuple) else [cpu if arch is None else arch]
+    if not choices or not all(isinstance(choice, Arch) for choice in choices):
+        raise TypeError(f"`arch` is a back end such as `ti.cpu` or `ti.gpu`, not {arch!r}")
+    if arch is gpu:
+        print("labkit: there is no CUDA back end yet, so kernels run on the CPU", file=sys.stderr)
+    elif cpu not in choices:
+        reason = "does not have CUDA yet" if cuda in choices else f"leaves out the {choices[0].name} back end"
+        raise UnavailableError(
+            hinted(f"labkit {reason}", "use `ti.cpu`, or `ti.gpu`, which falls back to it")
+        )
+
+
+def reset() -> None:
+    """Go back to the default settings, which drops every compiled kernel. Fields keep their data."""
+    init()
+
+
+def sync() -> None:
+    """Wait for kernels to finish. On the CPU, every call already does."""

@@ -1,0 +1,96 @@
+"""The kernel that is being compiled in this thread, to which operations on run-time values add IR."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.ops import Note, Param
+from labkit.compiler.ir.places import Buffer, FieldPlace
+from labkit.lang.mistakes import hinted
+from labkit.layouts.tree import Leaf
+from labkit.runtime.config import Config
+from labkit.runtime.memory import Storage
+from labkit.types.errors import TaichiSyntaxError
+from labkit.types.scalars import u64
+from labkit.types.span import Span
+
+if TYPE_CHECKING:
+    from labkit.lang.field import ScalarField
+    from labkit.lang.func import Func
+
+
+class LoopHints(NamedTuple):
+    """What `ti.loop_config` asks of the next loop."""
+
+    block_dim: int | None = None
+    threads: int | None = None
+    serialize: bool = False
+
+
+class Trace(ABC):
+    """`nesting` counts the open run-time branches and loops, and `blocks` the other open regions."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.b = Builder()
+        self.nesting = 0
+        self.blocks = 0
+        self.in_parallel = False
+        self.hints = LoopHints()
+        self.notes: dict[Note, None] = {}
+        self.warnings: dict[Span | None, str] = {}
+        self.trees: dict[Storage, Buffer] = {}
+        self.addresses: dict[Storage, Param] = {}
+        self._places: dict[Leaf, FieldPlace] = {}
+
+    @abstractmethod
+    def inline(self, func: "Func", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Compile the body of a `ti.func` here, and give what it returns."""
+
+    def buffer(self, storage: Storage, name: str) -> Buffer:
+        if storage not in self.trees:
+            self.trees[storage] = Buffer(name, "tree", storage.block.bytes.nbytes)
+        return self.trees[storage]
+
+    def place(self, field: "ScalarField", name: str, component: str = "") -> FieldPlace:
+        """The first name under which the kernel uses a field is the one that messages show."""
+        place = self._places.get(field.leaf)
+        if place is None:
+            buffer = self.buffer(field.storage, name)
+            place = self._places[field.leaf] = FieldPlace(name + component, buffer, field.placement)
+        return place
+
+    def address(self, storage: Storage) -> Param:
+        """Where a tree starts. It is a parameter, so that the code can be cached."""
+        self.buffer(storage, "tree")
+        return self.addresses.setdefault(storage, Param(u64, name="address"))
+
+    def note(self, text: str) -> None:
+        self.notes[Note(self.b.span, text)] = None
+
+    def warn(self, text: str) -> None:
+        self.warnings.setdefault(self.b.span, text)
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        self.nesting += 1
+        yield
+        self.nesting -= 1
+
+
+active: ContextVar[Trace | None] = ContextVar("labkit_trace", default=None)
+
+
+def current(what: str = "a run-time value") -> Trace:
+    trace = active.get()
+    if trace is None:
+        raise TaichiSyntaxError(f"{what} can only be used inside a `ti.kernel` or a `ti.func`")
+    return trace
+
+
+def require_python_scope(what: str, hint: str = "do this before the kernel is called") -> None:
+    if active.get() is not None:
+        raise TaichiSyntaxError(hinted(f"{what} cannot be used while a kernel compiles", hint))

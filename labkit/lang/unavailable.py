@@ -1,0 +1,37 @@
+"""The names of Taichi that labkit leaves out, or does not have yet."""
+
+from labkit.lang.mistakes import UnavailableNameError
+
+_LEFT_OUT = {
+    "GGUI": "ui",
+    "textures": "Texture Format texture rw_texture",
+    "graphs and AOT": "graph aot DeviceCapability",
+    "sparse matrices": "linalg sparse sparse_matrix_builder",
+    "thread-level intrinsics": "simt global_thread_idx",
+    "exchange with PyTorch and Paddle": "from_torch to_torch from_paddle to_paddle",
+}
+_NOT_YET = {
+    "automatic differentiation": "ad Tape stop_grad grad dual lazy_grad lazy_dual",
+    "structs": "Struct StructField dataclass struct argpack ArgPack",
+    "ndarray objects (pass NumPy arrays)": "ndarray Ndarray ScalarNdarray VectorNdarray MatrixNdarray",
+    "eigenvalues, solvers and sorting": "eig sym_eig solve algorithms",
+    "pictures": "GUI tools imread imwrite imshow PLYWriter rgb_to_hex hex_to_rgb",
+    "the kernel profiler (`%%tikernel` measures kernels)": "profiler",
+    "sparse nodes": "pointer bitmasked dynamic hash activate deactivate is_active rescale_index append length"
+    " deactivate_all deactivate_all_snodes no_activate",
+    "caching hints": "block_local cache_read_only assume_in_range",
+    "quantized types": "quant BitpackedFields quant_array bit_struct bit_array",
+    "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
+}
+_REASONS = {
+    name: reason.format(feature)
+    for features, reason in ((_LEFT_OUT, "labkit leaves out {}"), (_NOT_YET, "labkit does not have {} yet"))
+    for feature, names in features.items()
+    for name in names.split()
+}
+
+
+def missing_attribute(owner: str, name: str) -> AttributeError:
+    if name in _REASONS:
+        return UnavailableNameError(f"`{owner}.{name}` is not available: {_REASONS[name]}")
+    return AttributeError(f"`{owner}` has no attribute `{name}`")
