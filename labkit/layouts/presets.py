@@ -64,9 +64,9 @@ class Preset:
 
     def _levels(self, sizes: dict[int, int]) -> list[_Level]:
         if self.order == "blocked":
-            wanted = {axis: max(min(self.block, n), 1) for axis, n in sizes.items()}
+            wanted = {axis: min(self.block, n) for axis, n in sizes.items()}
         elif self.order == "morton":
-            wanted = {axis: 1 << max(n - 1, 0).bit_length() for axis, n in sizes.items()}
+            wanted = {axis: 1 << (n - 1).bit_length() for axis, n in sizes.items()}
         else:
             return [_Level(sizes)]
         tile = _shrink(wanted, sizes)
@@ -122,7 +122,7 @@ def _split_lanes(level: _Level, width: int) -> tuple[_Level, _Level]:
             lanes[min((a for a in reversed(extents) if lanes[a] < extents[a]), key=lanes.__getitem__)] *= 2
     else:
         for axis in reversed(extents):
-            lanes[axis] = max(min(extents[axis], width // math.prod(lanes.values())), 1)
+            lanes[axis] = min(extents[axis], width // math.prod(lanes.values()))
     rest = {axis: _ceil_div(n, lanes[axis]) for axis, n in extents.items()}
     lanes = {axis: n for axis, n in lanes.items() if n > 1}
     return _Level(rest, level.morton), _Level(lanes, level.morton and len(lanes) > 1)

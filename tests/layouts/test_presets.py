@@ -72,7 +72,7 @@ def test_only_equal_shapes_share_a_tree():
     assert len(arrange("aos", declare((4,)), declare((5,)), declare((4,)))) == 2
 
 
-@given(st.sampled_from(PRESETS), st.lists(st.integers(0, 9), max_size=4).map(tuple))
+@given(st.sampled_from(PRESETS), st.lists(st.integers(1, 9), max_size=4).map(tuple))
 def test_every_cell_gets_bytes_of_its_own(text, shape):
     declarations = declare(shape, 3), declare(shape, dtype=u8), declare(shape, 2, f64, soa=True)
     trees = arrange(text, *declarations)

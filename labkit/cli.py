@@ -1,0 +1,47 @@
+"""The `labkit` command."""
+
+import argparse
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries the course inside the package; a clone has it beside the package.
+COURSE = _PACKAGE / "course" if (_PACKAGE / "course").is_dir() else _PACKAGE.parent / "notebooks"
+
+
+def copy_course(folder: Path) -> list[Path]:
+    """Copy the files of the course that `folder` lacks, and list them."""
+    copied = []
+    for source in sorted(COURSE.glob("*/**/*")):
+        relative = source.relative_to(COURSE)
+        target = folder / relative
+        hidden = any(part.startswith((".", "__")) for part in relative.parts)
+        if source.is_file() and not hidden and not os.path.lexists(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+            copied.append(target)
+    return copied
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("labkit", description="A performance laboratory in Jupyter.")
+    lab = parser.add_subparsers(required=True, dest="command").add_parser(
+        "lab",
+        help="copy the course and start JupyterLab",
+        description="Copies the course to FOLDER, without overwriting anything, and starts JupyterLab there.",
+        epilog="Other options, written as --port=8890, go to JupyterLab.",
+        allow_abbrev=False,
+    )
+    lab.add_argument("folder", metavar="FOLDER", nargs="?", type=Path, default=Path("labkit-course"))
+    given, for_jupyter = parser.parse_known_args(arguments)
+    folder = given.folder.resolve()
+    try:
+        copied = copy_course(folder)
+    except OSError as error:
+        sys.exit(f"labkit: cannot copy the course to {folder}: {error}")
+    print(f"The course is in {folder} ({len(copied)} new files).", flush=True)
+    os.chdir(folder)
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", *for_jupyter])

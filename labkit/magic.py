@@ -1,0 +1,152 @@
+"""`%%tikernel`: parses the options, builds the experiment and shows its panel."""
+
+import argparse
+import keyword
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, NoReturn
+
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
+from IPython.core.magic import Magics, cell_magic, magics_class
+from IPython.utils.capture import capture_output
+
+from labkit.profiling.experiment import Experiment, check_variable
+from labkit.profiling.knobs import COUNTER_SOURCES, KNOBS, one_of
+from labkit.profiling.subjects import Cell, NoStepError
+from labkit.viz.panel import Panel
+
+
+class Options(NamedTuple):
+    """`values` lists the texts given for each knob and variable."""
+
+    values: dict[str, list[str]]
+    variables: list[str]
+    output: str | None
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        flags = ", ".join([*(knob.flag for knob in KNOBS.values()), "--set", "--counters", "-o"])
+        raise UsageError(f"{message}; the options are {flags}")
+
+
+_parser = _Parser("%%tikernel", add_help=False, allow_abbrev=False)
+for _knob in KNOBS.values():
+    _parser.add_argument(_knob.flag, action="append", default=[], metavar="A,B", help=_knob.help)
+_parser.add_argument(
+    "--set", action="append", default=[], metavar="NAME=A,B", help="Overrides a top-level assignment."
+)
+_parser.add_argument("--counters", default=COUNTER_SOURCES[0], help="Where cache counters come from.")
+_parser.add_argument("-o", dest="output", metavar="NAME", help="Binds the experiment to NAME.")
+
+
+@contextmanager
+def _usage_errors(prefix: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(f"{prefix}{error}") from None
+
+
+def parse_options(line: str) -> Options:
+    """Raises a one-line `UsageError` for whatever is wrong without a look at the cell."""
+    with _usage_errors():
+        given = _parser.parse_args(shlex.split(line, comments=True))
+    with _usage_errors("--counters: "):
+        one_of(*COUNTER_SOURCES)(given.counters)
+    if given.output is not None and (not given.output.isidentifier() or keyword.iskeyword(given.output)):
+        raise UsageError(f"-o: {given.output!r} is not a Python name")
+    values: dict[str, list[str]] = {}
+    for name, knob in KNOBS.items():
+        for text in getattr(given, name):
+            with _usage_errors(f"{knob.flag}: "):
+                values.setdefault(name, []).extend(map(knob.parse, _split(text)))
+    variables = []
+    for setting in given.set:
+        name, _, text = setting.partition("=")
+        if not name.isidentifier() or not all(_split(text)):
+            raise UsageError(f"--set: {setting!r} is not of the form NAME=A,B")
+        variables.append(name)
+        values.setdefault(name, []).extend(_split(text))
+    return Options(values, variables, given.output)
+
+
+def _split(text: str) -> list[str]:
+    """Split at the commas outside brackets, so that a value may be a tuple."""
+    items, depth = [""], 0
+    for character in text:
+        depth += (character in "([{") - (character in ")]}")
+        if character == "," and depth == 0:
+            items.append("")
+        else:
+            items[-1] += character
+    return [item.strip() for item in items]
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Swallows what a repeat of the cell prints, displays or plots."""
+    pyplot: Any = sys.modules.get("matplotlib.pyplot")
+    figures = pyplot.get_fignums() if pyplot else []
+    if figures:
+        pyplot.figure()  # Or the repeat would draw on the figure of the first run.
+    try:
+        with capture_output():
+            yield
+    finally:
+        for number in set(pyplot.get_fignums() if pyplot else ()) - set(figures):
+            pyplot.close(number)
+
+
+@magics_class
+class LabMagics(Magics):
+    shell: InteractiveShell
+
+    def __init__(self, shell: InteractiveShell) -> None:
+        super().__init__(shell)
+        self.panels: dict[str | None, Panel] = {}
+        """The latest panel of each notebook cell."""
+        self._cell_id: str | None = None
+        shell.events.register("pre_run_cell", self._before_cell)
+
+    def _before_cell(self, info: ExecutionInfo) -> None:
+        self._cell_id = info.cell_id
+        if info.cell_id and (replaced := self.panels.pop(info.cell_id, None)):
+            replaced.close()
+
+    @cell_magic
+    def tikernel(self, line: str, cell: str) -> object:
+        """Measure the cell's last statement under every combination of the listed values."""
+        options = parse_options(line)
+        # Transforming drops leading blank lines. With them and the magic's, lines number as in the editor.
+        blank_lines = cell.count("\n", 0, len(cell) - len(cell.lstrip()))
+        source = "\n" * (1 + blank_lines) + self.shell.transform_cell(cell)
+        filename = self.shell.compile.cache(source, self.shell.execution_count - 1)
+        try:
+            subject = Cell(source, filename, self.shell.user_ns)
+            with _usage_errors("--set: "):
+                for name in options.variables:
+                    check_variable(name, subject.variables)
+            experiment = Experiment(subject, quiet=_quiet)
+        except NoStepError as error:
+            raise UsageError(str(error)) from None
+        with _usage_errors():
+            configurations = experiment.combinations(options.values)
+        if options.output:
+            self.shell.user_ns[options.output] = experiment
+        panel = self.panels[self._cell_id] = Panel(experiment, configurations)
+        panel.show()
+        panel.sweep([each for each in configurations if each])
+        for name in options.values:
+            if reason := experiment.why_inert(name):
+                print(f"{KNOBS[name].flag if name in KNOBS else f'--set {name}'} has no effect: {reason}")
+        return experiment.value
+
+    tikernel.__doc__ = f"{tikernel.__doc__}\n\n{_parser.format_help()}"
+
+
+def load_ipython_extension(shell: InteractiveShell) -> None:
+    shell.register_magics(LabMagics)

@@ -1,0 +1,83 @@
+"""What is kept of one configuration. It refers to no field and to no compiled kernel."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from labkit.profiling.comparison import Agreement
+from labkit.profiling.fields import FieldRecord
+
+# The same configuration differs by this much from one allocation to the next, however steady its samples.
+_LEAST_NOISE = 0.05
+
+
+class Timing(NamedTuple):
+    """The quartiles of some samples, in milliseconds."""
+
+    low: float
+    median: float
+    high: float
+
+    @classmethod
+    def of(cls, seconds: Sequence[float]) -> "Timing":
+        return cls(*(np.quantile(seconds, (0.25, 0.5, 0.75)) * 1e3).tolist())
+
+    @property
+    def iqr(self) -> float:
+        return self.high - self.low
+
+
+class Source(NamedTuple):
+    """The text of a kernel or of a function that it inlined."""
+
+    first_line: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class KernelRecord:
+    """One kernel of the step, over all its instantiations. `listings` compile again when called."""
+
+    name: str
+    sources: tuple[Source, ...]
+    notes: tuple[str, ...]
+    listings: tuple[Callable[[], dict[str, str]], ...]
+    time: Timing | None
+    launches: int
+    compile_ms: float
+    compile_cached: bool
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Measurement:
+    """`changes` is how the configuration differs from the subject as written; `values` has every setting.
+
+    `baseline` is the first measurement of the same size, or None for that one itself. `baseline_step` is
+    the baseline's time, taken in turn with this one. A measurement with an `error` has no `step`.
+    """
+
+    changes: dict[str, Any]
+    values: dict[str, Any]
+    error: str | None = None
+    step: Timing | None = None
+    baseline: "Measurement | None" = None
+    baseline_step: Timing | None = None
+    agreement: Agreement = field(default_factory=Agreement)
+    memory_bytes: int = 0
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    kernels: tuple[KernelRecord, ...] = ()
+    fields: tuple[FieldRecord, ...] = ()
+
+    @property
+    def speedup(self) -> float | None:
+        return self.step and (self.baseline_step or self.step).median / self.step.median
+
+    @property
+    def within_noise(self) -> bool:
+        """Whether the difference from the baseline is too small to be called a win or a loss."""
+        if self.step is None or self.baseline_step is None:
+            return True
+        faster, slower = sorted((self.step, self.baseline_step), key=lambda timing: timing.median)
+        return slower.median - faster.median <= max(faster.iqr + slower.iqr, _LEAST_NOISE * faster.median)

@@ -1,0 +1,25 @@
+"""Lets a notebook see the order of cells in memory, and the order in which a loop visits them."""
+
+from contextlib import AbstractContextManager
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labkit.lang.field import Field
+from labkit.profiling.knobs import with_options
+from labkit.runtime import config
+
+
+def byte_offsets(field: Field) -> NDArray[np.int64]:
+    """Where each cell lies, from the start of its tree, which is the start of a cache line.
+
+    A vector or matrix field has one more axis, for its components.
+    """
+    placements = [scalar.placement for scalar in field.scalar_fields()]
+    offsets = [each.element_offsets() * each.dtype.nbytes for each in placements]
+    return offsets[0] if len(offsets) == 1 else np.stack(offsets, axis=-1)
+
+
+def one_at_a_time() -> AbstractContextManager[None]:
+    """Inside, a parallel loop runs on one thread and one lane, so an atomic counter records its order."""
+    return config.using(with_options(config.current(), threads=1, vector_width=1))

@@ -1,0 +1,170 @@
+"""Finds the state that a piece of the user's code can reach: names, fields, arrays and other objects."""
+
+import collections
+import dis
+import functools
+import random
+import sys
+import types
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from labkit.lang.field import Field
+from labkit.lang.matrix import Matrix
+from labkit.profiling.snapshot import (
+    CONTAINERS,
+    Attribute,
+    Binding,
+    Entries,
+    Items,
+    Part,
+    RandomState,
+    part_for,
+)
+
+_READS = frozenset({"LOAD_NAME", "LOAD_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS", "DELETE_NAME"})
+_WRITES = frozenset({"STORE_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"})
+_ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None)})
+
+_Named = tuple[str, object]
+
+
+class Names(NamedTuple):
+    """Some names of a namespace, as a root for `reach`."""
+
+    namespace: dict[str, Any]
+    names: tuple[str, ...]
+
+
+@dataclass
+class Reached:
+    """Fields and arrays go by the shortest expression that names them, such as `solver.x`."""
+
+    parts: list[Part] = field(default_factory=list)
+    fields: dict[str, Field] = field(default_factory=dict)
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+
+def names_read(code: types.CodeType) -> list[str]:
+    """The global names that `code`, or a function that it defines, may read."""
+    return list(_names(code, _READS))
+
+
+def names_used(code: types.CodeType) -> list[str]:
+    """The global names that `code`, or a function that it defines, may read or bind."""
+    return list(_names(code, _READS | _WRITES))
+
+
+@functools.lru_cache(maxsize=256)
+def _names(code: types.CodeType, opnames: frozenset[str]) -> tuple[str, ...]:
+    own = [op.argval for op in dis.get_instructions(code) if op.opname in opnames]
+    inner = [name for c in code.co_consts if isinstance(c, types.CodeType) for name in _names(c, opnames)]
+    return tuple(dict.fromkeys(own + inner))
+
+
+def reach(root: object) -> Reached:
+    """Follows containers, and the user's own functions and objects. Libraries' objects are left closed."""
+    found, seen = Reached(), dict[int, object]()
+    queue = collections.deque[_Named]([("", root)])
+    while queue:
+        path, value = queue.popleft()
+        if type(value) in _ATOMS or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if isinstance(value, Field):
+            found.fields[_unused(path, found.fields)] = value
+        elif isinstance(value, np.ndarray):
+            found.arrays[_unused(path, found.arrays)] = value
+        for item in _look_inside(path, value):
+            if isinstance(item, Part):
+                found.parts.append(item)
+            else:
+                queue.append(item)
+    return found
+
+
+def _unused(name: str, taken: dict[str, Any]) -> str:
+    while name in taken:
+        name += "'"
+    return name
+
+
+def _look_inside(path: str, value: Any) -> Iterator[Part | _Named]:
+    """The parts of `value` that can change, and the objects that it refers to."""
+    if isinstance(value, Names):
+        for name in value.names:
+            yield Binding(value.namespace, name)
+            yield name, value.namespace.get(name)
+    elif isinstance(value, np.ndarray | pd.DataFrame | pd.Series):
+        # A mapped file may be larger than memory. It is saved only if a kernel writes to it.
+        if not isinstance(value, np.memmap) and (not isinstance(value, np.ndarray) or value.flags.writeable):
+            yield part_for(value)
+    elif isinstance(value, np.random.Generator):
+        yield Attribute(value.bit_generator, "state")
+    elif isinstance(value, np.random.RandomState):
+        yield RandomState(value, "_state")
+    elif type(value) is random.Random:
+        yield RandomState(value, "state")
+    elif isinstance(value, dict):
+        yield Entries(value)
+        yield from ((f"{path}[{key!r}]", item) for key, item in value.items() if type(item) not in _ATOMS)
+    elif isinstance(value, (tuple, frozenset, *CONTAINERS)):
+        if isinstance(value, CONTAINERS):
+            yield Items(value)
+        yield from ((f"{path}[{at}]", item) for at, item in enumerate(value) if type(item) not in _ATOMS)
+    elif callable(value) and (inside := list(_inside_callable(path, value))):
+        yield from inside
+    elif isinstance(value, Matrix | types.SimpleNamespace) or _is_users(type(value).__module__):
+        yield from _inside_object(path, value)
+
+
+def _inside_callable(path: str, value: Any) -> Iterator[Part | _Named]:
+    if isinstance(value, functools.partial):
+        yield from ((path, value.func), (path, value.args), *value.keywords.items())
+    elif isinstance(value, types.MethodType):
+        yield from (("self", value.__self__), (path, value.__func__))
+    elif isinstance(value, types.BuiltinMethodType):
+        yield path, value.__self__
+    elif isinstance(value, type):
+        if _is_users(value.__module__):
+            yield from _attributes(path, value, (name for name in vars(value) if not name.startswith("__")))
+            yield from ((path, each) for each in (*vars(value).values(), *value.__bases__) if callable(each))
+    elif isinstance(value, types.FunctionType) and _is_users(value.__globals__.get("__name__", "")):
+        yield "", Names(value.__globals__, tuple(names_used(value.__code__)))
+        yield from ((path, value.__defaults__), (path, value.__kwdefaults__))
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            yield (contents := Attribute(cell, "cell_contents"))
+            yield name, contents.read()
+    elif "__wrapped__" in getattr(value, "__dict__", ()):
+        yield path, value.__wrapped__
+
+
+def _inside_object(path: str, value: Any) -> Iterator[Part | _Named]:
+    yield path, type(value)
+    if hasattr(value, "__dict__"):
+        yield Entries(vars(value))
+        yield from ((f"{path}.{name}", item) for name, item in vars(value).items())
+    members = (each for kind in type(value).__mro__ for each in vars(kind).values())
+    slots = (each.__name__ for each in members if isinstance(each, types.MemberDescriptorType))
+    yield from _attributes(path, value, (name for name in slots if not name.startswith("__")))
+
+
+def _attributes(path: str, owner: object, names: Iterable[str]) -> Iterator[Part | _Named]:
+    for name in names:
+        # A descriptor gives a new object each time, and writing that back would replace the descriptor.
+        if not (isinstance(owner, type) and hasattr(vars(owner)[name], "__get__")):
+            yield (attribute := Attribute(owner, name))
+            yield f"{path}.{name}", attribute.read()
+
+
+@functools.cache
+def _is_users(module: str) -> bool:
+    package = module.partition(".")[0]
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    installed = "site-packages" in file or "dist-packages" in file
+    return package != "labkit" and package not in sys.stdlib_module_names and not installed

@@ -1,0 +1,94 @@
+"""Times a configuration in turn with its baseline, and keeps what the rows and the panel need."""
+
+import linecache
+import re
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from labkit.profiling.comparison import Agreement, compare, same_size
+from labkit.profiling.fields import describe_field
+from labkit.profiling.isolation import Guard, Sandbox
+from labkit.profiling.knobs import KNOBS, Traits
+from labkit.profiling.measurement import KernelRecord, Measurement, Source, Timing
+from labkit.profiling.trial import Trial
+from labkit.runtime.program import Program
+
+_ROUNDS = 5
+_FEWEST_ROUNDS = 3
+_PATIENCE_SECONDS = 1.0
+_MOST_FIELDS_DRAWN = 12
+
+
+def measure(
+    sandbox: Sandbox, guard: Guard, changes: Mapping[str, Any], baselines: Iterable[Measurement]
+) -> tuple[Measurement, Traits]:
+    trial = Trial(sandbox, guard, changes)
+    baseline = next((each for each in baselines if same_size(each.shapes, trial.shapes)), None)
+    drawn = list(trial.fields.items())[:_MOST_FIELDS_DRAWN]
+    fields = tuple(describe_field(name, field, trial.result.get(name)) for name, field in drawn)
+    trials, agreement = [trial], Agreement()
+    if baseline is not None:
+        trials.append(Trial(sandbox, guard, baseline.changes))
+        agreement = compare(trial.result, trials[1].result)
+    for each in trials:
+        each.result.clear()
+    _time_in_turn(trials)
+    knobs = {name: changes.get(name, knob.as_written(trial.config)) for name, knob in KNOBS.items()}
+    measurement = Measurement(
+        changes=dict(changes),
+        values={**trial.values, **knobs},
+        step=Timing.of(trial.step_seconds),
+        baseline=baseline,
+        baseline_step=Timing.of(trials[1].step_seconds) if baseline else None,
+        agreement=agreement,
+        memory_bytes=sum(storage.nbytes for storage in trial.storages),
+        shapes=trial.shapes,
+        kernels=_kernel_records(trial),
+        fields=fields,
+    )
+    return measurement, trial.traits
+
+
+def _time_in_turn(trials: Sequence[Trial]) -> None:
+    started = time.perf_counter()
+    for done in range(_ROUNDS):
+        if done >= _FEWEST_ROUNDS and time.perf_counter() - started > _PATIENCE_SECONDS:
+            return
+        for trial in trials:
+            trial.time_one_round()
+
+
+def _kernel_records(trial: Trial) -> tuple[KernelRecord, ...]:
+    by_name: dict[str, list[Program]] = {}
+    for program in trial.launches:
+        by_name.setdefault(program.name, []).append(program)
+    return tuple(
+        KernelRecord(
+            name=name,
+            sources=_sources(programs[0]),
+            notes=tuple(dict.fromkeys(str(note) for each in programs for note in each.executable.notes)),
+            listings=tuple(each.executable.recipe.listings for each in programs),
+            time=Timing.of(trial.launch_seconds[name]) if trial.launch_seconds[name] else None,
+            launches=sum(trial.launches[each] for each in programs),
+            compile_ms=sum(each.compile_seconds for each in programs) * 1e3,
+            compile_cached=all(each.executable.cached for each in programs),
+        )
+        for name, programs in by_name.items()
+    )
+
+
+def _sources(program: Program) -> tuple[Source, ...]:
+    """Finds each function of the program's source in its file, for the line numbers that notes use."""
+    files = dict.fromkeys(op.span.file for op in program.kernel.body.walk() if op.span)
+    texts = [_unindented("".join(linecache.getlines(file))) for file in files]
+    sources = []
+    for function in re.split(r"\n\n(?=\S)", program.source):
+        wanted = _unindented(function)
+        lines_before = (text.count("\n", 0, text.index(wanted)) for text in texts if wanted in text)
+        sources.append(Source(next(lines_before, 0) + 1, function))
+    return tuple(sources)
+
+
+def _unindented(text: str) -> str:
+    return "\n".join(line.strip() for line in text.splitlines())

@@ -1,0 +1,217 @@
+"""Saves mutable objects, and later puts their contents back in place."""
+
+import collections
+import contextlib
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from labkit.runtime.memory import Storage
+
+_ABSENT = object()
+CONTAINERS = (list, set, bytearray, collections.deque)
+
+
+class Part:
+    """A piece of state inside `owner`. Parts with equal keys are the same piece."""
+
+    def __init__(self, owner: Any, name: str = "") -> None:
+        self.owner, self.name = owner, name
+
+    @property
+    def key(self) -> object:
+        return type(self), id(self.owner), self.name
+
+    def read(self) -> Any:
+        raise NotImplementedError
+
+    def write(self, saved: Any) -> None:
+        raise NotImplementedError
+
+    def holds(self, saved: Any) -> bool:
+        return self.read() is saved
+
+
+class Binding(Part):
+    """What one name of a namespace is bound to, if anything."""
+
+    def read(self) -> Any:
+        return self.owner.get(self.name, _ABSENT)
+
+    def write(self, saved: Any) -> None:
+        if saved is _ABSENT:
+            self.owner.pop(self.name, None)
+        else:
+            self.owner[self.name] = saved
+
+
+class Attribute(Part):
+    def read(self) -> Any:
+        with contextlib.suppress(ValueError):  # An empty closure cell.
+            return getattr(self.owner, self.name, _ABSENT)
+        return _ABSENT
+
+    def write(self, saved: Any) -> None:
+        if self.holds(saved):
+            return
+        if saved is _ABSENT:
+            delattr(self.owner, self.name)
+        else:
+            setattr(self.owner, self.name, saved)
+
+
+class Entries(Part):
+    """The keys and values of a dict."""
+
+    def read(self) -> Any:
+        return dict(self.owner)
+
+    def write(self, saved: Any) -> None:
+        # No `clear` here: the dict may be a namespace that other code is reading.
+        for key in self.owner.keys() - saved.keys():
+            del self.owner[key]
+        for key, value in saved.items():
+            self.owner[key] = value
+        if not _identical(self.owner, saved):
+            for key in saved:
+                self.owner[key] = self.owner.pop(key)
+
+    def holds(self, saved: Any) -> bool:
+        return _identical(self.owner, saved) and _identical(self.owner.values(), saved.values())
+
+
+class Items(Part):
+    """The items of one of `CONTAINERS`."""
+
+    def read(self) -> Any:
+        return list(self.owner)
+
+    def write(self, saved: Any) -> None:
+        if isinstance(self.owner, list | bytearray):
+            self.owner[:] = saved
+        else:
+            self.owner.clear()
+            (self.owner.update if isinstance(self.owner, set) else self.owner.extend)(saved)
+
+    def holds(self, saved: Any) -> bool:
+        return _identical(self.owner, saved)
+
+
+class Elements(Part):
+    """The elements of a NumPy array."""
+
+    def read(self) -> Any:
+        return self.owner.copy(order="K")
+
+    def write(self, saved: Any) -> None:
+        if self.owner.flags.writeable:
+            self.owner[...] = saved
+
+    def holds(self, saved: Any) -> bool:
+        if self.owner.dtype.hasobject:
+            return _identical(self.owner.flat, saved.flat)
+        return np.array_equal(_bits(self.owner), _bits(saved))
+
+
+class Table(Part):
+    """The contents of a pandas frame or series."""
+
+    def read(self) -> Any:
+        return self.owner.copy()
+
+    def write(self, saved: Any) -> None:
+        if not self.holds(saved):
+            self.owner.__setstate__(saved.copy().__getstate__())
+
+    def holds(self, saved: Any) -> bool:
+        return bool(self.owner.equals(saved))
+
+
+class Tree(Part):
+    """The memory of an SNode tree, unless the tree has been destroyed."""
+
+    def read(self) -> Any:
+        return self.owner.for_reading().copy() if self.owner.alive else None
+
+    def write(self, saved: Any) -> None:
+        if self.owner.alive:
+            self.owner.block.bytes[...] = saved
+
+    def holds(self, saved: Any) -> bool:
+        return not self.owner.alive or np.array_equal(self.owner.for_reading(), saved)
+
+
+class RandomState(Part):
+    """The state of a generator whose `get_state` and `set_state`, or `getstate` and `setstate`, give it."""
+
+    def read(self) -> Any:
+        return getattr(self.owner, f"get{self.name}")()
+
+    def write(self, saved: Any) -> None:
+        getattr(self.owner, f"set{self.name}")(saved)
+
+    def holds(self, saved: Any) -> bool:
+        return False  # Writing is cheaper than comparing.
+
+
+def part_for(target: Storage | NDArray[Any] | pd.DataFrame | pd.Series) -> Part:
+    if isinstance(target, Storage):
+        return Tree(target)
+    return Elements(target) if isinstance(target, np.ndarray) else Table(target)
+
+
+class Snapshot:
+    """Parts, each with the contents it had when it was added."""
+
+    def __init__(self, parts: Iterable[Part] = ()) -> None:
+        self._saved: dict[object, tuple[Part, Any]] = {}
+        self.add(parts)
+
+    def __iter__(self) -> Iterator[Part]:
+        return (part for part, _ in self._saved.values())
+
+    def add(self, parts: Iterable[Part]) -> None:
+        """Parts that are already here keep their older contents."""
+        for part in parts:
+            if part.key not in self._saved:
+                self._saved[part.key] = part, part.read()
+
+    def again(self) -> "Snapshot":
+        """The same parts as they are now. What has not changed is shared, not copied."""
+        return self._of(
+            (part, saved if part.holds(saved) else part.read()) for part, saved in self._saved.values()
+        )
+
+    def changed(self) -> "Snapshot":
+        """The saved contents of the parts that no longer hold them."""
+        return self._of((part, saved) for part, saved in self._saved.values() if not part.holds(saved))
+
+    def restore(self, *, trees: bool = True) -> None:
+        """An interrupt is held back until everything is restored."""
+        try:
+            # Backwards, so that where two arrays overlap the older contents win.
+            for part, saved in reversed(self._saved.values()):
+                if trees or not isinstance(part, Tree):
+                    part.write(saved)
+        except KeyboardInterrupt:
+            self.restore(trees=trees)
+            raise
+
+    @staticmethod
+    def _of(entries: Iterable[tuple[Part, Any]]) -> "Snapshot":
+        snapshot = Snapshot()
+        snapshot._saved = {part.key: (part, saved) for part, saved in entries}
+        return snapshot
+
+
+def _identical(a: Any, b: Any) -> bool:
+    return len(a) == len(b) and all(map(operator.is_, a, b))
+
+
+def _bits(array: NDArray[Any]) -> NDArray[Any]:
+    """A view in which a NaN equals itself."""
+    return array.view(f"u{array.itemsize}") if array.dtype.kind == "f" and array.itemsize <= 8 else array

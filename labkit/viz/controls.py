@@ -1,0 +1,74 @@
+"""The panel's sliders: one for each knob that has a choice, and one for each variable."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import ipywidgets as widgets
+
+from labkit.profiling.experiment import Experiment
+from labkit.profiling.knobs import KNOBS, show_value
+
+
+class Controls:
+    """Calls `on_move` when the user, and not `show`, moves a slider."""
+
+    def __init__(
+        self, experiment: Experiment, listed: Sequence[Mapping[str, Any]], on_move: Callable[[], None]
+    ) -> None:
+        self.widget = widgets.HBox(_dom_classes=["labkit-row"])
+        self.sliders: dict[str, widgets.SelectionSlider] = {}
+        self._experiment, self._on_move = experiment, on_move
+        self._choices: dict[str, dict[str, Any]] = {}
+        self._showing = False
+        for name in (*(name for name, knob in KNOBS.items() if knob.offer), *experiment.variables):
+            self._add(name, [each[name] for each in listed if name in each])
+
+    @property
+    def configuration(self) -> dict[str, Any]:
+        return {name: self._choices[name][slider.value] for name, slider in self.sliders.items()}
+
+    def show(self, configuration: Mapping[str, Any]) -> None:
+        """Move the sliders to a configuration, giving them the values that they lack."""
+        self._showing = True
+        try:
+            for name, value in configuration.items():
+                if name not in self.sliders and name not in KNOBS:
+                    self._add(name, [value])
+                if slider := self.sliders.get(name):
+                    if show_value(name, value) not in slider.options:
+                        slider.options = self._offer(name, [*self._choices[name].values(), value])
+                    slider.value = show_value(name, value)
+                    reason = self._experiment.why_inert(name)
+                    slider.disabled = bool(reason)
+                    slider.tooltip = f"No effect: {reason}." if reason else slider.tooltip
+        finally:
+            self._showing = False
+
+    def _add(self, name: str, listed: list[Any]) -> None:
+        values = [self._experiment.as_written[name], *listed]
+        slider = self.sliders[name] = widgets.SelectionSlider(
+            description=name,
+            options=self._offer(name, [*values, *(KNOBS[name].offer if name in KNOBS else _near(values))]),
+            value=show_value(name, values[0]),
+            tooltip=KNOBS[name].help if name in KNOBS else "",
+            continuous_update=False,
+            _dom_classes=["labkit-control"],
+        )
+        slider.observe(lambda _: None if self._showing else self._on_move(), "value")
+        self.widget.children = list(self.sliders.values())
+
+    def _offer(self, name: str, values: list[Any]) -> list[str]:
+        if all(value is None or isinstance(value, int | float) for value in values):
+            values = sorted(values, key=lambda value: value or 0)
+        self._choices[name] = {show_value(name, value): value for value in values}
+        return list(self._choices[name])
+
+
+def _near(values: list[Any]) -> Iterable[Any]:
+    """Other sensible values for a variable."""
+    if all(type(value) is bool for value in values):
+        return False, True
+    if all(type(value) in (int, float) and value > 0 for value in values):
+        least = min(values)
+        return max(least // 2, 1) if type(least) is int else least / 2, 2 * max(values)
+    return ()

@@ -1,0 +1,214 @@
+"""Pictures of where the cells of fields lie, and of the order in which a kernel visited them.
+
+The public functions take fields by keyword, and use the keywords as titles.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from numpy.typing import NDArray
+
+from labkit.lang.field import Field
+from labkit.layouts.placement import Placement
+from labkit.layouts.tree import Leaf, Node, TreeLayout
+from labkit.profiling.fields import FieldRecord, describe_field
+from labkit.viz.picture import FAINT, INK, Html, Picture, new_figure, show_bytes, to_picture
+
+LINE_BYTES = 64
+_AXES = "ijklmnopqrst"
+_SIDE, _TITLE, _GAP = 230, 26, 22
+_SMALLEST_WINDOW, _LARGEST_WINDOW = 16, 64
+_MOST_NUMBERED = 64
+_TINTS = ("#cfe3f7", "#fde0c2", "#d2efd9", "#f6d3d6", "#e3d9f3", "#f3ecc0", "#cdeeee", "#e4e4e4")
+
+
+def memory_order(**fields: Field) -> Picture:
+    """Each field's cells, coloured and joined in address order. A large field shows a corner."""
+    return draw_memory_order([describe_field(name, field) for name, field in fields.items()])
+
+
+def access_order(**fields: Field) -> Picture:
+    """Each cell must hold the moment at which a kernel visited it. The line joins them in that order.
+
+    The colours are the order in memory, as in `memory_order`.
+    """
+    panels = []
+    for name, field in fields.items():
+        moments = np.atleast_2d(field.to_numpy())
+        if moments.ndim > 2 or max(moments.shape) > _LARGEST_WINDOW:
+            raise ValueError(
+                f"{name} must be a scalar field of at most {_LARGEST_WINDOW} x {_LARGEST_WINDOW}"
+            )
+        addresses = _placement(describe_field(name, field)).element_offsets()
+        panels.append((name, np.atleast_2d(addresses), moments))
+    return _draw_paths(panels)
+
+
+def tree(**fields: Field) -> Html:
+    """The SNode trees that hold the fields."""
+    return Html(tree_html([describe_field(name, field) for name, field in fields.items()]))
+
+
+def cache_lines(lines: int = 4, /, **fields: Field) -> Html:
+    """What the first `lines` cache lines of each tree hold."""
+    return Html(cache_lines_html([describe_field(name, field) for name, field in fields.items()], lines))
+
+
+# Order
+
+
+def draw_memory_order(fields: Sequence[FieldRecord]) -> Picture:
+    panels = []
+    for field in fields:
+        addresses = _corner(_placement(field))
+        rows, columns = addresses.shape
+        part = f"{rows} × {columns} cells" if len(field.shape) > 1 else f"{columns} cells"
+        title = field.name if addresses.size == np.prod(field.shape) else f"{field.name}: the first {part}"
+        panels.append((title, addresses, addresses))
+    return _draw_paths(panels)
+
+
+def _placement(field: FieldRecord) -> Placement:
+    layout, leaf = field.components[0]
+    return layout.placements[leaf]
+
+
+def _corner(placement: Placement) -> NDArray[np.int64]:
+    """The addresses of the first cells along the last two long axes: two blocks each way, if that fits."""
+    axes = [axis for axis, size in enumerate(placement.shape) if size != 1][-2:]
+    blocks = [digit.divisor for digits in placement.digits for digit in digits]
+    side = max([_SMALLEST_WINDOW, *(2 * block for block in blocks if 2 * block <= _LARGEST_WINDOW)])
+    addresses = np.zeros((), np.int64)
+    for axis in axes:
+        addresses = np.add.outer(
+            addresses, placement.axis_offset(axis, np.arange(min(placement.shape[axis], side)))
+        )
+    return np.atleast_2d(addresses)
+
+
+def _draw_paths(panels: Sequence[tuple[str, NDArray[Any], NDArray[Any]]]) -> Picture:
+    if not panels:
+        raise ValueError("name at least one field, as in memory_order(x=x)")
+    tallest = max(addresses.shape[0] / max(addresses.shape) for _, addresses, _ in panels) * _SIDE
+    width, height = len(panels) * (_SIDE + _GAP), tallest + _TITLE + 6
+    figure = new_figure(width, height)
+    for at, (title, addresses, moments) in enumerate(panels):
+        left = at * (_SIDE + _GAP) + _GAP / 2
+        axes = figure.add_axes((left / width, 4 / height, _SIDE / width, tallest / height), anchor="N")
+        axes.set_axis_off()
+        axes.set_title(title, size=9, color=INK, parse_math=False)
+        _draw_path(axes, _ranks(addresses), _ranks(moments))
+    return to_picture(figure)
+
+
+def _ranks(values: NDArray[Any]) -> NDArray[np.intp]:
+    return values.ravel().argsort(kind="stable").argsort().reshape(values.shape)
+
+
+def _draw_path(axes: Axes, in_memory: NDArray[np.intp], visited: NDArray[np.intp]) -> None:
+    colours = colormaps["viridis"](in_memory / max(in_memory.size - 1, 1))[..., :3]
+    axes.imshow(0.42 + 0.58 * colours, interpolation="nearest", origin="upper")
+    points = np.column_stack(np.unravel_index(visited.ravel().argsort(), visited.shape))[:, ::-1]
+    steps = np.stack([points[:-1], points[1:]], axis=1)
+    is_jump = abs(steps[:, 0] - steps[:, 1]).max(axis=1) > 1
+    thickness = min(18 / max(visited.shape), 1.3)
+    axes.add_collection(
+        LineCollection(list(steps[is_jump]), colors=FAINT, linewidths=thickness / 2, alpha=0.6)
+    )
+    axes.add_collection(LineCollection(list(steps[~is_jump]), colors=INK, linewidths=thickness))
+    if visited.size <= _MOST_NUMBERED:
+        for number, (x, y) in enumerate(points):
+            disc = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0}
+            axes.text(x, y, str(number), size=6.5, color=INK, ha="center", va="center", bbox=disc)
+
+
+# Trees
+
+
+def _trees(fields: Sequence[FieldRecord]) -> tuple[list[TreeLayout], dict[Leaf, str]]:
+    layouts, names = {}, {}
+    for field in fields:
+        for at, (layout, leaf) in enumerate(field.components):
+            layouts[id(layout)] = layout
+            names[leaf] = field.name if len(field.components) == 1 else f"{field.name}.{at}"
+    return list(layouts.values()), names
+
+
+def tree_html(fields: Sequence[FieldRecord]) -> str:
+    layouts, names = _trees(fields)
+    texts = (
+        "\n".join([f"root, {show_bytes(each.nbytes)}", *_branches(Node((), (each.root,)), names)])
+        for each in layouts
+    )
+    return f'<pre style="line-height:1.3;margin:0">{escape((chr(10) * 2).join(texts))}</pre>'
+
+
+def _branches(node: Node, names: Mapping[Leaf, str]) -> Iterator[str]:
+    """The lines under a node's own."""
+    items: list[list[str]] = []
+    for is_leaf, group in itertools.groupby(node.children, lambda child: isinstance(child, Leaf)):
+        children = list(group)
+        if is_leaf:
+            placed = (f"{names.get(e, 'other')}: {e.dtype}" for e in children if isinstance(e, Leaf))
+            items.append([f"place({', '.join(placed)})"])
+        items += ([_describe(each), *_branches(each, names)] for each in children if isinstance(each, Node))
+    for at, (first, *rest) in enumerate(items, 1):
+        branch, indent = ("└─ ", "   ") if at == len(items) else ("├─ ", "│  ")
+        yield branch + first
+        yield from (indent + line for line in rest)
+
+
+def _describe(node: Node) -> str:
+    extents = ", ".join(f"{_AXES[axis]}: {n}" for axis, n in node.extents)
+    return f"dense({extents})" + ".morton()" * node.morton
+
+
+# Cache lines
+
+
+def cache_lines_html(fields: Sequence[FieldRecord], lines: int) -> str:
+    layouts, names = _trees(fields)
+    tints = dict(zip(names, itertools.cycle(_TINTS)))
+    unit = min((leaf.dtype.nbytes for leaf in names), default=4)
+    style = "border:1px solid white;padding:1px 3px;text-align:center;font-size:11px;line-height:1.25"
+    rows = []
+    for layout in layouts:
+        end = min(lines * LINE_BYTES, layout.nbytes)
+        held = {
+            byte: (leaf, index)
+            for leaf, placement in layout.placements.items()
+            if leaf in names
+            for byte, index in _cells_before(placement, end)
+        }
+        for start in range(0, end, LINE_BYTES):
+            cells, byte = [f'<td style="{style};white-space:nowrap">line {start // LINE_BYTES}</td>'], start
+            while byte < min(start + LINE_BYTES, end):
+                leaf, index = held.get(byte, (None, ()))
+                size = leaf.dtype.nbytes if leaf else unit
+                text = f"{escape(names[leaf])}<br>{','.join(map(str, index))}" if leaf else "·"
+                tint = f";background:{tints[leaf]};color:{INK}" if leaf else ""
+                cells.append(f'<td colspan="{size // unit}" style="{style}{tint}">{text}</td>')
+                byte += size
+            rows.append(f'<tr style="background:none">{"".join(cells)}</tr>')
+        rows.append('<tr style="background:none"><td style="padding:4px"></td></tr>')
+    return f'<table style="border-collapse:collapse;table-layout:auto;margin:0">{"".join(rows[:-1])}</table>'
+
+
+def _cells_before(placement: Placement, end: int) -> list[tuple[int, tuple[int, ...]]]:
+    """The byte and the index of each cell that starts before byte `end`."""
+    cells: list[tuple[int, tuple[int, ...]]] = [(placement.first_byte, ())]
+    for axis, (size, origin) in enumerate(zip(placement.shape, placement.origin, strict=True)):
+        steps = (placement.axis_offset(axis, np.arange(min(size, end))) * placement.dtype.nbytes).tolist()
+        cells = [
+            (byte + step, (*index, origin + at))
+            for byte, index in cells
+            for at, step in enumerate(steps)
+            if byte + step < end
+        ]
+    return cells

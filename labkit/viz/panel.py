@@ -1,0 +1,134 @@
+"""The live view of an experiment: controls, source beside the chart, and tabs."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any
+
+import ipywidgets as widgets
+from IPython.display import DisplayHandle, display
+
+from labkit.profiling.experiment import Experiment
+from labkit.profiling.measurement import Measurement
+from labkit.viz import views
+from labkit.viz.chart import draw_chart
+from labkit.viz.controls import Controls
+from labkit.viz.picture import Html
+from labkit.viz.tabs import Tabs
+
+_SECONDS_BETWEEN_SWEEP_DRAWINGS = 0.5
+
+
+class _Root(widgets.VBox):  # type: ignore[misc]
+    def __repr__(self) -> str:
+        """A saved notebook holds this, and the default would spell out every child."""
+        return "Run this cell to get the controls."
+
+
+class Panel:
+    """Follows `experiment`, whoever adds to it. The controls offer the values in `listed` too."""
+
+    def __init__(self, experiment: Experiment, listed: Sequence[Mapping[str, Any]] = ()) -> None:
+        self.experiment = experiment
+        self.controls = Controls(experiment, listed, self._run_chosen)
+        self.tabs = Tabs(experiment, self._draw_tab)
+        self.status = widgets.HTML()
+        self.source = widgets.HTML(_dom_classes=["labkit-source"])
+        self.chart = widgets.Image(
+            format="png", _dom_classes=["labkit-chart"], layout={"visibility": "hidden"}
+        )
+        self.progress = widgets.IntProgress(layout={"display": "none", "width": "auto"})
+        style = widgets.HTML(f"<style>{files(__package__).joinpath('panel.css').read_text()}</style>")
+        style.layout.display = "none"
+        middle = widgets.HBox([self.source, self.chart], _dom_classes=["labkit-row"])
+        self.widget = _Root(
+            [style, self.controls.widget, self.progress, self.status, middle, self.tabs.widget],
+            _dom_classes=["labkit-panel"],
+        )
+        self._current: Measurement | None = None
+        self._saved: list[DisplayHandle] = []
+        self._saved_rows: list[Measurement] = []
+        self._next_drawing = 0.0
+        experiment.listeners.append(self._follow)
+
+    def show(self) -> None:
+        """Display the panel, and after it a plain chart and table, which need no kernel once saved."""
+        display(self.widget)
+        self._saved = [display(Html(""), display_id=True) for _ in ("chart", "table")]
+
+    def sweep(self, configurations: Sequence[Mapping[str, Any]]) -> None:
+        """Measure the reference and then these, under a progress bar. An interrupt passes through."""
+        every = [{}, *configurations]
+        self.progress.max, self.progress.layout.display = len(every), None
+        try:
+            for done, configuration in enumerate(every):
+                self.progress.value = done
+                self.progress.description = f"{done} of {len(every)}"
+                self.experiment.measure(configuration)
+        finally:
+            self.progress.layout.display = "none"
+            self._draw()
+
+    def close(self) -> None:
+        """Let go of the experiment. Jupyter keeps every widget, and all it refers to, until it is closed."""
+        self.experiment.listeners.remove(self._follow)
+        _close(self.widget)
+
+    def _follow(self, measurement: Measurement) -> None:
+        self._current = measurement
+        sweeping = self.progress.layout.display is None
+        if not sweeping or time.monotonic() > self._next_drawing:
+            self._draw()
+            self._next_drawing = time.monotonic() + _SECONDS_BETWEEN_SWEEP_DRAWINGS
+
+    def _draw(self) -> None:
+        current = self._current
+        if current is None:
+            return
+        measurements = self.experiment.measurements
+        chart = draw_chart(measurements, current)
+        self.chart.value, self.chart.layout.visibility = chart.png, None
+        self.status.value = views.summary_html(current)
+        self.controls.show(self.experiment.configuration(current))
+        self.source.value = views.source_html(current.kernels or measurements[0].kernels)
+        self._draw_tab()
+        if self._saved and measurements != self._saved_rows:
+            self._saved_rows = measurements
+            self._saved[0].update(chart)
+            self._saved[1].update(
+                Html(f'<div class="labkit-saved">{views.table_html(self.experiment)}</div>')
+            )
+
+    def _run_chosen(self) -> None:
+        with self._showing_errors():
+            self.status.value = "Measuring…"
+            self.experiment.measure(self.controls.configuration)
+
+    def _draw_tab(self) -> None:
+        if self._current is not None:
+            with self._showing_errors():
+                self.tabs.show(self._current)
+
+    @contextmanager
+    def _showing_errors(self) -> Iterator[None]:
+        """The browser shows nothing of an exception in a widget's callback."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            if self.progress.layout.display is None:
+                raise
+            self._draw()
+            self.status.value = views.problem("Interrupted. The finished rows are kept.")
+        except Exception as error:
+            self.status.value = views.problem(f"{type(error).__name__}: {error}")
+
+
+def _close(widget: widgets.Widget) -> None:
+    for child in (
+        *getattr(widget, "children", ()),
+        *(getattr(widget, name, None) for name in ("layout", "style")),
+    ):
+        if isinstance(child, widgets.Widget):
+            _close(child)
+    widget.close()

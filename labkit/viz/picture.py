@@ -1,0 +1,59 @@
+"""Small pictures and pieces of HTML that show themselves in a notebook."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+INK, FAINT, GREY = "#212121", "#6b7280", "#a8b0bb"
+BLUE, GREEN, RED = "#4c8dc9", "#2f9e63", "#d1453b"
+PIXELS_PER_INCH = 96
+_SHARPNESS = 1.5
+
+
+@dataclass(frozen=True, repr=False)
+class Picture:
+    """A PNG, to be shown `width` CSS pixels wide."""
+
+    png: bytes
+    width: int
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return self.png, {"width": self.width}
+
+    def __repr__(self) -> str:
+        return "<picture>"
+
+
+@dataclass(frozen=True, repr=False)
+class Html:
+    markup: str
+
+    def _repr_html_(self) -> str:
+        return self.markup
+
+    def __repr__(self) -> str:
+        return "<html>"
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """A figure of a size in CSS pixels, which pyplot does not know and so does not keep."""
+    size = width / PIXELS_PER_INCH, height / PIXELS_PER_INCH
+    return Figure(size, dpi=PIXELS_PER_INCH * _SHARPNESS, facecolor="white")
+
+
+def to_picture(figure: Figure) -> Picture:
+    """With a palette the PNG is a third of the size, which keeps saved notebooks small."""
+    canvas, png = FigureCanvasAgg(figure), io.BytesIO()
+    canvas.draw()
+    pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    pixels.quantize(method=Image.Quantize.FASTOCTREE).save(png, "png")
+    return Picture(png.getvalue(), round(figure.get_figwidth() * PIXELS_PER_INCH))
+
+
+def show_bytes(count: float) -> str:
+    power = min(max(int(count).bit_length() - 1, 0) // 10, 4)
+    return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

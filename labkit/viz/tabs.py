@@ -1,0 +1,99 @@
+"""The panel's tabs. Only the open one is drawn."""
+
+import base64
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import ipywidgets as widgets
+
+from labkit.profiling.experiment import Experiment
+from labkit.profiling.measurement import Measurement
+from labkit.viz import layout, views
+from labkit.viz.picture import Picture
+
+_MOST_ORDERS_DRAWN = 3
+
+
+class Tabs:
+    """Calls `on_change` when the user opens a tab or picks something in one; `show` must follow."""
+
+    def __init__(self, experiment: Experiment, on_change: Callable[[], None]) -> None:
+        self._experiment = experiment
+        self._showing = False
+        self._listings: tuple[Measurement | None, dict[str, str]] = None, {}
+        self.table = widgets.HTML(_dom_classes=["labkit-table"])
+        self.layout, self.image, self.notes, self.listing = (widgets.HTML() for _ in range(4))
+        self.field = widgets.Dropdown(description="field")
+        self.stage = widgets.Dropdown(description="stage", layout={"width": "420px"})
+        self.widget = widgets.Tab(
+            [
+                self.table,
+                self.layout,
+                widgets.VBox([self.field, self.image]),
+                widgets.VBox([self.notes, self.stage, self.listing]),
+            ],
+            titles=("Table", "Layout", "Field", "Code"),
+        )
+        for control, name in ((self.widget, "selected_index"), (self.field, "value"), (self.stage, "value")):
+            control.observe(lambda _: None if self._showing else on_change(), name)
+
+    def show(self, measurement: Measurement) -> None:
+        self._showing = True
+        try:
+            draw = (self._draw_table, self._draw_layout, self._draw_field, self._draw_code)
+            draw[self.widget.selected_index or 0](measurement)
+        finally:
+            self._showing = False
+
+    def _draw_table(self, measurement: Measurement) -> None:
+        self.table.value = views.table_html(self._experiment, measurement)
+
+    def _draw_layout(self, measurement: Measurement) -> None:
+        fields = measurement.fields
+        if not fields:
+            self.layout.value = views.hint("This configuration has no fields.")
+            return
+        with_cells = [field for field in fields if field.shape][:_MOST_ORDERS_DRAWN] or fields[:1]
+        parts = {
+            "SNode trees": layout.tree_html(fields),
+            "Memory order, from violet to yellow": _image(layout.draw_memory_order(with_cells)),
+            f"The first {layout.LINE_BYTES}-byte cache lines of each tree": layout.cache_lines_html(
+                fields, 2
+            ),
+        }
+        boxes = "".join(f"<div>{views.hint(title)}{part}</div>" for title, part in parts.items())
+        self.layout.value = f'<div style="display:flex;flex-wrap:wrap;gap:12px 32px">{boxes}</div>'
+
+    def _draw_field(self, measurement: Measurement) -> None:
+        fields = {field.name: field for field in measurement.fields if field.picture is not None}
+        chosen = _choose(self.field, fields)
+        self.image.value = (
+            _image(views.draw_field(fields[chosen])) if fields else views.hint("No field to show.")
+        )
+
+    def _draw_code(self, measurement: Measurement) -> None:
+        self.notes.value = views.notes_html(measurement.kernels)
+        if self._listings[0] is not measurement:
+            listings = {
+                f"{kernel.name}{f' #{number}' * (len(kernel.listings) > 1)}: {stage}": text
+                for kernel in measurement.kernels
+                for number, compile_again in enumerate(kernel.listings, 1)
+                for stage, text in compile_again().items()
+            }
+            self._listings = measurement, listings
+        listings = self._listings[1]
+        chosen = _choose(self.stage, listings)
+        self.listing.value = views.listing_html(listings[chosen]) if listings else ""
+
+
+def _choose(dropdown: widgets.Dropdown, options: Iterable[str]) -> Any:
+    """Give a dropdown new options, keeping its choice if that is among them."""
+    chosen = dropdown.value
+    dropdown.options = options = tuple(options)
+    dropdown.value = chosen if chosen in options else next(iter(options), None)
+    return dropdown.value
+
+
+def _image(picture: Picture) -> str:
+    source = f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"
+    return f'<img src="{source}" width="{picture.width}" style="max-width:100%">'

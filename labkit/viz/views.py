@@ -1,0 +1,130 @@
+"""What the panel shows of one measurement, as HTML and pictures. All of the user's text is escaped here."""
+
+import math
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from labkit.profiling.experiment import Experiment
+from labkit.profiling.fields import FieldRecord
+from labkit.profiling.frame import build_frame
+from labkit.profiling.knobs import KNOBS
+from labkit.profiling.measurement import KernelRecord, Measurement
+from labkit.viz.chart import label, show_time, verdict
+from labkit.viz.picture import INK, Picture, new_figure, show_bytes, to_picture
+
+_MOST_CONFIGURATIONS_IN_TABLE = 40
+_LONGEST_LISTING = 200_000
+_MEASURED = (
+    "time_ms",
+    "time_iqr_ms",
+    "launches",
+    "step_ms",
+    "speedup",
+    "compile_ms",
+    "memory_bytes",
+    "matches",
+)
+
+
+def hint(text: str) -> str:
+    return f'<div class="labkit-hint">{escape(text)}</div>'
+
+
+def problem(text: str) -> str:
+    return f'<pre class="labkit-problem">{escape(text)}</pre>'
+
+
+def summary_html(measurement: Measurement) -> str:
+    """One sentence on a configuration, or its error."""
+    if measurement.step is None:
+        return problem(f"{label(measurement)} failed. {measurement.error}")
+    text = f"{show_time(measurement.step.median)} per step"
+    if measurement.baseline and measurement.baseline_step:
+        whose = "for " * bool(measurement.baseline.changes) + label(measurement.baseline)
+        beside = f"{show_time(measurement.baseline_step.median)} {whose}"
+        text += f", against {beside}: {verdict(measurement)[0]}"
+    if not measurement.agreement.matches:
+        return problem(f"{label(measurement)}: {text}, by up to {measurement.agreement.max_error:.3g}.")
+    return f"<b>{escape(label(measurement))}</b>: {escape(text)}."
+
+
+def source_html(kernels: Sequence[KernelRecord]) -> str:
+    """With the line numbers that the notes refer to."""
+    sources = dict.fromkeys(source for kernel in kernels for source in kernel.sources)
+    pieces = (
+        highlight(text, PythonLexer(), HtmlFormatter(linenos="inline", linenostart=first_line))
+        for first_line, text in sources
+    )
+    return "".join(pieces) or hint("The step launches no kernel.")
+
+
+def notes_html(kernels: Sequence[KernelRecord]) -> str:
+    notes = [
+        f"<li><code>{escape(each.name)}</code> {escape(note)}</li>" for each in kernels for note in each.notes
+    ]
+    return f'<ul class="labkit-notes">{"".join(notes)}</ul>' if notes else hint("The compiler has no notes.")
+
+
+def listing_html(text: str) -> str:
+    cut = hint(f"Only the first {_LONGEST_LISTING:,} characters are shown.") * (len(text) > _LONGEST_LISTING)
+    return f'<pre class="labkit-listing">{escape(text[:_LONGEST_LISTING])}</pre>{cut}'
+
+
+def table_html(experiment: Experiment, current: Measurement | None = None) -> str:
+    """The latest rows of the results, without the columns that say nothing."""
+    every = experiment.measurements
+    latest = {every[0], current, *every[-_MOST_CONFIGURATIONS_IN_TABLE:]}
+    shown = [each for each in every if each in latest]
+    frame = build_frame(shown, experiment.variables)
+    varied = [name for name in KNOBS if name == "layout" or any(name in each.changes for each in shown)]
+    troubles = ["max_error"] * any(each.agreement.max_error for each in shown)
+    troubles += ["error"] * any(each.error for each in shown)
+    columns = ["kernel", *varied, *experiment.variables, *_MEASURED, *troubles]
+    owners = [each for each in shown for _ in each.kernels or (None,)]
+    rows = ["<thead><tr>", *(f"<th>{escape(name)}</th>" for name in columns), "</tr></thead><tbody>"]
+    for owner, *values in zip(owners, *(frame[name].tolist() for name in columns), strict=True):
+        rows.append('<tr class="labkit-current">' if owner is current else "<tr>")
+        rows += (f"<td>{escape(_cell_text(*pair))}</td>" for pair in zip(columns, values, strict=True))
+        rows.append("</tr>")
+    cut = hint(f"{len(shown)} of {len(every)} configurations; .results has all.") * (len(shown) < len(every))
+    return f"<table>{''.join(rows)}</tbody></table>{cut}"
+
+
+def _cell_text(column: str, value: Any) -> str:
+    if pd.isna(value) is True:
+        return "auto" if column == "block_dim" else ""
+    if column == "memory_bytes":
+        return show_bytes(value)
+    if isinstance(value, float) and column in (*_MEASURED, "max_error"):
+        return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
+    return str(value).partition("\n")[0][:80]
+
+
+def draw_field(field: FieldRecord) -> Picture:
+    """The kept sample of a field: a curve for one axis, or else an image whose rows are the first index."""
+    assert field.picture is not None
+    figure = new_figure(480, 340)
+    axes = figure.add_axes((0.13, 0.08, 0.82, 0.83))
+    values, sizes = np.ma.masked_invalid(field.picture), [n for n in field.shape if n > 1]
+    if values.ndim == 2 and min(values.shape) > 1:
+        aspect: Any = "equal" if max(sizes[:2]) <= 4 * min(sizes[:2]) else "auto"
+        extent = (0, sizes[1], sizes[0], 0)
+        image = axes.imshow(values, extent=extent, aspect=aspect, interpolation="nearest", origin="upper")
+        figure.colorbar(image).ax.tick_params(labelsize=8)
+    else:
+        positions = np.linspace(0, max(sizes, default=1), values.size, endpoint=False)
+        axes.plot(
+            positions, values.ravel(), marker="o" if values.size < 50 else "", markersize=3, linewidth=1
+        )
+    axes.tick_params(labelsize=8)
+    remarks = ", its norm" * (len(field.components) > 1) + ", middle slice" * (len(sizes) > 2)
+    remarks += ", sampled" * (values.size < math.prod(sizes[:2]))
+    axes.set_title(f"{field.name} after one step{remarks}", size=9, color=INK, parse_math=False)
+    return to_picture(figure)

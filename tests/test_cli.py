@@ -1,0 +1,51 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from labkit import cli
+
+
+@pytest.fixture
+def started(monkeypatch, tmp_path):
+    """The folder and command line with which JupyterLab would have started."""
+    calls = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "execv", lambda _, arguments: calls.append((os.getcwd(), arguments)))
+    return calls
+
+
+def test_lab_copies_the_course_and_starts_jupyterlab_there(started, tmp_path):
+    cli.main(["lab", "my course", "--port=8890"])
+
+    ((folder, arguments),) = started
+    assert os.path.samefile(folder, tmp_path / "my course")
+    assert arguments[-2:] == ["jupyterlab", "--port=8890"]
+    assert {path.name for path in (tmp_path / "my course").iterdir()} >= {"00_start", "02_snode_layouts"}
+    assert not (tmp_path / "my course" / "conftest.py").exists()
+
+
+def test_a_second_copy_overwrites_nothing_and_fills_the_gaps(tmp_path):
+    edited, deleted, *_ = cli.copy_course(tmp_path)
+    edited.write_text("my work")
+    deleted.unlink()
+
+    assert cli.copy_course(tmp_path) == [deleted]
+    assert edited.read_text() == "my work"
+
+
+def test_a_folder_that_cannot_be_made_is_a_short_error(started, tmp_path):
+    (tmp_path / "taken").touch()
+    with pytest.raises(SystemExit, match="cannot copy the course"):
+        cli.main(["lab", "taken"])
+    assert not started
+
+
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [("labkit", "pandas matplotlib IPython"), ("labkit.profiling", "IPython ipywidgets matplotlib")],
+)
+def test_imports_stay_light(module, heavy):
+    code = f"import sys, {module}; print(*sorted(set({heavy.split()}) & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60).strip() == ""

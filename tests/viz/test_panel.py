@@ -1,0 +1,131 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import labkit as ti
+from labkit.profiling import Experiment
+from labkit.profiling.comparison import Agreement
+from labkit.profiling.measurement import Measurement, Timing
+from labkit.viz import chart, views
+from labkit.viz.panel import Panel
+
+
+def ramp(n=8, name="plain"):
+    if name != "plain":
+        raise ValueError(name)
+    x = ti.Vector.field(2, ti.f32, shape=(n, n))
+
+    @ti.kernel
+    def fill():
+        for i, j in x:
+            x[i, j][0] = i < j
+
+    return fill
+
+
+@pytest.fixture
+def panel():
+    lab = Experiment(ramp)
+    configurations = lab.combinations({"layout": ["blocked:2+soa"], "n": [8]})
+    panel = Panel(lab, configurations)
+    panel.sweep(configurations)
+    yield panel
+    panel.close()
+
+
+def test_a_slider_runs_a_new_configuration_once(panel):
+    slider, first = panel.controls.sliders["layout"], panel.chart.value
+    slider.value = "morton"
+    assert panel.experiment.results.layout.tolist() == ["as_written", "blocked:2+soa", "morton"]
+    second = panel.chart.value
+    slider.value = "blocked:2+soa"
+
+    assert len(panel.experiment.results) == 3
+    assert len({bytes(first), bytes(second), bytes(panel.chart.value)}) == 3
+    assert "blocked:2+soa" in panel.status.value
+
+
+def test_the_controls_follow_the_experiment(panel):
+    assert panel.controls.sliders["n"].options == ("4", "8", "16")
+    panel.experiment.run(block_dim=5, n=6)
+
+    shown = {name: slider.value for name, slider in panel.controls.sliders.items()}
+    assert shown.items() >= {"layout": "as_written", "block_dim": "5", "n": "6"}.items()
+    assert len(panel.experiment.results) == 3
+
+
+def test_every_tab_shows_the_current_configuration(panel):
+    tabs = panel.tabs
+    assert 'i</span> <span class="o">&lt;' in panel.source.value
+    assert tabs.table.value.count("<tr") == 3 and "labkit-current" in tabs.table.value
+    tabs.widget.selected_index = 1
+    assert "dense(i: 2, j: 2)" in tabs.layout.value and "place(x.1: f32)" in tabs.layout.value
+    tabs.widget.selected_index = 2
+    assert tabs.field.options == ("x",) and "<img" in tabs.image.value
+    tabs.widget.selected_index = 3
+    first = tabs.listing.value
+    tabs.stage.index = len(tabs.stage.options) - 1
+    assert "assembly" in tabs.stage.value and tabs.listing.value != first
+    assert "labkit-problem" not in panel.status.value
+
+
+@pytest.mark.parametrize("tab", range(4))
+def test_a_failure_shows_as_text(panel, tab):
+    panel.tabs.widget.selected_index = tab
+    panel.experiment.run(name="<script>$^$")
+
+    assert "failed. ValueError: &lt;script&gt;" in panel.status.value
+    assert "<script>" not in panel.status.value + panel.tabs.table.value
+
+
+@pytest.mark.parametrize(
+    ("error", "shown"), [(OSError("no <luck>"), "no &lt;luck"), (KeyboardInterrupt, "Interrupted")]
+)
+def test_an_exception_in_a_callback_shows_in_the_panel(panel, monkeypatch, error, shown):
+    def fail(_):
+        raise error
+
+    monkeypatch.setattr(panel.experiment, "measure", fail)
+    panel.controls.sliders["layout"].value = "morton"
+    assert shown in panel.status.value
+
+
+def test_a_knob_without_effect_is_disabled():
+    panel = Panel(Experiment(lambda: lambda: None))
+    panel.sweep([])
+    assert all(
+        slider.disabled and "No effect" in slider.tooltip for slider in panel.controls.sliders.values()
+    )
+
+
+def timed(milliseconds, baseline=None, **rest):
+    step = Timing(milliseconds, milliseconds, milliseconds)
+    return Measurement({"n": milliseconds}, {}, None, step, baseline, baseline and baseline.step, **rest)
+
+
+def test_only_a_matching_result_outside_the_noise_is_called_faster():
+    reference = timed(1.0)
+    rest = timed(0.5, reference), timed(0.99, reference), timed(4.0, reference)
+    wrong = timed(0.1, reference, agreement=Agreement(False, 1.0))
+
+    said = [chart.verdict(each)[0] for each in (reference, *rest, wrong)]
+    assert said == ["reference", "2.00× faster", "within noise", "4.00× slower", "result differs"]
+    assert "labkit-problem" in views.summary_html(wrong)
+
+
+def test_bars_are_as_long_as_their_times():
+    reference = timed(1.0)
+    picture = chart.draw_chart([reference, timed(2.0, reference), timed(4.0, reference)], None)
+    pixels = np.asarray(Image.open(io.BytesIO(picture.png)).convert("RGB"), int)
+    blue = (abs(pixels - [0x4C, 0x8D, 0xC9]).max(axis=2) < 12).sum(axis=1)
+    lengths = blue[blue > 20]
+    assert lengths.max() / lengths.min() == pytest.approx(2, rel=0.03)
+
+
+def test_a_chart_of_many_configurations_stays_small():
+    reference = timed(1.0)
+    every = [reference, *(timed(1 + step / 100, reference) for step in range(1, 500))]
+    picture = chart.draw_chart(every, every[250])
+    assert Image.open(io.BytesIO(picture.png)).height < 1000 and len(picture.png) < 40_000
