@@ -12,6 +12,7 @@ from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.llvm_arith import Arithmetic
 from labkit.compiler.cpu.llvm_memory import Memory
 from labkit.compiler.cpu.llvm_text import FunctionText, Reg
+from labkit.compiler.cpu.llvm_trace import append_records
 from labkit.compiler.cpu.target import Target
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.facts import constant, facts_of, split_constant
@@ -246,6 +247,12 @@ class _TaskPrinter:
                     text.do(f"store {self.widened(result)}, {self.frame_slot(position)}")
                 text.call("void", "labkit_stop")
                 text.jump("exit")
+            case ops.Trace():
+                offset, guard = op.args[0], self.guard(op.args[1])
+                with self.only_if(
+                    append_records(text, op.site, offset, self.value(offset), guard), rarely=True
+                ):
+                    self.leave_if(text.call("i1", "labkit_trace_full", _WORKER))
             case ops.Print():
                 self.leave_if(text.call("i1", "labkit_log", _WORKER, *self.record(op, op.args)))
             case ops.Check():

@@ -104,6 +104,9 @@ class _Vectorizer:
                 if self.lanes.mask is not None:
                     value = b.select(self.lanes.mask, value, semantics.identity(kind, value.dtype))
                 b.set(var, b.arith(kind, b.get(var), value))
+            case ops.Trace():
+                offset, guard = map(self.operand, op.args)
+                b.emit(op.clone((self.lanes.vector(offset), self.lanes.active(guard) or guard)))
             case ops.Check():
                 self.check(op)
             case vector_ops.Require() if self.give_up:

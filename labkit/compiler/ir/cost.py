@@ -30,7 +30,9 @@ def repeats(op: Op) -> int:
 
 
 def weight(op: Op) -> int:
-    """The work of an op, without its regions."""
+    """The work of an op, without its regions. Tracing counts nothing, so that it changes no decision."""
+    if isinstance(op, ops.Trace):
+        return 0
     if isinstance(op, ops.Arith):
         return 20 if op.kind in semantics.TRANSCENDENTAL else 1
     return 20 if isinstance(op, ops.Updating) and op.contended else 1
@@ -44,4 +46,4 @@ def work(region: Region) -> int:
 
 
 def size(region: Region) -> int:
-    return sum(1 for _ in region.walk())
+    return sum(not isinstance(op, ops.Trace) for op in region.walk())

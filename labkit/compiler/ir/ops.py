@@ -328,6 +328,19 @@ class Check(Op):
         return (self.error, self.fatal, self.message, self.hint)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class Trace(Op):
+    """Records a lowered access in this worker's trace, in a build made for counting. args: offset, guard."""
+
+    site: int
+
+    def effects(self) -> Effects:
+        return OBSERVABLE
+
+    def attributes(self) -> tuple[object, ...]:
+        return (self.site,)
+
+
 # Control
 
 
