@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
@@ -77,7 +77,7 @@ def _matrix_converter(name: str, annotation: MatrixType) -> Converter:
     return convert
 
 
-def template_key(value: Any) -> Hashable:
+def template_key(value: Any) -> object:
     """Equal for arguments that may share code. It keeps no object alive, and guards check the rest."""
     if isinstance(value, PLAIN):
         return type(value), repr(value)

@@ -66,7 +66,8 @@ class ArrayType:
             raise ValueError(
                 hinted(f"the array for `{name}` is not aligned to its type", "pass `array.copy()`")
             )
-        sizes, scalar = (), self.dtype
+        sizes: tuple[int | None, ...] = ()
+        scalar = self.dtype
         if isinstance(scalar, MatrixType):
             sizes, scalar = scalar.sizes, scalar.scalar
         if scalar is not None and dtypes.resolve(scalar) is not dtype:
@@ -77,7 +78,18 @@ class ArrayType:
             wanted = ", ".join([*(["..."] if self.ndim is None else "_" * self.ndim), *map(str, sizes)])
             raise ValueError(f"`{name}` takes an array of shape ({wanted}), not {shape}")
         huge = max(shape, default=0) > i32.max
+        overlaps = overlaps or (not flags.c_contiguous and _overlaps_itself(array))
         return ArrayForm(dtype, ndim, shape[ndim:], flags.c_contiguous, huge, overlaps)
+
+
+def _overlaps_itself(array: NDArray[Any]) -> bool:
+    """Whether two indices may name one element, as in a broadcast array or a sliding window."""
+    reach = array.itemsize
+    for step, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and step < reach:
+            return True
+        reach += step * max(size - 1, 0)
+    return False
 
 
 def overlap(array: Any, position: int, arrays: Sequence[Any]) -> bool:

@@ -3,8 +3,8 @@
 import dataclasses
 import time
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 from labkit.lang import arguments, tracing
 from labkit.lang.arrays import ArrayForm, ArrayType, overlap
@@ -14,6 +14,7 @@ from labkit.lang.frontend.guards import Check
 from labkit.lang.func import Decorated
 from labkit.lang.mistakes import hinted
 from labkit.lang.signatures import template
+from labkit.lang.unavailable import missing_attribute
 from labkit.runtime import config
 from labkit.runtime.program import Program
 from labkit.types.errors import InternalError, TaichiSyntaxError
@@ -44,7 +45,7 @@ class Kernel(Decorated):
         self._annotations = annotations
         self._templates = [at for at, kind in enumerate(annotations) if isinstance(kind, template)]
         self._arrays = [at for at, kind in enumerate(annotations) if isinstance(kind, ArrayType)]
-        self._instances: dict[Hashable, _Instance] = {}
+        self._instances: dict[object, _Instance] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -54,7 +55,7 @@ class Kernel(Decorated):
             signature, settings = self.signature, config.current()
             if kwargs or len(args) != signature.positional:
                 args = signature.bind(args, kwargs)
-            key: Hashable = id(settings)
+            key: object = id(settings)
             arrays: Sequence[Any] = ()
             forms: Sequence[ArrayForm] = ()
             if self._templates:
@@ -65,7 +66,8 @@ class Kernel(Decorated):
                 key = key, *forms
             instance = self._instances.get(key)
             if instance is None or not instance.is_current(args):
-                instance = self._instances[key] = self._compile(key, settings, args, forms)
+                with config.using(settings):  # Another thread may call `ti.init` meanwhile.
+                    instance = self._instances[key] = self._compile(key, settings, args, forms)
             params: list[Number] = []
             for at, convert in instance.converters:
                 convert(args[at], params)
@@ -81,6 +83,10 @@ class Kernel(Decorated):
             raise error.with_traceback(None) from error.__cause__  # The compiler's frames help no user.
         return None if signature.result is None else results.to_python(signature.result, iter(numbers))
 
+    @property
+    def grad(self) -> NoReturn:
+        raise missing_attribute(self.__name__, "grad")
+
     def _forms(self, arrays: Sequence[Any]) -> list[ArrayForm]:
         return [
             self._annotations[at].form_of(self.signature.names[at], array, overlap(array, position, arrays))
@@ -95,7 +101,7 @@ class Kernel(Decorated):
                 raise ValueError(hinted(problem, "pass `array.copy()`"))
 
     def _compile(
-        self, key: Hashable, settings: config.Config, args: Sequence[Any], forms: Sequence[ArrayForm]
+        self, key: object, settings: config.Config, args: Sequence[Any], forms: Sequence[ArrayForm]
     ) -> _Instance:
         if self._is_method and not getattr(args[0], "_data_oriented", False):
             problem = f"the kernel `{self.__qualname__}` is a method of a class that is not data-oriented"
@@ -122,7 +128,7 @@ class Kernel(Decorated):
         return _Instance(program, is_current, converters, addresses, watchers)
 
 
-def _evicter(reference: weakref.ref[Kernel], key: Hashable) -> Callable[..., None]:
+def _evicter(reference: weakref.ref[Kernel], key: object) -> Callable[..., None]:
     def evict(*_: object) -> None:
         if (kernel := reference()) is not None:
             kernel._instances.pop(key, None)

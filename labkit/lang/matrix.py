@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from labkit.lang import arithmetic, components, dtypes, tracing
 from labkit.lang.components import Choice, Shape, describe_shape
 from labkit.lang.expr import SCALARS, Expr, Operators, cast_scalar, common_type, to_op
 from labkit.lang.mistakes import hinted
+from labkit.lang.unavailable import missing_attribute
 from labkit.types.errors import TaichiCompilationError, TaichiTypeError
 
 if TYPE_CHECKING:
@@ -274,6 +275,10 @@ class Matrix(Operators):
 
         return matrix_field((n, m), dtype, *args, **options)
 
+    @classmethod
+    def ndarray(cls, *args: Any, **options: Any) -> NoReturn:
+        raise missing_attribute(f"ti.{cls.__name__}", "ndarray")
+
 
 class Vector(Matrix):
     __slots__ = ()
@@ -349,7 +354,7 @@ def as_operand(value: Any) -> Any:
     """A scalar or a `Matrix`. Lists and NumPy arrays stand for vectors and matrices."""
     if isinstance(value, Expr | Matrix):
         return value
-    is_array = isinstance(value, ARRAY_LIKE) and getattr(value, "ndim", 1)
+    is_array = isinstance(value, ARRAY_LIKE) and getattr(value, "shape", None) != ()
     return Matrix(value) if is_array else dtypes.number(value)
 
 

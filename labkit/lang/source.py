@@ -53,7 +53,7 @@ class Source:
             text = self._lines[line - 1].rstrip()
             start, end = node.col_offset, node.end_col_offset if node.end_lineno == node.lineno else None
             if not text.isascii():
-                start, end = (len(text.encode()[:at].decode()) for at in (start, end))
+                start, end = (len(text.encode()[:at].decode(errors="ignore")) for at in (start, end))
             span = node.span = Span(self.file, line, start, end or len(text), text)
         return span
 

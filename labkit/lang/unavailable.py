@@ -8,6 +8,8 @@ _LEFT_OUT = {
     "graphs and AOT": "graph aot DeviceCapability",
     "sparse matrices": "linalg sparse sparse_matrix_builder",
     "thread-level intrinsics": "simt global_thread_idx",
+    "logging": "set_logging_level is_logging_effective",
+    "references to the arguments of functions (use `ti.template()`)": "ref",
     "exchange with PyTorch and Paddle": "from_torch to_torch from_paddle to_paddle",
 }
 _NOT_YET = {

@@ -9,6 +9,8 @@ from labkit.lang.arrays import ArrayArgument
 from labkit.lang.field import Field
 from labkit.lang.frontend import iteration, text
 from labkit.lang.frontend.guards import Guards
+from labkit.lang.frontend.plain_python import guard_method
+from labkit.lang.func import Func
 from labkit.lang.matrix import Matrix
 from labkit.lang.mistakes import hinted
 from labkit.lang.references import MatrixReference, Reference
@@ -33,7 +35,11 @@ def subscript(guards: Guards, owner: Any, key: Any, name: str) -> Any:
         hint = "loop with `ti.static`, or use a `ti.Vector`, a field or a `ti.types.ndarray()` argument"
         raise TaichiTypeError(hinted(problem, hint))
     value = owner[key]
-    guards.item(owner, key, value)
+    getter = getattr(type(owner), "__getitem__", None)
+    if isinstance(getter, Func) or text.is_run_time(key) or text.is_run_time(value):
+        guard_method(guards, owner, "__getitem__", key)
+    else:
+        guards.item(owner, key, value)
     return value
 
 
@@ -50,10 +56,9 @@ def attribute(guards: Guards, owner: Any, name: str, owner_name: str) -> Any:
     if isinstance(owner, Matrix):
         guards.whole(owner)
         return getattr(owner, name)
-    descriptor = getattr(type(owner), name, None)
     value = getattr(owner, name)
-    if isinstance(descriptor, property):
-        guards.computed(owner, name, descriptor)
+    if isinstance(getattr(type(owner), name, None), property) and not isinstance(owner, Field):
+        guard_method(guards, owner, name)
     else:
         guards.attribute(owner, name, value)
     return value

@@ -11,7 +11,7 @@ from labkit.types.span import Span
 
 _PACKAGE = Path(errors.__file__).parents[1]
 _OURS = tuple(str(_PACKAGE / name) for name in ("lang", "types", "layouts", "runtime", "compiler"))
-_KEPT = (TaichiCompilationError, errors.TaichiRuntimeError, MemoryError)
+_KEPT = (TaichiCompilationError, errors.TaichiRuntimeError)
 _CALLS_SHOWN = 8
 
 
@@ -20,8 +20,10 @@ def located(error: Exception, span: Span | None, calls: Sequence[tuple[str, Span
     frames = traceback.extract_tb(error.__traceback__)
     in_compiler = frames[-1].filename.startswith(_OURS[-1])
     problem, hint = split_hint(str(error))
-    kind = type(error) if isinstance(error, _KEPT) else TaichiCompilationError
-    if isinstance(error, TypeError) and not isinstance(error, _KEPT):
+    kind: type[Exception] = type(error) if isinstance(error, _KEPT) else TaichiCompilationError
+    if isinstance(error, MemoryError):
+        kind = MemoryError
+    elif isinstance(error, TypeError) and not isinstance(error, _KEPT):
         kind = errors.TaichiTypeError
     elif isinstance(error, RecursionError):
         problem, hint = "this nests too deeply to compile", "a `ti.func` cannot call itself at run time"

@@ -13,6 +13,7 @@ from labkit.lang.frontend import access, builtins, text
 from labkit.lang.frontend.branching import merged, only_if
 from labkit.lang.frontend.frame import Frame
 from labkit.lang.frontend.iteration import unrolled
+from labkit.lang.frontend.plain_python import guard_call, guard_method
 from labkit.lang.func import Func
 from labkit.lang.matrix import Matrix, elementwise
 from labkit.lang.mistakes import hinted
@@ -26,7 +27,7 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
-    ast.Mod: lambda a, b: text.percent_formatted(a, b) if isinstance(a, str) else a % b,
+    ast.Mod: operator.mod,
     ast.Pow: operator.pow,
     ast.LShift: operator.lshift,
     ast.RShift: operator.rshift,
@@ -115,11 +116,11 @@ def bind_static(frame: Frame, target: ast.expr, value: Any) -> None:
 
 def assign_name(frame: Frame, name: str, value: Any) -> None:
     binding = frame.local(name)
-    if binding is None:
-        frame.declare(name, value)
-    elif not binding.fixed and isinstance(binding.value, Reference):
+    if binding and not binding.fixed and isinstance(binding.value, Reference):
         binding.value.store(value)
-    elif name != "_":
+    elif binding is None or name == "_":
+        frame.declare(name, value)
+    else:
         problem = f"`{name}` is {binding.fixed or 'a compile-time value'}, which cannot be assigned"
         raise TaichiSyntaxError(hinted(problem, "copy it to a variable of another name"))
 
@@ -159,7 +160,7 @@ def _items(
 
 
 def _dict(frame: Frame, node: ast.Dict) -> dict[Any, Any]:
-    result = {}
+    result: dict[Any, Any] = {}
     for key, value in zip(node.keys, node.values, strict=True):
         result.update({evaluate(frame, key): evaluate(frame, value)} if key else evaluate(frame, value))
     return result
@@ -209,7 +210,14 @@ def _named(frame: Frame, node: ast.NamedExpr) -> Any:
 def _binary(frame: Frame, node: ast.BinOp) -> Any:
     left, right = evaluate(frame, node.left), evaluate(frame, node.right)
     frame.at(node)
-    return OPERATORS[type(node.op)](left, right)
+    function = OPERATORS[type(node.op)]
+    if function is operator.mod and isinstance(left, str):
+        return text.percent_formatted(left, right)
+    result = function(left, right)
+    for operand, other, prefix in ((left, right, "__"), (right, left, "__r")):
+        if frame.trace.guards.knows(operand):
+            guard_method(frame.trace.guards, operand, f"{prefix}{function.__name__.strip('_')}__", other)
+    return result
 
 
 def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
@@ -318,7 +326,7 @@ def _arguments(
     for argument in node.args:
         is_reference = len(args) < len(names) and names[len(args)] in by_reference
         args += _items(frame, [argument], refer if is_reference else evaluate)
-    kwargs = {}
+    kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
         value = (refer if keyword.arg and keyword.arg in by_reference else evaluate)(frame, keyword.value)
         kwargs.update({keyword.arg: value} if keyword.arg else value)
@@ -339,14 +347,11 @@ def _call_python(frame: Frame, callee: Any, args: list[Any], kwargs: dict[str, A
     if isinstance(receiver, Matrix) and callee.__name__ == "fill":
         raise TaichiSyntaxError(hinted("this vector or matrix cannot be changed", "copy it to a variable"))
     result = callee(*args, **kwargs)
-    if not isinstance(receiver, Matrix | Reference) and not _is_labkits(callee):
-        trace.ran_python = True
-        trace.guards.reach([callee, *args, *kwargs.values()])
+    is_ours = str(getattr(callee, "__module__", "")).startswith("labkit.lang.")
+    if not is_ours and callee is not isinstance:
+        trace.ran_python |= getattr(callee, "__module__", None) not in ("builtins", "math")
+        guard_call(trace.guards, callee, [*args, *kwargs.values()])
     return result
-
-
-def _is_labkits(callee: Any) -> bool:
-    return str(getattr(callee, "__module__", "")).startswith("labkit.lang.")
 
 
 _EXPRESSIONS: dict[type, Callable[[Frame, Any], Any]] = {

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from labkit.compiler.ir.ops import Label
 from labkit.lang.expr import SCALARS, Expr, common_type, to_op
 from labkit.lang.frontend.branching import Exit
-from labkit.lang.frontend.guards import cell_value
+from labkit.lang.frontend.plain_python import MISSING, cell_value
 from labkit.lang.func import Decorated
 from labkit.lang.intrinsics import static
 from labkit.lang.matrix import Matrix, assemble
@@ -19,8 +19,6 @@ from labkit.types.errors import TaichiNameError
 
 if TYPE_CHECKING:
     from labkit.lang.frontend.compilation import Compilation
-
-_MISSING = object()
 
 
 class Binding(NamedTuple):
@@ -74,7 +72,7 @@ class Frame:
         if binding := self.local(name):
             return binding.value
         value, function = self._captured(name), self.callee.function
-        if value is _MISSING:
+        if value is MISSING:
             hint = (
                 "a variable lives only in the block that first assigns it; assign it before the `if` or loop"
             )
@@ -90,8 +88,8 @@ class Frame:
     def _captured(self, name: str) -> Any:
         function: Any = self.callee.function
         if name in function.__code__.co_freevars:
-            return cell_value(function.__closure__[function.__code__.co_freevars.index(name)], _MISSING)
-        return function.__globals__.get(name, function.__builtins__.get(name, _MISSING))
+            return cell_value(function.__closure__[function.__code__.co_freevars.index(name)])
+        return function.__globals__.get(name, function.__builtins__.get(name, MISSING))
 
     def is_static_call(self, node: ast.expr) -> bool:
         match node:

@@ -88,9 +88,13 @@ def _range_domain(*arguments: Any) -> Domain:
     b.check(b.arith("ne", step, 0), ValueError, ("the step of `range` must not be zero",))
     first, last, stride = (Expr(op).cast(i64) for op in (begin, end, step))
     low, high = (arithmetic.select(stride > 0, *pair) for pair in ((first, last), (last, first)))
-    count = arithmetic.select(low < high, (high - low - 1).cast(u64) // abs(stride).cast(u64) + 1, 0)
-    dtype = begin.dtype if b.range_of(count.op)[1] <= begin.dtype.max else i64
-    return Domain([(b.const(0, dtype), to_op(count, dtype))], stepping=(begin, step))
+    if begin.dtype is i32:
+        count = (arithmetic.maximum(high - low, 0) + abs(stride) - 1) // abs(stride)
+    else:
+        count = arithmetic.select(low < high, (high - low - 1).cast(u64) // abs(stride).cast(u64) + 1, 0)
+    message = ("a loop of ", Slot(count.dtype), f" iterations needs bounds wider than {begin.dtype}")
+    b.check(b.within(count.op, 0, begin.dtype.max), OverflowError, message, [count.op])
+    return Domain([(b.const(0, begin.dtype), to_op(count, begin.dtype))], stepping=(begin, step))
 
 
 @contextmanager
@@ -124,7 +128,7 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Expr], OpenLoop]]:
             ]
         if domain.stepping:
             begin, step = domain.stepping
-            indices = [b.add(b.mul(b.cast(indices[0], step.dtype), step), begin)]
+            indices = [b.add(b.mul(indices[0], step), begin)]
         yield [Expr(index) for index in indices[: len(domain.bounds)]], loop
         b.span = span
 

@@ -39,7 +39,7 @@ def kernel_results(signature: Signature, value: Any) -> list[Op]:
         raise TaichiSyntaxError(hinted(problem, f"annotate it, as in `def {signature.name}(...) -> ti.f32`"))
     value = converted(signature, value)
     values = value if isinstance(signature.result, tuple) else [value]
-    scalars = []
+    scalars: list[Any] = []
     for annotation, part in zip(_parts(signature.result), values, strict=False):
         if isinstance(part, Matrix) and not isinstance(annotation, MatrixType):
             raise TaichiTypeError(

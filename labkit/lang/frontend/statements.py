@@ -53,7 +53,8 @@ class Jump(enum.Enum):
 
 def execute(frame: Frame, statements: Sequence[ast.stmt]) -> Jump | None:
     for statement in statements:
-        if jump := _STATEMENTS.get(type(statement), unsupported)(frame, statement):
+        jump: Jump | None = _STATEMENTS.get(type(statement), unsupported)(frame, statement)
+        if jump:
             return jump
     return None
 
