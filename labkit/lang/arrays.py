@@ -18,20 +18,27 @@ from labkit.lang.mistakes import UnavailableError, hinted
 from labkit.types.errors import TaichiRuntimeTypeError
 from labkit.types.scalars import FROM_NUMPY, DataType, i32, i64
 
+_SHORT_AXIS = 4
+
 
 class ArrayForm(NamedTuple):
-    """What a kernel is specialized on. A `huge` array has an axis that is too long for i32."""
+    """What a kernel is specialized on. A `huge` array has an axis that is too long for i32.
+
+    The array has `ndim` axes and then the element's. Its shape ends in `fixed_sizes`, which holds the
+    element and any short axes before it, so that an (n, 3) array vectorizes across its rows.
+    """
 
     dtype: DataType
     ndim: int
     element_shape: Shape
+    fixed_sizes: Shape
     contiguous: bool
     huge: bool
     overlaps: bool
 
     def params(self, array: NDArray[Any]) -> list[int]:
         """The values of `ArrayArgument.params`."""
-        sizes = list(array.shape[: self.ndim])
+        sizes = list(array.shape[: array.ndim - len(self.fixed_sizes)])
         return sizes if self.contiguous else sizes + [step // array.itemsize for step in array.strides]
 
 
@@ -79,7 +86,10 @@ class ArrayType:
             raise ValueError(f"`{name}` takes an array of shape ({wanted}), not {shape}")
         huge = max(shape, default=0) > i32.max
         overlaps = overlaps or (not flags.c_contiguous and _overlaps_itself(array))
-        return ArrayForm(dtype, ndim, shape[ndim:], flags.c_contiguous, huge, overlaps)
+        free = ndim
+        while free > 1 and 0 < shape[free - 1] <= _SHORT_AXIS:
+            free -= 1
+        return ArrayForm(dtype, ndim, shape[ndim:], shape[free:], flags.c_contiguous, huge, overlaps)
 
 
 def _overlaps_itself(array: NDArray[Any]) -> bool:
@@ -107,8 +117,9 @@ class ArrayArgument:
         b = tracing.current().b
         size_type = i64 if form.huge else i32
         known = Facts(0, size_type.max)
-        sizes = [Param(i64, name=f"{name}.shape[{axis}]", facts=known) for axis in range(form.ndim)]
-        whole: list[Op] = [*sizes, *(b.const(n, i64) for n in form.element_shape)]
+        free = form.ndim + len(form.element_shape) - len(form.fixed_sizes)
+        sizes = [Param(i64, name=f"{name}.shape[{axis}]", facts=known) for axis in range(free)]
+        whole: list[Op] = [*sizes, *(b.const(n, i64) for n in form.fixed_sizes)]
         steps = (
             [] if form.contiguous else [Param(i64, name=f"{name}.strides[{a}]") for a in range(len(whole))]
         )
@@ -117,7 +128,7 @@ class ArrayArgument:
             name, Buffer(name, "array"), form.dtype, tuple(whole), tuple(steps) or None, form.overlaps
         )
         self.dtype, self.element_shape, self.clamps = form.dtype, form.element_shape, clamps
-        self.shape = tuple(Expr(b.cast(size, size_type)) for size in sizes)
+        self.shape = tuple(Expr(b.cast(size, size_type)) for size in whole[: form.ndim])
 
     def __repr__(self) -> str:
         return f"<array `{self.place.name}`>"

@@ -25,7 +25,7 @@ _WITHOUT_MEANING = """
     cache_loop_invariant_global_vars cfg_optimization cpu_block_dim_adaptive cuda_stack_limit
     default_cpu_block_dim default_gpu_block_dim default_up demote_dense_struct_fors
     demote_no_access_mesh_fors detect_read_only device_memory_GB device_memory_fraction enable_fallback
-    experimental_auto_mesh_local fast_math flatten_if force_scalarize_matrix gdb_trigger gpu_max_reg
+    experimental_auto_mesh_local flatten_if force_scalarize_matrix gdb_trigger gpu_max_reg
     half2_vectorization kernel_profiler log_level lower_access make_block_local
     make_cpu_multithreading_loop make_mesh_block_local make_thread_local max_block_dim
     mesh_localize_all_attr_mappings mesh_localize_from_end_mapping mesh_localize_to_end_mapping
@@ -48,6 +48,7 @@ def init(
     debug: bool = False,
     check_out_of_bound: bool = False,
     cpu_max_num_threads: int | None = None,
+    fast_math: bool = True,
     random_seed: int = 0,
     offline_cache: bool = True,
     offline_cache_file_path: str | Path | None = None,
@@ -70,7 +71,7 @@ def init(
         backend="interpreter" if config.current().backend == "interpreter" else "cpu",
         default_fp=default_fp or f32,
         default_ip=default_ip or i32,
-        options=Options(threads=threads, debug=bool(debug or check_out_of_bound)),
+        options=Options(threads=threads, debug=bool(debug or check_out_of_bound), fast_math=bool(fast_math)),
         offline_cache=bool(offline_cache),
         cache_folder=Path(offline_cache_file_path).absolute() if offline_cache_file_path else None,
     )

@@ -175,7 +175,7 @@ def _comprehended(frame: Frame, clauses: Sequence[ast.comprehension], item: Call
         return [item()]
     iterable, items = evaluate(frame, clauses[0].iter), []
     frame.at(clauses[0].iter)
-    for value in unrolled(iterable):
+    for value in unrolled(frame.trace.guards, iterable):
         with frame.scope():
             bind_static(frame, clauses[0].target, value)
             if all(evaluate(frame, test) for test in clauses[0].ifs):
@@ -339,7 +339,9 @@ def _call_python(frame: Frame, callee: Any, args: list[Any], kwargs: dict[str, A
     receiver = callee.__self__ if isinstance(callee, MethodType | BuiltinMethodType) else None
     if isinstance(receiver, str) and callee.__name__ == "format":
         return text.formatted(receiver, args, kwargs)
-    if callee is getattr and len(args) > 1 and (len(args) == 2 or hasattr(*args[:2])):
+    if callee is hasattr:
+        return trace.guards.has_attribute(*args)
+    if callee is getattr and len(args) > 1 and (len(args) == 2 or trace.guards.has_attribute(*args[:2])):
         return access.attribute(trace.guards, args[0], args[1], args[1])
     if callee is super and not args:
         first = frame.callee.signature.names[0]

@@ -107,6 +107,12 @@ class Guards:
         if type(owner) is ModuleType or not is_builtin_method:
             self._read(f"getattr({self._name(owner)}, {name!r})", value)
 
+    def has_attribute(self, owner: Any, name: str) -> bool:
+        found = hasattr(owner, name)
+        if self.knows(owner):
+            self._require(f"hasattr({self._name(owner)}, {name!r}) is {found}")
+        return found
+
     def getter(self, owner: Any, name: str, descriptor: property) -> None:
         """A property was found in the class of `owner`."""
         if self.knows(owner):

@@ -1,5 +1,6 @@
 """Run-time `for` loops: over ranges, boxes, fields, nodes and arrays."""
 
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,6 +18,8 @@ from labkit.lang.expr import Expr, to_op, type_of
 from labkit.lang.field import Field, PlacedNode
 from labkit.lang.frontend.builtins import Range
 from labkit.lang.frontend.frame import OpenLoop
+from labkit.lang.frontend.guards import Guards
+from labkit.lang.frontend.plain_python import guard_method
 from labkit.lang.intrinsics import ndrange
 from labkit.lang.mistakes import hinted
 from labkit.lang.snode import SNode
@@ -133,14 +136,13 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Expr], OpenLoop]]:
         b.span = span
 
 
-def unrolled(iterable: Any) -> Iterator[Any]:
+def unrolled(guards: Guards, iterable: Any) -> list[Any]:
     """The items of a loop that runs while compiling."""
-    too_long = TaichiCompilationError(
-        hinted(f"cannot unroll more than {MAX_UNROLLED} iterations", "use a plain `for`, without `ti.static`")
-    )
-    if operator.length_hint(iterable) > MAX_UNROLLED:
-        raise too_long
-    for count, item in enumerate(iterable):
-        if count == MAX_UNROLLED:
-            raise too_long
-        yield item
+    if operator.length_hint(iterable) <= MAX_UNROLLED:
+        items = list(itertools.islice(iterable, MAX_UNROLLED + 1))
+        if guards.knows(iterable):
+            guard_method(guards, iterable, "__iter__")
+        if len(items) <= MAX_UNROLLED:
+            return items
+    problem = f"cannot unroll more than {MAX_UNROLLED} iterations"
+    raise TaichiCompilationError(hinted(problem, "use a plain `for`, without `ti.static`"))

@@ -46,6 +46,7 @@ class _Search:
     def __init__(self, guards: Guards) -> None:
         self._guards = guards
         self._names = dict.fromkeys(_IMPLICIT_READERS)
+        self._optional: set[str] = set()
         self._receivers: set[int] = set()
 
     def run(self, starts: list[Any]) -> None:
@@ -78,7 +79,10 @@ class _Search:
             yield from self._members(value, entries)
 
     def _captured(self, function: FunctionType) -> Iterator[Any]:
-        for name in _names_in(function.__code__):
+        names = list(_names_in(function.__code__))
+        if "getattr" in names or "hasattr" in names:
+            self._optional.update(set(names) - set(function.__code__.co_names))
+        for name in names:
             self._names[name] = None
             if name in function.__globals__:
                 self._guards.global_name(function, name)
@@ -97,10 +101,13 @@ class _Search:
             return
         for name in names:
             member = inspect.getattr_static(owner, name, MISSING)
-            if isinstance(member, property) and not isinstance(owner, type):
+            if member is MISSING:
+                if name in self._optional and not hasattr(type(owner), "__getattr__"):
+                    self._guards.has_attribute(owner, name)
+            elif isinstance(member, property) and not isinstance(owner, type):
                 self._guards.getter(owner, name, member)
                 yield member.fget
-            elif member is not MISSING and _is_plain_member(member):
+            elif _is_plain_member(member):
                 value = getattr(owner, name, MISSING)
                 if value is not MISSING:
                     self._guards.attribute(owner, name, value)

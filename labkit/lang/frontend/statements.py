@@ -250,7 +250,7 @@ def _unroll(frame: Frame, node: ast.For, iterable: Any) -> Jump | None:
     jumps = run_time_jumps(frame, node.body) & LOOP_JUMPS
     loop, jump = OpenLoop(on_break=Label("break") if jumps else None), None
     with _leavable(frame, loop.on_break):
-        for item in iteration.unrolled(iterable):
+        for item in iteration.unrolled(frame.trace.guards, iterable):
             with frame.scope():
                 frame.at(node.target)
                 bind_static(frame, node.target, item)
