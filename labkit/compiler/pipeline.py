@@ -6,11 +6,17 @@ from dataclasses import dataclass
 from functools import partial
 
 from labkit.compiler.cpu import machine_code
+from labkit.compiler.cpu.lane_choice import choose_lanes
 from labkit.compiler.cpu.llvm_module import print_module
 from labkit.compiler.cpu.maths import expand_maths
 from labkit.compiler.cpu.privatize import privatize
+from labkit.compiler.cpu.reciprocals import share_reciprocals
 from labkit.compiler.cpu.schedule import schedule
 from labkit.compiler.cpu.target import Target
+from labkit.compiler.cuda import c_module, nvrtc
+from labkit.compiler.cuda.c_text import without_repeated_directives
+from labkit.compiler.cuda.target import GpuTarget
+from labkit.compiler.cuda.wide_sums import widen_long_sums
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Note
 from labkit.compiler.ir.printer import print_ir
@@ -24,37 +30,75 @@ from labkit.compiler.passes.random import lower_random
 from labkit.compiler.passes.simplify import simplify
 from labkit.compiler.passes.split_tasks import split_tasks
 
+Stage = tuple[str, bool, Callable[[Kernel], Kernel]]
+"""A name, whether the stage runs, and the pass."""
+
 
 def define(kernel: Kernel, options: Options) -> Kernel:
     """Give a kernel its full meaning, without optimizing it. The interpreter runs this."""
     return insert_bounds_checks(lower_random(kernel), debug=options.debug)
 
 
-def cpu_stages(kernel: Kernel, options: Options, target: Target) -> Iterator[tuple[str, Kernel]]:
-    """The name of each stage that runs, and the kernel after it."""
-    on = options.uses
-    stages: list[tuple[str, bool, Callable[[Kernel], Kernel]]] = [
+def _on_whole_accesses(options: Options) -> list[Stage]:
+    return [
         ("front end", True, lambda kernel: kernel),
         ("random numbers and bounds checks", True, partial(define, options=options)),
-        ("simplified", on("simplify_before"), simplify),
+        ("simplified", options.uses("simplify_before"), simplify),
         ("tasks", True, lambda kernel: note_loop_order(split_tasks(kernel))),
-        ("atomics demoted", on("demote_atomics"), demote_atomics),
+        ("atomics demoted", options.uses("demote_atomics"), demote_atomics),
+    ]
+
+
+def _lowering(options: Options) -> list[Stage]:
+    share, simplifies = options.uses("lower_access"), options.uses("simplify_after")
+    return [
+        ("accesses lowered", True, partial(lower_access, share=share, simplify=simplifies)),
+        ("simplified again", simplifies, simplify),
+        ("reciprocals shared", options.fast_math, share_reciprocals),
+    ]
+
+
+def cpu_stages(kernel: Kernel, options: Options, target: Target) -> Iterator[tuple[str, Kernel]]:
+    """The name of each stage that runs, and the kernel after it."""
+    stages: list[Stage] = [
+        *_on_whole_accesses(options),
         ("threads and private copies", True, partial(privatize, options=options)),
-        (
-            "accesses lowered",
-            True,
-            partial(lower_access, share=on("lower_access"), simplify=on("simplify_after")),
-        ),
-        ("simplified again", on("simplify_after"), simplify),
+        ("lanes chosen", options.uses("vectorize"), choose_lanes),
+        *_lowering(options),
         ("maths expanded", True, expand_maths),
         ("vectorized", True, partial(schedule, options=options, target=target)),
     ]
+    return _run(stages, kernel)
+
+
+def cuda_stages(kernel: Kernel, options: Options) -> Iterator[tuple[str, Kernel]]:
+    stages: list[Stage] = [
+        *_on_whole_accesses(options),
+        ("long sums widened", options.uses("demote_atomics"), widen_long_sums),
+        *_lowering(options),
+    ]
+    return _run(stages, kernel)
+
+
+def _run(stages: list[Stage], kernel: Kernel) -> Iterator[tuple[str, Kernel]]:
     for name, runs, stage in stages:
         if runs:
             kernel = stage(kernel)
             if os.environ.get("LABKIT_VERIFY_IR"):
                 verify(kernel)
             yield name, kernel
+
+
+def _describe(kernel: Kernel, options: Options, *context: object) -> str:
+    """Equal descriptions give equal code. Spans are part of that, because errors quote them."""
+    spans = [op.span for op in kernel.body.walk()]
+    numbers = {span: number for number, span in enumerate(dict.fromkeys(spans))}
+    positions = [list(numbers), [numbers[span] for span in spans], kernel.notes]
+    return "\n".join([print_ir(kernel), repr(positions), options.key(), *map(repr, context)])
+
+
+def _added_buffers(before: Kernel, after: Kernel) -> list[int]:
+    return [buffer.nbytes for buffer in after.buffers[len(before.buffers) :]]
 
 
 @dataclass(frozen=True)
@@ -76,16 +120,12 @@ class Recipe:
     target: Target
 
     def description(self) -> str:
-        """Equal descriptions give equal code. Spans are part of that, because errors quote them."""
-        spans = [op.span for op in self.kernel.body.walk()]
-        numbers = {span: number for number, span in enumerate(dict.fromkeys(spans))}
-        positions = [list(numbers), [numbers[span] for span in spans], self.kernel.notes]
-        return "\n".join([print_ir(self.kernel), repr(positions), self.options.key(), repr(self.target)])
+        return _describe(self.kernel, self.options, self.target)
 
     def compile(self) -> CpuCode:
         *_, (_, kernel) = cpu_stages(self.kernel, self.options, self.target)
         text, sites = print_module(kernel, self.target)
-        scratch = [buffer.nbytes for buffer in kernel.buffers[len(self.kernel.buffers) :]]
+        scratch = _added_buffers(self.kernel, kernel)
         return CpuCode(machine_code.object_code(text, self.target), sites, scratch, kernel.notes)
 
     def listings(self) -> dict[str, str]:
@@ -94,3 +134,48 @@ class Recipe:
         text, _ = print_module(stages["vectorized"], self.target)
         listings = {name: print_ir(kernel, lines=True) for name, kernel in stages.items()}
         return {**listings, "LLVM IR": text, "assembly": machine_code.assembly(text, self.target)}
+
+
+@dataclass(frozen=True)
+class CudaCode:
+    """As `CpuCode`, for a GPU."""
+
+    module: c_module.Module
+    cubin: nvrtc.Cubin
+    scratch: list[int]
+
+
+@dataclass(frozen=True)
+class CudaRecipe:
+    """As `Recipe`, for a GPU. It needs NVRTC, but no GPU."""
+
+    kernel: Kernel
+    options: Options
+    target: GpuTarget
+
+    def description(self) -> str:
+        return _describe(self.kernel, self.options, self.target, nvrtc.version(), nvrtc.header())
+
+    def compile(self) -> CudaCode:
+        *_, (_, kernel) = cuda_stages(self.kernel, self.options)
+        module = c_module.print_module(kernel, self.options, self.target)
+        cubin = nvrtc.compile_cubin(module.source, self.target.architecture)
+        return CudaCode(module, cubin, _added_buffers(self.kernel, kernel))
+
+    def listings(self) -> dict[str, str]:
+        stages = dict(cuda_stages(self.kernel, self.options))
+        listings = {name: print_ir(kernel, lines=True) for name, kernel in stages.items()}
+        return {**listings, "CUDA C": self.cuda_c()}
+
+    def cuda_c(self) -> str:
+        """The source, under what each task takes. Without NVRTC it says why that is not known."""
+        *_, (_, kernel) = cuda_stages(self.kernel, self.options)
+        module = c_module.print_module(kernel, self.options, self.target)
+        try:
+            resources = nvrtc.compile_cubin(module.source, self.target.architecture).resources
+        except nvrtc.CudaUnavailableError as error:
+            head = [f"// Registers, shared memory and spills are not known. {error}."]
+        else:
+            head = [f"// Compiled by NVRTC {nvrtc.version()} for sm_{self.target.architecture}."]
+            head += [f"// {function.name}: {resources[function.name]}" for function in module.functions]
+        return "\n".join([*head, without_repeated_directives(module.source)])

@@ -23,15 +23,16 @@ class Config:
     """Compares by identity, so a compiled kernel can be looked up by it quickly.
 
     `interpreter` runs kernels on the reference interpreter, for tests. `cache_folder` None means the
-    folder in `LABKIT_CACHE_DIR`, or else the user's cache folder.
+    folder in `LABKIT_CACHE_DIR`, or else the user's cache folder. `kernel_profiler` times each launch.
     """
 
-    backend: Literal["cpu", "interpreter"] = "cpu"
+    backend: Literal["cpu", "cuda", "interpreter"] = "cpu"
     default_fp: DataType = f32
     default_ip: DataType = i32
     options: Options = field(default_factory=lambda: Options(threads=available_cores()))
     offline_cache: bool = True
     cache_folder: Path | None = None
+    kernel_profiler: bool = False
 
 
 _default = Config()

@@ -3,9 +3,8 @@
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
-
-from numpy.typing import NDArray
+from functools import partial
+from typing import Any
 
 from labkit.compiler import pipeline
 from labkit.compiler.cpu.target import host
@@ -14,24 +13,15 @@ from labkit.compiler.ir.interpreter import interpret
 from labkit.compiler.ir.ops import Kernel, Note
 from labkit.compiler.ir.places import Buffer
 from labkit.compiler.passes.random import uses_random
-from labkit.runtime import kernel_cache, observer, random_stream
+from labkit.runtime import kernel_cache, launch_log, memory, observer, random_stream, stand_ins
 from labkit.runtime.config import Config
 from labkit.runtime.cpu_executable import CpuExecutable
-from labkit.runtime.memory import Storage
+from labkit.runtime.cuda import stream
+from labkit.runtime.cuda.executable import CudaExecutable
+from labkit.runtime.memory import Copies, Storage
 from labkit.runtime.support import support
 from labkit.types.errors import TaichiRuntimeError
 from labkit.types.scalars import Number
-
-
-class Executable(Protocol):
-    """What a back end makes of a kernel."""
-
-    notes: tuple[Note, ...]
-    cached: bool
-    recipe: pipeline.Recipe
-
-    def run(self, params: Sequence[Number], addresses: Sequence[int]) -> tuple[Number, ...]:
-        """`addresses` has one entry for each buffer that the front end listed."""
 
 
 class Interpreted:
@@ -46,11 +36,23 @@ class Interpreted:
         return interpret(self._kernel, params, dict(zip(self._kernel.buffers, addresses, strict=True)))
 
 
+Executable = CpuExecutable | CudaExecutable | Interpreted
+"""What a back end makes of a kernel. Each has `notes`, `cached`, a `recipe` and `run`."""
+
+_BACK_ENDS: dict[str, type[Executable]] = {
+    "cpu": CpuExecutable,
+    "cuda": CudaExecutable,
+    "interpreter": Interpreted,
+}
+
+
 def prepare(config: Config) -> None:
-    """Load the run-time support and start the threads, so that the first kernel does not wait for them."""
+    """Start the threads or open the GPU, so that the first kernel does not wait for that."""
     if config.backend == "cpu":
         support().start_threads(config.options.threads)
-        kernel_cache.compiler_digest()
+    elif config.backend == "cuda":
+        stream.current()
+    kernel_cache.compiler_digest()
 
 
 class Program:
@@ -74,44 +76,71 @@ class Program:
         self.name, self.source, self.kernel, self.config = kernel.name, source, kernel, config
         trees = [buffer for buffer in kernel.buffers if buffer.kind == "tree"]
         arrays = kernel.buffers[len(trees) :]
-        blocks = [storages[tree].block for tree in trees]
-        self._blocks = [weakref.ref(block, lambda _: on_release()) for block in blocks]
-        self._addresses = [block.address for block in blocks]
+        self._copies = [weakref.ref(storages[tree].copies, lambda _: on_release()) for tree in trees]
+        self._addresses: list[int] = []
+        self._departures = -1  # What `memory.departures` was when the trees were last brought to the host.
         self._storages = [weakref.ref(storages[tree]) for tree in trees]
         written = {op.place.buffer for op in kernel.body.walk() if isinstance(op, ops.Writing | ops.Updating)}
-        self._written_trees = [position for position, tree in enumerate(trees) if tree in written]
+        self._writes = [tree in written for tree in trees]
         self.written_arrays = [position for position, array in enumerate(arrays) if array in written]
-        self._draws_random = uses_random(kernel)
-        self.executable: Executable = (CpuExecutable if config.backend == "cpu" else Interpreted)(
-            kernel, config
-        )
+        self._draws_random, self._profiled = uses_random(kernel), config.kernel_profiler
+        self.executable: Executable = _BACK_ENDS[config.backend](kernel, config)
         self.compile_seconds = front_end_seconds + time.perf_counter() - started
 
     def storages(self) -> list[Storage]:
         """The trees that the kernel uses and that still exist."""
         return [storage for reference in self._storages if (storage := reference()) is not None]
 
-    def launch(
-        self, params: Sequence[Number] = (), arrays: Sequence[NDArray[Any]] = ()
-    ) -> tuple[Number, ...]:
-        """Run to the end. Each of `params` must fit its type, and `written_arrays` must be writable."""
-        blocks = [reference() for reference in self._blocks]  # Held, in case another thread frees one.
-        if None in blocks:
+    def launch(self, params: Sequence[Number] = (), arrays: Sequence[Any] = ()) -> tuple[Number, ...]:
+        """Each of `params` must fit its type, and `written_arrays` must be writable.
+
+        On the CPU it runs to the end. On a GPU, which also takes `DeviceArray`s, it may only be queued.
+        """
+        trees: list[Any] = [reference() for reference in self._copies]  # Held: another thread may free one.
+        if None in trees:
             raise TaichiRuntimeError(f"kernel `{self.name}` uses a field whose memory has been freed")
+        if self._draws_random:
+            params = (*params, random_stream.next_key())
+        executable, watcher = self.executable, observer.active.get()
+        timed = watcher is not None or self._profiled
+        if watcher is not None:
+            self._announce_writes(watcher, arrays)
+        if type(executable) is CudaExecutable:
+            with executable.stream.lock:
+                addresses = [tree.on_device(writes=w) for tree, w in zip(trees, self._writes, strict=True)]
+                on_timed = partial(self._report, watcher) if timed else None
+                return executable.run(params, addresses, arrays, self.written_arrays, on_timed)
+        if self._departures != memory.departures:
+            self._bring_to_host(trees)
         addresses = self._addresses
         if arrays:
             addresses = addresses + [array.ctypes.data for array in arrays]
-        if self._draws_random:
-            params = (*params, random_stream.next_key())
-        watcher = observer.active.get()
-        if watcher is None:
-            return self.executable.run(params, addresses)
-        for position in self._written_trees:
-            if storage := self._storages[position]():
+        if not timed:
+            return executable.run(params, addresses)
+        stand_in, started = stand_ins.active.get(), time.perf_counter()
+        if stand_in:
+            results = stand_in(stand_ins.Launch(self, params, addresses, arrays))
+        else:
+            results = executable.run(params, addresses)
+        self._report(watcher, time.perf_counter() - started)
+        return results
+
+    def _report(self, watcher: observer.Observer | None, seconds: float) -> None:
+        if self._profiled:
+            launch_log.record(self.name, seconds)
+        if watcher is not None:
+            watcher.launched(self, seconds)
+
+    def _bring_to_host(self, trees: list[Copies]) -> None:
+        departures = memory.departures
+        self._addresses = [
+            tree.on_host(writes=w).address for tree, w in zip(trees, self._writes, strict=True)
+        ]
+        self._departures = departures
+
+    def _announce_writes(self, watcher: observer.Observer, arrays: Sequence[Any]) -> None:
+        for reference, writes in zip(self._storages, self._writes, strict=True):
+            if writes and (storage := reference()):
                 watcher.before_write(storage)
         for position in self.written_arrays:
             watcher.before_write(arrays[position])
-        started = time.perf_counter()
-        results = self.executable.run(params, addresses)
-        watcher.launched(self, time.perf_counter() - started)
-        return results

@@ -1,4 +1,4 @@
-"""Copies a dense scalar field to and from NumPy, without compiling anything."""
+"""Copies a dense scalar field to and from NumPy. Only filling a field on the GPU compiles anything."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,22 +7,50 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.layouts.placement import Placement
+from labkit.runtime.cuda import copies
 from labkit.runtime.memory import Storage
+from labkit.types.scalars import Number
 
 _CELLS_PER_SLAB = 1 << 20
+_CELLS_FILLED_BY_HOST = 1 << 10  # Uploading so few costs no more than a launch, and compiles nothing.
 
 
 def read_field(storage: Storage, layout: Placement, out: NDArray[Any]) -> None:
     """Fill `out`, which has the field's shape."""
-    for where, source, selection in _slabs(storage.for_reading(), layout):
+    for where, source, selection in _slabs(storage.copies.read(_extent(layout)), layout):
         out[where] = source[selection]
 
 
 def write_field(storage: Storage, layout: Placement, values: NDArray[Any]) -> None:
     """Set the cells from `values`, which broadcasts to the field's shape."""
-    values = np.broadcast_to(values, layout.shape)
-    for where, target, selection in _slabs(storage.for_writing(), layout):
-        target[selection] = values[where]
+    if values.ndim == 0 and layout.cells > _CELLS_FILLED_BY_HOST and not storage.copies.host_is_current:
+        copies.fill(storage, layout, values.astype(layout.dtype.numpy).item())
+        return
+    values, part = np.broadcast_to(values, layout.shape), _extent(layout)
+    gapless = part.stop - part.start == layout.cells * layout.dtype.nbytes
+    with storage.announce_write().edit(part, overwrites=gapless) as memory:
+        for where, target, selection in _slabs(memory, layout):
+            target[selection] = values[where]
+
+
+def read_cell(storage: Storage, layout: Placement, index: tuple[int, ...]) -> Any:
+    return elements(storage.copies.read(_cell(layout, index)), layout).item()
+
+
+def write_cell(storage: Storage, layout: Placement, index: tuple[int, ...], value: Number) -> None:
+    storage.announce_write().write(_cell(layout, index), np.array([value], layout.dtype.numpy).view(np.uint8))
+
+
+def _cell(layout: Placement, index: tuple[int, ...]) -> slice:
+    start = layout.element_offset(index) * layout.dtype.nbytes
+    return slice(start, start + layout.dtype.nbytes)
+
+
+def _extent(layout: Placement) -> slice:
+    """The bytes from the field's first cell to its last, or further if it is padded."""
+    digits = [digit for level in layout.digits for digit in level]
+    last = sum((digit.morton_mask or digit.extent - 1) * digit.stride for digit in digits)
+    return slice(layout.first_byte, layout.first_byte + (last + 1) * layout.dtype.nbytes * bool(layout.cells))
 
 
 def elements(memory: NDArray[np.uint8], layout: Placement) -> NDArray[Any]:
@@ -31,10 +59,10 @@ def elements(memory: NDArray[np.uint8], layout: Placement) -> NDArray[Any]:
 
 
 def _slabs(memory: NDArray[np.uint8], layout: Placement) -> Iterator[tuple[Any, NDArray[Any], Any]]:
-    """Parts of the field: a slice of its indices, and an array with the subscript that selects them."""
+    """Parts of the field in its `_extent`: a slice of its indices, an array, and the subscript into that."""
     if layout.cells == 0:
         return
-    cells = elements(memory, layout)[layout.first_element :]
+    cells = elements(memory, layout)
     digits = [digit for level in layout.digits for digit in level]
     if len({digit.axis for digit in digits}) == len(digits) and not any(d.morton_mask for d in digits):
         strides = {digit.axis: digit.stride * cells.itemsize for digit in digits}

@@ -1,0 +1,1 @@
+"""The CUDA back end: from tasks to CUDA C, and from there to a cubin."""

@@ -1,0 +1,186 @@
+"""Prints a lowered kernel as CUDA C: one `__global__` function for each task.
+
+A task without a parallel loop is one thread. In one with a loop, every thread runs the code before it,
+then its iterations; neighbouring threads take neighbouring values of the last index. If the loop has
+reductions, the block that finishes last totals them, and its first thread runs the code after the loop.
+"""
+
+import math
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import reduce
+
+from labkit.compiler.cuda.c_arith import Text, binary, call, choice, convert, literal
+from labkit.compiler.cuda.c_body import BodyPrinter, identity
+from labkit.compiler.cuda.c_signature import Signature
+from labkit.compiler.cuda.c_text import identifier
+from labkit.compiler.cuda.grid import Grid, plan_grid
+from labkit.compiler.cuda.nvrtc import HEADER_NAME
+from labkit.compiler.cuda.sharing import find_sharing
+from labkit.compiler.cuda.target import GpuTarget
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.facts import constant, facts_of
+from labkit.compiler.ir.messages import Site
+from labkit.compiler.ir.ops import Kernel, Label, Note, Op, Region
+from labkit.compiler.ir.printer import AXIS_NAMES
+from labkit.compiler.options import Options
+from labkit.types.scalars import DataType, u32, u64
+
+
+@dataclass(frozen=True)
+class Function:
+    """`slots` has the frame's slot for each parameter. `partials` is the words that its reductions need."""
+
+    name: str
+    grid: Grid
+    slots: list[int]
+    partials: int
+
+
+@dataclass(frozen=True)
+class Module:
+    """The records of prints and failures refer to `sites` by number."""
+
+    source: str
+    functions: list[Function]
+    sites: list[Site]
+    notes: tuple[Note, ...]
+
+
+def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
+    parts, functions, notes = [f'#include "{HEADER_NAME}"\n'], [], list(kernel.notes)
+    sites: list[Site] = []
+    may_have_returned = False
+    for position, task in enumerate(kernel.body.ops):
+        assert isinstance(task, ops.Task)
+        grid, remarks = plan_grid(task, kernel, options, target)
+        sharing = find_sharing(task)
+        notes += remarks
+        if sharing.waits:
+            notes.append(Note(task.span, "a `while` may wait for another thread, so accesses are fenced"))
+        signature = Signature(kernel, task, sharing)
+        body = BodyPrinter(task, signature, sharing, sites, position, len(kernel.body.ops) - 1)
+        partials = _TaskPrinter(body, grid).task(task, may_have_returned)
+        parameters, slots, loads = signature.finish()
+        name = f"{identifier(kernel.name)}_task{position}"
+        head = f'extern "C" __global__ void __launch_bounds__({grid.threads}) {name}('
+        lines = [
+            head,
+            ",\n".join(f"    {each}" for each in parameters),
+            ") {",
+            *loads,
+            *body.text.lines,
+            "}\n",
+        ]
+        parts.append("\n".join(lines))
+        functions.append(Function(name, grid, slots, partials))
+        may_have_returned |= any(isinstance(op, ops.Return) for op in task.body.walk())
+    return Module("\n".join(parts), functions, sites, tuple(dict.fromkeys(notes)))
+
+
+def _longest(begin: Op, end: Op) -> int:
+    return max(facts_of(end).high - facts_of(begin).low, 0)
+
+
+class _TaskPrinter:
+    def __init__(self, body: BodyPrinter, grid: Grid) -> None:
+        self.body, self.text, self.grid = body, body.text, grid
+
+    def task(self, task: ops.Task, may_have_returned: bool) -> int:
+        """Give the words of `partials` that it uses."""
+        body, loop = self.body, task.loop
+        self.text.span = task.span
+        # Only earlier tasks can make this true, so all threads agree, and none leaves others at a barrier.
+        status = body.signature.fixed("status")
+        stopped = f"{status}->last_step < {body.step(body.position)}"
+        returned = f" || {status}->returned == {body.step(0)}" * may_have_returned
+        self.text.line(f"if ({stopped}{returned}) return;")
+        if loop is None:
+            body.region(task.body)
+            return 0
+        split = task.body.ops.index(loop)
+        after = task.body.ops[split + 1 :]
+        totals = [op for op in after if isinstance(op, ops.Total)]
+        body.region(Region(task.body.ops[:split]))
+        finished = Label("finished")
+        body.on_fatal = finished if totals else None
+        self.text.span = loop.span or task.span
+        self.loop(loop)
+        body.land(finished)
+        self.text.span = loop.span or task.span
+        if not totals:
+            assert not any(op.effects().observable for op in after)
+            return 0
+        self.totals(totals)
+        with self.text.braces("if (threadIdx.x == 0)"):
+            body.region(Region([op for op in after if op not in totals]))
+        return 1 + len(totals) * self.grid.most_blocks
+
+    def loop(self, loop: ops.Parallel) -> None:
+        text, threads, batch = self.text, self.grid.threads, self.grid.batch
+        longest = [_longest(begin, end) for begin, end in loop.bounds]
+        counter = u32 if math.prod(max(length, 1) for length in longest) <= 1 << 31 else u64
+        extents = [self.extent(begin, end, counter) for begin, end in loop.bounds]
+        if all(constant(bound) is not None for bound in loop.args):
+            trips = literal(math.prod(longest), counter)
+        else:
+            trips = self.named("trips", reduce(lambda a, b: binary(a, "*", b), extents), counter)
+        tile = literal(threads * batch, counter)
+        with ExitStack() as nest:
+            if batch == 1:
+                start = f"{counter} flat = blockIdx.x * {tile} + threadIdx.x"
+                text.unplaced("#pragma unroll 1")
+                nest.enter_context(text.braces(f"for ({start}; flat < {trips}; flat += gridDim.x * {tile})"))
+            else:
+                start = f"{counter} tile = blockIdx.x * {tile}"
+                text.unplaced("#pragma unroll 1")
+                nest.enter_context(text.braces(f"for ({start}; tile < {trips}; tile += gridDim.x * {tile})"))
+                text.line(f"const i32 size = i32(Min::of({trips} - tile, {tile}));")
+                text.unplaced(f"#pragma unroll {batch}")
+                nest.enter_context(text.braces(f"for (i32 at = threadIdx.x; at < size; at += {threads})"))
+                text.line(f"const {counter} flat = tile + at;")
+            self.indices(loop, extents, counter)
+            self.body.region(loop.body, ends_round=True)
+
+    def named(self, stem: str, value: Text, dtype: DataType) -> Text:
+        if value.code.isalnum():
+            return value
+        name = self.text.fresh(stem)
+        self.text.line(f"const {dtype} {name} = {value};")
+        return Text(name)
+
+    def extent(self, begin: Op, end: Op, counter: DataType) -> Text:
+        if constant(begin) is not None and constant(end) is not None:
+            return literal(_longest(begin, end), counter)
+        low, high = self.body.value(begin), self.body.value(end)
+        length = convert(high, end.dtype, counter)
+        if constant(begin) != 0:
+            length = binary(length, "-", convert(low, begin.dtype, counter))
+        return self.named("extent", choice(binary(low, "<", high), length, literal(0, counter)), counter)
+
+    def indices(self, loop: ops.Parallel, extents: list[Text], counter: DataType) -> None:
+        rest = Text("flat")
+        for axis in reversed(range(len(extents))):
+            if extents[axis] == literal(0, counter):
+                extents[axis] = literal(1, counter)  # Never reached, but it would not compile cleanly.
+            index, begin = loop.body.indices[axis], loop.bounds[axis][0]
+            position = binary(rest, "%", extents[axis]) if axis else rest
+            value = convert(position, counter, index.dtype)
+            if constant(begin) != 0:
+                value = call("wrap_add", self.body.value(begin), value)
+            self.body.bind(index, value, AXIS_NAMES[axis % 5])
+            rest = binary(rest, "/", extents[axis])
+
+    def totals(self, totals: list[ops.Total]) -> None:
+        text, partials = self.text, self.body.signature.fixed("partials")
+        finishing = []
+        for number, total in enumerate(totals):
+            (accumulator,) = total.args
+            assert isinstance(accumulator, ops.Accumulator)
+            shape = f"<{accumulator.kind.title()}, {self.grid.threads}>"
+            row = f"{partials} + {1 + number * self.grid.most_blocks}"
+            text.line(f"{call('share_block_total' + shape, row, self.body.value(accumulator))};")
+            finishing.append(call("grid_total" + shape, row, identity(accumulator)))
+        text.line(f"if (!is_last_block({partials})) return;")
+        for total, value in zip(totals, finishing, strict=True):
+            self.body.bind(total, value, "total")

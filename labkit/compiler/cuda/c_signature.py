@@ -1,0 +1,66 @@
+"""The parameters of a task's function, and the frame from which a launch takes them.
+
+The frame is a row of 8-byte slots, each with its value in its first bytes: the step, the kernel's
+parameters, the addresses of its buffers, and then the addresses in `SERVICES`.
+"""
+
+from labkit.compiler.cuda.c_text import FunctionText
+from labkit.compiler.cuda.sharing import Sharing
+from labkit.compiler.cuda.target import MAX_PARAMETER_BYTES
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.ops import Kernel, Op
+from labkit.compiler.ir.places import ArrayPlace, Place
+from labkit.compiler.passes.order_notes import base_name
+
+SERVICES = ("status", "printed", "failure", "results", "partials", "frame")
+"""`frame` is a copy of the frame on the device, for a task whose parameters would pass CUDA's limit."""
+
+
+def _pointer_key(place: Place) -> object:
+    """The components of a field share a pointer. Two pointers reach one cell only if arrays overlap."""
+    return place.buffer, base_name(place), place.dtype
+
+
+class Signature:
+    """A function takes only what its body has asked for."""
+
+    def __init__(self, kernel: Kernel, task: ops.Task, sharing: Sharing) -> None:
+        self.text = FunctionText()
+        order = ("step", *kernel.params, *kernel.buffers, *SERVICES)
+        self._slots: dict[object, int] = {thing: slot for slot, thing in enumerate(order)}
+        self._taken: dict[object, tuple[int, str, str]] = {}
+        places = {op.place for op in task.body.walk() if isinstance(op, ops.Access)}
+        self._written = {_pointer_key(place) for place in places if place.resource in sharing.written}
+        self._aliased = {
+            _pointer_key(place) for place in places if place.resource in (ArrayPlace, *sharing.volatile)
+        }
+
+    def fixed(self, name: str) -> str:
+        """The step, or one of `SERVICES`."""
+        self._taken[name] = self._slots[name], {"step": "u64", "status": "Status*"}.get(name, "u64*"), name
+        return name
+
+    def param(self, param: Op) -> str:
+        assert isinstance(param, ops.Param)
+        if param not in self._taken:
+            self._taken[param] = self._slots[param], str(param.dtype), self.text.users_name(param.name)
+        return self._taken[param][2]
+
+    def pointer(self, place: Place) -> str:
+        key = _pointer_key(place)
+        if key not in self._taken:
+            type_ = f"{'const ' * (key not in self._written)}{place.dtype}*"
+            type_ += " __restrict__" * (key not in self._aliased)
+            self._taken[key] = self._slots[place.buffer], type_, self.text.users_name(base_name(place))
+        return self._taken[key][2]
+
+    def finish(self) -> tuple[list[str], list[int], list[str]]:
+        """The parameters, the slot of each, and the statements that must open the body."""
+        taken = sorted(self._taken.values())
+        if 8 * len(taken) <= MAX_PARAMETER_BYTES:
+            return [f"{type_} {name}" for _, type_, name in taken], [slot for slot, _, _ in taken], []
+        loads = [
+            f"    {type_} {name} = from_word<{type_.removesuffix(' __restrict__')}>(frame[{slot}]);"
+            for slot, type_, name in taken
+        ]
+        return ["const u64* __restrict__ frame"], [self._slots["frame"]], loads

@@ -1,0 +1,72 @@
+"""The lines and names of a C function. Nothing that the user wrote can become code here."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from labkit.types.span import Span
+
+
+def identifier(name: str) -> str:
+    """The ASCII letters and digits of a name, with single underscores between them."""
+    cleaned = "_".join(re.findall(r"[A-Za-z0-9]+", name))[:60].rstrip("_")
+    return cleaned if cleaned[:1].isalpha() else f"v{cleaned}"
+
+
+def _printable(text: str) -> str:
+    """Without what could end a comment or a string, or join the next line to it."""
+    return re.sub(r"[^ -~]|\?(?=\?)", "_", text).replace("\\", "/").replace('"', "'")
+
+
+def without_repeated_directives(source: str) -> str:
+    """For readers. The compiler needs a `#line` before each statement, since it counts on from the last."""
+    return re.sub(r"(?m)^#line \d+\n", "", source)
+
+
+class FunctionText:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.span: Span | None = None
+        self._depth = 1
+        self._shown: tuple[str, int] | None = None
+        self._names: set[str] = set()
+        self._counts: dict[str, int] = {}
+
+    def fresh(self, stem: str, ending: str = "") -> str:
+        name = stem + ending
+        while name in self._names:
+            self._counts[stem] = self._counts.get(stem, 1) + 1
+            name = f"{stem}{self._counts[stem]}{ending}"
+        self._names.add(name)
+        return name
+
+    def users_name(self, name: str) -> str:
+        """It ends in an underscore, as no keyword, macro or name of ours does."""
+        return self.fresh(identifier(name), "_")
+
+    def line(self, code: str) -> None:
+        if span := self.span:
+            directive = f"#line {max(span.line, 1)}"
+            if self._shown != (span.file, span.line):
+                if self._shown is None or self._shown[0] != span.file:
+                    directive += f' "{_printable(span.file)}"'
+                directive += f"  // {_printable(span.text.strip())}".rstrip()
+                self._shown = span.file, span.line
+            self.lines.append(directive)
+        self.unplaced(code)
+
+    def unplaced(self, code: str) -> None:
+        """A line that gives no instructions."""
+        self.lines.append("    " * self._depth + code)
+
+    @contextmanager
+    def braces(self, head: str) -> Iterator[None]:
+        self.line(f"{head} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.unplaced("}")
+
+    def otherwise(self) -> None:
+        """Go on with the other side of the `if` whose braces are open."""
+        self.lines.append("    " * (self._depth - 1) + "} else {")

@@ -1,0 +1,102 @@
+"""Chooses the threads and blocks of each task, and works out the blocks of a launch."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from labkit.compiler.cuda.target import MAX_BLOCK_THREADS, WARP, GpuTarget
+from labkit.compiler.ir import cost, ops, semantics
+from labkit.compiler.ir.ops import Kernel, Note, Op
+from labkit.compiler.options import Options
+from labkit.types.scalars import Number
+
+MAX_GRID_THREADS = 1 << 30  # Then a 32-bit counter can take one more stride without wrapping.
+BATCH = 4
+BATCHED_WORK = 80
+BATCHED_TRIPS = 1 << 16
+_RESIDENT_THREADS, _RESIDENT_BLOCKS = 2048, 32  # The most that any multiprocessor holds.
+
+
+@dataclass(frozen=True)
+class Trips:
+    """The bounds of a loop, as arithmetic on the parameters at `positions` that the host can do."""
+
+    positions: dict[Op, int]
+    steps: list[ops.Arith]
+    bounds: list[tuple[Op, Op]]
+
+    def count(self, params: Mapping[int, Number]) -> int:
+        values = {param: param.dtype.wrap(params[position]) for param, position in self.positions.items()}
+
+        def value(op: Op) -> Number:
+            return op.value if type(op) is ops.Const else values[op]
+
+        for op in self.steps:
+            values[op] = semantics.evaluate(op.kind, op.dtype, op.args[0].dtype, [*map(value, op.args)])
+        return math.prod([max(int(value(end) - value(begin)), 0) for begin, end in self.bounds])
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A block takes `batch` iterations for each thread, and then strides on by the whole grid.
+
+    So any number of blocks gives the same result. `trips` is None where `most_blocks` always run.
+    """
+
+    threads: int = 1
+    most_blocks: int = 1
+    batch: int = 1
+    trips: Trips | None = None
+
+    def blocks_for(self, trips: int) -> int:
+        return min(max(-(-trips // (self.threads * self.batch)), 1), self.most_blocks)
+
+
+def plan_grid(task: ops.Task, kernel: Kernel, options: Options, target: GpuTarget) -> tuple[Grid, list[Note]]:
+    loop = task.loop
+    if loop is None:
+        return Grid(), []
+    count = cost.constant_trips(loop)
+    # One short iteration per thread keeps too few loads in flight to fill the memory bus.
+    has_loops = any(isinstance(op, ops.For | ops.Loop) for op in loop.body.walk())
+    short = not has_loops and cost.work(loop.body) <= BATCHED_WORK
+    batch = BATCH if short and (count is None or count >= BATCHED_TRIPS) else 1
+    wanted = options.block_dim or loop.block_dim or _default_threads(count, batch, target)
+    threads = min(wanted, MAX_BLOCK_THREADS)
+    trips = None if count is not None else _host_trips(task, loop, kernel)
+    most_blocks = MAX_GRID_THREADS // (threads * batch)
+    if any(isinstance(op, ops.Total) for op in task.body.ops) or (count is None and trips is None):
+        most_blocks = target.multiprocessors * min(_RESIDENT_THREADS // threads, _RESIDENT_BLOCKS)
+    if count is not None:
+        most_blocks = Grid(threads, most_blocks, batch).blocks_for(count)
+    return Grid(threads, most_blocks, batch, trips), [Note(loop.span, text) for text in _remarks(wanted)]
+
+
+def _default_threads(count: int | None, batch: int, target: GpuTarget) -> int:
+    """A loop with few iterations gets small blocks, so that it still spreads over the multiprocessors."""
+    if batch > 1:
+        return 256
+    return 128 if count is None else WARP * min(max(count // (WARP * target.multiprocessors), 1), 4)
+
+
+def _remarks(block_dim: int) -> list[str]:
+    if block_dim > MAX_BLOCK_THREADS:
+        return [
+            f"block_dim={block_dim} runs as {MAX_BLOCK_THREADS}, the most threads that a CUDA block holds"
+        ]
+    if idle := -block_dim % WARP:
+        return [f"block_dim={block_dim} leaves {idle} of the {WARP} lanes of each block's last warp idle"]
+    return []
+
+
+def _host_trips(task: ops.Task, loop: ops.Parallel, kernel: Kernel) -> Trips | None:
+    """None if a bound comes from the device's memory."""
+    needed, steps = set(loop.args), []
+    for op in reversed(task.body.ops):
+        if op in needed:
+            if not isinstance(op, ops.Arith):
+                return None
+            steps.append(op)
+            needed.update(op.args)
+    positions: dict[Op, int] = {param: at for at, param in enumerate(kernel.params) if param in needed}
+    return Trips(positions, steps[::-1], loop.bounds)

@@ -1,0 +1,64 @@
+"""Finds the memory through which the threads of a task may signal to each other.
+
+The compiler may keep an ordinary cell in a register, and a multiprocessor in its L1 cache, so a loop
+that waits for another thread's write would never see it.
+"""
+
+from typing import NamedTuple
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.ops import Op
+from labkit.compiler.ir.places import ArrayPlace
+
+
+class Sharing(NamedTuple):
+    """Resources. Where a thread `waits`, each access to a `volatile` one is also followed by a fence."""
+
+    written: frozenset[object]
+    volatile: frozenset[object]
+    waits: bool
+
+
+def find_sharing(task: ops.Task) -> Sharing:
+    everything = list(task.body.walk())
+    written = frozenset(op.place.resource for op in everything if isinstance(op, ops.Writing | ops.Updating))
+    used = {arg for op in everything for arg in op.args}
+    volatile: set[object] = set()
+    # C++ assumes that cells of different types do not overlap.
+    if len({op.place.dtype for op in everything if isinstance(op, ops.Access) and _overlaps(op)}) > 1:
+        volatile.add(ArrayPlace)
+    for loop in everything if task.loop else ():
+        if isinstance(loop, ops.Loop):
+            polls = [op for op in _looks_at_others(loop) if op in used and op.place.resource in written]
+            varying = _varying(loop)
+            if any(op.args[0] not in varying for op in polls):
+                return Sharing(written, written, waits=True)
+            volatile.update(op.place.resource for op in polls)
+    return Sharing(written, frozenset(volatile), waits=False)
+
+
+def _overlaps(access: ops.Access) -> bool:
+    return access.place.resource is ArrayPlace
+
+
+def _looks_at_others(loop: ops.Loop) -> list[ops.Access]:
+    """The atomics, and the reads of cells that the loop does not itself write."""
+    inside = list(loop.body.walk())
+    own = {(op.place, op.args[0]) for op in inside if isinstance(op, ops.Write)}
+    return [
+        op
+        for op in inside
+        if isinstance(op, ops.Update) or (isinstance(op, ops.Read) and (op.place, op.args[0]) not in own)
+    ]
+
+
+def _varying(loop: ops.Loop) -> set[Op]:
+    """The values that may change from one round of the loop to the next."""
+    changed = loop.effects().writes
+    varying: set[Op] = set()
+    for op in loop.body.walk():
+        if op.regions:
+            varying.update(op.regions[0].indices)
+        elif not (varying.isdisjoint(op.args) and changed.isdisjoint(op.effects().reads)):
+            varying.add(op)
+    return varying

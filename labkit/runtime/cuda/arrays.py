@@ -1,0 +1,115 @@
+"""Array arguments on the GPU. A device array is used in place; a NumPy array is copied there and back."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labkit.runtime.cuda.stream import Stream, aligned
+
+
+class Flags(NamedTuple):
+    c_contiguous: bool
+    aligned: bool
+    writeable: bool
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceArray:
+    """A CuPy array, described under NumPy's names. It keeps `owner` alive."""
+
+    owner: Any
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    flags: Flags
+
+    @classmethod
+    def of(cls, owner: Any) -> "DeviceArray":
+        interface = owner.__cuda_array_interface__
+        shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+        address, read_only = interface["data"]
+        packed = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        strides = tuple(interface.get("strides") or packed)
+        is_aligned = math.gcd(address, *strides) % dtype.itemsize == 0
+        return cls(owner, address, shape, strides, dtype, Flags(strides == packed, is_aligned, not read_only))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+
+Array = NDArray[Any] | DeviceArray
+
+
+def is_on_device(value: object) -> bool:
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def address_of(array: Array) -> int:
+    return array.address if isinstance(array, DeviceArray) else array.ctypes.data
+
+
+def byte_range(array: Array) -> range:
+    """From the lowest address that the array covers to the highest."""
+    if 0 in array.shape:
+        return range(0)
+    reaches = [step * (size - 1) for step, size in zip(array.strides, array.shape, strict=True)]
+    start = address_of(array) + sum(reach for reach in reaches if reach < 0)
+    return range(start, start + sum(map(abs, reaches)) + array.itemsize)
+
+
+def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """All of `byte_range`, gaps included."""
+    backwards = tuple(axis for axis, step in enumerate(array.strides) if step < 0)
+    forwards = np.flip(array, backwards) if backwards else array
+    first = np.lib.stride_tricks.as_strided(forwards, (1,), (array.itemsize,)).view(np.uint8)
+    return np.lib.stride_tricks.as_strided(first, (len(byte_range(array)),), (1,))
+
+
+class Staged:
+    """The arrays of one launch at `addresses` on the device. Copies overlap just as their originals do."""
+
+    def __init__(self, stream: Stream, arrays: Sequence[Array]) -> None:
+        self._stream, self._arrays = stream, arrays
+        self.addresses = [address_of(array) if isinstance(array, DeviceArray) else 0 for array in arrays]
+        self._copied = {at: a for at, a in enumerate(arrays) if isinstance(a, np.ndarray) and a.size}
+        ranges = {at: byte_range(array) for at, array in self._copied.items()}
+        starts, used, reached, shift = {}, 0, 0, 0
+        for at in sorted(ranges, key=lambda at: ranges[at].start):
+            if ranges[at].start >= reached:
+                shift = used - ranges[at].start // 8 * 8  # Every element stays aligned.
+            reached = max(reached, ranges[at].stop)
+            starts[at], used = ranges[at].start + shift, aligned(reached + shift)
+        self._memory = stream.staging(used) if used else None
+        self._starts = {at: self._memory.ptr + start for at, start in starts.items() if self._memory}
+        for at, array in self._copied.items():
+            stream.write(self._starts[at], _bytes_of(array))
+            self.addresses[at] = self._starts[at] + array.ctypes.data - ranges[at].start
+        self._any_on_device = any(isinstance(array, DeviceArray) for array in arrays)
+        if self._any_on_device:
+            stream.device.wait_for_other_streams()
+
+    def finish(self, written: Sequence[int]) -> None:
+        """After the launch is queued: bring back what it writes, and touch none of the gaps."""
+        device = self._stream.device
+        if self._any_on_device:
+            device.wait_for_other_streams()
+        for at in written:
+            if (array := self._copied.get(at)) is None:
+                continue
+            if array.flags.forc:
+                device.download(self._starts[at], _bytes_of(array))
+            else:
+                copy = np.empty(len(byte_range(array)), np.uint8)
+                device.download(self._starts[at], copy)
+                offset = self.addresses[at] - self._starts[at]
+                array[...] = np.ndarray(array.shape, array.dtype, copy, offset, array.strides)

@@ -1,0 +1,54 @@
+"""All that labkit asks of a GPU. CuPy is behind it, and in the tests an emulator."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from labkit.compiler.cuda.nvrtc import Cubin
+from labkit.compiler.cuda.target import GpuTarget
+
+ALIGNMENT = 256
+
+
+class Allocation(Protocol):
+    """Device memory at a multiple of `ALIGNMENT`. It is freed with this object, after the queued work."""
+
+    @property
+    def ptr(self) -> int: ...
+
+
+class Device(Protocol):
+    """Work is queued and runs in order. Host arrays are C-contiguous, and no size is zero."""
+
+    name: str
+    target: GpuTarget
+
+    def allocate(self, nbytes: int) -> Allocation:
+        """The contents are unknown. Raises `MemoryError`."""
+
+    def new_array(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        """An array for the user, with a `__cuda_array_interface__`."""
+
+    def zero(self, address: int, nbytes: int) -> None: ...
+
+    def upload(self, address: int, source: NDArray[Any]) -> None:
+        """`source` may be changed as soon as this returns."""
+
+    def download(self, address: int, target: NDArray[Any]) -> None:
+        """Waits for the queued work."""
+
+    def load(self, cubin: Cubin) -> Callable[[str], Any]:
+        """Gives a function's handle by its name. Handles are valid for as long as that look-up is kept."""
+
+    def launch(self, function: Any, blocks: int, threads: int, parameters: int) -> None:
+        """`parameters` is the host address of a pointer to each argument. They are read at once."""
+
+    def wait(self) -> None:
+        """Return when the queued work is done."""
+
+    def wait_for_other_streams(self) -> None:
+        """Order our work and the user's own, if the user is working on a stream of their own."""
+
+    def time(self, enqueue: Callable[[], object]) -> float:
+        """Wait for the work that `enqueue` queues, and give the seconds that it took on the device."""

@@ -1,0 +1,135 @@
+"""A kernel as a loaded cubin, ready to launch."""
+
+import ctypes
+import itertools
+import operator
+import struct
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from labkit.compiler.cuda.c_module import Function
+from labkit.compiler.cuda.c_signature import SERVICES
+from labkit.compiler.ir.ops import Kernel
+from labkit.compiler.passes.random import uses_random
+from labkit.compiler.pipeline import CudaRecipe
+from labkit.runtime import kernel_cache
+from labkit.runtime.config import Config
+from labkit.runtime.cuda import stream
+from labkit.runtime.cuda.arrays import Array, Staged
+from labkit.runtime.cuda.stream import Reporter, aligned, slot_types
+from labkit.runtime.support import slot_format
+from labkit.types.scalars import DataType, Number, u64
+
+
+def _frame_format(types: Sequence[DataType]) -> str:
+    """The low bytes of an integer come first, so its slot can be read as any narrower type."""
+    return "<" + "".join({"f16": "e6x", "f32": "f4x"}.get(t.name) or slot_format([t]) for t in types)
+
+
+def _block_counter(function: Function) -> Callable[[Sequence[Number]], int]:
+    grid, trips = function.grid, function.grid.trips
+    if trips is None or not trips.positions:
+        blocks = grid.blocks_for(trips.count({})) if trips else grid.most_blocks
+        return lambda _: blocks
+    positions = list(trips.positions.values())
+    pick = operator.itemgetter(*positions, 0)  # With one more, it always gives a tuple.
+
+    @lru_cache(16)
+    def count(values: tuple[Number, ...]) -> int:
+        return grid.blocks_for(trips.count(dict(zip(positions, values, strict=False))))
+
+    return lambda params: count(pick(params))
+
+
+class CudaExecutable:
+    def __init__(self, kernel: Kernel, config: Config) -> None:
+        self.stream = queue = stream.current()
+        self.recipe = CudaRecipe(kernel, config.options, queue.device.target)
+        code, self.cached = kernel_cache.fetch(self.recipe.description(), config, self.recipe.compile)
+        module = code.module
+        self.notes, self.functions = module.notes, [function.name for function in module.functions]
+        self._prints = any(site.error is Exception for site in module.sites)
+        self._may_fail = any(site.error is not Exception for site in module.sites)
+        self._reports_at_once = self._prints or config.options.debug
+        params = [param.dtype for param in kernel.params] + [u64] * uses_random(kernel)
+        arguments = struct.Struct(_frame_format([u64, *params, *[u64] * len(kernel.buffers)]))
+        self._pack, self._results = arguments.pack_into, struct.Struct(slot_format(kernel.results))
+        self._frame = np.zeros(arguments.size // 8 + len(code.scratch) + len(SERVICES), np.uint64)
+        self._frame_bytes = self._frame.data
+
+        sizes = {
+            "failure": 8 + 8 * max((len(slot_types(site)) for site in module.sites), default=0),
+            "results": self._results.size,
+            "partials": 8 * max((function.partials for function in module.functions), default=0),
+            "frame": self._frame.nbytes,
+        }
+        *offsets, nbytes = itertools.accumulate(map(aligned, [*sizes.values(), *code.scratch]), initial=0)
+        workspace = queue.zeroed(nbytes)
+        addresses = [workspace.ptr + offset for offset in offsets]
+        self._services = dict(zip(sizes, addresses, strict=False))
+        self._services |= {"status": queue.status.ptr, "printed": queue.log().ptr if self._prints else 0}
+        self._frame[arguments.size // 8 :] = addresses[len(sizes) :] + [self._services[s] for s in SERVICES]
+        self._reporter = Reporter(kernel.name, module.sites, workspace, nbytes)
+
+        frame_slot = len(self._frame) - len(SERVICES) + SERVICES.index("frame")
+        self._uploads_frame = any(frame_slot in function.slots for function in module.functions)
+        self._look_up = queue.device.load(code.cubin) if module.functions else str
+        self._pointers = [
+            (ctypes.c_void_p * len(each.slots))(*(self._frame.ctypes.data + 8 * slot for slot in each.slots))
+            for each in module.functions
+        ]
+        self._tasks = [
+            (self._look_up(each.name), _block_counter(each), each.grid.threads, ctypes.addressof(pointers))
+            for each, pointers in zip(module.functions, self._pointers, strict=True)
+        ]
+
+    def run(
+        self,
+        params: Sequence[Number],
+        trees: list[int],
+        arrays: Sequence[Array] = (),
+        written: Sequence[int] = (),
+        on_timed: Callable[[float], None] | None = None,
+    ) -> tuple[Number, ...]:
+        """Wait only if the user can see an effect: a result, a print, a `written` array, or the time."""
+        queue = self.stream
+        with queue.lock:
+            staged = Staged(queue, arrays) if arrays else None
+            self._pack(
+                self._frame_bytes, 0, queue.steps, *params, *trees, *(staged.addresses if staged else ())
+            )
+            queue.steps += len(self._tasks)
+            if self._uploads_frame:
+                queue.write(self._services["frame"], self._frame)
+            if self._may_fail:
+                queue.unsettled[self._services["failure"]] = self._reporter
+            seconds, printer = 0.0, self._reporter if self._prints else None
+            try:
+                if on_timed:
+                    seconds = queue.device.time(lambda: self._enqueue(params))
+                else:
+                    self._enqueue(params)
+                if staged:
+                    staged.finish(written)
+            except KeyboardInterrupt:
+                # Only some tasks may have run. The next launch must find neither their prints nor their sums.
+                queue.settle(printer)
+                queue.clean(self._reporter)
+                raise
+            if self._reports_at_once or written or on_timed:
+                queue.settle(printer)
+            results: tuple[Number, ...] = ()
+            if self._results.size:
+                slots = np.empty(self._results.size, np.uint8)
+                queue.read(self._services["results"], slots)
+                results = self._results.unpack(slots.data)
+        if on_timed:
+            on_timed(seconds)
+        return results
+
+    def _enqueue(self, params: Sequence[Number]) -> None:
+        launch = self.stream.device.launch
+        for function, blocks, threads, parameters in self._tasks:
+            launch(function, blocks(params), threads, parameters)
