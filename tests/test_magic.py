@@ -202,3 +202,32 @@ def test_running_a_cell_again_lets_go_of_its_last_experiment(notebook):
     notebook.run(f"%%tikernel -o lab\n{STENCIL}", cell_id="a")
     gc.collect()
     assert [each() for each in old] == [None, None]
+
+
+def test_a_variable_with_a_control_does_not_follow_another(notebook):
+    lab = notebook.lab(
+        "--set n=4 --set m=2", f"n = 2\nm = k = n\nx = ti.field(ti.i8, shape=n * m * k){COUNT}"
+    )
+    assert lab.results.memory_bytes.tolist() == [2 * 2 * 2, 4 * 2 * 4]
+
+
+def test_source_and_notes_have_the_line_numbers_of_the_editor(notebook):
+    body = """x = ti.field(ti.i32, shape=(64, 64), order="ji")
+@ti.func
+def one():
+    return ti.random(int)
+@ti.kernel
+def across():
+    for i, j in ti.ndrange(64, 64):
+        x[i, j] = one()
+"""
+    (kernel,) = notebook.lab("", body).measurements[0].kernels
+    assert [source.first_line for source in kernel.sources] == [6, 3]
+    assert any(note.startswith("line 9: ") for note in kernel.notes)
+
+
+def test_a_plot_is_drawn_once(notebook):
+    notebook.run("import matplotlib.pyplot as plt\nplt.switch_backend('agg')")
+    notebook.lab("--set n=2,3", "n = 1\nplt.plot([n])\nplt.figure()\npass")
+    assert notebook.run("[len(plt.figure(n).gca().lines) for n in plt.get_fignums()]") == [1, 0]
+    notebook.run("plt.close('all')")

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import operator
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -149,19 +150,17 @@ class Experiment:
         self.variables += [name for name in names if name not in KNOBS and name not in self.variables]
 
     def _measure(self, changes: dict[str, Any]) -> Measurement:
-        key = _key(changes)
-        if changes.keys() - KNOBS.keys():
-            # A variable with a control keeps the value shown, even if it is computed from another.
-            changes = {name: self.as_written[name] for name in self.variables} | changes
+        # A variable with a control keeps the value shown, even if it is computed from one that changes.
+        pinned = {name: self.as_written[name] for name in self.variables if changes.keys() - KNOBS.keys()}
         baselines = [each for each in self._measurements.values() if each.step and not each.baseline]
         with exclusive, self._sandbox.repeats(changes) as guard:
             try:
-                measurement, traits = measure(self._sandbox, guard, changes, baselines)
-                self._traits = self._traits if changes else traits
+                measurement, traits = measure(self._sandbox, guard, changes, pinned, baselines)
+                self._traits = Traits(*map(operator.or_, self._traits, traits)) if changes else traits
             except Exception as error:
                 message = f"{type(error).__name__}: {error}"
                 measurement = Measurement(changes, self.as_written | changes, error=message)
-            self._measurements[key] = measurement
+            self._measurements[_key(changes)] = measurement
         return measurement
 
     def _frame(self, measurements: Iterable[Measurement]) -> pd.DataFrame:

@@ -59,8 +59,8 @@ def _rows(measurement: Measurement) -> Iterator[dict[str, Any]]:
     for kernel in measurement.kernels:
         yield shared | {
             "kernel": kernel.name,
-            "time_ms": kernel.time and kernel.time.median,
-            "time_iqr_ms": kernel.time and kernel.time.iqr,
+            "time_ms": kernel.time.median,
+            "time_iqr_ms": kernel.time.iqr,
             "launches": kernel.launches,
             "compile_ms": kernel.compile_ms,
             "compile_cached": kernel.compile_cached,

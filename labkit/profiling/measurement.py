@@ -1,7 +1,7 @@
 """What is kept of one configuration. It refers to no field and to no compiled kernel."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,18 +44,19 @@ class KernelRecord:
     sources: tuple[Source, ...]
     notes: tuple[str, ...]
     listings: tuple[Callable[[], dict[str, str]], ...]
-    time: Timing | None
+    time: Timing
     launches: int
     compile_ms: float
     compile_cached: bool
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Measurement:
     """`changes` is how the configuration differs from the subject as written; `values` has every setting.
 
     `baseline` is the first measurement of the same size, or None for that one itself. `baseline_step` is
     the baseline's time, taken in turn with this one. A measurement with an `error` has no `step`.
+    `pinned` has the variables that were held at their values as written.
     """
 
     changes: dict[str, Any]
@@ -65,10 +66,20 @@ class Measurement:
     baseline: "Measurement | None" = None
     baseline_step: Timing | None = None
     agreement: Agreement = field(default_factory=Agreement)
+    pinned: dict[str, Any] = field(default_factory=dict)
     memory_bytes: int = 0
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     kernels: tuple[KernelRecord, ...] = ()
     fields: tuple[FieldRecord, ...] = ()
+    _takes: list[list[Timing]] = field(default_factory=list)
+
+    def retake(self, step: Timing, launches: Mapping[str, Timing]) -> None:
+        """A baseline shows the median of all its takes, so that one unlucky moment does not stay."""
+        assert self.step is not None
+        self._takes = self._takes or [[self.step, *(each.time for each in self.kernels)]]
+        self._takes.append([step, *(launches.get(each.name, each.time) for each in self.kernels)])
+        self.step, *times = (Timing(*quartiles) for quartiles in np.median(self._takes, axis=0).tolist())
+        self.kernels = tuple(replace(each, time=time) for each, time in zip(self.kernels, times, strict=True))
 
     @property
     def speedup(self) -> float | None:

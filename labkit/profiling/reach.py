@@ -119,7 +119,10 @@ def _look_inside(path: str, value: Any) -> Iterator[Part | _Named]:
         yield from ((f"{path}[{at}]", item) for at, item in enumerate(value) if type(item) not in _ATOMS)
     elif callable(value) and (inside := list(_inside_callable(path, value))):
         yield from inside
-    elif isinstance(value, Matrix | types.SimpleNamespace) or _is_users(type(value).__module__):
+    elif isinstance(value, types.ModuleType):
+        if _is_users(value.__name__):
+            yield "", Names(vars(value), tuple(name for name in vars(value) if not name.startswith("__")))
+    elif isinstance(value, Matrix | types.SimpleNamespace) or _is_users_class(type(value)):
         yield from _inside_object(path, value)
 
 
@@ -131,7 +134,7 @@ def _inside_callable(path: str, value: Any) -> Iterator[Part | _Named]:
     elif isinstance(value, types.BuiltinMethodType):
         yield path, value.__self__
     elif isinstance(value, type):
-        if _is_users(value.__module__):
+        if _is_users_class(value):
             yield from _attributes(path, value, (name for name in vars(value) if not name.startswith("__")))
             yield from ((path, each) for each in (*vars(value).values(), *value.__bases__) if callable(each))
     elif isinstance(value, types.FunctionType) and _is_users(value.__globals__.get("__name__", "")):
@@ -162,9 +165,14 @@ def _attributes(path: str, owner: object, names: Iterable[str]) -> Iterator[Part
             yield f"{path}.{name}", attribute.read()
 
 
+def _is_users_class(kind: type) -> bool:
+    return _is_users(kind.__module__) or hasattr(kind, "_data_oriented")
+
+
 @functools.cache
 def _is_users(module: str) -> bool:
     package = module.partition(".")[0]
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    installed = "site-packages" in file or "dist-packages" in file
+    loaded = (sys.modules.get(name) for name in (module, package) if name != "__main__")
+    place = str([getattr(each, "__spec__", None) for each in loaded])
+    installed = "site-packages" in place or "dist-packages" in place
     return package != "labkit" and package not in sys.stdlib_module_names and not installed

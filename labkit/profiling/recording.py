@@ -1,9 +1,10 @@
 """Times a configuration in turn with its baseline, and keeps what the rows and the panel need."""
 
 import linecache
+import math
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from labkit.profiling.comparison import Agreement, compare, same_size
@@ -21,33 +22,43 @@ _MOST_FIELDS_DRAWN = 12
 
 
 def measure(
-    sandbox: Sandbox, guard: Guard, changes: Mapping[str, Any], baselines: Iterable[Measurement]
+    sandbox: Sandbox,
+    guard: Guard,
+    changes: dict[str, Any],
+    pinned: dict[str, Any],
+    baselines: Iterable[Measurement],
 ) -> tuple[Measurement, Traits]:
-    trial = Trial(sandbox, guard, changes)
-    baseline = next((each for each in baselines if same_size(each.shapes, trial.shapes)), None)
-    drawn = list(trial.fields.items())[:_MOST_FIELDS_DRAWN]
-    fields = tuple(describe_field(name, field, trial.result.get(name)) for name, field in drawn)
+    trial = Trial(sandbox, guard, pinned | changes)
+    outcome = trial.outcome
+    baseline = next((each for each in baselines if same_size(each.shapes, outcome.shapes)), None)
+    drawn = list(outcome.fields.items())[:_MOST_FIELDS_DRAWN]
+    fields = tuple(describe_field(name, field, outcome.result.get(name)) for name, field in drawn)
     trials, agreement = [trial], Agreement()
     if baseline is not None:
-        trials.append(Trial(sandbox, guard, baseline.changes))
-        agreement = compare(trial.result, trials[1].result)
+        trials.append(Trial(sandbox, guard, baseline.pinned | baseline.changes))
+        agreement = compare(outcome.result, trials[1].outcome.result)
     for each in trials:
-        each.result.clear()
+        each.outcome.result.clear()
     _time_in_turn(trials)
+    baseline_step = None
+    if baseline is not None:
+        baseline_step = Timing.of(trials[1].step_seconds)
+        baseline.retake(baseline_step, {name: Timing.of(s) for name, s in trials[1].launch_seconds.items()})
     knobs = {name: changes.get(name, knob.as_written(trial.config)) for name, knob in KNOBS.items()}
     measurement = Measurement(
-        changes=dict(changes),
+        changes=changes,
+        pinned=pinned,
         values={**trial.values, **knobs},
         step=Timing.of(trial.step_seconds),
         baseline=baseline,
-        baseline_step=Timing.of(trials[1].step_seconds) if baseline else None,
+        baseline_step=baseline_step,
         agreement=agreement,
-        memory_bytes=sum(storage.nbytes for storage in trial.storages),
-        shapes=trial.shapes,
+        memory_bytes=sum(storage.nbytes for storage in outcome.storages),
+        shapes=outcome.shapes,
         kernels=_kernel_records(trial),
         fields=fields,
     )
-    return measurement, trial.traits
+    return measurement, outcome.traits
 
 
 def _time_in_turn(trials: Sequence[Trial]) -> None:
@@ -69,7 +80,7 @@ def _kernel_records(trial: Trial) -> tuple[KernelRecord, ...]:
             sources=_sources(programs[0]),
             notes=tuple(dict.fromkeys(str(note) for each in programs for note in each.executable.notes)),
             listings=tuple(each.executable.recipe.listings for each in programs),
-            time=Timing.of(trial.launch_seconds[name]) if trial.launch_seconds[name] else None,
+            time=Timing.of(trial.launch_seconds.get(name, [math.nan])),
             launches=sum(trial.launches[each] for each in programs),
             compile_ms=sum(each.compile_seconds for each in programs) * 1e3,
             compile_cached=all(each.executable.cached for each in programs),

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import operator
+import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -155,7 +156,7 @@ class RandomState(Part):
         getattr(self.owner, f"set{self.name}")(saved)
 
     def holds(self, saved: Any) -> bool:
-        return False  # Writing is cheaper than comparing.
+        return pickle.dumps(self.read()) == pickle.dumps(saved)
 
 
 def part_for(target: Storage | NDArray[Any] | pd.DataFrame | pd.Series) -> Part:

@@ -75,7 +75,7 @@ class _Statement(NamedTuple):
     """`sets` maps each variable that the statement assigns, without reading it, to the text of its value."""
 
     code: CodeType
-    sets: dict[str, str]
+    sets: dict[str, Expression]
     is_simple: bool
 
 
@@ -116,7 +116,7 @@ class Cell:
                     values[name] = value = overrides[name]
                     namespace[name] = eval(value, namespace) if isinstance(value, Expression) else value
                 else:
-                    values[name] = namespace[name] if _is_plain(namespace[name]) else Expression(text)
+                    values[name] = namespace[name] if _is_plain(namespace[name]) else text
         if self._defines is None:
             return Prepared(lambda: eval(self._step, namespace), self._root, values)
         step = namespace[self._defines]
@@ -159,7 +159,7 @@ class Cell:
             return _Statement(code, {}, is_simple=False)
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
         texts = dict(pair for target in targets for pair in _assigned(target, ast.unparse(node.value)))
-        sets = {name: text for name, text in texts.items() if name not in names_read(code)}
+        sets = {name: Expression(text) for name, text in texts.items() if name not in names_read(code)}
         return _Statement(code, sets, is_simple=len(targets) == 1 and isinstance(targets[0], ast.Name))
 
 
@@ -194,4 +194,4 @@ def _is_plain(value: Any) -> bool:
     """Whether a value is small and immutable, so that a row can hold it."""
     if type(value) is tuple:
         return len(value) <= 16 and all(map(_is_plain, value))
-    return value is None or type(value) in (bool, int, float, str)
+    return value is None or type(value) in (bool, int, float) or (type(value) is str and len(value) <= 200)

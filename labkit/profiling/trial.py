@@ -7,18 +7,16 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import FieldPlace
-from labkit.lang.arranging import arranging
-from labkit.lang.field import Field
-from labkit.lang.matrix import Matrix
+from labkit.lang.arranging import Arrangement, arranging
 from labkit.layouts.presets import parse_preset
-from labkit.profiling.fields import name_fields, storages_of
+from labkit.profiling.fields import name_fields
 from labkit.profiling.isolation import Guard, Sandbox
-from labkit.profiling.knobs import KNOBS, Traits, configure
+from labkit.profiling.knobs import KNOBS, configure
+from labkit.profiling.outcome import Outcome
 from labkit.profiling.reach import reach
 from labkit.profiling.snapshot import Elements, Snapshot, Tree
 from labkit.runtime import config
@@ -27,7 +25,7 @@ from labkit.runtime.observer import Observer, observing
 from labkit.runtime.program import Program
 
 _ROUND_SECONDS = 0.008
-_MOST_SAMPLES_PER_ROUND = 200
+_FEWEST_SAMPLES_PER_ROUND, _MOST_SAMPLES_PER_ROUND = 3, 200
 # A step this long outlasts the warming of caches and threads, so each run of it is a sample.
 _LONG_STEP_SECONDS = 0.05
 
@@ -37,20 +35,20 @@ class _StepWatcher(Observer):
 
     def __init__(self, start: Snapshot, guard: Guard) -> None:
         self._start, self._guard = start, guard
-        self._handled: weakref.WeakSet[Storage] = weakref.WeakSet()
+        self.handled: weakref.WeakSet[Storage] = weakref.WeakSet()
         self.guards_arrays = True
         self.tree_writes = 0
         self.launches: list[tuple[Program, float]] = []
 
     def allocated(self, storage: Storage) -> None:
         self._guard.allocated(storage)
-        self._handled.add(storage)
+        self.handled.add(storage)
 
     def before_write(self, target: Storage | NDArray[Any]) -> None:
         if isinstance(target, Storage):
             self.tree_writes += 1
-            if target not in self._handled:
-                self._handled.add(target)
+            if target not in self.handled:
+                self.handled.add(target)
                 self._guard.before_write(target)
                 self._start.add([Tree(target)])
         elif self.guards_arrays:
@@ -68,72 +66,65 @@ class Trial:
     cannot change its inputs.
     """
 
-    def __init__(self, sandbox: Sandbox, guard: Guard, changes: Mapping[str, Any]) -> None:
+    def __init__(self, sandbox: Sandbox, guard: Guard, settings: Mapping[str, Any]) -> None:
         self.step_seconds: list[float] = []
         self.launch_seconds: dict[str, list[float]] = collections.defaultdict(list)
-        self._preset = parse_preset(changes.get("layout", "as_written"))
-        sandbox.inputs.restore()
-        with config.using(sandbox.config), observing(guard):
-            with arranging(self._preset) as created:
-                overrides = {name: value for name, value in changes.items() if name not in KNOBS}
-                self._step, root, self.values = sandbox.subject.set_up(overrides)
-            self.config = configure(config.current(), changes)
-            before = reach(root)
-            name_fields(before.fields, created.fields)  # Allocates them, so that the step can be undone.
-        self._start = sandbox.inputs.again()
-        self._start.add(before.parts)
-
-        self._watcher = watcher = _StepWatcher(self._start, guard)
+        self._sandbox, self._guard, self._settings = sandbox, guard, settings
+        self._preset = parse_preset(settings.get("layout", "as_written"))
+        root, created = self._set_up()
         with self._entered():
             with arranging(self._preset) as created_by_step:
                 value = self._step()
             if config.current().options != self.config.options:
                 raise RuntimeError("the step calls ti.init, which undoes the knobs; call it in the set-up")
+        watcher = self._watcher
         watcher.guards_arrays = False
         self.launches = collections.Counter(program for program, _ in watcher.launches)
         self._sequence = [program.name for program, _ in watcher.launches]
         self._compiled = weakref.WeakSet(self.launches)
         self._changed = self._start.changed()
         self._keeps_fields = not _feeds_back(self.launches, watcher.tree_writes)
-        self._is_long = sum(seconds for _, seconds in watcher.launches) > _LONG_STEP_SECONDS
-
-        after = reach(root)
-        own = [*created.fields, *created_by_step.fields]
-        used = {storage for program in self.launches for storage in program.storages()}
-        written = {part.owner for part in self._changed if isinstance(part, Tree)}
-        results = written.union(*map(storages_of, own))
-        self.storages = used | results
-        self.fields = _within(name_fields(after.fields, own), self.storages)
-        self.shapes = {name: array.shape for name, array in after.arrays.items()}
-        self.shapes |= {name: field.shape for name, field in self.fields.items()}
-        self.result = {name: field.to_numpy() for name, field in _within(self.fields, results).items()}
-        changed = {id(part.owner) for part in self._changed}
-        self.result |= {name: each.copy() for name, each in after.arrays.items() if id(each) in changed}
-        self.result |= _returned(value)
-        self.result = {name: each for name, each in self.result.items() if each.dtype.kind in "biuf"}
-        declared = set().union(*map(storages_of, (*created.declared, *created_by_step.declared)))
-        self.traits = Traits(
-            # Python reads go unseen, so a step without kernels may use any field.
-            declared_fields=bool(declared & (used | written) if self.launches else declared),
-            kernels=bool(self.launches),
-            parallel_loops=any(
-                isinstance(op, ops.Parallel) for program in self.launches for op in program.kernel.body.walk()
-            ),
-        )
+        self._can_repeat = True
+        self.outcome = Outcome(reach(root), (created, created_by_step), self.launches, self._changed, value)
 
     def time_one_round(self) -> None:
-        """Take the state over from any other trial, warm up, and add samples for a few milliseconds."""
+        """Take the state over from any other trial, and add some samples."""
+        if self._can_repeat:
+            with contextlib.suppress(Exception):
+                return self._time_repeats()
+            self._can_repeat = False
+        # The step uses up something that cannot be restored, such as an iterator.
+        self._set_up()
+        self._watcher.guards_arrays = False
+        self._watcher.handled |= self._guard.own
+        with self._entered():
+            self._record(self._run())
+
+    def _set_up(self) -> tuple[object, Arrangement]:
+        sandbox = self._sandbox
+        sandbox.inputs.restore()
+        with config.using(sandbox.config), observing(self._guard):
+            with arranging(self._preset) as created:
+                overrides = {name: value for name, value in self._settings.items() if name not in KNOBS}
+                self._step, root, self.values = sandbox.subject.set_up(overrides)
+            self.config = configure(config.current(), self._settings)
+            reached = reach(root)
+            name_fields(reached.fields, created.fields)  # Allocates them, so that the step can be undone.
+        self._start = sandbox.inputs.again()
+        self._start.add(reached.parts)
+        self._watcher = _StepWatcher(self._start, self._guard)
+        return root, created
+
+    def _time_repeats(self) -> None:
         self._start.restore()
         with self._entered():
-            seconds = self._run()
-            if self._is_long:
-                self._record(seconds)
-                return
-            self._is_long = seconds > _LONG_STEP_SECONDS
+            warm_up = self._run()
+            if min([warm_up, *self.step_seconds]) > _LONG_STEP_SECONDS:
+                return self._record(warm_up)
             deadline = time.perf_counter() + _ROUND_SECONDS
-            for _ in range(_MOST_SAMPLES_PER_ROUND):
+            for taken in range(1, _MOST_SAMPLES_PER_ROUND + 1):
                 self._record(self._repeat())
-                if time.perf_counter() > deadline:
+                if taken >= _FEWEST_SAMPLES_PER_ROUND and time.perf_counter() > deadline:
                     break
 
     @contextlib.contextmanager
@@ -170,21 +161,6 @@ class Trial:
         self.step_seconds.append(seconds)
         for program, launch in self._watcher.launches:
             self.launch_seconds[program.name].append(launch)
-
-
-def _within(fields: dict[str, Field], storages: set[Storage]) -> dict[str, Field]:
-    return {name: field for name, field in fields.items() if storages_of(field) & storages}
-
-
-def _returned(value: object) -> dict[str, NDArray[Any]]:
-    if isinstance(value, tuple):
-        return {f"{key} {at}": got for at, item in enumerate(value) for key, got in _returned(item).items()}
-    value = value.to_numpy() if isinstance(value, Matrix) else value
-    return (
-        {"the step's value": np.array(value)}
-        if isinstance(value, int | float | np.generic | np.ndarray)
-        else {}
-    )
 
 
 def _feeds_back(launches: Mapping[Program, int], tree_writes: int) -> bool:

@@ -3,21 +3,18 @@
 import math
 from collections.abc import Sequence
 
-from matplotlib.collections import LineCollection, PolyCollection
-from matplotlib.transforms import Affine2D
-
 from labkit.profiling.knobs import KNOBS, show_value
 from labkit.profiling.measurement import Measurement
-from labkit.viz.picture import BLUE, FAINT, GREEN, GREY, INK, RED, Picture, new_figure, to_picture
+from labkit.viz.picture import BLUE, FAINT, GREEN, GREY, INK, RED, Picture
+from labkit.viz.sketch import Sketch, text_width
 
 # Positions are in CSS pixels from the top left.
-_WIDTH, _ROW, _LETTER, _VERDICT = 600, 21, 6.6, 165
+_WIDTH, _ROW, _VERDICT = 600, 21, 180
 _LONGEST_LABEL = 44
-_MOST_LABELLED = 24
+_MOST_LABELLED = 32
 _THIN_ROWS_HEIGHT = 300
+_LEGEND = "Time per step: median and quartiles. A tick marks the reference, timed beside each."
 _HIGHLIGHT = "#fff3c4"
-
-_Box = list[tuple[float, float]]
 
 
 def label(measurement: Measurement) -> str:
@@ -47,7 +44,7 @@ def verdict(measurement: Measurement) -> tuple[str, str]:
         return "reference", GREY
     if measurement.within_noise:
         return "within noise", GREY
-    return (f"{speedup:.2f}× faster", GREEN) if speedup > 1 else (f"{1 / speedup:.2f}× slower", BLUE)
+    return (f"{speedup:.3g}× faster", GREEN) if speedup > 1 else (f"{1 / speedup:.3g}× slower", BLUE)
 
 
 def draw_chart(measurements: Sequence[Measurement], current: Measurement | None) -> Picture:
@@ -55,37 +52,51 @@ def draw_chart(measurements: Sequence[Measurement], current: Measurement | None)
     groups: dict[Measurement | None, list[Measurement]] = {}
     for each in measurements:
         groups.setdefault((each.baseline or each) if each.step else None, []).append(each)
-    labelled = _worth_words(measurements, current)
-    thin = min(_THIN_ROWS_HEIGHT / max(len(measurements) - len(labelled), 1), 5)
-    labels = {each: _shorten(label(each)) for each in labelled}
-    left = 14 + _LETTER * max(map(len, labels.values()), default=0)
+    labels = {each: _shorten(label(each)) for each in _worth_words(measurements, current)}
+    headed = [key for key, group in groups.items() if len(groups) > 1 and labels.keys() & group]
+    unlabelled = len(measurements) - len(labels)
+    thin = min(_THIN_ROWS_HEIGHT / max(unlabelled, 1), 5)
+    left = 14 + max(map(text_width, labels.values()))
 
-    words: list[tuple[float, float, str, str, str]] = [
-        (6, 12, "Time per step: median and quartiles", FAINT, "left")
-    ]
-    boxes: list[tuple[_Box, str]] = []
-    whiskers: list[_Box] = []
-    top = 26.0
+    sketch = Sketch(_WIDTH, _ROW * (1 + len(headed) + len(labels)) + thin * unlabelled + 8)
+    sketch.text(6, _ROW / 2, _LEGEND, FAINT)
+    top = _ROW + 4.0
     for baseline, group in groups.items():
-        if len(groups) > 1 and not labelled.isdisjoint(group):
-            words.append((6, top + _ROW / 2 + 2, _heading(baseline), FAINT, "left"))
-            top += _ROW + 2
-        scale = (_WIDTH - left - _VERDICT) / max((each.step.high for each in group if each.step), default=1)
+        if baseline in headed:
+            sketch.text(6, top + _ROW / 2, _heading(baseline), FAINT)
+            top += _ROW
+        scale = (_WIDTH - left - _VERDICT) / max(map(_reach, group))
         for each in group:
-            height = _ROW if each in labelled else thin
-            middle, end, (said, colour) = top + height / 2, left, verdict(each)
+            height = _ROW if each in labels else thin
             if each is current:
-                boxes.append((_box(0, _WIDTH, middle, height), _HIGHLIGHT))
-            if each.step:
-                low, median, end = (left + scale * time for time in each.step)
-                boxes.append((_box(left, max(median, left + 1), middle, 0.68 * height), colour))
-                whiskers.append([(low, middle), (end, middle)])
-                said = f"{show_time(each.step.median)}   {said}"
-            if each in labelled:
-                words.append((left - 6, middle, labels[each], INK, "right"))
-                words.append((end + 6, middle, said, RED if colour == RED else INK, "left"))
+                sketch.bar(0, _WIDTH, top + height / 2, height, _HIGHLIGHT)
+            _draw_row(sketch, each, labels.get(each), left, scale, top + height / 2, height)
             top += height
-    return _render(math.ceil(top) + 4, boxes, whiskers, words)
+    return sketch.picture()
+
+
+def _draw_row(
+    sketch: Sketch,
+    row: Measurement,
+    name: str | None,
+    left: float,
+    scale: float,
+    middle: float,
+    height: float,
+) -> None:
+    (said, colour), end = verdict(row), left
+    if row.step:
+        low, median, high, end = (left + scale * time for time in (*row.step, _reach(row)))
+        said = f"{show_time(row.step.median)}   {said}"
+        sketch.bar(left, median, middle, 0.68 * height, colour)
+        if name:
+            sketch.bar(low, high, middle, 1.4, INK)
+        if name and row.baseline_step:
+            tick = left + scale * row.baseline_step.median
+            sketch.bar(tick - 0.7, tick + 0.7, middle, 0.9 * height, FAINT)
+    if name:
+        sketch.text(left - 6 - text_width(name), middle, name, INK)
+        sketch.text(end + 6, middle, said, RED if colour == RED else INK)
 
 
 def _worth_words(measurements: Sequence[Measurement], current: Measurement | None) -> set[Measurement]:
@@ -95,6 +106,12 @@ def _worth_words(measurements: Sequence[Measurement], current: Measurement | Non
     ranked = [each for each in measurements if each.baseline is reference and each.agreement.matches]
     ranked.sort(key=lambda each: each.step.median if each.step else math.inf)
     return {reference, *ranked[:3], *measurements[-8:], current or reference}
+
+
+def _reach(measurement: Measurement) -> float:
+    """The longest time that its row draws."""
+    beside = measurement.baseline_step.median if measurement.baseline_step else 0
+    return max(measurement.step.high, beside) if measurement.step else 1
 
 
 def _shorten(text: str) -> str:
@@ -107,27 +124,3 @@ def _heading(baseline: Measurement | None) -> str:
         return "Failed"
     shapes = dict.fromkeys(" × ".join(map(str, shape)) for shape in baseline.shapes.values() if shape)
     return f"Size {', '.join(list(shapes)[:3])}"
-
-
-def _box(left: float, right: float, middle: float, height: float) -> _Box:
-    top, bottom = middle - height / 2, middle + height / 2
-    return [(left, top), (right, top), (right, bottom), (left, bottom)]
-
-
-def _render(
-    height: int,
-    boxes: list[tuple[_Box, str]],
-    whiskers: list[_Box],
-    words: list[tuple[float, float, str, str, str]],
-) -> Picture:
-    # Straight onto the figure: axes would double the time, and a slider waits for this.
-    figure = new_figure(_WIDTH, height)
-    pixels = Affine2D().scale(1 / _WIDTH, -1 / height).translate(0, 1) + figure.transFigure
-    shapes, colours = [box for box, _ in boxes], [colour for _, colour in boxes]
-    figure.add_artist(PolyCollection(shapes, facecolors=colours, linewidths=0, transform=pixels))
-    figure.add_artist(LineCollection(whiskers, colors=INK, linewidths=1, transform=pixels))
-    for x, y, text, colour, side in words:
-        figure.text(
-            x, y + 4, text, color=colour, ha=side, size=8.5, transform=pixels, parse_math=False, usetex=False
-        )
-    return to_picture(figure)

@@ -125,7 +125,7 @@ def _draw_path(axes: Axes, in_memory: NDArray[np.intp], visited: NDArray[np.intp
     if visited.size <= _MOST_NUMBERED:
         for number, (x, y) in enumerate(points):
             disc = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0}
-            axes.text(x, y, str(number), size=6.5, color=INK, ha="center", va="center", bbox=disc)
+            axes.text(x, y, str(number), size=7, color=INK, ha="center", va="center", bbox=disc)
 
 
 # Trees
@@ -176,7 +176,7 @@ def cache_lines_html(fields: Sequence[FieldRecord], lines: int) -> str:
     layouts, names = _trees(fields)
     tints = dict(zip(names, itertools.cycle(_TINTS)))
     unit = min((leaf.dtype.nbytes for leaf in names), default=4)
-    style = "border:1px solid white;padding:1px 3px;text-align:center;font-size:11px;line-height:1.25"
+    style = "border:1px solid white;padding:1px 3px;min-width:24px;text-align:center;font-size:11px;line-height:1.25"
     rows = []
     for layout in layouts:
         end = min(lines * LINE_BYTES, layout.nbytes)

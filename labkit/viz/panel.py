@@ -41,7 +41,7 @@ class Panel:
         self.progress = widgets.IntProgress(layout={"display": "none", "width": "auto"})
         style = widgets.HTML(f"<style>{files(__package__).joinpath('panel.css').read_text()}</style>")
         style.layout.display = "none"
-        middle = widgets.HBox([self.source, self.chart], _dom_classes=["labkit-row"])
+        middle = widgets.HBox([self.source, self.chart], _dom_classes=["labkit-middle"])
         self.widget = _Root(
             [style, self.controls.widget, self.progress, self.status, middle, self.tabs.widget],
             _dom_classes=["labkit-panel"],
@@ -92,6 +92,8 @@ class Panel:
         self.status.value = views.summary_html(current)
         self.controls.show(self.experiment.configuration(current))
         self.source.value = views.source_html(current.kernels or measurements[0].kernels)
+        if any(kernel.notes for kernel in current.kernels):
+            self.source.value += views.notes_html(current.kernels)
         self._draw_tab()
         if self._saved and measurements != self._saved_rows:
             self._saved_rows = measurements

@@ -10,8 +10,9 @@ from PIL import Image
 
 INK, FAINT, GREY = "#212121", "#6b7280", "#a8b0bb"
 BLUE, GREEN, RED = "#4c8dc9", "#2f9e63", "#d1453b"
-PIXELS_PER_INCH = 96
-_SHARPNESS = 1.5
+_PIXELS_PER_INCH = 96
+SHARPNESS = 1.5
+"""Pixels of a picture per CSS pixel."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,17 +42,22 @@ class Html:
 
 def new_figure(width: float, height: float) -> Figure:
     """A figure of a size in CSS pixels, which pyplot does not know and so does not keep."""
-    size = width / PIXELS_PER_INCH, height / PIXELS_PER_INCH
-    return Figure(size, dpi=PIXELS_PER_INCH * _SHARPNESS, facecolor="white")
+    size = width / _PIXELS_PER_INCH, height / _PIXELS_PER_INCH
+    return Figure(size, dpi=_PIXELS_PER_INCH * SHARPNESS, facecolor="white")
 
 
 def to_picture(figure: Figure) -> Picture:
-    """With a palette the PNG is a third of the size, which keeps saved notebooks small."""
-    canvas, png = FigureCanvasAgg(figure), io.BytesIO()
+    canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-    pixels.quantize(method=Image.Quantize.FASTOCTREE).save(png, "png")
-    return Picture(png.getvalue(), round(figure.get_figwidth() * PIXELS_PER_INCH))
+    return encode(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
+
+
+def encode(image: Image.Image) -> Picture:
+    """With a palette the PNG is a third of the size, which keeps saved notebooks small."""
+    image, png = image.quantize(method=Image.Quantize.FASTOCTREE), io.BytesIO()
+    image.putpalette([255 if level > 250 else level for level in image.getpalette() or ()])  # A true white.
+    image.save(png, "png")
+    return Picture(png.getvalue(), round(image.width / SHARPNESS))
 
 
 def show_bytes(count: float) -> str:

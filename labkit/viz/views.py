@@ -21,16 +21,8 @@ from labkit.viz.picture import INK, Picture, new_figure, show_bytes, to_picture
 
 _MOST_CONFIGURATIONS_IN_TABLE = 40
 _LONGEST_LISTING = 200_000
-_MEASURED = (
-    "time_ms",
-    "time_iqr_ms",
-    "launches",
-    "step_ms",
-    "speedup",
-    "compile_ms",
-    "memory_bytes",
-    "matches",
-)
+_MEASURED = ("time_ms", "time_iqr_ms", "step_ms", "speedup", "matches")
+_DETAILS = ("memory_bytes", "compile_ms", "compile_cached")
 
 
 def hint(text: str) -> str:
@@ -86,7 +78,8 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
     varied = [name for name in KNOBS if name == "layout" or any(name in each.changes for each in shown)]
     troubles = ["max_error"] * any(each.agreement.max_error for each in shown)
     troubles += ["error"] * any(each.error for each in shown)
-    columns = ["kernel", *varied, *experiment.variables, *_MEASURED, *troubles]
+    repeated = ["launches"] * any(kernel.launches > 1 for each in shown for kernel in each.kernels)
+    columns = ["kernel", *varied, *experiment.variables, *repeated, *_MEASURED, *troubles, *_DETAILS]
     owners = [each for each in shown for _ in each.kernels or (None,)]
     rows = ["<thead><tr>", *(f"<th>{escape(name)}</th>" for name in columns), "</tr></thead><tbody>"]
     for owner, *values in zip(owners, *(frame[name].tolist() for name in columns), strict=True):
@@ -102,7 +95,7 @@ def _cell_text(column: str, value: Any) -> str:
         return "auto" if column == "block_dim" else ""
     if column == "memory_bytes":
         return show_bytes(value)
-    if isinstance(value, float) and column in (*_MEASURED, "max_error"):
+    if isinstance(value, float) and column in (*_MEASURED, *_DETAILS, "max_error"):
         return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
     return str(value).partition("\n")[0][:80]
 

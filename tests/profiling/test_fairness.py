@@ -2,6 +2,7 @@
 
 import collections
 import random
+import types
 from dataclasses import dataclass
 from unittest.mock import Mock
 
@@ -244,3 +245,28 @@ def test_an_interrupt_cannot_cut_a_restore_short():
     with pytest.raises(KeyboardInterrupt):
         Snapshot(parts).restore()
     assert all(part.write.called for part in parts)
+
+
+def test_a_step_that_uses_up_an_iterator_gets_a_new_set_up_for_each_sample():
+    def setup():
+        fields = iter([ti.field(ti.i32, shape=2)])
+        return lambda: increment(next(fields))
+
+    assert fair(Experiment(setup))
+
+
+def test_the_state_of_the_users_own_module_changes_once():
+    module = types.ModuleType("simulation")
+    module.x, module.time = ti.field(ti.i32, shape=2), 0
+
+    def setup(times=1):
+        def step():
+            module.time += 1
+            for _ in range(times):
+                increment(module.x)
+
+        return step
+
+    lab = Experiment(setup)
+    assert fair(lab) and not lab.run(times=2).matches[0]
+    assert (module.time, module.x[0]) == (1, 1)

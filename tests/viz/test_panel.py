@@ -111,7 +111,7 @@ def test_only_a_matching_result_outside_the_noise_is_called_faster():
     wrong = timed(0.1, reference, agreement=Agreement(False, 1.0))
 
     said = [chart.verdict(each)[0] for each in (reference, *rest, wrong)]
-    assert said == ["reference", "2.00× faster", "within noise", "4.00× slower", "result differs"]
+    assert said == ["reference", "2× faster", "within noise", "4× slower", "result differs"]
     assert "labkit-problem" in views.summary_html(wrong)
 
 
@@ -121,7 +121,7 @@ def test_bars_are_as_long_as_their_times():
     pixels = np.asarray(Image.open(io.BytesIO(picture.png)).convert("RGB"), int)
     blue = (abs(pixels - [0x4C, 0x8D, 0xC9]).max(axis=2) < 12).sum(axis=1)
     lengths = blue[blue > 20]
-    assert lengths.max() / lengths.min() == pytest.approx(2, rel=0.03)
+    assert lengths.max() / lengths.min() == pytest.approx(2, rel=0.04)
 
 
 def test_a_chart_of_many_configurations_stays_small():

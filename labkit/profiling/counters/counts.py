@@ -1,0 +1,110 @@
+"""What a source of counters gives for one step, and its frames by kernel, field and line."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import pandas as pd
+
+ACCESSES = ("loads", "stores", "atomics")
+COMMON = (*ACCESSES, "l1_misses", "l2_misses", "llc_misses", "dram_bytes", "line_use")
+"""The columns that every frame has."""
+PARTICULAR = ("invalidations", "requests", "sectors", "atomic_conflicts")
+"""The columns that a frame has only if its source gives them."""
+
+BY_FIELD = ("kernel", "field")
+BY_LINE = ("kernel", "file", "line", "code")
+
+
+class CountersUnavailableError(RuntimeError):
+    """A source of counters cannot be used here. The message says why."""
+
+
+class Origin(NamedTuple):
+    """What a count is charged to. Hardware knows the kernel only."""
+
+    kernel: str
+    field: str | None = None
+    file: str | None = None
+    line: int | None = None
+    code: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Counts:
+    """The counters of one step. `kernels`, `fields` and `lines` are frames of counts per launch.
+
+    `tallies` are for the whole step, with `fetched_bytes` and `used_bytes` in place of `line_use`. What
+    they lack, the source cannot give.
+    """
+
+    source: Literal["hardware", "simulated"]
+    method: str
+    launches: Mapping[str, int]
+    tallies: Mapping[Origin, Mapping[str, float]] = field(repr=False)
+
+    @property
+    def kernels(self) -> pd.DataFrame:
+        return self._frame(("kernel",))
+
+    @property
+    def fields(self) -> pd.DataFrame:
+        return self._frame(BY_FIELD)
+
+    @property
+    def lines(self) -> pd.DataFrame:
+        return self._frame(BY_LINE)
+
+    @property
+    def step(self) -> "pd.Series[Any]":
+        """The counts of all launches together."""
+        values = self.total()
+        return pd.Series({name: values.get(name, pd.NA) for name in columns_for([self])}, dtype=object)
+
+    def total(self) -> dict[str, float]:
+        return _summed(self.tallies.values(), 1)
+
+    def rows(self, by: Sequence[str]) -> list[dict[str, Any]]:
+        """Counts per launch, for each value of some of `Origin`'s members, of which the kernel is first."""
+        groups: dict[tuple[Any, ...], list[Mapping[str, float]]] = {}
+        for origin, tally in self.tallies.items():
+            key = tuple(getattr(origin, name) for name in by)
+            if len(by) == 1 or origin.field is not None:
+                groups.setdefault(key, []).append(tally)
+        if "line" in by:
+            order = list(self.launches)
+            groups = dict(sorted(groups.items(), key=lambda g: (order.index(g[0][0]), g[0][1] or "", g[0][2] or 0)))
+        return [
+            {**dict(zip(by, key, strict=True)), **_summed(tallies, self.launches[key[0]])}
+            for key, tallies in groups.items()
+        ]
+
+    def _frame(self, by: Sequence[str]) -> pd.DataFrame:
+        rows = [row | {"counter_source": self.source} for row in self.rows(by)]
+        dtypes = column_types([*by, *columns_for([self]), "counter_source"])
+        frame = pd.DataFrame({name: pd.Series([row.get(name) for row in rows], dtype=dtypes[name]) for name in dtypes})
+        frame.attrs["method"] = self.method
+        return frame
+
+    def __repr__(self) -> str:
+        return f"{self.kernels.to_string(index=False)}\n{self.method}"
+
+
+def columns_for(counts: Iterable[Counts]) -> list[str]:
+    given = {name for each in counts for tally in each.tallies.values() for name in tally}
+    return [*COMMON, *(name for name in PARTICULAR if name in given)]
+
+
+def column_types(names: Iterable[str]) -> dict[str, Any]:
+    whole = (*COMMON, *PARTICULAR, "line")
+    return {name: "Float64" if name == "line_use" else "Int64" if name in whole else "string" for name in names}
+
+
+def _summed(tallies: Iterable[Mapping[str, float]], launches: int) -> dict[str, float]:
+    sums = Counter[str]()
+    for tally in tallies:
+        sums.update(tally)
+    fetched, used = sums.pop("fetched_bytes", 0), sums.pop("used_bytes", 0)
+    values: dict[str, float] = {name: round(value / launches) for name, value in sums.items()}
+    return values | ({"line_use": used / fetched} if fetched else {})

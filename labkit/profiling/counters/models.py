@@ -1,0 +1,108 @@
+"""The state of the cache model and of the GPU access model, and the meaning of their counts."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labkit.compiler.cuda.target import WARP
+from labkit.profiling.counters import native
+from labkit.profiling.counters.geometry import Caches
+from labkit.runtime.tracer import Streams
+
+MOST_ROWS = native.ROW_MASK
+MOST_SLOTS = 1 << 27
+_MOST_LINES = (1 << 63 - native.TAG_SHIFT) - 1
+
+Table = NDArray[np.int64]
+
+
+class CacheModel:
+    """Private levels for each of `threads`, over a shared one. `log` is as `native.run_caches` says."""
+
+    as_warps = False
+
+    def __init__(self, caches: Caches, threads: int) -> None:
+        self.caches, self.line_bytes, self.threads = caches, caches.line_bytes, threads
+        self.method = f"simulated caches {caches}"
+        self.counts: Table = np.zeros((MOST_ROWS + 1, native.MISSES + len(caches.levels)), np.int64)
+        self.log: Table = np.zeros((0, 3), np.int64)
+        levels, ends = [], [0]
+        for depth, (sets, (_, ways)) in enumerate(zip(caches.sets, caches.levels, strict=True)):
+            is_private = depth < caches.private_levels
+            levels.append((sets, ways, ends[-1], sets * ways * is_private))
+            ends.append(ends[-1] + sets * ways * (threads if is_private else 1))
+        if ends[-1] > MOST_SLOTS:
+            raise ValueError(f"caches {caches} for {threads} threads hold more than {MOST_SLOTS:,} lines")
+        self._levels = np.array(levels, np.int64)
+        self._slots, self._used = np.zeros(ends[-1], np.int64), np.zeros(ends[1], np.int64)
+        self._holders = np.zeros(0, np.int16)
+        self._turn = 0
+
+    def cover(self, end: int) -> None:
+        """Prepare for addresses below `end`."""
+        lines = end // self.line_bytes + 1
+        if lines > _MOST_LINES:
+            raise ValueError(f"the cache model covers at most {_MOST_LINES:,} lines of memory, not {lines:,}")
+        if self.threads > 1 and lines > len(self._holders):
+            known, self._holders = self._holders, np.zeros(2 * lines, np.int16)
+            self._holders[: len(known)] = known
+
+    def read(self, streams: Streams, sites: Table) -> int:
+        state = (self._levels, self._slots, self._used, self._holders, self.log)
+        line_shift = self.line_bytes.bit_length() - 1
+        waited_for = native.run_caches(*streams, self._turn, sites, self.counts, line_shift, *state)
+        self._turn = max(waited_for, 0)
+        return waited_for
+
+    def start_counting(self) -> None:
+        """Forget the counts so far. The lines stay, and their use is charged to no row."""
+        self.counts[:] = 0
+        self._slots[: len(self._used)] &= ~(native.ROW_MASK << native.ROW_BITS)
+
+    def tallies(self, rows: int) -> dict[str, NDArray[Any]]:
+        counts, levels = self.counts[:rows], len(self.caches.levels)
+        used, misses = counts[:, native.USED].copy(), counts[:, native.MISSES :].T
+        fetchers = self._slots[: len(self._used)] >> native.ROW_BITS & native.ROW_MASK
+        np.add.at(used, fetchers, np.bitwise_count(self._used.view(np.uint64)))
+        return {
+            "accesses": counts[:, native.ACCESSES],
+            "l1_misses": misses[0],
+            **({"l2_misses": misses[1]} if levels > 1 else {}),
+            "llc_misses": misses[-1],
+            "dram_bytes": (misses[-1] + counts[:, native.WRITE_BACKS]) * self.line_bytes,
+            "invalidations": counts[:, native.INVALIDATIONS],
+            "fetched_bytes": misses[0] * self.line_bytes,
+            "used_bytes": used * max(self.line_bytes // 64, 1),
+        }
+
+
+class WarpModel:
+    """Each request stands alone: there is no cache."""
+
+    as_warps = True
+    line_bytes = 128
+    method = f"simulated warps of {WARP} threads and sectors of {native.SECTOR_BYTES} bytes"
+
+    def __init__(self) -> None:
+        self.counts: Table = np.zeros((MOST_ROWS + 1, native.REPEATS + 1), np.int64)
+
+    def cover(self, end: int) -> None:
+        pass
+
+    def read(self, streams: Streams, sites: Table) -> int:
+        records = streams.records[0, streams.first[0] : streams.last[0]]
+        native.run_warps(records, sites, self.counts, np.empty((WARP, 2), np.int64))
+        streams.first[0] = streams.last[0]
+        return 0 if streams.running[0] else -1
+
+    def tallies(self, rows: int) -> dict[str, NDArray[Any]]:
+        counts = self.counts[:rows]
+        return {
+            "accesses": counts[:, native.ACCESSES],
+            "requests": counts[:, native.REQUESTS],
+            "sectors": counts[:, native.SECTORS],
+            "atomic_conflicts": counts[:, native.REPEATS],
+            "fetched_bytes": counts[:, native.SECTORS] * native.SECTOR_BYTES,
+            "used_bytes": counts[:, native.USED],
+        }

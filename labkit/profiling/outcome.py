@@ -1,0 +1,70 @@
+"""What one run of the step used and left behind."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labkit.compiler.ir import ops
+from labkit.lang.arranging import Arrangement
+from labkit.lang.field import Field
+from labkit.lang.matrix import Matrix
+from labkit.profiling.fields import name_fields, storages_of
+from labkit.profiling.knobs import Traits
+from labkit.profiling.reach import Reached
+from labkit.profiling.snapshot import Snapshot, Tree
+from labkit.runtime.memory import Storage
+from labkit.runtime.program import Program
+
+
+class Outcome:
+    """`fields` are those that the run made or the step used, and `shapes` says how large the problem is.
+
+    `result` holds copies of the run's own fields, of whatever else the step changed, and of its `value`.
+    """
+
+    def __init__(
+        self,
+        reached: Reached,
+        created: Sequence[Arrangement],
+        programs: Collection[Program],
+        changed: Snapshot,
+        value: object,
+    ) -> None:
+        own = [field for each in created for field in each.fields]
+        written = {part.owner for part in changed if isinstance(part, Tree)}
+        used = written.union(*(program.storages() for program in programs))
+        self.storages = used.union(*map(storages_of, own))
+        self.fields = _within(name_fields(reached.fields, own), self.storages)
+        self.shapes = {name: array.shape for name, array in reached.arrays.items()}
+        self.shapes |= {name: field.shape for name, field in self.fields.items()}
+
+        compared = _within(self.fields, written.union(*map(storages_of, own)))
+        changed_ids = {id(part.owner) for part in changed}
+        arrays = {name: array.copy() for name, array in reached.arrays.items() if id(array) in changed_ids}
+        self.result = {name: field.to_numpy() for name, field in compared.items()}
+        self.result |= {name: a for name, a in (arrays | _returned(value)).items() if a.dtype.kind in "biuf"}
+
+        declared = set().union(*(storages_of(field) for each in created for field in each.declared))
+        self.traits = Traits(
+            # Python's reads go unseen, so a step without kernels may use any field.
+            declared_fields=bool(declared & used if programs else declared),
+            kernels=bool(programs),
+            parallel_loops=any(isinstance(op, ops.Parallel) for p in programs for op in p.kernel.body.walk()),
+        )
+
+
+def _within(fields: dict[str, Field], storages: set[Storage]) -> dict[str, Field]:
+    return {name: field for name, field in fields.items() if storages_of(field) & storages}
+
+
+def _returned(value: object) -> dict[str, NDArray[Any]]:
+    if isinstance(value, tuple):
+        return {f"{key} {at}": got for at, item in enumerate(value) for key, got in _returned(item).items()}
+    value = value.to_numpy() if isinstance(value, Matrix) else value
+    return (
+        {"the step's value": np.array(value)}
+        if isinstance(value, int | float | np.generic | np.ndarray)
+        else {}
+    )
