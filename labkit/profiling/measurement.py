@@ -91,4 +91,4 @@ class Measurement:
         if self.step is None or self.baseline_step is None:
             return True
         faster, slower = sorted((self.step, self.baseline_step), key=lambda timing: timing.median)
-        return slower.median - faster.median <= max(faster.iqr + slower.iqr, _LEAST_NOISE * faster.median)
+        return slower.low <= faster.high or slower.median <= (1 + _LEAST_NOISE) * faster.median

@@ -143,10 +143,14 @@ def _trees(fields: Sequence[FieldRecord]) -> tuple[list[TreeLayout], dict[Leaf, 
 def tree_html(fields: Sequence[FieldRecord]) -> str:
     layouts, names = _trees(fields)
     texts = (
-        "\n".join([f"root, {show_bytes(each.nbytes)}", *_branches(Node((), (each.root,)), names)])
+        "\n".join([f"root, {show_bytes(each.nbytes)}", *_branches(_with_root(each.root), names)])
         for each in layouts
     )
     return f'<pre style="line-height:1.3;margin:0">{escape((chr(10) * 2).join(texts))}</pre>'
+
+
+def _with_root(top: Node) -> Node:
+    return Node((), (top,)) if top.extents else top
 
 
 def _branches(node: Node, names: Mapping[Leaf, str]) -> Iterator[str]:

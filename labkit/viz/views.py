@@ -97,7 +97,7 @@ def _cell_text(column: str, value: Any) -> str:
         return show_bytes(value)
     if isinstance(value, float) and column in (*_MEASURED, *_DETAILS, "max_error"):
         return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
-    return str(value).partition("\n")[0][:80]
+    return str(value).partition(":" if column == "error" else "\n")[0][:80]
 
 
 def draw_field(field: FieldRecord) -> Picture:

@@ -74,7 +74,9 @@ class Counts:
                 groups.setdefault(key, []).append(tally)
         if "line" in by:
             order = list(self.launches)
-            groups = dict(sorted(groups.items(), key=lambda g: (order.index(g[0][0]), g[0][1] or "", g[0][2] or 0)))
+            groups = dict(
+                sorted(groups.items(), key=lambda g: (order.index(g[0][0]), g[0][1] or "", g[0][2] or 0))
+            )
         return [
             {**dict(zip(by, key, strict=True)), **_summed(tallies, self.launches[key[0]])}
             for key, tallies in groups.items()
@@ -83,7 +85,9 @@ class Counts:
     def _frame(self, by: Sequence[str]) -> pd.DataFrame:
         rows = [row | {"counter_source": self.source} for row in self.rows(by)]
         dtypes = column_types([*by, *columns_for([self]), "counter_source"])
-        frame = pd.DataFrame({name: pd.Series([row.get(name) for row in rows], dtype=dtypes[name]) for name in dtypes})
+        frame = pd.DataFrame(
+            {name: pd.Series([row.get(name) for row in rows], dtype=dtypes[name]) for name in dtypes}
+        )
         frame.attrs["method"] = self.method
         return frame
 
@@ -98,7 +102,9 @@ def columns_for(counts: Iterable[Counts]) -> list[str]:
 
 def column_types(names: Iterable[str]) -> dict[str, Any]:
     whole = (*COMMON, *PARTICULAR, "line")
-    return {name: "Float64" if name == "line_use" else "Int64" if name in whole else "string" for name in names}
+    return {
+        name: "Float64" if name == "line_use" else "Int64" if name in whole else "string" for name in names
+    }
 
 
 def _summed(tallies: Iterable[Mapping[str, float]], launches: int) -> dict[str, float]:

@@ -70,13 +70,21 @@ class Simulation:
         self._replay.run(self._launch, on_host=True)
         columns = {name: each.tolist() for name, each in self._model.tallies(len(self._rows) + 1).items()}
         accesses = columns.pop("accesses")
-        tallies = {Origin(kernel): Counter(dict.fromkeys([*ACCESSES, *columns], 0)) for kernel in self._launches}
+        tallies = {
+            Origin(kernel): Counter(dict.fromkeys([*ACCESSES, *columns], 0)) for kernel in self._launches
+        }
         for (origin, kind), row in self._rows.items():
             if origin.kernel in self._launches:
                 tally = tallies.setdefault(origin, tallies[Origin(origin.kernel)].copy())
                 tally.update(dict.fromkeys(_COLUMNS_OF[kind], accesses[row]))
                 # Lanes that load or store one address do not wait for each other.
-                tally.update({n: each[row] for n, each in columns.items() if n != "atomic_conflicts" or kind == "atomic"})
+                tally.update(
+                    {
+                        n: each[row]
+                        for n, each in columns.items()
+                        if n != "atomic_conflicts" or kind == "atomic"
+                    }
+                )
         return Counts("simulated", self._model.method, dict(self._launches), tallies)
 
     def _launch(self, launch: Launch) -> tuple[Number, ...]:
@@ -115,7 +123,9 @@ class Simulation:
             if access.layout and access.buffer < len(storages):
                 name = self._names.get((storages[access.buffer], access.layout.first_byte), name)
             position = (span.file, span.line, span.text.strip()) if span else ()
-            sites.append(BoundSite(Origin(launch.program.name, name, *position), access, bases[access.buffer]))
+            sites.append(
+                BoundSite(Origin(launch.program.name, name, *position), access, bases[access.buffer])
+            )
         return sites
 
     def _row(self, site: BoundSite) -> int:
