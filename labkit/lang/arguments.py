@@ -17,6 +17,8 @@ from labkit.lang.mistakes import ArgumentRangeError, hinted
 from labkit.types.errors import TaichiRuntimeTypeError
 from labkit.types.scalars import DataType, Number
 
+_COMPARED_BY_VALUE = (*PLAIN, tuple, list, dict, np.ndarray, Matrix)
+
 Converter = Callable[[Any, list[Number]], None]
 """Appends the numbers of one argument."""
 
@@ -79,12 +81,12 @@ def _matrix_converter(name: str, annotation: MatrixType) -> Converter:
 
 def template_key(value: Any) -> object:
     """Equal for arguments that may share code. It keeps no object alive, and guards check the rest."""
+    if not isinstance(value, _COMPARED_BY_VALUE):
+        return (id(value.__func__), id(value.__self__)) if type(value) is MethodType else id(value)
     if isinstance(value, PLAIN):
         return type(value), repr(value)
-    if isinstance(value, tuple | list | Matrix):
-        return type(value), *map(template_key, value)
     if isinstance(value, dict):
         return template_key(list(value.items()))
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, value.tobytes()
-    return (id(value.__func__), id(value.__self__)) if type(value) is MethodType else id(value)
+    return type(value), *map(template_key, value)

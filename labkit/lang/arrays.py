@@ -1,11 +1,11 @@
 """NumPy arrays as the arguments of kernels."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from labkit.compiler.ir.facts import Facts
 from labkit.compiler.ir.ops import Op, Param
@@ -36,13 +36,8 @@ class ArrayForm(NamedTuple):
     huge: bool
     overlaps: bool
 
-    def params(self, array: NDArray[Any]) -> list[int]:
-        """The values of `ArrayArgument.params`."""
-        sizes = list(array.shape[: array.ndim - len(self.fixed_sizes)])
-        return sizes if self.contiguous else sizes + [step // array.itemsize for step in array.strides]
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ArrayType:
     """`ti.types.ndarray`. With a vector or matrix `dtype`, the last axes hold one element.
 
@@ -62,52 +57,71 @@ class ArrayType:
         if self.boundary not in ("unsafe", "clamp"):
             raise ValueError(f"`boundary` is 'unsafe' or 'clamp', not {self.boundary!r}")
 
-    def form_of(self, name: str, array: Any, overlaps: bool) -> ArrayForm:
-        if not isinstance(array, np.ndarray):
-            raise TaichiRuntimeTypeError(f"`{name}` takes a NumPy array, not `{type(array).__name__}`")
-        dtype, flags = FROM_NUMPY.get(array.dtype), array.flags
-        if dtype is None:
-            hint = "convert it with `astype` to booleans, integers or floats in this machine's byte order"
-            raise TaichiRuntimeTypeError(hinted(f"`{name}` cannot take an array of {array.dtype.str}", hint))
-        if not flags.aligned:
-            raise ValueError(
-                hinted(f"the array for `{name}` is not aligned to its type", "pass `array.copy()`")
-            )
-        sizes: tuple[int | None, ...] = ()
-        scalar = self.dtype
-        if isinstance(scalar, MatrixType):
-            sizes, scalar = scalar.sizes, scalar.scalar
-        if scalar is not None and dtypes.resolve(scalar) is not dtype:
-            raise ValueError(f"`{name}` takes an array of {dtypes.resolve(scalar)}, not of {dtype}")
-        shape, ndim = array.shape, array.ndim - len(sizes)
-        fits = ndim >= 0 and all(size in (None, n) for size, n in zip(sizes, shape[ndim:], strict=True))
-        if not fits or self.ndim not in (None, ndim):
-            wanted = ", ".join([*(["..."] if self.ndim is None else "_" * self.ndim), *map(str, sizes)])
-            raise ValueError(f"`{name}` takes an array of shape ({wanted}), not {shape}")
-        huge = max(shape, default=0) > i32.max
-        overlaps = overlaps or (not flags.c_contiguous and _overlaps_itself(array))
-        free = ndim
-        while free > 1 and 0 < shape[free - 1] <= _SHORT_AXIS:
-            free -= 1
-        return ArrayForm(dtype, ndim, shape[ndim:], shape[free:], flags.c_contiguous, huge, overlaps)
+
+def examine(
+    name: str, annotation: ArrayType, position: int, arrays: Sequence[Any]
+) -> tuple[ArrayForm, list[int]]:
+    """The form of one of a call's arrays, and the values of its `ArrayArgument.params`."""
+    array, overlaps = arrays[position], False
+    if not isinstance(array, np.ndarray):
+        raise TaichiRuntimeTypeError(f"`{name}` takes a NumPy array, not `{type(array).__name__}`")
+    flags = array.flags
+    if not flags.aligned:
+        raise ValueError(hinted(f"the array for `{name}` is not aligned to its type", "pass `array.copy()`"))
+    for at, other in enumerate(arrays):
+        if at != position and isinstance(other, np.ndarray) and np.may_share_memory(array, other):
+            overlaps = True
+    scalar = annotation.dtype.scalar if isinstance(annotation.dtype, MatrixType) else annotation.dtype
+    wanted, strides = (
+        None if scalar is None else dtypes.resolve(scalar),
+        None if flags.c_contiguous else array.strides,
+    )
+    return _examined(name, annotation, wanted, array.dtype, array.shape, strides, overlaps)
 
 
-def _overlaps_itself(array: NDArray[Any]) -> bool:
+@functools.lru_cache(maxsize=1024)
+def _examined(
+    name: str,
+    annotation: ArrayType,
+    wanted: DataType | None,
+    given: np.dtype[Any],
+    shape: Shape,
+    strides: Shape | None,
+    overlaps: bool,
+) -> tuple[ArrayForm, list[int]]:
+    dtype = FROM_NUMPY.get(given)
+    if dtype is None:
+        hint = "convert it with `astype` to booleans, integers or floats in this machine's byte order"
+        raise TaichiRuntimeTypeError(hinted(f"`{name}` cannot take an array of {given.str}", hint))
+    if wanted not in (None, dtype):
+        raise ValueError(f"`{name}` takes an array of {wanted}, not of {dtype}")
+    sizes = annotation.dtype.sizes if isinstance(annotation.dtype, MatrixType) else ()
+    free = ndim = len(shape) - len(sizes)
+    fits = ndim >= 0 and all(size in (None, n) for size, n in zip(sizes, shape[ndim:], strict=True))
+    if not fits or annotation.ndim not in (None, ndim):
+        axes = ["..."] if annotation.ndim is None else ["_"] * annotation.ndim
+        raise ValueError(
+            f"`{name}` takes an array of shape ({', '.join([*axes, *map(str, sizes)])}), not {shape}"
+        )
+    while free > 1 and 0 < shape[free - 1] <= _SHORT_AXIS:
+        free -= 1
+    steps = [stride // dtype.nbytes for stride in strides or ()]
+    overlaps = overlaps or (strides is not None and _overlaps_itself(shape, steps))
+    huge = max(shape, default=0) > i32.max
+    return ArrayForm(dtype, ndim, shape[ndim:], shape[free:], not steps, huge, overlaps), [
+        *shape[:free],
+        *steps,
+    ]
+
+
+def _overlaps_itself(shape: Shape, steps: list[int]) -> bool:
     """Whether two indices may name one element, as in a broadcast array or a sliding window."""
-    reach = array.itemsize
-    for step, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+    reach = 1
+    for step, size in sorted(zip(map(abs, steps), shape, strict=True)):
         if size > 1 and step < reach:
             return True
         reach += step * max(size - 1, 0)
     return False
-
-
-def overlap(array: Any, position: int, arrays: Sequence[Any]) -> bool:
-    """Whether the array at this position may share memory with another."""
-    return isinstance(array, np.ndarray) and any(
-        at != position and isinstance(other, np.ndarray) and np.may_share_memory(array, other)
-        for at, other in enumerate(arrays)
-    )
 
 
 class ArrayArgument:

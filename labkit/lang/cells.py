@@ -68,7 +68,7 @@ def get_addr(f: Field, indices: Any) -> Any:
     layout = scalar.placement
     if trace is None:
         offset = layout.element_offset(f.checked_index(indices))
-        return scalar.storage.block.address + offset * f.dtype.nbytes
+        return scalar.storage.address() + offset * f.dtype.nbytes
     b, at = trace.b, _indices(indices, len(layout.shape), f.name or "field")
     positions = [b.sub(b.cast(index, i64), low) for index, low in zip(at, layout.origin, strict=True)]
     nbytes = b.mul(dense.element_offset(b, layout, positions, i64), f.dtype.nbytes)

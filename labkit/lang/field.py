@@ -192,12 +192,10 @@ class ScalarField(Field):
         return self.node.tree.storage
 
     def read(self, index: tuple[int, ...]) -> Any:
-        layout = self.placement
-        return transfer.elements(self.storage.for_reading(), layout).item(layout.element_offset(index))
+        return transfer.read_cell(self.storage, self.placement, index)
 
     def write(self, index: tuple[int, ...], value: Number) -> None:
-        layout = self.placement
-        transfer.elements(self.storage.for_writing(), layout)[layout.element_offset(index)] = value
+        transfer.write_cell(self.storage, self.placement, index, value)
 
     def __getitem__(self, key: Any) -> Any:
         return self.read(self.checked_index(key))

@@ -39,6 +39,10 @@ class Decorated:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)  # type: ignore[arg-type]
 
+    def __reduce__(self) -> str:
+        """It is pickled by name and never copied, like a function."""
+        return self.__qualname__
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__.lower()} {self.__qualname__}>"
 

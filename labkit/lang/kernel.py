@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from labkit.lang import arguments, tracing
-from labkit.lang.arrays import ArrayForm, ArrayType, overlap
+from labkit.lang.arrays import ArrayForm, ArrayType, examine
 from labkit.lang.frontend import results
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.frontend.guards import Check
@@ -58,11 +58,16 @@ class Kernel(Decorated):
             key: object = id(settings)
             arrays: Sequence[Any] = ()
             forms: Sequence[ArrayForm] = ()
+            sizes: Sequence[list[int]] = ()
             if self._templates:
                 key = key, *[arguments.template_key(args[at]) for at in self._templates]
             if self._arrays:
                 arrays = [args[at] for at in self._arrays]
-                forms = self._forms(arrays)
+                examined = [
+                    examine(signature.names[at], self._annotations[at], position, arrays)
+                    for position, at in enumerate(self._arrays)
+                ]
+                forms, sizes = zip(*examined, strict=True)
                 key = key, *forms
             instance = self._instances.get(key)
             if instance is None or not instance.is_current(args):
@@ -73,8 +78,8 @@ class Kernel(Decorated):
                 convert(args[at], params)
             if arrays:
                 self._refuse_read_only(instance.program, arrays)
-                for form, array in zip(forms, arrays, strict=True):
-                    params += form.params(array)
+                for sizes_of_one in sizes:
+                    params += sizes_of_one
             params += instance.addresses
             numbers = instance.program.launch(params, arrays)
         except InternalError:
@@ -86,12 +91,6 @@ class Kernel(Decorated):
     @property
     def grad(self) -> NoReturn:
         raise missing_attribute(self.__name__, "grad")
-
-    def _forms(self, arrays: Sequence[Any]) -> list[ArrayForm]:
-        return [
-            self._annotations[at].form_of(self.signature.names[at], array, overlap(array, position, arrays))
-            for position, (at, array) in enumerate(zip(self._arrays, arrays, strict=True))
-        ]
 
     def _refuse_read_only(self, program: Program, arrays: Sequence[Any]) -> None:
         for position in program.written_arrays:
@@ -124,7 +123,7 @@ class Kernel(Decorated):
             on_release=evict,
         )
         watchers = [weakref.ref(watched, evict) for watched in (settings, *compilation.guards.watched)]
-        addresses = [storage.block.address for storage in compilation.addresses]
+        addresses = [storage.address() for storage in compilation.addresses]
         return _Instance(program, is_current, converters, addresses, watchers)
 
 

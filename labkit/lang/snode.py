@@ -8,7 +8,7 @@ import operator
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from labkit.lang.mistakes import hinted
 from labkit.lang.unavailable import missing_attribute
@@ -101,6 +101,9 @@ class Tree:
         with first_use:
             self._storage = self._storage or Storage(0)
             self._storage.free(_DESTROYED)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(hinted("a field cannot be pickled or deep-copied", "use `to_numpy` or `copy_from`"))
 
 
 class _Container:

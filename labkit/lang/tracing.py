@@ -52,7 +52,7 @@ class Trace(ABC):
 
     def buffer(self, storage: Storage, name: str) -> Buffer:
         if storage not in self.trees:
-            self.trees[storage] = Buffer(name, "tree", storage.block.bytes.nbytes)
+            self.trees[storage] = Buffer(name, "tree", storage.copies.nbytes)
         return self.trees[storage]
 
     def place(self, field: "ScalarField", name: str, component: str = "") -> FieldPlace:

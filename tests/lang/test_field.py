@@ -63,6 +63,18 @@ def test_the_declared_layout_is_the_physical_one():
     assert cell_numbers(pairs) == [0, 1, 4, 5]
 
 
+def test_more_cells_than_i32_counts(backend):
+    x, array = ti.field(ti.u8, 2**31 + 8), np.broadcast_to(np.uint8(3), 2**31 + 8)
+
+    @ti.kernel
+    def copy_the_end(array: ti.types.ndarray()):
+        for i in range(2**31, array.shape[0]):
+            x[i] = array[i]
+
+    copy_the_end(array)
+    assert [x[0], x[2**31 - 1], x[2**31], x[2**31 + 7]] == [0, 0, 3, 3]
+
+
 def test_offsets_move_the_indices(backend):
     x, y = ti.field(ti.i32, (2, 3), offset=(-1, 4)), placed(lambda r: r.dense(ti.ij, (2, 3)), offset=(-1, 4))
 
@@ -154,6 +166,7 @@ def test_from_numpy_converts_as_kernels_do():
         ("x[0] = 1.5", TypeError),
         ("x[0] = 'a'", TypeError),
         ("list(x)", NotImplementedError),
+        ("import copy; copy.deepcopy(x)", TypeError),
         ("x.from_numpy(np.zeros(5))", ValueError),
         ("x.from_numpy(np.zeros(4, complex))", TypeError),
         ("x.copy_from(ti.field(int, 5))", ValueError),
@@ -194,7 +207,7 @@ def test_destroyed_tree_frees_its_memory_and_refuses_every_use(backend, without_
         x.fill(1)
 
     paint()
-    view, block = x[0], weakref.ref(x.get_scalar_field(0).storage.block)
+    view, block = x[0], weakref.ref(x.get_scalar_field(0).storage.copies)
     tree.destroy()
     assert block() is None
     for use in (paint, x.to_numpy, lambda: view[0], lambda: x.fill(0)):

@@ -1,11 +1,13 @@
 import importlib.util
 import inspect
 import math
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
 
 import labkit as ti
 from labkit.runtime import config, observer
@@ -228,3 +230,17 @@ def test_missing_source_is_explained():
     exec("@ti.kernel\ndef k():\n    pass", names)
     with pytest.raises(ti.TaichiCompilationError, match="cannot find the source of `k`"):
         names["k"]()
+
+
+def test_kernels_in_ipython_cells(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # The shell replaces it.
+    shell = InteractiveShell(ipython_dir=str(tmp_path))
+    cells = [
+        "from __future__ import annotations\nimport labkit as ti",
+        "@ti.func\ndef f(a):\n    return a + 1",
+        "@ti.kernel\ndef k(a: ti.i32) -> int:\n    return f(a)\nold = k(1)",
+        "@ti.func\ndef f(a):\n    return a + 2\nnew = k(1)",
+    ]
+    for cell in cells:
+        shell.run_cell(cell).raise_error()
+    assert (shell.user_ns["old"], shell.user_ns["new"]) == (2, 3)

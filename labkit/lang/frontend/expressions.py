@@ -68,8 +68,10 @@ def evaluate(frame: Frame, node: ast.expr) -> Any:
     value = _EXPRESSIONS.get(type(node), unsupported)(frame, node)
     if type(value) is Expr:
         return value
+    if not frame.trace.guards.knows(value):
+        return loaded(value)
     frame.trace.guards.whole(value)
-    return loaded(value)
+    return value
 
 
 def condition(frame: Frame, node: ast.expr) -> Expr | bool:
