@@ -140,7 +140,7 @@ class Tree(Part):
 
     def write(self, saved: Any) -> None:
         if self.owner.alive:
-            self.owner.block.bytes[...] = saved
+            self.owner.restore(saved)
 
     def holds(self, saved: Any) -> bool:
         return not self.owner.alive or np.array_equal(self.owner.for_reading(), saved)

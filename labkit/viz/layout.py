@@ -180,7 +180,9 @@ def cache_lines_html(fields: Sequence[FieldRecord], lines: int) -> str:
     layouts, names = _trees(fields)
     tints = dict(zip(names, itertools.cycle(_TINTS)))
     unit = min((leaf.dtype.nbytes for leaf in names), default=4)
-    style = "border:1px solid white;padding:1px 3px;min-width:24px;text-align:center;font-size:11px;line-height:1.25"
+    style = (
+        "border:1px solid white;padding:1px 3px;min-width:24px;text-align:center;font:11px/1.25 sans-serif"
+    )
     rows = []
     for layout in layouts:
         end = min(lines * LINE_BYTES, layout.nbytes)
