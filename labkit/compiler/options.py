@@ -19,6 +19,7 @@ class Options:
 
     threads: int = 1
     debug: bool = False
+    fast_math: bool = True
     block_dim: int | None = None
     vector_width: int | None = None
     without: frozenset[str] = frozenset()

@@ -86,10 +86,10 @@ def _write(path: Path, code: object) -> None:
             partial.write(_checksum(path, payload) + payload)
         os.replace(partial.name, path)
         if path.name.startswith("00"):  # One write in 256.
-            _trim(path.parent)
+            trim(path.parent)
 
 
-def _trim(cache: Path) -> None:
+def trim(cache: Path) -> None:
     """Remove the oldest entries beyond the size limit."""
     entries = sorted(
         ((path.stat(), path) for path in cache.glob(f"*{_SUFFIX}")), key=lambda e: -e[0].st_mtime

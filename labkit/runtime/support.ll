@@ -55,8 +55,10 @@ define i64 @labkit_launch(ptr %run, ptr %frame) {
   call void %run(ptr %frame)
   %logged = load i64, ptr @log_size
   %exception = load i64, ptr @exception
+  %failed = load i64, ptr @failed
   %either = or i64 %logged, %exception
-  ret i64 %either
+  %any = or i64 %either, %failed
+  ret i64 %any
 }
 
 define void @labkit_stop() {

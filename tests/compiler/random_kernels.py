@@ -235,6 +235,7 @@ class _Generator:
                 self.reduce,
             ]
             nested = [self.branch, self.branch, self.jump, self.for_loop, self.while_loop, self.block]
+            nested += [self.row_loop] * (len(labels) < 2)
             self.rng.choice(simple + nested * (self.budget > 0 and len(labels) < 4))(scope, labels)
         for var in scope:
             if var.args and self.rng.random() < 0.5:
@@ -303,6 +304,29 @@ class _Generator:
         length = b.arith("mod", b.cast(self.expression(scope, 1), i32), 4) if rng.random() < 0.6 else 3
         with b.for_(begin, b.add(begin, length), label) as index:
             self.statements([*scope, index], [*labels, label], rng.randint(1, 3))
+
+    def row_loop(self, scope, labels):
+        """A sum along a row, which tempts the lanes onto the inner loop."""
+        b, rng = self.b, self.rng
+        self.declare(scope, labels)
+        var, kind = scope[-1], rng.choice(["add", "add", "sub", "max", "xor", "mul"])
+        end = rng.choice([b.const(35, i32), b.mul(self.params[0], 9), b.add(self.indices[0], 2)])
+        with b.for_(b.const(self.origin[-1], i32), end) as index:
+            cell = (
+                [*self.indices[:0:-1], index] if self.shape[1:] else [b.add(b.mul(self.indices[0], 7), index)]
+            )
+            term = b.cast(b.cast(b.load(rng.choice(self.inputs), cell), i32), var.dtype)
+            with b.if_(
+                self.condition([*scope[: rng.choice([-1, -1, None])], index])
+                if rng.random() < 0.3
+                else b.const(1, u1)
+            ):
+                b.set(var, b.arith(kind, *rng.sample([b.get(var), term], 2)))
+            if rng.random() < 0.4:
+                self.rng.choice([self.assign, self.store, self.scatter, self.reduce, self.jump])(
+                    [*scope[:-1], index], labels * 4
+                )
+        b.atomic_local(self.kinds[1], self.total, b.cast(b.get(var), i32))
 
     def while_loop(self, scope, labels):
         b, label = self.b, Label("while")

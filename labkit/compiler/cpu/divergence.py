@@ -59,7 +59,10 @@ class Divergence:
             self.varying.add(op)
 
     def _since_declaration(self, assignment: Op) -> Path:
-        return self._paths[assignment][len(self._paths[assignment.args[0]]) :]
+        return self._paths[assignment][len(self._paths.get(assignment.args[0], ())) :]
+
+    def diverges(self, structure: Op) -> bool:
+        return structure in self._diverging
 
     def must_keep_idle_lanes(self, assignment: Op) -> bool:
         """Whether a lane that skips this `Set` can read the local afterwards.

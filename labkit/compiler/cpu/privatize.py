@@ -16,15 +16,14 @@ from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import Buffer, FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
+from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.compiler.passes.order_notes import base_name
 from labkit.layouts.placement import Level, Placement
 from labkit.types.scalars import DataType, f64, i32, i64, void
 
 MERGED_CELLS_PER_ATOMIC = 8  # Merging this many cells costs about as much as one atomic.
-ALWAYS_PAYS_CELLS = 1 << 15
 MAX_COPY_BYTES = 1 << 30
-LONG_SUM = 1 << 12  # With more updates than this for each cell, floats are summed in f64.
 
 
 def privatize(kernel: Kernel, options: Options) -> Kernel:
@@ -32,7 +31,7 @@ def privatize(kernel: Kernel, options: Options) -> Kernel:
     for task in kernel.body.ops:
         assert isinstance(task, ops.Task)
         privatizer.task(task)
-    return privatizer.finish(kernel)
+    return remove_dead_code(privatizer.finish(kernel))
 
 
 def iterations(b: Builder, bounds: list[tuple[Op, Op]]) -> Op:
@@ -45,16 +44,6 @@ def extent(b: Builder, begin: Op, end: Op) -> Op:
     return b.arith(
         "max", b.select(b.arith("lt", begin, end), length, 0) if end.dtype.bits == 64 else length, 0
     )
-
-
-def _updates_per_iteration(region: Region, repeats: int = 1) -> Counter[object]:
-    counts: Counter[object] = Counter()
-    for op in region.ops:
-        if isinstance(op, ops.Atomic):
-            counts[op.place] += repeats
-        for inner in op.regions:
-            counts += _updates_per_iteration(inner, repeats * cost.repeats(op))
-    return counts
 
 
 class _Privatizer(Rewriter):
@@ -77,7 +66,7 @@ class _Privatizer(Rewriter):
         if self.threads > 1 and trips is not None and trips * cost.work(loop.body) < cost.THREADED_WORK:
             self.threads = 1
             self.note("the loop is too short for threads, and runs on the calling one")
-        updates = _updates_per_iteration(loop.body)
+        updates = cost.updates_per_iteration(loop.body)
         groups = self.groups(loop, trips, updates) if updates and self.demotes else []
         if not updates:
             hinted = loop.clone(loop.args, threads=self.threads)
@@ -87,7 +76,7 @@ class _Privatizer(Rewriter):
         self.copies, self.trip_range = {}, (0, i64.max)
         places = [place for _, group in groups for place in group]
         cells = sum(place.layout.cells for place in places) * self.threads
-        if trips is None and cells > ALWAYS_PAYS_CELLS:
+        if trips is None and cells > cost.FEW_CELLS:
             # Only the launch knows whether the copies pay, so it runs one of two versions.
             enough = cells // (MERGED_CELLS_PER_ATOMIC * sum(updates[place] for place in places))
             self.trip_range = (0, enough)
@@ -110,12 +99,12 @@ class _Privatizer(Rewriter):
             if not isinstance(place, FieldPlace) or found.blind_kind(accesses) != "add" or not updates[place]:
                 continue
             cells = place.layout.cells
-            if trips is None:
-                long, pays = cells <= ALWAYS_PAYS_CELLS, True
-            else:
-                long = trips * updates[place] > LONG_SUM * cells
-                pays = trips * updates[place] * MERGED_CELLS_PER_ATOMIC >= cells * self.threads
-            dtype = f64 if long and place.dtype.is_float else place.dtype
+            pays = trips is None or trips * updates[place] * MERGED_CELLS_PER_ATOMIC >= cells * self.threads
+            dtype = (
+                f64
+                if place.dtype.is_float and cost.is_long_sum(cells, trips, updates[place])
+                else place.dtype
+            )
             nbytes = cells * self.threads * dtype.nbytes
             if (dtype is not place.dtype or (pays and self.threads > 1)) and 0 < nbytes <= room:
                 room -= nbytes

@@ -38,7 +38,7 @@ LARGE_BODY = 200  # Beyond this many, a general body that is rarely needed is no
 
 
 def schedule(kernel: Kernel, options: Options, target: Target) -> Kernel:
-    return remove_dead_code(_Scheduler(options, target).run(kernel))
+    return remove_dead_code(Scheduler(options, target).run(kernel))
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,12 @@ def _must_stay_scalar(body: Region) -> str | None:
     return None
 
 
-class _Scheduler(Rewriter):
+class Scheduler(Rewriter):
     def __init__(self, options: Options, target: Target) -> None:
         super().__init__()
         self.options, self.target = options, target
         self.vector_sums: dict[Op, Op] = {}
+        self.depth = 0  # Of parallel loops.
 
     def writes(self, op: Op) -> None:
         return None
@@ -90,7 +91,9 @@ class _Scheduler(Rewriter):
             case ops.Task():
                 self.vector_sums = {}
             case ops.Parallel():
+                self.depth += 1
                 self.parallel(op)
+                self.depth -= 1
                 return None
             case ops.Accumulator():
                 return b.var("partial", b.const(semantics.identity(op.kind, op.dtype), op.dtype))
@@ -105,8 +108,9 @@ class _Scheduler(Rewriter):
                 return total
         return super().rewrite(op)
 
-    def width(self, body: Region, row: int | None) -> int:
-        if not self.options.uses("vectorize"):
+    def width(self, loop: ops.Parallel, row: int | None) -> int:
+        body = loop.body
+        if not (loop.vectorize and self.options.uses("vectorize")):
             return 1
         if reason := _must_stay_scalar(body):
             self.note(f"the loop is not vectorized, because {reason}")
@@ -115,7 +119,8 @@ class _Scheduler(Rewriter):
             return self.options.vector_width
         native = self.target.vector_bytes // 4
         leaves_a_long_tail = row is not None and native < row < 8 * native and row % (2 * native)
-        return native if cost.size(body) > SMALL_BODY or leaves_a_long_tail else 2 * native
+        may_be_short = row is None and self.depth > 1
+        return native if cost.size(body) > SMALL_BODY or leaves_a_long_tail or may_be_short else 2 * native
 
     def parallel(self, loop: ops.Parallel) -> None:
         b = self.b
@@ -124,7 +129,7 @@ class _Scheduler(Rewriter):
         known = [constant(length) for length in extents]
         if 0 in known:
             return
-        shape = _Shape.fitting(known, self.width(loop.body, known[-1]))
+        shape = _Shape.fitting(known, self.width(loop, known[-1]))
         lanes = Lanes(b, shape.lanes, self.target, self.notes, vector_loads=self.options.uses("vector_loads"))
         if shape.lanes > 1:
             for op in loop.body.walk():

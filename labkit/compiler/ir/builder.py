@@ -11,7 +11,7 @@ from labkit.compiler.ir.facts import Facts, facts_of
 from labkit.compiler.ir.folding import RULES
 from labkit.compiler.ir.ops import Arith, Const, Index, Label, Op, Region
 from labkit.compiler.ir.places import FieldPlace, Place
-from labkit.types.scalars import DataType, Number, u1, void
+from labkit.types.scalars import DataType, Number, i64, u1, void
 from labkit.types.span import Span
 
 AnyOp = TypeVar("AnyOp", bound=Op)
@@ -29,6 +29,18 @@ class _Scope:
     ranges: dict[Op, tuple[int, int]] = field(default_factory=dict)
     numbered: list[object] = field(default_factory=list)
     ended: bool = False
+    # What `outer` knows holds here too, except of the `forgotten` resources. Copying it would be quadratic.
+    outer: "_Scope | None" = None
+    forgotten: set[object] = field(default_factory=set)
+
+    def content(self, resource: object, key: object) -> Op | None:
+        scope: _Scope | None = self
+        while scope is not None:
+            found = scope.contents.get(resource, {}).get(key)
+            if found or resource in scope.forgotten:
+                return found
+            scope = scope.outer
+        return None
 
 
 class Builder:
@@ -243,6 +255,7 @@ class Builder:
         follows: FieldPlace | None = None,
         block_dim: int | None = None,
         threads: int | None = None,
+        vectorize: bool = True,
         writes: frozenset[object] | None = None,
     ) -> Iterator[tuple[Index, ...]]:
         """A loop that `follows` a field must have that field's whole range as constant bounds."""
@@ -253,7 +266,15 @@ class Builder:
             yield indices
         args = tuple(bound for pair in bounds for bound in pair)
         self.emit(
-            ops.Parallel(void, args, regions=(body,), follows=follows, block_dim=block_dim, threads=threads)
+            ops.Parallel(
+                void,
+                args,
+                regions=(body,),
+                follows=follows,
+                block_dim=block_dim,
+                threads=threads,
+                vectorize=vectorize,
+            )
         )
 
     def leave(self, label: Label) -> None:
@@ -271,6 +292,9 @@ class Builder:
     def assume_index(self, index: Index, begin: Op, end: Op) -> None:
         if self.optimize and type(end) is not Const:
             self.assume(self.arith("lt", index, end))
+            if type(end) is Arith and end.kind == "cast" and facts_of(end).exact and end.args[0].dtype is i64:
+                # The form in which a bounds test compares the index with an array's size.
+                self.assume(self.arith("lt", self.arith("widen", index, dtype=i64), end.args[0]))
 
     def range_of(self, value: Op) -> tuple[int, int]:
         """The range of an integer here, which is narrower than its facts under a condition on it."""
@@ -304,10 +328,9 @@ class Builder:
     ) -> Iterator[Region]:
         """Open a region, in which the contents of `forget`, or with None of everything, are unknown."""
         outer = self._scope
-        contents = (
-            {} if forget is None else {r: dict(c) for r, c in outer.contents.items() if r not in forget}
-        )
-        scope = self._scope = _Scope(Region([], indices), contents, dict(outer.ranges), ended=outer.ended)
+        scope = self._scope = _Scope(Region([], indices), ranges=dict(outer.ranges), ended=outer.ended)
+        if forget is not None:
+            scope.outer, scope.forgotten = outer, set(forget)
         try:
             yield scope.region
         finally:
@@ -323,6 +346,7 @@ class Builder:
         if op.regions or op.dtype is void or effects.writes or effects.observable:
             for resource in effects.writes:
                 self._scope.contents.pop(resource, None)
+            self._scope.forgotten.update(effects.writes)
             self.append(op)
             self._scope.ended |= isinstance(op, ops.Leave | ops.Return)
             return op
@@ -332,7 +356,7 @@ class Builder:
                 self._number(key, self.append(op))
             return self._numbered.get(key, op)
         (resource,) = effects.reads
-        earlier = self._scope.contents.get(resource, {}).get(key)
+        earlier = self._scope.content(resource, key)
         if earlier is None:
             self._remember(resource, key, self.append(op))
         return earlier or op

@@ -1,6 +1,7 @@
 """Rough estimates of how much work code does, in ops."""
 
 import math
+from collections import Counter
 
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.facts import constant
@@ -11,6 +12,10 @@ UNKNOWN_TRIPS = 1000
 
 THREADED_WORK = 100_000
 """Less work than this is done before another thread could be woken."""
+
+
+FEW_CELLS = 1 << 15
+"""A pass over this many cells costs next to nothing."""
 
 
 def constant_trips(loop: Op) -> int | None:
@@ -34,7 +39,7 @@ def weight(op: Op) -> int:
     if isinstance(op, ops.Trace):
         return 0
     if isinstance(op, ops.Arith):
-        return 20 if op.kind in semantics.TRANSCENDENTAL else 1
+        return 20 if op.kind in semantics.TRANSCENDENTAL else 4 if op.kind in ("div", "sqrt") else 1
     return 20 if isinstance(op, ops.Updating) and op.contended else 1
 
 
@@ -47,3 +52,19 @@ def work(region: Region) -> int:
 
 def size(region: Region) -> int:
     return sum(not isinstance(op, ops.Trace) for op in region.walk())
+
+
+def updates_per_iteration(region: Region, times: int = 1) -> Counter[object]:
+    """The atomics on each place that one run of a region is likely to make."""
+    counts: Counter[object] = Counter()
+    for op in region.ops:
+        if isinstance(op, ops.Atomic):
+            counts[op.place] += times
+        for inner in op.regions:
+            counts += updates_per_iteration(inner, times * repeats(op))
+    return counts
+
+
+def is_long_sum(cells: int, trips: int | None, updates: int) -> bool:
+    """Whether a loop may add so much to each cell of a field that an f32 would lose the terms."""
+    return cells <= FEW_CELLS if trips is None else trips * updates > 4096 * cells

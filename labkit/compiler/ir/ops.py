@@ -418,12 +418,14 @@ class Return(Op):
 class Parallel(Structure):
     """A loop at the top level, whose iterations may run in any order. args: begin and end of each index.
 
-    The last index changes fastest, unless it `follows` the memory order of a field.
+    The last index changes fastest, unless it `follows` the memory order of a field. The CPU back end
+    also nests ones with a single thread, for inner loops that it vectorizes.
     """
 
     follows: FieldPlace | None = None
     block_dim: int | None = None
     threads: int | None = None
+    vectorize: bool = True
 
     @property
     def bounds(self) -> list[tuple[Op, Op]]:
@@ -432,6 +434,7 @@ class Parallel(Structure):
     def attributes(self) -> tuple[object, ...]:
         hints = {"block_dim": self.block_dim, "threads": self.threads}
         named = [f"{name}={value}" for name, value in hints.items() if value]
+        named += ["scalar"] * (not self.vectorize)
         return (self.follows, *named) if self.follows else tuple(named)
 
 

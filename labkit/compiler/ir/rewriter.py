@@ -104,6 +104,7 @@ class Rewriter:
                     follows=op.follows,
                     block_dim=op.block_dim,
                     threads=op.threads,
+                    vectorize=op.vectorize,
                     writes=self.writes(op),
                 ) as indices:
                     self.loop_body(op, indices)

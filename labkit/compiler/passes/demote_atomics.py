@@ -10,6 +10,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import Place
 from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
 from labkit.types.scalars import f64, void
 
@@ -19,7 +20,7 @@ Cell = tuple[Place, tuple[Op, ...]]
 def demote_atomics(kernel: Kernel) -> Kernel:
     if not any(type(op) is ops.Atomic for op in kernel.body.walk()):
         return kernel
-    return _Demotion().run(kernel)
+    return remove_dead_code(_Demotion().run(kernel))
 
 
 def _cell(access: ops.Access) -> Cell:

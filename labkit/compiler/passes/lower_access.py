@@ -71,7 +71,11 @@ class _Lowering(Rewriter):
         b = self.b
         bounds = dense.counter_bounds(b, field.layout)
         with b.parallel(
-            bounds, block_dim=loop.block_dim, threads=loop.threads, writes=self.writes(loop)
+            bounds,
+            block_dim=loop.block_dim,
+            threads=loop.threads,
+            vectorize=loop.vectorize,
+            writes=self.writes(loop),
         ) as counters:
             indices, is_cell = dense.cell_at(b, field.layout, counters)
             if isinstance(is_cell, ops.Const):

@@ -1,0 +1,184 @@
+"""Chooses which loop the lanes run along. It works on whole accesses.
+
+The parallel loop is the default. But in `for i in range(n): for j in range(n): x[i, j]`, lanes along
+`i` would gather, so an inner loop whose iterations are independent takes them instead, as a nested
+`Parallel`. And where lanes would mostly wait for each other and work one by one, none are used.
+"""
+
+from labkit.compiler.cpu.divergence import Divergence
+from labkit.compiler.ir import cost, ops, semantics
+from labkit.compiler.ir.facts import linear_form
+from labkit.compiler.ir.ops import Kernel, Op, Region
+from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
+from labkit.compiler.passes.order_notes import fastest_axis
+from labkit.types.scalars import void
+
+MIN_INNER_TRIPS = 16
+ARITHMETIC_PER_SERIAL_OP = 8  # With less than this for each lane-by-lane op, a diverging loop loses.
+_DIVISIONS = ("floordiv", "mod", "truncdiv", "truncmod")
+_REDUCIBLE = ("add", "min", "max", "and", "or", "xor")
+
+
+def choose_lanes(kernel: Kernel) -> Kernel:
+    loops = [task.loop for task in kernel.body.ops if isinstance(task, ops.Task) and task.loop]
+    choices = {loop: choice for loop in loops if (choice := _choose(loop)) is not None}
+    return _Rewrite(choices).run(kernel) if choices else kernel
+
+
+class _Along:
+    """What lanes along one index of a loop would have to do one by one."""
+
+    def __init__(self, loop: ops.Structure, index: Op) -> None:
+        self.loop, self.index = loop, index
+        self.divergence = Divergence(loop.body, [index])
+        self.begins = {op.body.indices[0]: op.args[0] for op in loop.body.walk() if isinstance(op, ops.For)}
+
+    def stride(self, subscript: Op) -> int | None:
+        total = 0
+        for term, factor in linear_form(subscript, exact=False).terms.items():
+            if term in self.divergence.varying:
+                step = (
+                    1
+                    if term is self.index
+                    else self.stride(self.begins[term])
+                    if term in self.begins
+                    else None
+                )
+                if step is None:
+                    return None
+                total += factor * step
+        return total
+
+    def is_serial(self, op: Op) -> bool:
+        if isinstance(op, ops.Arith):
+            return (
+                op.kind in _DIVISIONS and op in self.divergence.varying and type(op.args[1]) is not ops.Const
+            )
+        if not isinstance(op, ops.Access):
+            return False
+        place = op.place
+        fastest = fastest_axis(place.layout) if isinstance(place, FieldPlace) else place.ndim - 1
+        strides = [self.stride(subscript) for subscript in indices_of(op)]
+        return any(step is None or abs(step) > 4 * (axis == fastest) for axis, step in enumerate(strides))
+
+    def serial_ops(self, region: Region) -> int:
+        return sum(map(self.is_serial, region.walk()))
+
+
+def _choose(loop: ops.Parallel) -> set[Op] | None:
+    """The inner loops that take the lanes, if any do, or None to leave them to `loop`."""
+    loops = [op for op in loop.body.walk() if isinstance(op, ops.For | ops.Loop)]
+    innermost = [op for op in loops if not any(isinstance(x, ops.For | ops.Loop) for x in op.body.walk())]
+    if not innermost or not loop.body.indices:
+        return None
+    axis = fastest_axis(loop.follows.layout) if loop.follows else None
+    outer = _Along(loop, loop.body.indices[-1 if axis is None else axis])
+    better: set[Op] = set()
+    losing = 0
+    for inner in innermost:
+        serial, work = outer.serial_ops(inner.body), cost.work(inner.body)
+        if not serial or cost.repeats(inner) < MIN_INNER_TRIPS:
+            continue
+        remaining = serial
+        if isinstance(inner, ops.For) and _reductions(inner) is not None:
+            remaining = _Along(inner, inner.body.indices[0]).serial_ops(inner.body)
+        if 2 * remaining < serial and work >= ARITHMETIC_PER_SERIAL_OP * remaining:
+            better.add(inner)
+        if inner in better or (outer.divergence.diverges(inner) and work < ARITHMETIC_PER_SERIAL_OP * serial):
+            losing += work * cost.repeats(inner)
+    return better if 2 * losing > sum(cost.work(op.body) * cost.repeats(op) for op in innermost) else None
+
+
+def _reductions(loop: ops.Structure) -> dict[Op, tuple[str, Op]] | None:
+    """If the iterations are independent: each op that adds to something outside, with its kind and term."""
+    found = LoopAccesses(loop)
+    inside = list(loop.body.walk())
+    if loop.body.effects().leaves or any(isinstance(op, ops.Print) for op in inside):
+        return None
+    for accesses in found.by_resource.values():
+        read_only = all(isinstance(op, ops.Load) for op in accesses)
+        one_cell = len({(op.place, indices_of(op)) for op in accesses}) == 1
+        if not (read_only or found.blind_kind(accesses) or (one_cell and found.are_owned(accesses))):
+            return None
+    reductions: dict[Op, tuple[str, Op]] = {}
+    for op in inside:
+        match op:
+            case ops.Accumulate(args=(ops.Accumulator(kind=kind), term)):
+                reductions[op] = kind, term
+            case ops.Set(args=(var, value)) if var not in found.inside:
+                combining = _combining_kind(op, inside)
+                if combining is None:
+                    return None
+                reductions[op] = combining, value
+    return reductions
+
+
+def _combining_kind(assignment: Op, inside: list[Op]) -> str | None:
+    """If the loop only ever combines this local with other values in one way, that way.
+
+    With the identity in place of the local's old value, the assigned value is then the iteration's term.
+    """
+    var, value = assignment.args
+    carrying, kinds = {var}, set()
+    for op in inside:
+        carries = tuple(arg in carrying for arg in op.args)
+        if op is assignment or not any(carries):
+            continue
+        kind = op.kind if isinstance(op, ops.Arith) else None
+        if (kind in _REDUCIBLE and not all(carries)) or (kind, carries) == ("sub", (True, False)):
+            kinds.add("add" if kind == "sub" else kind)
+        elif not isinstance(op, ops.Get) and (kind, carries) != ("select", (False, True, True)):
+            return None
+        carrying.add(op)
+    reads_later = any(op.args == (var,) for op in inside[inside.index(assignment) :])
+    return kinds.pop() if len(kinds) == 1 and value in carrying and not reads_later else None
+
+
+class _Rewrite(Rewriter):
+    def __init__(self, choices: dict[ops.Parallel, set[Op]]) -> None:
+        super().__init__()
+        self.choices = choices
+        self.inner: set[Op] = set()
+        self.accumulations: dict[Op, tuple[Op, Op]] = {}
+        self.identities: dict[Op, float] = {}
+
+    def writes(self, op: Op) -> None:
+        return None
+
+    def rewrite(self, op: Op) -> Op | None:
+        if isinstance(op, ops.Parallel) and op in self.choices:
+            self.inner = self.choices[op]
+            if not self.inner:
+                self.note(
+                    "the loop is not vectorized: its inner loops differ in length, and work lane by lane"
+                )
+            return super().rewrite(op.clone(op.args, vectorize=False))
+        if isinstance(op, ops.For) and op in self.inner:
+            self.parallelize(op)
+            return None
+        if isinstance(op, ops.Get) and op.args[0] in self.identities:
+            return self.b.const(self.identities[op.args[0]], op.dtype)
+        if op in self.accumulations:
+            accumulator, term = self.accumulations[op]
+            return self.b.emit(ops.Accumulate(void, (accumulator, self.value(term))))
+        return super().rewrite(op)
+
+    def parallelize(self, loop: ops.For) -> None:
+        b, reductions = self.b, _reductions(loop) or {}
+        self.note("the lanes run along this inner loop, because the outer one would gather")
+        for op, (kind, term) in reductions.items():
+            self.accumulations[op] = b.append(ops.Accumulator(term.dtype, kind=kind)), term
+            self.identities[op.args[0]] = semantics.identity(kind, term.dtype)
+        begin, end = self.args(loop)
+        with b.parallel([(begin, end)], threads=1) as indices:
+            self.loop_body(loop, indices)
+        self.identities.clear()
+        for op, (kind, term) in reductions.items():
+            target = self.value(op.args[0])
+            total = b.emit(ops.Total(term.dtype, self.accumulations[op][:1]))
+            if isinstance(op, ops.Set):
+                b.set(target, b.arith(kind, b.get(target), total))
+            else:
+                b.emit(ops.Accumulate(void, (target, total)))

@@ -1,0 +1,59 @@
+"""Under `fast_math`, divides a vector by a power of a length with one division instead of one each.
+
+The divider is what limits loops such as gravity's `d / d.norm() ** 3`. The quotients may be one more
+rounding off, so this is kept to inner loops, and to divisors that a square root has rounded already.
+"""
+
+from itertools import groupby
+
+import numpy as np
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.ops import Kernel, Op, Region
+from labkit.compiler.ir.rewriter import Rewriter
+
+
+def share_reciprocals(kernel: Kernel) -> Kernel:
+    runs = {
+        run[0]: run
+        for op in kernel.body.walk()
+        if isinstance(op, ops.For | ops.Loop)
+        for run in _runs(op.body)
+    }
+    return _Sharing(runs).run(kernel) if runs else kernel
+
+
+def _has_root(op: Op, depth: int = 4) -> bool:
+    if not isinstance(op, ops.Arith) or not depth:
+        return False
+    return op.kind == "sqrt" or (op.kind == "mul" and any(_has_root(arg, depth - 1) for arg in op.args))
+
+
+def _runs(region: Region) -> list[list[Op]]:
+    """Successive independent divisions by one divisor."""
+    found = [run for op in region.ops for inner in op.regions for run in _runs(inner)]
+    for divisor, group in groupby(region.ops, lambda op: getattr(op, "kind", "") == "div" and op.args[1]):
+        run = list(group)
+        if divisor and len(run) > 1 and _has_root(divisor) and all(op.args[0] not in run for op in run):
+            found.append(run)
+    return found
+
+
+class _Sharing(Rewriter):
+    def __init__(self, runs: dict[Op, list[Op]]) -> None:
+        super().__init__()
+        self.runs = runs
+        self.members = {op for run in runs.values() for op in run}
+
+    def rewrite(self, op: Op) -> Op | None:
+        if op not in self.runs:
+            return None if op in self.members else super().rewrite(op)
+        b, run, divisor = self.b, self.runs[op], self.value(op.args[1])
+        reciprocal = b.arith("div", 1, divisor)
+        quotients = [b.var("quotient", b.mul(self.value(each.args[0]), reciprocal)) for each in run]
+        # The reciprocal of a subnormal can overflow where the quotient does not.
+        with b.if_(b.arith("lt", b.arith("abs", divisor), float(np.finfo(op.dtype.numpy).tiny))):
+            for each, quotient in zip(run, quotients, strict=True):
+                b.set(quotient, b.arith("div", self.value(each.args[0]), divisor))
+        self.values.update((each, b.get(quotient)) for each, quotient in zip(run, quotients, strict=True))
+        return None

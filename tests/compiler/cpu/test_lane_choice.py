@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+import labkit as ti
+from tests.compiler.stages import Launch
+
+N = 70
+VALUES = np.random.default_rng(0).integers(0, 9, (N, N)).astype(np.int32)
+INNER = "the lanes run along this inner loop"
+
+
+@pytest.mark.parametrize(("order", "inner"), [("ij", True), ("ji", False)])
+def test_lanes_run_along_whichever_loop_follows_memory(order, inner):
+    a, sums = ti.field(ti.i32, (N, N), order=order), ti.field(ti.i32, N)
+    a.from_numpy(VALUES)
+
+    @ti.kernel
+    def row_sums():
+        for i in sums:
+            s = 5
+            for j in range(N):
+                if a[i, j] > 3:
+                    s -= 2 * a[i, j]
+            sums[i] = s
+
+    launch = Launch(row_sums)
+    assert (INNER in launch.notes) == inner
+    assert "gather," not in launch.notes
+    np.testing.assert_array_equal(sums.to_numpy(), 5 - 2 * (VALUES * (VALUES > 3)).sum(axis=1))
+
+
+def test_an_inner_loop_that_depends_on_its_last_iteration_stays_serial():
+    a, b = ti.field(ti.i32, (N, N)), ti.field(ti.i32, (N, N))
+    a.from_numpy(VALUES)
+
+    @ti.kernel
+    def scan_through_a_local():
+        for i in range(N):
+            s = 0
+            for j in range(N):
+                s += a[i, j]
+                b[i, j] = s
+
+    @ti.kernel
+    def scan_through_memory():
+        for i in range(N):
+            for j in range(1, N):
+                a[i, j] += a[i, j - 1]
+
+    for kernel, result in ((scan_through_a_local, b), (scan_through_memory, a)):
+        assert INNER not in Launch(kernel).notes
+        np.testing.assert_array_equal(result.to_numpy(), VALUES.cumsum(axis=1))
+
+
+def test_lanes_that_would_wait_and_work_one_by_one_are_not_used():
+    @ti.kernel
+    def count_primes(n: int) -> int:
+        count = 0
+        for i in range(2, n):
+            prime = 1
+            for k in range(2, i):
+                if i % k == 0:
+                    prime = 0
+                    break
+            count += prime
+        return count
+
+    launch = Launch(count_primes, 1000)
+    assert "not vectorized" in launch.notes
+    assert launch.result == 168

@@ -1,0 +1,37 @@
+"""Runs a kernel, and shows what the compiler made of it."""
+
+import dataclasses
+from contextlib import contextmanager
+
+from labkit.runtime import config, observer
+
+
+@contextmanager
+def options(**changes):
+    current = config.current()
+    with config.using(dataclasses.replace(current, options=dataclasses.replace(current.options, **changes))):
+        yield
+
+
+class Launch(observer.Observer):
+    """One call of a kernel."""
+
+    def __init__(self, kernel, *args, **option_changes):
+        with options(**{"threads": 2, **option_changes}), observer.observing(self):
+            self.result = kernel(*args)
+        self.listings = self.program.executable.recipe.listings()
+        self.notes = "\n".join(map(str, self.program.executable.notes))
+
+    def launched(self, program, seconds):
+        self.program = program
+
+    def ir(self, stage):
+        """The ops after a stage, without the declarations and the line numbers."""
+        lines = [line.partition("#")[0].rstrip() for line in self.listings[stage].splitlines()[1:]]
+        return "\n".join(
+            line for line in lines if not line.startswith(("  @", "  tree", "  scratch", "  array"))
+        )
+
+    def fast_path(self):
+        """The vector code that runs away from the edges."""
+        return self.ir("vectorized").partition("leave ^done")[0]
