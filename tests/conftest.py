@@ -1,9 +1,15 @@
 import dataclasses
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from labkit.compiler.cuda import nvrtc
+from labkit.compiler.cuda.nvrtc import CudaUnavailableError
+from labkit.lang import startup
 from labkit.runtime import config
+from labkit.runtime.cuda import stream
+from tests.cuda.emulator import Emulator
 
 settings.register_profile(
     "quick",
@@ -30,8 +36,72 @@ def fresh_config():
         yield
 
 
-@pytest.fixture(params=["interpreter", "cpu"])
-def backend(request, fresh_config):
-    """Runs the test once on each back end."""
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="fail, and do not emulate, if there is no GPU")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        on_cuda = hasattr(item, "callspec") and item.callspec.params.get("backend") == "cuda"
+        if on_cuda or {"cuda", "emulator"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker("cuda")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: runs CUDA code, on the GPU if there is one")
+
+
+@pytest.fixture(scope="session")
+def needs_nvrtc():
+    try:
+        nvrtc.version()
+    except CudaUnavailableError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def emulated_stream(needs_nvrtc, tmp_path_factory):
+    if not shutil.which("g++"):
+        pytest.skip("emulating a GPU needs g++")
+    return stream.Stream(Emulator(tmp_path_factory.mktemp("emulator")))
+
+
+@pytest.fixture(scope="session")
+def best_stream(request):
+    try:
+        return stream.current()
+    except CudaUnavailableError:
+        if request.config.getoption("--gpu"):
+            raise
+    return request.getfixturevalue("emulated_stream")
+
+
+def _running_on(chosen, monkeypatch):
+    monkeypatch.setattr(stream, "_opened", chosen)
+    config.replace_current(dataclasses.replace(config.current(), backend="cuda"))
+    yield chosen.device
+    chosen.synchronize()  # An error that the test did not see must not reach the next one.
+
+
+@pytest.fixture
+def cuda(best_stream, fresh_config, monkeypatch):
+    """Makes CUDA the back end, on the GPU or else on the emulator, and gives the device."""
+    yield from _running_on(best_stream, monkeypatch)
+
+
+@pytest.fixture
+def emulator(emulated_stream, fresh_config, monkeypatch):
+    """As `cuda`, for a test that looks at the emulator's counts."""
+    emulated_stream.device.counts.clear()
+    emulated_stream.device.launches.clear()
+    yield from _running_on(emulated_stream, monkeypatch)
+
+
+@pytest.fixture(params=["interpreter", "cpu", "cuda"])
+def backend(request, fresh_config, monkeypatch):
+    """Runs the test once on each back end, whatever it tells `ti.init`."""
+    monkeypatch.setattr(startup, "choose_back_end", lambda _: request.param)
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
     config.replace_current(dataclasses.replace(config.current(), backend=request.param))
     return request.param

@@ -1,4 +1,4 @@
-"""NumPy arrays as the arguments of kernels."""
+"""NumPy and CuPy arrays as the arguments of kernels."""
 
 import functools
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from labkit.lang.components import Shape
 from labkit.lang.expr import Expr
 from labkit.lang.matrix_type import MatrixType
 from labkit.lang.mistakes import UnavailableError, hinted
+from labkit.runtime.cuda.arrays import Array, DeviceArray, byte_range, is_on_device
 from labkit.types.errors import TaichiRuntimeTypeError
 from labkit.types.scalars import FROM_NUMPY, DataType, i32, i64
 
@@ -58,18 +59,33 @@ class ArrayType:
             raise ValueError(f"`boundary` is 'unsafe' or 'clamp', not {self.boundary!r}")
 
 
+def described(name: str, argument: Any, backend: str) -> DeviceArray:
+    """An argument that is not a NumPy array."""
+    if not is_on_device(argument):
+        raise TaichiRuntimeTypeError(f"`{name}` takes a NumPy or CuPy array, not `{type(argument).__name__}`")
+    if backend != "cuda":
+        problem = f"the array for `{name}` is on the GPU, but kernels run on the CPU"
+        raise TaichiRuntimeTypeError(hinted(problem, "call `ti.init(arch=ti.cuda)`, or pass `array.get()`"))
+    return DeviceArray.of(argument)
+
+
+def _may_overlap(a: Array, b: Array) -> bool:
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return np.may_share_memory(a, b)
+    first, second = byte_range(a), byte_range(b)
+    return first.start < second.stop and second.start < first.stop
+
+
 def examine(
-    name: str, annotation: ArrayType, position: int, arrays: Sequence[Any]
+    name: str, annotation: ArrayType, position: int, arrays: Sequence[Array]
 ) -> tuple[ArrayForm, list[int]]:
     """The form of one of a call's arrays, and the values of its `ArrayArgument.params`."""
     array, overlaps = arrays[position], False
-    if not isinstance(array, np.ndarray):
-        raise TaichiRuntimeTypeError(f"`{name}` takes a NumPy array, not `{type(array).__name__}`")
     flags = array.flags
     if not flags.aligned:
         raise ValueError(hinted(f"the array for `{name}` is not aligned to its type", "pass `array.copy()`"))
     for at, other in enumerate(arrays):
-        if at != position and isinstance(other, np.ndarray) and np.may_share_memory(array, other):
+        if at != position and _may_overlap(array, other):
             overlaps = True
     scalar = annotation.dtype.scalar if isinstance(annotation.dtype, MatrixType) else annotation.dtype
     wanted, strides = (

@@ -17,7 +17,9 @@ from labkit.lang.snode import SNode
 from labkit.lang.unavailable import missing_attribute
 from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, TreeLayout
-from labkit.runtime import transfer
+from labkit.runtime import config, transfer
+from labkit.runtime.cuda import copies, stream
+from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
 from labkit.runtime.memory import Storage
 from labkit.types.errors import TaichiRuntimeError
 from labkit.types.scalars import DataType, Number
@@ -106,15 +108,43 @@ class Field(ABC):
         array, scalars = np.asarray(arr), self.scalar_fields()
         if array.dtype.kind not in "biuf":
             raise TypeError(f"a field holds real numbers, not an array of {array.dtype}")
-        if array.shape not in {self.shape + element for element in self._array_elements()}:
-            wanted = self.shape + self.element_shape
-            raise ValueError(f"the field needs an array of shape {wanted}, not {array.shape}")
+        self._require_shape(array.shape)
         array = dtypes.converted_array(array, self.dtype).reshape(*self.shape, len(scalars))
         for at, scalar in enumerate(scalars):
             transfer.write_field(scalar.storage, scalar.placement, array[..., at])
 
+    def to_cupy(self) -> Any:
+        """As `to_numpy`, but the copy is a CuPy array, and is made on the GPU."""
+        tracing.require_python_scope("`to_cupy`")
+        array = stream.current().device.new_array(self.shape + self.element_shape, self.dtype.numpy)
+        parts = DeviceArray.of(array).components(len(self.shape))
+        for scalar, part in zip(self.scalar_fields(), parts, strict=True):
+            copies.to_array(scalar.storage, scalar.placement, part)
+        return array
+
+    def from_cupy(self, arr: Any) -> None:
+        """As `from_numpy`, for a CuPy array of the field's own type."""
+        tracing.require_python_scope("`from_cupy`")
+        if not is_on_device(arr):
+            raise TypeError(f"`from_cupy` takes a CuPy array, not `{type(arr).__name__}`")
+        array = DeviceArray.of(arr)
+        if array.dtype != self.dtype.numpy:
+            problem = f"the field needs an array of {self.dtype}, not of {array.dtype}"
+            raise TypeError(hinted(problem, "convert it with `astype`"))
+        if not array.flags.aligned:
+            raise ValueError(hinted("the array is not aligned to its type", "pass `array.copy()`"))
+        self._require_shape(array.shape)
+        for scalar, part in zip(self.scalar_fields(), array.components(len(self.shape)), strict=True):
+            copies.from_array(scalar.storage, scalar.placement, part)
+
+    def _require_shape(self, shape: Shape) -> None:
+        if shape not in {self.shape + element for element in self._array_elements()}:
+            raise ValueError(
+                f"the field needs an array of shape {self.shape + self.element_shape}, not {shape}"
+            )
+
     def _array_elements(self) -> list[Shape]:
-        """The shapes that a cell's value may have in a NumPy array."""
+        """The shapes that a cell's value may have in an array."""
         return [self.element_shape]
 
     def copy_from(self, other: "Field") -> None:
@@ -122,7 +152,10 @@ class Field(ABC):
             raise TypeError(f"`copy_from` takes a field, not `{type(other).__name__}`")
         if self.shape != other.shape:
             raise ValueError(f"cannot copy a field of shape {other.shape} to one of shape {self.shape}")
-        self.from_numpy(other.to_numpy())
+        if config.current().backend == "cuda" and self.dtype is other.dtype:
+            self.from_cupy(other.to_cupy())
+        else:
+            self.from_numpy(other.to_numpy())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return self.to_numpy(dtype=dtype)

@@ -6,8 +6,10 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from numpy import ndarray
+
 from labkit.lang import arguments, tracing
-from labkit.lang.arrays import ArrayForm, ArrayType, examine
+from labkit.lang.arrays import ArrayForm, ArrayType, described, examine
 from labkit.lang.frontend import results
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.frontend.guards import Check
@@ -62,7 +64,12 @@ class Kernel(Decorated):
             if self._templates:
                 key = key, *[arguments.template_key(args[at]) for at in self._templates]
             if self._arrays:
-                arrays = [args[at] for at in self._arrays]
+                arrays = [
+                    args[at]
+                    if isinstance(args[at], ndarray)
+                    else described(signature.names[at], args[at], settings.backend)
+                    for at in self._arrays
+                ]
                 examined = [
                     examine(signature.names[at], self._annotations[at], position, arrays)
                     for position, at in enumerate(self._arrays)

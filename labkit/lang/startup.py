@@ -6,12 +6,14 @@ import inspect
 import operator
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from labkit.compiler.cuda.nvrtc import CudaUnavailableError
 from labkit.compiler.options import Options
 from labkit.lang import tracing
 from labkit.lang.mistakes import UnavailableError, hinted
 from labkit.runtime import config, program, random_stream
+from labkit.runtime.cuda import stream
 from labkit.types.scalars import DataType, f32, f64, i32, i64
 
 Arch = enum.Enum("Arch", "cpu cuda vulkan metal opengl gles dx11 dx12 amdgpu")
@@ -66,9 +68,8 @@ def init(
     if not 1 <= threads <= config.MAX_THREADS:
         raise ValueError(f"`cpu_max_num_threads` must be from 1 to {config.MAX_THREADS}, not {threads}")
     seed = operator.index(random_seed)
-    _require_cpu(arch)
     settings = config.Config(
-        backend="interpreter" if config.current().backend == "interpreter" else "cpu",
+        backend=choose_back_end(arch),
         default_fp=default_fp or f32,
         default_ip=default_ip or i32,
         options=Options(threads=threads, debug=bool(debug or check_out_of_bound), fast_math=bool(fast_math)),
@@ -90,17 +91,25 @@ def _refuse_misspelt(options: dict[str, Any]) -> None:
             )
 
 
-def _require_cpu(arch: Any) -> None:
+def choose_back_end(arch: Any) -> Literal["cpu", "cuda"]:
+    """The first of a list that works. `ti.gpu` is CUDA, and then the CPU."""
     choices = arch if isinstance(arch, list | tuple) else [cpu if arch is None else arch]
     if not choices or not all(isinstance(choice, Arch) for choice in choices):
         raise TypeError(f"`arch` is a back end such as `ti.cpu` or `ti.gpu`, not {arch!r}")
-    if arch is gpu:
-        print("labkit: there is no CUDA back end yet, so kernels run on the CPU", file=sys.stderr)
-    elif cpu not in choices:
-        reason = "does not have CUDA yet" if cuda in choices else f"leaves out the {choices[0].name} back end"
-        raise UnavailableError(
-            hinted(f"labkit {reason}", "use `ti.cpu`, or `ti.gpu`, which falls back to it")
-        )
+    known = [choice for choice in choices if choice in (cpu, cuda)]
+    hint = "use `ti.cpu`, or `ti.gpu`, which falls back to it"
+    if not known:
+        raise UnavailableError(hinted(f"labkit leaves out the {choices[0].name} back end", hint))
+    if known[0] is cpu:
+        return "cpu"
+    try:
+        stream.current()
+    except CudaUnavailableError as error:
+        if arch is not gpu and cpu not in known:
+            raise CudaUnavailableError(hinted(f"CUDA cannot be used: {error}", hint)) from None
+        print(f"labkit: kernels run on the CPU, because {error}", file=sys.stderr)
+        return "cpu"
+    return "cuda"
 
 
 def reset() -> None:
@@ -109,4 +118,5 @@ def reset() -> None:
 
 
 def sync() -> None:
-    """Wait for kernels to finish. On the CPU, every call already does."""
+    """Wait for kernels to finish, and raise the error of any. On the CPU, every call already does."""
+    stream.synchronize()

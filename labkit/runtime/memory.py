@@ -151,10 +151,6 @@ class Storage:
             raise TaichiRuntimeError(f"this field has no memory any more, because {self._why_freed}")
         return self._copies
 
-    @property
-    def block(self) -> Block:
-        return self.copies.on_host(writes=True)
-
     def address(self) -> int:
         """Where the current back end finds the tree."""
         if config.current().backend == "cuda":

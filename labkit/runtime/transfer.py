@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.layouts.placement import Placement
+from labkit.runtime import config
 from labkit.runtime.cuda import copies
 from labkit.runtime.memory import Storage
 from labkit.types.scalars import Number
@@ -23,7 +24,8 @@ def read_field(storage: Storage, layout: Placement, out: NDArray[Any]) -> None:
 
 def write_field(storage: Storage, layout: Placement, values: NDArray[Any]) -> None:
     """Set the cells from `values`, which broadcasts to the field's shape."""
-    if values.ndim == 0 and layout.cells > _CELLS_FILLED_BY_HOST and not storage.copies.host_is_current:
+    on_device = config.current().backend == "cuda" or not storage.copies.host_is_current
+    if values.ndim == 0 and on_device and layout.cells > _CELLS_FILLED_BY_HOST:
         copies.fill(storage, layout, values.astype(layout.dtype.numpy).item())
         return
     values, part = np.broadcast_to(values, layout.shape), _extent(layout)

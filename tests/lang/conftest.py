@@ -32,7 +32,7 @@ def run_body(run_cell):
 
     def run(body, **names):
         names.update(x=ti.field(ti.f32, 4), y=ti.field(ti.i32, (3, 4)), v=ti.Vector.field(3, ti.f32, 4))
-        return run_cell(f"@ti.kernel\ndef k():\n{textwrap.indent(body, '    ')}\nk()\n", names)
+        return run_cell(f"@ti.kernel\ndef k():\n{textwrap.indent(body, '    ')}\nk()\nti.sync()\n", names)
 
     return run
 

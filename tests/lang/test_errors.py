@@ -158,7 +158,6 @@ def test_captured_python_objects_are_not_changed(run_body):
         "ti.field(int, 1).grad",
         "ti.Vector.ndarray(3, int, 1)",
         "ti.field(float, 1, needs_grad=True)",
-        "ti.init(ti.cuda)",
         "ti.init(ti.vulkan)",
     ],
 )
@@ -184,12 +183,11 @@ def test_bad_options_leave_the_settings_alone(options, error, cause):
     assert config.current() is before
 
 
-def test_init_takes_taichis_options_and_keeps_old_fields(capsys):
+def test_init_takes_taichis_options_and_keeps_old_fields():
     x = ti.field(int, ())
     x[None] = 7
     ti.init(arch=ti.gpu, cpu_max_num_threads=1, fast_math=False, device_memory_GB=2)
     assert config.current().options.threads == 1
-    assert "run on the CPU" in capsys.readouterr().err
     ti.reset()
     ti.sync()
     assert x[None] == 7

@@ -5,7 +5,6 @@ adds that to the field and zeroes it again. It runs after demotion, on whole acc
 """
 
 from labkit.compiler import dense
-from labkit.compiler.cpu.privatize import ALWAYS_PAYS_CELLS, LONG_SUM, _updates_per_iteration
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import Buffer, FieldPlace
@@ -23,13 +22,16 @@ def widen_long_sums(kernel: Kernel) -> Kernel:
 
 
 def _long_sums(loop: ops.Parallel) -> list[FieldPlace]:
-    found, updates, trips = LoopAccesses(loop), _updates_per_iteration(loop.body), cost.constant_trips(loop)
+    found, updates, trips = (
+        LoopAccesses(loop),
+        cost.updates_per_iteration(loop.body),
+        cost.constant_trips(loop),
+    )
     return [
         place
         for place, accesses in found.by_resource.items()
         if isinstance(place, FieldPlace) and place.dtype in (f16, f32) and found.blind_kind(accesses) == "add"
-        if (cells := place.layout.cells)
-        and (cells <= ALWAYS_PAYS_CELLS if trips is None else trips * updates[place] > LONG_SUM * cells)
+        if (cells := place.layout.cells) and cost.is_long_sum(cells, trips, updates[place])
     ]
 
 

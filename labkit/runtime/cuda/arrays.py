@@ -1,8 +1,10 @@
 """Array arguments on the GPU. A device array is used in place; a NumPy array is copied there and back."""
 
+import itertools
 import math
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,9 +40,13 @@ class DeviceArray:
         is_aligned = math.gcd(address, *strides) % dtype.itemsize == 0
         return cls(owner, address, shape, strides, dtype, Flags(strides == packed, is_aligned, not read_only))
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
+    def components(self, ndim: int) -> list["DeviceArray"]:
+        """A view of the first `ndim` axes for each index of the others, row by row."""
+        whole = replace(self, shape=self.shape[:ndim], strides=self.strides[:ndim])
+        return [
+            replace(whole, address=self.address + sum(map(operator.mul, index, self.strides[ndim:])))
+            for index in itertools.product(*map(range, self.shape[ndim:]))
+        ]
 
     @property
     def itemsize(self) -> int:
@@ -79,7 +85,12 @@ class Staged:
     """The arrays of one launch at `addresses` on the device. Copies overlap just as their originals do."""
 
     def __init__(self, stream: Stream, arrays: Sequence[Array]) -> None:
-        self._stream, self._arrays = stream, arrays
+        self._stream = stream
+        self._in_place = [
+            array for array in arrays if isinstance(array, DeviceArray) and 0 not in array.shape
+        ]
+        if not all(stream.device.holds(array.address) for array in self._in_place):
+            raise ValueError(f"an array is on another GPU than labkit's, the {stream.device.name}")
         self.addresses = [address_of(array) if isinstance(array, DeviceArray) else 0 for array in arrays]
         self._copied = {at: a for at, a in enumerate(arrays) if isinstance(a, np.ndarray) and a.size}
         ranges = {at: byte_range(array) for at, array in self._copied.items()}
@@ -94,14 +105,13 @@ class Staged:
         for at, array in self._copied.items():
             stream.write(self._starts[at], _bytes_of(array))
             self.addresses[at] = self._starts[at] + array.ctypes.data - ranges[at].start
-        self._any_on_device = any(isinstance(array, DeviceArray) for array in arrays)
-        if self._any_on_device:
+        if self._in_place:
             stream.device.wait_for_other_streams()
 
     def finish(self, written: Sequence[int]) -> None:
         """After the launch is queued: bring back what it writes, and touch none of the gaps."""
         device = self._stream.device
-        if self._any_on_device:
+        if self._in_place:
             device.wait_for_other_streams()
         for at in written:
             if (array := self._copied.get(at)) is None:

@@ -71,6 +71,9 @@ class CupyDevice:
         self._enter()
         return self._cupy.empty(shape, dtype)
 
+    def holds(self, address: int) -> bool:
+        return bool(self._runtime.pointerGetAttributes(address).device == self._id)
+
     def zero(self, address: int, nbytes: int) -> None:
         self._enter()
         self._runtime.memsetAsync(address, 0, nbytes, _STREAM)

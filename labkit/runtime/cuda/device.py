@@ -30,6 +30,9 @@ class Device(Protocol):
     def new_array(self, shape: tuple[int, ...], dtype: Any) -> Any:
         """An array for the user, with a `__cuda_array_interface__`."""
 
+    def holds(self, address: int) -> bool:
+        """Whether this is the device's own memory."""
+
     def zero(self, address: int, nbytes: int) -> None: ...
 
     def upload(self, address: int, source: NDArray[Any]) -> None:

@@ -96,6 +96,8 @@ class CudaExecutable:
         """Wait only if the user can see an effect: a result, a print, a `written` array, or the time."""
         queue = self.stream
         with queue.lock:
+            if queue.printer:
+                queue.settle()  # The wait for its prints was interrupted.
             staged = Staged(queue, arrays) if arrays else None
             self._pack(
                 self._frame_bytes, 0, queue.steps, *params, *trees, *(staged.addresses if staged else ())
@@ -105,7 +107,9 @@ class CudaExecutable:
                 queue.write(self._services["frame"], self._frame)
             if self._may_fail:
                 queue.unsettled[self._services["failure"]] = self._reporter
-            seconds, printer = 0.0, self._reporter if self._prints else None
+            if self._prints:
+                queue.printer = self._reporter
+            seconds = 0.0
             try:
                 if on_timed:
                     seconds = queue.device.time(lambda: self._enqueue(params))
@@ -114,12 +118,12 @@ class CudaExecutable:
                 if staged:
                     staged.finish(written)
             except KeyboardInterrupt:
-                # Only some tasks may have run. The next launch must find neither their prints nor their sums.
-                queue.settle(printer)
+                # Only some tasks may have run, and the next launch must not find their sums.
+                queue.settle()
                 queue.clean(self._reporter)
                 raise
             if self._reports_at_once or written or on_timed:
-                queue.settle(printer)
+                queue.settle()
             results: tuple[Number, ...] = ()
             if self._results.size:
                 slots = np.empty(self._results.size, np.uint8)

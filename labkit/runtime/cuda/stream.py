@@ -62,6 +62,7 @@ class Stream:
         self.steps = 1
         self.status = self.zeroed(8 * len(Status._fields))
         self.unsettled: dict[int, Reporter] = {}  # By the address of the workspace.
+        self.printer: Reporter | None = None  # The kernel whose records may be in the log.
         self._log: Allocation | None = None
         self._staging: tuple[int, Allocation] | None = None
         self._reset()
@@ -101,12 +102,13 @@ class Stream:
         self.device.wait()
         self.settle()
 
-    def settle(self, printer: Reporter | None = None) -> None:
-        """Raise the error of a queued launch, and show what the last one, `printer`, has printed.
+    def settle(self) -> None:
+        """Raise the error of a queued launch, and show what `printer` has printed.
 
         It waits only if there may be something to report.
         """
         with self.lock:
+            printer = self.printer
             if not (self.unsettled or printer):
                 return
             status = Status(*self._words(self.status.ptr, len(Status._fields)).tolist())
@@ -116,7 +118,7 @@ class Stream:
                 log = self._words(self.log().ptr, min(status.log_words, status.log_capacity))
             if failure or status.log_words:
                 self._reset()
-            self.unsettled.clear()
+            self.unsettled, self.printer = {}, None
         try:
             if printer and log is not None:
                 _show(printer, log, complete=status.log_words <= status.log_capacity)

@@ -23,7 +23,16 @@ HERE = Path(__file__).parent
 CAPACITY = 8 << 30
 GARBAGE = 0xCD
 FLAGS = [
-    *("-std=c++17", "-O0", "-fPIC", "-pipe", "-w", "-fno-exceptions", "-fno-asynchronous-unwind-tables"),
+    *(
+        "-std=c++17",
+        "-O0",
+        "-fPIC",
+        "-pipe",
+        "-w",
+        "-fno-exceptions",
+        "-fno-gnu-unique",
+        "-fno-asynchronous-unwind-tables",
+    ),
     "-fsanitize=signed-integer-overflow,shift-exponent,integer-divide-by-zero,float-cast-overflow,alignment",
 ]
 FUNCTION = re.compile(r'extern "C" __global__ void __launch_bounds__\((\d+)\) (\w+)\((.*?)\) \{', re.DOTALL)
@@ -84,7 +93,8 @@ class Emulator:
     name = "emulated GPU"
     target = GpuTarget(multiprocessors=2)  # So that grids stride at small sizes.
 
-    def __init__(self, folder, header=None):
+    def __init__(self, folder, header=None, *, backwards=False):
+        self._backwards = backwards
         self._folder, self._numbers, self._libraries = folder, itertools.count(), {}
         self._allocations = weakref.WeakSet()
         self.counts, self.launches = Counter(), []
@@ -92,7 +102,7 @@ class Emulator:
         compile_cpp("-std=c++17", "-O2", "-shared", "-fPIC", HERE / "threads.cpp", "-o", self._threads)
         self._run_grid = ctypes.CDLL(str(self._threads)).run_grid
         self._run_grid.restype = ctypes.c_char_p
-        self._run_grid.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+        self._run_grid.argtypes = [*[ctypes.c_void_p] * 3, ctypes.c_uint, ctypes.c_uint, ctypes.c_bool]
         included = folder / nvrtc.HEADER_NAME
         included.write_text(f'#include "{HERE / "builtins.h"}"\n{header or nvrtc.header()}')
         compile_cpp(*FLAGS, "-x", "c++-header", included, "-o", f"{included}.gch")
@@ -118,6 +128,9 @@ class Emulator:
             if allocation.ptr <= address <= allocation.ptr + allocation.nbytes - nbytes:
                 return allocation
         raise DeviceFault(f"{nbytes} bytes at {address:#x} are not device memory")
+
+    def holds(self, address):
+        return any(each.ptr <= address < each.ptr + each.nbytes for each in self._allocations)
 
     def _touch(self, address, nbytes):
         self._owner(address, nbytes).untouched = False
@@ -156,17 +169,20 @@ class Emulator:
         compile_cpp(*FLAGS, "-I", self._folder, "-c", "-x", "c++", "-", "-o", f"{path}.o", source=source)
         subprocess.run(["ld", "-shared", "-Bsymbolic", f"{path}.o", self._threads, "-o", path], check=True)
         library = ctypes.CDLL(str(path))
-        return {name: (name, library[f"start_{name}"], *facts) for name, facts in functions.items()}
+        return {
+            name: (name, (library[f"start_{name}"], library.spoil_shared), *facts)
+            for name, facts in functions.items()
+        }
 
     def launch(self, function, blocks, threads, parameters):
-        name, start, bound, types = function
+        name, entries, bound, types = function
         if not (1 <= blocks < 2**31 and 1 <= threads <= min(bound, 1024) and 8 * len(types) <= 4096):
             raise DeviceFault(f"{name} cannot launch as {blocks} x {threads} with {len(types)} parameters")
         for type_, slot in zip(types, (ctypes.c_void_p * len(types)).from_address(parameters), strict=True):
             if type_.endswith("*") and (address := ctypes.c_uint64.from_address(slot).value):
                 self._touch(address, 0)
         self.launches.append((name, blocks, threads))
-        if fault := self._run_grid(start, parameters, blocks, threads):
+        if fault := self._run_grid(*entries, parameters, blocks, threads, self._backwards):
             raise DeviceFault(f"{name}: {fault.decode()}")
 
     def wait(self):

@@ -19,6 +19,10 @@ unsigned short round_to_half(float);
 float widen_half(unsigned short);
 }
 
+// A block finds garbage in shared memory. That is all the zeroed data that a kernel's library has.
+extern "C" char __bss_start[], _end[];
+extern "C" void spoil_shared() { __builtin_memset(__bss_start, 0xcd, _end - __bss_start); }
+
 inline unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned distance) {
     return unsigned(shuffle_down(mask, value, distance));
 }

@@ -31,6 +31,7 @@ jmp_buf scheduler;
 void (*kernel)(void**);
 void** arguments;
 const char* fault;
+bool backwards;  // Warps and blocks run from the last to the first.
 
 void wait(State state) {
     Fiber& self = fibers[threadIdx.x];
@@ -79,7 +80,8 @@ bool shuffle(Fiber* lanes, unsigned count) {
 void run_block(unsigned threads) {
     while (!fault) {
         for (unsigned thread = 0; thread < threads; ++thread) fibers[thread].state = READY;
-        for (unsigned first = 0; first < threads; first += WARP) {
+        for (unsigned warps = (threads + WARP - 1) / WARP, turn = 0; turn < warps; ++turn) {
+            const unsigned first = WARP * (backwards ? warps - 1 - turn : turn);
             const unsigned count = threads - first < WARP ? threads - first : WARP;
             do {
                 for (unsigned thread = first; thread < first + count; ++thread) {
@@ -102,9 +104,15 @@ void run_block(unsigned threads) {
 extern "C" {
 
 // Gives the fault, or null.
-const char* run_grid(void (*function)(void**), void** parameters, unsigned blocks, unsigned threads) {
-    kernel = function, arguments = parameters, fault = nullptr, gridDim.x = blocks;
-    for (blockIdx.x = 0; blockIdx.x < blocks && !fault; ++blockIdx.x) run_block(threads);
+const char* run_grid(
+    void (*start)(void**), void (*spoil_shared)(), void** slots, unsigned blocks, unsigned threads, bool reversed
+) {
+    kernel = start, arguments = slots, fault = nullptr, gridDim.x = blocks, backwards = reversed;
+    for (unsigned turn = 0; turn < blocks && !fault; ++turn) {
+        blockIdx.x = backwards ? blocks - 1 - turn : turn;
+        spoil_shared();
+        run_block(threads);
+    }
     if (fault) {
         for (Fiber& fiber : fibers) fiber.started = false;
     }

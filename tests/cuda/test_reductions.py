@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+
+import labkit as ti
+from labkit.compiler.cuda import nvrtc
+from labkit.runtime.cuda import stream
+from tests.cuda.emulator import Emulator
+
+
+def totals(values, block_dim):
+    x, box = ti.field(ti.i32, len(values)), ti.field(ti.i32, 2)
+    x.from_numpy(values)
+
+    @ti.kernel
+    def reduce() -> ti.f32:
+        total = 0.0
+        ti.loop_config(block_dim=block_dim)
+        for i in x:
+            total += x[i]
+            ti.atomic_min(box[0], x[i])
+            ti.atomic_max(box[1], x[i])
+        return total
+
+    assert reduce() == reduce()  # The count of finished blocks is back at zero.
+    return reduce(), box[0], box[1]
+
+
+VALUES = np.random.default_rng(0).integers(-999, 999, 9001, np.int32)
+TOTALS = VALUES.sum(), VALUES.min(), VALUES.max()
+
+
+@pytest.mark.parametrize("block_dim", [1, 7, 32, 33, 100, 1000, 1024, 5000])
+def test_any_block_size_reduces_rightly(cuda, block_dim):
+    assert totals(VALUES, block_dim) == TOTALS
+
+
+@pytest.mark.parametrize(
+    ("barrier", "backwards"),
+    [("__syncthreads();  // Every warp", False), ("__syncthreads();\n    return last", True)],
+)
+def test_a_planted_missing_barrier_is_caught(emulator, monkeypatch, tmp_path, barrier, backwards):
+    assert nvrtc.header().count(barrier) == 1
+    broken = nvrtc.header().replace(barrier, barrier.removeprefix("__syncthreads();"))
+    monkeypatch.setattr(stream, "_opened", stream.Stream(Emulator(tmp_path, broken, backwards=backwards)))
+    with pytest.raises(AssertionError):
+        assert totals(VALUES, 128) == TOTALS
+
+
+def test_the_order_of_warps_and_blocks_does_not_matter(emulator, monkeypatch, tmp_path):
+    monkeypatch.setattr(stream, "_opened", stream.Stream(Emulator(tmp_path, backwards=True)))
+    assert totals(VALUES, 100) == TOTALS
+
+
+def test_a_long_sum_does_not_stall(cuda):
+    @ti.kernel
+    def count(n: ti.i32) -> ti.f32:
+        total = 0.0
+        for _ in range(n):
+            total += 1.0
+        return total
+
+    assert [count(20_000_000), count(0), count(-5)] == [20_000_000, 0, 0]
+
+
+@pytest.mark.parametrize("known_length", [True, False])
+def test_a_histogram_does_not_stall(cuda, known_length):
+    """An f16 stops at 2048 as an f32 does at 2**24."""
+    bins = ti.field(ti.f16, 3, offset=-1)
+
+    @ti.kernel
+    def count(n: ti.i32):
+        for i in range(15_000 if ti.static(known_length) else n):
+            bins[i % 3 - 1] += 1
+
+    count(15_000)
+    count(15_000)
+    assert bins.to_numpy().tolist() == [10_000] * 3
+
+
+def test_a_thread_that_fails_still_joins_the_reduction(cuda):
+    total = ti.field(ti.i32, ())
+
+    @ti.kernel
+    def divide(pole: ti.i32):
+        for i in range(1000):
+            total[None] += 2000 // (i - pole)
+
+    with pytest.raises(ZeroDivisionError):
+        divide(70)
+        ti.sync()
+    total[None] = 0
+    divide(-1)
+    assert total[None] == sum(2000 // (i + 1) for i in range(1000))

@@ -1,0 +1,68 @@
+import subprocess
+import sys
+
+import pytest
+
+import labkit as ti
+from labkit.compiler.cuda.nvrtc import CudaUnavailableError
+from labkit.runtime import config
+from labkit.runtime.cuda import stream
+
+
+@pytest.mark.parametrize(
+    ("arch", "chosen"),
+    [
+        (ti.cuda, "cuda"),
+        (ti.gpu, "cuda"),
+        ([ti.vulkan, ti.cuda], "cuda"),
+        ([ti.cpu, ti.cuda], "cpu"),
+        (None, "cpu"),
+    ],
+)
+def test_init_chooses_the_first_back_end_that_works(cuda, capsys, arch, chosen):
+    ti.init(arch=arch)
+    assert (config.current().backend, capsys.readouterr().err) == (chosen, "")
+
+
+def test_without_a_gpu_cuda_raises_and_gpu_falls_back(monkeypatch, capsys):
+    def no_gpu():
+        raise CudaUnavailableError("there is no driver")
+
+    monkeypatch.setattr(stream, "_opened", None)
+    monkeypatch.setattr(stream, "open_gpu", no_gpu)
+    before = config.current()
+    with pytest.raises(ti.TaichiRuntimeError, match="CUDA cannot be used: there is no driver"):
+        ti.init(arch=ti.cuda)
+    assert config.current() is before
+    for arch in (ti.gpu, [ti.cuda, ti.cpu]):
+        ti.init(arch=arch)
+        assert config.current().backend == "cpu"
+        assert capsys.readouterr().err == "labkit: kernels run on the CPU, because there is no driver\n"
+
+
+def test_the_cpu_back_end_loads_no_cuda_library():
+    loaded = "{'cupy', 'cuda.bindings'} & set(sys.modules)"
+    script = f"import sys, labkit as ti; ti.init(); ti.sync(); sys.exit(len({loaded}))"
+    assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
+
+
+def test_an_error_that_nothing_waited_for_is_shown_at_exit(emulator, tmp_path, pytestconfig):
+    (script := tmp_path / "script.py").write_text(f"""
+import pathlib, sys
+sys.path.insert(0, {str(pytestconfig.rootpath)!r})
+import labkit as ti
+from labkit.runtime.cuda import stream
+from tests.cuda.emulator import Emulator
+
+stream.open_gpu = lambda: Emulator(pathlib.Path(__file__).parent)
+ti.init(arch=ti.cuda)
+x = ti.field(ti.i32, 2)
+
+@ti.kernel
+def poke(at: ti.i32):
+    x[at] = 1
+
+poke(2)
+""")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    assert "write to `x` at index [2] is out of range" in done.stderr
