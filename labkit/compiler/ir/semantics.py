@@ -77,8 +77,9 @@ _BITS: dict[str, Callable[..., Number]] = {
 
 TRANSCENDENTAL: dict[str, Callable[..., float]] = {
     name: _quiet(getattr(np, name))
-    for name in ("sin", "cos", "tan", "asin", "acos", "atan2", "tanh", "exp", "log", "pow")
+    for name in ("sin", "cos", "tan", "asin", "acos", "atan2", "tanh", "exp", "log")
 }
+TRANSCENDENTAL["pow"] = _quiet(np.float_power)  # `np.pow` takes a root for 0.5, and is then wrong at -inf.
 
 _FLOAT: dict[str, Callable[..., Number]] = {
     **TRANSCENDENTAL,
