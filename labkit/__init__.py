@@ -6,7 +6,7 @@ import sys as _sys
 from typing import Any as _Any
 
 from labkit import types
-from labkit.lang import math
+from labkit.lang import math, profiler
 from labkit.lang import types as _types
 from labkit.lang.cells import get_addr
 from labkit.lang.declaring import Layout, field
@@ -128,8 +128,9 @@ i, j, k, l = axes(0), axes(1), axes(2), axes(3)  # noqa: E741
 ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
-# Users reach these two as `ti.math` and `ti.types`, and import from them under those names.
+# Users reach these as `ti.math`, `ti.profiler` and `ti.types`, and import from them under those names.
 _sys.modules["labkit.math"] = math
+_sys.modules["labkit.profiler"] = profiler
 vars(types).update({name: value for name, value in vars(_types).items() if not name.startswith("_")})
 vars(types)["__getattr__"] = lambda name: __getattr__(name, "ti.types")
 

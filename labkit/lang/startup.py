@@ -12,7 +12,7 @@ from labkit.compiler.cuda.nvrtc import CudaUnavailableError
 from labkit.compiler.options import Options
 from labkit.lang import tracing
 from labkit.lang.mistakes import UnavailableError, hinted
-from labkit.runtime import config, program, random_stream
+from labkit.runtime import config, launch_log, program, random_stream
 from labkit.runtime.cuda import stream
 from labkit.types.scalars import DataType, f32, f64, i32, i64
 
@@ -28,7 +28,7 @@ _WITHOUT_MEANING = """
     default_cpu_block_dim default_gpu_block_dim default_up demote_dense_struct_fors
     demote_no_access_mesh_fors detect_read_only device_memory_GB device_memory_fraction enable_fallback
     experimental_auto_mesh_local flatten_if force_scalarize_matrix gdb_trigger gpu_max_reg
-    half2_vectorization kernel_profiler log_level lower_access make_block_local
+    half2_vectorization log_level lower_access make_block_local
     make_cpu_multithreading_loop make_mesh_block_local make_thread_local max_block_dim
     mesh_localize_all_attr_mappings mesh_localize_from_end_mapping mesh_localize_to_end_mapping
     move_loop_invariant_outside_if num_compile_threads offline_cache_cleaning_factor
@@ -51,6 +51,7 @@ def init(
     check_out_of_bound: bool = False,
     cpu_max_num_threads: int | None = None,
     fast_math: bool = True,
+    kernel_profiler: bool = False,
     random_seed: int = 0,
     offline_cache: bool = True,
     offline_cache_file_path: str | Path | None = None,
@@ -75,8 +76,10 @@ def init(
         options=Options(threads=threads, debug=bool(debug or check_out_of_bound), fast_math=bool(fast_math)),
         offline_cache=bool(offline_cache),
         cache_folder=Path(offline_cache_file_path).absolute() if offline_cache_file_path else None,
+        kernel_profiler=bool(kernel_profiler),
     )
     config.replace_current(settings)
+    launch_log.current().clear()
     random_stream.set_state(random_stream.State(seed))
     program.prepare(settings)
 

@@ -1,8 +1,8 @@
 """LLVM instructions for `Trace`.
 
-Each lane writes one 64-bit record: the offset in elements in the low `OFFSET_BITS`, as two's
-complement, and the site above it. A lane that makes no access writes `IDLE_RECORD`. The record of the
-first lane also has the bit `FIRST_LANE`.
+Each lane writes one 64-bit record: `ZERO_OFFSET` plus the offset in elements in the low `OFFSET_BITS`,
+and the site above it. A lane that makes no access writes `IDLE_RECORD`. The record of the first lane
+also has the bit `FIRST_LANE`.
 
 `labkit_trace_cursor(worker)` gives the address of two pointers: to the next record, and to the point
 from which `labkit_trace_full(worker)` must be called to make room.
@@ -14,6 +14,7 @@ from labkit.compiler.ir.ops import Op
 from labkit.types.scalars import i64
 
 OFFSET_BITS = 44
+ZERO_OFFSET = 1 << OFFSET_BITS - 1  # An array with a negative stride has negative offsets.
 FIRST_LANE = 1 << 63
 IDLE_RECORD = FIRST_LANE - 1
 
@@ -28,8 +29,7 @@ def append_records(text: FunctionText, site: int, offset: Op, offsets: Reg, guar
         text.declarations["labkit_trace_cursor"] = "declare ptr @labkit_trace_cursor(i64)"
         text.entry.append(_FIND_CURSOR)
     wide = Arithmetic(text, offset.dtype, lanes).convert(offsets, i64)
-    low_bits = text.binary("and", wide, words.const((1 << OFFSET_BITS) - 1))
-    records = text.binary("or", low_bits, words.const(site << OFFSET_BITS))
+    records = text.binary("add", wide, words.const((site << OFFSET_BITS) + ZERO_OFFSET))
     if guard:
         records = text.select(guard, records, words.const(IDLE_RECORD))
     marks = ", ".join(text.literal(FIRST_LANE * (lane == 0), i64, 1) for lane in range(lanes))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.compiler.cuda.target import WARP
+from labkit.compiler.traced import Build
 from labkit.profiling.counters import native
 from labkit.profiling.counters.geometry import Caches
 from labkit.runtime.tracer import Streams
@@ -20,7 +21,7 @@ Table = NDArray[np.int64]
 class CacheModel:
     """Private levels for each of `threads`, over a shared one. `log` is as `native.run_caches` says."""
 
-    as_warps = False
+    build: Build = "accesses"
 
     def __init__(self, caches: Caches, threads: int) -> None:
         self.caches, self.line_bytes, self.threads = caches, caches.line_bytes, threads
@@ -53,11 +54,13 @@ class CacheModel:
         line_shift = self.line_bytes.bit_length() - 1
         waited_for = native.run_caches(*streams, self._turn, sites, self.counts, line_shift, *state)
         self._turn = max(waited_for, 0)
+        if len(self.log) and self.log[0, 0] >= len(self.log):
+            raise ValueError(f"the step makes more than {len(self.log) - 1:,} accesses; trace a smaller case")
         return waited_for
 
     def start_counting(self) -> None:
         """Forget the counts so far. The lines stay, and their use is charged to no row."""
-        self.counts[:] = 0
+        self.counts[:] = self.log[:1] = 0
         self._slots[: len(self._used)] &= ~(native.ROW_MASK << native.ROW_BITS)
 
     def tallies(self, rows: int) -> dict[str, NDArray[Any]]:
@@ -80,7 +83,7 @@ class CacheModel:
 class WarpModel:
     """Each request stands alone: there is no cache."""
 
-    as_warps = True
+    build: Build = "warps"
     line_bytes = 128
     method = f"simulated warps of {WARP} threads and sectors of {native.SECTOR_BYTES} bytes"
 

@@ -38,14 +38,16 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def _compiled(signature: str | None = None) -> Callable[[_Function], _Function]:
     # Nothing here allocates. Without `_nrt=False`, each call would count references to each array.
-    options = {"cache": signature is not None, "nogil": True, "error_model": "numpy", "_nrt": False}
-    wrappers = {"no_cpython_wrapper": signature is None, "no_cfunc_wrapper": True}
-    return cast("Callable[[_Function], _Function]", numba.njit(signature, **options, **wrappers))
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+    options |= {"cache": True} if signature else {"no_cpython_wrapper": True}
+    return cast("Callable[[_Function], _Function]", numba.njit(signature, **options))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _bits_set(_context: Any, word: Any) -> Any:
+def _population_count(_context: Any, word: Any) -> Any:
     return word(word), lambda _context, builder, _signature, args: builder.ctpop(args[0])
+
+
+_bits_set: Any = intrinsic(_population_count)
 
 
 @_compiled()

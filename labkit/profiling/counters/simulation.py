@@ -2,25 +2,19 @@
 
 import dataclasses
 import time
-import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
 
-from labkit.compiler.cpu.target import host
 from labkit.compiler.passes.trace import AccessKind, AccessSite
-from labkit.compiler.pipeline import Recipe
-from labkit.compiler.traced import compile_traced
 from labkit.lang.field import Field
 from labkit.profiling.counters import native
 from labkit.profiling.counters.addresses import AddressSpace
 from labkit.profiling.counters.counts import ACCESSES, Counts, Origin
 from labkit.profiling.counters.models import MOST_ROWS, CacheModel, Table, WarpModel
 from labkit.profiling.counters.replay import Progress, Replay
-from labkit.runtime import kernel_cache
-from labkit.runtime.program import Program
 from labkit.runtime.stand_ins import Launch
 from labkit.runtime.tracer import Streams, TracedExecutable, Tracer
 from labkit.types.scalars import Number
@@ -38,79 +32,69 @@ class BoundSite:
     base: int
 
 
-class Simulation:
-    """`after_launch` gets the sites of each counted launch."""
+def simulate(
+    replay: Replay,
+    model: CacheModel | WarpModel,
+    progress: Progress,
+    *,
+    warm: bool = True,
+    after_launch: Callable[[list[BoundSite]], None] = lambda _: None,
+) -> Counts:
+    """With `warm`, one uncounted step first fills the caches. `after_launch` sees the counted launches."""
+    with Tracer(model.build) as tracer:
+        simulation = _Simulation(tracer, model, replay.outcome.fields, progress)
+        if warm and isinstance(model, CacheModel):
+            replay.run(simulation.launch)
+            simulation.expected = simulation.accesses_so_far()
+            simulation.launches.clear()
+            model.start_counting()
+        simulation.after_launch = after_launch
+        replay.run(simulation.launch)
+    return simulation.counts(model.method + ", cold" * (not warm and isinstance(model, CacheModel)))
 
-    def __init__(self, replay: Replay, model: CacheModel | WarpModel, progress: Progress) -> None:
+
+class _Simulation:
+    def __init__(
+        self, tracer: Tracer, model: CacheModel | WarpModel, fields: Mapping[str, Field], progress: Progress
+    ) -> None:
         self.after_launch: Callable[[list[BoundSite]], None] = lambda _: None
-        self._replay, self._model, self._progress = replay, model, progress
-        self._names = _names_by_place(replay.fields)
+        self.launches = Counter[str]()
+        self.expected: int | None = None
+        self._tracer, self._model, self._progress = tracer, model, progress
+        self._names = _names_by_place(fields)
         self._addresses = AddressSpace(model.line_bytes)
-        self._tracer = Tracer()
-        self._executables = weakref.WeakKeyDictionary[Program, TracedExecutable]()
         self._rows: dict[tuple[Origin, AccessKind], int] = {}
-        self._launches = Counter[str]()
-        self._expected: int | None = None
         self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
 
-    def __enter__(self) -> "Simulation":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._tracer.close()
-
-    def warm_up(self) -> None:
-        assert isinstance(self._model, CacheModel)
-        self._replay.run(self._launch, on_host=True)
-        self._expected = self._accesses_so_far()
-        self._model.start_counting()
-
-    def count(self) -> Counts:
-        self._launches.clear()
-        self._replay.run(self._launch, on_host=True)
+    def counts(self, method: str) -> Counts:
         columns = {name: each.tolist() for name, each in self._model.tallies(len(self._rows) + 1).items()}
         accesses = columns.pop("accesses")
-        tallies = {
-            Origin(kernel): Counter(dict.fromkeys([*ACCESSES, *columns], 0)) for kernel in self._launches
-        }
+        zeros = dict.fromkeys([*ACCESSES, *columns], 0)
+        tallies = {Origin(kernel): Counter(zeros) for kernel in self.launches}
         for (origin, kind), row in self._rows.items():
-            if origin.kernel in self._launches:
-                tally = tallies.setdefault(origin, tallies[Origin(origin.kernel)].copy())
-                tally.update(dict.fromkeys(_COLUMNS_OF[kind], accesses[row]))
-                # Lanes that load or store one address do not wait for each other.
-                tally.update(
-                    {
-                        n: each[row]
-                        for n, each in columns.items()
-                        if n != "atomic_conflicts" or kind == "atomic"
-                    }
-                )
-        return Counts("simulated", self._model.method, dict(self._launches), tallies)
+            if origin.kernel in self.launches:
+                values = {name: each[row] for name, each in columns.items()}
+                if kind != "atomic":
+                    values.pop("atomic_conflicts", 0)  # Plain accesses to one address do not take turns.
+                values |= dict.fromkeys(_COLUMNS_OF[kind], accesses[row])
+                tallies.setdefault(origin, Counter(zeros)).update(values)
+        return Counts("simulated", method, dict(self.launches), tallies)
 
-    def _launch(self, launch: Launch) -> tuple[Number, ...]:
-        executable = self._executable(launch.program)
+    def launch(self, launch: Launch) -> tuple[Number, ...]:
+        executable = self._tracer.executable(launch.program)
+        if isinstance(self._model, CacheModel) and executable.code.threads > self._model.threads:
+            raise RuntimeError("the step changes the number of threads; do that in the set-up")
         sites = self._bind(launch, executable)
         table = np.zeros((len(sites), 4), np.int64)
         for row, site in zip(table, sites, strict=True):
             row[native.BASE], row[native.SIZE_SHIFT] = site.base, site.access.element_bytes.bit_length() - 1
             row[native.WRITES], row[native.ROW] = site.access.kind != "load", self._row(site)
         self._model.cover(self._addresses.end)
-        self._launches[launch.program.name] += 1
+        self.launches[launch.program.name] += 1
         try:
-            return self._tracer.run(executable, launch.params, launch.addresses, partial(self._read, table))
+            return self._tracer.run(launch, partial(self._read, table))
         finally:
             self.after_launch(sites)
-
-    def _executable(self, program: Program) -> TracedExecutable:
-        if program not in self._executables:
-            recipe, as_warps = Recipe(program.kernel, program.config.options, host()), self._model.as_warps
-            description = f"traced, {as_warps=}\n{recipe.description()}"
-            compile_ = partial(compile_traced, recipe, as_warps=as_warps)
-            code, _ = kernel_cache.fetch(description, program.config, compile_)
-            if isinstance(self._model, CacheModel) and code.threads > self._model.threads:
-                raise RuntimeError("the step changes the number of threads; do that in the set-up")
-            self._executables[program] = self._tracer.load(code)
-        return self._executables[program]
 
     def _bind(self, launch: Launch, executable: TracedExecutable) -> list[BoundSite]:
         storages, space = launch.program.storages(), self._addresses
@@ -136,16 +120,16 @@ class Simulation:
 
     def _read(self, sites: Table, streams: Streams) -> int:
         if time.monotonic() > self._next_report:
-            done = self._accesses_so_far()
-            if self._expected is None:
+            done = self.accesses_so_far()
+            if self.expected is None:
                 self._progress(f"Simulating: {done:,} accesses so far", None)
             else:
-                share = min(done / max(self._expected, 1), 1)
+                share = min(done / max(self.expected, 1), 1)
                 self._progress(f"Simulating again, with warm caches: {share:.0%}", share)
             self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
         return self._model.read(streams, sites)
 
-    def _accesses_so_far(self) -> int:
+    def accesses_so_far(self) -> int:
         return int(self._model.counts[:, native.ACCESSES].sum())
 
 

@@ -1,0 +1,76 @@
+"""Runs a kernel that was optimized for CUDA on one CPU thread, a warp at a time, to trace its requests."""
+
+from functools import reduce
+
+from labkit.compiler.cpu.lanes import Lanes
+from labkit.compiler.cpu.privatize import extent
+from labkit.compiler.cpu.schedule import Scheduler
+from labkit.compiler.cpu.spread import Value
+from labkit.compiler.cpu.target import Target
+from labkit.compiler.cpu.vectorize import vectorize
+from labkit.compiler.cuda.target import MAX_BLOCK_THREADS, WARP
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.facts import facts_of
+from labkit.compiler.ir.ops import Kernel, Op
+from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.options import Options
+from labkit.compiler.passes.dead_code import remove_dead_code
+from labkit.types.scalars import i32, i64
+
+
+def flatten_loops(kernel: Kernel, options: Options) -> Kernel:
+    """Give each parallel loop one index, which numbers the lanes of its warps."""
+    return _Flattening(options).run(kernel)
+
+
+def schedule_warps(kernel: Kernel, target: Target) -> Kernel:
+    return remove_dead_code(_WarpScheduler(Options(vector_width=WARP), target).run(kernel))
+
+
+class _Flattening(Rewriter):
+    def __init__(self, options: Options) -> None:
+        super().__init__(optimize=options.uses("simplify_after"))
+        self.block_dim = options.block_dim
+
+    def rewrite(self, op: Op) -> Op | None:
+        if isinstance(op, ops.Print):
+            return None  # It would keep the loop scalar.
+        if isinstance(op, ops.Parallel):
+            self.parallel(op)
+            return None
+        return super().rewrite(op)
+
+    def parallel(self, loop: ops.Parallel) -> None:
+        b = self.b
+        bounds = [(self.value(begin), self.value(end)) for begin, end in loop.bounds]
+        extents = [extent(b, *each) for each in bounds]
+        trips = reduce(b.mul, extents)
+        threads = min(self.block_dim or loop.block_dim or WARP, MAX_BLOCK_THREADS)
+        block_lanes = threads + -threads % WARP  # A block's last warp may have idle lanes.
+        lanes = b.mul(b.arith("floordiv", b.add(trips, threads - 1), threads), block_lanes)
+        dtype = i32 if 0 <= facts_of(lanes).low <= facts_of(lanes).high <= i32.max else i64
+        with b.parallel([(b.const(0, dtype), b.cast(lanes, dtype))], threads=1) as (lane,):
+            rest: Op = lane
+            active = []
+            if threads < block_lanes:
+                thread = b.arith("mod", lane, block_lanes)
+                rest = b.add(b.mul(b.arith("floordiv", lane, block_lanes), threads), thread)
+                active.append(b.arith("lt", thread, threads))
+            with b.if_(b.all([*active, b.arith("lt", rest, b.cast(trips, dtype))])):
+                counters: list[Op] = []
+                for length in extents[:0:-1]:
+                    counters.insert(0, b.arith("mod", rest, b.cast(length, dtype)))
+                    rest = b.arith("floordiv", rest, b.cast(length, dtype))
+                starts = zip(bounds, [rest, *counters], strict=True)
+                self.loop_body(
+                    loop, tuple(b.add(begin, b.cast(at, begin.dtype)) for (begin, _), at in starts)
+                )
+
+
+class _WarpScheduler(Scheduler):
+    def vector_step(
+        self, loop: ops.Parallel, lanes: Lanes, indices: list[Value], tail: tuple[Op, Op, Op] | None
+    ) -> None:
+        """One body under masks: the CPU may take an edge lane by lane, but a warp never does."""
+        bound: dict[Op, Value] = {**self.values, **self.vector_sums}
+        vectorize(loop.body, lanes, bound | dict(zip(loop.body.indices, indices, strict=True)))

@@ -1,0 +1,53 @@
+"""The builds of a kernel that record what it does. All run on the CPU."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from labkit.compiler.cpu import machine_code
+from labkit.compiler.cpu.llvm_module import print_module
+from labkit.compiler.cpu.maths import expand_maths
+from labkit.compiler.cpu.schedule import schedule
+from labkit.compiler.cpu.warps import flatten_loops, schedule_warps
+from labkit.compiler.ir.messages import Site
+from labkit.compiler.passes.trace import AccessSite, insert_flop_traces, insert_traces
+from labkit.compiler.pipeline import Recipe, cpu_stages, cuda_stages
+from labkit.types.scalars import DataType
+
+Build = Literal["accesses", "flops", "warps"]
+"""The first two are optimized as for the CPU. `warps` records accesses, and is optimized as for CUDA."""
+
+
+@dataclass(frozen=True)
+class TracedCode:
+    """As `CpuCode`. Records refer to `accesses` by number, and at most `threads` workers write them."""
+
+    object_code: bytes
+    checks: list[Site]
+    scratch: list[int]
+    accesses: list[AccessSite]
+    params: tuple[DataType, ...]
+    results: tuple[DataType, ...]
+    threads: int
+
+
+def compile_traced(recipe: Recipe, build: Build) -> TracedCode:
+    options, target = recipe.options, recipe.target
+    if build == "warps":
+        *_, (_, kernel) = cuda_stages(recipe.kernel, options)
+        kernel, accesses = insert_traces(expand_maths(flatten_loops(kernel, options)))
+        kernel = schedule_warps(kernel, target)
+    else:
+        stages = cpu_stages(recipe.kernel, options, target)
+        kernel = next(each for name, each in stages if name == "maths expanded")
+        kernel, accesses = insert_traces(kernel) if build == "accesses" else (insert_flop_traces(kernel), [])
+        kernel = schedule(kernel, options, target)
+    text, checks = print_module(kernel, target)
+    return TracedCode(
+        machine_code.object_code(text, target),
+        checks,
+        [buffer.nbytes for buffer in kernel.buffers[len(recipe.kernel.buffers) :]],
+        accesses,
+        tuple(param.dtype for param in kernel.params),
+        kernel.results,
+        1 if build == "warps" else options.threads,
+    )

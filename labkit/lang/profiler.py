@@ -1,0 +1,127 @@
+"""`ti.profiler`: the times of launches, after `ti.init(kernel_profiler=True)`."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from labkit.lang.mistakes import UnavailableNameError
+from labkit.runtime import config, launch_log
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ELSEWHERE = {
+    "print_memory_profiler_info": "memory_bytes",
+    "print_scoped_profiler_info": "compile_ms",
+    "clear_scoped_profiler_info": "compile_ms",
+}
+
+
+class KernelProfilerQueryResult(NamedTuple):
+    """The number of launches, and their times in milliseconds."""
+
+    counter: int = 0
+    min: float = 0.0
+    max: float = 0.0
+    avg: float = 0.0
+
+
+def _log() -> launch_log.Log:
+    if not config.current().kernel_profiler:
+        warnings.warn("the kernel profiler is off; call `ti.init(kernel_profiler=True)`", stacklevel=3)
+    return launch_log.current()
+
+
+def clear_kernel_profiler_info() -> None:
+    _log().clear()
+
+
+def get_kernel_profiler_total_time() -> float:
+    """In seconds."""
+    return _log().clock
+
+
+def query_kernel_profiler_info(name: str) -> KernelProfilerQueryResult:
+    """`name` is the kernel's `__name__`. One that has not run gives zeros."""
+    totals = _log().totals.get(name)
+    if totals is None:
+        return KernelProfilerQueryResult()
+    mean = totals.seconds / totals.launches
+    return KernelProfilerQueryResult(totals.launches, 1e3 * totals.shortest, 1e3 * totals.longest, 1e3 * mean)
+
+
+def kernel_profiler_frame(mode: str = "count") -> "pd.DataFrame":
+    """With `count`, a row for each kernel, the slowest in total first. With `trace`, one for each launch."""
+    return _frame(_log(), mode)
+
+
+def print_kernel_profiler_info(mode: str = "count") -> None:
+    log = _log()
+    frame, launches = _frame(log, mode), sum(totals.launches for totals in log.totals.values())
+    if len(frame):
+        print(frame.to_string(index=False, float_format="{:.3f}".format))
+    shown = f"; the last {len(frame):,} are shown" * (mode == "trace" and len(frame) < launches)
+    print(f"Total: {1e3 * log.clock:.3f} ms in {launches:,} launches{shown}")
+
+
+def _frame(log: launch_log.Log, mode: str) -> "pd.DataFrame":
+    import pandas as pd  # It takes longer to import than all of labkit.
+
+    if mode == "trace":
+        launches = [(kernel, 1e3 * start, 1e3 * seconds) for kernel, start, seconds in list(log.latest)]
+        return pd.DataFrame(launches, columns=["kernel", "start_ms", "time_ms"])
+    if mode != "count":
+        raise ValueError(f"`mode` is 'count' or 'trace', not {mode!r}")
+    rows = []
+    for kernel, totals in sorted(log.totals.items(), key=lambda item: -item[1].seconds):
+        seconds = (totals.seconds, totals.shortest, totals.seconds / totals.launches, totals.longest)
+        percent = 100 * totals.seconds / (log.clock or 1)
+        rows.append((kernel, percent, totals.launches, *(1e3 * each for each in seconds)))
+    return pd.DataFrame(
+        rows, columns=["kernel", "percent", "launches", "total_ms", "min_ms", "avg_ms", "max_ms"]
+    )
+
+
+# Taichi reads a GPU's counters through CUPTI. A program that asks for that runs, and is told where ours are.
+
+
+class CuptiMetric(NamedTuple):
+    name: str = ""
+    header: str = "unnamed_header"
+    val_format: str = "     {:8.0f} "
+    scale: float = 1.0
+
+
+def _warn_of_cupti(stacklevel: int = 3) -> None:
+    advice = "for counters, use `%%tikernel` or `labkit.profiling.counters.count`"
+    warnings.warn(f"labkit's kernel profiler measures time only; {advice}", stacklevel=stacklevel)
+
+
+def set_kernel_profiler_toolkit(toolkit_name: str = "default") -> bool:
+    """Gives whether that toolkit is now in use."""
+    if toolkit_name != "default":
+        _warn_of_cupti()
+    return toolkit_name == "default"
+
+
+def get_predefined_cupti_metrics(name: str = "") -> list[CuptiMetric]:
+    return []
+
+
+def set_kernel_profiler_metrics(metric_list: Sequence[CuptiMetric] = ()) -> None:
+    _warn_of_cupti()
+
+
+@contextmanager
+def collect_kernel_profiler_metrics(metric_list: Sequence[CuptiMetric] = ()) -> Iterator[None]:
+    _warn_of_cupti(stacklevel=4)
+    yield
+
+
+def __getattr__(name: str) -> Any:
+    if name in _ELSEWHERE:
+        raise UnavailableNameError(
+            f"`ti.profiler.{name}` is not available: see `{_ELSEWHERE[name]}` in `%%tikernel`'s results"
+        )
+    raise AttributeError(f"`ti.profiler` has no attribute `{name}`")

@@ -1,0 +1,66 @@
+"""A step that is set up to be run again under a counter."""
+
+import dataclasses
+import functools
+import statistics
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from labkit.lang.arranging import Arrangement
+from labkit.profiling.experiment import exclusive
+from labkit.profiling.isolation import Sandbox, no_printing
+from labkit.profiling.subjects import SetUpFunction
+from labkit.profiling.trial import Trial
+from labkit.runtime.stand_ins import StandIn, standing_in
+
+Progress = Callable[[str, float | None], None]
+"""Takes a few words, and the share that is done if that is known."""
+
+_TIMED_ROUNDS = 5
+
+
+class Replay(Trial):
+    """A trial that always runs on the host, even if it is `for_gpu`."""
+
+    for_gpu: bool
+
+    def _set_up(self) -> tuple[object, Arrangement]:
+        prepared = super()._set_up()
+        self.for_gpu = self._settings.get("arch", self.config.backend) == "cuda"
+        if self.config.backend == "cuda":
+            self.config = dataclasses.replace(self.config, backend="cpu")
+        return prepared
+
+    def run(self, stand_in: StandIn) -> None:
+        """Run the step once, from the state that the set-up left."""
+        self._changed.restore()
+        with self._entered(), standing_in(stand_in):
+            self._run()
+
+    def run_as_timed(self, stand_in: StandIn) -> None:
+        """Run the step as the timing does, which disturbs the real caches least."""
+        with self._entered(), standing_in(stand_in):
+            self._repeat()
+
+    def time_launches(self) -> dict[str, float]:
+        """The median seconds of a launch of each kernel."""
+        for _ in range(_TIMED_ROUNDS):
+            self.time_one_round()
+        return {name: statistics.median(seconds) for name, seconds in self.launch_seconds.items()}
+
+
+@contextmanager
+def replaying(step: Callable[[], object], settings: Mapping[str, Any]) -> Iterator[Replay]:
+    """Whatever runs inside prints nothing and leaves no trace. `settings` has values of knobs."""
+    if not callable(step):
+        hint = "pass `kernel` or `lambda: kernel(x)`, without calling it"
+        raise TypeError(f"the step must be a function, not {type(step).__name__}; {hint}")
+    with exclusive:
+        sandbox = Sandbox(SetUpFunction(functools.partial(_same, step)), no_printing)
+        with sandbox.repeats(None) as guard:
+            yield Replay(sandbox, guard, settings)
+
+
+def _same(step: Callable[[], object]) -> Callable[[], object]:
+    return step

@@ -1,0 +1,98 @@
+"""Chooses the source of counters, and counts a step."""
+
+import importlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from labkit.profiling.counters import ncu, perf_event
+from labkit.profiling.counters.counts import CountersUnavailableError, Counts
+from labkit.profiling.counters.geometry import Caches, machine_caches, parse_caches
+from labkit.profiling.counters.replay import Progress, Replay, replaying
+from labkit.profiling.knobs import KNOBS, one_of
+
+SOURCES = ("auto", "hardware", "simulated")
+_SILENT_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Method:
+    """How to count. Only the model can take other `caches`, or start without `warm` ones."""
+
+    source: str = "auto"
+    caches: Caches | None = None
+    warm: bool = True
+
+    @classmethod
+    def checked(cls, source: str, caches: Caches | str | None = None, warm: bool = True) -> "Method":
+        needs_model = caches is not None or not warm
+        if one_of(*SOURCES)(source) == "hardware" and needs_model:
+            raise ValueError("the hardware counts its own warm caches; use simulated for any others")
+        return cls(
+            "simulated" if needs_model else source, None if caches is None else parse_caches(caches), warm
+        )
+
+    def count(self, replay: Replay, progress: Progress) -> Counts:
+        if self.source != "simulated" and replay.launches:
+            try:
+                return ncu.profile(replay, progress) if replay.for_gpu else perf_event.count_events(replay)
+            except CountersUnavailableError:
+                if self.source == "hardware":
+                    raise
+        # Numba takes a while to import, which a program that counts nothing should not pay.
+        from labkit.profiling.counters.models import CacheModel, WarpModel
+        from labkit.profiling.counters.simulation import simulate
+
+        if replay.for_gpu:
+            return simulate(replay, WarpModel(), progress)
+        model = CacheModel(self.caches or machine_caches(), replay.config.options.threads)
+        return simulate(replay, model, progress, warm=self.warm)
+
+
+def prepare() -> None:
+    """Load the models, and the first time ever compile them, so that the first count does not wait."""
+    importlib.import_module("labkit.profiling.counters.simulation")
+
+
+def count(
+    step: Callable[[], object],
+    *,
+    source: str = "auto",
+    caches: Caches | str | None = None,
+    warm: bool = True,
+    arch: str | None = None,
+    threads: int | None = None,
+) -> Counts:
+    """The counters of the kernels that `step()` launches. It prints nothing and leaves no trace.
+
+    `arch="cuda"` needs no GPU unless the source is `hardware`. With `warm=False` the caches start empty.
+    """
+    method = Method.checked(source, caches, warm)
+    with console_progress() as progress, replaying(step, knob_values(arch=arch, threads=threads)) as replay:
+        return method.count(replay, progress)
+
+
+def knob_values(*, arch: Any = None, threads: int | None = None) -> dict[str, Any]:
+    values = {} if threads is None else {"threads": KNOBS["threads"].parse(threads)}
+    return values if arch is None else values | {"arch": one_of("cpu", "cuda")(getattr(arch, "name", arch))}
+
+
+@contextmanager
+def console_progress() -> Iterator[Progress]:
+    """One line on what is now standard error, once a count has taken a second. It is wiped at the end."""
+    stream, started, widest = sys.stderr, time.monotonic(), 0
+
+    def show(text: str, _share: float | None) -> None:
+        nonlocal widest
+        if time.monotonic() - started > _SILENT_SECONDS:
+            widest = max(widest, len(text))
+            print(f"\r{text:{widest}}", end="", file=stream, flush=True)
+
+    try:
+        yield show
+    finally:
+        if widest:
+            print(f"\r{'':{widest}}\r", end="", file=stream, flush=True)

@@ -1,0 +1,99 @@
+"""Plots for the notebooks on caches: a prediction beside its count and time, and the roofline."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
+
+from labkit.profiling.counters import Limits
+from labkit.viz.picture import BLUE, FAINT, GREEN, INK, RED, Picture, new_figure, to_picture
+
+_COLOURS = (BLUE, GREEN, "#ef8a3c", "#b0529c", RED)
+_MOST_UPRIGHT_LETTERS = 50
+
+
+def side_by_side(*, predicted: pd.DataFrame, counted: pd.DataFrame, measured: pd.DataFrame) -> Picture:
+    """Predictions as lines and simulated counts as dots on the left, and times on the right.
+
+    The frames, or series, have one row for each case. The first two have the same columns.
+    """
+    predicted, counted, measured = (
+        pd.DataFrame(each).astype(float) for each in (predicted, counted, measured)
+    )
+    if predicted.shape != counted.shape or len(measured) != len(counted):
+        raise ValueError("each count needs a prediction, and each case a time")
+    figure = new_figure(860, 300)
+    figure.set_layout_engine("constrained")
+    left, right = figure.subplots(1, 2)
+    cases = np.arange(len(counted))
+    for at, name in enumerate(counted):
+        colour = _COLOURS[at % len(_COLOURS)]
+        left.plot(cases, predicted.iloc[:, at], color=colour, linewidth=1, alpha=0.6)
+        left.plot(cases, counted[name], "o", color=colour, markersize=max(8 - 2 * at, 3), label=str(name))
+    for at, name in enumerate(measured):
+        colour = (INK, *_COLOURS)[at % len(_COLOURS)]
+        right.plot(cases, measured[name], "o-", color=colour, linewidth=1, markersize=4, label=str(name))
+    labels = [str(case) for case in counted.index]
+    slant = 45 * (max(map(len, labels)) * len(labels) > _MOST_UPRIGHT_LETTERS)
+    for axes, title in ((left, "Predicted (lines) and simulated (dots)"), (right, "Measured")):
+        axes.set_xticks(cases, labels, rotation=slant, ha="right" if slant else "center", parse_math=False)
+        top = axes.get_ylim()[1] * 1.2
+        axes.set_ylim(-0.03 * top, top)
+        axes.legend(fontsize=8, frameon=False, loc="upper left", ncols=3)
+        _finish(axes, title, str(counted.index.name or ""), "")
+    if left.get_ylim()[1] > 1e4:
+        left.yaxis.set_major_formatter(EngFormatter())
+    return to_picture(figure)
+
+
+def roofline(limits: Limits, **steps: pd.DataFrame) -> Picture:
+    """The kernels of each frame from `counters.intensity`, under the machine's two roofs.
+
+    One that stays in the caches has no traffic to memory, and is drawn as an arrow at the right edge.
+    """
+    points: Mapping[str, tuple[float, float]] = {
+        title.replace("_", " ") + f": {kernel}" * (len(frame) > 1): (per_byte, rate)
+        for title, frame in steps.items()
+        for kernel, per_byte, rate in zip(frame.kernel, frame.flops_per_byte, frame.gflops, strict=True)
+    }
+    if idle := [name for name, (_, rate) in points.items() if not rate > 0]:
+        raise ValueError(f"{idle[0]} does no floating-point arithmetic, so it has no place on a roofline")
+    bandwidth, peak = limits.bytes_per_second / 1e9, limits.flops_per_second / 1e9
+    finite = [limits.ridge, *(x for x, _ in points.values() if np.isfinite(x))]
+    low, high = min(*finite, limits.ridge / 16) / 2, max(finite) * 8
+    figure = new_figure(620, 360)
+    figure.set_layout_engine("constrained")
+    axes = figure.subplots()
+    axes.loglog([low, limits.ridge, high], [low * bandwidth, peak, peak], color=INK, linewidth=1.5)
+    middle = (low * limits.ridge) ** 0.5
+    for text, at, side in (
+        (f"memory: {bandwidth:.3g} GB/s", (middle, middle * bandwidth), "right"),
+        (f"arithmetic: {peak:.3g} GFLOP/s", (limits.ridge, peak), "left"),
+    ):
+        axes.annotate(text, at, (-4, 6), textcoords="offset points", ha=side, size=8, color=FAINT)
+    for name, (per_byte, rate) in points.items():
+        in_cache, x = per_byte > high, min(per_byte, high)
+        axes.plot(x, rate, ">" if in_cache else "o", color=BLUE, markersize=6, clip_on=False)
+        side, shift = ("right", -6) if in_cache else ("left", 6)
+        text = name + " (in cache)" * in_cache
+        axes.annotate(
+            text, (x, rate), (shift, -9), textcoords="offset points", ha=side, size=8, parse_math=False
+        )
+    axes.set(xlim=(low, high), ylim=(None, 2.5 * max([peak, *(rate for _, rate in points.values())])))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axis.set_minor_locator(NullLocator())
+    title = f"Roofline, measured with {limits.threads} thread{'s' * (limits.threads > 1)}"
+    _finish(axes, title, "operations per byte of memory traffic (simulated)", "GFLOP/s (measured)")
+    return to_picture(figure)
+
+
+def _finish(axes: Axes, title: str, x_label: str, y_label: str) -> None:
+    axes.set_title(title, size=9, color=INK)
+    axes.set_xlabel(x_label, size=8.5, color=FAINT, parse_math=False)
+    axes.set_ylabel(y_label, size=8.5, color=FAINT)
+    axes.tick_params(labelsize=8)
+    axes.grid(color="#eceff3")
+    axes.spines[["top", "right"]].set_visible(False)
