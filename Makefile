@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: lab test check notebooks
+.PHONY: lab test test-gpu benchmark-gpu check notebooks
 
 # Opens a copy of the course, so that your edits and outputs stay out of the repository.
 lab: $(VENV)/installed
@@ -10,6 +10,13 @@ lab: $(VENV)/installed
 
 test: $(VENV)/installed-test
 	$(BIN)/pytest $(ARGS)
+
+# The CUDA tests, which `make test` emulates where there is no GPU. This fails without one.
+test-gpu: $(VENV)/installed-test
+	$(BIN)/pytest --gpu -m cuda tests $(ARGS)
+
+benchmark-gpu: $(VENV)/installed-test
+	$(BIN)/python benchmarks/gpu.py $(ARGS)
 
 check: $(VENV)/installed-test
 	$(BIN)/ruff check

@@ -161,7 +161,7 @@ def test_a_knob_that_cannot_affect_the_cell_says_so(notebook, capsys):
         ("--block-dim 64,", "whole number"),
         ("--threads many", "whole number"),
         ("--without all", "none, vectorize"),
-        ("--arch cuda", "choose from: cpu"),
+        ("--arch metal", "choose from: cpu, cuda"),
         ("--bls on", "choose from: off"),
         ("--counters simulated", "choose from: off"),
         ("--set n", "NAME=A,B"),

@@ -135,6 +135,10 @@ class Recipe:
         listings = {name: print_ir(kernel, lines=True) for name, kernel in stages.items()}
         return {**listings, "LLVM IR": text, "assembly": machine_code.assembly(text, self.target)}
 
+    def cuda_c(self) -> str:
+        """What the kernel would be on the default GPU."""
+        return CudaRecipe(self.kernel, self.options, GpuTarget()).cuda_c()
+
 
 @dataclass(frozen=True)
 class CudaCode:
@@ -163,9 +167,7 @@ class CudaRecipe:
         return CudaCode(module, cubin, _added_buffers(self.kernel, kernel))
 
     def listings(self) -> dict[str, str]:
-        stages = dict(cuda_stages(self.kernel, self.options))
-        listings = {name: print_ir(kernel, lines=True) for name, kernel in stages.items()}
-        return {**listings, "CUDA C": self.cuda_c()}
+        return {name: print_ir(kernel, lines=True) for name, kernel in cuda_stages(self.kernel, self.options)}
 
     def cuda_c(self) -> str:
         """The source, under what each task takes. Without NVRTC it says why that is not known."""

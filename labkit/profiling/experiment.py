@@ -19,6 +19,7 @@ from labkit.profiling.measurement import Measurement
 from labkit.profiling.recording import measure
 from labkit.profiling.subjects import Cell, SetUpFunction, Subject
 from labkit.runtime import config
+from labkit.runtime.cuda import stream
 
 MOST_CONFIGURATIONS_AT_ONCE = 10_000
 
@@ -166,6 +167,7 @@ class Experiment:
     def _frame(self, measurements: Iterable[Measurement]) -> pd.DataFrame:
         frame = build_frame(measurements, self.variables)
         frame.attrs.update(copy.deepcopy(self._machine))
+        frame.attrs["machine"]["gpu"] = stream.device_name()
         return frame
 
 

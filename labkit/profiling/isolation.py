@@ -7,17 +7,16 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 from unittest import mock
 
 import numpy as np
-from numpy.typing import NDArray
 
 from labkit.profiling.fields import storages_of
 from labkit.profiling.reach import reach
 from labkit.profiling.snapshot import Entries, Part, RandomState, Snapshot, Tree, part_for
 from labkit.profiling.subjects import Subject
 from labkit.runtime import config, random_stream
+from labkit.runtime.cuda.arrays import Array
 from labkit.runtime.memory import Storage
 from labkit.runtime.observer import Observer, observing
 from labkit.runtime.program import Program
@@ -49,7 +48,7 @@ class Guard(Observer):
     def allocated(self, storage: Storage) -> None:
         self.own.add(storage)
 
-    def before_write(self, target: Storage | NDArray[Any]) -> None:
+    def before_write(self, target: Storage | Array) -> None:
         if isinstance(target, Storage) and target not in self.own:
             for snapshot in self._snapshots:
                 snapshot.add([Tree(target)])
@@ -66,7 +65,7 @@ class _RepeatGuard(Guard):
         super().__init__(inputs, present)
         self._present = present
 
-    def before_write(self, target: Storage | NDArray[Any]) -> None:
+    def before_write(self, target: Storage | Array) -> None:
         super().before_write(target)
         if not isinstance(target, Storage):
             self._present.add([part_for(target)])

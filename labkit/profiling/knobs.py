@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from labkit.compiler.options import OPTIMIZATIONS
 from labkit.layouts.presets import parse_preset
 from labkit.runtime.config import MAX_THREADS, Config, available_cores
+from labkit.runtime.program import prepare
 
 _MAX_BLOCK_DIM = 2**31 - 1
 
@@ -59,6 +60,12 @@ def with_options(config: Config, **changes: Any) -> Config:
     return dataclasses.replace(config, options=dataclasses.replace(config.options, **changes))
 
 
+def _with_back_end(config: Config, backend: Any) -> Config:
+    config = dataclasses.replace(config, backend=backend)
+    prepare(config)  # Fails without a GPU, even if the step launches nothing.
+    return config
+
+
 def _needs_parallel_loop(traits: Traits) -> str:
     return "" if traits.parallel_loops else "the step runs no parallel loop"
 
@@ -67,8 +74,9 @@ _ALL = (
     Knob(
         "arch",
         "Where the kernels run.",
-        parse=one_of("cpu"),
-        as_written=lambda _: "cpu",
+        parse=one_of("cpu", "cuda"),
+        as_written=lambda config: "cuda" if config.backend == "cuda" else "cpu",
+        apply=_with_back_end,
     ),
     Knob(
         "layout",
@@ -85,7 +93,7 @@ _ALL = (
     ),
     Knob(
         "block_dim",
-        "Iterations per task. auto leaves it to the kernel's hints and the compiler.",
+        "Iterations per task, or threads per block on CUDA. auto leaves it to the hints and the compiler.",
         parse=lambda value: None if value in (None, "auto") else _count(value, _MAX_BLOCK_DIM, "auto or "),
         as_written=lambda config: config.options.block_dim,
         apply=lambda config, value: with_options(config, block_dim=value),

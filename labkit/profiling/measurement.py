@@ -38,12 +38,13 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class KernelRecord:
-    """One kernel of the step, over all its instantiations. `listings` compile again when called."""
+    """One kernel of the step, over all its instantiations. `listings` and `cuda_c` compile when called."""
 
     name: str
     sources: tuple[Source, ...]
     notes: tuple[str, ...]
     listings: tuple[Callable[[], dict[str, str]], ...]
+    cuda_c: tuple[Callable[[], str], ...]
     time: Timing
     launches: int
     compile_ms: float

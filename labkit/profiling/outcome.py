@@ -13,7 +13,8 @@ from labkit.lang.matrix import Matrix
 from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.knobs import Traits
 from labkit.profiling.reach import Reached
-from labkit.profiling.snapshot import Snapshot, Tree
+from labkit.profiling.snapshot import DeviceElements, Snapshot, Tree
+from labkit.runtime.cuda.arrays import view_like
 from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
 
@@ -37,12 +38,16 @@ class Outcome:
         used = written.union(*(program.storages() for program in programs))
         self.storages = used.union(*map(storages_of, own))
         self.fields = _within(name_fields(reached.fields, own), self.storages)
-        self.shapes = {name: array.shape for name, array in reached.arrays.items()}
+        self.shapes = {name: array.shape for name, array in (reached.arrays | reached.device_arrays).items()}
         self.shapes |= {name: field.shape for name, field in self.fields.items()}
 
         compared = _within(self.fields, written.union(*map(storages_of, own)))
         changed_ids = {id(part.owner) for part in changed}
         arrays = {name: array.copy() for name, array in reached.arrays.items() if id(array) in changed_ids}
+        changed_keys = {part.key for part in changed}
+        for name, on_device in reached.device_arrays.items():
+            if (part := DeviceElements(on_device)).key in changed_keys:
+                arrays[name] = view_like(on_device, part.read())
         self.result = {name: field.to_numpy() for name, field in compared.items()}
         self.result |= {name: a for name, a in (arrays | _returned(value)).items() if a.dtype.kind in "biuf"}
 

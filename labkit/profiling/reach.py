@@ -26,6 +26,7 @@ from labkit.profiling.snapshot import (
     RandomState,
     part_for,
 )
+from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
 
 _READS = frozenset({"LOAD_NAME", "LOAD_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS", "DELETE_NAME"})
 _WRITES = frozenset({"STORE_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"})
@@ -48,6 +49,7 @@ class Reached:
     parts: list[Part] = field(default_factory=list)
     fields: dict[str, Field] = field(default_factory=dict)
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+    device_arrays: dict[str, DeviceArray] = field(default_factory=dict)
 
 
 def names_read(code: types.CodeType) -> list[str]:
@@ -80,6 +82,10 @@ def reach(root: object) -> Reached:
             found.fields[_unused(path, found.fields)] = value
         elif isinstance(value, np.ndarray):
             found.arrays[_unused(path, found.arrays)] = value
+        elif is_on_device(value):
+            array = found.device_arrays[_unused(path, found.device_arrays)] = DeviceArray.of(value)
+            found.parts.append(part_for(array))
+            continue
         for item in _look_inside(path, value):
             if isinstance(item, Part):
                 found.parts.append(item)

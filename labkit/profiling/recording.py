@@ -80,6 +80,7 @@ def _kernel_records(trial: Trial) -> tuple[KernelRecord, ...]:
             sources=_sources(programs[0]),
             notes=tuple(dict.fromkeys(str(note) for each in programs for note in each.executable.notes)),
             listings=tuple(each.executable.recipe.listings for each in programs),
+            cuda_c=tuple(each.executable.recipe.cuda_c for each in programs),
             time=Timing.of(trial.launch_seconds.get(name, [math.nan])),
             launches=sum(trial.launches[each] for each in programs),
             compile_ms=sum(each.compile_seconds for each in programs) * 1e3,

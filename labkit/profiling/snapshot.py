@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from labkit.runtime.cuda import stream
+from labkit.runtime.cuda.arrays import Array, DeviceArray, byte_range, download
 from labkit.runtime.memory import Storage
 
 _ABSENT = object()
@@ -118,6 +120,23 @@ class Elements(Part):
         return np.array_equal(_bits(self.owner), _bits(saved))
 
 
+class DeviceElements(Part):
+    """The elements of a `DeviceArray`."""
+
+    @property
+    def key(self) -> object:
+        return type(self), byte_range(self.owner)
+
+    def read(self) -> Any:
+        return download(stream.current(), self.owner)
+
+    def write(self, saved: Any) -> None:
+        stream.current().write(byte_range(self.owner).start, saved)
+
+    def holds(self, saved: Any) -> bool:
+        return np.array_equal(self.read(), saved)
+
+
 class Table(Part):
     """The contents of a pandas frame or series."""
 
@@ -159,9 +178,11 @@ class RandomState(Part):
         return pickle.dumps(self.read()) == pickle.dumps(saved)
 
 
-def part_for(target: Storage | NDArray[Any] | pd.DataFrame | pd.Series) -> Part:
+def part_for(target: Storage | Array | pd.DataFrame | pd.Series) -> Part:
     if isinstance(target, Storage):
         return Tree(target)
+    if isinstance(target, DeviceArray):
+        return DeviceElements(target)
     return Elements(target) if isinstance(target, np.ndarray) else Table(target)
 
 

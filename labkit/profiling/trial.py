@@ -7,8 +7,6 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from numpy.typing import NDArray
-
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import FieldPlace
 from labkit.lang.arranging import Arrangement, arranging
@@ -18,8 +16,10 @@ from labkit.profiling.isolation import Guard, Sandbox
 from labkit.profiling.knobs import KNOBS, configure
 from labkit.profiling.outcome import Outcome
 from labkit.profiling.reach import reach
-from labkit.profiling.snapshot import Elements, Snapshot, Tree
+from labkit.profiling.snapshot import Snapshot, Tree, part_for
 from labkit.runtime import config
+from labkit.runtime.cuda import stream
+from labkit.runtime.cuda.arrays import Array
 from labkit.runtime.memory import Storage
 from labkit.runtime.observer import Observer, observing
 from labkit.runtime.program import Program
@@ -44,7 +44,7 @@ class _StepWatcher(Observer):
         self._guard.allocated(storage)
         self.handled.add(storage)
 
-    def before_write(self, target: Storage | NDArray[Any]) -> None:
+    def before_write(self, target: Storage | Array) -> None:
         if isinstance(target, Storage):
             self.tree_writes += 1
             if target not in self.handled:
@@ -53,7 +53,7 @@ class _StepWatcher(Observer):
                 self._start.add([Tree(target)])
         elif self.guards_arrays:
             self._guard.before_write(target)
-            self._start.add([Elements(target)])
+            self._start.add([part_for(target)])
 
     def launched(self, program: Program, seconds: float) -> None:
         self.launches.append((program, seconds))
@@ -117,6 +117,8 @@ class Trial:
 
     def _time_repeats(self) -> None:
         self._start.restore()
+        for program in self.launches:
+            program.gather()  # The other trial may have taken a shared field to its own back end.
         with self._entered():
             warm_up = self._run()
             if min([warm_up, *self.step_seconds]) > _LONG_STEP_SECONDS:
@@ -149,13 +151,19 @@ class Trial:
         launches = self._watcher.launches
         launches.clear()
         with arranging(self._preset):
+            self._wait()
             started = time.perf_counter()
             self._step()
+            self._wait()
             seconds = time.perf_counter() - started
         # A step that makes its own fields or kernels compiles in every run.
         fresh = {program for program, _ in launches if program not in self._compiled}
         self._compiled |= fresh
         return max(seconds - sum(program.compile_seconds for program in fresh), 1e-9)
+
+    def _wait(self) -> None:
+        if self.config.backend == "cuda":
+            stream.synchronize()
 
     def _record(self, seconds: float) -> None:
         self.step_seconds.append(seconds)

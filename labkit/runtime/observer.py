@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
-
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from labkit.runtime.cuda.arrays import Array
     from labkit.runtime.memory import Storage
     from labkit.runtime.program import Program
 
@@ -18,11 +17,14 @@ class Observer:
     def allocated(self, storage: "Storage") -> None:
         """A tree has got its memory."""
 
-    def before_write(self, target: "Storage | NDArray[Any]") -> None:
+    def before_write(self, target: "Storage | Array") -> None:
         """A kernel or Python is about to write to a tree, or a kernel to an array argument."""
 
     def launched(self, program: "Program", seconds: float) -> None:
-        """A launch has finished without an error. `seconds` leaves out compiling and `before_write`."""
+        """A launch has finished without an error. `seconds` leaves out compiling and `before_write`.
+
+        On a GPU it is the time between two device events.
+        """
 
 
 active: ContextVar[Observer | None] = ContextVar("labkit_observer", default=None)

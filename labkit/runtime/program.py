@@ -91,6 +91,12 @@ class Program:
         """The trees that the kernel uses and that still exist."""
         return [storage for reference in self._storages if (storage := reference()) is not None]
 
+    def gather(self) -> None:
+        """Move the fields to where the kernel runs, so that the next launch does not have to."""
+        for reference, writes in zip(self._copies, self._writes, strict=True):
+            if tree := reference():
+                (tree.on_device if self.config.backend == "cuda" else tree.on_host)(writes=writes)
+
     def launch(self, params: Sequence[Number] = (), arrays: Sequence[Any] = ()) -> tuple[Number, ...]:
         """Each of `params` must fit its type, and `written_arrays` must be writable.
 

@@ -20,8 +20,10 @@ class Controls:
         self._experiment, self._on_move = experiment, on_move
         self._choices: dict[str, dict[str, Any]] = {}
         self._showing = False
-        for name in (*(name for name, knob in KNOBS.items() if knob.offer), *experiment.variables):
-            self._add(name, [each[name] for each in listed if name in each])
+        for name in (*KNOBS, *experiment.variables):
+            values = [each[name] for each in listed if name in each]
+            if self._has_choice(name, values):
+                self._add(name, values)
 
     @property
     def configuration(self) -> dict[str, Any]:
@@ -32,7 +34,7 @@ class Controls:
         self._showing = True
         try:
             for name, value in configuration.items():
-                if name not in self.sliders and name not in KNOBS:
+                if name not in self.sliders and self._has_choice(name, [value]):
                     self._add(name, [value])
                 if slider := self.sliders.get(name):
                     if show_value(name, value) not in slider.options:
@@ -43,6 +45,12 @@ class Controls:
                     slider.tooltip = f"No effect: {reason}." if reason else slider.tooltip
         finally:
             self._showing = False
+
+    def _has_choice(self, name: str, values: list[Any]) -> bool:
+        """A knob that offers nothing, such as `arch`, gets a slider once another value is asked for."""
+        if name not in KNOBS or KNOBS[name].offer:
+            return True
+        return any(value != self._experiment.as_written[name] for value in values)
 
     def _add(self, name: str, listed: list[Any]) -> None:
         values = [self._experiment.as_written[name], *listed]

@@ -1,7 +1,8 @@
 """The panel's tabs. Only the open one is drawn."""
 
 import base64
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from typing import Any
 
 import ipywidgets as widgets
@@ -20,7 +21,7 @@ class Tabs:
     def __init__(self, experiment: Experiment, on_change: Callable[[], None]) -> None:
         self._experiment = experiment
         self._showing = False
-        self._listings: tuple[Measurement | None, dict[str, str]] = None, {}
+        self._listings: tuple[Measurement | None, dict[str, Callable[[], str]]] = None, {}
         self.table = widgets.HTML(_dom_classes=["labkit-table"])
         self.layout, self.image, self.notes, self.listing = (widgets.HTML() for _ in range(4))
         self.field = widgets.Dropdown(description="field")
@@ -74,16 +75,19 @@ class Tabs:
     def _draw_code(self, measurement: Measurement) -> None:
         self.notes.value = views.notes_html(measurement.kernels)
         if self._listings[0] is not measurement:
-            listings = {
-                f"{kernel.name}{f' #{number}' * (len(kernel.listings) > 1)}: {stage}": text
-                for kernel in measurement.kernels
-                for number, compile_again in enumerate(kernel.listings, 1)
-                for stage, text in compile_again().items()
-            }
-            self._listings = measurement, listings
+            self._listings = measurement, dict(_listings(measurement))
         listings = self._listings[1]
         chosen = _choose(self.stage, listings)
-        self.listing.value = views.listing_html(listings[chosen]) if listings else ""
+        self.listing.value = views.listing_html(listings[chosen]()) if listings else ""
+
+
+def _listings(measurement: Measurement) -> Iterator[tuple[str, Callable[[], str]]]:
+    """NVRTC is slow, so the CUDA C waits until it is chosen."""
+    for kernel in measurement.kernels:
+        for number, (stages, cuda_c) in enumerate(zip(kernel.listings, kernel.cuda_c, strict=True), 1):
+            name = kernel.name + f" #{number}" * (len(kernel.listings) > 1)
+            yield from ((f"{name}: {stage}", partial(str, text)) for stage, text in stages().items())
+            yield f"{name}: CUDA C", cache(cuda_c)
 
 
 def _choose(dropdown: widgets.Dropdown, options: Iterable[str]) -> Any:

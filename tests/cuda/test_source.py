@@ -7,8 +7,6 @@ import pytest
 
 import labkit as ti
 from labkit.compiler.cuda import nvrtc
-from labkit.compiler.cuda.target import GpuTarget
-from labkit.compiler.pipeline import CudaRecipe
 
 
 def statements(code):
@@ -146,7 +144,7 @@ def test_the_listing_gives_registers_shared_memory_and_spills(program_of, needs_
             total[None] += m[0, 0]
 
     program = program_of(crowded, 1)
-    listing = CudaRecipe(program.kernel, program.config.options, GpuTarget()).listings()["CUDA C"]
+    listing = program.executable.recipe.cuda_c()
     figures = re.search(r"task0: (\d+) registers, (\d+) bytes of shared memory, (\d+) bytes spilled", listing)
     registers, shared, spilled = map(int, figures.groups())
     assert 0 < registers <= 64 and shared >= 32 * 8 and spilled > 0

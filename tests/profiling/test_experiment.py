@@ -157,7 +157,7 @@ def test_a_configuration_that_fails_is_one_row():
         ({"layout": "diagonal"}, "row_major"),
         ({"threads": 0}, "from 1 to"),
         ({"block_dim": 1.5}, "whole number"),
-        ({"arch": "cuda"}, "choose from: cpu"),
+        ({"arch": "metal"}, "choose from: cpu, cuda"),
         ({"without": "speed"}, "vectorize"),
     ],
 )

@@ -66,7 +66,7 @@ def test_every_tab_shows_the_current_configuration(panel):
     assert tabs.field.options == ("x",) and "<img" in tabs.image.value
     tabs.widget.selected_index = 3
     first = tabs.listing.value
-    tabs.stage.index = len(tabs.stage.options) - 1
+    tabs.stage.index = len(tabs.stage.options) - 2
     assert "assembly" in tabs.stage.value and tabs.listing.value != first
     assert "labkit-problem" not in panel.status.value
 

@@ -57,7 +57,8 @@ Array = NDArray[Any] | DeviceArray
 
 
 def is_on_device(value: object) -> bool:
-    return hasattr(value, "__cuda_array_interface__")
+    """The type is asked first, because an object may make up any attribute."""
+    return hasattr(type(value), "__cuda_array_interface__") and hasattr(value, "__cuda_array_interface__")
 
 
 def address_of(array: Array) -> int:
@@ -73,8 +74,22 @@ def byte_range(array: Array) -> range:
     return range(start, start + sum(map(abs, reaches)) + array.itemsize)
 
 
-def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
+def download(stream: Stream, array: DeviceArray) -> NDArray[np.uint8]:
     """All of `byte_range`, gaps included."""
+    covered = byte_range(array)
+    stream.device.wait_for_other_streams()
+    stream.read(covered.start, copy := np.empty(len(covered), np.uint8))
+    return copy
+
+
+def view_like(array: Array, covered: NDArray[np.uint8]) -> NDArray[Any]:
+    """The elements of an array, in a copy of its `byte_range`."""
+    offset = address_of(array) - byte_range(array).start if covered.size else 0
+    return np.ndarray(array.shape, array.dtype, covered, offset, array.strides)
+
+
+def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """A view of all of `byte_range`."""
     backwards = tuple(axis for axis, step in enumerate(array.strides) if step < 0)
     forwards = np.flip(array, backwards) if backwards else array
     first = np.lib.stride_tricks.as_strided(forwards, (1,), (array.itemsize,)).view(np.uint8)
@@ -121,5 +136,4 @@ class Staged:
             else:
                 copy = np.empty(len(byte_range(array)), np.uint8)
                 device.download(self._starts[at], copy)
-                offset = self.addresses[at] - self._starts[at]
-                array[...] = np.ndarray(array.shape, array.dtype, copy, offset, array.strides)
+                array[...] = view_like(array, copy)

@@ -179,6 +179,11 @@ def current() -> Stream:
         return _opened
 
 
+def device_name() -> str | None:
+    """None unless the GPU is in use."""
+    return _opened.device.name if _opened else None
+
+
 def synchronize() -> None:
     """Wait for the GPU, if it is in use, and raise the error of any launch."""
     if _opened is not None:
