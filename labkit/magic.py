@@ -13,8 +13,9 @@ from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
 from IPython.core.magic import Magics, cell_magic, magics_class
 from IPython.utils.capture import capture_output
 
+from labkit.profiling.counters.sources import Method, prepare
 from labkit.profiling.experiment import Experiment, check_variable
-from labkit.profiling.knobs import COUNTER_SOURCES, KNOBS, one_of
+from labkit.profiling.knobs import KNOBS
 from labkit.profiling.subjects import Cell, NoStepError
 from labkit.viz.panel import Panel
 
@@ -25,11 +26,13 @@ class Options(NamedTuple):
     values: dict[str, list[str]]
     variables: list[str]
     output: str | None
+    counters: str
+    caches: str | None
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        flags = ", ".join([*(knob.flag for knob in KNOBS.values()), "--set", "--counters", "-o"])
+        flags = ", ".join([*(knob.flag for knob in KNOBS.values()), "--set", "--counters", "--caches", "-o"])
         raise UsageError(f"{message}; the options are {flags}")
 
 
@@ -39,7 +42,8 @@ for _knob in KNOBS.values():
 _parser.add_argument(
     "--set", action="append", default=[], metavar="NAME=A,B", help="Overrides a top-level assignment."
 )
-_parser.add_argument("--counters", default=COUNTER_SOURCES[0], help="Where cache counters come from.")
+_parser.add_argument("--counters", default="auto", help="auto, hardware, simulated or off.")
+_parser.add_argument("--caches", help="What the model simulates: machine, toy, or as in 64/32K:8,1M:16.")
 _parser.add_argument("-o", dest="output", metavar="NAME", help="Binds the experiment to NAME.")
 
 
@@ -56,7 +60,9 @@ def parse_options(line: str) -> Options:
     with _usage_errors():
         given = _parser.parse_args(shlex.split(line, comments=True))
     with _usage_errors("--counters: "):
-        one_of(*COUNTER_SOURCES)(given.counters)
+        Method.for_lab(given.counters)
+    with _usage_errors("--caches: "):
+        Method.for_lab(given.counters, given.caches)
     if given.output is not None and (not given.output.isidentifier() or keyword.iskeyword(given.output)):
         raise UsageError(f"-o: {given.output!r} is not a Python name")
     values: dict[str, list[str]] = {}
@@ -71,7 +77,7 @@ def parse_options(line: str) -> Options:
             raise UsageError(f"--set: {setting!r} is not of the form NAME=A,B")
         variables.append(name)
         values.setdefault(name, []).extend(_split(text))
-    return Options(values, variables, given.output)
+    return Options(values, variables, given.output, given.counters, given.caches)
 
 
 def _split(text: str) -> list[str]:
@@ -130,7 +136,7 @@ class LabMagics(Magics):
             with _usage_errors("--set: "):
                 for name in options.variables:
                     check_variable(name, subject.variables)
-            experiment = Experiment(subject, quiet=_quiet)
+            experiment = Experiment(subject, counters=options.counters, caches=options.caches, quiet=_quiet)
         except NoStepError as error:
             raise UsageError(str(error)) from None
         with _usage_errors():
@@ -143,6 +149,10 @@ class LabMagics(Magics):
         for name in options.values:
             if reason := experiment.why_inert(name):
                 print(f"{KNOBS[name].flag if name in KNOBS else f'--set {name}'} has no effect: {reason}")
+        for problem in dict.fromkeys(
+            each.counter_error for each in experiment.measurements if each.counter_error
+        ):
+            print(f"No counters: {problem}")
         return experiment.value
 
     tikernel.__doc__ = f"{tikernel.__doc__}\n\n{_parser.format_help()}"
@@ -150,3 +160,4 @@ class LabMagics(Magics):
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
     shell.register_magics(LabMagics)
+    prepare()

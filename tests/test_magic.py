@@ -7,6 +7,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import labkit as ti
+from labkit.profiling.counters import perf_event
 from labkit.runtime import config
 
 STENCIL = """n = 8
@@ -66,6 +67,16 @@ def test_the_cell_of_the_manual(notebook):
 
     assert len(lab.results) == 7 and lab.results.matches.all()
     assert set(lab.results.kernel) == {"laplace"}
+
+
+def test_counters_come_from_the_chosen_source(notebook, monkeypatch, capsys):
+    monkeypatch.setattr(perf_event, "EVENTS", {"l1_misses": (perf_event.Event(perf_event.SOFTWARE, 999),)})
+    options = ("", "--caches toy", "--counters off", "--counters hardware")
+    auto, toy, off, hardware = (notebook.lab(each, STENCIL).results.iloc[0] for each in options)
+
+    assert (auto.counter_source, auto.stores, auto.l1_misses) == ("simulated", 64, 0)
+    assert toy.l1_misses >= 32 and off.counter_source == hardware.counter_source == "off"
+    assert hardware.time_ms > 0 and f"No counters: {hardware.counter_error}" in capsys.readouterr().out
 
 
 def test_names_land_as_after_one_run_and_stay(notebook):
@@ -163,7 +174,9 @@ def test_a_knob_that_cannot_affect_the_cell_says_so(notebook, capsys):
         ("--without all", "none, vectorize"),
         ("--arch metal", "choose from: cpu, cuda"),
         ("--bls on", "choose from: off"),
-        ("--counters simulated", "choose from: off"),
+        ("--counters perf", "choose from: auto, hardware, simulated, off"),
+        ("--caches 64/1K", "--caches: .*LINE/SIZE:WAYS"),
+        ("--caches toy --counters off", "for simulated counters"),
         ("--set n", "NAME=A,B"),
         ("--set m=1", r"\(n, u, v\)"),
         ("--set n=1+", "not a Python expression"),

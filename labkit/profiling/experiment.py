@@ -3,7 +3,6 @@
 import copy
 import itertools
 import operator
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -11,8 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from labkit.profiling.frame import COLUMNS, build_frame
-from labkit.profiling.isolation import Quiet, Sandbox, no_printing
+from labkit.profiling.counters.counts import BY_FIELD, BY_LINE, CountersUnavailableError, Counts
+from labkit.profiling.counters.geometry import Caches
+from labkit.profiling.counters.replay import Progress, Replay
+from labkit.profiling.counters.sources import Method, console_progress
+from labkit.profiling.frame import COLUMNS, build_attribution, build_frame
+from labkit.profiling.isolation import Quiet, Sandbox, exclusive, no_printing
 from labkit.profiling.knobs import KNOBS, Traits
 from labkit.profiling.machine import describe_machine
 from labkit.profiling.measurement import Measurement
@@ -23,9 +26,6 @@ from labkit.runtime.cuda import stream
 
 MOST_CONFIGURATIONS_AT_ONCE = 10_000
 
-exclusive = threading.RLock()
-"""Held during a measurement, which borrows the user's names and fields and needs the cores to itself."""
-
 
 class Experiment:
     """Measures a step under different layouts, knobs and variables.
@@ -33,11 +33,22 @@ class Experiment:
     `setup` is a function that makes the fields and returns the step; its parameters with defaults are the
     variables. Building the experiment runs it and the step once, like any other code. Every later run starts
     from the same inputs, prints nothing (that is `quiet`'s job) and leaves no trace.
+
+    `counters` is auto, hardware, simulated or off. `caches` takes the place of the machine's in the model.
     """
 
     def __init__(
-        self, setup: Callable[..., Callable[[], object]] | Cell, *, quiet: Quiet = no_printing
+        self,
+        setup: Callable[..., Callable[[], object]] | Cell,
+        *,
+        counters: str = "auto",
+        caches: Caches | str | None = None,
+        quiet: Quiet = no_printing,
     ) -> None:
+        self.counting = Method.for_lab(counters, caches)
+        """How each configuration is counted, if at all."""
+        self.progress: Progress | None = None
+        """Hears how a long count is going, in place of standard error."""
         self._subject: Subject = setup if isinstance(setup, Cell) else SetUpFunction(setup)
         self._measurements: dict[object, Measurement] = {}
         self._traits = Traits(declared_fields=True, kernels=True, parallel_loops=True)
@@ -45,7 +56,7 @@ class Experiment:
         self.variables: list[str] = []
         """The variables that have a column and a control."""
         self.listeners: list[Callable[[Measurement], None]] = []
-        """Each is called with every measurement that is asked for, new or not."""
+        """Each is called with every measurement that is asked for, new or not, and again with its counts."""
         with exclusive:
             self._sandbox = Sandbox(self._subject, quiet)
             with self._sandbox.first_run():
@@ -60,13 +71,23 @@ class Experiment:
     def measurements(self) -> list[Measurement]:
         """In the order in which they were taken, the reference first."""
         if not self._measurements:
-            self._measure({})
+            self.add_counts(self._measure({}))
         return list(self._measurements.values())
 
     @property
     def results(self) -> pd.DataFrame:
         """One row per configuration and kernel that the step launches."""
         return self._frame(self.measurements)
+
+    @property
+    def field_counts(self) -> pd.DataFrame:
+        """Simulated counts per launch: one row per configuration, kernel and field."""
+        return build_attribution(self.measurements, self.variables, BY_FIELD)
+
+    @property
+    def line_counts(self) -> pd.DataFrame:
+        """Simulated counts per launch: one row per configuration, kernel and source line."""
+        return build_attribution(self.measurements, self.variables, BY_LINE)
 
     @property
     def best(self) -> dict[str, Any]:
@@ -86,12 +107,31 @@ class Experiment:
         return self.sweep(**{name: [value] for name, value in configuration.items()})
 
     def sweep(self, **values: Iterable[Any]) -> pd.DataFrame:
-        """Run every combination of the listed values, and give their rows."""
-        measurements = [self.measure(each) for each in self.combinations(values)]
+        """Time every combination of the listed values, then count them, and give their rows."""
+        configurations = self.combinations(values)
+        reference = [] if self._measurements else [self.measure({})]
+        measurements = [self.measure(each) for each in configurations]
+        for each in (*reference, *measurements):
+            self.add_counts(each)
+        for problem in dict.fromkeys(each.counter_error for each in measurements if each.counter_error):
+            warnings.warn(f"no counters: {problem}", stacklevel=2)
         for name in values:
             if any(name in each.changes for each in measurements) and (reason := self.why_inert(name)):
                 warnings.warn(f"{name} has no effect: {reason}", stacklevel=2)
         return self._frame(measurements)
+
+    def count(
+        self,
+        *,
+        source: str = "auto",
+        caches: Caches | str | None = None,
+        warm: bool = True,
+        **configuration: Any,
+    ) -> Counts:
+        """Count one configuration as `counters.count` does, without timing it or adding a row."""
+        method = Method.checked(source, caches, warm)
+        changes = self._changes({name: self.parse(name, value) for name, value in configuration.items()})
+        return self._count(method, self._pinned(changes) | changes, None)
 
     def combinations(self, values: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
         """Check the listed values, give their variables columns, and list the distinct configurations."""
@@ -120,13 +160,9 @@ class Experiment:
             raise ValueError(f"{name}: {error}") from None
 
     def measure(self, configuration: Mapping[str, Any]) -> Measurement:
-        """Like `run`, for values that `parse` gave. A configuration that failed is tried again."""
+        """Time a configuration of values that `parse` gave. One that failed is tried again."""
         self._declare(configuration)
-        changes = {
-            name: value
-            for name, value in configuration.items()
-            if _key({name: value}) != _key({name: self.as_written[name]})
-        }
+        changes = self._changes(configuration)
         with exclusive:
             known = self._measurements.get(_key(changes))
             if changes and not self._measurements:
@@ -135,6 +171,21 @@ class Experiment:
         for listener in self.listeners:
             listener(measurement)
         return measurement
+
+    def add_counts(self, measurement: Measurement) -> None:
+        """Count a configuration that has its time, unless that has been done. A failure loses no time."""
+        if not (self.counting and measurement.kernels) or measurement.counts or measurement.counter_error:
+            return
+        try:
+            measurement.counts = self._count(
+                self.counting, measurement.pinned | measurement.changes, self.progress
+            )
+        except CountersUnavailableError as error:
+            measurement.counter_error = str(error)
+        except Exception as error:
+            measurement.counter_error = f"{type(error).__name__}: {error}"
+        for listener in self.listeners:
+            listener(measurement)
 
     def configuration(self, measurement: Measurement) -> dict[str, Any]:
         """The value of each knob and of each variable that has a column."""
@@ -150,9 +201,23 @@ class Experiment:
     def _declare(self, names: Iterable[str]) -> None:
         self.variables += [name for name in names if name not in KNOBS and name not in self.variables]
 
+    def _changes(self, configuration: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in configuration.items()
+            if _key({name: value}) != _key({name: self.as_written[name]})
+        }
+
+    def _pinned(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """A variable with a control keeps the value shown, even if it is computed from one that changes."""
+        return {name: self.as_written[name] for name in self.variables if changes.keys() - KNOBS.keys()}
+
+    def _count(self, method: Method, settings: dict[str, Any], progress: Progress | None) -> Counts:
+        with exclusive, console_progress() as console, self._sandbox.repeats(settings) as guard:
+            return method.count(Replay(self._sandbox, guard, settings), progress or console)
+
     def _measure(self, changes: dict[str, Any]) -> Measurement:
-        # A variable with a control keeps the value shown, even if it is computed from one that changes.
-        pinned = {name: self.as_written[name] for name in self.variables if changes.keys() - KNOBS.keys()}
+        pinned = self._pinned(changes)
         baselines = [each for each in self._measurements.values() if each.step and not each.baseline]
         with exclusive, self._sandbox.repeats(changes) as guard:
             try:
@@ -164,10 +229,13 @@ class Experiment:
             self._measurements[_key(changes)] = measurement
         return measurement
 
-    def _frame(self, measurements: Iterable[Measurement]) -> pd.DataFrame:
+    def _frame(self, measurements: list[Measurement]) -> pd.DataFrame:
         frame = build_frame(measurements, self.variables)
         frame.attrs.update(copy.deepcopy(self._machine))
         frame.attrs["machine"]["gpu"] = stream.device_name()
+        frame.attrs["counters"] = list(
+            dict.fromkeys(each.counts.method for each in measurements if each.counts)
+        )
         return frame
 
 

@@ -1,10 +1,11 @@
 """The results frame: one row per configuration and kernel."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
+from labkit.profiling.counters.counts import COMMON, PARTICULAR, column_types, columns_for
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.measurement import Measurement
 from labkit.profiling.subjects import Expression
@@ -17,10 +18,7 @@ _MEASURED = {
     "memory_bytes": "Int64",
     "matches": "boolean",
     "max_error": "float64",
-    **dict.fromkeys(("loads", "stores", "atomics", "l1_misses", "l2_misses", "llc_misses"), "Int64"),
-    "dram_bytes": "Int64",
-    "line_use": "Float64",
-    **dict.fromkeys(("counter_source", "error"), "string"),
+    **column_types((*COMMON, "counter_source", "error", *PARTICULAR, "counter_error")),
 }
 _CONFIGURATION = {
     "kernel": "string",
@@ -29,11 +27,36 @@ _CONFIGURATION = {
     "threads": "Int64",
 }
 COLUMNS = (*_CONFIGURATION, *_MEASURED)
+_ONLY_IF_KNOWN = (*PARTICULAR, "counter_error")
 
 
 def build_frame(measurements: Iterable[Measurement], variables: Sequence[str]) -> pd.DataFrame:
     rows = [row for measurement in measurements for row in _rows(measurement)]
     dtypes = {**_CONFIGURATION, **dict.fromkeys(variables), **_MEASURED}
+    unknown = [name for name in _ONLY_IF_KNOWN if all(row.get(name) is None for row in rows)]
+    return _frame(rows, {name: kind for name, kind in dtypes.items() if name not in unknown})
+
+
+def build_attribution(
+    measurements: Iterable[Measurement], variables: Sequence[str], by: Sequence[str]
+) -> pd.DataFrame:
+    """The counts of each configuration, split `by` some members of `Origin`."""
+    counted = {each: each.counts for each in measurements if each.counts}
+    columns = {f"{name}_value" if name in by else name: name for name in (*KNOBS, *variables)}
+    rows = [
+        {column: each.values[name] for column, name in columns.items()}
+        | row
+        | {"counter_source": counts.source}
+        for each, counts in counted.items()
+        for row in counts.rows(by)
+    ]
+    counters = column_types([*by, *columns_for(counted.values()), "counter_source"])
+    return _frame(
+        rows, _CONFIGURATION | {column: _CONFIGURATION.get(column) for column in columns} | counters
+    )
+
+
+def _frame(rows: Sequence[dict[str, Any]], dtypes: Mapping[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(
         {name: _column([row.get(name) for row in rows], kind) for name, kind in dtypes.items()}
     )
@@ -50,7 +73,10 @@ def _rows(measurement: Measurement) -> Iterator[dict[str, Any]]:
     shared = {
         name: value for name, value in measurement.values.items() if name in KNOBS or name not in COLUMNS
     }
-    shared |= {"counter_source": "off", "error": measurement.error}
+    counts = measurement.counts
+    counted = {row["kernel"]: row for row in counts.rows(["kernel"])} if counts else {}
+    shared |= {"counter_source": counts.source if counts else "off", "error": measurement.error}
+    shared["counter_error"] = measurement.counter_error
     if measurement.step:
         shared |= {"step_ms": measurement.step.median, "speedup": measurement.speedup}
         shared |= {"memory_bytes": measurement.memory_bytes, **measurement.agreement._asdict()}
@@ -58,6 +84,7 @@ def _rows(measurement: Measurement) -> Iterator[dict[str, Any]]:
         yield shared
     for kernel in measurement.kernels:
         yield shared | {
+            **counted.get(kernel.name, {}),
             "kernel": kernel.name,
             "time_ms": kernel.time.median,
             "time_iqr_ms": kernel.time.iqr,

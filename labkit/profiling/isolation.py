@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import random
+import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
@@ -15,13 +16,16 @@ from labkit.profiling.fields import storages_of
 from labkit.profiling.reach import reach
 from labkit.profiling.snapshot import Entries, Part, RandomState, Snapshot, Tree, part_for
 from labkit.profiling.subjects import Subject
-from labkit.runtime import config, random_stream
+from labkit.runtime import config, launch_log, random_stream
 from labkit.runtime.cuda.arrays import Array
 from labkit.runtime.memory import Storage
 from labkit.runtime.observer import Observer, observing
 from labkit.runtime.program import Program
 
 Quiet = Callable[[], AbstractContextManager[object]]
+
+exclusive = threading.RLock()
+"""Held during a measurement, which borrows the user's names and fields and needs the cores to itself."""
 
 
 class _Discard:
@@ -95,7 +99,12 @@ class Sandbox:
         present.add([Entries(self.subject.namespace), *_parts(given)])
         guard = _RepeatGuard(self.inputs, present)
         try:
-            with self._quiet(), warnings.catch_warnings(action="ignore"), self._repeatable_entropy():
+            with (
+                self._quiet(),
+                warnings.catch_warnings(action="ignore"),
+                self._repeatable_entropy(),
+                launch_log.set_aside(),
+            ):
                 yield guard
         finally:
             present.restore()

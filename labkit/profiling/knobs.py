@@ -126,7 +126,6 @@ _ALL = (
     ),
 )
 KNOBS = {knob.name: knob for knob in _ALL}
-COUNTER_SOURCES = ("off",)
 
 
 def configure(config: Config, changes: Mapping[str, Any]) -> Config:

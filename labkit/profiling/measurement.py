@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labkit.profiling.comparison import Agreement
+from labkit.profiling.counters.counts import Counts
 from labkit.profiling.fields import FieldRecord
 
 # The same configuration differs by this much from one allocation to the next, however steady its samples.
@@ -32,6 +33,7 @@ class Timing(NamedTuple):
 class Source(NamedTuple):
     """The text of a kernel or of a function that it inlined."""
 
+    file: str
     first_line: int
     text: str
 
@@ -57,7 +59,8 @@ class Measurement:
 
     `baseline` is the first measurement of the same size, or None for that one itself. `baseline_step` is
     the baseline's time, taken in turn with this one. A measurement with an `error` has no `step`.
-    `pinned` has the variables that were held at their values as written.
+    `pinned` has the variables that were held at their values as written. `counts` come after the
+    time, unless `counter_error` says why they could not.
     """
 
     changes: dict[str, Any]
@@ -72,6 +75,8 @@ class Measurement:
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     kernels: tuple[KernelRecord, ...] = ()
     fields: tuple[FieldRecord, ...] = ()
+    counts: Counts | None = None
+    counter_error: str | None = None
     _takes: list[list[Timing]] = field(default_factory=list)
 
     def retake(self, step: Timing, launches: Mapping[str, Timing]) -> None:

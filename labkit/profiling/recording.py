@@ -93,12 +93,13 @@ def _kernel_records(trial: Trial) -> tuple[KernelRecord, ...]:
 def _sources(program: Program) -> tuple[Source, ...]:
     """Finds each function of the program's source in its file, for the line numbers that notes use."""
     files = dict.fromkeys(op.span.file for op in program.kernel.body.walk() if op.span)
-    texts = [_unindented("".join(linecache.getlines(file))) for file in files]
+    texts = {file: _unindented("".join(linecache.getlines(file))) for file in files}
     sources = []
     for function in re.split(r"\n\n(?=\S)", program.source):
         wanted = _unindented(function)
-        lines_before = (text.count("\n", 0, text.index(wanted)) for text in texts if wanted in text)
-        sources.append(Source(next(lines_before, 0) + 1, function))
+        file = next((file for file, text in texts.items() if wanted in text), "")
+        lines_before = texts[file].partition(wanted)[0].count("\n") if file else 0
+        sources.append(Source(file, lines_before + 1, function))
     return tuple(sources)
 
 

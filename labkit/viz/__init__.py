@@ -1,5 +1,16 @@
-"""Pictures of layouts and results, and the panel."""
+"""Pictures of layouts, accesses and results, and the panel."""
 
+from labkit.viz.accesses import access_paths, hits_and_misses
 from labkit.viz.layout import access_order, cache_lines, memory_order, tree
+from labkit.viz.plots import roofline, side_by_side
 
-__all__ = ["access_order", "cache_lines", "memory_order", "tree"]
+__all__ = [
+    "access_order",
+    "access_paths",
+    "cache_lines",
+    "hits_and_misses",
+    "memory_order",
+    "roofline",
+    "side_by_side",
+    "tree",
+]

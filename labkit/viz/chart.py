@@ -1,20 +1,28 @@
 """The chart of an experiment: one bar per configuration."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from labkit.profiling.knobs import KNOBS, show_value
 from labkit.profiling.measurement import Measurement
-from labkit.viz.picture import BLUE, FAINT, GREEN, GREY, INK, RED, Picture
+from labkit.viz.picture import BLUE, FAINT, GREEN, GREY, INK, RED, Picture, show_count
 from labkit.viz.sketch import Sketch, text_width
 
 # Positions are in CSS pixels from the top left.
-_WIDTH, _ROW, _VERDICT = 600, 21, 180
+_WIDTH, _ROW, _VERDICT = 560, 21, 180
+_MISSES_WIDTH, _MISSES_TEXT = 190, 50
 _LONGEST_LABEL = 44
 _MOST_LABELLED = 32
 _THIN_ROWS_HEIGHT = 300
 _LEGEND = "Time per step: median and quartiles. A tick marks the reference, timed beside each."
 _HIGHLIGHT = "#fff3c4"
+# Each level's misses are among those of the one before, so its bar lies over that one's.
+_MISSES = {
+    "sectors": ("sectors", "#8fc1b5"),
+    "l1_misses": ("L1", "#f2c14e"),
+    "l2_misses": ("L2", "#ef8a3c"),
+    "llc_misses": ("last", "#9c3d2e"),
+}
 
 
 def label(measurement: Measurement) -> str:
@@ -47,7 +55,9 @@ def verdict(measurement: Measurement) -> tuple[str, str]:
     return (f"{speedup:.3g}× faster", GREEN) if speedup > 1 else (f"{1 / speedup:.3g}× slower", BLUE)
 
 
-def draw_chart(measurements: Sequence[Measurement], current: Measurement | None) -> Picture:
+def draw_chart(
+    measurements: Sequence[Measurement], current: Measurement | None, *, with_misses: bool = False
+) -> Picture:
     """Each size has its own scale. Among many bars, only the ones that matter most have words."""
     groups: dict[Measurement | None, list[Measurement]] = {}
     for each in measurements:
@@ -58,19 +68,25 @@ def draw_chart(measurements: Sequence[Measurement], current: Measurement | None)
     thin = min(_THIN_ROWS_HEIGHT / max(unlabelled, 1), 5)
     left = 14 + max(map(text_width, labels.values()))
 
-    sketch = Sketch(_WIDTH, _ROW * (1 + len(headed) + len(labels)) + thin * unlabelled + 8)
+    width, top = _WIDTH + _MISSES_WIDTH * with_misses, _ROW + 4.0 + 14 * with_misses
+    sketch = Sketch(width, top + _ROW * (len(headed) + len(labels)) + thin * unlabelled + 4)
     sketch.text(6, _ROW / 2, _LEGEND, FAINT)
-    top = _ROW + 4.0
+    misses = {each: _misses(each) for each in measurements if with_misses and each.counts}
+    if misses:
+        _draw_misses_legend(sketch, misses)
     for baseline, group in groups.items():
         if baseline in headed:
             sketch.text(6, top + _ROW / 2, _heading(baseline), FAINT)
             top += _ROW
         scale = (_WIDTH - left - _VERDICT) / max(map(_reach, group))
+        most = max((count for each in group for count in misses.get(each, {}).values()), default=0)
         for each in group:
             height = _ROW if each in labels else thin
             if each is current:
-                sketch.bar(0, _WIDTH, top + height / 2, height, _HIGHLIGHT)
+                sketch.bar(0, width, top + height / 2, height, _HIGHLIGHT)
             _draw_row(sketch, each, labels.get(each), left, scale, top + height / 2, height)
+            if misses.get(each):
+                _draw_misses(sketch, misses[each], most, each in labels, top + height / 2, height)
             top += height
     return sketch.picture()
 
@@ -97,6 +113,47 @@ def _draw_row(
     if name:
         sketch.text(left - 6 - text_width(name), middle, name, INK)
         sketch.text(end + 6, middle, said, RED if colour == RED else INK)
+
+
+def _misses(measurement: Measurement) -> dict[str, float]:
+    """Those of the whole step. The model of warps has no cache, and shows its sectors."""
+    total = measurement.counts.total() if measurement.counts else {}
+    return {
+        name: total[name]
+        for name in _MISSES
+        if name in total and (name != "sectors" or "l1_misses" not in total)
+    }
+
+
+def _draw_misses_legend(sketch: Sketch, misses: Mapping[Measurement, Mapping[str, float]]) -> None:
+    sources = sorted({each.counts.source for each in misses if each.counts})
+    sketch.text(
+        _WIDTH,
+        _ROW / 2,
+        f"Misses per step, {sources[0]}" if len(sources) == 1 else "Misses; sources in the table",
+        FAINT,
+    )
+    left: float = _WIDTH
+    for name, (word, colour) in _MISSES.items():
+        if any(name in each for each in misses.values()):
+            sketch.bar(left, left + 8, _ROW + 6, 8, colour)
+            sketch.text(left + 11, _ROW + 6, word, FAINT)
+            left += 17 + text_width(word)
+
+
+def _draw_misses(
+    sketch: Sketch, misses: Mapping[str, float], most: float, with_words: bool, middle: float, height: float
+) -> None:
+    scale = (_MISSES_WIDTH - _MISSES_TEXT) / max(most, 1)
+    for depth, (name, count) in enumerate(misses.items()):
+        if count:
+            sketch.bar(
+                _WIDTH, _WIDTH + scale * count, middle, (0.68 - 0.2 * depth) * height, _MISSES[name][1]
+            )
+    if with_words:
+        sketch.text(
+            _WIDTH + scale * max(misses.values()) + 5, middle, show_count(next(iter(misses.values()))), INK
+        )
 
 
 def _worth_words(measurements: Sequence[Measurement], current: Measurement | None) -> set[Measurement]:

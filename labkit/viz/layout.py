@@ -103,26 +103,24 @@ def _draw_paths(panels: Sequence[tuple[str, NDArray[Any], NDArray[Any]]]) -> Pic
         axes = figure.add_axes((left / width, 4 / height, _SIDE / width, tallest / height), anchor="N")
         axes.set_axis_off()
         axes.set_title(title, size=9, color=INK, parse_math=False)
-        _draw_path(axes, _ranks(addresses), _ranks(moments))
+        draw_path(axes, addresses, moments.ravel().argsort(kind="stable"))
     return to_picture(figure)
 
 
-def _ranks(values: NDArray[Any]) -> NDArray[np.intp]:
-    return values.ravel().argsort(kind="stable").argsort().reshape(values.shape)
-
-
-def _draw_path(axes: Axes, in_memory: NDArray[np.intp], visited: NDArray[np.intp]) -> None:
+def draw_path(axes: Axes, addresses: NDArray[Any], visited: NDArray[Any]) -> None:
+    """Colour a grid by the order of its addresses, and join the cells with the flat indices `visited`."""
+    in_memory = addresses.ravel().argsort(kind="stable").argsort().reshape(addresses.shape)
     colours = colormaps["viridis"](in_memory / max(in_memory.size - 1, 1))[..., :3]
     axes.imshow(0.42 + 0.58 * colours, interpolation="nearest", origin="upper")
-    points = np.column_stack(np.unravel_index(visited.ravel().argsort(), visited.shape))[:, ::-1]
+    points = np.column_stack(np.unravel_index(visited, addresses.shape))[:, ::-1]
     steps = np.stack([points[:-1], points[1:]], axis=1)
     is_jump = abs(steps[:, 0] - steps[:, 1]).max(axis=1) > 1
-    thickness = min(18 / max(visited.shape), 1.3)
+    thickness = min(18 / max(addresses.shape), 1.3)
     axes.add_collection(
         LineCollection(list(steps[is_jump]), colors=FAINT, linewidths=thickness / 2, alpha=0.6)
     )
     axes.add_collection(LineCollection(list(steps[~is_jump]), colors=INK, linewidths=thickness))
-    if visited.size <= _MOST_NUMBERED:
+    if addresses.size <= _MOST_NUMBERED:
         for number, (x, y) in enumerate(points):
             disc = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0}
             axes.text(x, y, str(number), size=7, color=INK, ha="center", va="center", bbox=disc)

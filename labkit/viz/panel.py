@@ -48,9 +48,10 @@ class Panel:
         )
         self._current: Measurement | None = None
         self._saved: list[DisplayHandle] = []
-        self._saved_rows: list[Measurement] = []
+        self._saved_rows: list[tuple[Measurement, bool]] = []
         self._next_drawing = 0.0
         experiment.listeners.append(self._follow)
+        experiment.progress = self._show_counting
 
     def show(self) -> None:
         """Display the panel, and after it a plain chart and table, which need no kernel once saved."""
@@ -58,14 +59,19 @@ class Panel:
         self._saved = [display(Html(""), display_id=True) for _ in ("chart", "table")]
 
     def sweep(self, configurations: Sequence[Mapping[str, Any]]) -> None:
-        """Measure the reference and then these, under a progress bar. An interrupt passes through."""
-        every = [{}, *configurations]
+        """Time the reference and these, then count them, with a progress bar. An interrupt passes through."""
+        every, measurements = [{}, *configurations], []
         self.progress.max, self.progress.layout.display = len(every), None
         try:
             for done, configuration in enumerate(every):
                 self.progress.value = done
                 self.progress.description = f"{done} of {len(every)}"
-                self.experiment.measure(configuration)
+                measurements.append(self.experiment.measure(configuration))
+            if self.experiment.counting:
+                self._draw()
+                for done, measurement in enumerate(measurements):
+                    self.progress.value, self.progress.description = done, "counting"
+                    self.experiment.add_counts(measurement)
         finally:
             self.progress.layout.display = "none"
             self._draw()
@@ -73,6 +79,7 @@ class Panel:
     def close(self) -> None:
         """Let go of the experiment. Jupyter keeps every widget, and all it refers to, until it is closed."""
         self.experiment.listeners.remove(self._follow)
+        self.experiment.progress = None
         _close(self.widget)
 
     def _follow(self, measurement: Measurement) -> None:
@@ -82,21 +89,26 @@ class Panel:
             self._draw()
             self._next_drawing = time.monotonic() + _SECONDS_BETWEEN_SWEEP_DRAWINGS
 
+    def _show_counting(self, text: str, share: float | None) -> None:
+        self.status.value = views.counting_html(text, share)
+
     def _draw(self) -> None:
         current = self._current
         if current is None:
             return
         measurements = self.experiment.measurements
-        chart = draw_chart(measurements, current)
+        chart = draw_chart(measurements, current, with_misses=self.experiment.counting is not None)
+        self.chart.layout.width = f"{chart.width}px"
         self.chart.value, self.chart.layout.visibility = chart.png, None
         self.status.value = views.summary_html(current)
         self.controls.show(self.experiment.configuration(current))
-        self.source.value = views.source_html(current.kernels or measurements[0].kernels)
+        self.source.value = views.source_html(current.kernels or measurements[0].kernels, current.counts)
         if any(kernel.notes for kernel in current.kernels):
             self.source.value += views.notes_html(current.kernels)
         self._draw_tab()
-        if self._saved and measurements != self._saved_rows:
-            self._saved_rows = measurements
+        rows = [(each, each.counts is not None) for each in measurements]
+        if self._saved and rows != self._saved_rows:
+            self._saved_rows = rows
             self._saved[0].update(chart)
             self._saved[1].update(
                 Html(f'<div class="labkit-saved">{views.table_html(self.experiment)}</div>')
@@ -105,7 +117,7 @@ class Panel:
     def _run_chosen(self) -> None:
         with self._showing_errors():
             self.status.value = "Measuring…"
-            self.experiment.measure(self.controls.configuration)
+            self.experiment.add_counts(self.experiment.measure(self.controls.configuration))
 
     def _draw_tab(self) -> None:
         if self._current is not None:

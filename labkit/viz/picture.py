@@ -10,7 +10,7 @@ from PIL import Image
 
 INK, FAINT, GREY = "#212121", "#6b7280", "#a8b0bb"
 BLUE, GREEN, RED = "#4c8dc9", "#2f9e63", "#d1453b"
-_PIXELS_PER_INCH = 96
+PIXELS_PER_INCH = 96
 SHARPNESS = 1.5
 """Pixels of a picture per CSS pixel."""
 
@@ -42,8 +42,8 @@ class Html:
 
 def new_figure(width: float, height: float) -> Figure:
     """A figure of a size in CSS pixels, which pyplot does not know and so does not keep."""
-    size = width / _PIXELS_PER_INCH, height / _PIXELS_PER_INCH
-    return Figure(size, dpi=_PIXELS_PER_INCH * SHARPNESS, facecolor="white")
+    size = width / PIXELS_PER_INCH, height / PIXELS_PER_INCH
+    return Figure(size, dpi=PIXELS_PER_INCH * SHARPNESS, facecolor="white")
 
 
 def to_picture(figure: Figure) -> Picture:
@@ -58,6 +58,11 @@ def encode(image: Image.Image) -> Picture:
     image.putpalette([255 if level > 250 else level for level in image.getpalette() or ()])  # A true white.
     image.save(png, "png")
     return Picture(png.getvalue(), round(image.width / SHARPNESS))
+
+
+def show_count(count: float) -> str:
+    power = min((len(str(round(float(f"{count:.3g}")))) - 1) // 3, 4)
+    return f"{count / 1000**power:.3g}{('', 'k', 'M', 'G', 'T')[power]}"
 
 
 def show_bytes(count: float) -> str:

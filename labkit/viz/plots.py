@@ -1,23 +1,27 @@
 """Plots for the notebooks on caches: a prediction beside its count and time, and the roofline."""
 
 from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
+from matplotlib.ticker import EngFormatter, NullLocator
 
 from labkit.profiling.counters import Limits
 from labkit.viz.picture import BLUE, FAINT, GREEN, INK, RED, Picture, new_figure, to_picture
 
 _COLOURS = (BLUE, GREEN, "#ef8a3c", "#b0529c", RED)
+_PLAIN = "{x:g}"
 _MOST_UPRIGHT_LETTERS = 50
 
+Table: TypeAlias = "pd.DataFrame | pd.Series[Any]"
 
-def side_by_side(*, predicted: pd.DataFrame, counted: pd.DataFrame, measured: pd.DataFrame) -> Picture:
+
+def side_by_side(*, predicted: Table, counted: Table, measured: Table, log: bool = False) -> Picture:
     """Predictions as lines and simulated counts as dots on the left, and times on the right.
 
-    The frames, or series, have one row for each case. The first two have the same columns.
+    Each has one row for each case, and the first two have as many columns. `log` is for the times.
     """
     predicted, counted, measured = (
         pd.DataFrame(each).astype(float) for each in (predicted, counted, measured)
@@ -39,8 +43,12 @@ def side_by_side(*, predicted: pd.DataFrame, counted: pd.DataFrame, measured: pd
     slant = 45 * (max(map(len, labels)) * len(labels) > _MOST_UPRIGHT_LETTERS)
     for axes, title in ((left, "Predicted (lines) and simulated (dots)"), (right, "Measured")):
         axes.set_xticks(cases, labels, rotation=slant, ha="right" if slant else "center", parse_math=False)
-        top = axes.get_ylim()[1] * 1.2
-        axes.set_ylim(-0.03 * top, top)
+        top = axes.get_ylim()[1]
+        if log and axes is right:
+            axes.set(yscale="log", ylim=(0.7 * measured.min().min(), 2 * top))
+            axes.yaxis.set_major_formatter(_PLAIN)
+        else:
+            axes.set_ylim(-0.04 * top, 1.2 * top)
         axes.legend(fontsize=8, frameon=False, loc="upper left", ncols=3)
         _finish(axes, title, str(counted.index.name or ""), "")
     if left.get_ylim()[1] > 1e4:
@@ -83,7 +91,7 @@ def roofline(limits: Limits, **steps: pd.DataFrame) -> Picture:
         )
     axes.set(xlim=(low, high), ylim=(None, 2.5 * max([peak, *(rate for _, rate in points.values())])))
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axis.set_major_formatter(_PLAIN)
         axis.set_minor_locator(NullLocator())
     title = f"Roofline, measured with {limits.threads} thread{'s' * (limits.threads > 1)}"
     _finish(axes, title, "operations per byte of memory traffic (simulated)", "GFLOP/s (measured)")

@@ -11,18 +11,21 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
+from labkit.profiling.counters.counts import COMMON, PARTICULAR, Counts
 from labkit.profiling.experiment import Experiment
 from labkit.profiling.fields import FieldRecord
 from labkit.profiling.frame import build_frame
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.measurement import KernelRecord, Measurement
 from labkit.viz.chart import label, show_time, verdict
-from labkit.viz.picture import INK, Picture, new_figure, show_bytes, to_picture
+from labkit.viz.heat import Heat
+from labkit.viz.picture import INK, Picture, new_figure, show_bytes, show_count, to_picture
 
 _MOST_CONFIGURATIONS_IN_TABLE = 40
 _LONGEST_LISTING = 200_000
 _MEASURED = ("time_ms", "time_iqr_ms", "step_ms", "speedup", "matches")
 _DETAILS = ("memory_bytes", "compile_ms", "compile_cached")
+_COUNTED, _DULL_WHEN_ZERO = (*COMMON, *PARTICULAR), ("atomics", *PARTICULAR)
 
 
 def hint(text: str) -> str:
@@ -44,17 +47,24 @@ def summary_html(measurement: Measurement) -> str:
         text += f", against {beside}: {verdict(measurement)[0]}"
     if not measurement.agreement.matches:
         return problem(f"{label(measurement)}: {text}, by up to {measurement.agreement.max_error:.3g}.")
-    return f"<b>{escape(label(measurement))}</b>: {escape(text)}."
+    uncounted = problem(f"No counters: {measurement.counter_error}") if measurement.counter_error else ""
+    return f"<b>{escape(label(measurement))}</b>: {escape(text)}.{uncounted}"
 
 
-def source_html(kernels: Sequence[KernelRecord]) -> str:
-    """With the line numbers that the notes refer to."""
+def counting_html(text: str, share: float | None) -> str:
+    bar = "<progress></progress>" if share is None else f'<progress value="{share:.2f}"></progress>'
+    return f"{bar} {escape(text)}. An interrupt keeps the times."
+
+
+def source_html(kernels: Sequence[KernelRecord], counts: Counts | None = None) -> str:
+    """With the line numbers that the notes refer to, and beside them each line's share of the misses."""
     sources = dict.fromkeys(source for kernel in kernels for source in kernel.sources)
-    pieces = (
-        highlight(text, PythonLexer(), HtmlFormatter(linenos="inline", linenostart=first_line))
-        for first_line, text in sources
-    )
-    return "".join(pieces) or hint("The step launches no kernel.")
+    heat = Heat(counts) if counts else None
+    pieces = []
+    for file, first_line, text in sources:
+        markup = highlight(text, PythonLexer(), HtmlFormatter(linenos="inline", linenostart=first_line))
+        pieces.append(heat.with_gutter(markup, file) if heat else markup)
+    return "".join(pieces) + (hint(heat.legend) if heat else "") or hint("The step launches no kernel.")
 
 
 def notes_html(kernels: Sequence[KernelRecord]) -> str:
@@ -79,7 +89,19 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
     troubles = ["max_error"] * any(each.agreement.max_error for each in shown)
     troubles += ["error"] * any(each.error for each in shown)
     repeated = ["launches"] * any(kernel.launches > 1 for each in shown for kernel in each.kernels)
-    columns = ["kernel", *varied, *experiment.variables, *repeated, *_MEASURED, *troubles, *_DETAILS]
+    counted = [name for name in _COUNTED if name in frame and frame[name].notna().any()]
+    counted = [name for name in counted if name not in _DULL_WHEN_ZERO or frame[name].any()]
+    counted += ["counter_source"] * bool(counted)
+    columns = [
+        "kernel",
+        *varied,
+        *experiment.variables,
+        *repeated,
+        *_MEASURED,
+        *troubles,
+        *counted,
+        *_DETAILS,
+    ]
     owners = [each for each in shown for _ in each.kernels or (None,)]
     rows = ["<thead><tr>", *(f"<th>{escape(name)}</th>" for name in columns), "</tr></thead><tbody>"]
     for owner, *values in zip(owners, *(frame[name].tolist() for name in columns), strict=True):
@@ -93,8 +115,10 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
 def _cell_text(column: str, value: Any) -> str:
     if pd.isna(value) is True:
         return "auto" if column == "block_dim" else ""
-    if column == "memory_bytes":
+    if column in ("memory_bytes", "dram_bytes"):
         return show_bytes(value)
+    if column in _COUNTED:
+        return f"{value:.0%}" if column == "line_use" else show_count(value)
     if isinstance(value, float) and column in (*_MEASURED, *_DETAILS, "max_error"):
         return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
     return str(value).partition(":" if column == "error" else "\n")[0][:80]

@@ -70,7 +70,8 @@ def test_a_cupy_array_is_restored_and_compared(cuda):
         return lambda: add(earlier[::2])
 
     lab = Experiment(set_up)
-    assert lab.run(block_dim=32).matches.all() and not lab.run(amount=2).matches.any()
+    with pytest.warns(UserWarning, match="counting runs the step on the host"):
+        assert lab.run(block_dim=32).matches.all() and not lab.run(amount=2).matches.any()
     assert lab.results.arch.tolist() == ["cuda"] * 3
     assert "on the GPU" in lab.run(arch="cpu").error.item()
     assert earlier.get().tolist() == [1, 0] * 4

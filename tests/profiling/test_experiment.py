@@ -34,7 +34,7 @@ def stencil(n=8, weight=4):
 
 
 def test_a_sweep_gives_the_reference_and_every_combination():
-    lab = Experiment(stencil)
+    lab = Experiment(stencil, counters="off")
     lab.sweep(layout=["column_major", "blocked:3+aos"], block_dim=[4, 64])
 
     results = lab.results

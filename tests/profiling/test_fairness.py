@@ -184,7 +184,7 @@ def test_fields_are_restored_between_samples_only_if_the_step_reads_what_it_writ
             x.fill(1)
             return lambda: (steps(), copy(x, y) if kernel is copy else increment(y))
 
-        lab = Experiment(setup)
+        lab = Experiment(setup, counters="off")
         with monkeypatch.context() as patch:
             patch.setattr(Tree, "write", lambda *arguments: restores(*arguments))
             lab.run(layout=layout)
@@ -247,6 +247,7 @@ def test_an_interrupt_cannot_cut_a_restore_short():
     assert all(part.write.called for part in parts)
 
 
+@pytest.mark.filterwarnings("ignore:no counters")
 def test_a_step_that_uses_up_an_iterator_gets_a_new_set_up_for_each_sample():
     def setup():
         fields = iter([ti.field(ti.i32, shape=2)])

@@ -67,7 +67,7 @@ def _find(levels: Array, slots: Array, level: int, worker: int, line: int) -> An
 
 
 @_compiled()
-def _write_back(levels: Array, slots: Array, counts: Array, below: int, worker: int, slot: int) -> None:
+def _write_back(levels: Array, slots: Array, counts: Array, below: Any, worker: int, slot: int) -> None:
     """A dirty line goes to the first level, from `below` on, that has it, or else to memory."""
     for level in range(below, len(levels)):
         at = _find(levels, slots, level, worker, (slot >> TAG_SHIFT) - 1)
@@ -205,6 +205,7 @@ def run_caches(
                 counts[row, MISSES] += 1
                 counts[slot >> ROW_BITS & ROW_MASK, USED] += _bits_set(slot_used)
                 if slot & ROW_MASK:
+                    # A literal 1 would compile a second version.
                     _write_back(levels, slots, counts, np.int64(1), worker, slot)
                 served = _fetch(levels, slots, counts, worker, line, row)
                 slot, slot_used = (line + 1) << TAG_SHIFT | row << ROW_BITS, 0

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from labkit.lang.arranging import Arrangement
-from labkit.profiling.experiment import exclusive
-from labkit.profiling.isolation import Sandbox, no_printing
+from labkit.profiling.counters.counts import CountersUnavailableError
+from labkit.profiling.isolation import Guard, Sandbox, exclusive, no_printing
 from labkit.profiling.subjects import SetUpFunction
 from labkit.profiling.trial import Trial
 from labkit.runtime.stand_ins import StandIn, standing_in
+from labkit.types.errors import TaichiRuntimeTypeError
 
 Progress = Callable[[str, float | None], None]
 """Takes a few words, and the share that is done if that is known."""
@@ -23,11 +24,24 @@ _TIMED_ROUNDS = 5
 class Replay(Trial):
     """A trial that always runs on the host, even if it is `for_gpu`."""
 
-    for_gpu: bool
+    def __init__(self, sandbox: Sandbox, guard: Guard, settings: Mapping[str, Any]) -> None:
+        self._arch = settings.get("arch")
+        self.for_gpu = False
+        try:
+            super().__init__(
+                sandbox, guard, {name: each for name, each in settings.items() if name != "arch"}
+            )
+        except TaichiRuntimeTypeError as error:
+            if not self.for_gpu:
+                raise
+            problem = str(error).partition("\n")[0]
+            raise CountersUnavailableError(
+                f"counting runs the step on the host, and there {problem}"
+            ) from error
 
     def _set_up(self) -> tuple[object, Arrangement]:
         prepared = super()._set_up()
-        self.for_gpu = self._settings.get("arch", self.config.backend) == "cuda"
+        self.for_gpu = (self._arch or self.config.backend) == "cuda"
         if self.config.backend == "cuda":
             self.config = dataclasses.replace(self.config, backend="cpu")
         return prepared

@@ -1,6 +1,5 @@
 """The two limits of this machine, measured with labkit's own kernels, and where a step lies under them."""
 
-import dataclasses
 import functools
 import itertools
 import time
@@ -19,7 +18,7 @@ from labkit.lang.matrix import Vector
 from labkit.profiling.counters.geometry import machine_caches
 from labkit.profiling.counters.replay import Replay, replaying
 from labkit.profiling.counters.sources import Method, console_progress, knob_values
-from labkit.profiling.experiment import exclusive
+from labkit.profiling.isolation import exclusive
 from labkit.profiling.knobs import configure
 from labkit.runtime import config, launch_log
 from labkit.runtime.stand_ins import Launch
@@ -28,6 +27,7 @@ from labkit.types.scalars import Number, f32
 
 _SECONDS, _FEWEST_RUNS = 0.2, 3
 _CACHES_PER_STREAM = 4  # Each of the two streams is this many times the last level.
+_LONGEST_STREAM = 512 << 20
 _CHAINS = (4, 6, 12)  # How many keep the arithmetic units full without spilling depends on the processor.
 _ROUNDS, _ITERATIONS_PER_THREAD = 2048, 4096
 
@@ -47,7 +47,7 @@ class Limits(NamedTuple):
 
 def measure_limits(threads: int | None = None) -> Limits:
     """The best of repeated runs, in a second or two. Other load on the machine lowers both."""
-    settings = configure(dataclasses.replace(config.current(), backend="cpu"), knob_values(threads=threads))
+    settings = configure(config.current(), knob_values(arch="cpu", threads=threads))
     threads = settings.options.threads
     with exclusive, config.using(settings), launch_log.set_aside():
         return Limits(_bandwidth(), max(_rate(chains, threads) for chains in _CHAINS), threads)
@@ -55,7 +55,9 @@ def measure_limits(threads: int | None = None) -> Limits:
 
 def _bandwidth() -> float:
     nbytes = min(
-        _CACHES_PER_STREAM * machine_caches().levels[-1].nbytes, psutil.virtual_memory().available // 4
+        _CACHES_PER_STREAM * machine_caches().levels[-1].nbytes,
+        psutil.virtual_memory().available // 8,
+        _LONGEST_STREAM,
     )
     x: Any = field(f32, shape=nbytes // 4)
     y: Any = field(f32, shape=nbytes // 4)

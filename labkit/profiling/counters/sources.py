@@ -29,11 +29,19 @@ class Method:
     @classmethod
     def checked(cls, source: str, caches: Caches | str | None = None, warm: bool = True) -> "Method":
         needs_model = caches is not None or not warm
-        if one_of(*SOURCES)(source) == "hardware" and needs_model:
-            raise ValueError("the hardware counts its own warm caches; use simulated for any others")
+        if needs_model and source in ("hardware", "off"):
+            raise ValueError(f"other caches, or cold ones, are for simulated counters, not for {source}")
+        one_of(*SOURCES)(source)
         return cls(
             "simulated" if needs_model else source, None if caches is None else parse_caches(caches), warm
         )
+
+    @classmethod
+    def for_lab(cls, counters: str, caches: Caches | str | None = None) -> "Method | None":
+        """As `checked`, but `counters` may also be `off`."""
+        if one_of(*SOURCES, "off")(counters) == "off" and caches is None:
+            return None
+        return cls.checked(counters, caches)
 
     def count(self, replay: Replay, progress: Progress) -> Counts:
         if self.source != "simulated" and replay.launches:
@@ -75,9 +83,8 @@ def count(
         return method.count(replay, progress)
 
 
-def knob_values(*, arch: Any = None, threads: int | None = None) -> dict[str, Any]:
-    values = {} if threads is None else {"threads": KNOBS["threads"].parse(threads)}
-    return values if arch is None else values | {"arch": one_of("cpu", "cuda")(getattr(arch, "name", arch))}
+def knob_values(**given: Any) -> dict[str, Any]:
+    return {name: KNOBS[name].parse(value) for name, value in given.items() if value is not None}
 
 
 @contextmanager

@@ -224,7 +224,7 @@ def test_an_interrupt_stops_a_count_and_restores_the_fields(monkeypatch, touches
     ("options", "complaint"),
     [
         ({"source": "magic"}, "auto, hardware, simulated"),
-        ({"source": "hardware", "caches": "toy"}, "its own"),
+        ({"source": "hardware", "caches": "toy"}, "for simulated counters"),
         ({"threads": 0}, "whole number"),
         ({"arch": "metal"}, "cpu, cuda"),
     ],

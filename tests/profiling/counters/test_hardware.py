@@ -115,7 +115,8 @@ at = sys.argv.index("--metrics")
 replay = [each.replace("cuda", "cpu") if each == "cuda" else each for each in sys.argv[at + 2:]]
 subprocess.run(replay, check=True)
 print("==PROF== Connected to process 1\\n" + {HEADING!r})
-for number, function in enumerate(["touch_task0", "touch_task1", "rest_task0", "touch_task0", "touch_task1"] * 2):
+touches = ["touch_task0", "touch_task1"]
+for number, function in enumerate([*touches, "rest_task0", *touches] * 2):
     for metric in sys.argv[at + 1].split(","):
         value = "n/a" if metric.startswith("lts") else "1,000" if number >= 5 else "9"
         print(f'"{{number}}","python","{{function}}","(128, 1, 1)","{{metric}}","","{{value}}"')
