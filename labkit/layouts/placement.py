@@ -1,14 +1,15 @@
 """Where the cells of one scalar field lie in its tree's memory."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.types.scalars import DataType
+from labkit.layouts.sparsity import UNBOUNDED, Heap, Sparsity
+from labkit.types.scalars import DataType, u8
 
 
 @dataclass(frozen=True)
@@ -16,12 +17,14 @@ class Level:
     """One node on the way from the root to a field.
 
     `extents` holds (axis of the field, cells along it), from the slowest in memory to the fastest.
-    Under `morton`, the bits of the coordinates are interleaved instead.
+    Under `morton`, the bits of the coordinates are interleaved instead. Where the node allocates blocks,
+    `cell_bytes` is the stride in its table, and the levels below count from the start of a block.
     """
 
     extents: tuple[tuple[int, int], ...]
     morton: bool
     cell_bytes: int
+    sparse: Sparsity | None = None
 
     @cached_property
     def morton_masks(self) -> tuple[int, ...]:
@@ -70,7 +73,8 @@ class Digit:
 class Placement:
     """The layout of a scalar field. Valid indices run from `origin` to `origin + shape`.
 
-    The levels may hold more cells than `shape`; that padding is invisible.
+    The levels may hold more cells than `shape`; that padding is invisible. Along `unbounded` axes, indices
+    outside the shape are valid too. A field that `is_sparse` has no fixed addresses.
     """
 
     dtype: DataType
@@ -78,6 +82,58 @@ class Placement:
     origin: tuple[int, ...]
     levels: tuple[Level, ...]
     first_byte: int
+    heap: Heap | None = None
+    unbounded: tuple[int, ...] = ()
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        return any(level.sparse for level in self.levels)
+
+    @cached_property
+    def limits(self) -> tuple[tuple[int, int], ...]:
+        """The first and the last valid index along each axis."""
+        return tuple(
+            (low - UNBOUNDED, low + UNBOUNDED - 1) if axis in self.unbounded else (low, low + size - 1)
+            for axis, (low, size) in enumerate(zip(self.origin, self.shape, strict=True))
+        )
+
+    @property
+    def list_axis(self) -> int | None:
+        """For the cells of a dynamic node, the axis along which its lists run."""
+        outer = self.levels[-2] if self.levels[1:] else None
+        return outer.extents[0][0] if outer and outer.sparse and outer.sparse.kind == "dynamic" else None
+
+    def without_list(self) -> "Placement":
+        """For the cells of a dynamic node, those of the node that holds its lists."""
+        kept = self.axes_above(len(self.levels) - 2)
+        levels = tuple(
+            replace(level, extents=tuple((kept.index(axis), n) for axis, n in level.extents))
+            for level in self.levels[:-2]
+        )
+        shape, origin = (tuple(each[axis] for axis in kept) for each in (self.shape, self.origin))
+        return Placement(u8, shape, origin, levels, 0, self.heap, tuple(map(kept.index, self.unbounded)))
+
+    def axes_above(self, depth: int) -> list[int]:
+        """The axes that the first `depth` levels use."""
+        return sorted({axis for level in self.levels[:depth] for axis, _ in level.extents})
+
+    def cells_below(self, depth: int) -> list[int]:
+        """How many of the field's cells lie along each axis of one cell of the first `depth` levels."""
+        extents = [extent for level in self.levels[depth:] for extent in level.extents]
+        return [math.prod(n for a, n in extents if a == axis) for axis in range(len(self.shape))]
+
+    def between(self, first: int, last: int) -> "Placement":
+        """Some of the levels, as a dense field of their own."""
+        levels = tuple(replace(level, sparse=None) for level in self.levels[first:last])
+        sizes = zip(self.cells_below(first), self.cells_below(last), strict=True)
+        return Placement(
+            u8, tuple(outer // inner for outer, inner in sizes), (0,) * len(self.shape), levels, 0
+        )
+
+    @cached_property
+    def byte_digits(self) -> tuple[tuple[Digit, ...], ...]:
+        """`digits`, with strides in bytes."""
+        return replace(self, dtype=u8).digits
 
     @cached_property
     def digits(self) -> tuple[tuple[Digit, ...], ...]:
@@ -127,4 +183,4 @@ class Placement:
         return offsets
 
     def contains(self, index: tuple[int, ...]) -> bool:
-        return all(0 <= at - low < n for at, low, n in zip(index, self.origin, self.shape, strict=True))
+        return all(low <= at <= high for at, (low, high) in zip(index, self.limits, strict=True))

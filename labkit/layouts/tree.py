@@ -1,33 +1,53 @@
 """SNode trees as descriptions, and the sizes and offsets that follow from them."""
 
+import functools
+import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from labkit.layouts.placement import Level, Placement
-from labkit.types.scalars import DataType
+from labkit.layouts.sparsity import MAX_RECORDS, MAX_UNITS, UNIT_BYTES, Heap, Kind, Nested, Sparsity
+from labkit.types.errors import TaichiRuntimeError
+from labkit.types.scalars import DataType, u8
+
+ROOT_BUCKETS, INNER_BUCKETS = 4096, 16
+_SLACK_BYTES = 1 << 22  # Blocks that a loop frees are reused only after it.
 
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """One scalar field. `shape` hides padding; without it the field fills the nodes above it."""
+    """One scalar field. `shape` hides padding; without it the field fills the nodes above it.
+
+    Under a hash node, an `unbounded` field also takes indices outside its shape.
+    """
 
     dtype: DataType
     shape: tuple[int, ...] | None = None
     origin: tuple[int, ...] | None = None
     name: str = ""
+    unbounded: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A dense array of cells, each holding the children one after another.
+    """An array of cells, each holding the children one after another.
 
-    `extents` holds (axis, cells along it), from the slowest in memory to the fastest.
+    `extents` holds (axis, cells along it), from the slowest in memory to the fastest. A dynamic node has
+    one axis, and gets memory for `chunk` cells at a time.
     """
 
     extents: tuple[tuple[int, int], ...]
     children: tuple["Node | Leaf", ...]
     morton: bool = False
+    kind: Kind = "dense"
+    chunk: int = 1
+
+    def leaves(self) -> list[Leaf]:
+        return [
+            leaf
+            for child in self.children
+            for leaf in (child.leaves() if isinstance(child, Node) else [child])
+        ]
 
     @property
     def cells(self) -> int:
@@ -39,50 +59,216 @@ class Node:
 
 @dataclass(frozen=True)
 class TreeLayout:
+    """`cells` has for each node the layout of a field with one value in each of its cells.
+
+    With a `heap`, `nbytes` is address space, of which only the used parts take memory.
+    """
+
     root: Node
     nbytes: int
     placements: dict[Leaf, Placement]
+    cells: dict[Node, Placement]
+    heap: Heap | None = None
 
 
-def lay_out(root: Node) -> TreeLayout:
+def lay_out(root: Node, most_heap_bytes: int = 1 << 32) -> TreeLayout:
     """Give every leaf its place. Members keep their declared order and their natural alignment."""
-    return TreeLayout(root, _size(root), dict(_place(root, (), 0)))
-
-
-def _alignment(item: Node | Leaf) -> int:
-    return item.dtype.nbytes if isinstance(item, Leaf) else max(map(_alignment, item.children), default=1)
-
-
-def _size(item: Node | Leaf) -> int:
-    return item.dtype.nbytes if isinstance(item, Leaf) else item.cells * _cell(item)[1]
-
-
-def _cell(node: Node) -> tuple[list[int], int]:
-    """The offset of each child in a cell, and the size of the cell."""
-    offsets, end = [], 0
-    for child in node.children:
-        offsets.append(end + -end % _alignment(child))
-        end = offsets[-1] + _size(child)
-    return offsets, end + -end % _alignment(node)
-
-
-def _place(node: Node, above: tuple[Level, ...], start: int) -> Iterator[tuple[Leaf, Placement]]:
-    offsets, cell_bytes = _cell(node)
-    path = (*above, Level(node.extents, node.morton, cell_bytes))
-    for child, offset in zip(node.children, offsets, strict=True):
-        if isinstance(child, Node):
-            yield from _place(child, path, start + offset)
-        else:
-            yield child, _placement(child, path, start + offset)
-
-
-def _placement(leaf: Leaf, path: tuple[Level, ...], first_byte: int) -> Placement:
-    # A field has one index for each axis that its path uses, so `ti.j` alone is its axis 0.
-    used = sorted({axis for level in path for axis, _ in level.extents})
-    levels = tuple(
-        Level(tuple((used.index(axis), n) for axis, n in level.extents), level.morton, level.cell_bytes)
-        for level in path
+    sizes = _Sizes(root)
+    records = sum(1 + (node.kind == "hash") for node in _nodes(root) if node.kind != "dense")
+    if not records:
+        placer = _Placer(sizes, None)
+        placer.place(root, (), 0)
+        return TreeLayout(root, sizes.container(root), placer.placements, placer.cells)
+    if records > MAX_RECORDS:
+        raise TaichiRuntimeError(f"a tree has at most {MAX_RECORDS} sparse nodes; a hash node counts as two")
+    zeros = max(
+        _units(sizes.block(node)) if node.kind not in ("dense", "bitmasked") else 1 for node in _nodes(root)
     )
-    full = tuple(math.prod(n for level in path for a, n in level.extents if a == axis) for axis in used)
-    shape = full if leaf.shape is None else leaf.shape
-    return Placement(leaf.dtype, shape, leaf.origin or (0,) * len(shape), levels, first_byte)
+    first = zeros + 1 + records
+    start = first + _units(sizes.container(root))
+    # Lists always have room, or a tree that is full could not be emptied. Each grows by doubling.
+    axes = len({axis for node in _nodes(root) for axis, _ in node.extents})
+    list_share = sum(16 * (axes + 1) / sizes.least_listed(node) for node in _nodes(root))
+    blocks = _units(min(2 * sizes.most_blocks(root) + _SLACK_BYTES, int(most_heap_bytes / (1 + list_share))))
+    lists = math.ceil(list_share * (blocks + start)) + 4 * (axes + 1) * records
+    heap = Heap(zeros, start, start + blocks + lists, blocks)
+    if heap.end > MAX_UNITS:
+        raise MemoryError(
+            f"a sparse tree spans at most {MAX_UNITS * UNIT_BYTES >> 30} GiB; use pointer nodes"
+        )
+    placer = _Placer(sizes, heap)
+    placer.place(root, (), first * UNIT_BYTES)
+    return TreeLayout(root, heap.nbytes, placer.placements, placer.cells, heap)
+
+
+def _nodes(node: Node) -> list[Node]:
+    return [node, *(below for child in node.children if isinstance(child, Node) for below in _nodes(child))]
+
+
+def _units(nbytes: int) -> int:
+    return max(-(-nbytes // UNIT_BYTES), 1)
+
+
+def _aligned(offset: int, alignment: int) -> int:
+    return offset + -offset % alignment
+
+
+class _Sizes:
+    def __init__(self, root: Node) -> None:
+        self.root = root
+        self.cell = functools.cache(self._cell)
+
+    def alignment(self, item: Node | Leaf) -> int:
+        if isinstance(item, Leaf):
+            return item.dtype.nbytes
+        if item.kind in ("dense", "bitmasked"):
+            return max(self.cell_alignment(item), 4 * (item.kind == "bitmasked"))
+        return 4
+
+    def cell_alignment(self, node: Node) -> int:
+        return max(map(self.alignment, node.children), default=1)
+
+    def _cell(self, node: Node) -> tuple[list[int], int]:
+        """The offset of each child in a cell, and the size of the cell."""
+        offsets, end = [], 0
+        for child in node.children:
+            offsets.append(_aligned(end, self.alignment(child)))
+            end = offsets[-1] + (child.dtype.nbytes if isinstance(child, Leaf) else self.container(child))
+        return offsets, _aligned(max(end, 1), self.cell_alignment(node))
+
+    def block(self, node: Node) -> int:
+        return self.cell(node)[1] * node.chunk
+
+    def slots(self, node: Node) -> int:
+        if node.kind == "hash":
+            return ROOT_BUCKETS if node is self.root else INNER_BUCKETS
+        return -(-node.cells // (32 if node.kind == "bitmasked" else node.chunk))
+
+    def table(self, node: Node) -> int:
+        """Where the table of a sparse node starts in its container."""
+        if node.kind == "bitmasked":
+            return _aligned(node.cells * self.cell(node)[1], 4)
+        return 4 * (node.kind == "dynamic")
+
+    def container(self, node: Node) -> int:
+        if node.kind == "dense":
+            return node.cells * self.cell(node)[1]
+        return self.table(node) + 4 * self.slots(node)
+
+    def least_listed(self, node: Node) -> float:
+        """The fewest bytes that each entry in the node's lists stands for."""
+        if node.kind == "dense" or (node.kind == "bitmasked" and self.block(node) < UNIT_BYTES):
+            return math.inf
+        return max(self.block(node), UNIT_BYTES)
+
+    def most_blocks(self, node: Node) -> int:
+        """The bytes that one container and all below it can take from the heap."""
+        if node.kind == "hash":
+            return 1 << 62
+        below = sum(self.most_blocks(child) for child in node.children if isinstance(child, Node))
+        own = 0 if node.kind in ("dense", "bitmasked") else UNIT_BYTES * _units(self.block(node))
+        return -(-node.cells // node.chunk) * (own + node.chunk * below)
+
+
+class _Placer:
+    def __init__(self, sizes: _Sizes, heap: Heap | None) -> None:
+        self.sizes, self.heap = sizes, heap
+        self.placements: dict[Leaf, Placement] = {}
+        self.cells: dict[Node, Placement] = {}
+        numbers = itertools.count(1)
+        self.numbers: dict[Node, int] = {}
+        for node in _nodes(sizes.root):
+            if node.kind != "dense":
+                self.numbers[node] = next(numbers)
+            if node.kind == "hash":
+                next(numbers)
+
+    def sparsity(self, node: Node, start: int) -> Sparsity:
+        sizes = self.sizes
+        inside = self.nested(node, start if node.kind == "bitmasked" else 0)
+        if node.kind == "dynamic":
+            inside = [
+                replace(each, repeats=((node.chunk, sizes.cell(node)[1]), *each.repeats)) for each in inside
+            ]
+        return Sparsity(
+            node.kind,
+            self.numbers[node],
+            sizes.slots(node),
+            start + sizes.table(node),
+            start,
+            sizes.block(node),
+            sizes.cell_alignment(node),
+            tuple(inside),
+            node.cells * (node.kind == "dynamic"),
+        )
+
+    def nested(self, node: Node, start: int) -> list[Nested]:
+        """The sparse containers in the first cell of `node`, which is at `start`."""
+        found = []
+        for child, offset in zip(node.children, self.sizes.cell(node)[0], strict=True):
+            if isinstance(child, Node) and child.kind != "dense":
+                found.append(Nested(self.sparsity(child, start + offset)))
+            if isinstance(child, Node) and child.kind in ("dense", "bitmasked"):
+                repeat = (child.cells, self.sizes.cell(child)[1])
+                found += [
+                    replace(each, repeats=(repeat, *each.repeats))
+                    for each in self.nested(child, start + offset)
+                ]
+        return found
+
+    def levels(self, node: Node, start: int) -> tuple[Level, ...]:
+        cell_bytes = self.sizes.cell(node)[1]
+        if node.kind == "dense":
+            return (Level(node.extents, node.morton, cell_bytes),)
+        sparsity = self.sparsity(node, start)
+        if node.kind == "dynamic":
+            ((axis, _),) = node.extents
+            return Level(((axis, sparsity.slots),), False, 4, sparsity), Level(
+                ((axis, node.chunk),), False, cell_bytes
+            )
+        stride = {"bitmasked": cell_bytes, "pointer": 4, "hash": 0}[node.kind]
+        return (Level(node.extents, node.morton and node.kind != "hash", stride, sparsity),)
+
+    def place(self, node: Node, above: tuple[Level, ...], start: int) -> None:
+        path = (*above, *self.levels(node, start))
+        start *= node.kind in ("dense", "bitmasked")
+        for child, offset in zip(node.children, self.sizes.cell(node)[0], strict=True):
+            if isinstance(child, Node):
+                self.place(child, path, start + offset)
+            else:
+                self.placements[child] = self.placement(child, path, start + offset)
+        self.cells[node] = self.cell_placement(path, start, node.leaves()[:1])
+
+    def cell_placement(self, path: tuple[Level, ...], start: int, leaves: list[Leaf]) -> Placement:
+        """A node's indices start where those of its first field do, in its own units."""
+        cells = self.placement(Leaf(u8, unbounded=all(leaf.unbounded for leaf in leaves)), path, start)
+        for layout in (self.placements[leaf] for leaf in leaves):
+            scales = layout.cells_below(len(path))
+            starts = [layout.origin[axis] // scales[axis] for axis in layout.axes_above(len(path))]
+            cells = replace(cells, origin=tuple(starts))
+        return cells
+
+    def placement(self, leaf: Leaf, path: tuple[Level, ...], first_byte: int) -> Placement:
+        # A field has one index for each axis that its path uses, so `ti.j` alone is its axis 0.
+        used = sorted({axis for level in path for axis, _ in level.extents})
+        levels = tuple(
+            replace(level, extents=tuple((used.index(axis), n) for axis, n in level.extents))
+            for level in path
+        )
+        shape = [
+            math.prod(n for level in levels for a, n in level.extents if a == axis)
+            for axis in range(len(used))
+        ]
+        unbounded: list[int] = []
+        for depth, level in enumerate(levels):
+            if level.sparse and level.sparse.kind == "dynamic":
+                ((axis, chunks),) = level.extents
+                shape[axis] = (
+                    shape[axis] // (chunks * levels[depth + 1].extents[0][1]) * level.sparse.capacity
+                )
+            if level.sparse and level.sparse.kind == "hash" and leaf.unbounded:
+                earlier = {axis for outer in levels[:depth] for axis, _ in outer.extents}
+                unbounded += [axis for axis, _ in level.extents if axis not in earlier]
+        origin = leaf.origin or (0,) * len(shape)
+        visible = tuple(shape) if leaf.shape is None else leaf.shape
+        return Placement(leaf.dtype, visible, origin, levels, first_byte, self.heap, tuple(unbounded))

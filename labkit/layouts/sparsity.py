@@ -1,0 +1,123 @@
+"""What a tree with sparse nodes keeps in memory beside its fields.
+
+    | zeros | a record for each sparse node | the root's cell | heap ... | a mark for each unit of heap |
+
+A block is named by its handle, its distance from the start in units. Handle 0 is the zeros, so a walk
+through an inactive cell needs no branch. There are no addresses inside, so a tree can be copied or moved.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal
+
+Kind = Literal["dense", "pointer", "bitmasked", "dynamic", "hash"]
+
+UNIT_BYTES = 64
+UNIT_WORDS = UNIT_BYTES // 4
+MAX_RECORDS = 127  # Each has two of the values of a mark.
+MAX_UNITS = 1 << 30
+UNBOUNDED = 1 << 30
+"""Along an unbounded axis, indices run from minus this to just below it."""
+
+
+class Record(IntEnum):
+    """The i32 words of a record. Record 0 is the tree's own, and has only the first two."""
+
+    USED_UNITS = 0
+    BLOCK_UNITS = 1
+    MOST_ACTIVE = 2  # No fewer than the node's active cells.
+    CHANGED = 3  # The list of active cells is out of date.
+    LIST_LENGTH = 4
+    LIST = 5
+    LIST_CAPACITY = 6
+    HAS_GARBAGE = 7
+    FREE_TAKEN = 8
+    FREE_LENGTH = 9
+    FREE = 10
+    FREE_CAPACITY = 11
+
+
+class HashNode(IntEnum):
+    """The words of one entry of a hash table. Entries that collide hang below each other, four ways."""
+
+    CHILDREN = 0
+    BLOCK = 4
+    PARENT = 5
+    SLOT = 6
+    KEY = 7
+
+
+MAX_HASH_AXES = UNIT_WORDS - HashNode.KEY
+
+
+@dataclass(frozen=True)
+class Heap:
+    """Positions in units. Blocks may take `quota` of them; the rest is for lists."""
+
+    records: int
+    start: int
+    end: int
+    quota: int
+
+    @property
+    def nbytes(self) -> int:
+        """Of the whole tree."""
+        return self.end * UNIT_BYTES + -(-(self.end - self.start) // UNIT_BYTES) * UNIT_BYTES
+
+    def record_word(self, number: int, word: Record) -> int:
+        return (self.records + number) * UNIT_WORDS + word
+
+    def parts_in_use(self, used_units: int) -> list[slice]:
+        """The bytes that can be other than zero."""
+        marks = self.end * UNIT_BYTES
+        top = min(self.start + used_units, self.end)
+        return [slice(self.records * UNIT_BYTES, top * UNIT_BYTES), slice(marks, marks + top - self.start)]
+
+
+@dataclass(frozen=True)
+class Sparsity:
+    """One sparse node. A hash node also has record `number + 1`, for the entries of its tables.
+
+    Each of its containers has a table of `slots` words: handles, hash buckets, or for a bitmasked node
+    the mask. A dynamic node's length is the word before. `table_byte` and a bitmasked node's `cells_byte`
+    count from the start of the enclosing block, before the strides of dense levels are added.
+    `inside` lists the containers in each of its cells, or chunks, that no other block holds.
+    """
+
+    kind: Kind
+    number: int
+    slots: int
+    table_byte: int
+    cells_byte: int
+    cell_bytes: int
+    alignment: int
+    inside: tuple["Nested", ...]
+    capacity: int = 0
+    """The longest that a dynamic node's list can be."""
+
+    @property
+    def allocates(self) -> bool:
+        return self.kind != "bitmasked"
+
+    @property
+    def block_units(self) -> int:
+        return max(-(-self.cell_bytes // UNIT_BYTES), 1)
+
+    @property
+    def is_listed(self) -> bool:
+        """Small bitmasked cells are tested as a loop passes them, which costs less than listing them."""
+        return self.allocates or self.cell_bytes >= UNIT_BYTES
+
+    def family(self) -> list["Sparsity"]:
+        """This node and the sparse ones below it, each before its own."""
+        return list(
+            {s.number: s for s in [self, *(d for n in self.inside for d in n.node.family())]}.values()
+        )
+
+
+@dataclass(frozen=True)
+class Nested:
+    """Containers of `node`, repeated by the levels in between, each a (count, stride in bytes)."""
+
+    node: Sparsity
+    repeats: tuple[tuple[int, int], ...] = ()
