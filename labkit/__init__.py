@@ -68,6 +68,16 @@ from labkit.lang.matrix import Matrix, Vector
 from labkit.lang.mistakes import PrecisionWarning
 from labkit.lang.signatures import template
 from labkit.lang.snode import FieldsBuilder, SNode, axes, root
+from labkit.lang.sparse import (
+    activate,
+    append,
+    deactivate,
+    deactivate_all_snodes,
+    is_active,
+    length,
+    no_activate,
+    rescale_index,
+)
 from labkit.lang.startup import (
     CRITICAL,
     DEBUG,

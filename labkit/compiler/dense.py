@@ -12,27 +12,30 @@ from labkit.types.scalars import DataType, i32, i64
 
 def index_type(layout: Placement) -> DataType:
     """The type of the indices of a struct-for."""
-    ends = [end for low, size in zip(layout.origin, layout.shape, strict=True) for end in (low, low + size)]
-    return i32 if all(i32.min <= end <= i32.max for end in ends) else i64
+    return i32 if all(i32.min <= low and high < i32.max for low, high in layout.limits) else i64
 
 
 def index_bounds(b: Builder, layout: Placement) -> list[tuple[Op, Op]]:
     dtype = index_type(layout)
-    return [
-        (b.const(low, dtype), b.const(low + n, dtype))
-        for low, n in zip(layout.origin, layout.shape, strict=True)
-    ]
+    return [(b.const(low, dtype), b.const(high + 1, dtype)) for low, high in layout.limits]
 
 
 def element_offset(b: Builder, layout: Placement, positions: Sequence[Op], dtype: DataType) -> Op:
     """The address of the cell at `positions`, counted from the origin. Out of range it means nothing."""
-    offset: Op = b.const(layout.first_element, dtype)
-    outermost = set()
-    for digit in _merged([digit for level in layout.digits for digit in level]):
+    digits = [digit for level in layout.digits for digit in level]
+    return b.add(digit_sum(b, digits, positions, dtype, set()), layout.first_element)
+
+
+def digit_sum(
+    b: Builder, digits: list[Digit], positions: Sequence[Op], dtype: DataType, continued: set[int]
+) -> Op:
+    """What these digits add to an address. The `continued` axes have higher digits elsewhere."""
+    offset: Op = b.const(0, dtype)
+    for digit in _merged(digits):
         part = b.arith("floordiv", positions[digit.axis], digit.divisor)
-        if digit.axis in outermost:
+        if digit.axis in continued:
             part = b.arith("mod", part, digit.extent)
-        outermost.add(digit.axis)
+        continued = continued | {digit.axis}
         if digit.morton_mask:
             part = b.arith("deposit", part, digit.morton_mask)
         offset = b.add(offset, b.mul(part, digit.stride))

@@ -22,6 +22,7 @@ from labkit.compiler.ir.ops import Kernel, Note
 from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.ir.verifier import verify
 from labkit.compiler.options import Options
+from labkit.compiler.passes.activate_on_write import activate_on_write, sparse_places
 from labkit.compiler.passes.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.demote_atomics import demote_atomics
 from labkit.compiler.passes.lower_access import lower_access
@@ -35,14 +36,20 @@ Stage = tuple[str, bool, Callable[[Kernel], Kernel]]
 
 
 def define(kernel: Kernel, options: Options) -> Kernel:
-    """Give a kernel its full meaning, without optimizing it. The interpreter runs this."""
-    return insert_bounds_checks(lower_random(kernel), debug=options.debug)
+    """Give a kernel its full meaning, without optimizing it."""
+    return activate_on_write(insert_bounds_checks(lower_random(kernel), debug=options.debug))
+
+
+def for_interpreter(kernel: Kernel, options: Options) -> Kernel:
+    """The interpreter knows dense fields only, so it gets sparse ones lowered, and otherwise unoptimized."""
+    kernel = define(kernel, options)
+    return lower_access(split_tasks(kernel), simplify=False) if sparse_places(kernel) else kernel
 
 
 def _on_whole_accesses(options: Options) -> list[Stage]:
     return [
         ("front end", True, lambda kernel: kernel),
-        ("random numbers and bounds checks", True, partial(define, options=options)),
+        ("random numbers, checks and activation", True, partial(define, options=options)),
         ("simplified", options.uses("simplify_before"), simplify),
         ("tasks", True, lambda kernel: note_loop_order(split_tasks(kernel))),
         ("atomics demoted", options.uses("demote_atomics"), demote_atomics),
@@ -94,6 +101,8 @@ def _describe(kernel: Kernel, options: Options, *context: object) -> str:
     spans = [op.span for op in kernel.body.walk()]
     numbers = {span: number for number, span in enumerate(dict.fromkeys(spans))}
     positions = [list(numbers), [numbers[span] for span in spans], kernel.notes]
+    # The printed IR leaves out the parts of a sparse tree that the kernel reaches only by freeing them.
+    context = (*context, *(place.layout for place in sparse_places(kernel)))
     return "\n".join([print_ir(kernel), repr(positions), options.key(), *map(repr, context)])
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from labkit.compiler import dense
 from labkit.compiler.ir.ops import Op
+from labkit.compiler.ir.places import FieldPlace
 from labkit.lang import arithmetic, tracing
 from labkit.lang.arrays import ArrayArgument
 from labkit.lang.components import integer_index
@@ -14,15 +15,15 @@ from labkit.lang.field import Field
 from labkit.lang.matrix import ARRAY_LIKE
 from labkit.lang.mistakes import counted, hinted
 from labkit.lang.references import Cell, Reference, gather
-from labkit.types.errors import TaichiIndexError, TaichiSyntaxError
+from labkit.types.errors import TaichiIndexError, TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import i32, i64, u64
 
 
-def _flattened(key: Any) -> list[Any]:
+def flattened(key: Any) -> list[Any]:
     if isinstance(key, slice):
         raise TaichiSyntaxError(hinted("fields and arrays cannot be sliced", "loop over the indices"))
     if isinstance(key, ARRAY_LIKE):
-        return [index for part in key for index in _flattened(part)]
+        return [index for part in key for index in flattened(part)]
     return [] if key is None else [integer_index(key)]
 
 
@@ -33,8 +34,8 @@ def index_op(index: Any) -> Op:
     return to_op(index, i32 if i32.min <= index <= i32.max else i64)
 
 
-def _indices(key: Any, ndim: int, name: str) -> list[Op]:
-    indices = _flattened(key)
+def index_ops(key: Any, ndim: int, name: str) -> list[Op]:
+    indices = flattened(key)
     if len(indices) != ndim:
         problem = f"`{name}` has {counted(ndim, 'axis', 'axes')} but is indexed with {len(indices)}"
         example = ", ".join("ijklmnopqrst"[:ndim]) or "None"
@@ -43,15 +44,21 @@ def _indices(key: Any, ndim: int, name: str) -> list[Op]:
 
 
 def field_cell(field: Field, key: Any, name: str) -> Reference:
-    trace, name = tracing.current(), field.name or name
+    places, exempt = places_of(field, name), tracing.current().exempt
+    indices = index_ops(key, len(field.shape), field.name or name)
+    pairs = zip(places, field.scalar_fields(), strict=True)
+    return gather(
+        field.element_shape, [Cell(place, indices, scalar.leaf not in exempt) for place, scalar in pairs]
+    )
+
+
+def places_of(field: Field, name: str) -> list[FieldPlace]:
     parts = zip(field.scalar_fields(), component_names(field.element_shape), strict=True)
-    places = [trace.place(scalar, name, suffix) for scalar, suffix in parts]
-    indices = _indices(key, len(field.shape), name)
-    return gather(field.element_shape, [Cell(place, indices) for place in places])
+    return [tracing.current().place(scalar, field.name or name, suffix) for scalar, suffix in parts]
 
 
 def array_cell(array: ArrayArgument, key: Any, name: str) -> Reference:
-    b, indices = tracing.current().b, _indices(key, len(array.shape), name)
+    b, indices = tracing.current().b, index_ops(key, len(array.shape), name)
     if array.clamps:
         indices = [
             arithmetic.minimum(arithmetic.maximum(Expr(index), 0), size - 1).op
@@ -66,10 +73,14 @@ def get_addr(f: Field, indices: Any) -> Any:
     """The address of a cell, as a u64."""
     scalar, trace = f.scalar_fields()[0], tracing.active.get()
     layout = scalar.placement
+    if layout.is_sparse:
+        raise TaichiTypeError(
+            "`ti.get_addr` takes a dense field; the cells of a sparse one have no fixed address"
+        )
     if trace is None:
         offset = layout.element_offset(f.checked_index(indices))
         return scalar.storage.address() + offset * f.dtype.nbytes
-    b, at = trace.b, _indices(indices, len(layout.shape), f.name or "field")
+    b, at = trace.b, index_ops(indices, len(layout.shape), f.name or "field")
     positions = [b.sub(b.cast(index, i64), low) for index, low in zip(at, layout.origin, strict=True)]
     nbytes = b.mul(dense.element_offset(b, layout, positions, i64), f.dtype.nbytes)
     return Expr(b.add(trace.address(scalar.storage), b.cast(nbytes, u64)))

@@ -17,7 +17,7 @@ from labkit.lang.snode import SNode
 from labkit.lang.unavailable import missing_attribute
 from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, TreeLayout
-from labkit.runtime import config, transfer
+from labkit.runtime import config, sparse_transfer, transfer
 from labkit.runtime.cuda import copies, stream
 from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
 from labkit.runtime.memory import Storage
@@ -88,7 +88,7 @@ class Field(ABC):
         tracing.require_python_scope("`fill` in a plain Python function", "make the function a `ti.func`")
         entries = [dtypes.converted(entry, self.dtype) for entry in entries_for(self.element_shape, val)]
         for scalar, entry in zip(self.scalar_fields(), entries, strict=True):
-            transfer.write_field(scalar.storage, scalar.placement, np.array(entry, self.dtype.numpy))
+            scalar._transfer.write_field(scalar.storage, scalar.placement, np.array(entry, self.dtype.numpy))
 
     def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
         """A copy. The axes of a vector or matrix come last."""
@@ -97,7 +97,7 @@ class Field(ABC):
         storages = [scalar.storage for scalar in scalars]
         array = np.empty((*self.shape, len(scalars)), self.dtype.numpy)
         for at, (scalar, storage) in enumerate(zip(scalars, storages, strict=True)):
-            transfer.read_field(storage, scalar.placement, array[..., at])
+            scalar._transfer.read_field(storage, scalar.placement, array[..., at])
         array = array.reshape(self.shape + self.element_shape)
         if dtype is None:
             return array
@@ -111,7 +111,7 @@ class Field(ABC):
         self._require_shape(array.shape)
         array = dtypes.converted_array(array, self.dtype).reshape(*self.shape, len(scalars))
         for at, scalar in enumerate(scalars):
-            transfer.write_field(scalar.storage, scalar.placement, array[..., at])
+            scalar._transfer.write_field(scalar.storage, scalar.placement, array[..., at])
 
     def to_cupy(self) -> Any:
         """As `to_numpy`, but the copy is a CuPy array, and is made on the GPU."""
@@ -119,7 +119,7 @@ class Field(ABC):
         array = stream.current().device.new_array(self.shape + self.element_shape, self.dtype.numpy)
         parts = DeviceArray.of(array).components(len(self.shape))
         for scalar, part in zip(self.scalar_fields(), parts, strict=True):
-            copies.to_array(scalar.storage, scalar.placement, part)
+            scalar._device_transfer.to_array(scalar.storage, scalar.placement, part)
         return array
 
     def from_cupy(self, arr: Any) -> None:
@@ -135,7 +135,7 @@ class Field(ABC):
             raise ValueError(hinted("the array is not aligned to its type", "pass `array.copy()`"))
         self._require_shape(array.shape)
         for scalar, part in zip(self.scalar_fields(), array.components(len(self.shape)), strict=True):
-            copies.from_array(scalar.storage, scalar.placement, part)
+            scalar._device_transfer.from_array(scalar.storage, scalar.placement, part)
 
     def _require_shape(self, shape: Shape) -> None:
         if shape not in {self.shape + element for element in self._array_elements()}:
@@ -225,10 +225,18 @@ class ScalarField(Field):
         return self.node.tree.storage
 
     def read(self, index: tuple[int, ...]) -> Any:
-        return transfer.read_cell(self.storage, self.placement, index)
+        return self._transfer.read_cell(self.storage, self.placement, index)
 
     def write(self, index: tuple[int, ...], value: Number) -> None:
-        transfer.write_cell(self.storage, self.placement, index, value)
+        self._transfer.write_cell(self.storage, self.placement, index, value)
+
+    @property
+    def _transfer(self) -> Any:
+        return sparse_transfer if self.placement.is_sparse else transfer
+
+    @property
+    def _device_transfer(self) -> Any:
+        return sparse_transfer if self.placement.is_sparse else copies
 
     def __getitem__(self, key: Any) -> Any:
         return self.read(self.checked_index(key))

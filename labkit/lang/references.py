@@ -110,17 +110,18 @@ class Local(ScalarReference):
 
 
 class Cell(ScalarReference):
-    def __init__(self, place: Place, indices: Sequence[Op]) -> None:
+    def __init__(self, place: Place, indices: Sequence[Op], activates: bool = True) -> None:
         self._place, self._indices, self.dtype = place, indices, place.dtype
+        self._activates = activates
 
     def load(self) -> Expr:
         return Expr(tracing.current().b.load(self._place, self._indices))
 
     def write(self, value: Op) -> None:
-        tracing.current().b.store(self._place, self._indices, value)
+        tracing.current().b.store(self._place, self._indices, value, activates=self._activates)
 
     def update(self, kind: str, value: Op) -> Op:
-        return tracing.current().b.atomic(kind, self._place, self._indices, value)
+        return tracing.current().b.atomic(kind, self._place, self._indices, value, activates=self._activates)
 
 
 class Chosen(ScalarReference):

@@ -6,17 +6,21 @@ Fields refer to nodes and nodes to their tree, never the other way, so a tree go
 import math
 import operator
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from labkit.lang import tracing
 from labkit.lang.mistakes import hinted
 from labkit.lang.unavailable import missing_attribute
 from labkit.layouts.placement import Placement
+from labkit.layouts.sparsity import MAX_HASH_AXES, UNBOUNDED, Kind
 from labkit.layouts.tree import Leaf, Node, TreeLayout, lay_out
-from labkit.runtime.memory import Storage
+from labkit.runtime import sparse_transfer
+from labkit.runtime.memory import Storage, heap_limit
 from labkit.types.errors import TaichiRuntimeError
-from labkit.types.scalars import u8
 
 if TYPE_CHECKING:
     from labkit.lang.field import Field
@@ -61,18 +65,25 @@ class _Draft:
 
     extents: tuple[tuple[int, int], ...]
     morton: bool = False
+    kind: Kind = "dense"
+    chunk: int = 1
     children: list["_Draft | Leaf"] = field(default_factory=list)
 
+    @cached_property
     def finished(self) -> Node:
-        children = tuple(c if isinstance(c, Leaf) else c.finished() for c in self.children)
-        return Node(self.extents, children, self.morton)
+        children = tuple(c if isinstance(c, Leaf) else c.finished for c in self.children)
+        return Node(self.extents, children, self.morton, self.kind, self.chunk)
+
+
+sparse_trees: "weakref.WeakSet[Tree]" = weakref.WeakSet()
+"""Those that have memory."""
 
 
 class Tree:
     """One child of a root, with all below it."""
 
-    def __init__(self, top: _Draft) -> None:
-        self._top = top
+    def __init__(self, top: _Draft, root: "Root") -> None:
+        self._top, self.root = top, weakref.ref(root)
         self._layout: TreeLayout | None = None
         self._storage: Storage | None = None
 
@@ -82,15 +93,27 @@ class Tree:
 
     def close(self) -> TreeLayout:
         with first_use:
-            self._layout = self._layout or lay_out(self._top.finished())
+            self._layout = self._layout or lay_out(self._top.finished, heap_limit())
             return self._layout
 
     @property
     def storage(self) -> Storage:
         if self._storage is None:
             with first_use:
-                self._storage = self._storage or Storage(self.layout.nbytes)
+                self._storage = self._storage or Storage(self.layout.nbytes, self.layout.heap)
+                if self.layout.heap:
+                    sparse_trees.add(self)
         return self._storage
+
+    def deactivate_all(self, node: Node | None = None) -> None:
+        """Deactivate every cell of a node, or of the top one, and of those below it."""
+        node = node or self.layout.root
+        if node.kind != "dense":
+            sparse_transfer.deactivate_all(self.storage, self.layout.cells[node])
+            return
+        for child in node.children:
+            if isinstance(child, Node):
+                self.deactivate_all(child)
 
     def require_open(self) -> None:
         if self._layout is not None:
@@ -101,6 +124,7 @@ class Tree:
         with first_use:
             self._storage = self._storage or Storage(0)
             self._storage.free(_DESTROYED)
+            sparse_trees.discard(self)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(hinted("a field cannot be pickled or deep-copied", "use `to_numpy` or `copy_from`"))
@@ -114,13 +138,47 @@ class _Container:
 
     def dense(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
         """Add an array of cells. One size stands for all the axes."""
+        return self.child(_Draft(self._extents(axes, dimensions)))
+
+    def pointer(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
+        """Add an array of cells that take memory only while they are active."""
+        return self.child(_Draft(self._extents(axes, dimensions), kind="pointer"))
+
+    def bitmasked(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
+        """Add an array of cells, with a bit for each that says whether it is active."""
+        return self.child(_Draft(self._extents(axes, dimensions), kind="bitmasked"))
+
+    def hash(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
+        """Add a hash table of cells. Along axes that start here, indices outside the shape work too."""
+        extents = self._extents(axes, dimensions)
+        if len(self._axes() | dict(extents).keys()) > MAX_HASH_AXES:
+            raise TaichiRuntimeError(f"a hash node and the nodes above it have at most {MAX_HASH_AXES} axes")
+        return self.child(_Draft(extents, kind="hash"))
+
+    def dynamic(self, axis: Sequence[Axis], dimension: int, chunk_size: int | None = None) -> "SNode":
+        """Add a list of at most `dimension` cells, which gets memory for `chunk_size` of them at a time."""
+        extents = self._extents(axis, dimension)
+        if len(extents) != 1 or extents[0][0] in self._axes():
+            raise TaichiRuntimeError("a dynamic node has one axis, which no node above it may use")
+        capacity = extents[0][1]
+        if capacity > UNBOUNDED:
+            raise TaichiRuntimeError(f"a dynamic node holds at most {UNBOUNDED} cells, not {capacity}")
+        # Near the square root, neither a list's table of chunks nor its first chunk is large.
+        default = max(16, 1 << (capacity.bit_length() + 1) // 2)
+        (chunk,) = positive_sizes(default if chunk_size is None else chunk_size)
+        return self.child(_Draft(extents, kind="dynamic", chunk=min(chunk, capacity)))
+
+    def _axes(self) -> set[int]:
+        return set()
+
+    def _extents(self, axes: Sequence[Axis], dimensions: Any) -> tuple[tuple[int, int], ...]:
         if not isinstance(axes, Sequence) or not all(isinstance(axis, Axis) for axis in axes):
             raise TypeError(f"the axes of a node are written like `ti.ij` or `ti.axes(0, 1)`, not {axes!r}")
         sizes = positive_sizes(dimensions, len(axes))
         sizes = sizes * len(axes) if len(sizes) == 1 else sizes
         if len(sizes) != len(axes) or len(set(axes)) != len(axes):
             raise TaichiRuntimeError(f"a node needs one size for each of its distinct axes, not {sizes}")
-        return self.child(_Draft(tuple(sorted(zip((axis.number for axis in axes), sizes, strict=True)))))
+        return tuple(sorted(zip((axis.number for axis in axes), sizes, strict=True)))
 
     if not TYPE_CHECKING:
 
@@ -134,12 +192,19 @@ class SNode(_Container):
 
     def child(self, draft: _Draft) -> "SNode":
         self.tree.require_open()
+        lists = {axis for above in self._path() if above.kind == "dynamic" for axis, _ in above.extents}
+        if lists & dict(draft.extents).keys():
+            raise TaichiRuntimeError("no other node on its path may use the axis of a dynamic node")
         self._draft.children.append(draft)
         return SNode(self.tree, draft, self)
 
     def morton(self, enabled: bool = True) -> Self:
         """Store this node's cells in Z-order."""
         self.tree.require_open()
+        if self.kind in ("dynamic", "hash"):
+            raise TaichiRuntimeError(
+                f"the cells of a {self.kind} node have no fixed order, so no Z-order either"
+            )
         self._draft.morton = enabled
         return self
 
@@ -155,7 +220,7 @@ class SNode(_Container):
         if len(origin) != ndim:
             raise TaichiRuntimeError(f"the offset {origin} does not fit a field of shape {self.shape}")
         for scalar in scalars:
-            leaf = Leaf(scalar.dtype, self.shape, origin, scalar.name)
+            leaf = Leaf(scalar.dtype, self.shape, origin, scalar.name, unbounded=True)
             self._draft.children.append(leaf)
             scalar.attach(leaf, self)
         return self
@@ -169,19 +234,38 @@ class SNode(_Container):
         extents = [extent for draft in self._path() for extent in draft.extents]
         return tuple(math.prod(n for a, n in extents if a == axis) for axis in sorted(dict(extents)))
 
-    def cell_order(self) -> Placement:
+    def _axes(self) -> set[int]:
+        return {axis for draft in self._path() for axis, _ in draft.extents}
+
+    @property
+    def kind(self) -> Kind:
+        return self._draft.kind
+
+    @property
+    def description(self) -> Node:
+        """Asking for it ends the building of the tree."""
+        self.tree.close()
+        return self._draft.finished
+
+    @property
+    def cells(self) -> Placement:
         """The layout of a field that has one value in each cell of this node."""
-        leaf = Leaf(u8)
-        item: Any = leaf
-        for draft in reversed(self._path()):
-            item = Node(draft.extents, (item,), draft.morton)
-        return lay_out(item).placements[leaf]
+        return self.tree.layout.cells[self.description]
+
+    def leaves(self) -> list[Leaf]:
+        """The scalar fields in this node and below it."""
+        return self.description.leaves()
+
+    def deactivate_all(self) -> None:
+        """Deactivate every cell of this node and of those below it."""
+        tracing.require_python_scope("`deactivate_all`", "loop over the node and call `ti.deactivate`")
+        self.tree.deactivate_all(self.description)
 
     def parent(self, n: int = 1) -> Any:
         return self._above.parent(n - 1) if n > 0 else self
 
     def __repr__(self) -> str:
-        steps = (f"dense({dict(d.extents)}){'.morton()' * d.morton}" for d in self._path())
+        steps = (f"{d.kind}({dict(d.extents)}){'.morton()' * d.morton}" for d in self._path())
         return ".".join([repr(self.parent(len(self._path()))), *steps])
 
 
@@ -201,7 +285,7 @@ class Root(_Container):
     shape = ()
 
     def child(self, draft: _Draft) -> SNode:
-        return SNode(Tree(draft), draft, self)
+        return SNode(Tree(draft, self), draft, self)
 
     def place(self, *fields: "Field | Sequence[Field]", offset: Any = None) -> Self:
         """Place fields that have no axes."""
@@ -210,6 +294,13 @@ class Root(_Container):
 
     def parent(self, n: int = 1) -> Self | None:
         return None if n > 0 else self
+
+    def deactivate_all(self) -> None:
+        """Deactivate every cell of this root's sparse nodes."""
+        tracing.require_python_scope("`deactivate_all`")
+        for tree in list(sparse_trees):
+            if tree.root() is self:
+                tree.deactivate_all()
 
     def adopt(self, top: Node) -> Iterator[tuple[Leaf, SNode]]:
         """Make a tree from a description, and give the node that holds each leaf."""
@@ -220,7 +311,7 @@ class Root(_Container):
 
 
 def _adopt(above: _Container, node: Node) -> Iterator[tuple[Leaf, SNode]]:
-    draft = _Draft(node.extents, node.morton)
+    draft = _Draft(node.extents, node.morton, node.kind, node.chunk)
     snode = above.child(draft)
     for child in node.children:
         if isinstance(child, Leaf):

@@ -3,6 +3,7 @@
 import difflib
 import enum
 import inspect
+import math
 import operator
 import sys
 from pathlib import Path
@@ -26,7 +27,7 @@ _WITHOUT_MEANING = """
     ad_stack_size advanced_optimization allow_nv_shader_extension auto_mesh_local_default_occupacy
     cache_loop_invariant_global_vars cfg_optimization cpu_block_dim_adaptive cuda_stack_limit
     default_cpu_block_dim default_gpu_block_dim default_up demote_dense_struct_fors
-    demote_no_access_mesh_fors detect_read_only device_memory_GB device_memory_fraction enable_fallback
+    demote_no_access_mesh_fors detect_read_only device_memory_fraction enable_fallback
     experimental_auto_mesh_local flatten_if force_scalarize_matrix gdb_trigger gpu_max_reg
     half2_vectorization log_level lower_access make_block_local
     make_cpu_multithreading_loop make_mesh_block_local make_thread_local max_block_dim
@@ -51,6 +52,7 @@ def init(
     check_out_of_bound: bool = False,
     cpu_max_num_threads: int | None = None,
     fast_math: bool = True,
+    device_memory_GB: float | None = None,
     kernel_profiler: bool = False,
     random_seed: int = 0,
     offline_cache: bool = True,
@@ -68,6 +70,8 @@ def init(
     threads = config.available_cores() if cpu_max_num_threads is None else operator.index(cpu_max_num_threads)
     if not 1 <= threads <= config.MAX_THREADS:
         raise ValueError(f"`cpu_max_num_threads` must be from 1 to {config.MAX_THREADS}, not {threads}")
+    if device_memory_GB is not None and not 0 < device_memory_GB < math.inf:
+        raise ValueError(f"`device_memory_GB` must be a positive number, not {device_memory_GB}")
     seed = operator.index(random_seed)
     settings = config.Config(
         backend=choose_back_end(arch),
@@ -76,6 +80,7 @@ def init(
         options=Options(threads=threads, debug=bool(debug or check_out_of_bound), fast_math=bool(fast_math)),
         offline_cache=bool(offline_cache),
         cache_folder=Path(offline_cache_file_path).absolute() if offline_cache_file_path else None,
+        sparse_tree_bytes=min(int(device_memory_GB * 2**30), 1 << 35) if device_memory_GB else None,
         kernel_profiler=bool(kernel_profiler),
     )
     config.replace_current(settings)

@@ -10,7 +10,7 @@ from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Note, Param
 from labkit.compiler.ir.places import Buffer, FieldPlace
 from labkit.lang.mistakes import hinted
-from labkit.layouts.tree import Leaf
+from labkit.layouts.tree import Leaf, Node
 from labkit.runtime.config import Config
 from labkit.runtime.memory import Storage
 from labkit.types.errors import TaichiSyntaxError
@@ -20,6 +20,7 @@ from labkit.types.span import Span
 if TYPE_CHECKING:
     from labkit.lang.field import ScalarField
     from labkit.lang.func import Func
+    from labkit.lang.snode import SNode, Tree
 
 
 class LoopHints(NamedTuple):
@@ -44,7 +45,8 @@ class Trace(ABC):
         self.warnings: dict[Span | None, str] = {}
         self.trees: dict[Storage, Buffer] = {}
         self.addresses: dict[Storage, Param] = {}
-        self._places: dict[Leaf, FieldPlace] = {}
+        self.exempt: set[Leaf] = set()  # From activation on write.
+        self._places: dict[Leaf | Node, FieldPlace] = {}
 
     @abstractmethod
     def inline(self, func: "Func", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -57,11 +59,16 @@ class Trace(ABC):
 
     def place(self, field: "ScalarField", name: str, component: str = "") -> FieldPlace:
         """The first name under which the kernel uses a field is the one that messages show."""
-        place = self._places.get(field.leaf)
-        if place is None:
-            buffer = self.buffer(field.storage, name)
-            place = self._places[field.leaf] = FieldPlace(name + component, buffer, field.placement)
-        return place
+        return self._places.get(field.leaf) or self.leaf_place(field.leaf, field.node.tree, name, component)
+
+    def leaf_place(self, leaf: Leaf, tree: "Tree", name: str, component: str = "") -> FieldPlace:
+        place = FieldPlace(name + component, self.buffer(tree.storage, name), tree.layout.placements[leaf])
+        return self._places.setdefault(leaf, place)
+
+    def node_place(self, node: "SNode", name: str) -> FieldPlace:
+        """The cells of a node, as if they were a field."""
+        place = FieldPlace(name, self.buffer(node.tree.storage, name), node.cells)
+        return self._places.setdefault(node.description, place)
 
     def address(self, storage: Storage) -> Param:
         """Where a tree starts. It is a parameter, so that the code can be cached."""

@@ -53,7 +53,7 @@ def measure(
         baseline=baseline,
         baseline_step=baseline_step,
         agreement=agreement,
-        memory_bytes=sum(storage.nbytes for storage in outcome.storages),
+        memory_bytes=sum(storage.used_bytes for storage in outcome.storages),
         shapes=outcome.shapes,
         kernels=_kernel_records(trial),
         fields=fields,

@@ -155,14 +155,14 @@ class Tree(Part):
     """The memory of an SNode tree, unless the tree has been destroyed."""
 
     def read(self) -> Any:
-        return self.owner.for_reading().copy() if self.owner.alive else None
+        return [part.copy() for part in self.owner.contents()] if self.owner.alive else None
 
     def write(self, saved: Any) -> None:
         if self.owner.alive:
             self.owner.restore(saved)
 
     def holds(self, saved: Any) -> bool:
-        return not self.owner.alive or np.array_equal(self.owner.for_reading(), saved)
+        return not self.owner.alive or all(map(np.array_equal, self.owner.contents(), saved))
 
 
 class RandomState(Part):

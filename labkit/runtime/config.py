@@ -33,6 +33,7 @@ class Config:
     offline_cache: bool = True
     cache_folder: Path | None = None
     kernel_profiler: bool = False
+    sparse_tree_bytes: int | None = None  # Overrides `memory.heap_limit`.
 
 
 _default = Config()

@@ -1,9 +1,11 @@
 """The memory of SNode trees."""
 
 import itertools
+import mmap
+import sys
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import numpy as np
@@ -11,12 +13,14 @@ import psutil
 from numpy.typing import NDArray
 
 from labkit.compiler.ir.places import PADDING_BYTES
+from labkit.layouts.sparsity import UNIT_BYTES, Heap, Record
 from labkit.runtime import config, observer
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.device import Allocation
 from labkit.types.errors import TaichiRuntimeError
 
 _PAGE = 4096
+_DEVICE_HEAP_BYTES = 1 << 30
 # Large blocks start at different cache lines of a page. Otherwise the same cell of every field
 # would compete for one cache set, and a load would wait for stores to addresses 4096 bytes apart.
 _STAGGER = 64 * 17
@@ -28,19 +32,50 @@ departures = 0
 
 
 class Block:
-    """Zeroed bytes that start on a cache line, with `PADDING_BYTES` on both sides."""
+    """Zeroed bytes that start on a cache line, with `PADDING_BYTES` on both sides.
 
-    def __init__(self, nbytes: int) -> None:
+    In a block with a `heap`, a page takes memory only once it is written.
+    """
+
+    def __init__(self, nbytes: int, heap: Heap | None = None) -> None:
         large = nbytes >= 16 * _PAGE
         if large:
-            _refuse_if_impossible(nbytes)
+            _refuse_if_impossible(heap.start * UNIT_BYTES if heap else nbytes)
         alignment, shift = (_PAGE, next(_large_blocks) * _STAGGER % _PAGE) if large else (64, 0)
-        whole = np.zeros(nbytes + 2 * PADDING_BYTES + alignment, np.uint8)
+        size = nbytes + 2 * PADDING_BYTES + alignment
+        whole = _reserved(size, heap) if heap else np.zeros(size, np.uint8)
         start = PADDING_BYTES + (shift - whole.ctypes.data - PADDING_BYTES) % alignment
         self.bytes: NDArray[np.uint8] = whole[start : start + nbytes]
         self.address: int = whole.ctypes.data + start
-        if large:
+        if large and not heap:
             _live.add(self)
+
+
+def _reserved(nbytes: int, heap: Heap) -> NDArray[np.uint8]:
+    try:
+        pages = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise MemoryError(
+            f"cannot reserve {nbytes / 2**30:,.1f} GiB for a sparse tree: {error.strerror}"
+        ) from None
+    # Large pages speed up a large heap, but would waste most of a small one.
+    grown, end = (
+        units * UNIT_BYTES // mmap.PAGESIZE * mmap.PAGESIZE for units in (heap.start + 32768, heap.end)
+    )
+    if sys.platform == "linux" and grown < end:
+        with suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE, grown, end - grown)
+    return np.frombuffer(pages, np.uint8)
+
+
+def heap_limit() -> int:
+    """The most that the blocks of one new sparse tree may take. A GPU must set it all aside at once."""
+    settings = config.current()
+    if settings.sparse_tree_bytes is not None:
+        return settings.sparse_tree_bytes
+    return (
+        _DEVICE_HEAP_BYTES if settings.backend == "cuda" else min(psutil.virtual_memory().total // 2, 1 << 35)
+    )
 
 
 def _refuse_if_impossible(nbytes: int) -> None:
@@ -56,14 +91,14 @@ def _refuse_if_impossible(nbytes: int) -> None:
 class Copies:
     """A tree's bytes on the host, on the GPU, or on both. Each copy is made when it is first needed."""
 
-    def __init__(self, nbytes: int, *, start_on_device: bool) -> None:
-        self.nbytes = nbytes
+    def __init__(self, nbytes: int, heap: Heap | None, *, start_on_device: bool) -> None:
+        self.nbytes, self._heap, self._most_units = nbytes, heap, 0
         self.host_is_current, self.device_is_current = not start_on_device, start_on_device
         _ = self._device if start_on_device else self._host  # So that a lack of memory shows now.
 
     @cached_property
     def _host(self) -> Block:
-        return Block(self.nbytes)
+        return Block(self.nbytes, self._heap)
 
     @cached_property
     def _stream(self) -> stream.Stream:
@@ -73,11 +108,25 @@ class Copies:
     def _device(self) -> Allocation:
         return self._stream.zeroed(self.nbytes)
 
+    def parts(self, *, ever: bool = False) -> list[slice]:
+        """The bytes that are in use, or with `ever`, that have been in either copy. The rest are zeros."""
+        if self._heap is None:
+            return [slice(0, self.nbytes)]
+        word = 4 * self._heap.record_word(0, Record.USED_UNITS)
+        units = int(self.read(slice(word, word + 4)).view(np.uint32)[0])
+        self._most_units = max(self._most_units, units)
+        return [
+            part
+            for part in self._heap.parts_in_use(self._most_units if ever else units)
+            if part.start < part.stop
+        ]
+
     def on_host(self, *, writes: bool) -> Block:
         if not self.host_is_current or (writes and self.device_is_current):
             with self._stream.lock:
                 if not self.host_is_current:
-                    self._stream.read(self._device.ptr, self._host.bytes)
+                    for part in self.parts(ever=True):
+                        self._stream.read(self._device.ptr + part.start, self._host.bytes[part])
                 self.host_is_current = True
                 self.device_is_current &= not writes
         return self._host
@@ -87,7 +136,8 @@ class Copies:
         if not self.device_is_current or (writes and self.host_is_current):
             with self._stream.lock:
                 if not self.device_is_current:
-                    self._stream.write(self._device.ptr, self._host.bytes)
+                    for part in self.parts(ever=True):
+                        self._stream.write(self._device.ptr + part.start, self._host.bytes[part])
                 departures += 1
                 self.device_is_current = True
                 self.host_is_current &= not writes
@@ -134,9 +184,9 @@ class Storage:
     It starts where the current back end runs, and is freed with its last reference, or by `free`.
     """
 
-    def __init__(self, nbytes: int) -> None:
-        self.nbytes = nbytes
-        self._copies: Copies | None = Copies(nbytes, start_on_device=config.current().backend == "cuda")
+    def __init__(self, nbytes: int, heap: Heap | None = None) -> None:
+        self.nbytes, self.heap = nbytes, heap
+        self._copies: Copies | None = Copies(nbytes, heap, start_on_device=config.current().backend == "cuda")
         self._why_freed = ""
         if watcher := observer.active.get():
             watcher.allocated(self)
@@ -163,17 +213,25 @@ class Storage:
             watcher.before_write(self)
         return copies
 
+    @property
+    def used_bytes(self) -> int:
+        """Less than `nbytes` for a sparse tree."""
+        return sum(part.stop - part.start for part in self.copies.parts())
+
     def for_reading(self) -> NDArray[np.uint8]:
         """All the bytes, on the host."""
         return self.copies.on_host(writes=False).bytes
 
-    def for_writing(self) -> NDArray[np.uint8]:
-        """All the bytes, on the host, to be written at once. Do not keep the array."""
-        return self.announce_write().on_host(writes=True).bytes
+    def contents(self) -> list[NDArray[np.uint8]]:
+        """Views of the bytes that are in use, on the host."""
+        return [self.for_reading()[part] for part in self.copies.parts()]
 
-    def restore(self, saved: NDArray[np.uint8]) -> None:
-        """Put back a copy of `for_reading`, wherever the tree now is, and unseen by any observer."""
-        self.copies.write(slice(0, self.nbytes), saved)
+    def restore(self, saved: list[NDArray[np.uint8]]) -> None:
+        """Put back a copy of `contents`, wherever the tree now is, and unseen by any observer."""
+        for number, part in enumerate(self.copies.parts(ever=True)):
+            kept = saved[number] if number < len(saved) else np.empty(0, np.uint8)
+            grown = part.stop - part.start - len(kept)
+            self.copies.write(part, np.pad(kept, (0, grown)) if grown else kept)
 
     def free(self, why: str) -> None:
         """`why` completes "because ..." in the error that later uses raise."""

@@ -11,7 +11,8 @@ from labkit.compiler.cpu.target import host
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.interpreter import interpret
 from labkit.compiler.ir.ops import Kernel, Note
-from labkit.compiler.ir.places import Buffer
+from labkit.compiler.ir.places import Buffer, FieldPlace
+from labkit.compiler.passes.activate_on_write import sparse_places
 from labkit.compiler.passes.random import uses_random
 from labkit.runtime import kernel_cache, launch_log, memory, observer, random_stream, stand_ins
 from labkit.runtime.config import Config
@@ -30,10 +31,10 @@ class Interpreted:
 
     def __init__(self, kernel: Kernel, config: Config) -> None:
         self.recipe = pipeline.Recipe(kernel, config.options, host())
-        self._kernel = pipeline.define(kernel, config.options)
+        self._kernel = pipeline.for_interpreter(kernel, config.options)
 
     def run(self, params: Sequence[Number], addresses: Sequence[int]) -> tuple[Number, ...]:
-        return interpret(self._kernel, params, dict(zip(self._kernel.buffers, addresses, strict=True)))
+        return interpret(self._kernel, params, dict(zip(self._kernel.buffers, addresses, strict=False)))
 
 
 Executable = CpuExecutable | CudaExecutable | Interpreted
@@ -53,6 +54,17 @@ def prepare(config: Config) -> None:
     elif config.backend == "cuda":
         stream.current()
     kernel_cache.compiler_digest()
+
+
+def _may_change_tree(kernel: Kernel, place: FieldPlace) -> bool:
+    """A loop over a sparse field may have to list its blocks."""
+    return any(
+        op.follows is place
+        if isinstance(op, ops.Parallel)
+        else op.place is place and bool(op.effects().writes)
+        for op in kernel.body.walk()
+        if isinstance(op, ops.Parallel | ops.TreeOp)
+    )
 
 
 class Program:
@@ -81,6 +93,7 @@ class Program:
         self._departures = -1  # What `memory.departures` was when the trees were last brought to the host.
         self._storages = [weakref.ref(storages[tree]) for tree in trees]
         written = {op.place.buffer for op in kernel.body.walk() if isinstance(op, ops.Writing | ops.Updating)}
+        written |= {place.buffer for place in sparse_places(kernel) if _may_change_tree(kernel, place)}
         self._writes = [tree in written for tree in trees]
         self.written_arrays = [position for position, array in enumerate(arrays) if array in written]
         self._draws_random, self._profiled = uses_random(kernel), config.kernel_profiler

@@ -40,9 +40,9 @@ class Recorder:
         program, storages = launch.program, launch.program.storages()
         trees = [self._number(storage) for storage in storages]
         changed = {
-            tree: storage.for_reading()
+            tree: (storage.nbytes, storage.heap, storage.contents())
             for tree, storage in zip(trees, storages, strict=True)
-            if self._checksums[tree] != zlib.crc32(storage.for_reading().data)
+            if self._checksums[tree] != _checksum(storage)
         }
         kernel = None if program in self._numbers else program.kernel
         draws = uses_random(program.kernel)
@@ -57,7 +57,7 @@ class Recorder:
         pickle.dump(entry, self._file)
         results = program.executable.run(launch.params, list(launch.addresses))
         for tree, storage in zip(trees, storages, strict=True):
-            self._checksums[tree] = zlib.crc32(storage.for_reading().data)
+            self._checksums[tree] = _checksum(storage)
         return results
 
     def _number(self, item: Storage | Program) -> int:
@@ -65,6 +65,10 @@ class Recorder:
             self._numbers[item] = len(self._checksums)
             self._checksums.append(None)
         return self._numbers[item]
+
+
+def _checksum(storage: Storage) -> int:
+    return hash(tuple(zlib.crc32(part.data) for part in storage.contents()))
 
 
 class _SavedArray(NamedTuple):
@@ -100,9 +104,9 @@ def repeat(path: Path, backend: Any, times: int) -> dict[int, Storage]:
     with config.using(config.Config(backend)):
         for _ in range(times):
             for program, changed, random_state, params, arrays in _entries(path):
-                for tree, saved in changed.items():
+                for tree, (nbytes, heap, saved) in changed.items():
                     if tree not in storages:
-                        storages[tree] = Storage(saved.nbytes)
+                        storages[tree] = Storage(nbytes, heap)
                     storages[tree].restore(saved)
                 random_stream.set_state(random_state)
                 program_for(*program).launch(params, [array.restored() for array in arrays])

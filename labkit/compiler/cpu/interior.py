@@ -10,6 +10,7 @@ from labkit.compiler.cpu.vector_ops import Require
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import as_interval, conjuncts, constant, facts_of, split_constant
 from labkit.compiler.ir.ops import Op, Region
+from labkit.compiler.ir.places import tree_role
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import live_part
 from labkit.types.scalars import void
@@ -67,18 +68,21 @@ class _Likely:
     def scan(self, region: Region, *, certain: bool) -> None:
         """A `Read` can move to the start only from where it is `certain` to run."""
         for op in region.ops:
-            is_read = type(op) is ops.Read and certain and op.place.resource not in self.written
+            # A walk down a sparse tree needs no fast version, and a list's entries are as good as indices.
+            role = tree_role(op.place) if isinstance(op, ops.Access) else None
+            is_read = type(op) is ops.Read and role != "topology" and certain
+            is_read = is_read and self.written.isdisjoint(op.effects().reads)
             if (is_read or type(op) is ops.Arith) and self.late.isdisjoint(op.args):
-                self.early[op] = is_read + max(self.early.get(arg, 0) for arg in op.args)
+                self.early[op] = (is_read and not role) + max(self.early.get(arg, 0) for arg in op.args)
             else:
                 self.late.add(op)
-            if isinstance(op, ops.Access):
+            if isinstance(op, ops.Access) and not role:
                 self.expect(op.args[1])
             elif isinstance(op, ops.Check) or (isinstance(op, ops.If) and self.is_border_test(op.args[0])):
                 self.expect(op.args[0])
             elif isinstance(op, ops.Arith) and op.kind in ("min", "max") and op.dtype.is_signed:
                 self.expect_unclamped(op)
-            for inner in op.regions:
+            for inner in () if isinstance(op, ops.LaneByLane) else op.regions:
                 self.late.update(inner.indices)
                 self.scan(inner, certain=False)
             if type(op) is not ops.Arith:

@@ -71,7 +71,7 @@ def _choose(loop: ops.Parallel) -> set[Op] | None:
     """The inner loops that take the lanes, if any do, or None to leave them to `loop`."""
     loops = [op for op in loop.body.walk() if isinstance(op, ops.For | ops.Loop)]
     innermost = [op for op in loops if not any(isinstance(x, ops.For | ops.Loop) for x in op.body.walk())]
-    if not innermost or not loop.body.indices:
+    if not innermost or not loop.body.indices or not loop.vectorize:
         return None
     axis = fastest_axis(loop.follows.layout) if loop.follows else None
     outer = _Along(loop, loop.body.indices[-1 if axis is None else axis])
@@ -95,7 +95,7 @@ def _reductions(loop: ops.Structure) -> dict[Op, tuple[str, Op]] | None:
     """If the iterations are independent: each op that adds to something outside, with its kind and term."""
     found = LoopAccesses(loop)
     inside = list(loop.body.walk())
-    if loop.body.effects().leaves or any(isinstance(op, ops.Print) for op in inside):
+    if loop.body.effects().leaves or any(isinstance(op, ops.Print | ops.TreeOp) for op in inside):
         return None
     for accesses in found.by_resource.values():
         read_only = all(isinstance(op, ops.Load) for op in accesses)

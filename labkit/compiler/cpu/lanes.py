@@ -9,7 +9,7 @@ from labkit.compiler.cpu.target import Target
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Note, Op
-from labkit.compiler.ir.places import FieldPlace, Place
+from labkit.compiler.ir.places import FieldPlace, Place, tree_role
 from labkit.compiler.passes.order_notes import base_name, fastest_axis
 from labkit.types.scalars import DataType, i32, u1, void
 
@@ -84,6 +84,8 @@ class Lanes:
     def note_scattered(self, action: str, place: Place, offset: Value) -> None:
         """Tell the user why an access goes lane by lane."""
         name = base_name(place)
+        if tree_role(place):
+            return
         if not self.vector_loads:
             reason = "vector loads are switched off"
         elif not isinstance(offset, Spread):

@@ -98,7 +98,7 @@ class _Privatizer(Rewriter):
         for place, accesses in found.by_resource.items():
             if not isinstance(place, FieldPlace) or found.blind_kind(accesses) != "add" or not updates[place]:
                 continue
-            cells = place.layout.cells
+            cells = place.layout.cells * (not place.layout.is_sparse)
             pays = trips is None or trips * updates[place] * MERGED_CELLS_PER_ATOMIC >= cells * self.threads
             dtype = (
                 f64
@@ -148,7 +148,11 @@ class _Privatizer(Rewriter):
         if isinstance(op, ops.Parallel):
             bounds = self.bounds(op, [(self.value(begin), self.value(end)) for begin, end in op.bounds])
             with b.parallel(
-                bounds, follows=op.follows, block_dim=op.block_dim, threads=self.threads
+                bounds,
+                follows=op.follows,
+                block_dim=op.block_dim,
+                threads=self.threads,
+                vectorize=op.vectorize,
             ) as indices:
                 self.loop_body(op, indices)
             return None

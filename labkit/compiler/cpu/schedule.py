@@ -64,11 +64,11 @@ class _Shape:
 
 
 def _must_stay_scalar(body: Region) -> str | None:
-    for op in body.walk():
+    for op in cost.usual_ops(body):
         if isinstance(op, ops.Print):
             return "it prints"
         if isinstance(op, ops.Loop):
-            inside = list(op.body.walk())
+            inside = list(cost.usual_ops(op.body))
             used = {arg for inner in inside for arg in inner.args}
             if any(isinstance(inner, ops.Update) and inner in used for inner in inside):
                 return "one iteration may wait for another's atomic"
@@ -196,7 +196,7 @@ class Scheduler(Rewriter):
 
     @contextmanager
     def share(self, loop: ops.Parallel, steps: Op, lanes: int) -> Iterator[tuple[Op, Op]]:
-        b, threads = self.b, loop.threads or 1
+        b, threads = self.b, loop.threads or self.options.threads
         if threads == 1:
             yield b.const(0, i64), steps
             return

@@ -17,6 +17,7 @@ from labkit.layouts.placement import deposit_bits, extract_bits
 from labkit.types.scalars import DataType, u1
 
 MAX_BASES = 8
+FEW_DISTINCT = 4  # Up to this many different lanes, scalar arithmetic for each is worth keeping a pattern.
 Lane = tuple[Op, int]
 
 
@@ -47,6 +48,8 @@ class Spread:
         return Spread(tuple([(base, at + offset) for base, at in self.parts]))
 
     def vector(self, b: Builder) -> Op:
+        if self.dtype is u1:
+            return vector_ops.permute(b, self.parts)
         offsets = vector_ops.const_vector(b, [offset for _, offset in self.parts], self.dtype)
         bases = list(self.groups)
         if len(bases) > 1:
@@ -61,6 +64,8 @@ Value = Op | Spread
 
 
 def lane_of(b: Builder, scalar: Op, offset: int = 0) -> Lane:
+    if scalar.dtype is u1:
+        return scalar, 0
     if isinstance(scalar, Const):
         return b.const(0, scalar.dtype), facts.signed_value(scalar) + offset
     base, constant = facts.split_constant(scalar)
@@ -69,13 +74,44 @@ def lane_of(b: Builder, scalar: Op, offset: int = 0) -> Lane:
 
 def collect(b: Builder, parts: Sequence[Lane]) -> Value:
     """A `Spread`, or a scalar if all lanes are alike."""
-    return b.add(*parts[0]) if len(set(parts)) == 1 else Spread(tuple(parts))
+    return _scalar(b, parts[0]) if len(set(parts)) == 1 else Spread(tuple(parts))
+
+
+def _scalar(b: Builder, lane: Lane) -> Op:
+    return b.add(*lane) if lane[1] else lane[0]
+
+
+def for_each_distinct(
+    b: Builder, args: Sequence[Value], function: Callable[..., Op], most: int
+) -> Value | None:
+    """Apply a function of scalars once for each different lane, if there are at most `most` of those."""
+    if any(isinstance(arg, Op) and arg.lanes > 1 for arg in args):
+        return None
+    count = max((len(arg.parts) for arg in args if isinstance(arg, Spread)), default=1)
+    lanes = list(
+        zip(*(arg.parts if isinstance(arg, Spread) else [(arg, 0)] * count for arg in args), strict=True)
+    ) or [()]
+    distinct = dict.fromkeys(lanes)
+    if len(distinct) > max(min(most, count // 2), 1):
+        return None
+    results = {lane: lane_of(b, function(*(_scalar(b, part) for part in lane))) for lane in distinct}
+    return collect(b, [results[lane] for lane in lanes])
 
 
 def apply(b: Builder, kind: str, dtype: DataType, args: Sequence[Value]) -> Value | None:
     """The result of an `Arith` on spreads and scalars, if that is a spread or a scalar too."""
-    first = args[0]
     if dtype.is_float or any(isinstance(arg, Op) and arg.lanes > 1 for arg in args):
+        return None
+    if patterned := _keeping_pattern(b, kind, dtype, args):
+        return patterned
+    if kind == "opaque":
+        return None
+    return for_each_distinct(b, args, lambda *scalars: b.arith(kind, *scalars, dtype=dtype), FEW_DISTINCT)
+
+
+def _keeping_pattern(b: Builder, kind: str, dtype: DataType, args: Sequence[Value]) -> Value | None:
+    first = args[0]
+    if first.dtype is u1:
         return None
     if kind == "within" and isinstance(first, Spread):
         low, high = (facts.facts_of(limit).low for limit in args[1:] if isinstance(limit, Op))

@@ -93,6 +93,10 @@ def extract(b: Builder, vector: Op, lane: Op) -> Op:
     return vector if vector.lanes == 1 else b.emit(Extract(vector.dtype, (vector, lane)))
 
 
+def insert(b: Builder, vector: Op, lane: Op, value: Op) -> Op:
+    return b.emit(Insert(vector.dtype, (vector, lane, value), lanes=vector.lanes))
+
+
 def across(b: Builder, kind: str, vector: Op) -> Op:
     return b.emit(Across(vector.dtype, (vector,), kind=kind))
 

@@ -7,7 +7,7 @@ is a gather, in which each lane loads its neighbouring cells at once and the res
 from bisect import bisect_right
 from collections import defaultdict
 
-from labkit.compiler.cpu import vector_ops
+from labkit.compiler.cpu import spread, vector_ops
 from labkit.compiler.cpu.lanes import Lanes
 from labkit.compiler.cpu.spread import Spread, Value
 from labkit.compiler.ir import ops
@@ -71,6 +71,17 @@ class VectorReads:
             offsets = b.add(lanes.op(base), displacement)
             return self.load(place, offsets, lanes.count, lanes.active(guard))
         return self.gather(op, self.safe_in_idle_lanes(base), displacement)
+
+    def look_up(self, op: ops.Access, offset: Value, guard: Value) -> Value | None:
+        """One step of a walk down a sparse tree, once for each block that the lanes are in."""
+        b, is_masked = self.b, self.lanes.mask is not None
+
+        def step(at: Op, allowed: Op) -> Op:
+            allowed = b.all([allowed, self.inside(op.place, at)]) if is_masked else allowed
+            # An idle lane may read anything, so nothing is known of what it finds.
+            return b.emit(op.clone((at, allowed), facts=None if is_masked and at is not offset else op.facts))
+
+        return spread.for_each_distinct(b, (offset, guard), step, spread.MAX_BASES)
 
     def windows(self, place: FieldPlace, offset: Spread, *, guarded: bool) -> Op | None:
         """Load register-sized windows and shuffle, if the lanes lie close enough for that."""

@@ -15,7 +15,7 @@ from labkit.compiler.cpu.vector_ops import extract, permute
 from labkit.compiler.cpu.vector_reads import VectorReads, tile_size
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.ops import Note, Op
-from labkit.compiler.ir.places import Place
+from labkit.compiler.ir.places import Place, tree_role
 from labkit.compiler.passes.order_notes import base_name
 from labkit.types.scalars import u1, void
 from labkit.types.span import Span
@@ -35,7 +35,7 @@ class _Batch:
     places: dict[int, Place] = field(default_factory=dict)
 
     def touches(self, resource: object) -> bool:
-        return any(place.resource is resource for place in self.places.values())
+        return any(place.resource == resource for place in self.places.values())
 
 
 def _runs(addresses: Iterable[int], longest: int) -> Iterator[range]:
@@ -176,7 +176,7 @@ class VectorWrites:
         self.flush(op.place.resource)
         self.reads.forget(op.place.buffer)
         mask = lanes.active(guard)
-        if op.contended:
+        if op.contended and not tree_role(op.place):
             lanes.notes.append(Note(b.span, f"the update of `{base_name(op.place)}` stays atomic"))
         counts = op.kind == "add" and op.dtype.is_integer
         if offset.lanes == 1 and (counts or not result_used):
@@ -189,7 +189,7 @@ class VectorWrites:
         olds = b.var("old", lanes.vector(b.const(0, op.dtype)))
         with lanes.each(mask) as lane:
             old = b.emit(op.clone((extract(b, offset, lane), b.const(1, u1), extract(b, value, lane))))
-            b.set(olds, b.emit(vector_ops.Insert(op.dtype, (b.get(olds), lane, old), lanes=lanes.count)))
+            b.set(olds, vector_ops.insert(b, b.get(olds), lane, old))
         return b.get(olds)
 
     def running_sum(self, value: Op) -> Op:

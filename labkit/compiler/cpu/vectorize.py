@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from labkit.compiler.cpu import spread, vector_ops
 from labkit.compiler.cpu.divergence import Divergence
+from labkit.compiler.cpu.lane_by_lane import lane_by_lane
 from labkit.compiler.cpu.lanes import Lanes
 from labkit.compiler.cpu.spread import Spread, Value
 from labkit.compiler.cpu.vector_ops import all_lanes, any_lane
@@ -17,6 +18,7 @@ from labkit.compiler.cpu.vector_writes import VectorWrites
 from labkit.compiler.ir import cost, ops, semantics
 from labkit.compiler.ir.facts import as_interval, constant, split_constant
 from labkit.compiler.ir.ops import Label, Op, Region
+from labkit.compiler.ir.places import tree_role
 from labkit.types.scalars import u1
 
 _HARMLESS_WHEN_IDLE = (ops.Arith, ops.Var, ops.Get, ops.Set, ops.Accumulate, ops.Leave)
@@ -36,6 +38,7 @@ class _Vectorizer:
         self.used = {arg for op in body.walk() for arg in op.args}
         self.reads = VectorReads(lanes, body)
         self.writes = VectorWrites(lanes, self.reads)
+        self.results: dict[Op, Value] = {}  # Of each `LaneByLane`, by its local.
         self.left: dict[Label, Op] = {}  # For each label that lanes leave one by one, those that have.
 
     def value(self, old: Op) -> Value:
@@ -95,7 +98,7 @@ class _Vectorizer:
                     op.name, (self.lanes.vector if varies else self.lanes.op)(self.value(op.args[0]))
                 )
             case ops.Get():
-                return b.get(self.operand(op.args[0]))
+                return self.results.get(op.args[0]) or b.get(self.operand(op.args[0]))
             case ops.Set():
                 masked = self.divergence.must_keep_idle_lanes(op)
                 self.assign(self.operand(op.args[0]), self.operand(op.args[1]), masked=masked)
@@ -113,6 +116,9 @@ class _Vectorizer:
                 self.leave_unless(self.holds_in_all_lanes(op.args[0]), self.give_up)
             case ops.Leave():
                 self.leave(op)
+            case ops.LaneByLane():
+                self.settle()
+                self.results.update(lane_by_lane(op, self.lanes, self.value))
             case ops.Structure():
                 self.settle()
                 self.structure(op)
@@ -133,7 +139,11 @@ class _Vectorizer:
             value = self.b.select(self.lanes.mask, value, self.b.get(var))
         self.b.set(var, vector_ops.splat(self.b, value, var.lanes))
 
-    def access(self, op: ops.Access) -> Op | None:
+    def access(self, op: ops.Access) -> Value | None:
+        if isinstance(op, ops.Read) and tree_role(op.place) in ("topology", "lists"):
+            self.writes.flush(op.place.resource)
+            if found := self.reads.look_up(op, *map(self.value, op.args)):
+                return found
         old_base, displacement = split_constant(op.args[0])
         base, guard = self.value(old_base), self.operand(op.args[1])
         if constant(guard) == 0:

@@ -6,9 +6,9 @@ that waits for another thread's write would never see it.
 
 from typing import NamedTuple
 
-from labkit.compiler.ir import ops
+from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.ops import Op
-from labkit.compiler.ir.places import ArrayPlace
+from labkit.compiler.ir.places import ArrayPlace, TreePart
 
 
 class Sharing(NamedTuple):
@@ -28,6 +28,10 @@ def find_sharing(task: ops.Task) -> Sharing:
     if len({op.place.dtype for op in everything if isinstance(op, ops.Access) and _overlaps(op)}) > 1:
         volatile.add(ArrayPlace)
     for loop in everything if task.loop else ():
+        if isinstance(loop, ops.LaneByLane):
+            # A sparse tree's own waits use atomics, and what they wait for tells that it is complete.
+            volatile.update(part for part in loop.effects().writes if isinstance(part, TreePart))
+    for loop in cost.usual_ops(task.body) if task.loop else ():
         if isinstance(loop, ops.Loop):
             polls = [op for op in _looks_at_others(loop) if op in used and op.place.resource in written]
             varying = _varying(loop)
@@ -43,7 +47,7 @@ def _overlaps(access: ops.Access) -> bool:
 
 def _looks_at_others(loop: ops.Loop) -> list[ops.Access]:
     """The atomics, and the reads of cells that the loop does not itself write."""
-    inside = list(loop.body.walk())
+    inside = list(cost.usual_ops(loop.body))
     own = {(op.place, op.args[0]) for op in inside if isinstance(op, ops.Write)}
     return [
         op

@@ -31,7 +31,9 @@ def _long_sums(loop: ops.Parallel) -> list[FieldPlace]:
         place
         for place, accesses in found.by_resource.items()
         if isinstance(place, FieldPlace) and place.dtype in (f16, f32) and found.blind_kind(accesses) == "add"
-        if (cells := place.layout.cells) and cost.is_long_sum(cells, trips, updates[place])
+        if not place.layout.is_sparse
+        and (cells := place.layout.cells)
+        and cost.is_long_sum(cells, trips, updates[place])
     ]
 
 

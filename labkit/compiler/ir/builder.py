@@ -156,7 +156,7 @@ class Builder:
 
     def var(self, name: str, initial: Op) -> ops.Var:
         var = self.append(ops.Var(initial.dtype, (initial,), name=name, lanes=initial.lanes))
-        self._remember(var, (ops.Get, var.dtype, var.lanes, (var,), ()), initial)
+        self.remember(var, (ops.Get, var.dtype, var.lanes, (var,), ()), initial)
         return var
 
     def get(self, var: Op) -> Op:
@@ -164,7 +164,7 @@ class Builder:
 
     def set(self, var: Op, value: Op) -> None:
         self.emit(ops.Set(void, (var, value)))
-        self._remember(var, (ops.Get, var.dtype, var.lanes, (var,), ()), value)
+        self.remember(var, (ops.Get, var.dtype, var.lanes, (var,), ()), value)
 
     def atomic_local(self, kind: str, var: Op, value: Op) -> Op:
         """Update a local that was declared outside the parallel loop, and give its old value."""
@@ -175,11 +175,15 @@ class Builder:
     def load(self, place: Place, indices: Sequence[Op]) -> Op:
         return self.emit(ops.Load(place.dtype, tuple(indices), place=place))
 
-    def store(self, place: Place, indices: Sequence[Op], value: Op) -> None:
-        self.emit(ops.Store(void, (value, *indices), place=place))
+    def store(self, place: Place, indices: Sequence[Op], value: Op, *, activates: bool = True) -> None:
+        self.emit(ops.Store(void, (value, *indices), place=place, activates=activates))
 
-    def atomic(self, kind: str, place: Place, indices: Sequence[Op], value: Op) -> Op:
-        return self.emit(ops.Atomic(place.dtype, (value, *indices), place=place, kind=kind))
+    def atomic(
+        self, kind: str, place: Place, indices: Sequence[Op], value: Op, *, activates: bool = True
+    ) -> Op:
+        return self.emit(
+            ops.Atomic(place.dtype, (value, *indices), place=place, kind=kind, activates=activates)
+        )
 
     # Reports
 
@@ -226,10 +230,10 @@ class Builder:
             self.assume(self.arith("not", condition))
 
     @contextmanager
-    def block(self, label: Label) -> Iterator[None]:
+    def block(self, label: Label, kind: type[ops.Block] = ops.Block) -> Iterator[None]:
         with self.region() as body:
             yield
-        self.emit(ops.Block(void, regions=(body,), label=label))
+        self.emit(kind(void, regions=(body,), label=label))
 
     @contextmanager
     def loop(self, label: Label, writes: frozenset[object] | None = None) -> Iterator[None]:
@@ -350,15 +354,20 @@ class Builder:
             self.append(op)
             self._scope.ended |= isinstance(op, ops.Leave | ops.Return)
             return op
-        key = (type(op), op.dtype, op.lanes, op.args, op.attributes())
+        key: object = (type(op), op.dtype, op.lanes, op.args, op.attributes())
         if not effects.reads:
             if key not in self._numbered:
                 self._number(key, self.append(op))
             return self._numbered.get(key, op)
-        (resource,) = effects.reads
-        earlier = self._scope.content(resource, key)
+        resource = op.place.resource if isinstance(op, ops.Access) else next(iter(effects.reads))
+        for other in effects.reads - {resource}:
+            # Any op serves as the version of the other resource: a write to that forgets it.
+            if (version := self.recall(other, "version")) is None:
+                self.remember(other, "version", version := op)
+            key = (key, version)
+        earlier = self.recall(resource, key)
         if earlier is None:
-            self._remember(resource, key, self.append(op))
+            self.remember(resource, key, self.append(op))
         return earlier or op
 
     def append(self, op: AnyOp) -> AnyOp:
@@ -373,6 +382,10 @@ class Builder:
             self._numbered[key] = op
             self._scope.numbered.append(key)
 
-    def _remember(self, resource: object, key: object, value: Op) -> None:
+    def recall(self, resource: object, key: object) -> Op | None:
+        return self._scope.content(resource, key)
+
+    def remember(self, resource: object, key: object, value: Op) -> None:
+        """Keep a value for `recall`, until the region ends or something writes the resource."""
         if self.optimize:
             self._scope.contents.setdefault(resource, {})[key] = value

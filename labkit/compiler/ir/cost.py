@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.facts import constant
@@ -31,13 +32,15 @@ def repeats(op: Op) -> int:
     if isinstance(op, ops.Loop | ops.For | ops.Parallel):
         trips = constant_trips(op)
         return UNKNOWN_TRIPS if trips is None else trips
-    return 1
+    return int(not isinstance(op, ops.LaneByLane))
 
 
 def weight(op: Op) -> int:
     """The work of an op, without its regions. Tracing counts nothing, so that it changes no decision."""
     if isinstance(op, ops.Trace):
         return 0
+    if isinstance(op, ops.LaneByLane | ops.TreeOp):
+        return 20
     if isinstance(op, ops.Arith):
         return 20 if op.kind in semantics.TRANSCENDENTAL else 4 if op.kind in ("div", "sqrt") else 1
     return 20 if isinstance(op, ops.Updating) and op.contended else 1
@@ -51,7 +54,15 @@ def work(region: Region) -> int:
 
 
 def size(region: Region) -> int:
-    return sum(not isinstance(op, ops.Trace) for op in region.walk())
+    return sum(not isinstance(op, ops.Trace) for op in usual_ops(region))
+
+
+def usual_ops(region: Region) -> Iterator[Op]:
+    """Every op but those inside a `LaneByLane`."""
+    for op in region.ops:
+        yield op
+        for inner in () if isinstance(op, ops.LaneByLane) else op.regions:
+            yield from usual_ops(inner)
 
 
 def updates_per_iteration(region: Region, times: int = 1) -> Counter[object]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from labkit.compiler.ir.places import Buffer, FieldPlace, Place
+from labkit.compiler.ir.places import Buffer, FieldPlace, Place, TreePart, is_sparse
 from labkit.types.scalars import DataType, Number
 from labkit.types.span import Span
 
@@ -222,21 +222,29 @@ class Access(Op):
     """Reads or writes `place`."""
 
     place: Place
+    activates: bool = True  # Whether a write to an inactive cell activates it, or is dropped.
 
     def attributes(self) -> tuple[object, ...]:
-        return (self.place,)
+        return (self.place,) if self.activates else ("if active", self.place)
+
+    def written(self) -> frozenset[object]:
+        if isinstance(self, Store | Atomic) and self.activates and is_sparse(self.place):
+            return frozenset({self.place.resource, TreePart(self.place.buffer, "topology")})
+        return frozenset({self.place.resource})
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Reading(Access):
     def effects(self) -> Effects:
+        if is_sparse(self.place):
+            return Effects(reads=frozenset({self.place.resource, TreePart(self.place.buffer, "contents")}))
         return Effects(reads=frozenset({self.place.resource}))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Writing(Access):
     def effects(self) -> Effects:
-        return Effects(writes=frozenset({self.place.resource}), observable=True)
+        return Effects(writes=self.written(), observable=True)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -251,11 +259,10 @@ class Updating(Access):
     contended: bool = True
 
     def effects(self) -> Effects:
-        resource = frozenset({self.place.resource})
-        return Effects(reads=resource, writes=resource, observable=True)
+        return Effects(reads=frozenset({self.place.resource}), writes=self.written(), observable=True)
 
     def attributes(self) -> tuple[object, ...]:
-        return (self.kind, self.place) if self.contended else (self.kind, "private", self.place)
+        return (self.kind, *["private"] * (not self.contended), *super().attributes())
 
 
 class Load(Reading):
@@ -280,6 +287,49 @@ class Write(Writing):
 
 class Update(Updating):
     """A lowered `Atomic`. args: offset, guard, value."""
+
+
+# Sparse nodes
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TreeOp(Op):
+    """Asks about or changes the sparse nodes above a cell of `place`. args: the cell's indices.
+
+    Out of range, a cell is inactive and stays so. The ops on lists take the indices of any cell of the list.
+    """
+
+    place: FieldPlace
+
+    def effects(self) -> Effects:
+        topology = frozenset({TreePart(self.place.buffer, "topology")})
+        if isinstance(self, IsActive | Length):
+            return Effects(reads=topology)
+        cleared = {TreePart(self.place.buffer, "contents")} if isinstance(self, Deactivate) else set()
+        return Effects(reads=topology, writes=topology | cleared, observable=True)
+
+    def attributes(self) -> tuple[object, ...]:
+        return (self.place,)
+
+
+class IsActive(TreeOp):
+    pass
+
+
+class Activate(TreeOp):
+    pass
+
+
+class Deactivate(TreeOp):
+    """Acts on the last sparse node, and all below it. Its cells then read as zero."""
+
+
+class Length(TreeOp):
+    pass
+
+
+class Append(TreeOp):
+    """Gives the old length, and adds one to it unless the list is full."""
 
 
 # Reports
@@ -381,6 +431,10 @@ class Labelled(Structure):
 
 class Block(Labelled):
     """Runs its region once. Leaving it is `continue`, or the early `return` of an inlined function."""
+
+
+class LaneByLane(Block):
+    """Code that is rare or cannot be vectorized. It sets at most one local from outside, its result."""
 
 
 class Loop(Labelled):

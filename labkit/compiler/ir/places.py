@@ -1,7 +1,7 @@
 """The memory that a kernel names: buffers, and the scalar fields and arrays inside them."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeGuard
 
 from labkit.layouts.placement import Placement
 from labkit.types.scalars import DataType
@@ -27,13 +27,28 @@ class Buffer:
     nbytes: int = 0
 
 
+Role = Literal["topology", "contents", "lists", "new list"]
+
+
+@dataclass(frozen=True)
+class TreePart:
+    """A resource of a sparse tree: which cells are active, what deactivation clears, or its lists."""
+
+    buffer: Buffer
+    role: Role
+
+
 @dataclass(frozen=True, eq=False)
 class FieldPlace:
-    """A scalar field. A kernel has one place for each, under however many names it uses it."""
+    """A scalar field. A kernel has one place for each, under however many names it uses it.
+
+    A place that is a `part` of a sparse tree covers the whole buffer, and exists only after lowering.
+    """
 
     name: str
     buffer: Buffer
     layout: Placement
+    part: TreePart | None = None
 
     @property
     def dtype(self) -> DataType:
@@ -46,7 +61,7 @@ class FieldPlace:
     @property
     def resource(self) -> object:
         """What an access reads or writes, for `Effects`. Accesses to different resources never meet."""
-        return self
+        return self.part or self
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,3 +89,11 @@ class ArrayPlace:
 
 
 Place = FieldPlace | ArrayPlace
+
+
+def is_sparse(place: object) -> TypeGuard[FieldPlace]:
+    return isinstance(place, FieldPlace) and place.layout.is_sparse
+
+
+def tree_role(place: Place) -> Role | None:
+    return place.part.role if isinstance(place, FieldPlace) and place.part else None

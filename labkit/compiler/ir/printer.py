@@ -43,7 +43,9 @@ class _Printer:
             strides = f" strides [{self.values(place.strides)}]" if place.strides is not None else ""
             return f"{start}[{self.values(place.shape)}] in {buffer}{strides}{' overlaps' * place.overlaps}"
         layout = place.layout
-        ranges = ", ".join(f"{low}:{low + n}" for low, n in zip(layout.origin, layout.shape, strict=True))
+        if place.part:
+            return f"{start} in {buffer}, its {place.part.role}"
+        ranges = ", ".join(f"{low}:{high + 1}" for low, high in layout.limits)
         return f"{start}[{ranges}] in {buffer}+{layout.first_byte} {'.'.join(map(_level, layout.levels))}"
 
     def name(self, thing: object, sigil: str, wanted: str) -> str:
@@ -100,7 +102,7 @@ class _Printer:
         words = [self.attribute(attribute) for attribute in op.attributes()]
         if not isinstance(op, ops.Arith):
             words.insert(0, re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(op).__name__).lower())
-        if isinstance(op, ops.Load):
+        if isinstance(op, ops.Load | ops.TreeOp):
             words[-1] += f"[{self.values(op.args)}]"
         elif isinstance(op, ops.Store | ops.Atomic):
             words[-1] += f"[{self.values(op.args[1:])}], {self.value(op.args[0])}"
@@ -119,4 +121,6 @@ class _Printer:
 
 def _level(level: Level) -> str:
     extents = ", ".join(f"{AXIS_NAMES[axis]}={n}" for axis, n in level.extents)
+    if level.sparse:
+        return f"{level.sparse.kind}{'.morton' * level.morton}({extents}; {level.sparse.cell_bytes})"
     return f"{'morton' if level.morton else 'dense'}({extents}; {level.cell_bytes})"

@@ -89,7 +89,7 @@ class Rewriter:
                     self.inline(op.regions[1])
                 b.join(args[0], then, otherwise)
             case ops.Block():
-                with b.block(op.label):
+                with b.block(op.label, type(op)):
                     self.inline(op.body)
             case ops.Loop():
                 with b.loop(op.label, self.writes(op)):

@@ -43,12 +43,12 @@ def _misplaced(op: Op, region: Region, visible: set[Op], labels: frozenset[Label
 
 def _mistyped(op: Op, kernel: Kernel) -> str:
     types = [arg.dtype for arg in op.args]
-    if isinstance(op, ops.Access) and op.place.buffer not in kernel.buffers:
+    if isinstance(op, ops.Access | ops.TreeOp) and op.place.buffer not in kernel.buffers:
         return "the kernel does not list the buffer"
     match op:
         case ops.Arith():
             fits = _arith_fits(op)
-        case ops.Load():
+        case ops.Load() | ops.TreeOp():
             fits = len(types) == op.place.ndim and all(t.is_integer for t in types)
         case ops.Store() | ops.Atomic():
             indexed = len(types) - 1 == op.place.ndim and all(t.is_integer for t in types[1:])

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Op, Slot
-from labkit.compiler.ir.places import FieldPlace, Place
+from labkit.compiler.ir.places import Buffer, FieldPlace, Place
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.types.errors import OutOfRangeError
-from labkit.types.scalars import i32, i64
+from labkit.types.scalars import DataType, i32, i64
 
 
 def insert_bounds_checks(kernel: Kernel, *, debug: bool) -> Kernel:
@@ -23,17 +23,18 @@ def widened(b: Builder, index: Op) -> Op:
     return b.arith("widen" if index.dtype is i32 else "cast", index, dtype=i64)
 
 
-def has_wide_offsets(place: Place) -> bool:
-    return place.buffer.kind == "array" or place.buffer.nbytes >= 1 << 30
+def offset_type(buffer: Buffer) -> DataType:
+    return i64 if buffer.kind == "array" or buffer.nbytes >= 1 << 30 else i32
 
 
 def in_range(b: Builder, place: Place, indices: Sequence[Op]) -> Op:
     """The test sees the indices as the address will, so that no overflow can come between the two."""
-    if has_wide_offsets(place):
+    if offset_type(place.buffer) is i64:
         indices = [widened(b, index) for index in indices]
     if isinstance(place, FieldPlace):
-        limits = zip(indices, place.layout.origin, place.layout.shape, strict=True)
-        return b.all([b.within(index, low, low + size - 1) for index, low, size in limits])
+        return b.all(
+            [b.within(index, *limits) for index, limits in zip(indices, place.layout.limits, strict=True)]
+        )
     tests = []
     for index, size in zip(indices, place.shape, strict=True):
         if isinstance(size, ops.Const):
@@ -55,6 +56,8 @@ class _CheckInsertion(Rewriter):
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Store | ops.Atomic):
             self.check("write to", op.place, self.args(op)[1:])
+        elif isinstance(op, ops.Activate | ops.Append):
+            self.check("activation of", op.place, self.args(op))
         elif isinstance(op, ops.Load) and self.debug:
             self.check("read of", op.place, self.args(op))
         return super().rewrite(op)
@@ -68,6 +71,10 @@ class _CheckInsertion(Rewriter):
         values = list(indices)
         if isinstance(place, FieldPlace):
             layout = place.layout
+            if layout.unbounded:
+                message[-1] = (
+                    f"] is out of range: its indices have the limits {layout.limits}, and its shape is "
+                )
             message.append(
                 f"{layout.shape}, from {layout.origin}" if any(layout.origin) else str(layout.shape)
             )

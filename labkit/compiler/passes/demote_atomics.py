@@ -8,8 +8,9 @@ from collections import defaultdict
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op
-from labkit.compiler.ir.places import Place
+from labkit.compiler.ir.places import Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.passes.bounds_checks import in_range
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
 from labkit.types.scalars import f64, void
@@ -51,7 +52,7 @@ class _Demotion(Rewriter):
         return None
 
     def rewrite(self, op: Op) -> Op | None:
-        if isinstance(op, ops.Parallel):
+        if isinstance(op, ops.Parallel) and op.vectorize:  # A serialized one is serial code.
             self.parallel(op)
         elif isinstance(op, ops.For | ops.Loop) and self.owned and not op.effects().leaves:
             self.inner_loop(op)
@@ -71,7 +72,11 @@ class _Demotion(Rewriter):
         indices = [self.value(index) for index in indices_of(op)]
         old = None
         if not isinstance(op, ops.Store):
-            old = b.get(local) if local else b.load(op.place, indices)
+            old = (
+                b.select(in_range(b, op.place, indices), b.get(local), 0)
+                if local
+                else b.load(op.place, indices)
+            )
         if not isinstance(op, ops.Load):
             new = self.value(op.args[0])
             if isinstance(op, ops.Atomic) and old is not None:
@@ -90,6 +95,7 @@ class _Demotion(Rewriter):
             for resource, accesses in inner.by_resource.items()
             if resource in (self.owned or ())
             and resource not in self.locals
+            and not is_sparse(accesses[0].place)
             and any(isinstance(op, ops.Atomic) for op in accesses)
             and len(set(map(_cell, accesses))) == 1
             and inner.is_invariant(accesses[0])

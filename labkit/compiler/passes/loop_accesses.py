@@ -5,7 +5,7 @@ from collections import defaultdict
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import facts_of, linear_form
 from labkit.compiler.ir.ops import Op
-from labkit.compiler.ir.places import ArrayPlace
+from labkit.compiler.ir.places import ArrayPlace, is_sparse
 
 
 def indices_of(access: ops.Access) -> tuple[Op, ...]:
@@ -18,12 +18,14 @@ class LoopAccesses:
         self.loop = loop
         self.inside: set[Op] = set(loop.body.indices)
         self.used: set[Op] = set()
+        self.deactivates = False
         self.by_resource: defaultdict[object, list[ops.Access]] = defaultdict(list)
         for op in loop.body.walk():
             self.inside.add(op)
             self.used.update(op.args)
             for region in op.regions:
                 self.inside.update(region.indices)
+            self.deactivates |= isinstance(op, ops.Deactivate)
             if isinstance(op, ops.Access):
                 self.by_resource[op.place.resource].append(op)
 
@@ -33,6 +35,8 @@ class LoopAccesses:
 
     def blind_kind(self, accesses: list[ops.Access]) -> str | None:
         """The kind of atomic that these all are, if nothing looks at a result. Their order is then free."""
+        if self.deactivates and is_sparse(accesses[0].place):
+            return None
         kinds = {op.kind if isinstance(op, ops.Atomic) and op not in self.used else None for op in accesses}
         return kinds.pop() if len(kinds) == 1 else None
 

@@ -1,16 +1,22 @@
 """Lowers whole accesses to an offset and a guard, and each struct-for to counters in memory order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
 from labkit.compiler import dense
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel, Op
-from labkit.compiler.ir.places import FieldPlace, Place
+from labkit.compiler.ir.places import Buffer, FieldPlace, Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.bounds_checks import has_wide_offsets, in_range, widened
+from labkit.compiler.passes.activate_on_write import sparse_places
+from labkit.compiler.passes.bounds_checks import in_range, offset_type, widened
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import indices_of
+from labkit.compiler.sparse import activation, housekeeping
+from labkit.compiler.sparse.heap import TreeHeap
+from labkit.compiler.sparse.walk import Walk
 from labkit.types.scalars import i32, i64, void
 
 
@@ -18,18 +24,30 @@ def lower_access(kernel: Kernel, *, share: bool = True, simplify: bool = True) -
     """Without `share`, each access finds its cell from scratch, as if by a call. Without `simplify`,
     the arithmetic stays as each access spelt it.
     """
-    lowered = _Lowering(share, simplify).run(kernel)
+    lowering = _Lowering(share, simplify)
+    for place in sparse_places(kernel):
+        assert place.layout.heap is not None
+        lowering.trees[place.buffer] = TreeHeap(lowering.b, place.buffer, place.layout.heap)
+    lowered = lowering.run(kernel)
     return remove_dead_code(lowered) if simplify else lowered
 
 
+def _as_offsets(b: Builder, place: Place, indices: Sequence[Op]) -> list[Op]:
+    wide = offset_type(place.buffer) is i64
+    return [widened(b, index) if wide else b.cast(index, i32) for index in indices]
+
+
+def _positions(b: Builder, place: FieldPlace, indices: Sequence[Op]) -> list[Op]:
+    return [
+        b.sub(at, low) for at, low in zip(_as_offsets(b, place, indices), place.layout.origin, strict=True)
+    ]
+
+
 def element_offset(b: Builder, place: Place, indices: Sequence[Op]) -> Op:
-    dtype = i64 if has_wide_offsets(place) else i32
-    indices = [widened(b, index) if dtype is i64 else b.cast(index, i32) for index in indices]
     if isinstance(place, FieldPlace):
-        positions = [b.sub(index, low) for index, low in zip(indices, place.layout.origin, strict=True)]
-        return dense.element_offset(b, place.layout, positions, dtype)
+        return dense.element_offset(b, place.layout, _positions(b, place, indices), offset_type(place.buffer))
     offset: Op = b.const(0, i64)
-    for axis, index in enumerate(indices):
+    for axis, index in enumerate(_as_offsets(b, place, indices)):
         if place.strides is None:
             offset = b.add(b.mul(offset, _own(b, place.shape[axis])), index)
         else:
@@ -45,21 +63,81 @@ class _Lowering(Rewriter):
     def __init__(self, share: bool, simplify: bool) -> None:
         super().__init__(optimize=simplify)
         self.share = share
+        self.trees: dict[Buffer, TreeHeap] = {}
+
+    def writes(self, op: Op) -> frozenset[object] | None:
+        return None if self.trees else super().writes(op)
 
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Load | ops.Store | ops.Atomic):
             return self.access(op)
-        if isinstance(op, ops.Parallel) and op.follows:
+        if isinstance(op, ops.TreeOp):
+            return self.tree_op(op)
+        if isinstance(op, ops.Task):
+            self.task(op)
+        elif isinstance(op, ops.Parallel) and op.follows:
             self.struct_for(op, op.follows)
-            return None
-        return super().rewrite(op)
+        else:
+            return super().rewrite(op)
+        return None
+
+    def tree(self, place: FieldPlace) -> TreeHeap:
+        return self.trees[place.buffer]
+
+    def task(self, task: ops.Task) -> None:
+        if task.loop and is_sparse(task.loop.follows):
+            housekeeping.refresh_lists(self.tree(task.loop.follows), task.loop.follows.layout)
+        super().rewrite(task)
+        deactivated = {
+            (
+                op.place.buffer,
+                [level.sparse for level in op.place.layout.levels if level.sparse][-1],
+            ): op.place
+            for op in task.body.walk()
+            if isinstance(op, ops.Deactivate)
+        }
+        for (_, node), place in deactivated.items():
+            housekeeping.collect_garbage(self.tree(place), node)
+
+    def walks(self, place: FieldPlace, indices: Sequence[Op]) -> Callable[[], Walk]:
+        return lambda: Walk(self.tree(place), place.layout, _positions(self.b, place, indices))
+
+    def tree_op(self, op: ops.TreeOp) -> Op | None:
+        start, guard = self.walks(op.place, self.args(op)), in_range(self.b, op.place, self.args(op))
+        match op:
+            case ops.IsActive():
+                return self.b.all([guard, start().is_active()])
+            case ops.Length():
+                return activation.length(start(), guard)
+            case ops.Append():
+                return activation.append(start, guard)
+            case ops.Activate():
+                activation.activate(start, guard)
+            case _:
+                activation.deactivate(start, guard)
+        return None
+
+    def sparse_address(self, place: FieldPlace, indices: Sequence[Op], *, writes: bool) -> tuple[Op, Op]:
+        """Padding is never written, so a read tests whole blocks only. A write must spare the zeros."""
+        b, layout = self.b, place.layout
+        walk, depth = self.walks(place, indices)().descend(), len(layout.levels)
+        offset = walk.address(depth, layout.first_byte, place.dtype.nbytes)
+        if writes:
+            return offset, b.all([in_range(b, place, indices), walk.has_memory()])
+        # Where an index could wrap on its way to an offset or a key, the cell itself must be tested.
+        may_wrap = any(index.dtype.bits > 32 or not index.dtype.is_signed for index in indices)
+        exact = [in_range(b, place, indices)] if may_wrap else []
+        return offset, b.all([walk.in_range(depth), *exact])
 
     def access(self, op: ops.Access) -> Op:
         b, place = self.b, op.place
         indices = [self.value(index) for index in indices_of(op)]
         if not self.share:
             indices = [b.arith("opaque", index) for index in indices]
-        address = element_offset(b, place, indices), in_range(b, place, indices)
+        if is_sparse(place):
+            address = self.sparse_address(place, indices, writes=not isinstance(op, ops.Load))
+        else:
+            address = element_offset(b, place, indices), in_range(b, place, indices)
         if isinstance(op, ops.Load):
             return b.emit(ops.Read(op.dtype, address, place=place))
         args = (*address, self.value(op.args[0]))
@@ -68,19 +146,29 @@ class _Lowering(Rewriter):
         return b.emit(ops.Write(void, args, place=place))
 
     def struct_for(self, loop: ops.Parallel, field: FieldPlace) -> None:
-        b = self.b
-        bounds = dense.counter_bounds(b, field.layout)
-        with b.parallel(
-            bounds,
-            block_dim=loop.block_dim,
-            threads=loop.threads,
-            vectorize=loop.vectorize,
-            writes=self.writes(loop),
-        ) as counters:
-            indices, is_cell = dense.cell_at(b, field.layout, counters)
-            if isinstance(is_cell, ops.Const):
-                if is_cell.value:
-                    self.loop_body(loop, tuple(indices))
-                return
-            with b.if_(is_cell):
-                self.loop_body(loop, tuple(indices))
+        b, layout, depth = self.b, field.layout, len(field.layout.levels)
+        cells = housekeeping.ActiveCells(self.tree(field), layout, depth, depth) if layout.is_sparse else None
+        bounds = cells.bounds if cells else dense.counter_bounds(b, layout)
+        counters: tuple[Op, ...]
+        with ExitStack() as nest:
+            if loop.threads == 1 and not loop.vectorize:
+                counters = tuple([nest.enter_context(b.for_(*pair)) for pair in bounds])
+            else:
+                counters = nest.enter_context(
+                    b.parallel(
+                        bounds,
+                        block_dim=loop.block_dim,
+                        threads=loop.threads,
+                        vectorize=loop.vectorize,
+                        writes=self.writes(loop),
+                    )
+                )
+            if cells:
+                positions, is_cell = cells.cell(counters)
+                indices = [b.add(at, low) for at, low in zip(positions, layout.origin, strict=True)]
+                is_cell = b.all([is_cell, in_range(b, field, indices), cells.is_active(positions)])
+            else:
+                indices, is_cell = dense.cell_at(b, layout, counters)
+            if constant(is_cell) != 1:
+                nest.enter_context(b.if_(is_cell))
+            self.loop_body(loop, tuple(indices))

@@ -27,7 +27,7 @@ def lower_random(kernel: Kernel) -> Kernel:
     return replace(_RandomLowering(key).run(kernel), params=(*kernel.params, key))
 
 
-def _mix(b: Builder, word: Op) -> Op:
+def mix_bits(b: Builder, word: Op) -> Op:
     """The finalizer of MurmurHash3: a bijection in which each input bit affects every output bit."""
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
         word = b.mul(b.arith("xor", word, b.arith("shr", word, shift)), factor)
@@ -38,7 +38,7 @@ def _absorb(b: Builder, key: Key, value: Op) -> Key:
     """A Feistel round for each 32 bits of `value`. Two words of state keep a billion cells apart."""
     words = [value, b.arith("shr", value, 32)] if value.dtype.bits == 64 else [value]
     for word in words:
-        key = b.add(key[1], _mix(b, b.arith("xor", key[0], b.cast(word, u32)))), key[0]
+        key = b.add(key[1], mix_bits(b, b.arith("xor", key[0], b.cast(word, u32)))), key[0]
     return key
 
 
@@ -75,8 +75,8 @@ class _RandomLowering(Rewriter):
         first, second = self.key
         if count.dtype is u64:
             second = b.add(second, b.cast(b.arith("shr", count, 32), u32))
-        stepped = _mix(b, b.add(first, b.mul(b.cast(count, u32), _GOLDEN)))
-        return _mix(b, b.arith("xor", stepped, second))
+        stepped = mix_bits(b, b.add(first, b.mul(b.cast(count, u32), _GOLDEN)))
+        return mix_bits(b, b.arith("xor", stepped, second))
 
     def number(self, dtype: DataType) -> Op:
         b = self.b

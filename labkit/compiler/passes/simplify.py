@@ -68,7 +68,7 @@ class _Simplifier(Rewriter):
                 ):
                     self.flatten(op)
                     return None
-            case ops.Block() if not _is_left(op):
+            case ops.Block() if type(op) is ops.Block and not _is_left(op):
                 self.inline(op.body)
                 return None
             case ops.For() if self.is_short(op):

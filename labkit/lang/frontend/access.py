@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.lang import cells, components
+from labkit.lang import cells, components, sparse
 from labkit.lang.arrays import ArrayArgument
 from labkit.lang.field import Field
 from labkit.lang.frontend import iteration, text
@@ -22,7 +22,7 @@ def subscript(guards: Guards, owner: Any, key: Any, name: str) -> Any:
     if isinstance(owner, MatrixReference):
         return owner.part(*components.locate(owner.shape, key))
     if isinstance(owner, Field):
-        return cells.field_cell(owner, key, name)
+        return sparse.list_of(owner, key, name) or cells.field_cell(owner, key, name)
     if isinstance(owner, ArrayArgument):
         return cells.array_cell(owner, key, name)
     if isinstance(owner, Matrix):
@@ -49,6 +49,8 @@ def attribute(guards: Guards, owner: Any, name: str, owner_name: str) -> Any:
             return owner.part(*found)
         if name == "fill":
             return owner.store
+    if isinstance(owner, sparse.DynamicList):
+        return getattr(owner, name)
     if isinstance(owner, Reference):
         return getattr(owner.load(), name)
     if isinstance(owner, Field | ArrayArgument) and name == "fill":

@@ -9,7 +9,7 @@ from typing import Any
 
 from labkit.compiler import dense
 from labkit.compiler.ir.ops import Const, Label, Op, Slot
-from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.lang import arithmetic, tracing
 from labkit.lang.arrays import ArrayArgument
 from labkit.lang.cells import index_op
@@ -55,7 +55,7 @@ def domain_of(iterable: Any, name: str) -> Domain:
         first, suffix = iterable.scalar_fields()[0], component_names(iterable.element_shape)[0]
         place = trace.place(first, iterable.name or name, suffix)
     elif isinstance(iterable, SNode):
-        place = FieldPlace(name, trace.buffer(iterable.tree.storage, name), iterable.cell_order())
+        place = trace.node_place(iterable, name)
     else:
         problem = f"a kernel cannot loop over `{name}` at run time"
         hint = "loop over a range, an ndrange, a field or an array, or unroll it with `ti.static(...)`"
@@ -106,7 +106,11 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Expr], OpenLoop]]:
     trace = tracing.current()
     b, hints, trace.hints = trace.b, trace.hints, LoopHints()
     span, is_top_level = b.span, not (trace.nesting or trace.blocks)
-    loop = OpenLoop(is_parallel=is_top_level and not hints.serialize)
+    # The blocks of a sparse field are listed between tasks, so a loop over one is a task even if serialized.
+    is_listed = is_sparse(domain.follows)
+    if is_listed and not is_top_level:
+        raise TaichiSyntaxError("a loop over a sparse field cannot follow a `return`, `break` or `continue`")
+    loop = OpenLoop(is_parallel=is_top_level and (is_listed or not hints.serialize))
     if not trace.nesting and trace.blocks:
         trace.note("this loop is serial, because a `return`, `break` or `continue` may skip or leave it")
     elif not loop.is_parallel and (hints.block_dim or (hints.threads or 1) > 1):
@@ -116,7 +120,14 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Expr], OpenLoop]]:
     indices: Sequence[Op]
     with trace.nested(), ExitStack() as nest:
         if loop.is_parallel:
-            parallel = b.parallel(bounds, follows=follows, block_dim=hints.block_dim, threads=hints.threads)
+            threads = 1 if hints.serialize else hints.threads
+            parallel = b.parallel(
+                bounds,
+                follows=follows,
+                block_dim=hints.block_dim,
+                threads=threads,
+                vectorize=not hints.serialize,
+            )
             indices, trace.in_parallel = nest.enter_context(parallel), True
             nest.callback(setattr, trace, "in_parallel", False)
         elif follows:

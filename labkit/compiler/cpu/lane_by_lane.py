@@ -1,0 +1,42 @@
+"""Runs a `LaneByLane` block as scalar code, inside vector code."""
+
+from collections.abc import Callable
+
+from labkit.compiler.cpu import spread, vector_ops
+from labkit.compiler.cpu.lanes import Lanes
+from labkit.compiler.cpu.spread import Value
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.ops import Op
+from labkit.compiler.ir.rewriter import Rewriter
+from labkit.types.scalars import i32
+
+
+def lane_by_lane(block: ops.LaneByLane, lanes: Lanes, value_of: Callable[[Op], Value]) -> dict[Op, Value]:
+    """Gives the block's result, by its local. A block that only reads runs once for each different lane."""
+    b, inside = lanes.b, list(block.body.walk())
+    own = {*inside, *(index for op in inside for region in op.regions for index in region.indices)}
+    outside = dict.fromkeys(
+        arg for op in inside for arg in op.args if arg not in own and type(arg) is not ops.Const
+    )
+    results = [op for op in outside if isinstance(op, ops.Var)]
+    inputs = [op for op in outside if op not in results]
+
+    def run(*scalars: Op) -> Op:
+        copier = Rewriter()
+        copier.b, copier.values = b, dict(zip(inputs, scalars, strict=True))
+        result = b.var("result", b.const(0, results[0].dtype if results else i32))
+        copier.values.update(dict.fromkeys(results, result))
+        copier.rewrite(block)
+        return b.get(result)
+
+    values = [value_of(op) for op in inputs]
+    only_reads = not any(isinstance(op, ops.Writing | ops.Updating) for op in inside)
+    found = spread.for_each_distinct(b, values, run, spread.MAX_BASES if only_reads else 1)
+    if found is None:
+        vectors = [lanes.op(value) for value in values]
+        gathered = b.var("results", lanes.vector(b.const(0, results[0].dtype if results else i32)))
+        with lanes.each(lanes.mask) as lane:
+            result = run(*(vector_ops.extract(b, vector, lane) for vector in vectors))
+            b.set(gathered, vector_ops.insert(b, b.get(gathered), lane, result))
+        found = b.get(gathered)
+    return dict.fromkeys(results, found)

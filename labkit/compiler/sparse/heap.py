@@ -1,0 +1,181 @@
+"""A sparse tree's own words, and the allocation of its blocks.
+
+A table entry is twice a handle, plus 1 once a thread has claimed it. A freed block is only marked as
+garbage; it is zeroed and listed as free between tasks, when no thread can still be using it.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.builder import Builder, Operand
+from labkit.compiler.ir.facts import Facts
+from labkit.compiler.ir.ops import Label, Op
+from labkit.compiler.ir.places import Buffer, FieldPlace, Role, TreePart
+from labkit.compiler.passes.bounds_checks import offset_type
+from labkit.layouts.placement import Level, Placement
+from labkit.layouts.sparsity import UNIT_BYTES, UNIT_WORDS, Heap, Record
+from labkit.types.scalars import DataType, i32, u1, u8, void
+
+
+def garbage_mark(number: int) -> int:
+    return 2 * number
+
+
+def free_mark(number: int) -> int:
+    return 2 * number + 1
+
+
+class TreeHeap:
+    """Builds accesses to one tree. An offset counts elements of the type that is accessed."""
+
+    def __init__(self, b: Builder, buffer: Buffer, heap: Heap) -> None:
+        self.b, self.buffer, self.heap = b, buffer, heap
+        self._places: dict[tuple[Role, DataType], FieldPlace] = {}
+        self.offset_type = offset_type(buffer)
+
+    def place(self, role: Role, dtype: DataType = i32) -> FieldPlace:
+        if (role, dtype) not in self._places:
+            count = self.buffer.nbytes // dtype.nbytes
+            layout = Placement(dtype, (count,), (0,), (Level(((0, count),), False, dtype.nbytes),), 0)
+            name = f"tree of {self.buffer.name}"
+            self._places[role, dtype] = FieldPlace(name, self.buffer, layout, TreePart(self.buffer, role))
+        return self._places[role, dtype]
+
+    def offset(self, value: Operand) -> Op:
+        b = self.b
+        return b.cast(value, self.offset_type) if isinstance(value, Op) else b.const(value, self.offset_type)
+
+    def _address(self, at: Operand, guard: Op | None) -> tuple[Op, Op]:
+        return self.offset(at), guard or self.b.const(1, u1)
+
+    def _value(self, value: Operand, dtype: DataType) -> Op:
+        return value if isinstance(value, Op) else self.b.const(value, dtype)
+
+    def read(
+        self,
+        at: Operand,
+        guard: Op | None = None,
+        *,
+        role: Role = "topology",
+        dtype: DataType = i32,
+        facts: Facts | None = None,
+    ) -> Op:
+        return self.b.emit(
+            ops.Read(dtype, self._address(at, guard), place=self.place(role, dtype), facts=facts)
+        )
+
+    def write(
+        self,
+        at: Operand,
+        value: Operand,
+        guard: Op | None = None,
+        *,
+        role: Role = "topology",
+        dtype: DataType = i32,
+    ) -> None:
+        args = (*self._address(at, guard), self._value(value, dtype))
+        self.b.emit(ops.Write(void, args, place=self.place(role, dtype)))
+
+    def update(
+        self, kind: str, at: Operand, value: Operand, guard: Op | None = None, *, role: Role = "topology"
+    ) -> Op:
+        args = (*self._address(at, guard), self._value(value, i32))
+        return self.b.emit(ops.Update(i32, args, place=self.place(role), kind=kind))
+
+    def word(self, number: int, word: Record) -> int:
+        return self.heap.record_word(number, word)
+
+    def start_of(self, handle: Op, element_bytes: int = 4) -> Op:
+        return self.b.mul(self.offset(handle), UNIT_BYTES // element_bytes)
+
+    def handle_in(self, entry: Op) -> Op:
+        return self.b.arith("shr", entry, 1)
+
+    def is_set(self, word: Op) -> Op:
+        return self.b.arith("ne", word, 0)
+
+    def mark_of(self, handle: Op) -> Op:
+        return self.b.add(self.offset(handle), self.heap.end * UNIT_BYTES - self.heap.start)
+
+    def set_mark(self, handle: Op, mark: int) -> None:
+        self.write(self.mark_of(handle), mark, self.is_set(handle), dtype=u8)
+
+    @contextmanager
+    def lane_by_lane(self) -> Iterator[Label]:
+        label = Label("tree")
+        with self.b.block(label, ops.LaneByLane):
+            yield label
+
+    def _charge(self, counter: Record, units: Op, limit: int) -> tuple[Op, Op]:
+        """Add to one of the tree's counters if it stays within a limit. Give whether, and its old value."""
+        b, word = self.b, self.word(0, counter)
+        has_room = b.arith("le", units, b.sub(limit, self.read(word)))
+        before = self.update("add", word, units, has_room)
+        fits = b.all([has_room, b.within(before, 0, limit), b.arith("le", units, b.sub(limit, before))])
+        self.update("min", word, limit, b.all([has_room, b.arith("not", fits)]))
+        return fits, before
+
+    def take(self, units: Op) -> Op:
+        """Fresh zeros from the end of the heap, or 0 if there is no room."""
+        fits, before = self._charge(Record.USED_UNITS, units, self.heap.end - self.heap.start)
+        return self.b.select(fits, self.b.add(before, self.heap.start), 0)
+
+    def require(self, handle: Op) -> None:
+        size = self.heap.quota * UNIT_BYTES / 2**20
+        message = (f"the sparse tree of `{self.buffer.name}` has used all of its {size:,.1f} MiB",)
+        hint = "deactivate cells that are no longer needed, or raise `device_memory_GB` in `ti.init`"
+        self.b.check(self.is_set(handle), MemoryError, message, hint=hint)
+
+    def allocate(self, number: int, units: int) -> Op:
+        """A zeroed block, a freed one if there is any, or 0 if there is no room."""
+        b = self.b
+        handle = b.var("handle", b.const(0, i32))
+        taken, length = self.word(number, Record.FREE_TAKEN), self.read(self.word(number, Record.FREE_LENGTH))
+        with b.if_(b.arith("lt", self.read(taken), length)):
+            slot = self.update("add", taken, 1)
+            free = self.start_of(self.read(self.word(number, Record.FREE)))
+            b.set(handle, self.read(b.add(free, self.offset(slot)), b.arith("lt", slot, length)))
+            self.set_mark(b.get(handle), 0)
+        with b.if_(b.arith("eq", b.get(handle), 0)):
+            with b.if_(self._charge(Record.BLOCK_UNITS, b.const(units, i32), self.heap.quota)[0]):
+                b.set(handle, self.take(b.const(units, i32)))
+            self.update("add", self.word(number, Record.MOST_ACTIVE), 1, self.is_set(b.get(handle)))
+        return b.get(handle)
+
+    def claim(self, entry: Op, number: int, units: int, prepare: Callable[[Op], None] = lambda _: None) -> Op:
+        """The handle in a table entry. Of the threads that find none, one allocates and the others wait."""
+        b, waiting = self.b, Label("claim")
+        handle = b.var("handle", self.handle_in(self.read(entry)))
+        with b.loop(waiting):
+            with b.if_(self.is_set(b.get(handle))):
+                b.leave(waiting)
+            old = self.update("or", entry, 1)
+            b.set(handle, self.handle_in(old))
+            with b.if_(b.arith("eq", old, 0)):
+                new = self.allocate(number, units)
+                self.update("and", entry, 0, b.arith("eq", new, 0))
+                self.require(new)
+                prepare(new)
+                self.write(self.word(number, Record.CHANGED), 1)
+                self.update("or", entry, b.mul(new, 2))
+                b.set(handle, new)
+        return b.get(handle)
+
+    def release(self, entry: Op, number: int, guard: Op | None = None) -> None:
+        """Empty a table entry. The claim goes last, so that a thread that is filling it is left alone."""
+        b = self.b
+        with b.if_(self.is_set(self.handle_in(self.read(entry, guard)))):
+            handle = self.handle_in(self.update("and", entry, 1))
+            self.update("and", entry, 0, self.is_set(handle))
+            self.set_mark(handle, garbage_mark(number))
+
+    def reserve(self, number: int, handle_word: Record, capacity_word: Record, entry_words: int) -> None:
+        """In serial code, make an array long enough for all of a node's blocks. It may lose its contents."""
+        b, needed = self.b, self.read(self.word(number, Record.MOST_ACTIVE))
+        with b.if_(b.arith("lt", self.read(self.word(number, capacity_word)), needed)):
+            groups = b.add(b.arith("floordiv", needed, UNIT_WORDS // 2), 1)  # Twice what is needed.
+            handle = self.take(b.mul(groups, entry_words))
+            self.require(handle)
+            self.write(self.word(number, handle_word), handle)
+            self.write(self.word(number, capacity_word), b.mul(groups, UNIT_WORDS))

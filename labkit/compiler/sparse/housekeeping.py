@@ -1,0 +1,173 @@
+"""The tasks that run around a kernel's own: listing active cells before a loop, and collecting garbage.
+
+Each does nothing unless the tree has changed. An interrupt leaves their flags set, so they run again.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from labkit.compiler import dense
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.facts import Facts
+from labkit.compiler.ir.ops import Op
+from labkit.compiler.sparse.activation import release_inside, zero
+from labkit.compiler.sparse.heap import TreeHeap, free_mark, garbage_mark
+from labkit.compiler.sparse.walk import Walk
+from labkit.layouts.placement import Placement
+from labkit.layouts.sparsity import UNIT_BYTES, HashNode, Record, Sparsity
+from labkit.types.scalars import i32, u8, void
+
+
+@contextmanager
+def task(b: Builder) -> Iterator[None]:
+    with b.region(forget=None) as body:
+        yield
+    b.emit(ops.Task(void, regions=(body,)))
+
+
+def _listed_levels(layout: Placement, depth: int) -> list[tuple[int, Sparsity]]:
+    return [
+        (at, level.sparse)
+        for at, level in enumerate(layout.levels[:depth])
+        if level.sparse and level.sparse.is_listed
+    ]
+
+
+class ActiveCells:
+    """A loop over the cells of the levels above `depth`: the last list above `listed`, then counters.
+
+    A list holds the coordinates of each cell. Make this before the loop, where it reads the list's length.
+    """
+
+    def __init__(self, tree: TreeHeap, layout: Placement, depth: int, listed: int) -> None:
+        self.tree, self.layout, self.depth = tree, layout, depth
+        b, lists = tree.b, _listed_levels(layout, listed)
+        self.trusted = lists[-1][0] + 1 if lists else 0
+        self.below = layout.between(self.trusted, depth)
+        self.bounds = dense.counter_bounds(b, self.below)
+        if lists:
+            number = lists[-1][1].number
+            self.entries = tree.start_of(tree.read(tree.word(number, Record.LIST), role="lists"))
+            length = tree.read(tree.word(number, Record.LIST_LENGTH), role="lists", facts=Facts(0, 1 << 30))
+            self.bounds.insert(0, (b.const(0, i32), length))
+
+    def cell(self, counters: tuple[Op, ...]) -> tuple[list[Op], Op]:
+        """The positions of the first cell that the counters stand at, and whether it is no padding."""
+        b, tree, layout = self.tree.b, self.tree, self.layout
+        dtype = dense.index_type(layout)
+        inner, is_cell = dense.cell_at(b, self.below, counters[bool(self.trusted) :])
+        scales, block = layout.cells_below(self.depth), layout.cells_below(self.trusted)
+        positions = [b.mul(b.cast(at, dtype), scale) for at, scale in zip(inner, scales, strict=True)]
+        axes = layout.axes_above(self.trusted)
+        for word, axis in enumerate(axes):
+            low, high = (limit - layout.origin[axis] for limit in layout.limits[axis])
+            at = b.add(b.add(self.entries, b.mul(tree.offset(counters[0]), len(axes))), word)
+            coordinate = tree.read(at, role="lists", facts=Facts(low // block[axis], high // block[axis]))
+            positions[axis] = b.add(b.mul(b.cast(coordinate, dtype), block[axis]), positions[axis])
+        return positions, is_cell
+
+    def is_active(self, positions: list[Op]) -> Op:
+        return Walk(self.tree, self.layout, positions).is_active(self.depth, trusted=self.trusted)
+
+
+def refresh_lists(tree: TreeHeap, layout: Placement) -> None:
+    """Emit the tasks that bring the lists on a field's path up to date, from the root down."""
+    b, levels = tree.b, _listed_levels(layout, len(layout.levels))
+    if not levels:
+        return
+    with task(b):
+        for depth, node in levels:
+            with b.if_(tree.is_set(tree.read(tree.word(node.number, Record.CHANGED)))):
+                tree.reserve(
+                    node.number, Record.LIST, Record.LIST_CAPACITY, len(layout.axes_above(depth + 1))
+                )
+                tree.write(tree.word(node.number, Record.LIST_LENGTH), 0)
+    for depth, node in levels:
+        with task(b):
+            _list_cells(tree, layout, depth, node)
+    with task(b):
+        for _, node in levels:
+            tree.write(tree.word(node.number, Record.CHANGED), 0)
+            if not node.allocates:
+                listed = tree.read(tree.word(node.number, Record.LIST_LENGTH))
+                tree.write(tree.word(node.number, Record.MOST_ACTIVE), listed)
+
+
+def _only_if(b: Builder, flag: Op, bounds: list[tuple[Op, Op]]) -> list[tuple[Op, Op]]:
+    (begin, end), *inner = bounds
+    return [(begin, b.select(b.arith("ne", flag, 0), end, begin)), *inner]
+
+
+def _list_cells(tree: TreeHeap, layout: Placement, depth: int, node: Sparsity) -> None:
+    b, is_hash = tree.b, node.kind == "hash"
+    cells = ActiveCells(tree, layout, depth + (not is_hash), depth)
+    entries = tree.start_of(tree.read(tree.word(node.number, Record.LIST), role="lists"))
+    capacity = tree.read(tree.word(node.number, Record.LIST_CAPACITY), role="lists")
+    buckets: list[tuple[Op, Op]] = [(b.const(0, i32), b.const(node.slots, i32))] * is_hash
+    bounds = _only_if(b, tree.read(tree.word(node.number, Record.CHANGED)), cells.bounds + buckets)
+    with b.parallel(bounds, vectorize=not is_hash) as counters, ExitStack() as nest:
+        positions, is_cell = cells.cell(counters[: len(cells.bounds)])
+        nest.enter_context(b.if_(b.all([is_cell, cells.is_active(positions)])))
+        walk = Walk(tree, layout, positions)
+        if is_hash:
+            table = walk.descend(depth).hash_table(depth, node)
+            entry = nest.enter_context(table.entries(counters[-1]))
+            nest.enter_context(b.if_(tree.is_set(tree.read(table.word(entry, HashNode.BLOCK)))))
+            key = table.key_of(entry, len(layout.axes_above(depth + 1)))
+        else:
+            key = walk.key(depth)
+        slot = tree.update("add", tree.word(node.number, Record.LIST_LENGTH), 1, role="new list")
+        first = b.add(entries, b.mul(tree.offset(slot), len(key)))
+        for word, coordinate in enumerate(key):
+            tree.write(
+                b.add(first, word), b.cast(coordinate, i32), b.arith("lt", slot, capacity), role="new list"
+            )
+
+
+class _Pool(NamedTuple):
+    """Blocks of one size. `node` is None for the entries of a hash table."""
+
+    number: int
+    units: int
+    node: Sparsity | None
+
+
+def collect_garbage(tree: TreeHeap, deactivated: Sparsity) -> None:
+    """Emit the tasks that free what deactivating cells of this node has cut off, from the top down."""
+    b, flag = tree.b, tree.word(deactivated.number, Record.HAS_GARBAGE)
+    pools = []
+    for node in deactivated.family():
+        pools += [_Pool(node.number, node.block_units, node)] * node.allocates
+        pools += [_Pool(node.number + 1, 1, None)] * (node.kind == "hash" and node is not deactivated)
+    if not pools:
+        return
+    with task(b), b.if_(tree.is_set(tree.read(flag))):
+        for pool in pools:
+            tree.write(tree.word(pool.number, Record.FREE_LENGTH), 0)
+            tree.write(tree.word(pool.number, Record.FREE_TAKEN), 0)
+            tree.reserve(pool.number, Record.FREE, Record.FREE_CAPACITY, 1)
+    for pool in pools:
+        with task(b):
+            _sweep(tree, pool, tree.read(flag))
+    with task(b):
+        tree.write(flag, 0)
+
+
+def _sweep(tree: TreeHeap, pool: _Pool, flag: Op) -> None:
+    """Zero a pool's garbage, and list all of its free blocks anew."""
+    b = tree.b
+    free = tree.start_of(tree.read(tree.word(pool.number, Record.FREE)))
+    used = tree.read(tree.word(0, Record.USED_UNITS))
+    with b.parallel(_only_if(b, flag, [(b.const(0, i32), used)]), vectorize=False) as (unit,):
+        handle = b.add(unit, tree.heap.start)
+        mark = tree.read(tree.mark_of(handle), dtype=u8)
+        with b.if_(b.within(mark, garbage_mark(pool.number), free_mark(pool.number))):
+            with b.if_(b.arith("eq", mark, garbage_mark(pool.number))):
+                if pool.node:
+                    release_inside(tree, pool.node, tree.start_of(handle))
+                zero(tree, tree.start_of(handle, 8), pool.units * UNIT_BYTES, 8)
+                tree.set_mark(handle, free_mark(pool.number))
+            slot = tree.update("add", tree.word(pool.number, Record.FREE_LENGTH), 1)
+            tree.write(b.add(free, tree.offset(slot)), handle)
