@@ -15,7 +15,7 @@ from labkit.compiler.ir.ops import Kernel, Label, Param, Region
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace
 from labkit.compiler.passes.bounds_checks import in_range
 from labkit.layouts.tree import Leaf, Node, lay_out
-from labkit.runtime import random_stream, transfer
+from labkit.runtime import config, random_stream, sparse_transfer, transfer
 from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
 from labkit.types import scalars
@@ -26,7 +26,7 @@ INTEGERS = [i32] * 6 + [i64, i64, i8, i16, u8, u32, u64]
 BINARY = "add add sub mul floordiv mod truncdiv truncmod min max and or xor shl shr".split()  # noqa: SIM905
 
 
-def random_trees(rng, leaves):
+def random_trees(rng, leaves, kinds=("dense",)):
     """Deal equal-shaped leaves into trees with random blocks, orders, padding and interleaving."""
     leaves, shape, roots = list(leaves), leaves[0].shape, []
     while leaves:
@@ -45,7 +45,8 @@ def random_trees(rng, leaves):
             morton = rng.random() < 0.2
             apart = depth == 0 and levels and rng.random() < 0.3
             parts = [(child,) for child in children] if apart else [children]
-            children = tuple(Node(tuple(axes), part, morton) for part in parts)
+            kind = rng.choice(kinds)
+            children = tuple(Node(tuple(axes), part, morton and kind != "hash", kind) for part in parts)
         roots += children
     return roots
 
@@ -58,25 +59,30 @@ class Case:
     array: np.ndarray
     params: tuple
 
-    def run(self, config):
+    def run(self, settings):
         """The results, or that a write was out of range; then the fields and the array after one launch."""
         random_stream.set_state(random_stream.State(5))
         try:
-            results = Program(self.kernel, self.storages, config).launch(self.params, [self.array])
+            results = Program(self.kernel, self.storages, settings).launch(self.params, [self.array])
         except OutOfRangeError:
             results = "out of range"
         fields = [np.zeros(place.layout.shape, place.dtype.numpy) for place in self.places]
         for place, out in zip(self.places, fields, strict=True):
-            transfer.read_field(self.storages[place.buffer], place.layout, out)
+            with config.using(config.Config(backend="interpreter")):
+                _transfer(place).read_field(self.storages[place.buffer], place.layout, out)
         return results, [field.tolist() for field in fields], self.array.tolist()
 
 
-def random_case(seed, layout_seed, *, optimize):
-    return _Generator(seed, layout_seed, optimize).case()
+def random_case(seed, layout_seed, *, optimize, sparse=False):
+    return _Generator(seed, layout_seed, optimize, sparse).case()
+
+
+def _transfer(place):
+    return sparse_transfer if place.layout.is_sparse else transfer
 
 
 class _Generator:
-    def __init__(self, seed, layout_seed, optimize):
+    def __init__(self, seed, layout_seed, optimize, sparse):
         rng = self.rng = random.Random(seed)
         self.b = Builder(optimize=optimize)
         self.data = np.random.default_rng(seed)
@@ -91,17 +97,20 @@ class _Generator:
         types = [*mixed, summed, summed, summed, rng.choice(INTEGERS)]
         leaves = [Leaf(dtype, self.shape, self.origin) for dtype in types]
         self.places, self.storages = [], {}
-        for number, root in enumerate(random_trees(random.Random(layout_seed), leaves)):
-            tree = lay_out(root)
+        kinds = ("dense", "dense", "pointer", "pointer", "bitmasked", "hash") if sparse else ("dense",)
+        for number, root in enumerate(random_trees(random.Random(layout_seed), leaves, kinds)):
+            tree = lay_out(root, 1 << (22 if layout_seed % 4 else 30))
             buffer = Buffer(f"tree{number}", "tree", tree.nbytes)
-            self.storages[buffer] = Storage(tree.nbytes)
+            self.storages[buffer] = Storage(tree.nbytes, tree.heap)
             self.places += [
                 FieldPlace(f"f{leaves.index(x)}", buffer, at) for x, at in tree.placements.items()
             ]
-        for place in self.places:
-            transfer.write_field(
-                self.storages[place.buffer], place.layout, self.data.integers(0, 9, self.shape)
-            )
+        for number, place in enumerate(self.places):
+            # Loops follow fields 0 and 4, which are active everywhere. The others have holes.
+            values = self.data.integers(number in (0, 4), 9, self.shape)
+            values[self.data.integers(self.shape[0] + 1) :] *= number in (0, 4)
+            with config.using(config.Config(backend="interpreter")):
+                _transfer(place).write_field(self.storages[place.buffer], place.layout, values)
         self.array = self.data.integers(0, 9, self.shape).astype(np.int32)
         self.params = [Param(i32, name="n"), *(Param(i64, name="size") for _ in self.shape)]
         self.array_place = ArrayPlace("array", Buffer("array", "array"), i32, tuple(self.params[1:]))

@@ -26,9 +26,11 @@ options = st.builds(
 )
 
 
-def assert_matches_the_interpreter(seed, layout_seed, options):
+def assert_matches_the_interpreter(seed, layout_seed, options, sparse=False):
     want = random_case(seed, 0, optimize=False).run(Config(backend="interpreter"))
-    got = random_case(seed, layout_seed, optimize=True).run(Config(options=options, offline_cache=False))
+    got = random_case(seed, layout_seed, optimize=True, sparse=sparse).run(
+        Config(options=options, offline_cache=False)
+    )
     if want[0] == "out of range" and options.threads > 1:
         # A kernel that has failed may be stopped while its threads are waited for.
         assert got[0] == want[0]
@@ -43,6 +45,14 @@ def test_compiled_code_means_what_the_unoptimized_ir_means(seed, layout_seed, op
         patch.setattr(cost, "THREADED_WORK", 0)
         patch.setattr(schedule, "LARGE_BODY", 0 if lane_by_lane_edges else 10**6)
         assert_matches_the_interpreter(seed, layout_seed, options)
+
+
+@settings(max_examples=25)
+@given(seeds, seeds, options)
+def test_sparse_trees_give_the_results_of_dense_ones(seed, layout_seed, options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cost, "THREADED_WORK", 0)
+        assert_matches_the_interpreter(seed, layout_seed, options, sparse=True)
 
 
 @pytest.mark.skipif(not host().has("sse4.2"), reason="needs an x86 processor")

@@ -108,3 +108,18 @@ def test_the_ablation_keeps_every_atomic():
 
     assert "update add @total" in Launch(count, without=frozenset({"demote_atomics"})).fast_path()
     assert total[None] == N * N
+
+
+def test_a_cell_out_of_range_reads_as_zero_even_while_it_lives_in_a_local():
+    x, seen = ti.field(ti.i32, 4), ti.field(ti.i32, 8)
+
+    @ti.kernel
+    def overrun(n: int):
+        for i in seen:
+            for _ in range(n):
+                x[i] += 1
+                seen[i] = x[i]
+
+    with pytest.raises(IndexError):
+        overrun(3)
+    assert seen.to_numpy().tolist() == [3] * 4 + [0] * 4

@@ -1,0 +1,279 @@
+import numpy as np
+import pytest
+
+import labkit as ti
+from labkit.compiler.cpu.target import host
+from tests.compiler.stages import Launch, options
+
+
+@ti.kernel
+def census(x: ti.template()) -> ti.i64:
+    count = ti.i64(0)
+    for _ in ti.grouped(x):
+        count += 1
+    return count
+
+
+def blocks(kind="pointer", n=8, block=4, dtype=ti.i32):
+    x = ti.field(dtype)
+    node = getattr(ti.root, kind)(ti.ij, n)
+    node.dense(ti.ij, block).place(x)
+    return x, node
+
+
+@pytest.mark.parametrize("kind", ["pointer", "bitmasked", "hash"])
+def test_writes_activate_reads_do_not_and_freed_blocks_come_back_zeroed(backend, kind):
+    x, node = blocks(kind)
+    assert (x[5, 6], census(x)) == (0, 0)
+    x[5, 6] = 7
+    x.fill(2)
+    assert (census(x), census(node), x.to_numpy().sum()) == (16, 1, 32)
+    node.deactivate_all()
+    assert (x[5, 6], census(x)) == (0, 0)
+    x[20, 21] += 1
+    assert (x.to_numpy().sum(), x[20, 21]) == (1, 1)
+
+
+def test_nodes_have_their_own_coordinates(backend):
+    x = ti.field(ti.i32)
+    top = ti.root.pointer(ti.i, 4)
+    cells = top.bitmasked(ti.i, 8)
+    cells.place(x, offset=-16)
+
+    @ti.kernel
+    def story() -> ti.types.vector(6, ti.i32):
+        ti.activate(top, [-1])
+        before = ti.is_active(top, -1), ti.is_active(cells, -3)
+        x[-3] = 5
+        block = ti.rescale_index(x, top, [-3])
+        written = ti.is_active(cells, -3)
+        ti.deactivate(top, block)
+        return ti.Vector([*before, block[0], written, x[-3], ti.is_active(top, 99)])
+
+    assert story().to_list() == [1, 0, -1, 1, 0, 0]
+
+
+def test_a_later_loop_of_one_kernel_sees_what_an_earlier_one_changed(backend):
+    x, node = blocks()
+
+    @ti.kernel
+    def grow_and_prune() -> int:
+        for i in range(32):
+            x[i, i] = i // 4
+        for i, j in node:
+            if i % 2 == 0:
+                ti.deactivate(node, [i, j])
+        total = 0
+        for i, j in x:
+            total += x[i, j] + 100
+        return total
+
+    assert grow_and_prune() == 4 * (1 + 3 + 5 + 7) + 100 * 64
+
+
+@pytest.mark.parametrize("kind", ["pointer", "bitmasked"])
+def test_no_activate_drops_writes_to_inactive_cells(backend, kind):
+    x, node = blocks(kind)
+    x[0, 0] = 1
+
+    @ti.kernel
+    def paint():
+        ti.no_activate(node)
+        for i, j in ti.ndrange(32, 32):
+            x[i, j] += 1
+
+    paint()
+    assert (census(x), x.to_numpy().sum(), x[31, 31]) == (16, 17, 0)
+
+
+def test_a_hash_node_takes_far_and_negative_coordinates(backend):
+    x = ti.field(ti.i64)
+    ti.root.hash(ti.ijk, 32).pointer(ti.ijk, 2).dense(ti.ijk, 2).place(x)
+    points = np.random.default_rng(0).integers(-(10**9), 10**9, (60, 3)).astype(np.int32)
+
+    @ti.kernel
+    def scatter(at: ti.types.ndarray(ti.math.ivec3, 1)):
+        for n in at:
+            x[at[n]] += at[n].x
+
+    @ti.kernel
+    def misplaced() -> int:
+        count = 0
+        for i, j, k in x:
+            count += x[i, j, k] != 0 and x[i, j, k] != i
+        return count
+
+    scatter(points)
+    assert (census(x), misplaced()) == (60 * 8, 0)
+    assert x[tuple(points[7])] == points[7, 0]
+    with pytest.raises(IndexError):
+        x[2**30, 0, 0] = 1
+
+
+def test_a_hash_table_grows_while_two_threads_fill_it():
+    x = ti.field(ti.i32)
+    ti.root.hash(ti.i, 4).place(x)
+
+    @ti.kernel
+    def count():
+        for n in range(400_000):
+            x[n % 100_000 * 7 - 300_000] += 1
+
+    @ti.kernel
+    def wrong() -> int:
+        errors = 0
+        for i in x:
+            errors += x[i] != 4 or (i + 300_000) % 7 != 0
+        return errors
+
+    with options(threads=2):
+        count()
+        assert (census(x), wrong()) == (100_000, 0)
+
+
+def test_lists_grow_by_append_and_by_writes_and_can_be_emptied(backend):
+    x = ti.Vector.field(2, ti.i32)
+    lists = ti.root.pointer(ti.i, 3).dynamic(ti.j, 100, chunk_size=8)
+    lists.place(x)
+
+    @ti.kernel
+    def build() -> int:
+        for n in range(150):
+            x[n % 2].append([n, 1])
+        x[2, 20] = [9, 9]
+        return ti.append(lists, 2, ti.Vector([5, 5]))
+
+    @ti.kernel
+    def empty_first() -> ti.math.ivec3:
+        x[0].deactivate()
+        return ti.Vector([x[0].length(), ti.length(lists, [1]), x[2].length()])
+
+    assert build() == 21
+    assert sorted(x.to_numpy()[1, :75, 0]) == list(range(1, 150, 2))
+    assert census(x) == 172
+    assert empty_first().to_list() == [0, 75, 22]
+    assert (census(x), x.to_numpy()[0].any()) == (97, False)
+
+
+def test_from_numpy_activates_only_what_is_not_zero_and_overwrites_the_rest(backend):
+    x, _ = blocks(dtype=ti.f32)
+    x[0, 1] = 3
+    values = np.zeros((32, 32), np.float32)
+    values[9, 9], values[30, 2] = 1.5, np.nan
+    x.from_numpy(values)
+    assert census(x) == 48
+    np.testing.assert_array_equal(x.to_numpy(), values)
+
+
+def test_a_serialized_loop_runs_one_cell_at_a_time(backend):
+    x, _ = blocks()
+    x[0, 0] = x[31, 31] = 1
+
+    @ti.kernel
+    def number() -> int:
+        last = 0
+        ti.loop_config(serialize=True)
+        for i, j in x:
+            last = last + 1
+            x[i, j] = last
+        return last
+
+    assert number() == 32
+    assert np.unique(x.to_numpy()).tolist() == list(range(33))
+
+
+def test_memory_follows_the_active_cells_and_is_reused():
+    x = ti.field(ti.f32)
+    top = ti.root.pointer(ti.ijk, 16)
+    top.pointer(ti.ijk, 16).dense(ti.ijk, 8).place(x)
+
+    @ti.kernel
+    def slab(depth: int, start: int):
+        for i, j, k in ti.ndrange((start, start + depth), 128, 128):
+            x[i, j, k] = 1
+
+    used = []
+    for depth, start in [(8, 0), (80, 0), (80, 1024), (80, 512), (80, 256)]:
+        top.deactivate_all()
+        slab(depth, start)
+        assert census(x) == depth * 128 * 128
+        used.append(x.storage.used_bytes)
+    assert 8 * used[0] < used[1] < 1.05 * 4 * 80 * 128 * 128
+    assert used[3] == used[4] < 1.02 * used[1]
+
+
+def test_running_out_of_blocks_raises_and_leaves_the_tree_usable(backend):
+    ti.init(arch=ti.cuda if backend == "cuda" else ti.cpu, device_memory_GB=2**-14)
+    x, node = blocks(n=32, block=16)
+
+    @ti.kernel
+    def diagonal(rows: int) -> int:
+        for i, j in ti.ndrange(rows, 32):
+            x[16 * i, 16 * j] = 1
+        return 0
+
+    diagonal(1)
+    with pytest.raises(MemoryError, match="sparse tree of `x`"):
+        diagonal(32)
+    assert x[0, 16] == 1
+    node.deactivate_all()
+    diagonal(1)
+    assert census(node) == 32
+
+
+def test_a_stencil_walks_to_each_block_once_and_neither_gathers_nor_activates():
+    u, v = ti.field(ti.f32), ti.field(ti.f32)
+    block = ti.root.pointer(ti.ij, 16)
+    block.dense(ti.ij, 16).place(u)
+    block.dense(ti.ij, 16).place(v)
+    values = np.zeros((256, 256), np.float32)
+    values[16:64, :48] = np.random.default_rng(0).integers(1, 9, (48, 48))
+    v.from_numpy(values)
+
+    @ti.kernel
+    def blur():
+        for i, j in u:
+            u[i, j] = v[i, j - 1] + v[i, j] + v[i, j + 1]
+
+    launch = Launch(blur, vector_width=16)
+    loop = launch.ir("vectorized").split("  task:")[-1]
+    assert "activate" not in launch.ir("simplified")
+    assert "lane_by_lane" not in loop
+    assert "gather" not in launch.notes or host().vector_bytes < 32
+    assert loop.count("floordiv") <= 3 + loop.count("i64 = floordiv")  # One for each handle.
+    padded = np.pad(values, 1)
+    np.testing.assert_array_equal(
+        u.to_numpy(), (padded[1:-1, :-2] + values + padded[1:-1, 2:]) * (values > 0)
+    )
+
+
+@pytest.mark.parametrize(
+    ("build", "complaint"),
+    [
+        (lambda: ti.root.dynamic(ti.ij, 4), "one axis"),
+        (lambda: ti.root.dense(ti.i, 2).dynamic(ti.i, 4), "one axis"),
+        (lambda: ti.root.dynamic(ti.i, 4).dense(ti.i, 2), "axis of a dynamic"),
+        (lambda: ti.root.hash(ti.i, 4).morton(), "Z-order"),
+        (lambda: ti.root.pointer(ti.i, 0), "positive"),
+    ],
+)
+def test_an_impossible_tree_is_refused(build, complaint):
+    with pytest.raises(ti.TaichiRuntimeError, match=complaint):
+        build()
+
+
+def test_a_wrong_use_of_a_node_names_the_way_out():
+    x, node = blocks()
+
+    @ti.kernel
+    def misuse(which: ti.template()):
+        if ti.static(which == 0):
+            ti.deactivate(x.parent(), [0, 0])
+        elif ti.static(which == 1):
+            ti.append(node, [0], 1)
+        else:
+            ti.is_active(node, [0])
+
+    for which, complaint in enumerate(["rescale_index", "dynamic node", "2 axes"]):
+        with pytest.raises(ti.TaichiCompilationError, match=complaint):
+            misuse(which)
