@@ -8,6 +8,7 @@ from typing import Any as _Any
 from labkit import types
 from labkit.lang import math, profiler
 from labkit.lang import types as _types
+from labkit.lang.caching import assume_in_range, block_local, cache_read_only
 from labkit.lang.cells import get_addr
 from labkit.lang.declaring import Layout, field
 from labkit.lang.decompositions import polar_decompose, svd

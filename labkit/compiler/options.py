@@ -1,6 +1,7 @@
 """What decides the code that a kernel compiles to, beside its IR."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 OPTIMIZATIONS = (
     "vectorize",
@@ -15,7 +16,10 @@ OPTIMIZATIONS = (
 
 @dataclass(frozen=True)
 class Options:
-    """`block_dim` overrides the kernel's own hints. `vector_width` is chosen per loop unless given."""
+    """`block_dim` overrides the kernel's own hints. `vector_width` is chosen per loop unless given.
+
+    `bls` ignores `ti.block_local`, honours it, or also caches the other fields that a block reuses.
+    """
 
     threads: int = 1
     debug: bool = False
@@ -23,6 +27,7 @@ class Options:
     block_dim: int | None = None
     vector_width: int | None = None
     without: frozenset[str] = frozenset()
+    bls: Literal["off", "on", "auto"] = "on"
 
     def uses(self, optimization: str) -> bool:
         return optimization not in self.without

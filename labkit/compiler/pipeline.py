@@ -23,6 +23,7 @@ from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.ir.verifier import verify
 from labkit.compiler.options import Options
 from labkit.compiler.passes.activate_on_write import activate_on_write, sparse_places
+from labkit.compiler.passes.block_local import drop_hints
 from labkit.compiler.passes.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.demote_atomics import demote_atomics
 from labkit.compiler.passes.lower_access import lower_access
@@ -49,7 +50,7 @@ def for_interpreter(kernel: Kernel, options: Options) -> Kernel:
 def _on_whole_accesses(options: Options) -> list[Stage]:
     return [
         ("front end", True, lambda kernel: kernel),
-        ("random numbers, checks and activation", True, partial(define, options=options)),
+        ("random numbers, checks and activation", True, lambda kernel: drop_hints(define(kernel, options))),
         ("simplified", options.uses("simplify_before"), simplify),
         ("tasks", True, lambda kernel: note_loop_order(split_tasks(kernel))),
         ("atomics demoted", options.uses("demote_atomics"), demote_atomics),

@@ -12,7 +12,6 @@ from labkit.lang.expr import Expr, type_of
 from labkit.lang.matrix import ARRAY_LIKE, Matrix, Vector
 from labkit.lang.mistakes import hinted
 from labkit.lang.references import Reference, loaded
-from labkit.lang.tracing import LoopHints
 from labkit.runtime.config import MAX_THREADS
 from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import i32
@@ -84,10 +83,10 @@ def loop_config(
     """Hints for the next loop. A serialized loop runs in order on one thread, and may `break`."""
     trace = tracing.current("`ti.loop_config`")
     threads, earlier = _count("parallelize", parallelize, MAX_THREADS), trace.hints
-    trace.hints = LoopHints(
-        _count("block_dim", block_dim, i32.max) or earlier.block_dim,
-        threads or earlier.threads,
-        bool(serialize) or threads == 1 or earlier.serialize,
+    trace.hints = earlier._replace(
+        block_dim=_count("block_dim", block_dim, i32.max) or earlier.block_dim,
+        threads=threads or earlier.threads,
+        serialize=bool(serialize) or threads == 1 or earlier.serialize,
     )
     if bit_vectorize:
         trace.note("`bit_vectorize` has no effect, because no field of this loop is quantized")

@@ -24,11 +24,13 @@ if TYPE_CHECKING:
 
 
 class LoopHints(NamedTuple):
-    """What `ti.loop_config` asks of the next loop."""
+    """What `ti.loop_config` and the caching hints ask of the next loop."""
 
     block_dim: int | None = None
     threads: int | None = None
     serialize: bool = False
+    cached: tuple[FieldPlace, ...] = ()
+    read_only: tuple[FieldPlace, ...] = ()
 
 
 class Trace(ABC):

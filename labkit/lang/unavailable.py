@@ -18,7 +18,6 @@ _NOT_YET = {
     "ndarray objects (pass NumPy arrays)": "ndarray Ndarray ScalarNdarray VectorNdarray MatrixNdarray",
     "eigenvalues, solvers and sorting": "eig sym_eig solve algorithms",
     "pictures": "GUI tools imread imwrite imshow PLYWriter rgb_to_hex hex_to_rgb",
-    "caching hints": "block_local cache_read_only assume_in_range",
     "quantized types": "quant BitpackedFields quant_array bit_struct bit_array",
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
 }

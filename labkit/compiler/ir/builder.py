@@ -260,6 +260,7 @@ class Builder:
         block_dim: int | None = None,
         threads: int | None = None,
         vectorize: bool = True,
+        caching: ops.Caching = ops.NO_CACHING,
         writes: frozenset[object] | None = None,
     ) -> Iterator[tuple[Index, ...]]:
         """A loop that `follows` a field must have that field's whole range as constant bounds."""
@@ -278,6 +279,7 @@ class Builder:
                 block_dim=block_dim,
                 threads=threads,
                 vectorize=vectorize,
+                caching=caching,
             )
         )
 

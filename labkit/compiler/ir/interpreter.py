@@ -62,7 +62,7 @@ class _Machine:
         match op:
             case ops.Arith():
                 return semantics.evaluate(op.kind, op.dtype, op.args[0].dtype, args)
-            case ops.Var() | ops.Get() | ops.Total():
+            case ops.Var() | ops.Get() | ops.Total() | ops.Expect():
                 return args[0]
             case ops.Set():
                 self.values[op.args[0]] = args[1]

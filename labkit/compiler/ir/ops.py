@@ -128,6 +128,17 @@ class Arith(Op):
         return (self.kind,)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class Expect(Op):
+    """Gives `value`, which is likely to be from `base + low` to `base + high`. args: value, base."""
+
+    low: int
+    high: int
+
+    def attributes(self) -> tuple[object, ...]:
+        return (self.low, self.high)
+
+
 @dataclass(eq=False, repr=False)
 class Random(Op):
     """The next random number of this iteration: a float in [0, 1), or any integer of its type."""
@@ -468,6 +479,16 @@ class Return(Op):
         return OBSERVABLE
 
 
+class Caching(NamedTuple):
+    """The fields that `ti.block_local` and `ti.cache_read_only` name for a loop."""
+
+    block_local: tuple[FieldPlace, ...] = ()
+    read_only: tuple[FieldPlace, ...] = ()
+
+
+NO_CACHING = Caching()
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Parallel(Structure):
     """A loop at the top level, whose iterations may run in any order. args: begin and end of each index.
@@ -480,6 +501,7 @@ class Parallel(Structure):
     block_dim: int | None = None
     threads: int | None = None
     vectorize: bool = True
+    caching: Caching = NO_CACHING
 
     @property
     def bounds(self) -> list[tuple[Op, Op]]:
@@ -487,8 +509,10 @@ class Parallel(Structure):
 
     def attributes(self) -> tuple[object, ...]:
         hints = {"block_dim": self.block_dim, "threads": self.threads}
-        named = [f"{name}={value}" for name, value in hints.items() if value]
+        named: list[object] = [f"{name}={value}" for name, value in hints.items() if value]
         named += ["scalar"] * (not self.vectorize)
+        for name, places in zip(Caching._fields, self.caching, strict=True):
+            named += [name, places] if places else []
         return (self.follows, *named) if self.follows else tuple(named)
 
 

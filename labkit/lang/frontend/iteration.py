@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from labkit.compiler import dense
-from labkit.compiler.ir.ops import Const, Label, Op, Slot
+from labkit.compiler.ir.ops import Caching, Const, Label, Op, Slot
 from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.lang import arithmetic, tracing
 from labkit.lang.arrays import ArrayArgument
@@ -115,6 +115,9 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Expr], OpenLoop]]:
         trace.note("this loop is serial, because a `return`, `break` or `continue` may skip or leave it")
     elif not loop.is_parallel and (hints.block_dim or (hints.threads or 1) > 1):
         trace.note("`ti.loop_config` has no effect, because this loop is serial")
+    for hint, places in (("block_local", hints.cached), ("cache_read_only", hints.read_only)):
+        if places and not loop.is_parallel:
+            trace.note(f"{hint}: the hint has no effect, because this loop is serial")
     bounds = domain.bounds or [(b.const(0, i32), b.const(1, i32))]
     follows = domain.follows if domain.bounds else None
     indices: Sequence[Op]
@@ -127,6 +130,7 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Expr], OpenLoop]]:
                 block_dim=hints.block_dim,
                 threads=threads,
                 vectorize=not hints.serialize,
+                caching=Caching(hints.cached, hints.read_only),
             )
             indices, trace.in_parallel = nest.enter_context(parallel), True
             nest.callback(setattr, trace, "in_parallel", False)

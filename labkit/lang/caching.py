@@ -1,0 +1,49 @@
+"""Hints about which fields the next loop should cache. None of them changes a result."""
+
+import operator
+from typing import Any
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.places import FieldPlace
+from labkit.lang import tracing
+from labkit.lang.cells import index_op, places_of
+from labkit.lang.expr import Expr, to_op, type_of
+from labkit.lang.field import Field
+from labkit.lang.matrix import ARRAY_LIKE
+from labkit.lang.mistakes import hinted
+from labkit.types.errors import TaichiCompilationError, TaichiTypeError
+
+
+def _places(what: str, fields: tuple[Any, ...]) -> tuple[FieldPlace, ...]:
+    for field in fields:
+        if not isinstance(field, Field):
+            raise TaichiTypeError(f"`ti.{what}` takes fields, not `{type(field).__name__}`")
+    return tuple(place for field in fields for place in places_of(field, "field"))
+
+
+def block_local(*fields: Any) -> None:
+    """In the next loop, keep the cells of these fields that each block needs in a tile."""
+    trace = tracing.current("`ti.block_local`")
+    trace.hints = trace.hints._replace(cached=(*trace.hints.cached, *_places("block_local", fields)))
+
+
+def cache_read_only(*fields: Any) -> None:
+    """In the next loop, a GPU reads these fields through its read-only cache."""
+    trace = tracing.current("`ti.cache_read_only`")
+    places = _places("cache_read_only", fields)
+    trace.hints = trace.hints._replace(read_only=(*trace.hints.read_only, *places))
+
+
+def assume_in_range(val: Any, base: Any, low: int, high: int) -> Expr:
+    """Give `val`, and tell `ti.block_local` to expect `base + low <= val < base + high`."""
+    b = tracing.current("`ti.assume_in_range`").b
+    if any(isinstance(each, ARRAY_LIKE) or type_of(each).is_float for each in (val, base)):
+        problem = "the value and the base of `ti.assume_in_range` are integers"
+        raise TaichiTypeError(hinted(problem, "for a vector, call it on each component"))
+    if not all(not isinstance(limit, Expr) and hasattr(limit, "__index__") for limit in (low, high)):
+        raise TaichiCompilationError("the limits of `ti.assume_in_range` are integers known while compiling")
+    low, high = operator.index(low), operator.index(high)
+    if low >= high:
+        raise TaichiCompilationError(f"the range of `ti.assume_in_range` is empty: {low} is not below {high}")
+    value = to_op(val, type_of(val))
+    return Expr(b.emit(ops.Expect(value.dtype, (value, index_op(base)), low=low, high=high - 1)))
