@@ -26,6 +26,7 @@ from labkit.compiler.cpu.vectorize import vectorize
 from labkit.compiler.ir import cost, ops, semantics
 from labkit.compiler.ir.facts import constant, facts_of
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
+from labkit.compiler.ir.places import tree_role
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
@@ -33,7 +34,8 @@ from labkit.types.scalars import i32, i64, void
 
 CHUNKS_PER_WORKER = 16
 MIN_CHUNK_WORK = 30_000
-SMALL_BODY = 120  # Up to this many ops, two registers' worth of lanes hide latency without spilling.
+SMALL_BODY = 160  # Up to this many ops, two registers' worth of lanes hide latency without spilling.
+MAX_UNROLLED_OPS = 1200
 LARGE_BODY = 200  # Beyond this many, a general body that is rarely needed is not vectorized.
 
 
@@ -61,6 +63,19 @@ class _Shape:
             split, width = split - 1, width // whole
             inner.insert(0, whole)
         return cls(split, min(width, extents[split] or width), tuple(inner))
+
+
+def _unrolled(shape: _Shape, extents: list[int | None], body: Region) -> _Shape:
+    """A step of several vectors in one sparse block, which then share their walks to its neighbours."""
+    walks = sum(isinstance(op, ops.Read) and tree_role(op.place) == "topology" for op in body.ops)
+    if walks < 3 or interior(body):
+        return shape
+    for vectors in range(MAX_UNROLLED_OPS // cost.size(body), 1, -1):
+        wider = _Shape.fitting(extents, vectors * shape.lanes)
+        has_tail = (extents[wider.split] or 1) % wider.share
+        if wider.lanes == vectors * shape.lanes and not has_tail:
+            return wider
+    return shape
 
 
 def _must_stay_scalar(body: Region) -> str | None:
@@ -137,6 +152,7 @@ class Scheduler(Rewriter):
                     self.vector_sums[op.args[0]] = b.var(
                         "partials", lanes.vector(b.get(self.value(op.args[0])))
                     )
+            shape = _unrolled(shape, known, loop.body)
         *outer, length = extents[: shape.split + 1]
         row_steps = b.arith("floordiv", b.add(length, shape.share - 1), shape.share)
         with self.steps(loop, outer, row_steps, shape.lanes) as (counters, step):
@@ -151,10 +167,6 @@ class Scheduler(Rewriter):
                 return
             ranges = [range(1)] * shape.split + [range(n) for n in (shape.share, *shape.inner)]
             offsets = list(zip(*itertools.product(*ranges), strict=True))
-            indices = [
-                spread.collect(b, [spread.lane_of(b, start, at) for at in each])
-                for start, each in zip(starts, offsets, strict=True)
-            ]
             tail = None
             if shape.share > 1 and (known[shape.split] or 1) % shape.share:
                 remaining = b.cast(b.arith("min", b.sub(length, b.cast(first, i64)), shape.share), i32)
@@ -163,7 +175,14 @@ class Scheduler(Rewriter):
                     vector_ops.const_vector(b, offsets[shape.split], i32),
                     remaining,
                 )
-            self.vector_step(loop, lanes, indices, tail)
+            for lane in range(0, shape.lanes, lanes.count):
+                indices = [
+                    spread.collect(
+                        b, [spread.lane_of(b, start, at) for at in each[lane : lane + lanes.count]]
+                    )
+                    for start, each in zip(starts, offsets, strict=True)
+                ]
+                self.vector_step(loop, lanes, indices, tail)
 
     @contextmanager
     def steps(

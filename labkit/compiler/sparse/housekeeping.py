@@ -107,7 +107,7 @@ def _list_cells(tree: TreeHeap, layout: Placement, depth: int, node: Sparsity) -
     capacity = tree.read(tree.word(node.number, Record.LIST_CAPACITY), role="lists")
     buckets: list[tuple[Op, Op]] = [(b.const(0, i32), b.const(node.slots, i32))] * is_hash
     bounds = _only_if(b, tree.read(tree.word(node.number, Record.CHANGED)), cells.bounds + buckets)
-    with b.parallel(bounds, vectorize=not is_hash) as counters, ExitStack() as nest:
+    with b.parallel(bounds, vectorize=False) as counters, ExitStack() as nest:
         positions, is_cell = cells.cell(counters[: len(cells.bounds)])
         nest.enter_context(b.if_(b.all([is_cell, cells.is_active(positions)])))
         walk = Walk(tree, layout, positions)
