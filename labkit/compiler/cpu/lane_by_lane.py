@@ -21,7 +21,18 @@ def lane_by_lane(block: ops.LaneByLane, lanes: Lanes, value_of: Callable[[Op], V
     results = [op for op in outside if isinstance(op, ops.Var)]
     inputs = [op for op in outside if op not in results]
 
+    effects = block.effects()
+    only_reads = effects.writes <= own.union(results)
+    memory = [resource for resource in effects.reads if not isinstance(resource, Op)]
+
     def run(*scalars: Op) -> Op:
+        if not (only_reads and len(memory) == 1):
+            return copy(scalars)
+        result = b.recall(memory[0], (block, scalars)) or copy(scalars)
+        b.remember(memory[0], (block, scalars), result)
+        return result
+
+    def copy(scalars: tuple[Op, ...]) -> Op:
         copier = Rewriter()
         copier.b, copier.values = b, dict(zip(inputs, scalars, strict=True))
         result = b.var("result", b.const(0, results[0].dtype if results else i32))
@@ -30,7 +41,6 @@ def lane_by_lane(block: ops.LaneByLane, lanes: Lanes, value_of: Callable[[Op], V
         return b.get(result)
 
     values = [value_of(op) for op in inputs]
-    only_reads = not any(isinstance(op, ops.Writing | ops.Updating) for op in inside)
     found = spread.for_each_distinct(b, values, run, spread.MAX_BASES if only_reads else 1)
     if found is None:
         vectors = [lanes.op(value) for value in values]
