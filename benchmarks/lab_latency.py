@@ -2,8 +2,8 @@
 
     python benchmarks/lab_latency.py [--configurations 500]
 
-A time runs from setting the slider's value until the panel has drawn everything, in the kernel's process.
-The browser's share is left out. The cache of compiled kernels starts empty.
+A time runs from setting the slider's value until the panel has drawn the time, in the kernel's process.
+The browser's share is left out, and the counters follow. The cache of compiled kernels starts empty.
 """
 
 import argparse
@@ -40,13 +40,15 @@ def stencil(n=1024):
 
 def time_slider(panel):
     slider = panel.controls.sliders["layout"]
-    layouts = slider.options[1:]
+    layouts, drawn = slider.options[1:], []
+    panel.experiment.listeners.append(lambda _: drawn.append(time.perf_counter()))
     for title in ("new layout", "layout already run"):
         seconds = {}
         for layout in layouts:
+            drawn.clear()
             started = time.perf_counter()
             slider.value = layout
-            seconds[layout] = time.perf_counter() - started
+            seconds[layout] = drawn[0] - started
         slowest = max(seconds, key=seconds.get)
         median = statistics.median(seconds.values())
         print(

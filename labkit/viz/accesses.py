@@ -23,7 +23,7 @@ from labkit.viz.picture import FAINT, INK, PIXELS_PER_INCH, RED, Picture, new_fi
 _SIDE, _TITLE, _LEGEND, _GAP = 250, 38, 30, 56
 _LONGEST_PATH_SIDE, _LONGEST_OUTLINED_SIDE = 32, 64
 _MOST_PANELS = 8
-_HIT, _UNTOUCHED = "#9fd4b5", "#f1f1f1"
+_HIT, _UNTOUCHED = "#9fd4b5", "#e0e0e0"
 _MISSES = ("#f2c14e", "#ef8a3c", "#b0529c")  # Served by the second level, the third and the fourth.
 
 
@@ -93,7 +93,7 @@ def _panels(traces: Mapping[str, Accesses], field: str | None) -> Iterator[_Pane
     for title, trace in traces.items():
         flat = [name for name, grid in trace.grids.items() if 1 <= grid.squeeze().ndim <= 2]
         if field not in (None, *flat) or not flat:
-            wanted = "no field" if field is None else f"no field {field!r}"
+            wanted = "no dense field" if field is None else f"no dense field {field!r}"
             raise ValueError(
                 f"{title} has {wanted} of one or two axes to draw; it has: {', '.join(flat) or 'none'}"
             )

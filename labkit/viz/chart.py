@@ -9,12 +9,12 @@ from labkit.viz.picture import BLUE, FAINT, GREEN, GREY, INK, RED, Picture, show
 from labkit.viz.sketch import Sketch, text_width
 
 # Positions are in CSS pixels from the top left.
-_WIDTH, _ROW, _VERDICT = 560, 21, 180
-_MISSES_WIDTH, _MISSES_TEXT = 190, 50
+_ROW, _SECOND_LINE = 21, 27
+_TIME_BARS, _VERDICT, _MISS_BARS, _MISS_TEXT = 170, 180, 115, 50
 _LONGEST_LABEL = 44
 _MOST_LABELLED = 32
 _THIN_ROWS_HEIGHT = 300
-_LEGEND = "Time per step: median and quartiles. A tick marks the reference, timed beside each."
+_LEGEND = ("Time per step: median and quartiles.", "A tick marks the reference, timed beside each.")
 _HIGHLIGHT = "#fff3c4"
 # Each level's misses are among those of the one before, so its bar lies over that one's.
 _MISSES = {
@@ -68,17 +68,19 @@ def draw_chart(
     thin = min(_THIN_ROWS_HEIGHT / max(unlabelled, 1), 5)
     left = 14 + max(map(text_width, labels.values()))
 
-    width, top = _WIDTH + _MISSES_WIDTH * with_misses, _ROW + 4.0 + 14 * with_misses
+    right, top = left + _TIME_BARS + _VERDICT, _SECOND_LINE + 12.0
+    width = right + (_MISS_BARS + _MISS_TEXT) * with_misses
     sketch = Sketch(width, top + _ROW * (len(headed) + len(labels)) + thin * unlabelled + 4)
-    sketch.text(6, _ROW / 2, _LEGEND, FAINT)
+    for middle, words in zip((_ROW / 2, _SECOND_LINE), _LEGEND, strict=True):
+        sketch.text(6, middle, words, FAINT)
     misses = {each: _misses(each) for each in measurements if with_misses and each.counts}
     if misses:
-        _draw_misses_legend(sketch, misses)
+        _draw_misses_legend(sketch, misses, right)
     for baseline, group in groups.items():
         if baseline in headed:
             sketch.text(6, top + _ROW / 2, _heading(baseline), FAINT)
             top += _ROW
-        scale = (_WIDTH - left - _VERDICT) / max(map(_reach, group))
+        scale = _TIME_BARS / max(map(_reach, group))
         most = max((count for each in group for count in misses.get(each, {}).values()), default=0)
         for each in group:
             height = _ROW if each in labels else thin
@@ -86,7 +88,7 @@ def draw_chart(
                 sketch.bar(0, width, top + height / 2, height, _HIGHLIGHT)
             _draw_row(sketch, each, labels.get(each), left, scale, top + height / 2, height)
             if misses.get(each):
-                _draw_misses(sketch, misses[each], most, each in labels, top + height / 2, height)
+                _draw_misses(sketch, misses[each], right, _MISS_BARS / max(most, 1), top + height / 2, height)
             top += height
     return sketch.picture()
 
@@ -125,34 +127,27 @@ def _misses(measurement: Measurement) -> dict[str, float]:
     }
 
 
-def _draw_misses_legend(sketch: Sketch, misses: Mapping[Measurement, Mapping[str, float]]) -> None:
-    sources = sorted({each.counts.source for each in misses if each.counts})
-    sketch.text(
-        _WIDTH,
-        _ROW / 2,
-        f"Misses per step, {sources[0]}" if len(sources) == 1 else "Misses; sources in the table",
-        FAINT,
-    )
-    left: float = _WIDTH
+def _draw_misses_legend(
+    sketch: Sketch, misses: Mapping[Measurement, Mapping[str, float]], left: float
+) -> None:
+    source, *others = {each.counts.source for each in misses if each.counts}
+    sketch.text(left, _ROW / 2, "Misses, mixed sources" if others else f"Misses, {source}", FAINT)
     for name, (word, colour) in _MISSES.items():
         if any(name in each for each in misses.values()):
-            sketch.bar(left, left + 8, _ROW + 6, 8, colour)
-            sketch.text(left + 11, _ROW + 6, word, FAINT)
+            sketch.bar(left, left + 8, _SECOND_LINE, 8, colour)
+            sketch.text(left + 11, _SECOND_LINE, word, FAINT)
             left += 17 + text_width(word)
 
 
 def _draw_misses(
-    sketch: Sketch, misses: Mapping[str, float], most: float, with_words: bool, middle: float, height: float
+    sketch: Sketch, misses: Mapping[str, float], left: float, scale: float, middle: float, height: float
 ) -> None:
-    scale = (_MISSES_WIDTH - _MISSES_TEXT) / max(most, 1)
     for depth, (name, count) in enumerate(misses.items()):
         if count:
-            sketch.bar(
-                _WIDTH, _WIDTH + scale * count, middle, (0.68 - 0.2 * depth) * height, _MISSES[name][1]
-            )
-    if with_words:
+            sketch.bar(left, left + scale * count, middle, (0.68 - 0.2 * depth) * height, _MISSES[name][1])
+    if height == _ROW:
         sketch.text(
-            _WIDTH + scale * max(misses.values()) + 5, middle, show_count(next(iter(misses.values()))), INK
+            left + scale * max(misses.values()) + 5, middle, show_count(next(iter(misses.values()))), INK
         )
 
 

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, NullLocator
+from matplotlib.axis import Axis
+from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 
 from labkit.profiling.counters import Limits
 from labkit.viz.picture import BLUE, FAINT, GREEN, INK, RED, Picture, new_figure, to_picture
 
 _COLOURS = (BLUE, GREEN, "#ef8a3c", "#b0529c", RED)
-_PLAIN = "{x:g}"
 _MOST_UPRIGHT_LETTERS = 50
 
 Table: TypeAlias = "pd.DataFrame | pd.Series[Any]"
@@ -46,7 +46,7 @@ def side_by_side(*, predicted: Table, counted: Table, measured: Table, log: bool
         top = axes.get_ylim()[1]
         if log and axes is right:
             axes.set(yscale="log", ylim=(0.7 * measured.min().min(), 2 * top))
-            axes.yaxis.set_major_formatter(_PLAIN)
+            _label_log_axis(axes.yaxis)
         else:
             axes.set_ylim(-0.04 * top, 1.2 * top)
         axes.legend(fontsize=8, frameon=False, loc="upper left", ncols=3)
@@ -91,11 +91,16 @@ def roofline(limits: Limits, **steps: pd.DataFrame) -> Picture:
         )
     axes.set(xlim=(low, high), ylim=(None, 2.5 * max([peak, *(rate for _, rate in points.values())])))
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(_PLAIN)
-        axis.set_minor_locator(NullLocator())
+        _label_log_axis(axis)
     title = f"Roofline, measured with {limits.threads} thread{'s' * (limits.threads > 1)}"
     _finish(axes, title, "operations per byte of memory traffic (simulated)", "GFLOP/s (measured)")
     return to_picture(figure)
+
+
+def _label_log_axis(axis: Axis) -> None:
+    axis.set_major_locator(LogLocator(subs=(1, 3)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_locator(NullLocator())
 
 
 def _finish(axes: Axes, title: str, x_label: str, y_label: str) -> None:

@@ -19,7 +19,10 @@ from labkit.types.scalars import i32, i64
 
 
 def flatten_loops(kernel: Kernel, options: Options) -> Kernel:
-    """Give each parallel loop one index, which numbers the lanes of its warps."""
+    """Give each parallel loop one index, which numbers the lanes of its warps.
+
+    A loop over blocks stays scalar, so what a block's threads all do alike is recorded once.
+    """
     return _Flattening(options).run(kernel)
 
 
@@ -31,10 +34,16 @@ class _Flattening(Rewriter):
     def __init__(self, options: Options) -> None:
         super().__init__(optimize=options.uses("simplify_after"))
         self.block_dim = options.block_dim
+        self.outer_block_dim: int | None = None  # Of the loop over blocks that is open.
 
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Print):
             return None  # It would keep the loop scalar.
+        if isinstance(op, ops.Parallel) and op.nested:
+            self.outer_block_dim = op.block_dim
+            super().rewrite(op.clone(op.args, threads=1))
+            self.outer_block_dim = None
+            return None
         if isinstance(op, ops.Parallel):
             self.parallel(op)
             return None
@@ -45,7 +54,7 @@ class _Flattening(Rewriter):
         bounds = [(self.value(begin), self.value(end)) for begin, end in loop.bounds]
         extents = [extent(b, *each) for each in bounds]
         trips = reduce(b.mul, extents)
-        threads = min(self.block_dim or loop.block_dim or WARP, MAX_BLOCK_THREADS)
+        threads = min(self.block_dim or self.outer_block_dim or loop.block_dim or WARP, MAX_BLOCK_THREADS)
         block_lanes = threads + -threads % WARP  # A block's last warp may have idle lanes.
         lanes = b.mul(b.arith("floordiv", b.add(trips, threads - 1), threads), block_lanes)
         dtype = i32 if 0 <= facts_of(lanes).low <= facts_of(lanes).high <= i32.max else i64

@@ -22,7 +22,7 @@ _FLOPS = ("add", "sub", "mul", "div", "sqrt")
 
 
 class AccessSite(NamedTuple):
-    """`buffer` is a position in the kernel's buffers. An array has no `layout`."""
+    """`buffer` is a position in the kernel's buffers. Only a field has a `layout`."""
 
     kind: AccessKind
     name: str
@@ -38,7 +38,7 @@ def insert_traces(kernel: Kernel) -> tuple[Kernel, list[AccessSite]]:
 
     def traced(members: list[Op]) -> Iterator[Op]:
         for op in members:
-            if isinstance(op, ops.Access):
+            if isinstance(op, ops.Access) and op.place.buffer.kind != "shared":
                 yield ops.Trace(void, op.args[:2], site=len(sites), span=op.span)
                 sites.append(_site(op, kernel))
             yield op
@@ -87,7 +87,7 @@ def _site(op: ops.Access, kernel: Kernel) -> AccessSite:
     kind: AccessKind = "load" if isinstance(op, ops.Read) else "store"
     if isinstance(op, ops.Update):
         kind = "atomic" if op.contended else "update"
-    layout = place.layout if isinstance(place, FieldPlace) else None
+    layout = place.layout if isinstance(place, FieldPlace) and not place.part else None
     buffer = kernel.buffers.index(place.buffer)
     name = f"{base_name(place)} ({place.buffer.name})" if place.buffer.kind == "scratch" else base_name(place)
     return AccessSite(kind, name, buffer, place.dtype.nbytes, layout, op.span)

@@ -26,7 +26,7 @@ _COLUMNS = ("thread", "kernel", "field", "line", "kind", "cell", "address", "cac
 class Accesses:
     """`frame` has a row for each access. Its `cell` is a flat row-major index, or -1 outside `grids`.
 
-    `grids` has the address of each cell of each field; of its first component used, if it has several.
+    `grids` has the address of each cell of each dense field; of its first component used, if it has several.
     """
 
     frame: pd.DataFrame
@@ -83,7 +83,7 @@ def _describe(
     for numbers in by_place.values():
         site, own = sites[numbers[0]], np.isin(which, numbers)
         layout = site.access.layout
-        if layout and layout.cells <= MOST_CELLS and own.any():
+        if layout and not layout.is_sparse and layout.cells <= MOST_CELLS and own.any():
             grid = layout.element_offsets()
             if (
                 grids.setdefault(site.origin.field or "", site.base + grid * layout.dtype.nbytes).shape

@@ -37,6 +37,7 @@ class CacheModel:
             raise ValueError(f"caches {caches} for {threads} threads hold more than {MOST_SLOTS:,} lines")
         self._levels = np.array(levels, np.int64)
         self._slots, self._used = np.zeros(ends[-1], np.int64), np.zeros(ends[1], np.int64)
+        self._private_slots = ends[caches.private_levels]
         self._holders = np.zeros(0, np.int16)
         self._turn = 0
 
@@ -46,8 +47,11 @@ class CacheModel:
         if lines > _MOST_LINES:
             raise ValueError(f"the cache model covers at most {_MOST_LINES:,} lines of memory, not {lines:,}")
         if self.threads > 1 and lines > len(self._holders):
-            known, self._holders = self._holders, np.zeros(2 * lines, np.int16)
-            self._holders[: len(known)] = known
+            # A sparse tree reserves far more than it uses, so pages of the table must stay untouched.
+            private = self._slots[: self._private_slots]
+            held = (private[private != 0] >> native.TAG_SHIFT) - 1
+            known, self._holders = self._holders, np.zeros(lines, np.int16)
+            self._holders[held] = known[held]
 
     def read(self, streams: Streams, sites: Table) -> int:
         state = (self._levels, self._slots, self._used, self._holders, self.log)

@@ -105,7 +105,7 @@ class _Simulation:
         for access in executable.code.accesses:
             name, span = access.name, access.span
             if access.layout and access.buffer < len(storages):
-                name = self._names.get((storages[access.buffer], access.layout.first_byte), name)
+                name = self._names.get((storages[access.buffer], access.layout), name)
             position = (span.file, span.line, span.text.strip()) if span else ()
             sites.append(
                 BoundSite(Origin(launch.program.name, name, *position), access, bases[access.buffer])
@@ -136,7 +136,7 @@ class _Simulation:
 def _names_by_place(fields: Mapping[str, Field]) -> dict[object, str]:
     """The user's names, which a kernel that takes fields as arguments does not know."""
     return {
-        (scalar.storage, scalar.placement.first_byte): name
+        (scalar.storage, scalar.placement): name
         for name, field in fields.items()
         for scalar in field.scalar_fields()
     }

@@ -15,7 +15,7 @@ from labkit.profiling.counters.replay import Progress, Replay, replaying
 from labkit.profiling.knobs import KNOBS, one_of
 
 SOURCES = ("auto", "hardware", "simulated")
-_SILENT_SECONDS = 1.0
+_SILENT_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def knob_values(**given: Any) -> dict[str, Any]:
 
 @contextmanager
 def console_progress() -> Iterator[Progress]:
-    """One line on what is now standard error, once a count has taken a second. It is wiped at the end."""
+    """One line on what is now standard error, once a count has taken a while. It is wiped at the end."""
     stream, started, widest = sys.stderr, time.monotonic(), 0
 
     def show(text: str, _share: float | None) -> None:

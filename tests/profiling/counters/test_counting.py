@@ -11,7 +11,7 @@ import pytest
 import labkit as ti
 from labkit.profiling import counters
 from labkit.profiling.counters import count, simulation, sources
-from labkit.runtime import random_stream
+from labkit.runtime import kernel_cache, random_stream
 
 SMALL = "64/2K:4,16K:8"
 
@@ -82,6 +82,30 @@ def test_private_copies_are_counted_in_place_of_the_atomics_that_they_replace():
 
     assert got.atomics.sum() == 0 and got.stores["bins (copies)"] == n + 2 * 64
     assert (bins.to_numpy() == n // 64).all()
+
+
+@pytest.mark.parametrize("arch", ["cpu", "cuda"])
+def test_sparse_fields_count_their_active_cells_and_their_tree(arch):
+    left, right = ti.field(ti.f32), ti.field(ti.f32)
+    blocks = ti.root.pointer(ti.i, 1 << 14)
+    for field in (left, right):
+        blocks.pointer(ti.i, 4).dense(ti.i, 256).place(field)
+    for block in range(0, 400, 4):
+        left[256 * block] = 1
+
+    @ti.kernel
+    def copy(source: ti.template(), target: ti.template()):
+        for i in source:
+            target[i] = source[i]
+
+    for _ in ("compiled", "from the disk"):
+        got = count(lambda: copy(left, right), source="simulated", arch=arch, threads=2).fields.set_index(
+            "field"
+        )
+        assert got.loads.left == got.stores.right == 100 * 256
+        assert got.filter(like="tree of", axis=0).loads.sum() > 0
+        kernel_cache.clear_memory()
+    assert right[0] == 0
 
 
 def test_counting_leaves_no_trace_and_gives_the_same_counts_again(capsys):

@@ -81,11 +81,12 @@ def move(x: ti.template(), y: ti.template(), pairs: ti.template()):
 def test_each_access_is_served_by_the_level_that_a_plain_model_says(caches, threads):
     n = 12_000
     x, y, pairs = ti.field(ti.i32, 700), ti.field(ti.i32, n), ti.Vector.field(2, ti.i32, n)
+    later = ti.field(ti.i32, n)
     pairs.from_numpy(np.random.default_rng(0).integers(-3, 4, (n, 2)).cumsum(axis=0) * 5 % 700)
 
     def step():
         move(x, y, pairs)
-        move(x, y, pairs)
+        move(x, later, pairs)  # The model meets this field with its caches in use.
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("labkit.compiler.ir.cost.THREADED_WORK", 0)

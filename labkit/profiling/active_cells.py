@@ -1,0 +1,119 @@
+"""Reads which cells of a sparse tree are active, from its bytes. It compiles nothing and changes nothing."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from labkit.layouts.placement import Level, Placement, extract_bits
+from labkit.layouts.sparsity import UNIT_BYTES, UNIT_WORDS, HashNode, Sparsity
+from labkit.runtime.memory import Storage
+
+Integers = NDArray[np.int64]
+
+
+class ActiveCells(NamedTuple):
+    """A row of `positions` counts the field's cells from its origin. `addresses` are bytes of the tree."""
+
+    positions: Integers
+    addresses: Integers
+
+    def where(self, chosen: NDArray[Any]) -> "ActiveCells":
+        return ActiveCells(self.positions[chosen], self.addresses[chosen])
+
+
+def active_cells(storage: Storage, placement: Placement, depth: int | None = None) -> ActiveCells:
+    """Those of a field, or the first cell of the field in each active cell of its first `depth` levels."""
+    words = storage.for_reading().view(np.uint32)
+    cells = ActiveCells(np.zeros((1, len(placement.shape)), np.int64), np.zeros(1, np.int64))
+    lengths = None
+    for at, level in enumerate(placement.levels[:depth]):
+        node, scales = level.sparse, np.array(placement.cells_below(at + 1), np.int64)
+        if node is None:
+            cells = _all_inside(cells, level, scales)
+            if lengths is not None:  # This level is a chunk of a dynamic list.
+                ((axis, chunk),) = level.extents
+                cells = cells.where(cells.positions[:, axis] < np.repeat(lengths, chunk) * scales[axis])
+                lengths = None
+            continue
+        tables = (cells.addresses + node.table_byte) // 4
+        if node.kind == "hash":
+            cells = _hashed(words, tables, node, placement.axes_above(at + 1), scales)
+            continue
+        parents, numbers, entries = _entries(words, tables, node.slots)
+        if node.kind == "bitmasked":
+            holders, bits = np.unpackbits(entries[:, None].view(np.uint8), 1, bitorder="little").nonzero()
+            parents, numbers = parents[holders], 32 * numbers[holders] + bits
+            addresses = cells.addresses[parents] + numbers * level.cell_bytes
+        else:
+            addresses = _handles(entries) * UNIT_BYTES
+        lengths = words[tables[parents] - 1].astype(np.int64) if node.kind == "dynamic" else None
+        cells = ActiveCells(cells.positions[parents] + _steps(level, numbers, scales), addresses)
+    for axis, size in enumerate(placement.shape):
+        if axis not in placement.unbounded and size < placement.cells_below(0)[axis]:
+            cells = cells.where(cells.positions[:, axis] < size)
+    return ActiveCells(cells.positions, cells.addresses + placement.first_byte)
+
+
+def cell_addresses(storage: Storage, placement: Placement) -> Integers:
+    """The byte of each cell, as an array of the field's shape. That of an inactive cell is -1."""
+    if not placement.is_sparse:
+        return placement.element_offsets() * placement.dtype.nbytes
+    cells, addresses = active_cells(storage, placement), np.full(placement.shape, -1)
+    cells = cells.where(inside(cells.positions, placement.shape))
+    addresses[tuple(cells.positions.T)] = cells.addresses
+    return addresses
+
+
+def inside(positions: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    return np.asarray(((positions >= 0) & (positions < shape)).all(axis=1))
+
+
+def _entries(words: NDArray[np.uint32], tables: Integers, slots: int) -> tuple[Integers, Integers, Any]:
+    """For each word of the tables that is not zero: its table, its slot and itself."""
+    rows = sliding_window_view(words, slots)[tables]
+    parents, numbers = rows.nonzero()
+    return parents, numbers, rows[parents, numbers]
+
+
+def _handles(entries: NDArray[np.uint32]) -> Integers:
+    return entries.astype(np.int64) >> 1
+
+
+def _steps(level: Level, numbers: Integers, scales: Integers) -> Integers:
+    """How far the cells with these numbers lie from the first of their container."""
+    steps = np.zeros((len(numbers), len(scales)), np.int64)
+    for entry, (axis, extent) in enumerate(level.extents):
+        if level.morton:
+            coordinates: Any = extract_bits(numbers, level.morton_masks[entry])  # type: ignore[arg-type]
+        else:
+            coordinates = numbers // math.prod(n for _, n in level.extents[entry + 1 :]) % extent
+        steps[:, axis] = coordinates * scales[axis]
+    return steps
+
+
+def _all_inside(cells: ActiveCells, level: Level, scales: Integers) -> ActiveCells:
+    stored = sum(level.morton_masks) + 1 if level.morton else math.prod(n for _, n in level.extents)
+    numbers = np.arange(stored)
+    steps = _steps(level, numbers, scales)
+    for axis, extent in level.extents:  # Z-order pads.
+        is_cell = steps[:, axis] < extent * scales[axis]
+        numbers, steps = numbers[is_cell], steps[is_cell]
+    addresses = np.add.outer(cells.addresses, numbers * level.cell_bytes).ravel()
+    return ActiveCells((cells.positions[:, None] + steps).reshape(len(addresses), len(scales)), addresses)
+
+
+def _hashed(
+    words: NDArray[np.uint32], tables: Integers, node: Sparsity, axes: list[int], scales: Integers
+) -> ActiveCells:
+    found = [_handles(_entries(words, tables, node.slots)[2]) * UNIT_WORDS]
+    while len(found[-1]):
+        children = _entries(words, found[-1] + HashNode.CHILDREN, HashNode.BLOCK - HashNode.CHILDREN)[2]
+        found.append(_handles(children) * UNIT_WORDS)
+    entries = np.concatenate(found)
+    positions = np.zeros((len(entries), len(scales)), np.int64)
+    positions[:, axes] = words.view(np.int32)[np.add.outer(entries + HashNode.KEY, range(len(axes)))] >> 1
+    addresses = _handles(words[entries + HashNode.BLOCK]) * UNIT_BYTES
+    return ActiveCells(positions * scales, addresses).where(addresses > 0)

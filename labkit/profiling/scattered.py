@@ -1,0 +1,76 @@
+"""The values of a sparse field, without an array of its whole shape."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from labkit.lang.field import Field, ScalarField
+from labkit.profiling.active_cells import active_cells, inside
+
+
+@dataclass(frozen=True)
+class Scattered:
+    """The non-zeros of an array. Under a hash node, `positions` may lie outside `shape`.
+
+    The last axis of both is the component.
+    """
+
+    shape: tuple[int, ...]
+    positions: NDArray[np.int64]
+    values: NDArray[Any]
+
+    def split(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The whole array, and the values outside it."""
+        array, fits = np.zeros(self.shape, self.values.dtype), inside(self.positions, self.shape)
+        array[tuple(self.positions[fits].T)] = self.values[fits]
+        return array, self.values[~fits]
+
+
+Values: TypeAlias = "NDArray[Any] | Scattered"
+
+
+def values_of(field: Field) -> Values:
+    """A copy, whose last axis is the component."""
+    scalars = field.scalar_fields()
+    shape = (*field.shape, len(scalars))
+    if not any(scalar.placement.is_sparse for scalar in scalars):
+        return field.to_numpy().reshape(shape)
+    positions, values = zip(*(_non_zeros(scalar, at) for at, scalar in enumerate(scalars)), strict=True)
+    return Scattered(shape, np.concatenate(positions), np.concatenate(values))
+
+
+def _non_zeros(scalar: ScalarField, component: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    cells, memory, size = active_cells(scalar.storage, scalar.placement), scalar.storage.for_reading(), scalar.dtype.nbytes
+    values = memory.view(scalar.dtype.numpy)[cells.addresses // size]
+    kept = np.flatnonzero(values)
+    return np.column_stack([cells.positions[kept], np.full(len(kept), component)]), values[kept]
+
+
+def side_by_side(a: Values, b: Values) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Two arrays that hold the same cells in the same order. Cells that are zero in both may be missing."""
+    if not isinstance(a, Scattered):
+        return side_by_side(b, a)[::-1] if isinstance(b, Scattered) else (a, b)
+    if not isinstance(b, Scattered):
+        array, outside = a.split()
+        return np.append(array, outside), np.append(b, np.zeros(len(outside), b.dtype))
+    numbers = numbered(np.concatenate([a.positions, b.positions]))
+    first, second = (np.zeros(numbers.max(initial=-1) + 1, each.values.dtype) for each in (a, b))
+    first[numbers[: len(a.values)]], second[numbers[len(a.values) :]] = a.values, b.values
+    return first, second
+
+
+def numbered(positions: NDArray[np.int64]) -> NDArray[np.int64]:
+    """A number for each row, from 0 and without gaps, which equal rows share."""
+    numbers, bound = np.zeros(len(positions), np.int64), 1
+    for column in positions.T:
+        low = int(column.min(initial=0))
+        span = int(column.max(initial=0)) - low + 1
+        if math.log2(bound * span) > 62:
+            numbers, column, low = pd.factorize(numbers)[0], pd.factorize(column)[0], 0
+            bound = span = len(positions)
+        numbers, bound = numbers * span + column - low, bound * span
+    return np.asarray(pd.factorize(numbers)[0], np.int64)
