@@ -23,7 +23,7 @@ from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.ir.verifier import verify
 from labkit.compiler.options import Options
 from labkit.compiler.passes.activate_on_write import activate_on_write, sparse_places
-from labkit.compiler.passes.block_local import drop_hints
+from labkit.compiler.passes.block_local import cache_blocks, has_hints
 from labkit.compiler.passes.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.demote_atomics import demote_atomics
 from labkit.compiler.passes.lower_access import lower_access
@@ -31,6 +31,7 @@ from labkit.compiler.passes.order_notes import note_loop_order
 from labkit.compiler.passes.random import lower_random
 from labkit.compiler.passes.simplify import simplify
 from labkit.compiler.passes.split_tasks import split_tasks
+from labkit.compiler.sparse.corners import activate_by_corners
 
 Stage = tuple[str, bool, Callable[[Kernel], Kernel]]
 """A name, whether the stage runs, and the pass."""
@@ -47,19 +48,22 @@ def for_interpreter(kernel: Kernel, options: Options) -> Kernel:
     return lower_access(split_tasks(kernel), simplify=False) if sparse_places(kernel) else kernel
 
 
-def _on_whole_accesses(options: Options) -> list[Stage]:
+def _on_whole_accesses(kernel: Kernel, options: Options, *, on_gpu: bool) -> list[Stage]:
+    caches = options.bls == "auto" or has_hints(kernel)
     return [
         ("front end", True, lambda kernel: kernel),
-        ("random numbers, checks and activation", True, lambda kernel: drop_hints(define(kernel, options))),
+        ("random numbers, checks and activation", True, partial(define, options=options)),
         ("simplified", options.uses("simplify_before"), simplify),
         ("tasks", True, lambda kernel: note_loop_order(split_tasks(kernel))),
         ("atomics demoted", options.uses("demote_atomics"), demote_atomics),
+        ("blocks cached", caches, partial(cache_blocks, options=options, on_gpu=on_gpu)),
     ]
 
 
 def _lowering(options: Options) -> list[Stage]:
     share, simplifies = options.uses("lower_access"), options.uses("simplify_after")
     return [
+        ("activations merged", share, activate_by_corners),
         ("accesses lowered", True, partial(lower_access, share=share, simplify=simplifies)),
         ("simplified again", simplifies, simplify),
         ("reciprocals shared", options.fast_math, share_reciprocals),
@@ -69,7 +73,7 @@ def _lowering(options: Options) -> list[Stage]:
 def cpu_stages(kernel: Kernel, options: Options, target: Target) -> Iterator[tuple[str, Kernel]]:
     """The name of each stage that runs, and the kernel after it."""
     stages: list[Stage] = [
-        *_on_whole_accesses(options),
+        *_on_whole_accesses(kernel, options, on_gpu=False),
         ("threads and private copies", True, partial(privatize, options=options)),
         ("lanes chosen", options.uses("vectorize"), choose_lanes),
         *_lowering(options),
@@ -81,7 +85,7 @@ def cpu_stages(kernel: Kernel, options: Options, target: Target) -> Iterator[tup
 
 def cuda_stages(kernel: Kernel, options: Options) -> Iterator[tuple[str, Kernel]]:
     stages: list[Stage] = [
-        *_on_whole_accesses(options),
+        *_on_whole_accesses(kernel, options, on_gpu=True),
         ("long sums widened", options.uses("demote_atomics"), widen_long_sums),
         *_lowering(options),
     ]
@@ -108,7 +112,7 @@ def _describe(kernel: Kernel, options: Options, *context: object) -> str:
 
 
 def _added_buffers(before: Kernel, after: Kernel) -> list[int]:
-    return [buffer.nbytes for buffer in after.buffers[len(before.buffers) :]]
+    return [buffer.nbytes * (buffer.kind != "shared") for buffer in after.buffers[len(before.buffers) :]]
 
 
 @dataclass(frozen=True)

@@ -14,24 +14,32 @@ from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiCompilationError, TaichiTypeError
 
 
-def _places(what: str, fields: tuple[Any, ...]) -> tuple[FieldPlace, ...]:
+def caching_of(hints: tracing.LoopHints) -> ops.Caching:
+    return ops.Caching(_places(hints.cached), _places(hints.read_only))
+
+
+def _places(fields: tuple[Field, ...]) -> tuple[FieldPlace, ...]:
+    return tuple(place for field in fields for place in places_of(field, "field"))
+
+
+def _fields(what: str, fields: tuple[Any, ...]) -> tuple[Field, ...]:
     for field in fields:
         if not isinstance(field, Field):
             raise TaichiTypeError(f"`ti.{what}` takes fields, not `{type(field).__name__}`")
-    return tuple(place for field in fields for place in places_of(field, "field"))
+    return fields
 
 
 def block_local(*fields: Any) -> None:
     """In the next loop, keep the cells of these fields that each block needs in a tile."""
     trace = tracing.current("`ti.block_local`")
-    trace.hints = trace.hints._replace(cached=(*trace.hints.cached, *_places("block_local", fields)))
+    trace.hints = trace.hints._replace(cached=(*trace.hints.cached, *_fields("block_local", fields)))
 
 
 def cache_read_only(*fields: Any) -> None:
     """In the next loop, a GPU reads these fields through its read-only cache."""
     trace = tracing.current("`ti.cache_read_only`")
-    places = _places("cache_read_only", fields)
-    trace.hints = trace.hints._replace(read_only=(*trace.hints.read_only, *places))
+    fields = _fields("cache_read_only", fields)
+    trace.hints = trace.hints._replace(read_only=(*trace.hints.read_only, *fields))
 
 
 def assume_in_range(val: Any, base: Any, low: int, high: int) -> Expr:

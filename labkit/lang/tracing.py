@@ -18,7 +18,7 @@ from labkit.types.scalars import u64
 from labkit.types.span import Span
 
 if TYPE_CHECKING:
-    from labkit.lang.field import ScalarField
+    from labkit.lang.field import Field, ScalarField
     from labkit.lang.func import Func
     from labkit.lang.snode import SNode, Tree
 
@@ -29,8 +29,8 @@ class LoopHints(NamedTuple):
     block_dim: int | None = None
     threads: int | None = None
     serialize: bool = False
-    cached: tuple[FieldPlace, ...] = ()
-    read_only: tuple[FieldPlace, ...] = ()
+    cached: tuple["Field", ...] = ()
+    read_only: tuple["Field", ...] = ()
 
 
 class Trace(ABC):

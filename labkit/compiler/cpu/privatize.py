@@ -52,11 +52,13 @@ class _Privatizer(Rewriter):
         self.options = options
         self.demotes = options.uses("demote_atomics")
         self.threads = 1
+        self.loop: ops.Parallel | None = None
         self.copies: dict[object, FieldPlace] = {}
         self.trip_range = (0, i64.max)  # The loop being emitted runs only with this many iterations.
 
     def task(self, task: ops.Task) -> None:
         b, loop = self.b, task.loop
+        self.loop = loop
         b.span = task.span
         if loop is None:
             b.append(task)
@@ -145,7 +147,7 @@ class _Privatizer(Rewriter):
 
     def rewrite(self, op: Op) -> Op | None:
         b = self.b
-        if isinstance(op, ops.Parallel):
+        if op is self.loop and isinstance(op, ops.Parallel):
             bounds = self.bounds(op, [(self.value(begin), self.value(end)) for begin, end in op.bounds])
             with b.parallel(
                 bounds,
@@ -156,7 +158,7 @@ class _Privatizer(Rewriter):
             ) as indices:
                 self.loop_body(op, indices)
             return None
-        if not isinstance(op, ops.Atomic):
+        if not (isinstance(op, ops.Atomic) and op.contended):
             return super().rewrite(op)
         value, *subscripts = self.args(op)
         copy = self.copies.get(op.place)

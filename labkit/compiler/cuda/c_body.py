@@ -1,7 +1,7 @@
 """Prints the serial code of a task as C statements: values, accesses, reports and control flow."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from labkit.compiler.cuda import c_arith
@@ -60,6 +60,8 @@ class BodyPrinter:
         self.position, self.last = position, last
         self.values: dict[Op, Text] = {}
         self.on_fatal: Label | None = None  # Where a failed thread goes if barriers await it.
+        self.on_nested_loop: Callable[[ops.Parallel], None] | None = None
+        self._read_only = task.read_only
         self._inlinable = _inlinable(task)
         self._used = {arg for op in task.body.walk() for arg in op.args}
         self._shortcuts: dict[Label, str] = {}
@@ -103,6 +105,8 @@ class BodyPrinter:
         address, guarded = c_arith.prefix("&", cell), constant(op.args[1]) != 1
         if isinstance(op, ops.Update):
             action = c_arith.atomic(op.kind, op.dtype, address, args[2])
+        elif op.place in self._read_only:
+            action = call("load_read_only", address)
         elif volatile:
             action = call(
                 "load_volatile" if isinstance(op, ops.Read) else "store_volatile", address, *args[2:]
@@ -191,6 +195,9 @@ class BodyPrinter:
                     if op.regions[1].ops:
                         text.otherwise()
                         self.region(op.regions[1], ends_round=ends_round)
+                return
+            case ops.Parallel() if self.on_nested_loop:
+                self.on_nested_loop(op)
                 return
             case ops.Block():
                 if ends_round:

@@ -3,6 +3,9 @@
 A task without a parallel loop is one thread. In one with a loop, every thread runs the code before it,
 then its iterations; neighbouring threads take neighbouring values of the last index. If the loop has
 reductions, the block that finishes last totals them, and its first thread runs the code after the loop.
+
+A loop with loops nested in it gives each iteration to a whole block. The block's threads share the
+iterations of each nested loop, and meet at a barrier after it.
 """
 
 import math
@@ -85,6 +88,7 @@ def _longest(begin: Op, end: Op) -> int:
 class _TaskPrinter:
     def __init__(self, body: BodyPrinter, grid: Grid) -> None:
         self.body, self.text, self.grid = body, body.text, grid
+        body.on_nested_loop = self.nested_loop
 
     def task(self, task: ops.Task, may_have_returned: bool) -> int:
         """Give the words of `partials` that it uses."""
@@ -116,8 +120,8 @@ class _TaskPrinter:
             body.region(Region([op for op in after if op not in totals]))
         return 1 + len(totals) * self.grid.most_blocks
 
-    def loop(self, loop: ops.Parallel) -> None:
-        text, threads, batch = self.text, self.grid.threads, self.grid.batch
+    def sizes(self, loop: ops.Parallel) -> tuple[DataType, list[Text], Text]:
+        """The type that counts the iterations, their number along each index, and in all."""
         longest = [_longest(begin, end) for begin, end in loop.bounds]
         counter = u32 if math.prod(max(length, 1) for length in longest) <= 1 << 31 else u64
         extents = [self.extent(begin, end, counter) for begin, end in loop.bounds]
@@ -125,9 +129,31 @@ class _TaskPrinter:
             trips = literal(math.prod(longest), counter)
         else:
             trips = self.named("trips", reduce(lambda a, b: binary(a, "*", b), extents), counter)
+        return counter, extents, trips
+
+    def nested_loop(self, loop: ops.Parallel) -> None:
+        body, text = self.body, self.text
+        counter, extents, trips = self.sizes(loop)
+        outer, barrier = body.on_fatal, Label("barrier")
+        body.on_fatal, step = barrier, literal(self.grid.threads, counter)
+        with text.braces(f"for ({counter} cell = threadIdx.x; cell < {trips}; cell += {step})"):
+            self.indices(loop, extents, counter, "cell")
+            body.region(loop.body, ends_round=True)
+        body.land(barrier)
+        body.on_fatal, text.span = outer, loop.span or text.span
+        text.line("__syncthreads();")
+
+    def loop(self, loop: ops.Parallel) -> None:
+        text, threads, batch = self.text, self.grid.threads, self.grid.batch
+        counter, extents, trips = self.sizes(loop)
         tile = literal(threads * batch, counter)
         with ExitStack() as nest:
-            if batch == 1:
+            if self.grid.cooperative:
+                text.unplaced("#pragma unroll 1")
+                nest.enter_context(
+                    text.braces(f"for ({counter} flat = blockIdx.x; flat < {trips}; flat += gridDim.x)")
+                )
+            elif batch == 1:
                 start = f"{counter} flat = blockIdx.x * {tile} + threadIdx.x"
                 text.unplaced("#pragma unroll 1")
                 nest.enter_context(text.braces(f"for ({start}; flat < {trips}; flat += gridDim.x * {tile})"))
@@ -139,7 +165,7 @@ class _TaskPrinter:
                 text.unplaced(f"#pragma unroll {batch}")
                 nest.enter_context(text.braces(f"for (i32 at = threadIdx.x; at < size; at += {threads})"))
                 text.line(f"const {counter} flat = tile + at;")
-            self.indices(loop, extents, counter)
+            self.indices(loop, extents, counter, "flat")
             self.body.region(loop.body, ends_round=True)
 
     def named(self, stem: str, value: Text, dtype: DataType) -> Text:
@@ -158,8 +184,8 @@ class _TaskPrinter:
             length = binary(length, "-", convert(low, begin.dtype, counter))
         return self.named("extent", choice(binary(low, "<", high), length, literal(0, counter)), counter)
 
-    def indices(self, loop: ops.Parallel, extents: list[Text], counter: DataType) -> None:
-        rest = Text("flat")
+    def indices(self, loop: ops.Parallel, extents: list[Text], counter: DataType, flat: str) -> None:
+        rest = Text(flat)
         for axis in reversed(range(len(extents))):
             if extents[axis] == literal(0, counter):
                 extents[axis] = literal(1, counter)  # Never reached, but it would not compile cleanly.

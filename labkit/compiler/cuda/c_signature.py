@@ -9,7 +9,7 @@ from labkit.compiler.cuda.sharing import Sharing
 from labkit.compiler.cuda.target import MAX_PARAMETER_BYTES
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op
-from labkit.compiler.ir.places import ArrayPlace, Place
+from labkit.compiler.ir.places import ArrayPlace, Buffer, Place
 from labkit.compiler.passes.order_notes import base_name
 
 SERVICES = ("status", "printed", "failure", "results", "partials", "frame")
@@ -29,6 +29,7 @@ class Signature:
         order = ("step", *kernel.params, *kernel.buffers, *SERVICES)
         self._slots: dict[object, int] = {thing: slot for slot, thing in enumerate(order)}
         self._taken: dict[object, tuple[int, str, str]] = {}
+        self._shared: dict[Buffer, tuple[str, str]] = {}
         places = {op.place for op in task.body.walk() if isinstance(op, ops.Access)}
         self._written = {_pointer_key(place) for place in places if place.resource in sharing.written}
         self._aliased = {
@@ -47,6 +48,8 @@ class Signature:
         return self._taken[param][2]
 
     def pointer(self, place: Place) -> str:
+        if place.buffer.kind == "shared":
+            return self._shared_array(place)
         key = _pointer_key(place)
         if key not in self._taken:
             type_ = f"{'const ' * (key not in self._written)}{place.dtype}*"
@@ -54,13 +57,20 @@ class Signature:
             self._taken[key] = self._slots[place.buffer], type_, self.text.users_name(base_name(place))
         return self._taken[key][2]
 
+    def _shared_array(self, place: Place) -> str:
+        """The places in a shared buffer have one type."""
+        if place.buffer not in self._shared:
+            name, length = self.text.fresh("shared"), place.buffer.nbytes // place.dtype.nbytes
+            self._shared[place.buffer] = name, f"    __shared__ {place.dtype} {name}[{length}];"
+        return self._shared[place.buffer][0]
+
     def finish(self) -> tuple[list[str], list[int], list[str]]:
         """The parameters, the slot of each, and the statements that must open the body."""
-        taken = sorted(self._taken.values())
+        taken, shared = sorted(self._taken.values()), [line for _, line in self._shared.values()]
         if 8 * len(taken) <= MAX_PARAMETER_BYTES:
-            return [f"{type_} {name}" for _, type_, name in taken], [slot for slot, _, _ in taken], []
+            return [f"{type_} {name}" for _, type_, name in taken], [slot for slot, _, _ in taken], shared
         loads = [
             f"    {type_} {name} = from_word<{type_.removesuffix(' __restrict__')}>(frame[{slot}]);"
             for slot, type_, name in taken
         ]
-        return ["const u64* __restrict__ frame"], [self._slots["frame"]], loads
+        return ["const u64* __restrict__ frame"], [self._slots["frame"]], shared + loads

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from labkit.compiler.cuda.target import MAX_BLOCK_THREADS, WARP, GpuTarget
 from labkit.compiler.ir import cost, ops, semantics
@@ -41,15 +41,18 @@ class Grid:
     """A block takes `batch` iterations for each thread, and then strides on by the whole grid.
 
     So any number of blocks gives the same result. `trips` is None where `most_blocks` always run.
+    In a `cooperative` grid, a block takes one iteration, and its threads share the loops nested in that.
     """
 
     threads: int = 1
     most_blocks: int = 1
     batch: int = 1
     trips: Trips | None = None
+    cooperative: bool = False
 
     def blocks_for(self, trips: int) -> int:
-        return min(max(-(-trips // (self.threads * self.batch)), 1), self.most_blocks)
+        per_block = 1 if self.cooperative else self.threads * self.batch
+        return min(max(-(-trips // per_block), 1), self.most_blocks)
 
 
 def plan_grid(task: ops.Task, kernel: Kernel, options: Options, target: GpuTarget) -> tuple[Grid, list[Note]]:
@@ -58,18 +61,27 @@ def plan_grid(task: ops.Task, kernel: Kernel, options: Options, target: GpuTarge
         return Grid(), []
     count = cost.constant_trips(loop)
     # One short iteration per thread keeps too few loads in flight to fill the memory bus.
-    has_loops = any(isinstance(op, ops.For | ops.Loop) for op in loop.body.walk())
+    has_loops = any(isinstance(op, ops.For | ops.Loop | ops.Parallel) for op in loop.body.walk())
     short = not has_loops and cost.work(loop.body) <= BATCHED_WORK
     batch = BATCH if short and (count is None or count >= BATCHED_TRIPS) else 1
-    wanted = options.block_dim or loop.block_dim or _default_threads(count, batch, target)
+    nested = loop.nested
+    default = _cooperating_threads(nested) if nested else _default_threads(count, batch, target)
+    wanted = options.block_dim or loop.block_dim or default
     threads = min(wanted, MAX_BLOCK_THREADS)
     trips = None if count is not None else _host_trips(task, loop, kernel)
     most_blocks = MAX_GRID_THREADS // (threads * batch)
     if any(isinstance(op, ops.Total) for op in task.body.ops) or (count is None and trips is None):
         most_blocks = target.multiprocessors * min(_RESIDENT_THREADS // threads, _RESIDENT_BLOCKS)
+    grid = Grid(threads, most_blocks, batch, trips, cooperative=bool(nested))
     if count is not None:
-        most_blocks = Grid(threads, most_blocks, batch).blocks_for(count)
-    return Grid(threads, most_blocks, batch, trips), [Note(loop.span, text) for text in _remarks(wanted)]
+        grid = replace(grid, most_blocks=grid.blocks_for(count))
+    return grid, [Note(loop.span, text) for text in _remarks(wanted)]
+
+
+def _cooperating_threads(nested: list[ops.Parallel]) -> int:
+    """Whole warps, enough for the loop that has the most work."""
+    trips = cost.constant_trips(max(nested, key=lambda loop: cost.repeats(loop) * cost.work(loop.body)))
+    return 128 if trips is None else min(max(trips + -trips % WARP, WARP), 256)
 
 
 def _default_threads(count: int | None, batch: int, target: GpuTarget) -> int:

@@ -114,6 +114,9 @@ struct Xor { template <class T> static INLINE T of(T a, T b) { return T(a ^ b); 
 template <class T> INLINE T load_volatile(const T* cell) { return bit_cast<T>(*(const volatile Bits<T>*)cell); }
 template <class T> INLINE void store_volatile(T* cell, T value) { *(volatile Bits<T>*)cell = to_word(value); }
 
+// For a cell that no thread of the task writes.
+template <class T> INLINE T load_read_only(const T* cell) { return bit_cast<T>(__ldg((const Bits<T>*)cell)); }
+
 // An atomic that the device lacks. A narrow cell is swapped inside its aligned word, whose other bytes
 // keep their values. That word cannot leave an allocation, since those are aligned to 256 bytes.
 template <class Kind, class T> INLINE T atomic_by_swap(T* cell, T value) {

@@ -1,6 +1,6 @@
 """Builds IR. Constants fold, equal values merge and stored values are forwarded as ops are added."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
@@ -260,10 +260,13 @@ class Builder:
         block_dim: int | None = None,
         threads: int | None = None,
         vectorize: bool = True,
-        caching: ops.Caching = ops.NO_CACHING,
+        caching: Callable[[], ops.Caching] = ops.Caching,
         writes: frozenset[object] | None = None,
     ) -> Iterator[tuple[Index, ...]]:
-        """A loop that `follows` a field must have that field's whole range as constant bounds."""
+        """A loop that `follows` a field must have that field's whole range as constant bounds.
+
+        `caching` is asked after the body, which gives fields the names that messages show.
+        """
         indices = tuple(self.index(begin, end) for begin, end in bounds)
         with self.region(indices, forget=writes) as body:
             for index, (begin, end) in zip(indices, bounds, strict=True):
@@ -279,7 +282,7 @@ class Builder:
                 block_dim=block_dim,
                 threads=threads,
                 vectorize=vectorize,
-                caching=caching,
+                caching=caching(),
             )
         )
 

@@ -493,8 +493,8 @@ NO_CACHING = Caching()
 class Parallel(Structure):
     """A loop at the top level, whose iterations may run in any order. args: begin and end of each index.
 
-    The last index changes fastest, unless it `follows` the memory order of a field. The CPU back end
-    also nests ones with a single thread, for inner loops that it vectorizes.
+    The last index changes fastest, unless it `follows` the memory order of a field. Passes also nest
+    ones with a single thread. The CPU vectorizes those, and a GPU gives them to the threads of a block.
     """
 
     follows: FieldPlace | None = None
@@ -507,6 +507,10 @@ class Parallel(Structure):
     def bounds(self) -> list[tuple[Op, Op]]:
         return list(zip(self.args[::2], self.args[1::2], strict=True))
 
+    @property
+    def nested(self) -> list["Parallel"]:
+        return [] if self.vectorize else [op for op in self.body.walk() if isinstance(op, Parallel)]
+
     def attributes(self) -> tuple[object, ...]:
         hints = {"block_dim": self.block_dim, "threads": self.threads}
         named: list[object] = [f"{name}={value}" for name, value in hints.items() if value]
@@ -516,11 +520,18 @@ class Parallel(Structure):
         return (self.follows, *named) if self.follows else tuple(named)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Task(Structure):
     """One stage of a split kernel; tasks share values through memory only.
 
     If it holds a `Parallel`, every worker runs the whole task with its share of the iterations.
+    A GPU reads the `read_only` fields through a cache that sees no write.
     """
+
+    read_only: tuple[FieldPlace, ...] = ()
+
+    def attributes(self) -> tuple[object, ...]:
+        return ("read_only", self.read_only) if self.read_only else ()
 
     @property
     def loop(self) -> Parallel | None:

@@ -19,11 +19,11 @@ class Buffer:
 
     A `tree` holds fields. An `array` is the caller's, and its size is unknown. `scratch` is the
     compiler's: it is zero before a first launch, and a launch that completes may rely on what the
-    one before left there.
+    one before left there. On a GPU, each block of threads has its own `shared` one, full of garbage.
     """
 
     name: str
-    kind: Literal["tree", "array", "scratch"]
+    kind: Literal["tree", "array", "scratch", "shared"]
     nbytes: int = 0
 
 

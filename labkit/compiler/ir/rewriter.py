@@ -105,7 +105,7 @@ class Rewriter:
                     block_dim=op.block_dim,
                     threads=op.threads,
                     vectorize=op.vectorize,
-                    caching=op.caching,
+                    caching=lambda: op.caching,
                     writes=self.writes(op),
                 ) as indices:
                     self.loop_body(op, indices)

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from labkit.compiler import dense
-from labkit.compiler.ir.ops import Caching, Const, Label, Op, Slot
+from labkit.compiler.ir.ops import Const, Label, Op, Slot
 from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.lang import arithmetic, tracing
 from labkit.lang.arrays import ArrayArgument
+from labkit.lang.caching import caching_of
 from labkit.lang.cells import index_op
 from labkit.lang.declaring import component_names
 from labkit.lang.expr import Expr, to_op, type_of
@@ -115,8 +116,8 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Expr], OpenLoop]]:
         trace.note("this loop is serial, because a `return`, `break` or `continue` may skip or leave it")
     elif not loop.is_parallel and (hints.block_dim or (hints.threads or 1) > 1):
         trace.note("`ti.loop_config` has no effect, because this loop is serial")
-    for hint, places in (("block_local", hints.cached), ("cache_read_only", hints.read_only)):
-        if places and not loop.is_parallel:
+    for hint, fields in (("block_local", hints.cached), ("cache_read_only", hints.read_only)):
+        if fields and not loop.is_parallel:
             trace.note(f"{hint}: the hint has no effect, because this loop is serial")
     bounds = domain.bounds or [(b.const(0, i32), b.const(1, i32))]
     follows = domain.follows if domain.bounds else None
@@ -130,7 +131,7 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Expr], OpenLoop]]:
                 block_dim=hints.block_dim,
                 threads=threads,
                 vectorize=not hints.serialize,
-                caching=Caching(hints.cached, hints.read_only),
+                caching=lambda: caching_of(hints),
             )
             indices, trace.in_parallel = nest.enter_context(parallel), True
             nest.callback(setattr, trace, "in_parallel", False)

@@ -1,0 +1,84 @@
+"""Block-local storage: a struct-for keeps the cells that each block needs in a tile.
+
+It runs on whole accesses, after atomics are demoted, and takes the caching hints out of the kernel.
+"""
+
+from dataclasses import replace
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.ops import Kernel, Note, Op, Region
+from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.options import Options
+from labkit.compiler.passes.block_local.blocks import obstacle, split_into_blocks
+from labkit.compiler.passes.block_local.plan import Plan, refusals
+from labkit.compiler.passes.block_local.tiles import Tiling
+from labkit.compiler.passes.dead_code import remove_dead_code
+from labkit.compiler.passes.order_notes import base_name
+
+
+def has_hints(kernel: Kernel) -> bool:
+    return any(
+        type(op) is ops.Expect or (type(op) is ops.Parallel and any(op.caching)) for op in kernel.body.walk()
+    )
+
+
+def cache_blocks(kernel: Kernel, options: Options, *, on_gpu: bool) -> Kernel:
+    tasks, notes, buffers = [], list(kernel.notes), list(kernel.buffers)
+    for task in kernel.body.ops:
+        assert isinstance(task, ops.Task)
+        rewriter: Rewriter = _WithoutHints()
+        if loop := task.loop:
+            read_only, remarks = _read_only(loop, on_gpu=on_gpu)
+            plan, outcome = _plan(task, loop, options)
+            notes += [Note(loop.span, text) for text in (*outcome, *remarks)]
+            if plan and plan.tiles:
+                task, rewriter = plan.blocked.task, Tiling(plan, None if on_gpu else options.threads)
+            task = task.clone((), read_only=read_only, span=loop.span)
+        rewriter.inline(Region([task]))
+        tasks += rewriter.b.body.ops
+        buffers += rewriter.buffers
+    body = Region(tasks)
+    return remove_dead_code(
+        replace(kernel, body=body, notes=tuple(dict.fromkeys(notes)), buffers=tuple(buffers))
+    )
+
+
+def _plan(task: ops.Task, loop: ops.Parallel, options: Options) -> tuple[Plan | None, list[str]]:
+    hinted, auto = loop.caching.block_local, options.bls == "auto"
+    if options.bls == "off":
+        return None, refusals(hinted, "block-local storage is off")
+    if not hinted and not auto:
+        return None, []
+    if reason := obstacle(loop):
+        return None, refusals(hinted, reason)
+    blocked = split_into_blocks(task)
+    plan = Plan(blocked, hinted, auto=auto) if blocked else None
+    return plan, plan.notes if plan else []
+
+
+def _read_only(loop: ops.Parallel, *, on_gpu: bool) -> tuple[tuple[FieldPlace, ...], list[str]]:
+    """The fields that may go through the read-only cache, which never sees a write of the same task."""
+    safe, notes = [], []
+    frees = any(isinstance(op, ops.Deactivate | ops.Activate | ops.Append) for op in loop.body.walk())
+    for place in loop.caching.read_only:
+        outcome = "is read through the read-only cache"
+        if not on_gpu:
+            outcome = "is read as usual, because the CPU has no read-only cache"
+        elif place in loop.effects().writes:
+            outcome = "is read as usual, because the loop writes it"
+        elif frees and place.layout.is_sparse:
+            outcome = "is read as usual, because the loop activates or deactivates cells"
+        else:
+            safe.append(place)
+        notes.append(f"cache_read_only: `{base_name(place)}` {outcome}")
+    return tuple(safe), notes
+
+
+class _WithoutHints(Rewriter):
+    def rewrite(self, op: Op) -> Op | None:
+        if isinstance(op, ops.Expect):
+            return self.value(op.args[0])
+        if isinstance(op, ops.Parallel):
+            op = op.clone(op.args, caching=ops.NO_CACHING)
+        return super().rewrite(op)

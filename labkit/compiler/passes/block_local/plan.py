@@ -1,0 +1,165 @@
+"""Decides which fields of a loop get a tile, and says so, or why not."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from labkit.compiler.ir import cost, ops
+from labkit.compiler.ir.ops import Op, Region
+from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.passes.block_local.blocks import Blocked
+from labkit.compiler.passes.block_local.footprints import Box, Footprints, cells_of
+from labkit.compiler.passes.loop_accesses import LoopAccesses
+from labkit.compiler.passes.order_notes import base_name
+from labkit.types.scalars import i32
+
+MAX_TILE_BYTES = 44 * 1024
+"""For all the tiles of a loop. CUDA gives a block 48 KB, and reductions need some."""
+
+MIN_REUSE = 2
+"""A field without a hint is cached if each cell of its tile is used this often, on average."""
+
+
+@dataclass(eq=False)
+class Tile:
+    """Fields of one type and footprint, which are read, or else added to.
+
+    A tile that `activates` records which cells were touched, and activates them when it is flushed.
+    """
+
+    box: Box
+    adds: bool
+    places: list[FieldPlace] = field(default_factory=list)
+    accesses: set[Op] = field(default_factory=set)
+    activates: bool = False
+
+
+def _last_node(place: FieldPlace) -> object:
+    """What a write to the field must activate. Writes under one node may share an `Activate`."""
+    nodes = [level.sparse for level in place.layout.levels if level.sparse]
+    return (place.buffer, nodes[-1]) if nodes else None
+
+
+def _activation(place: FieldPlace) -> object:
+    """Equal for fields in which equal indices activate the same cells."""
+    layout = place.layout
+    depths = [at for at, level in enumerate(layout.levels, 1) if level.sparse]
+    if not depths:
+        return None
+    scales = layout.cells_below(depths[-1] + (layout.list_axis is not None))
+    return _last_node(place), tuple(scales), layout.origin, layout.limits
+
+
+def _uses(region: Region, times: int = 1) -> Counter[Op]:
+    counts: Counter[Op] = Counter(dict.fromkeys(region.ops, times))
+    for op in region.ops:
+        for inner in op.regions:
+            counts.update(_uses(inner, times * cost.repeats(op)))
+    return counts
+
+
+def refusals(places: Iterable[FieldPlace], reason: str) -> list[str]:
+    return [f"block_local: `{base_name(place)}` is not cached, because {reason}" for place in places]
+
+
+class Plan:
+    """With `auto`, fields that are reused get a tile as well as the `hinted` ones."""
+
+    def __init__(self, blocked: Blocked, hinted: Iterable[FieldPlace], *, auto: bool) -> None:
+        self.blocked, self.found = blocked, LoopAccesses(blocked.cells)
+        self.footprints, self.uses = Footprints(blocked.cells), _uses(blocked.cells.body)
+        self.notes: list[str] = []
+        self._tiles: dict[object, Tile] = {}
+        self._room = MAX_TILE_BYTES
+        used = [place for place in self.found.by_resource if isinstance(place, FieldPlace)]
+        names, hinted = set(map(base_name, used)), dict.fromkeys(hinted)
+        for place in hinted:
+            if place in used:
+                if reason := self._add(place, wanted=True):
+                    self.notes += refusals([place], reason)
+            elif base_name(place) not in names:
+                self.notes += refusals([place], "no cell of it is accessed in the loop")
+        for place in used if auto else ():
+            if place not in hinted:
+                self._add(place, wanted=False)
+        self._defer_activations()
+        self._describe()
+
+    @property
+    def tiles(self) -> list[Tile]:
+        return list(self._tiles.values())
+
+    def _add(self, place: FieldPlace, *, wanted: bool) -> str | None:
+        """Give the field a tile, or the reason why it gets none."""
+        accesses = self.found.by_resource[place]
+        adds = self.found.blind_kind(accesses) == "add"
+        if not adds and not all(isinstance(op, ops.Load) for op in accesses):
+            if self.found.are_owned(accesses) and all(type(op) is not ops.Atomic for op in accesses):
+                return (
+                    "the loop writes it, and only a field that is read, or added to by several cells, gains"
+                )
+            return "the loop neither only reads it nor only adds to it"
+        if adds and place.dtype.bits < 32:
+            return f"sums of {place.dtype} are too narrow for a tile"
+        if not place.ndim:
+            return "it has a single cell"
+        footprint = self.footprints.of(accesses, MAX_TILE_BYTES // place.dtype.nbytes)
+        if footprint is None:
+            return (
+                f"its indices are not known to stay within {MAX_TILE_BYTES:,} bytes for a block; "
+                "use smaller blocks, or `ti.assume_in_range`"
+            )
+        box, members = footprint
+        uses = self.blocked.size * sum(self.uses[op] for op in members)
+        if not wanted and (uses < MIN_REUSE * cells_of(box) or not any(reach.anchor for reach in box)):
+            return "it is not reused"
+        key = (box, adds, place.dtype, _activation(place) if adds else None)
+        needs_marks = key[-1] is not None and key not in self._tiles
+        nbytes = cells_of(box) * (place.dtype.nbytes + i32.nbytes * needs_marks)
+        if nbytes > self._room:
+            return f"its tile of {_shape(box)} cells does not fit in the {MAX_TILE_BYTES:,} bytes of a block"
+        self._room -= nbytes
+        tile = self._tiles.setdefault(key, Tile(box, adds))
+        tile.places.append(place)
+        tile.accesses.update(members)
+        if len(members) < len(accesses):
+            self.notes.append(f"block_local: some accesses to `{base_name(place)}` are too far from its tile")
+        return None
+
+    def _defer_activations(self) -> None:
+        """Activation can wait for the flush if nothing in the loop could tell."""
+        inside = list(self.blocked.cells.body.walk())
+        summed = {place for tile in self.tiles if tile.adds for place in tile.places}
+        watched = {op.place.buffer for op in inside if isinstance(op, ops.IsActive | ops.Length | ops.Append)}
+        written = [op.place for op in inside if isinstance(op, ops.Store | ops.Atomic)]
+        needed = {
+            _last_node(place) for place in written if isinstance(place, FieldPlace) and place not in summed
+        }
+        activated = {
+            _last_node(op.place) for op in inside if isinstance(op, ops.Activate) and op.place in summed
+        }
+        for tile in self.tiles:
+            place = tile.places[0]
+            if tile.adds and _last_node(place) in activated:
+                tile.activates = place.buffer not in watched and _last_node(place) not in needed
+                if not tile.activates:
+                    self.notes += [
+                        f"block_local: each update of `{base_name(each)}` still activates its cell, because "
+                        "the loop tests cells of its tree, or writes an uncached field under the same node"
+                        for each in tile.places
+                    ]
+
+    def _describe(self) -> None:
+        sizes: defaultdict[tuple[str, str, str], int] = defaultdict(int)
+        for tile in self.tiles:
+            for place in tile.places:
+                key = base_name(place), "adding" if tile.adds else "reading", _shape(tile.box)
+                sizes[key] += cells_of(tile.box) * place.dtype.nbytes
+        self.notes[:0] = [
+            f"block_local: `{name}` is cached for {purpose} in {shape} cells, {nbytes:,} bytes"
+            for (name, purpose, shape), nbytes in sizes.items()
+        ]
+
+
+def _shape(box: Box) -> str:
+    return " x ".join(str(reach.extent) for reach in box)

@@ -1,0 +1,255 @@
+"""Gives a blocked loop its tiles.
+
+    for each block:
+      for each cell of a tile:   load it from the field, or zero it
+      for each cell of the block: the user's body, on the tiles
+      for each cell of a tile that is added to:  add it to the field, unless it is zero
+
+An access that may miss its tile is tested, and goes to the field if it does.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+from labkit.compiler import dense
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.facts import Facts, constant
+from labkit.compiler.ir.ops import Op, Region
+from labkit.compiler.ir.places import Buffer, FieldPlace
+from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.passes.block_local.footprints import Reach, cells_of, sum_of
+from labkit.compiler.passes.block_local.plan import Plan, Tile
+from labkit.compiler.passes.loop_accesses import indices_of
+from labkit.layouts.placement import Level, Placement
+from labkit.types.scalars import DataType, i32, void
+
+MIN_SHARED_TESTS = 4  # This many accesses around one cell are tested at once, and their code is doubled.
+MAX_DOUBLINGS = 2
+
+
+@dataclass(frozen=True)
+class _Memory:
+    """Where a tile keeps each field, and the marks of its touched cells. `corner` is its first cell."""
+
+    copies: dict[object, FieldPlace]
+    marks: FieldPlace | None
+    corner: list[Op]
+
+
+class Tiling(Rewriter):
+    """Each of the CPU's `workers` has its own tiles. With None, they are a GPU's shared memory."""
+
+    def __init__(self, plan: Plan, workers: int | None) -> None:
+        super().__init__()
+        self.plan, self.workers = plan, workers
+        self.tile_of = {op: tile for tile in plan.tiles for op in tile.accesses}
+        self.deferred = {place for tile in plan.tiles if tile.activates for place in tile.places}
+        self.order = {op: position for position, op in enumerate(plan.blocked.task.body.walk())}
+        self.memory: dict[Tile, _Memory] = {}
+        self.owner: tuple[Op, ...] = ()  # The first index of every tile.
+        self.doublings = 0
+        self.bypasses = False  # Whether the code being emitted is for iterations that miss.
+
+    def writes(self, op: Op) -> None:
+        return None
+
+    def rewrite(self, op: Op) -> Op | None:
+        if op is self.plan.blocked.cells:
+            self.block()
+        elif op is self.plan.blocked.blocks and self.workers and op.block_dim:
+            return super().rewrite(op.clone(op.args, block_dim=-(-op.block_dim // self.plan.blocked.size)))
+        elif isinstance(op, ops.Expect):
+            return self.value(op.args[0])
+        elif isinstance(op, ops.Access):
+            return self.cached(op) if op in self.tile_of and not self.bypasses else self.direct(op)
+        elif not (isinstance(op, ops.Activate) and op.place in self.deferred):
+            return super().rewrite(op)
+        return None
+
+    # Around the cells
+
+    def block(self) -> None:
+        b, tiles = self.b, self.plan.tiles
+        if self.workers:
+            self.owner = (b.emit(ops.Worker(i32, facts=Facts(0, self.workers - 1))),)
+        for tile in tiles:
+            self.memory[tile] = self.allocate(tile)
+            self.fill(tile)
+        super().rewrite(self.plan.blocked.cells)
+        for tile in tiles:
+            if tile.adds:
+                self.flush(tile)
+
+    def allocate(self, tile: Tile) -> _Memory:
+        names = [place.name for place in tile.places]
+        copies = self.places(tile, names, tile.places[0].dtype)
+        marks = self.places(tile, ["touched"], i32)[0] if tile.activates else None
+        corner = [self.b.add(self.sum(dict(reach.anchor)), reach.low) for reach in tile.box]
+        return _Memory(dict(zip(tile.places, copies, strict=True)), marks, corner)
+
+    def places(self, tile: Tile, names: list[str], dtype: DataType) -> list[FieldPlace]:
+        """The CPU adds to the fields of one cell as a vector, so it interleaves those."""
+        interleaves = bool(self.workers) and tile.adds
+        field_bytes = cells_of(tile.box) * dtype.nbytes
+        nbytes, shape = field_bytes * len(names), tuple(reach.extent for reach in tile.box)
+        extents = tuple((axis + len(self.owner), shape[axis]) for axis in _axis_order(tile))
+        levels: tuple[Level, ...] = (
+            Level(extents, False, dtype.nbytes * (len(names) if interleaves else 1)),
+        )
+        if self.workers:
+            nbytes = (nbytes + 191) // 64 * 64  # Whole cache lines, and one between for the prefetcher.
+            levels, shape = (Level(((0, self.workers),), False, nbytes), *levels), (self.workers, *shape)
+        buffer = Buffer("tile", "scratch" if self.workers else "shared", nbytes * (self.workers or 1))
+        self.buffers.append(buffer)
+        layout = Placement(dtype, shape, (0,) * len(shape), levels, 0)
+        step = dtype.nbytes if interleaves else field_bytes
+        return [
+            FieldPlace(name, buffer, replace(layout, first_byte=n * step)) for n, name in enumerate(names)
+        ]
+
+    @contextmanager
+    def each_cell(self, tile: Tile) -> Iterator[tuple[list[Op], list[Op]]]:
+        """Loop over a tile. Give the indices in it, and in its fields."""
+        b, order = self.b, _axis_order(tile)
+        shape = tuple(tile.box[axis].extent for axis in order)
+        bounds = dense.index_bounds(b, Placement(i32, shape, (0,) * len(shape), (), 0))
+        with b.parallel(bounds, threads=1) as counters:
+            local = [counters[order.index(axis)] for axis in range(len(order))]
+            yield [*self.owner, *local], list(map(b.add, self.memory[tile].corner, local))
+
+    def fill(self, tile: Tile) -> None:
+        b, memory = self.b, self.memory[tile]
+        with self.each_cell(tile) as (local, cell):
+            for place in tile.places:
+                b.store(
+                    memory.copies[place], local, b.const(0, place.dtype) if tile.adds else b.load(place, cell)
+                )
+            if memory.marks:
+                b.store(memory.marks, local, b.const(0, i32))
+
+    def flush(self, tile: Tile) -> None:
+        """A sum other than zero was added to, so its cell is active, or marked."""
+        b, memory = self.b, self.memory[tile]
+        with self.each_cell(tile) as (local, cell):
+            sums = [b.load(memory.copies[place], local) for place in tile.places]
+            signs = [b.load(memory.marks, local)] if memory.marks else sums
+            with b.if_(reduce(partial(b.arith, "or"), [b.arith("ne", sign, 0) for sign in signs])):
+                if memory.marks:
+                    b.emit(ops.Activate(void, tuple(cell), place=tile.places[0]))
+                for place, total in zip(tile.places, sums, strict=True):
+                    b.atomic("add", place, cell, total)
+
+    # Accesses
+
+    def sum(self, terms: dict[Op, int]) -> Op:
+        b = self.b
+        ordered = sorted(terms, key=lambda term: (self.order.get(term, -1), self.rank(term)))
+        parts = [b.mul(b.cast(self.computed(term), i32), terms[term]) for term in ordered if terms[term]]
+        return reduce(b.add, [*parts, b.const(0, i32)])
+
+    def rank(self, term: Op) -> tuple[int, str]:
+        """Orders loop indices and parameters, so that the same kernel always gives the same code."""
+        indices = [index for op in self.order for region in op.regions for index in region.indices]
+        return indices.index(term) if term in indices else -1, getattr(term, "name", "")
+
+    def computed(self, term: Op) -> Op:
+        """What is the same for a whole block can be computed anywhere in it."""
+        if isinstance(term, ops.Arith) and term not in self.plan.footprints.varying:
+            return self.b.arith(term.kind, *map(self.computed, term.args), dtype=term.dtype)
+        return self.value(term)
+
+    def in_tile(self, index: Op, reach: Reach) -> tuple[Op, int]:
+        """An index counted from the tile's corner, as a value and a constant."""
+        terms, offset = sum_of(index)
+        for term, factor in reach.anchor:
+            terms[term] = terms.get(term, 0) - factor
+        return self.sum(terms), offset - reach.low
+
+    def hits(self, accesses: Sequence[ops.Access]) -> Op:
+        """Whether all these accesses, whose indices differ by constants, are inside their tiles."""
+        b, tests = self.b, []
+        for axis, index in enumerate(indices_of(accesses[0])):
+            reaches = [self.tile_of[op].box[axis] for op in accesses]
+            offsets = [
+                sum_of(indices_of(op)[axis]).constant - reach.low
+                for op, reach in zip(accesses, reaches, strict=True)
+            ]
+            high = min(reach.extent - 1 - offset for reach, offset in zip(reaches, offsets, strict=True))
+            tests.append(b.within(self.in_tile(index, reaches[0])[0], -min(offsets), high))
+            if index.dtype is not i32:
+                tests.append(b.within(self.value(index), i32.min // 2, i32.max // 2))
+        return b.all(tests)
+
+    def pattern(self, op: ops.Access) -> object:
+        pairs = zip(indices_of(op), self.tile_of[op].box, strict=True)
+        return [(index.dtype, sum_of(index).terms, reach.anchor) for index, reach in pairs]
+
+    def inline(self, region: Region) -> None:
+        """From the first of many accesses that share a test, emit the rest for both of its outcomes."""
+        b = self.b
+        cached = [op for op in region.ops if isinstance(op, ops.Access) and op in self.tile_of]
+        done = 0
+        while cached and not self.bypasses and self.doublings < MAX_DOUBLINGS:
+            pattern, start = self.pattern(cached[0]), region.ops.index(cached[0])
+            alike = [op for op in cached if self.pattern(op) == pattern]
+            cached = [op for op in cached if op not in alike]
+            if len(alike) < MIN_SHARED_TESTS:
+                continue
+            super().inline(Region(region.ops[done:start]))
+            done = start
+            if b.reachable and constant(hits := self.hits(alike)) is None:
+                self.doublings += 1
+                with b.branch(hits, taken=True) as then:
+                    self.inline(Region(region.ops[start:]))
+                self.bypasses = True
+                with b.branch(hits, taken=False) as otherwise:
+                    self.inline(Region(region.ops[start:]))
+                self.bypasses = False
+                b.join(hits, then, otherwise)
+                return
+        super().inline(Region(region.ops[done:]))
+
+    def cached(self, op: ops.Access) -> Op | None:
+        b, hits = self.b, self.hits([op])
+        if constant(hits) is not None:
+            return self.on_tile(op) if constant(hits) else self.direct(op)
+        result, sides = b.var("cell", b.const(0, op.dtype)), []
+        for taken, access in ((True, self.on_tile), (False, self.direct)):
+            with b.branch(hits, taken=taken) as side:
+                if (value := access(op)) and isinstance(op, ops.Load):
+                    b.set(result, value)
+            sides.append(side)
+        b.join(hits, *sides)
+        return b.get(result)
+
+    def on_tile(self, op: ops.Access) -> Op | None:
+        b, tile = self.b, self.tile_of[op]
+        memory = self.memory[tile]
+        local = (
+            *self.owner,
+            *(b.add(*self.in_tile(*pair)) for pair in zip(indices_of(op), tile.box, strict=True)),
+        )
+        if isinstance(op, ops.Load):
+            return b.load(memory.copies[op.place], local)
+        if memory.marks and not b.recall(tile, local):
+            b.store(memory.marks, local, b.const(1, i32))
+            b.remember(tile, local, op)
+        args = (self.value(op.args[0]), *local)
+        return b.emit(op.clone(args, place=memory.copies[op.place], contended=not self.workers))
+
+    def direct(self, op: ops.Access) -> Op | None:
+        if isinstance(op.place, FieldPlace) and op.place in self.deferred:
+            cell = self.args(op)[1:]
+            tile = next(tile for tile in self.plan.tiles if op.place in tile.places)
+            if not self.b.recall(tile, ("active", cell)):
+                self.b.remember(tile, ("active", cell), self.b.emit(ops.Activate(void, cell, place=op.place)))
+        return super().rewrite(op)
+
+
+def _axis_order(tile: Tile) -> list[int]:
+    """As in the field, from the slowest in memory to the fastest."""
+    axes = [digit.axis for level in tile.places[0].layout.digits for digit in level]
+    last_use = {axis: position for position, axis in enumerate(axes)}
+    return sorted(range(len(tile.box)), key=lambda axis: last_use.get(axis, -1))
