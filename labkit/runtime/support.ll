@@ -52,6 +52,7 @@ define i64 @labkit_launch(ptr %run, ptr %frame) {
   store i64 0, ptr @failed
   store i64 0, ptr @polls
   store i64 0, ptr @log_size
+  store ptr null, ptr @exception  ; A second interrupt can keep the last one from being raised.
   call void %run(ptr %frame)
   %logged = load i64, ptr @log_size
   %exception = load i64, ptr @exception

@@ -19,7 +19,7 @@ from labkit.compiler.ir.facts import constant, facts_of, split_constant
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.types.errors import InternalError
-from labkit.types.scalars import DataType, f64, i64, u64
+from labkit.types.scalars import DataType, f64, i64, u64, void
 
 ENTRY_POINT = "run"
 FUEL = 1 << 22
@@ -288,7 +288,7 @@ class _TaskPrinter:
             self.exits[op.label] = after
         if isinstance(op, ops.If):
             otherwise = text.fresh("else")
-            text.branch(self.value(op.args[0]), text.fresh("then"), otherwise, rarely=_only_fails(op.body))
+            text.branch(self.value(op.args[0]), text.fresh("then"), otherwise, rarely=_is_rare(op.body))
             self.region(op.regions[0])
             text.jump(after, otherwise)
             self.region(op.regions[1])
@@ -299,7 +299,6 @@ class _TaskPrinter:
             with self.iteration(op, head, after):
                 self.region(op.body)
                 self.poll(op)
-            text.jump(head)
         text.jump(after, after)
 
     @contextmanager
@@ -316,7 +315,8 @@ class _TaskPrinter:
                 "add nsw" if arithmetic.dtype.is_signed else "add nuw", index, arithmetic.const(1)
             )
             text.do(f"store {following}, {counter}")
-            text.branch(arithmetic.compare("ne", following, args[1]), text.fresh("again"), after)
+            text.do(f"br {arithmetic.compare('ne', following, args[1])}, label %{head}, label %{after}")
+            text.start(text.fresh("unreachable"))
             return
         if isinstance(op, vector_ops.EachLane):
             lanes = op.args[0].lanes
@@ -343,6 +343,7 @@ class _TaskPrinter:
         else:
             text.jump(head, head)
         yield
+        text.jump(head)
 
     def poll(self, loop: ops.Structure) -> None:
         text, work = self.text, _unpolled_work(loop.body)
@@ -355,8 +356,9 @@ class _TaskPrinter:
             self.leave_if(text.call("i1", "labkit_poll", _WORKER))
 
 
-def _only_fails(region: Region) -> bool:
-    last = region.ops[-1] if region.ops else None
+def _is_rare(region: Region) -> bool:
+    """Whether a branch reports a failure, or does something lane by lane."""
+    last = next((op for op in reversed(region.ops) if op.dtype is void and type(op) is not ops.Set), None)
     if isinstance(last, vector_ops.EachLane):
-        return _only_fails(last.body)
-    return isinstance(last, ops.Check) and constant(last.args[0]) == 0
+        return _is_rare(last.body)
+    return isinstance(last, ops.LaneByLane) or (isinstance(last, ops.Check) and constant(last.args[0]) == 0)

@@ -49,11 +49,13 @@ class _Sharing(Rewriter):
         if op not in self.runs:
             return None if op in self.members else super().rewrite(op)
         b, run, divisor = self.b, self.runs[op], self.value(op.args[1])
-        reciprocal = b.arith("div", 1, divisor)
-        quotients = [b.var("quotient", b.mul(self.value(each.args[0]), reciprocal)) for each in run]
+        factor = b.var("reciprocal", b.arith("div", 1, divisor))
+        dividends = [b.var("dividend", self.value(each.args[0])) for each in run]
         # The reciprocal of a subnormal can overflow where the quotient does not.
         with b.if_(b.arith("lt", b.arith("abs", divisor), float(np.finfo(op.dtype.numpy).tiny))):
-            for each, quotient in zip(run, quotients, strict=True):
-                b.set(quotient, b.arith("div", self.value(each.args[0]), divisor))
-        self.values.update((each, b.get(quotient)) for each, quotient in zip(run, quotients, strict=True))
+            b.set(factor, b.const(1, op.dtype))
+            for dividend in dividends:
+                b.set(dividend, b.arith("div", b.get(dividend), divisor))
+        for each, dividend in zip(run, dividends, strict=True):
+            self.values[each] = b.mul(b.get(dividend), b.get(factor))
         return None
