@@ -146,8 +146,8 @@ class LabMagics(Magics):
         panel = self.panels[self._cell_id] = Panel(experiment, configurations)
         panel.show()
         panel.sweep([each for each in configurations if each])
-        for name in options.values:
-            if reason := experiment.why_inert(name):
+        for name, values in options.values.items():
+            if reason := experiment.why_inert(name, values):
                 print(f"{KNOBS[name].flag if name in KNOBS else f'--set {name}'} has no effect: {reason}")
         for problem in dict.fromkeys(
             each.counter_error for each in experiment.measurements if each.counter_error

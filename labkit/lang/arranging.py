@@ -5,8 +5,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from labkit.lang import snode
 from labkit.layouts.declarations import Arranger, Declaration, as_written
+from labkit.runtime import transfer
 from labkit.types.errors import InternalError
 
 if TYPE_CHECKING:
@@ -18,14 +21,14 @@ class Arrangement:
 
     def __init__(self, arranger: Arranger) -> None:
         self.fields: list[Field] = []
-        self.declared: list[Field] = []
+        self.declared: dict[Field, Declaration] = {}
         self._arranger = arranger
         self._pending: list[tuple[Field, Declaration]] = []
 
     def add(self, field: "Field", declaration: Declaration | None) -> None:
         self.fields.append(field)
         if declaration is not None:
-            self.declared.append(field)
+            self.declared[field] = declaration
             self._pending.append((field, declaration))
             for scalar, leaf in zip(field.scalar_fields(), declaration.leaves, strict=True):
                 scalar.attach(leaf, self)
@@ -44,6 +47,21 @@ class Arrangement:
             for scalar in scalars:
                 scalar.attach(scalar.leaf, holders[scalar.leaf])
             self._pending.clear()
+
+    def move(self, arranger: Arranger) -> None:
+        """Give the declared fields new trees, with their data. Only non-zeros activate sparse cells."""
+        self.settle()
+        moving = [(field, each) for field, each in self.declared.items() if each.shape]
+        scalars = [scalar for field, _ in moving for scalar in field.scalar_fields()]
+        old = [(scalar.storage, scalar.placement) for scalar in scalars]
+        self._arranger, self._pending = arranger, moving
+        self.settle()
+        for scalar, (storage, placement) in zip(scalars, old, strict=True):
+            values = np.empty(placement.shape, placement.dtype.numpy)
+            transfer.read_field(storage, placement, values)
+            scalar.from_numpy(values)
+        for storage, _ in old:
+            storage.free("the lab has moved it to another layout")  # Its kernels then compile anew.
 
 
 _active: ContextVar[Arrangement | None] = ContextVar("labkit_arrangement", default=None)

@@ -6,21 +6,26 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from labkit.layouts.declarations import Declaration, as_written
+from labkit.layouts.sparsity import MAX_HASH_AXES, Kind
 from labkit.layouts.tree import Leaf, Node
 
-ORDERS = ("as_written", "row_major", "column_major", "blocked:B", "morton")
+_SPARSE = ("pointer:B", "bitmasked:B", "hash:B", "vdb", "spgrid")
+ORDERS = ("as_written", "row_major", "column_major", "blocked:B", "morton", *_SPARSE)
 GROUPINGS = ("aos", "soa", "aosoa:W")
-_SPARSE = ("pointer", "bitmasked", "hash", "vdb", "spgrid")
 _CHOICES = f"choose an order ({', '.join(ORDERS)}), a grouping ({', '.join(GROUPINGS)}), or both joined by +"
 
 # Padding may make a field this much larger, or this many cells. Beyond both, its tiles shrink.
 _MAX_GROWTH = 1.5
 _SMALL_CELLS = 4096
 
+_VDB_HASH, _VDB_POINTER, _VDB_BLOCK = 32, 16, 8
+_SPGRID_BLOCK_BITS = 7  # 8 x 4 x 4 cells on three axes.
+
 
 class _Level(NamedTuple):
     extents: dict[int, int]
     morton: bool = False
+    kind: Kind = "dense"
 
 
 @dataclass(frozen=True)
@@ -37,12 +42,16 @@ class Preset:
         named = [f"{name}:{size}" if size else name for name, size in parts if name not in ("", "as_written")]
         return "+".join(named) or "as_written"
 
+    @property
+    def is_sparse(self) -> bool:
+        return self.order in _SPARSE or f"{self.order}:B" in _SPARSE
+
     def __call__(self, declarations: Sequence[Declaration]) -> list[Node]:
         kept = [each for each in declarations if not each.shape or self == Preset()]
         groups: dict[object, list[Declaration]] = {}
         for position, each in enumerate(declarations):
             if each.shape and self != Preset():
-                shared = self.grouping in ("aos", "aosoa")
+                shared = self.is_sparse or self.grouping in ("aos", "aosoa")
                 groups.setdefault((each.shape, self._axes(each)) if shared else position, []).append(each)
         return [*as_written(kept), *(tree for group in groups.values() for tree in self._trees(group))]
 
@@ -53,14 +62,42 @@ class Preset:
         return tuple(sorted(declaration.order, reverse=self.order == "column_major"))
 
     def _trees(self, group: list[Declaration]) -> list[Node]:
+        sizes = {axis: group[0].shape[axis] for axis in self._axes(group[0])}
+        if not self.is_sparse:
+            return self._grouped(self._levels(sizes), group)
+        *sparse, block = self._sparse_levels(sizes)
+        return [_nest(sparse, tuple(self._grouped([block], group)))]
+
+    def _grouped(self, levels: list[_Level], group: list[Declaration]) -> list[Node]:
         leaves = tuple(leaf for declaration in group for leaf in declaration.leaves)
-        levels = self._levels({axis: group[0].shape[axis] for axis in self._axes(group[0])})
         if self.grouping == "aosoa":
             levels[-1], lanes = _split_lanes(levels[-1], self.width)
             return [_nest(levels, tuple(_nest([lanes], (leaf,)) for leaf in leaves))]
-        if self.grouping == "soa" or (not self.grouping and group[0].soa):
-            return [_nest(levels, (leaf,)) for leaf in leaves]
-        return [_nest(levels, leaves)]
+        if self.grouping == "aos":
+            return [_nest(levels, leaves)]
+        return [
+            _nest(levels, together)
+            for each in group
+            for together in (zip(each.leaves) if each.soa or self.grouping == "soa" else [each.leaves])
+        ]
+
+    def _sparse_levels(self, sizes: dict[int, int]) -> list[_Level]:
+        """The last is the dense block."""
+        wanted = _spgrid_block(sizes) if self.order == "spgrid" else {}
+        block = {axis: min(wanted.get(axis, self.block or _VDB_BLOCK), n) for axis, n in sizes.items()}
+        if self.order in ("hash", "vdb"):
+            block |= {axis: sizes[axis] for axis in sorted(sizes, key=sizes.__getitem__)[:-MAX_HASH_AXES]}
+        counts = {axis: _ceil_div(n, block[axis]) for axis, n in sizes.items()}
+        if self.order == "pointer":
+            return [_Level(counts, kind="pointer"), _Level(block)]
+        if self.order in ("bitmasked", "spgrid"):
+            return [_Level(counts, self.order == "spgrid" and len(sizes) > 1, "bitmasked"), _Level(block)]
+        hashed = sorted(sorted(sizes, key=sizes.__getitem__)[-MAX_HASH_AXES:])
+        if self.order == "hash":
+            return [_Level({axis: counts[axis] for axis in hashed}, kind="hash"), _Level(block)]
+        pointers = {axis: min(_VDB_POINTER, n) for axis, n in counts.items()}
+        top = {axis: max(_VDB_HASH, _ceil_div(counts[axis], _VDB_POINTER)) for axis in hashed}
+        return [_Level(top, kind="hash"), _Level(pointers, kind="pointer"), _Level(block)]
 
     def _levels(self, sizes: dict[int, int]) -> list[_Level]:
         if self.order == "blocked":
@@ -80,8 +117,6 @@ def parse_preset(text: str) -> Preset:
     chosen: dict[tuple[str, ...], tuple[str, int]] = {}
     for part in text.split("+"):
         name, colon, size = part.strip().partition(":")
-        if name in _SPARSE:
-            raise ValueError(f"{name!r} is sparse, and labkit has dense layouts only; {_CHOICES}")
         spellings = {f"{name}:B", f"{name}:W"} if colon else {name}
         kind = next((kind for kind in (ORDERS, GROUPINGS) if spellings.intersection(kind)), None)
         if kind is None or kind in chosen:
@@ -90,7 +125,7 @@ def parse_preset(text: str) -> Preset:
             raise ValueError(f"{part!r} needs a positive whole number, as in {name}:8")
         chosen[kind] = name, int(size or 0)
     preset = Preset(*chosen.get(ORDERS, ("as_written", 0)), *chosen.get(GROUPINGS, ("", 0)))
-    if preset.width and preset.order in ("blocked", "morton"):
+    if preset.width and (preset.is_sparse or preset.order in ("blocked", "morton")):
         powers_of_two = preset.width.bit_count() == 1 and preset.block.bit_count() <= 1
         if not powers_of_two and not (preset.block and preset.block % preset.width == 0):
             raise ValueError(f"in {text!r} the groups do not fill the blocks; use powers of two")
@@ -99,6 +134,14 @@ def parse_preset(text: str) -> Preset:
 
 def _ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def _spgrid_block(sizes: dict[int, int]) -> dict[int, int]:
+    """The axes double in turn, from the first."""
+    block = dict.fromkeys(sizes, 1)
+    for _ in range(_SPGRID_BLOCK_BITS):
+        block[min(sizes, key=lambda axis: (block[axis] >= sizes[axis], block[axis]))] *= 2
+    return block
 
 
 def _shrink(wanted: dict[int, int], sizes: dict[int, int]) -> dict[int, int]:
@@ -130,4 +173,5 @@ def _split_lanes(level: _Level, width: int) -> tuple[_Level, _Level]:
 
 def _nest(levels: list[_Level], children: tuple[Node | Leaf, ...]) -> Node:
     outer, *below = levels
-    return Node(tuple(outer.extents.items()), (_nest(below, children),) if below else children, outer.morton)
+    inside = (_nest(below, children),) if below else children
+    return Node(tuple(outer.extents.items()), inside, outer.morton, outer.kind)

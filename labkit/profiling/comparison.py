@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.profiling.scattered import Values, side_by_side
+
 # By bytes per float. Sums may be reordered and multiply-adds fused, so equal bits are too much to ask.
 _RELATIVE_TOLERANCE = {2: 1e-2, 4: 1e-4, 8: 1e-10}
 _SAMPLED_CELLS = 10_007
@@ -18,10 +20,10 @@ class Agreement(NamedTuple):
     max_error: float = 0.0
 
 
-def compare(result: Mapping[str, NDArray[Any]], reference: Mapping[str, NDArray[Any]]) -> Agreement:
-    """Compares the arrays that have the same name and shape on both sides."""
+def compare(result: Mapping[str, Values], reference: Mapping[str, Values]) -> Agreement:
+    """Compares the arrays that have the same name and shape on both sides. An inactive cell is a zero."""
     pairs = [(result[name], reference[name]) for name in result.keys() & reference.keys()]
-    each = [_compare_arrays(a, b) for a, b in pairs if a.shape == b.shape]
+    each = [_compare_arrays(*side_by_side(a, b)) for a, b in pairs if a.shape == b.shape]
     return Agreement(all(one.matches for one in each), max((one.max_error for one in each), default=0.0))
 
 

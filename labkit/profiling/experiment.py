@@ -4,7 +4,7 @@ import copy
 import itertools
 import operator
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class Experiment:
         """Hears how a long count is going, in place of standard error."""
         self._subject: Subject = setup if isinstance(setup, Cell) else SetUpFunction(setup)
         self._measurements: dict[object, Measurement] = {}
-        self._traits = Traits(declared_fields=True, kernels=True, parallel_loops=True)
+        self._traits = Traits._make(True for _ in Traits._fields)
         self._machine = describe_machine()
         self.variables: list[str] = []
         """The variables that have a column and a control."""
@@ -116,7 +116,8 @@ class Experiment:
         for problem in dict.fromkeys(each.counter_error for each in measurements if each.counter_error):
             warnings.warn(f"no counters: {problem}", stacklevel=2)
         for name in values:
-            if any(name in each.changes for each in measurements) and (reason := self.why_inert(name)):
+            changed = [each.changes[name] for each in measurements if name in each.changes]
+            if changed and (reason := self.why_inert(name, changed)):
                 warnings.warn(f"{name} has no effect: {reason}", stacklevel=2)
         return self._frame(measurements)
 
@@ -191,9 +192,12 @@ class Experiment:
         """The value of each knob and of each variable that has a column."""
         return {name: measurement.values[name] for name in (*KNOBS, *self.variables)}
 
-    def why_inert(self, name: str) -> str:
-        """Why a knob or a variable cannot affect the step. Empty if it can."""
-        return KNOBS[name].why_inert(self._traits) if name in KNOBS else self._subject.why_inert(name)
+    def why_inert(self, name: str, values: Collection[Any] = ()) -> str:
+        """Why a knob or a variable, or else these `values` of it, cannot affect the step. Empty if it can."""
+        if name not in KNOBS:
+            return self._subject.why_inert(name)
+        knob = KNOBS[name]
+        return knob.why_inert(self._traits) or (knob.why_alike(self._traits, values) if values else "")
 
     def __repr__(self) -> str:
         return f"<Experiment with {len(self._measurements)} configurations measured; see .results and .best>"

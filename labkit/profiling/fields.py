@@ -1,6 +1,7 @@
 """What the lab needs to know about fields."""
 
 import hashlib
+import math
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,11 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.lang.field import Field
-from labkit.layouts.tree import Leaf, TreeLayout
+from labkit.layouts.tree import Leaf, Node, TreeLayout
+from labkit.profiling.active_cells import inside
+from labkit.profiling.activity import Activity, Window, describe_activity, project, shown_axes
+from labkit.profiling.scattered import Scattered, Values, numbered
 from labkit.runtime.memory import Storage
 from labkit.types.errors import TaichiRuntimeError
 
 _THUMBNAIL_SIDE = 128
+_MOST_CELLS_PER_VALUE = 64
+_SMALL_CELLS = 1 << 16
 
 # Configurations with the same result share their pictures.
 _pictures: "weakref.WeakValueDictionary[object, NDArray[np.float32]]" = weakref.WeakValueDictionary()
@@ -22,22 +28,61 @@ _pictures: "weakref.WeakValueDictionary[object, NDArray[np.float32]]" = weakref.
 
 @dataclass(frozen=True, slots=True)
 class FieldRecord:
-    """`components` has the tree and the leaf of each scalar component. `picture` is from after one step."""
+    """`components` has the tree and the leaf of each scalar component. `picture` is from after one step.
+
+    A picture with a `window` is of a field that is nearly empty, or has cells outside its shape. Each pixel
+    then has the largest of the values that fall on it. `activity` has the sparse nodes of the field's trees.
+    """
 
     name: str
     shape: tuple[int, ...]
     components: tuple[tuple[TreeLayout, Leaf], ...]
     picture: NDArray[np.float32] | None
+    window: Window | None
+    activity: Mapping[Node, Activity]
 
 
-def describe_field(name: str, field: Field, values: NDArray[Any] | None = None) -> FieldRecord:
+def describe_field(
+    name: str, field: Field, values: Values | None = None, activity: Mapping[Node, Activity] | None = None
+) -> FieldRecord:
     """It gets a picture if its `values` are given."""
-    shape, picture = tuple(field.shape), None
+    shape, picture, window = tuple(field.shape), None, None
     if values is not None:
-        small = thumbnail(values, len(shape))
+        small, window = _sample(values)
         picture = _pictures.setdefault((small.shape, hashlib.sha256(small.tobytes()).digest()), small)
     components = tuple((scalar.tree_layout, scalar.leaf) for scalar in field.scalar_fields())
-    return FieldRecord(name, shape, components, picture)
+    return FieldRecord(name, shape, components, picture, window, activity or {})
+
+
+def describe_now(fields: Mapping[str, Field]) -> list[FieldRecord]:
+    """Without pictures, and with the present activity of their trees."""
+    trees = {each.storage: each.tree_layout for field in fields.values() for each in field.scalar_fields()}
+    activity = {node: each for tree in trees.items() for node, each in describe_activity(*tree).items()}
+    return [describe_field(name, field, activity=activity) for name, field in fields.items()]
+
+
+def _sample(values: Values) -> tuple[NDArray[np.float32], Window | None]:
+    *shape, components = values.shape
+    if isinstance(values, Scattered):
+        most = max(_MOST_CELLS_PER_VALUE * len(values.values), _SMALL_CELLS)
+        if math.prod(values.shape) > most or not inside(values.positions, values.shape).all():
+            return _largest(values)
+        values, _ = values.split()
+    return thumbnail(values if components > 1 else values[..., 0], len(shape)), None
+
+
+def _largest(field: Scattered) -> tuple[NDArray[np.float32], Window]:
+    """Evenly spaced cells would miss most of what there is. The window counts from the field's origin."""
+    shape, positions, values = field.shape[:-1], field.positions[:, :-1], field.values.astype(np.float64)
+    pixels, size, window = project(positions, shape, shown_axes(shape))
+    with np.errstate(all="ignore"):
+        if field.shape[-1] > 1:
+            cells = numbered(positions)
+            values = np.sqrt(np.bincount(cells, np.square(values)))[cells]
+        highest, lowest = np.full((2, math.prod(size)), np.nan)
+        np.fmax.at(highest, pixels, values)
+        np.fmin.at(lowest, pixels, values)
+        return np.asarray(np.where(highest >= -lowest, highest, lowest), np.float32).reshape(size), window
 
 
 def storages_of(field: Field) -> set[Storage]:
@@ -63,7 +108,7 @@ def thumbnail(values: NDArray[Any], ndim: int) -> NDArray[np.float32]:
     Further axes are cut in the middle, and a vector or matrix stands as its norm.
     """
     shape = values.shape[:ndim]
-    shown = sorted(sorted(range(ndim), key=lambda axis: shape[axis] == 1)[:2])
+    shown = shown_axes(shape)
     most = _THUMBNAIL_SIDE if len(shown) == 2 else 4 * _THUMBNAIL_SIDE
     cut = [slice(None, None, -(-n // most)) if axis in shown else n // 2 for axis, n in enumerate(shape)]
     with np.errstate(all="ignore"):

@@ -1,7 +1,7 @@
 """The knobs of an experiment. The magic's options, the frame's columns and the controls come from here."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,13 +19,16 @@ class Traits(NamedTuple):
     declared_fields: bool
     kernels: bool
     parallel_loops: bool
+    struct_fors: bool
+    hints: bool
 
 
 @dataclass(frozen=True)
 class Knob:
     """`parse` makes a value canonical, or raises a one-line `ValueError` that lists the right ones.
 
-    A knob has a control if it has values to `offer`. `why_inert` is empty where it can have an effect.
+    A knob has a control if it has values to `offer`. `why_inert` is empty where it can have an effect,
+    and `why_alike` where some values can have different ones.
     """
 
     name: str
@@ -35,6 +38,7 @@ class Knob:
     apply: Callable[[Config, Any], Config] = lambda config, _: config
     offer: tuple[Any, ...] = ()
     why_inert: Callable[[Traits], str] = lambda _: ""
+    why_alike: Callable[[Traits, Collection[Any]], str] = lambda *_: ""
 
     @property
     def flag(self) -> str:
@@ -86,6 +90,7 @@ _ALL = (
         offer=(
             *("row_major", "column_major", "blocked:4", "blocked:8", "blocked:16", "blocked:32"),
             *("blocked:64", "morton", "aos", "soa", "aosoa:8"),
+            *("pointer:8", "pointer:16", "bitmasked:8", "hash:8", "vdb", "spgrid"),
         ),
         why_inert=lambda traits: (
             "" if traits.declared_fields else "the step uses no field that the set-up declares with shape="
@@ -102,9 +107,15 @@ _ALL = (
     ),
     Knob(
         "bls",
-        "Block-local storage.",
-        parse=one_of("off"),
-        as_written=lambda _: "off",
+        "off ignores ti.block_local, on honours it, and auto also caches other fields that a block reuses.",
+        parse=one_of("off", "on", "auto"),
+        as_written=lambda config: config.options.bls,
+        apply=lambda config, value: with_options(config, bls=value),
+        offer=("off", "on", "auto"),
+        why_inert=lambda traits: "" if traits.struct_fors or traits.hints else "the step runs no struct-for",
+        why_alike=lambda traits, values: (
+            "" if traits.hints or "auto" in values else "no loop of the step has ti.block_local; try auto"
+        ),
     ),
     Knob(
         "threads",

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.lang.field import Field
+from labkit.profiling.active_cells import cell_addresses
 from labkit.profiling.knobs import with_options
 from labkit.runtime import config
 
@@ -13,10 +14,9 @@ from labkit.runtime import config
 def byte_offsets(field: Field) -> NDArray[np.int64]:
     """Where each cell lies, from the start of its tree, which is the start of a cache line.
 
-    A vector or matrix field has one more axis, for its components.
+    A vector or matrix field has one more axis, for its components. An inactive cell has -1.
     """
-    placements = [scalar.placement for scalar in field.scalar_fields()]
-    offsets = [each.element_offsets() * each.dtype.nbytes for each in placements]
+    offsets = [cell_addresses(scalar.storage, scalar.placement) for scalar in field.scalar_fields()]
     return offsets[0] if len(offsets) == 1 else np.stack(offsets, axis=-1)
 
 

@@ -10,9 +10,12 @@ from labkit.compiler.ir import ops
 from labkit.lang.arranging import Arrangement
 from labkit.lang.field import Field
 from labkit.lang.matrix import Matrix
+from labkit.profiling.activity import describe_activity
 from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.knobs import Traits
+from labkit.profiling.pages import layout_of, occupied_bytes
 from labkit.profiling.reach import Reached
+from labkit.profiling.scattered import values_of
 from labkit.profiling.snapshot import DeviceElements, Snapshot, Tree
 from labkit.runtime.cuda.arrays import view_like
 from labkit.runtime.memory import Storage
@@ -37,6 +40,14 @@ class Outcome:
         written = {part.owner for part in changed if isinstance(part, Tree)}
         used = written.union(*(program.storages() for program in programs))
         self.storages = used.union(*map(storages_of, own))
+        alive = [storage for storage in self.storages if storage.alive]
+        self.memory_bytes = sum(map(occupied_bytes, alive))
+        self.activity = {
+            node: activity
+            for storage in alive
+            if (layout := layout_of(storage))
+            for node, activity in describe_activity(storage, layout).items()
+        }
         self.fields = _within(name_fields(reached.fields, own), self.storages)
         self.shapes = {name: array.shape for name, array in (reached.arrays | reached.device_arrays).items()}
         self.shapes |= {name: field.shape for name, field in self.fields.items()}
@@ -48,15 +59,18 @@ class Outcome:
         for name, on_device in reached.device_arrays.items():
             if (part := DeviceElements(on_device)).key in changed_keys:
                 arrays[name] = view_like(on_device, part.read())
-        self.result = {name: field.to_numpy() for name, field in compared.items()}
+        self.result = {name: values_of(field) for name, field in compared.items()}
         self.result |= {name: a for name, a in (arrays | _returned(value)).items() if a.dtype.kind in "biuf"}
 
         declared = set().union(*(storages_of(field) for each in created for field in each.declared))
+        loops = [op for each in programs for op in each.kernel.body.walk() if isinstance(op, ops.Parallel)]
         self.traits = Traits(
             # Python's reads go unseen, so a step without kernels may use any field.
             declared_fields=bool(declared & used if programs else declared),
             kernels=bool(programs),
-            parallel_loops=any(isinstance(op, ops.Parallel) for p in programs for op in p.kernel.body.walk()),
+            parallel_loops=bool(loops),
+            struct_fors=any(loop.follows for loop in loops),
+            hints=any(loop.caching.block_local for loop in loops),
         )
 
 

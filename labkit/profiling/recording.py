@@ -32,7 +32,9 @@ def measure(
     outcome = trial.outcome
     baseline = next((each for each in baselines if same_size(each.shapes, outcome.shapes)), None)
     drawn = list(outcome.fields.items())[:_MOST_FIELDS_DRAWN]
-    fields = tuple(describe_field(name, field, outcome.result.get(name)) for name, field in drawn)
+    fields = tuple(
+        describe_field(name, field, outcome.result.get(name), outcome.activity) for name, field in drawn
+    )
     trials, agreement = [trial], Agreement()
     if baseline is not None:
         trials.append(Trial(sandbox, guard, baseline.pinned | baseline.changes))
@@ -53,7 +55,7 @@ def measure(
         baseline=baseline,
         baseline_step=baseline_step,
         agreement=agreement,
-        memory_bytes=sum(storage.used_bytes for storage in outcome.storages),
+        memory_bytes=outcome.memory_bytes,
         shapes=outcome.shapes,
         kernels=_kernel_records(trial),
         fields=fields,

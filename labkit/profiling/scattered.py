@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ class Scattered:
         return array, self.values[~fits]
 
 
-Values: TypeAlias = "NDArray[Any] | Scattered"
+Values = NDArray[Any] | Scattered
 
 
 def values_of(field: Field) -> Values:
@@ -44,7 +44,11 @@ def values_of(field: Field) -> Values:
 
 
 def _non_zeros(scalar: ScalarField, component: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
-    cells, memory, size = active_cells(scalar.storage, scalar.placement), scalar.storage.for_reading(), scalar.dtype.nbytes
+    cells, memory, size = (
+        active_cells(scalar.storage, scalar.placement),
+        scalar.storage.for_reading(),
+        scalar.dtype.nbytes,
+    )
     values = memory.view(scalar.dtype.numpy)[cells.addresses // size]
     kept = np.flatnonzero(values)
     return np.column_stack([cells.positions[kept], np.full(len(kept), component)]), values[kept]
@@ -56,6 +60,8 @@ def side_by_side(a: Values, b: Values) -> tuple[NDArray[Any], NDArray[Any]]:
         return side_by_side(b, a)[::-1] if isinstance(b, Scattered) else (a, b)
     if not isinstance(b, Scattered):
         array, outside = a.split()
+        if not len(outside):
+            return array, b
         return np.append(array, outside), np.append(b, np.zeros(len(outside), b.dtype))
     numbers = numbered(np.concatenate([a.positions, b.positions]))
     first, second = (np.zeros(numbers.max(initial=-1) + 1, each.values.dtype) for each in (a, b))

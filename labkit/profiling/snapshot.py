@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from labkit.profiling.pages import occupied
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import Array, DeviceArray, byte_range, download
 from labkit.runtime.memory import Storage
@@ -152,17 +153,28 @@ class Table(Part):
 
 
 class Tree(Part):
-    """The memory of an SNode tree, unless the tree has been destroyed."""
+    """The memory of an SNode tree, unless the tree has been destroyed. Untouched pages stay untouched."""
+
+    def _views(self) -> dict[tuple[int, int], NDArray[np.uint8]]:
+        memory = self.owner.for_reading()
+        return {span: memory[slice(*span)] for span in occupied(self.owner)}
 
     def read(self) -> Any:
-        return [part.copy() for part in self.owner.contents()] if self.owner.alive else None
+        return {span: view.copy() for span, view in self._views().items()} if self.owner.alive else None
 
     def write(self, saved: Any) -> None:
         if self.owner.alive:
-            self.owner.restore(saved)
+            for start, stop in occupied(self.owner, ever=True):
+                if (start, stop) not in saved:
+                    self.owner.copies.write(slice(start, stop), np.zeros(stop - start, np.uint8))
+            for span, contents in saved.items():
+                self.owner.copies.write(slice(*span), contents)
 
     def holds(self, saved: Any) -> bool:
-        return not self.owner.alive or all(map(np.array_equal, self.owner.contents(), saved))
+        if not self.owner.alive:
+            return True
+        views = self._views()
+        return views.keys() == saved.keys() and all(np.array_equal(views[at], saved[at]) for at in saved)
 
 
 class RandomState(Part):
@@ -201,6 +213,10 @@ class Snapshot:
         for part in parts:
             if part.key not in self._saved:
                 self._saved[part.key] = part, part.read()
+
+    def retake(self, parts: Iterable[Part]) -> None:
+        """Those of the parts that are here get their present contents."""
+        self._saved |= {part.key: (part, part.read()) for part in parts if part.key in self._saved}
 
     def again(self) -> "Snapshot":
         """The same parts as they are now. What has not changed is shared, not copied."""

@@ -2,18 +2,21 @@
 
 import collections
 import contextlib
+import dataclasses
 import time
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.ir.places import FieldPlace, is_sparse
+from labkit.compiler.options import Options
 from labkit.lang.arranging import Arrangement, arranging
-from labkit.layouts.presets import parse_preset
+from labkit.layouts.presets import Preset, parse_preset
 from labkit.profiling.fields import name_fields
 from labkit.profiling.isolation import Guard, Sandbox
 from labkit.profiling.knobs import KNOBS, configure
+from labkit.profiling.listing import list_active_cells, sparse_paths
 from labkit.profiling.outcome import Outcome
 from labkit.profiling.reach import reach
 from labkit.profiling.snapshot import Snapshot, Tree, part_for
@@ -86,6 +89,23 @@ class Trial:
         self._keeps_fields = not _feeds_back(self.launches, watcher.tree_writes)
         self._can_repeat = True
         self.outcome = Outcome(reach(root), (created, created_by_step), self.launches, self._changed, value)
+        self._keeps_fields &= not self._list_in_advance()
+
+    def _list_in_advance(self) -> bool:
+        """Put up-to-date lists of active blocks into the state that is restored, or each sample would
+        rebuild them. Gives whether the step activates cells, which a second run would find active.
+        """
+        used = {storage for program in self.launches for storage in program.storages()}
+        scalars = [each for each in sparse_paths(self._fields) if each.storage in used]
+        if not scalars:
+            return False
+        with self._entered():
+            after = list_active_cells(scalars)
+            self._start.restore()
+            before = list_active_cells(scalars)
+        for snapshot in (self._start, self._changed):
+            snapshot.retake(map(Tree, {each.storage for each in scalars}))
+        return before != after
 
     def time_one_round(self) -> None:
         """Take the state over from any other trial, and add some samples."""
@@ -98,18 +118,25 @@ class Trial:
         self._watcher.guards_arrays = False
         self._watcher.handled |= self._guard.own
         with self._entered():
+            list_active_cells(sparse_paths(self._fields))
             self._record(self._run())
 
     def _set_up(self) -> tuple[object, Arrangement]:
         sandbox = self._sandbox
         sandbox.inputs.restore()
         with config.using(sandbox.config), observing(self._guard):
-            with arranging(self._preset) as created:
+            # A struct-for over an empty sparse field would fill nothing.
+            with arranging(Preset() if self._preset.is_sparse else self._preset) as created:
                 overrides = {name: value for name, value in self._settings.items() if name not in KNOBS}
                 self._step, root, self.values = sandbox.subject.set_up(overrides)
             self.config = configure(config.current(), self._settings)
+            if self._preset.is_sparse:
+                # With one thread, the blocks get the same addresses every time.
+                with config.using(dataclasses.replace(self.config, options=Options())):
+                    created.move(self._preset)
             reached = reach(root)
-            name_fields(reached.fields, created.fields)  # Allocates them, so that the step can be undone.
+            # This allocates them, so that the step can be undone.
+            self._fields = list(name_fields(reached.fields, created.fields).values())
         self._start = sandbox.inputs.again()
         self._start.add(reached.parts)
         self._watcher = _StepWatcher(self._start, self._guard)
@@ -183,8 +210,12 @@ def _feeds_back(launches: Mapping[Program, int], tree_writes: int) -> bool:
             return True
         storage_of, written_trees = dict(zip(trees, storages, strict=True)), set()
         for op in program.kernel.body.walk():
+            if isinstance(op, ops.TreeOp) and op.effects().writes:
+                return True
+            if isinstance(op, ops.Parallel) and is_sparse(op.follows):
+                written_trees.add(op.follows.buffer)  # Its lists.
             if isinstance(op, ops.Access) and isinstance(op.place, FieldPlace):
-                cells = storage_of[op.place.buffer], op.place.layout.first_byte
+                cells = storage_of[op.place.buffer], op.place.layout
                 if not isinstance(op, ops.Writing):
                     read.add(cells)
                 if not isinstance(op, ops.Reading):

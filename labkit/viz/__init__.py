@@ -3,10 +3,12 @@
 from labkit.viz.accesses import access_paths, hits_and_misses
 from labkit.viz.layout import access_order, cache_lines, memory_order, tree
 from labkit.viz.plots import roofline, side_by_side
+from labkit.viz.sparsity import active_blocks
 
 __all__ = [
     "access_order",
     "access_paths",
+    "active_blocks",
     "cache_lines",
     "hits_and_misses",
     "memory_order",

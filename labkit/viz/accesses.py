@@ -66,7 +66,8 @@ def access_paths(field: str | None = None, /, **traces: Accesses) -> Picture:
 def hits_and_misses(field: str | None = None, /, **traces: Accesses) -> Picture:
     """Each cell of a field, coloured by the farthest level that had to serve an access to it.
 
-    Dark rules part the cache lines. Without a name, each field that was used is drawn.
+    Dark rules part the cache lines, and inactive cells are white. Without a name, each field that was
+    used is drawn.
     """
     panels = list(_panels(traces, field))
     height = _grid_height(panels)
@@ -76,13 +77,13 @@ def hits_and_misses(field: str | None = None, /, **traces: Accesses) -> Picture:
         farthest = np.full(panel.addresses.size, -1)
         np.maximum.at(farthest, panel.rows.cell.to_numpy(), panel.rows.served_by.cat.codes.to_numpy())
         palette = ListedColormap([_UNTOUCHED, *colours.values()])
-        picture = farthest.reshape(panel.addresses.shape)
+        picture = np.ma.masked_where(panel.addresses < 0, farthest.reshape(panel.addresses.shape))
         axes.imshow(
             picture, cmap=palette, vmin=-1.5, vmax=len(colours) - 0.5, interpolation="auto", origin="upper"
         )
         if max(picture.shape) <= _LONGEST_OUTLINED_SIDE:
             _outline_lines(axes, panel, INK, min(20 / max(picture.shape), 1.0))
-    _legend(figure, panels, untouched=any(p.rows.cell.nunique() < p.addresses.size for p in panels))
+    _legend(figure, panels, untouched=any(p.rows.cell.nunique() < (p.addresses >= 0).sum() for p in panels))
     return to_picture(figure)
 
 
@@ -91,9 +92,10 @@ def _panels(traces: Mapping[str, Accesses], field: str | None) -> Iterator[_Pane
         raise TypeError("name at least one trace, as in hits_and_misses(walk=counters.trace(kernel))")
     drawn = 0
     for title, trace in traces.items():
-        flat = [name for name, grid in trace.grids.items() if 1 <= grid.squeeze().ndim <= 2]
+        used = set(trace.frame.field[trace.frame.cell >= 0].unique())
+        flat = [name for name, grid in trace.grids.items() if name in used and 1 <= grid.squeeze().ndim <= 2]
         if field not in (None, *flat) or not flat:
-            wanted = "no dense field" if field is None else f"no dense field {field!r}"
+            wanted = "no field" if field is None else f"no field {field!r}"
             raise ValueError(
                 f"{title} has {wanted} of one or two axes to draw; it has: {', '.join(flat) or 'none'}"
             )
@@ -153,7 +155,7 @@ def _outline_lines(axes: Axes, panel: _Panel, colour: str, width: float) -> None
 
 
 def _draw_timeline(axes: Axes, panel: _Panel) -> None:
-    start = panel.addresses.min() // panel.line_bytes * panel.line_bytes
+    start = panel.addresses[panel.addresses >= 0].min() // panel.line_bytes * panel.line_bytes
     heights = (panel.rows.address.to_numpy() - start) / panel.line_bytes
     lines = int(max((panel.addresses.max() - start) // panel.line_bytes, heights.max())) + 1
     axes.barh(np.arange(0, lines, 2), len(heights) + 1, 1, left=-1, align="edge", color="#eceff3")

@@ -54,9 +54,11 @@ class Controls:
 
     def _add(self, name: str, listed: list[Any]) -> None:
         values = [self._experiment.as_written[name], *listed]
+        offered = list(KNOBS[name].offer if name in KNOBS else _near(values))
+        is_complete = all(value in offered for value in values)
         slider = self.sliders[name] = widgets.SelectionSlider(
             description=name,
-            options=self._offer(name, [*values, *(KNOBS[name].offer if name in KNOBS else _near(values))]),
+            options=self._offer(name, offered if is_complete else values + offered),
             value=show_value(name, values[0]),
             tooltip=KNOBS[name].help if name in KNOBS else "",
             continuous_update=False,

@@ -5,6 +5,7 @@ The public functions take fields by keyword, and use the keywords as titles.
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -17,11 +18,13 @@ from numpy.typing import NDArray
 from labkit.lang.field import Field
 from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, Node, TreeLayout
-from labkit.profiling.fields import FieldRecord, describe_field
+from labkit.profiling.activity import Activity
+from labkit.profiling.fields import FieldRecord, describe_field, describe_now
+from labkit.profiling.order import byte_offsets
 from labkit.viz.picture import FAINT, INK, Html, Picture, new_figure, show_bytes, to_picture
+from labkit.viz.sparsity import AXES, show_activity
 
 LINE_BYTES = 64
-_AXES = "ijklmnopqrst"
 _SIDE, _TITLE, _GAP = 230, 26, 22
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 16, 64
 _MOST_NUMBERED = 64
@@ -29,34 +32,36 @@ _TINTS = ("#cfe3f7", "#fde0c2", "#d2efd9", "#f6d3d6", "#e3d9f3", "#f3ecc0", "#cd
 
 
 def memory_order(**fields: Field) -> Picture:
-    """Each field's cells, coloured and joined in address order. A large field shows a corner."""
+    """Each field's cells, coloured and joined in address order. A large field shows a corner.
+
+    Where blocks are allocated as they are needed, one block is shown.
+    """
     return draw_memory_order([describe_field(name, field) for name, field in fields.items()])
 
 
 def access_order(**fields: Field) -> Picture:
     """Each cell must hold the moment at which a kernel visited it. The line joins them in that order.
 
-    The colours are the order in memory, as in `memory_order`.
+    The colours are the order in memory, as in `memory_order`. Inactive cells are white.
     """
     panels = []
     for name, field in fields.items():
-        moments = np.atleast_2d(field.to_numpy())
-        if moments.ndim > 2 or max(moments.shape) > _LARGEST_WINDOW:
+        shape = field.shape + field.element_shape
+        if len(shape) > 2 or field.element_shape or max(shape, default=1) > _LARGEST_WINDOW:
             raise ValueError(
                 f"{name} must be a scalar field of at most {_LARGEST_WINDOW} x {_LARGEST_WINDOW}"
             )
-        addresses = _placement(describe_field(name, field)).element_offsets()
-        panels.append((name, np.atleast_2d(addresses), moments))
+        panels.append((name, np.atleast_2d(byte_offsets(field)), np.atleast_2d(field.to_numpy())))
     return _draw_paths(panels)
 
 
 def tree(**fields: Field) -> Html:
-    """The SNode trees that hold the fields."""
-    return Html(tree_html([describe_field(name, field) for name, field in fields.items()]))
+    """The SNode trees that hold the fields, with the active cells of each sparse node."""
+    return Html(tree_html(describe_now(fields)))
 
 
 def cache_lines(lines: int = 4, /, **fields: Field) -> Html:
-    """What the first `lines` cache lines of each tree hold."""
+    """What the first `lines` cache lines of each tree hold, or of each kind of block that it allocates."""
     return Html(cache_lines_html([describe_field(name, field) for name, field in fields.items()], lines))
 
 
@@ -66,17 +71,26 @@ def cache_lines(lines: int = 4, /, **fields: Field) -> Html:
 def draw_memory_order(fields: Sequence[FieldRecord]) -> Picture:
     panels = []
     for field in fields:
-        addresses = _corner(_placement(field))
+        layout, leaf = field.components[0]
+        number, placement = _allocation(layout, leaf)
+        addresses = _corner(placement)
         rows, columns = addresses.shape
         part = f"{rows} × {columns} cells" if len(field.shape) > 1 else f"{columns} cells"
-        title = field.name if addresses.size == np.prod(field.shape) else f"{field.name}: the first {part}"
+        title = field.name + ", one block" * bool(number)
+        title += f": the first {part}" * (addresses.size != placement.cells)
         panels.append((title, addresses, addresses))
     return _draw_paths(panels)
 
 
-def _placement(field: FieldRecord) -> Placement:
-    layout, leaf = field.components[0]
-    return layout.placements[leaf]
+def _allocation(layout: TreeLayout, leaf: Leaf) -> tuple[int, Placement]:
+    """The number of the node that allocates a field's cells, or 0 for the root, and their places in there."""
+    placement = layout.placements[leaf]
+    for depth, level in reversed(list(enumerate(placement.levels, 1))):
+        if level.sparse and level.sparse.allocates:
+            block = placement.between(depth, len(placement.levels))
+            return level.sparse.number, replace(block, dtype=leaf.dtype, first_byte=placement.first_byte)
+    start = layout.cells[layout.root].first_byte if layout.heap else 0
+    return 0, replace(placement, first_byte=placement.first_byte - start)
 
 
 def _corner(placement: Placement) -> NDArray[np.int64]:
@@ -103,14 +117,17 @@ def _draw_paths(panels: Sequence[tuple[str, NDArray[Any], NDArray[Any]]]) -> Pic
         axes = figure.add_axes((left / width, 4 / height, _SIDE / width, tallest / height), anchor="N")
         axes.set_axis_off()
         axes.set_title(title, size=9, color=INK, parse_math=False)
-        draw_path(axes, addresses, moments.ravel().argsort(kind="stable"))
+        visited = moments.ravel().argsort(kind="stable")
+        draw_path(axes, addresses, visited[addresses.flat[visited] >= 0])
     return to_picture(figure)
 
 
 def draw_path(axes: Axes, addresses: NDArray[Any], visited: NDArray[Any]) -> None:
     """Colour a grid by the order of its addresses, and join the cells with the flat indices `visited`."""
     in_memory = addresses.ravel().argsort(kind="stable").argsort().reshape(addresses.shape)
-    colours = colormaps["viridis"](in_memory / max(in_memory.size - 1, 1))[..., :3]
+    inactive = addresses < 0
+    colours = colormaps["viridis"]((in_memory - inactive.sum()) / max((~inactive).sum() - 1, 1))[..., :3]
+    colours[inactive] = 1
     axes.imshow(0.42 + 0.58 * colours, interpolation="nearest", origin="upper")
     points = np.column_stack(np.unravel_index(visited, addresses.shape))[:, ::-1]
     steps = np.stack([points[:-1], points[1:]], axis=1)
@@ -140,8 +157,14 @@ def _trees(fields: Sequence[FieldRecord]) -> tuple[list[TreeLayout], dict[Leaf, 
 
 def tree_html(fields: Sequence[FieldRecord]) -> str:
     layouts, names = _trees(fields)
+    activity = {node: each for field in fields for node, each in field.activity.items()}
     texts = (
-        "\n".join([f"root, {show_bytes(each.nbytes)}", *_branches(_with_root(each.root), names)])
+        "\n".join(
+            [
+                "root" + f", {show_bytes(each.nbytes)}" * (each.heap is None),
+                *_branches(_with_root(each.root), names, activity),
+            ]
+        )
         for each in layouts
     )
     return f'<pre style="line-height:1.3;margin:0">{escape((chr(10) * 2).join(texts))}</pre>'
@@ -151,7 +174,7 @@ def _with_root(top: Node) -> Node:
     return Node((), (top,)) if top.extents else top
 
 
-def _branches(node: Node, names: Mapping[Leaf, str]) -> Iterator[str]:
+def _branches(node: Node, names: Mapping[Leaf, str], activity: Mapping[Node, Activity]) -> Iterator[str]:
     """The lines under a node's own."""
     items: list[list[str]] = []
     for is_leaf, group in itertools.groupby(node.children, lambda child: isinstance(child, Leaf)):
@@ -159,16 +182,22 @@ def _branches(node: Node, names: Mapping[Leaf, str]) -> Iterator[str]:
         if is_leaf:
             placed = (f"{names.get(e, 'other')}: {e.dtype}" for e in children if isinstance(e, Leaf))
             items.append([f"place({', '.join(placed)})"])
-        items += ([_describe(each), *_branches(each, names)] for each in children if isinstance(each, Node))
+        items += (
+            [_describe(each, activity.get(each)), *_branches(each, names, activity)]
+            for each in children
+            if isinstance(each, Node)
+        )
     for at, (first, *rest) in enumerate(items, 1):
         branch, indent = ("└─ ", "   ") if at == len(items) else ("├─ ", "│  ")
         yield branch + first
         yield from (indent + line for line in rest)
 
 
-def _describe(node: Node) -> str:
-    extents = ", ".join(f"{_AXES[axis]}: {n}" for axis, n in node.extents)
-    return f"dense({extents})" + ".morton()" * node.morton
+def _describe(node: Node, activity: Activity | None) -> str:
+    extents = ", ".join(f"{AXES[axis]}: {n}" for axis, n in node.extents)
+    extents += f", in chunks of {node.chunk}" * (node.kind == "dynamic")
+    text = f"{node.kind}({extents})" + ".morton()" * node.morton
+    return f"{text}   {show_activity(activity)}" if activity else text
 
 
 # Cache lines
@@ -182,12 +211,11 @@ def cache_lines_html(fields: Sequence[FieldRecord], lines: int) -> str:
         "border:1px solid white;padding:1px 3px;min-width:24px;text-align:center;font:11px/1.25 sans-serif"
     )
     rows = []
-    for layout in layouts:
-        end = min(lines * LINE_BYTES, layout.nbytes)
+    for nbytes, placements in (each for layout in layouts for each in _allocations(layout, names)):
+        end = min(lines * LINE_BYTES, nbytes)
         held = {
             byte: (leaf, index)
-            for leaf, placement in layout.placements.items()
-            if leaf in names
+            for leaf, placement in placements.items()
             for byte, index in _cells_before(placement, end)
         }
         for start in range(0, end, LINE_BYTES):
@@ -202,6 +230,17 @@ def cache_lines_html(fields: Sequence[FieldRecord], lines: int) -> str:
             rows.append(f'<tr style="background:none">{"".join(cells)}</tr>')
         rows.append('<tr style="background:none"><td style="padding:4px"></td></tr>')
     return f'<table style="border-collapse:collapse;table-layout:auto;margin:0">{"".join(rows[:-1])}</table>'
+
+
+def _allocations(layout: TreeLayout, names: Mapping[Leaf, str]) -> list[tuple[int, dict[Leaf, Placement]]]:
+    """The size and the named fields of the root's cell, and of each kind of block."""
+    sizes, groups = {0: layout.nbytes}, dict[int, dict[Leaf, Placement]]()
+    for leaf in (leaf for leaf in layout.placements if leaf in names):
+        nodes = (level.sparse for level in layout.placements[leaf].levels if level.sparse)
+        sizes |= {node.number: node.cell_bytes for node in nodes}
+        number, placement = _allocation(layout, leaf)
+        groups.setdefault(number, {})[leaf] = placement
+    return [(sizes[number], placements) for number, placements in groups.items()]
 
 
 def _cells_before(placement: Placement, end: int) -> list[tuple[int, tuple[int, ...]]]:

@@ -100,11 +100,13 @@ class Panel:
         chart = draw_chart(measurements, current, with_misses=self.experiment.counting is not None)
         self.chart.layout.width = f"{chart.width}px"
         self.chart.value, self.chart.layout.visibility = chart.png, None
-        self.status.value = views.summary_html(current)
+        why_uncached = self.experiment.why_inert("bls", [current.values["bls"]])
+        self.status.value = views.summary_html(current) + views.block_local_html(current, why_uncached)
         self.controls.show(self.experiment.configuration(current))
         self.source.value = views.source_html(current.kernels or measurements[0].kernels, current.counts)
-        if any(kernel.notes for kernel in current.kernels):
-            self.source.value += views.notes_html(current.kernels)
+        self.source.value += views.chosen_notes_html(
+            current.kernels, lambda note: not views.is_on_caching(note)
+        )
         self._draw_tab()
         rows = [(each, each.counts is not None) for each in measurements]
         if self._saved and rows != self._saved_rows:

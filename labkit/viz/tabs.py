@@ -11,6 +11,7 @@ from labkit.profiling.experiment import Experiment
 from labkit.profiling.measurement import Measurement
 from labkit.viz import layout, views
 from labkit.viz.picture import Picture
+from labkit.viz.sparsity import draw_activity
 
 _MOST_ORDERS_DRAWN = 3
 
@@ -55,10 +56,13 @@ class Tabs:
             self.layout.value = views.hint("This configuration has no fields.")
             return
         with_cells = [field for field in fields if field.shape][:_MOST_ORDERS_DRAWN] or fields[:1]
-        parts = {
-            "SNode trees": layout.tree_html(fields),
+        parts, whose = {"SNode trees": layout.tree_html(fields)}, "tree"
+        if any(tree.placements[leaf].is_sparse for field in fields for tree, leaf in field.components):
+            parts["Active cells of each sparse node, after one step"] = _image(draw_activity(fields))
+            whose = "tree, or of one of its blocks"
+        parts |= {
             "Memory order, from violet to yellow": _image(layout.draw_memory_order(with_cells)),
-            f"The first {layout.LINE_BYTES}-byte cache lines of each tree": layout.cache_lines_html(
+            f"The first {layout.LINE_BYTES}-byte cache lines of each {whose}": layout.cache_lines_html(
                 fields, 2
             ),
         }

@@ -1,7 +1,7 @@
 """What the panel shows of one measurement, as HTML and pictures. All of the user's text is escaped here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any
 
@@ -68,10 +68,30 @@ def source_html(kernels: Sequence[KernelRecord], counts: Counts | None = None) -
 
 
 def notes_html(kernels: Sequence[KernelRecord]) -> str:
+    return chosen_notes_html(kernels, lambda _: True) or hint("The compiler has no notes.")
+
+
+def chosen_notes_html(kernels: Sequence[KernelRecord], is_chosen: Callable[[str], bool]) -> str:
     notes = [
-        f"<li><code>{escape(each.name)}</code> {escape(note)}</li>" for each in kernels for note in each.notes
+        f"<li><code>{escape(each.name)}</code> {escape(note)}</li>"
+        for each in kernels
+        for note in filter(is_chosen, each.notes)
     ]
-    return f'<ul class="labkit-notes">{"".join(notes)}</ul>' if notes else hint("The compiler has no notes.")
+    return f'<ul class="labkit-notes">{"".join(notes)}</ul>' if notes else ""
+
+
+def is_on_caching(note: str) -> bool:
+    return "block_local:" in note
+
+
+def block_local_html(measurement: Measurement, why_inert: str) -> str:
+    """The compiler's notes give a footprint or a refusal. Where it has none, this says why."""
+    notes = chosen_notes_html(measurement.kernels, is_on_caching)
+    if notes or measurement.error or "bls" not in measurement.changes:
+        return notes
+    return hint(
+        f"Nothing is cached: {why_inert or 'no loop runs over blocks that reuse the cells of a field'}."
+    )
 
 
 def listing_html(text: str) -> str:
@@ -130,18 +150,24 @@ def draw_field(field: FieldRecord) -> Picture:
     figure = new_figure(480, 340)
     axes = figure.add_axes((0.13, 0.08, 0.82, 0.83))
     values, sizes = np.ma.masked_invalid(field.picture), [n for n in field.shape if n > 1]
-    if values.ndim == 2 and min(values.shape) > 1:
-        aspect: Any = "equal" if max(sizes[:2]) <= 4 * min(sizes[:2]) else "auto"
-        extent = (0, sizes[1], sizes[0], 0)
+    spans, remarks = [(0, n) for n in sizes[:2]], ", its norm" * (len(field.components) > 1)
+    if field.window:
+        layout, leaf = field.components[0]
+        origin = layout.placements[leaf].origin
+        spans = [(origin[at] + low, origin[at] + high) for at, low, high in zip(*field.window, strict=True)]
+        remarks += ", the largest value in each pixel"
+    else:
+        remarks += ", middle slice" * (len(sizes) > 2) + ", sampled" * (values.size < math.prod(sizes[:2]))
+    if len(spans) == 2:
+        lengths = [high - low for low, high in spans]
+        aspect: Any = "equal" if max(lengths) <= 4 * min(lengths) else "auto"
+        extent = (spans[1][0], spans[1][1], spans[0][1], spans[0][0])
         image = axes.imshow(values, extent=extent, aspect=aspect, interpolation="nearest", origin="upper")
         figure.colorbar(image).ax.tick_params(labelsize=8)
     else:
-        positions = np.linspace(0, max(sizes, default=1), values.size, endpoint=False)
-        axes.plot(
-            positions, values.ravel(), marker="o" if values.size < 50 else "", markersize=3, linewidth=1
-        )
+        positions = np.linspace(*(spans or [(0, 1)])[0], values.size, endpoint=False)
+        marker = "o" if values.size < 50 or field.window else ""
+        axes.plot(positions, values.ravel(), marker=marker, markersize=3, linewidth=1)
     axes.tick_params(labelsize=8)
-    remarks = ", its norm" * (len(field.components) > 1) + ", middle slice" * (len(sizes) > 2)
-    remarks += ", sampled" * (values.size < math.prod(sizes[:2]))
     axes.set_title(f"{field.name} after one step{remarks}", size=9, color=INK, parse_math=False)
     return to_picture(figure)

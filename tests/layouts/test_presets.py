@@ -93,6 +93,54 @@ def test_padding_is_bounded(text, shape):
     assert tree.nbytes <= (2 if "aosoa" in text else 1.5) * 4 * math.prod(shape)
 
 
+def path(text, shape):
+    (tree,) = arrange(text, declare(shape))
+    (placement,) = tree.placements.values()
+    kinds = (level.sparse.kind if level.sparse else "dense" for level in placement.levels)
+    return [
+        (kind + ".morton" * level.morton, *(n for _, n in level.extents))
+        for kind, level in zip(kinds, placement.levels, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "expected"),
+    [
+        ("pointer:8", (20, 3), [("pointer", 3, 1), ("dense", 8, 3)]),
+        ("bitmasked:4", (9,), [("bitmasked", 3), ("dense", 4)]),
+        ("hash:4", (16, 16), [("hash", 4, 4), ("dense", 4, 4)]),
+        ("vdb", (512, 5000), [("hash", 32, 40), ("pointer", 16, 16), ("dense", 8, 8)]),
+        ("spgrid", (64, 64, 60), [("bitmasked.morton", 8, 16, 15), ("dense", 8, 4, 4)]),
+        ("spgrid", (64, 64), [("bitmasked.morton", 4, 8), ("dense", 16, 8)]),
+        ("spgrid", (2, 1000), [("bitmasked.morton", 1, 16), ("dense", 2, 64)]),
+    ],
+)
+def test_sparse_trees(text, shape, expected):
+    assert path(text, shape) == expected
+
+
+@given(
+    st.sampled_from(["pointer:2", "bitmasked:3", "hash:1", "vdb", "spgrid"]),
+    st.sampled_from(["", "+aos", "+soa", "+aosoa:1"]),
+    st.lists(st.integers(1, 3), min_size=1, max_size=12).map(tuple),
+)
+def test_fields_of_one_shape_share_a_bounded_sparse_pattern(order, grouping, shape):
+    (tree,) = arrange(order + grouping, declare(shape, 2), declare(shape, 2, u8, soa=True))
+    assert len({tuple(level.sparse for level in each.levels) for each in tree.placements.values()}) == 1
+    for placement in tree.placements.values():
+        assert placement.is_sparse and placement.shape == shape and not placement.unbounded
+        assert all(np.greater_equal(placement.cells_below(0), shape))
+
+
+@pytest.mark.parametrize(
+    ("grouping", "starts"),
+    [("", [0, 1, 8]), ("+aos", [0, 1, 2]), ("+soa", [0, 4, 8]), ("+aosoa:2", [0, 2, 4])],
+)
+def test_a_grouping_arranges_the_inside_of_a_sparse_block(grouping, starts):
+    (tree,) = arrange("pointer:4" + grouping, declare((16,), components=2), declare((16,)))
+    assert [placement.first_element for placement in tree.placements.values()] == starts
+
+
 @pytest.mark.parametrize(
     ("text", "canonical"), [("soa+blocked:08", "blocked:8+soa"), ("as_written+aos", "aos")]
 )
@@ -110,7 +158,10 @@ def test_spellings_of_one_layout_agree(text, canonical):
         ("aos+soa", "not a layout"),
         ("blocked:0", "positive"),
         ("aosoa:x", "positive"),
-        ("pointer:8", "sparse"),
+        ("pointer", "pointer:B"),
+        ("vdb:8", "not a layout"),
+        ("pointer:8+morton", "not a layout"),
+        ("hash:6+aosoa:4", "powers of two"),
         ("morton+aosoa:3", "powers of two"),
     ],
 )

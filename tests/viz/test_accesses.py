@@ -64,7 +64,7 @@ def test_a_vector_is_folded_into_rows(figure_of, cells, shape):
 
 
 def test_what_cannot_be_drawn_is_named():
-    with pytest.raises(ValueError, match=r"no dense field 'y'.*it has: x"):
+    with pytest.raises(ValueError, match=r"no field 'y'.*it has: x"):
         viz.hits_and_misses("y", walk=filled((4, 4)))
     with pytest.raises(ValueError, match="one or two axes"):
         viz.hits_and_misses(walk=filled((4, 4, 4)))

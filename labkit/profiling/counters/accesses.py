@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from labkit.compiler.cpu.llvm_trace import OFFSET_BITS, ZERO_OFFSET
+from labkit.profiling.active_cells import cell_addresses
 from labkit.profiling.counters.counts import Counts
 from labkit.profiling.counters.geometry import Caches, parse_caches
 from labkit.profiling.counters.replay import replaying
@@ -26,7 +27,8 @@ _COLUMNS = ("thread", "kernel", "field", "line", "kind", "cell", "address", "cac
 class Accesses:
     """`frame` has a row for each access. Its `cell` is a flat row-major index, or -1 outside `grids`.
 
-    `grids` has the address of each cell of each dense field; of its first component used, if it has several.
+    `grids` has the address of each cell of each field; of its first component used, if it has several.
+    A cell that is inactive after the step has -1.
     """
 
     frame: pd.DataFrame
@@ -55,13 +57,13 @@ def trace(
 
     with replaying(step, settings) as replay:
         counts = simulate(replay, model, lambda *_: None, warm=warm, after_launch=note)
-    threads_, records, served = model.log[1 : model.log[0, 0] + 1].T
-    numbers: dict[BoundSite, int] = {}
-    which, start = np.empty(len(records), np.int64), 1
-    for sites, end in launches:
-        own = np.array([numbers.setdefault(site, len(numbers)) for site in sites], np.int64)
-        which[start - 1 : end - 1], start = own[model.log[start:end, 1] >> OFFSET_BITS], end
-    frame, grids = _describe(list(numbers), which, (records & 2 * ZERO_OFFSET - 1) - ZERO_OFFSET)
+        threads_, records, served = model.log[1 : model.log[0, 0] + 1].T
+        numbers: dict[BoundSite, int] = {}
+        which, start = np.empty(len(records), np.int64), 1
+        for sites, end in launches:
+            own = np.array([numbers.setdefault(site, len(numbers)) for site in sites], np.int64)
+            which[start - 1 : end - 1], start = own[model.log[start:end, 1] >> OFFSET_BITS], end
+        frame, grids = _describe(list(numbers), which, (records & 2 * ZERO_OFFSET - 1) - ZERO_OFFSET)
     levels = [*(f"L{depth + 1}" for depth in range(len(model.caches.levels))), "memory"]
     frame["thread"], frame["cache_line"] = threads_, frame.address // model.line_bytes
     frame["served_by"] = pd.Categorical.from_codes(served, dtype=pd.CategoricalDtype(levels, ordered=True))
@@ -83,13 +85,14 @@ def _describe(
     for numbers in by_place.values():
         site, own = sites[numbers[0]], np.isin(which, numbers)
         layout = site.access.layout
-        if layout and not layout.is_sparse and layout.cells <= MOST_CELLS and own.any():
-            grid = layout.element_offsets()
+        if layout and site.storage and site.storage.alive and layout.cells <= MOST_CELLS and own.any():
+            grid = cell_addresses(site.storage, layout)
             if (
-                grids.setdefault(site.origin.field or "", site.base + grid * layout.dtype.nbytes).shape
+                grids.setdefault(site.origin.field or "", np.where(grid < 0, -1, site.base + grid)).shape
                 == grid.shape
             ):
-                order = grid.ravel().argsort()
-                cells[own] = order[np.searchsorted(grid.ravel(), offsets[own], sorter=order)]
+                order, wanted = grid.ravel().argsort(), offsets[own] * layout.dtype.nbytes
+                nearest = order.take(np.searchsorted(grid.ravel(), wanted, sorter=order), mode="clip")
+                cells[own] = np.where(grid.flat[nearest] == wanted, nearest, -1)
     frame["cell"] = cells
     return frame, grids

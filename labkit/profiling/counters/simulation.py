@@ -15,6 +15,7 @@ from labkit.profiling.counters.addresses import AddressSpace
 from labkit.profiling.counters.counts import ACCESSES, Counts, Origin
 from labkit.profiling.counters.models import MOST_ROWS, CacheModel, Table, WarpModel
 from labkit.profiling.counters.replay import Progress, Replay
+from labkit.runtime.memory import Storage
 from labkit.runtime.stand_ins import Launch
 from labkit.runtime.tracer import Streams, TracedExecutable, Tracer
 from labkit.types.scalars import Number
@@ -30,6 +31,7 @@ class BoundSite:
     origin: Origin
     access: AccessSite
     base: int
+    storage: Storage | None
 
 
 def simulate(
@@ -104,11 +106,11 @@ class _Simulation:
         sites = []
         for access in executable.code.accesses:
             name, span = access.name, access.span
-            if access.layout and access.buffer < len(storages):
-                name = self._names.get((storages[access.buffer], access.layout), name)
+            storage = storages[access.buffer] if access.buffer < len(storages) else None
+            name = self._names.get((storage, access.layout), name)
             position = (span.file, span.line, span.text.strip()) if span else ()
             sites.append(
-                BoundSite(Origin(launch.program.name, name, *position), access, bases[access.buffer])
+                BoundSite(Origin(launch.program.name, name, *position), access, bases[access.buffer], storage)
             )
         return sites
 
@@ -133,10 +135,17 @@ class _Simulation:
         return int(self._model.counts[:, native.ACCESSES].sum())
 
 
-def _names_by_place(fields: Mapping[str, Field]) -> dict[object, str]:
-    """The user's names, which a kernel that takes fields as arguments does not know."""
-    return {
+def _names_by_place(fields: Mapping[str, Field]) -> dict[tuple[Storage | None, object], str]:
+    """The user's names, which a kernel that takes fields as arguments does not know.
+
+    A tree's own words have no placement.
+    """
+    names: dict[tuple[Storage | None, object], str] = {
         (scalar.storage, scalar.placement): name
         for name, field in fields.items()
         for scalar in field.scalar_fields()
     }
+    trees: dict[Storage | None, dict[str, None]] = {}
+    for (storage, _), name in names.items():
+        trees.setdefault(storage, {})[name] = None
+    return {**names, **{(storage, None): f"tree of {', '.join(held)}" for storage, held in trees.items()}}

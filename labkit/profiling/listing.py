@@ -1,0 +1,37 @@
+"""Brings the lists of active blocks up to date, as the previous step of a simulation would have."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from labkit.compiler.options import Options
+from labkit.lang.field import Field, ScalarField
+from labkit.lang.intrinsics import grouped
+from labkit.lang.kernel import Kernel
+from labkit.lang.signatures import template
+from labkit.runtime import config
+from labkit.types.scalars import i64
+
+
+@Kernel
+def _count_active(x: template()) -> i64:  # type: ignore[valid-type]
+    count = i64(0)
+    for _ in grouped(x):
+        count += 1
+    return count  # type: ignore[no-any-return]
+
+
+def sparse_paths(fields: Iterable[Field]) -> list[ScalarField]:
+    """One scalar field under each last sparse node."""
+    paths = {
+        (scalar.storage, *(level.sparse.number for level in scalar.placement.levels if level.sparse)): scalar
+        for field in fields
+        for scalar in field.scalar_fields()
+        if scalar.placement.is_sparse and scalar.storage.alive
+    }
+    return list(paths.values())
+
+
+def list_active_cells(scalars: Iterable[ScalarField]) -> list[int]:
+    """Gives the number of each one's active cells. With one thread, the order is the same every time."""
+    with config.using(dataclasses.replace(config.current(), options=Options())):
+        return [_count_active(scalar) for scalar in scalars]
