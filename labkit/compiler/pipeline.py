@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from labkit.compiler.cpu import machine_code
@@ -23,7 +23,7 @@ from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.ir.verifier import verify
 from labkit.compiler.options import Options
 from labkit.compiler.passes.activate_on_write import activate_on_write, sparse_places
-from labkit.compiler.passes.block_local import cache_blocks, has_hints
+from labkit.compiler.passes.block_local import cache_blocks, may_cache
 from labkit.compiler.passes.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.demote_atomics import demote_atomics
 from labkit.compiler.passes.lower_access import lower_access
@@ -49,14 +49,13 @@ def for_interpreter(kernel: Kernel, options: Options) -> Kernel:
 
 
 def _on_whole_accesses(kernel: Kernel, options: Options, *, on_gpu: bool) -> list[Stage]:
-    caches = options.bls == "auto" or has_hints(kernel)
     return [
         ("front end", True, lambda kernel: kernel),
         ("random numbers, checks and activation", True, partial(define, options=options)),
         ("simplified", options.uses("simplify_before"), simplify),
         ("tasks", True, lambda kernel: note_loop_order(split_tasks(kernel))),
         ("atomics demoted", options.uses("demote_atomics"), demote_atomics),
-        ("blocks cached", caches, partial(cache_blocks, options=options, on_gpu=on_gpu)),
+        ("blocks cached", may_cache(kernel, options), partial(cache_blocks, options=options, on_gpu=on_gpu)),
     ]
 
 
@@ -70,6 +69,11 @@ def _lowering(options: Options) -> list[Stage]:
     ]
 
 
+def for_scheduling(kernel: Kernel, options: Options) -> Options:
+    """Without a `block_dim` that `cache_blocks` has already given to the loops."""
+    return replace(options, block_dim=None) if options.block_dim and may_cache(kernel, options) else options
+
+
 def cpu_stages(kernel: Kernel, options: Options, target: Target) -> Iterator[tuple[str, Kernel]]:
     """The name of each stage that runs, and the kernel after it."""
     stages: list[Stage] = [
@@ -78,7 +82,7 @@ def cpu_stages(kernel: Kernel, options: Options, target: Target) -> Iterator[tup
         ("lanes chosen", options.uses("vectorize"), choose_lanes),
         *_lowering(options),
         ("maths expanded", True, expand_maths),
-        ("vectorized", True, partial(schedule, options=options, target=target)),
+        ("vectorized", True, partial(schedule, options=for_scheduling(kernel, options), target=target)),
     ]
     return _run(stages, kernel)
 

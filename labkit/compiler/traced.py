@@ -10,7 +10,7 @@ from labkit.compiler.cpu.schedule import schedule
 from labkit.compiler.cpu.warps import flatten_loops, schedule_warps
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.passes.trace import AccessSite, insert_flop_traces, insert_traces
-from labkit.compiler.pipeline import Recipe, cpu_stages, cuda_stages
+from labkit.compiler.pipeline import Recipe, cpu_stages, cuda_stages, for_scheduling
 from labkit.types.scalars import DataType
 
 Build = Literal["accesses", "flops", "warps"]
@@ -40,7 +40,7 @@ def compile_traced(recipe: Recipe, build: Build) -> TracedCode:
         stages = cpu_stages(recipe.kernel, options, target)
         kernel = next(each for name, each in stages if name == "maths expanded")
         kernel, accesses = insert_traces(kernel) if build == "accesses" else (insert_flop_traces(kernel), [])
-        kernel = schedule(kernel, options, target)
+        kernel = schedule(kernel, for_scheduling(recipe.kernel, options), target)
     text, checks = print_module(kernel, target)
     return TracedCode(
         machine_code.object_code(text, target),

@@ -1,5 +1,8 @@
 """On CUDA a tile is shared memory, and the threads of a block meet between its phases."""
 
+import itertools
+import re
+
 import numpy as np
 import pytest
 
@@ -41,20 +44,18 @@ def test_tiles_are_shared_memory_and_a_thread_block_takes_a_block(emulator, sten
     assert (16, 64) in [launch[1:] for launch in emulator.launches]
 
 
-@pytest.mark.parametrize("barrier", [1, 2])
-def test_a_missing_barrier_gives_a_wrong_result(emulator, stencil, monkeypatch, barrier):
+@pytest.mark.parametrize("missing", [(0, 1), (2,)], ids=["after the fills", "before the flush"])
+def test_a_missing_barrier_gives_a_wrong_result(emulator, stencil, monkeypatch, missing):
     compile_cubin = nvrtc.compile_cubin
 
     def without_barrier(source, architecture):
-        parts = source.split("__syncthreads();")
-        kept = ("__syncthreads();".join(parts[: barrier + 1]), "__syncthreads();".join(parts[barrier + 1 :]))
-        return compile_cubin(
-            "".join(kept if barrier == 2 else [source.replace("__syncthreads();", "", 2)]), architecture
-        )
+        numbers = itertools.count()
+        broken = re.sub(r"__syncthreads\(\)", lambda found: found[0] * (next(numbers) not in missing), source)
+        return compile_cubin(broken, architecture)
 
     monkeypatch.setattr(nvrtc, "compile_cubin", without_barrier)
     step, is_right = stencil
-    with options(threads=900 + barrier):  # No other test may find this code in the cache.
+    with options(threads=900 + len(missing)):  # No other test may find this code in the cache.
         step(-1)
 
     assert not is_right()

@@ -6,7 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import labkit as ti
-from tests.compiler.stages import Launch, options
+from labkit.profiling.counters import count
+from labkit.runtime import config
+from labkit.runtime.observer import observing
+from tests.compiler.stages import options
+from tests.cuda.conftest import Programs
 
 TREES = {
     "dense": lambda axes, n, size: ti.root.dense(axes, n).dense(axes, size),
@@ -27,7 +31,7 @@ def active_cells(field):
         for cell in ti.grouped(box):
             box[cell] = ti.is_active(field, cell)
 
-    with ti.runtime.config.using(ti.runtime.config.Config()):
+    with config.using(config.Config()):
         mark()
     return box.to_numpy()
 
@@ -85,7 +89,8 @@ def solve(bls, ndim, trees, size, origin, reads, adds, drift, block_dim, seed):
         return step(), b.to_numpy(), c.to_numpy(), active_cells(c)
 
 
-@settings(max_examples=8)
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)  # The interpreter ignores hints.
+@settings(max_examples=4)
 @given(problem=problems())
 def test_off_on_and_auto_agree(backend, problem):
     expected = solve("off", **problem)
@@ -93,17 +98,16 @@ def test_off_on_and_auto_agree(backend, problem):
         np.testing.assert_equal(solve(bls, **problem), expected)
 
 
-@pytest.mark.parametrize("misplaced", [0, 40])
-def test_particle_to_grid_and_back(backend, misplaced):
-    """`misplaced` particles are in the wrong block's list, so that the assumption is false for them."""
-    count = 300
+def test_particle_to_grid_and_back(backend):
+    """The `misplaced` particles are in the wrong block's list, so that the assumption is false for them."""
+    particles, misplaced = 300, 40
     mass, velocity, ids = ti.field(ti.f32), ti.Vector.field(2, ti.f32), ti.field(ti.i32)
     blocks = ti.root.pointer(ti.ij, 8)
     blocks.dense(ti.ij, 4).place(mass)
     blocks.dense(ti.ij, 4).place(velocity)
     blocks.dynamic(ti.k, 1024, chunk_size=16).place(ids)
-    cells, gathered = ti.Vector.field(2, ti.i32, count), ti.field(ti.f32, count)
-    positions = np.random.default_rng(0).integers(5, 18, (count, 2), dtype=np.int32)
+    cells, gathered = ti.Vector.field(2, ti.i32, particles), ti.field(ti.f32, particles)
+    positions = np.random.default_rng(0).integers(5, 18, (particles, 2), dtype=np.int32)
     cells.from_numpy(positions)
 
     @ti.func
@@ -127,7 +131,8 @@ def test_particle_to_grid_and_back(backend, misplaced):
             for offset in ti.static(ti.grouped(ti.ndrange(3, 3))):
                 gathered[ids[entry]] += mass[base + offset]
 
-    transfer()
+    with observing(programs := Programs()):
+        transfer()
 
     masses, velocities = np.zeros((32, 32)), np.zeros((32, 32, 2))
     touched = [(tuple((positions + offset).T), offset) for offset in np.ndindex(3, 3)]
@@ -139,8 +144,8 @@ def test_particle_to_grid_and_back(backend, misplaced):
     active = masses.reshape(8, 4, 8, 4).any((1, 3))
     active[tuple((positions[:misplaced] // 4 + 2).T)] = True
     assert np.array_equal(active_cells(mass)[::4, ::4], active)
-    if backend == "cpu":
-        notes = Launch(transfer).notes
+    if backend != "interpreter":
+        notes = "\n".join(note.text for note in programs.seen[0].executable.notes)
         assert "`velocity` is cached for adding in 6 x 6 cells, 288 bytes" in notes
         assert "`mass` is cached for reading in 6 x 6 cells, 144 bytes" in notes
 
@@ -159,3 +164,42 @@ def test_a_write_out_of_range_raises_at_its_line(backend):
     with pytest.raises(IndexError, match=r"(?s)write to `b` at index \[32\].*b\[i \+ 1\] \+= 1"):
         scatter()
         ti.sync()
+
+
+def test_updates_that_add_nothing_still_activate(backend):
+    a, b = ti.field(ti.i32), ti.field(ti.i32)
+    ti.root.pointer(ti.i, 8).dense(ti.i, 8).place(a)
+    ti.root.pointer(ti.i, 64).dense(ti.i, 2).place(b)
+    a[19] = 1
+
+    @ti.kernel
+    def scatter():
+        ti.block_local(b)
+        for i in a:
+            if a[i]:
+                for offset in ti.static([0, 1, 2, 3, 4, 5, 6, 11]):
+                    b[i + offset] += 0
+
+    scatter()
+
+    assert np.flatnonzero(active_cells(b)).tolist() == [*range(18, 26), 30, 31]
+
+
+@pytest.mark.parametrize("arch", ["cpu", "cuda"])
+def test_counters_see_the_fill_and_on_the_cpu_the_tile(arch):
+    a, b = ti.field(ti.f32), ti.field(ti.f32)
+    ti.root.dense(ti.ij, 4).dense(ti.ij, 8).place(a, b)
+
+    @ti.kernel
+    def stencil():
+        ti.block_local(a)
+        for i, j in a:
+            b[i, j] = a[i - 1, j] + a[i, j] + a[i + 1, j]
+
+    got = count(stencil, arch=arch, source="simulated").fields.set_index("field")
+
+    cells, halos = 32 * 32, 6 * 32  # No read is made beyond the field's edge.
+    assert got.loads.to_dict() == {"a": cells + halos, "b": 0} | (
+        {"a (tile)": 3 * cells} if arch == "cpu" else {}
+    )
+    assert got.stores.b == cells

@@ -227,3 +227,15 @@ def test_bad_hints_are_errors(hint, problem):
 
     with pytest.raises(ti.TaichiCompilationError, match=problem):
         hinted(1)
+
+
+def test_block_dim_still_counts_cells_on_the_cpu():
+    a, b = blocked(ti.field(ti.f32), ti.field(ti.f32), blocks=64, size=8)
+
+    @ti.kernel
+    def shift():
+        ti.block_local(a)
+        for i, j in a:
+            b[i, j] = a[i + 1, j]
+
+    assert "chunks 4096_i64, 3_i64" in Launch(shift, block_dim=3 * 64).ir("vectorized")

@@ -17,23 +17,27 @@ from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.order_notes import base_name
 
 
-def has_hints(kernel: Kernel) -> bool:
-    return any(
+def may_cache(kernel: Kernel, options: Options) -> bool:
+    return options.bls == "auto" or any(
         type(op) is ops.Expect or (type(op) is ops.Parallel and any(op.caching)) for op in kernel.body.walk()
     )
 
 
 def cache_blocks(kernel: Kernel, options: Options, *, on_gpu: bool) -> Kernel:
+    """It also gives each loop the `block_dim` of the options, which a CPU's loop over blocks must scale."""
     tasks, notes, buffers = [], list(kernel.notes), list(kernel.buffers)
     for task in kernel.body.ops:
         assert isinstance(task, ops.Task)
-        rewriter: Rewriter = _WithoutHints()
+        rewriter: Rewriter = _WithoutHints(options.block_dim)
         if loop := task.loop:
             read_only, remarks = _read_only(loop, on_gpu=on_gpu)
             plan, outcome = _plan(task, loop, options)
             notes += [Note(loop.span, text) for text in (*outcome, *remarks)]
             if plan and plan.tiles:
-                task, rewriter = plan.blocked.task, Tiling(plan, None if on_gpu else options.threads)
+                task, rewriter = (
+                    plan.blocked.task,
+                    Tiling(plan, None if on_gpu else options.threads, options.block_dim),
+                )
             task = task.clone((), read_only=read_only, span=loop.span)
         rewriter.inline(Region([task]))
         tasks += rewriter.b.body.ops
@@ -76,9 +80,13 @@ def _read_only(loop: ops.Parallel, *, on_gpu: bool) -> tuple[tuple[FieldPlace, .
 
 
 class _WithoutHints(Rewriter):
+    def __init__(self, block_dim: int | None) -> None:
+        super().__init__()
+        self.block_dim = block_dim
+
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Expect):
             return self.value(op.args[0])
         if isinstance(op, ops.Parallel):
-            op = op.clone(op.args, caching=ops.NO_CACHING)
+            op = op.clone(op.args, caching=ops.NO_CACHING, block_dim=self.block_dim or op.block_dim)
         return super().rewrite(op)

@@ -94,7 +94,7 @@ class Footprints:
             return Reach(frozenset({(term, 1)}), 0, 0)
         if isinstance(term, ops.Expect):
             base = self.reach(term.args[1])
-            # Programs give a particle's cell as `corner + 0` to mean anywhere in the block at that corner.
+            # A range around a block's corner that is narrower than the block means any cell of it.
             stride = math.gcd(*(factor for _, factor in base.anchor)) if base.extent == 1 else 1
             slack = stride - 1 if term.high - term.low + 1 < stride else 0
             return Reach(base.anchor, base.low + term.low, base.high + term.high + slack)

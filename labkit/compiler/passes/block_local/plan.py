@@ -40,14 +40,19 @@ def _last_node(place: FieldPlace) -> object:
     return (place.buffer, nodes[-1]) if nodes else None
 
 
+def activated_together(place: FieldPlace) -> tuple[int, ...]:
+    """Along each axis of a sparse field, how many cells one activation covers."""
+    levels = enumerate(place.layout.levels, 1)
+    *_, (depth, node) = ((at, level.sparse) for at, level in levels if level.sparse)
+    return tuple(place.layout.cells_below(depth + (node.kind == "dynamic")))
+
+
 def _activation(place: FieldPlace) -> object:
     """Equal for fields in which equal indices activate the same cells."""
     layout = place.layout
-    depths = [at for at, level in enumerate(layout.levels, 1) if level.sparse]
-    if not depths:
+    if not layout.is_sparse:
         return None
-    scales = layout.cells_below(depths[-1] + (layout.list_axis is not None))
-    return _last_node(place), tuple(scales), layout.origin, layout.limits
+    return _last_node(place), activated_together(place), layout.origin, layout.limits
 
 
 def _uses(region: Region, times: int = 1) -> Counter[Op]:

@@ -9,17 +9,17 @@ An access that may miss its tile is tested, and goes to the field if it does.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-from labkit.compiler import dense
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import Facts, constant
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import Buffer, FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.block_local.footprints import Reach, cells_of, sum_of
+from labkit.compiler.passes.block_local.marks import marking_updates
 from labkit.compiler.passes.block_local.plan import Plan, Tile
 from labkit.compiler.passes.loop_accesses import indices_of
 from labkit.layouts.placement import Level, Placement
@@ -27,6 +27,7 @@ from labkit.types.scalars import DataType, i32, void
 
 MIN_SHARED_TESTS = 4  # This many accesses around one cell are tested at once, and their code is doubled.
 MAX_DOUBLINGS = 2
+VECTOR_CELLS = 8
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,22 @@ class _Memory:
 class Tiling(Rewriter):
     """Each of the CPU's `workers` has its own tiles. With None, they are a GPU's shared memory."""
 
-    def __init__(self, plan: Plan, workers: int | None) -> None:
+    def __init__(self, plan: Plan, workers: int | None, block_dim: int | None) -> None:
         super().__init__()
         self.plan, self.workers = plan, workers
+        self.block_dim = block_dim or plan.blocked.blocks.block_dim
+        if self.block_dim and workers:
+            self.block_dim = -(-self.block_dim // plan.blocked.size)  # From cells to blocks.
         self.tile_of = {op: tile for tile in plan.tiles for op in tile.accesses}
         self.deferred = {place for tile in plan.tiles if tile.activates for place in tile.places}
-        self.order = {op: position for position, op in enumerate(plan.blocked.task.body.walk())}
+        body = plan.blocked.cells.body
+        self.marking = {op for tile in plan.tiles if tile.activates for op in marking_updates(body, tile)}
+        values = (
+            value
+            for op in plan.blocked.task.body.walk()
+            for value in (op.regions[0].indices if op.regions else [op])
+        )
+        self.order = {value: position for position, value in enumerate(values)}  # Of the terms of a sum.
         self.memory: dict[Tile, _Memory] = {}
         self.owner: tuple[Op, ...] = ()  # The first index of every tile.
         self.doublings = 0
@@ -58,8 +69,8 @@ class Tiling(Rewriter):
     def rewrite(self, op: Op) -> Op | None:
         if op is self.plan.blocked.cells:
             self.block()
-        elif op is self.plan.blocked.blocks and self.workers and op.block_dim:
-            return super().rewrite(op.clone(op.args, block_dim=-(-op.block_dim // self.plan.blocked.size)))
+        elif op is self.plan.blocked.blocks:
+            return super().rewrite(op.clone(op.args, block_dim=self.block_dim))
         elif isinstance(op, ops.Expect):
             return self.value(op.args[0])
         elif isinstance(op, ops.Access):
@@ -110,31 +121,39 @@ class Tiling(Rewriter):
         ]
 
     @contextmanager
-    def each_cell(self, tile: Tile) -> Iterator[tuple[list[Op], list[Op]]]:
-        """Loop over a tile. Give the indices in it, and in its fields."""
+    def each_cell(self, tile: Tile, row: int) -> Iterator[list[Op]]:
+        """Loop over the first `row` cells of each row of a tile."""
         b, order = self.b, _axis_order(tile)
-        shape = tuple(tile.box[axis].extent for axis in order)
-        bounds = dense.index_bounds(b, Placement(i32, shape, (0,) * len(shape), (), 0))
-        with b.parallel(bounds, threads=1) as counters:
-            local = [counters[order.index(axis)] for axis in range(len(order))]
-            yield [*self.owner, *local], list(map(b.add, self.memory[tile].corner, local))
+        extents = [*(tile.box[axis].extent for axis in order[:-1]), row]
+        with b.parallel([(b.const(0, i32), b.const(n, i32)) for n in extents], threads=1) as counters:
+            yield [counters[order.index(axis)] for axis in range(len(order))]
+
+    def in_field(self, tile: Tile, local: list[Op]) -> list[Op]:
+        return list(map(self.b.add, self.memory[tile].corner, local))
 
     def fill(self, tile: Tile) -> None:
-        b, memory = self.b, self.memory[tile]
-        with self.each_cell(tile) as (local, cell):
-            for place in tile.places:
-                b.store(
-                    memory.copies[place], local, b.const(0, place.dtype) if tile.adds else b.load(place, cell)
-                )
-            if memory.marks:
-                b.store(memory.marks, local, b.const(0, i32))
+        """The CPU covers a short row with whole vectors, of which the last two overlap."""
+        b, memory, fastest = self.b, self.memory[tile], _axis_order(tile)[-1]
+        row = tile.box[fastest].extent
+        run = VECTOR_CELLS if self.workers and VECTOR_CELLS < row <= 5 * VECTOR_CELLS else row
+        with self.each_cell(tile, run) as first:
+            for start in (*range(0, row - run, run), row - run):
+                local = [b.add(at, start * (axis == fastest)) for axis, at in enumerate(first)]
+                for place in tile.places:
+                    value = (
+                        b.const(0, place.dtype) if tile.adds else b.load(place, self.in_field(tile, local))
+                    )
+                    b.store(memory.copies[place], (*self.owner, *local), value)
+                if memory.marks:
+                    b.store(memory.marks, (*self.owner, *local), b.const(0, i32))
 
     def flush(self, tile: Tile) -> None:
-        """A sum other than zero was added to, so its cell is active, or marked."""
+        """A sum of zero changes no cell, but the updates behind it must still activate one."""
         b, memory = self.b, self.memory[tile]
-        with self.each_cell(tile) as (local, cell):
+        with self.each_cell(tile, tile.box[_axis_order(tile)[-1]].extent) as counters:
+            local, cell = (*self.owner, *counters), self.in_field(tile, counters)
             sums = [b.load(memory.copies[place], local) for place in tile.places]
-            signs = [b.load(memory.marks, local)] if memory.marks else sums
+            signs = [*sums, b.load(memory.marks, local)] if memory.marks else sums
             with b.if_(reduce(partial(b.arith, "or"), [b.arith("ne", sign, 0) for sign in signs])):
                 if memory.marks:
                     b.emit(ops.Activate(void, tuple(cell), place=tile.places[0]))
@@ -145,14 +164,9 @@ class Tiling(Rewriter):
 
     def sum(self, terms: dict[Op, int]) -> Op:
         b = self.b
-        ordered = sorted(terms, key=lambda term: (self.order.get(term, -1), self.rank(term)))
+        ordered = sorted(terms, key=lambda term: (self.order.get(term, -1), getattr(term, "name", "")))
         parts = [b.mul(b.cast(self.computed(term), i32), terms[term]) for term in ordered if terms[term]]
         return reduce(b.add, [*parts, b.const(0, i32)])
-
-    def rank(self, term: Op) -> tuple[int, str]:
-        """Orders loop indices and parameters, so that the same kernel always gives the same code."""
-        indices = [index for op in self.order for region in op.regions for index in region.indices]
-        return indices.index(term) if term in indices else -1, getattr(term, "name", "")
 
     def computed(self, term: Op) -> Op:
         """What is the same for a whole block can be computed anywhere in it."""
@@ -200,16 +214,36 @@ class Tiling(Rewriter):
             super().inline(Region(region.ops[done:start]))
             done = start
             if b.reachable and constant(hits := self.hits(alike)) is None:
-                self.doublings += 1
-                with b.branch(hits, taken=True) as then:
-                    self.inline(Region(region.ops[start:]))
-                self.bypasses = True
-                with b.branch(hits, taken=False) as otherwise:
-                    self.inline(Region(region.ops[start:]))
-                self.bypasses = False
-                b.join(hits, then, otherwise)
+                self.double(Region(region.ops[start:]), b.all([hits, self.in_fields(alike)]))
                 return
         super().inline(Region(region.ops[done:]))
+
+    def in_fields(self, accesses: Sequence[ops.Access]) -> Op:
+        """Whether the updates among these are in range. That decides their bounds checks."""
+        b, tests = self.b, []
+        updates = [op for op in accesses if isinstance(op, ops.Atomic)]
+        for axis, index in enumerate(indices_of(updates[0]) if updates else ()):
+            lows, highs = [], []
+            for op in updates:
+                assert isinstance(op.place, FieldPlace)
+                low, high = op.place.layout.limits[axis]
+                offset = sum_of(indices_of(op)[axis]).constant
+                lows.append(low - offset)
+                highs.append(high - offset)
+            tests.append(b.within(self.sum(sum_of(index).terms), max(lows), min(highs)))
+        return b.all(tests)
+
+    def double(self, rest: Region, hits: Op) -> None:
+        b = self.b
+        self.doublings += 1
+        with b.branch(hits, taken=True) as then:
+            self.inline(rest)
+        self.bypasses = True
+        rarely = b.block(ops.Label("miss"), ops.LaneByLane) if _stands_alone(rest) else nullcontext()
+        with b.branch(hits, taken=False) as otherwise, rarely:
+            self.inline(rest)
+        self.bypasses = False
+        b.join(hits, then, otherwise)
 
     def cached(self, op: ops.Access) -> Op | None:
         b, hits = self.b, self.hits([op])
@@ -233,9 +267,8 @@ class Tiling(Rewriter):
         )
         if isinstance(op, ops.Load):
             return b.load(memory.copies[op.place], local)
-        if memory.marks and not b.recall(tile, local):
+        if memory.marks and op in self.marking:
             b.store(memory.marks, local, b.const(1, i32))
-            b.remember(tile, local, op)
         args = (self.value(op.args[0]), *local)
         return b.emit(op.clone(args, place=memory.copies[op.place], contended=not self.workers))
 
@@ -246,6 +279,12 @@ class Tiling(Rewriter):
             if not self.b.recall(tile, ("active", cell)):
                 self.b.remember(tile, ("active", cell), self.b.emit(ops.Activate(void, cell, place=op.place)))
         return super().rewrite(op)
+
+
+def _stands_alone(region: Region) -> bool:
+    """Whether it neither jumps out, nor uses a local from outside."""
+    effects, own = region.effects(), set(region.walk())
+    return not effects.leaves and all(r in own for r in effects.reads | effects.writes if isinstance(r, Op))
 
 
 def _axis_order(tile: Tile) -> list[int]:
