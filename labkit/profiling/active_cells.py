@@ -11,7 +11,7 @@ from labkit.layouts.placement import Level, Placement, extract_bits
 from labkit.layouts.sparsity import UNIT_BYTES, UNIT_WORDS, HashNode, Sparsity
 from labkit.runtime.memory import Storage
 
-Integers = NDArray[np.int64]
+Integers = NDArray[Any]
 
 
 class ActiveCells(NamedTuple):
@@ -26,11 +26,12 @@ class ActiveCells(NamedTuple):
 
 def active_cells(storage: Storage, placement: Placement, depth: int | None = None) -> ActiveCells:
     """Those of a field, or the first cell of the field in each active cell of its first `depth` levels."""
-    words = storage.for_reading().view(np.uint32)
-    cells = ActiveCells(np.zeros((1, len(placement.shape)), np.int64), np.zeros(1, np.int64))
+    words = storage.for_reading()[: storage.nbytes // 4 * 4].view(np.uint32)
+    dtype = np.int32 if max(placement.cells_below(0), default=0) < 1 << 31 else np.int64
+    cells = ActiveCells(np.zeros((1, len(placement.shape)), dtype), np.zeros(1, np.int64))
     lengths = None
     for at, level in enumerate(placement.levels[:depth]):
-        node, scales = level.sparse, np.array(placement.cells_below(at + 1), np.int64)
+        node, scales = level.sparse, np.array(placement.cells_below(at + 1), dtype)
         if node is None:
             cells = _all_inside(cells, level, scales)
             if lengths is not None:  # This level is a chunk of a dynamic list.
@@ -54,7 +55,8 @@ def active_cells(storage: Storage, placement: Placement, depth: int | None = Non
     for axis, size in enumerate(placement.shape):
         if axis not in placement.unbounded and size < placement.cells_below(0)[axis]:
             cells = cells.where(cells.positions[:, axis] < size)
-    return ActiveCells(cells.positions, cells.addresses + placement.first_byte)
+    np.add(cells.addresses, placement.first_byte, out=cells.addresses)
+    return cells
 
 
 def cell_addresses(storage: Storage, placement: Placement) -> Integers:
@@ -68,7 +70,10 @@ def cell_addresses(storage: Storage, placement: Placement) -> Integers:
 
 
 def inside(positions: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    return np.asarray(((positions >= 0) & (positions < shape)).all(axis=1))
+    fits = np.ones(len(positions), np.bool_)
+    for along, size in zip(positions.T, shape, strict=True):
+        fits &= (along >= 0) & (along < size)
+    return fits
 
 
 def _entries(words: NDArray[np.uint32], tables: Integers, slots: int) -> tuple[Integers, Integers, Any]:
@@ -84,7 +89,7 @@ def _handles(entries: NDArray[np.uint32]) -> Integers:
 
 def _steps(level: Level, numbers: Integers, scales: Integers) -> Integers:
     """How far the cells with these numbers lie from the first of their container."""
-    steps = np.zeros((len(numbers), len(scales)), np.int64)
+    steps = np.zeros((len(numbers), len(scales)), scales.dtype)
     for entry, (axis, extent) in enumerate(level.extents):
         if level.morton:
             coordinates: Any = extract_bits(numbers, level.morton_masks[entry])  # type: ignore[arg-type]
@@ -113,7 +118,7 @@ def _hashed(
         children = _entries(words, found[-1] + HashNode.CHILDREN, HashNode.BLOCK - HashNode.CHILDREN)[2]
         found.append(_handles(children) * UNIT_WORDS)
     entries = np.concatenate(found)
-    positions = np.zeros((len(entries), len(scales)), np.int64)
+    positions = np.zeros((len(entries), len(scales)), scales.dtype)
     positions[:, axes] = words.view(np.int32)[np.add.outer(entries + HashNode.KEY, range(len(axes)))] >> 1
     addresses = _handles(words[entries + HashNode.BLOCK]) * UNIT_BYTES
     return ActiveCells(positions * scales, addresses).where(addresses > 0)

@@ -40,7 +40,7 @@ def describe_activity(storage: Storage, layout: TreeLayout) -> dict[Node, Activi
         placement, depth = layout.placements[node.leaves()[0]], len(layout.cells[node].levels)
         axes, scales = placement.axes_above(depth), placement.cells_below(depth)
         shape = tuple(-(-size // scale) for size, scale in zip(placement.shape, scales, strict=True))
-        positions = active_cells(storage, placement, depth).positions // scales
+        positions: Any = active_cells(storage, placement, depth).positions // scales
         pixels, size, (shown, starts, stops) = project(positions, shape, shown_axes(placement.shape))
         picture = np.zeros(size, np.bool_)
         picture.flat[pixels] = True
@@ -69,7 +69,7 @@ def project(
     """The flat number of the pixel that each position falls on, the picture's shape, and its window."""
     pixels, size, starts, stops = np.zeros(len(positions), np.int64), [], [], []
     for axis in axes:
-        along, start, stop = positions[:, axis], 0, shape[axis]
+        along, start, stop = positions[:, axis].astype(np.int64), 0, shape[axis]
         if len(along):
             low, high = int(along.min()), int(along.max()) + 1
             if low < 0 or high > stop or stop > _MOST_CELLS_PER_SHOWN * max(high - low, 2):

@@ -20,7 +20,7 @@ from labkit.types.errors import TaichiRuntimeError
 
 _THUMBNAIL_SIDE = 128
 _MOST_CELLS_PER_VALUE = 64
-_SMALL_CELLS = 1 << 16
+_SMALL_CELLS, _LARGE_CELLS = 1 << 16, 1 << 26
 
 # Configurations with the same result share their pictures.
 _pictures: "weakref.WeakValueDictionary[object, NDArray[np.float32]]" = weakref.WeakValueDictionary()
@@ -64,7 +64,7 @@ def describe_now(fields: Mapping[str, Field]) -> list[FieldRecord]:
 def _sample(values: Values) -> tuple[NDArray[np.float32], Window | None]:
     *shape, components = values.shape
     if isinstance(values, Scattered):
-        most = max(_MOST_CELLS_PER_VALUE * len(values.values), _SMALL_CELLS)
+        most = np.clip(_MOST_CELLS_PER_VALUE * len(values.values), _SMALL_CELLS, _LARGE_CELLS).item()
         if math.prod(values.shape) > most or not inside(values.positions, values.shape).all():
             return _largest(values)
         values, _ = values.split()

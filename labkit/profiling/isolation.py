@@ -12,6 +12,7 @@ from unittest import mock
 
 import numpy as np
 
+from labkit.lang.snode import sparse_trees
 from labkit.profiling.fields import storages_of
 from labkit.profiling.reach import reach
 from labkit.profiling.snapshot import Entries, Part, RandomState, Snapshot, Tree, part_for
@@ -40,6 +41,17 @@ class _Discard:
 def no_printing() -> Iterator[None]:
     with contextlib.redirect_stdout(_Discard()), contextlib.redirect_stderr(_Discard()):
         yield
+
+
+@contextmanager
+def hiding_trees(is_hidden: Callable[[Storage], bool]) -> Iterator[None]:
+    """Inside, `ti.deactivate_all_snodes` passes these sparse trees by."""
+    hidden = [tree for tree in list(sparse_trees) if is_hidden(tree.storage)]
+    try:
+        sparse_trees.difference_update(hidden)
+        yield
+    finally:
+        sparse_trees.update(tree for tree in hidden if tree.storage.alive)
 
 
 class Guard(Observer):

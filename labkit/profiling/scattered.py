@@ -10,6 +10,11 @@ from numpy.typing import NDArray
 
 from labkit.lang.field import Field, ScalarField
 from labkit.profiling.active_cells import active_cells, inside
+from labkit.profiling.pages import occupied_bytes
+
+# Reading a cell with its position takes this many times its own bytes. A whole array takes a compilation.
+_POSITION_COST = 16
+_WORTH_COMPILING_BYTES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,18 @@ def values_of(field: Field) -> Values:
     """A copy, whose last axis is the component."""
     scalars = field.scalar_fields()
     shape = (*field.shape, len(scalars))
-    if not any(scalar.placement.is_sparse for scalar in scalars):
+    if all(map(_suits_an_array, scalars)):
         return field.to_numpy().reshape(shape)
     positions, values = zip(*(_non_zeros(scalar, at) for at, scalar in enumerate(scalars)), strict=True)
     return Scattered(shape, np.concatenate(positions), np.concatenate(values))
+
+
+def _suits_an_array(scalar: ScalarField) -> bool:
+    placement = scalar.placement
+    if not placement.is_sparse or placement.unbounded:
+        return not placement.is_sparse
+    held = occupied_bytes(scalar.storage)
+    return held > _WORTH_COMPILING_BYTES and placement.cells * scalar.dtype.nbytes <= _POSITION_COST * held
 
 
 def _non_zeros(scalar: ScalarField, component: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
@@ -51,7 +64,8 @@ def _non_zeros(scalar: ScalarField, component: int) -> tuple[NDArray[np.int64], 
     )
     values = memory.view(scalar.dtype.numpy)[cells.addresses // size]
     kept = np.flatnonzero(values)
-    return np.column_stack([cells.positions[kept], np.full(len(kept), component)]), values[kept]
+    components = np.full(len(kept), component, cells.positions.dtype)
+    return np.column_stack([cells.positions.take(kept, axis=0), components]), values[kept]
 
 
 def side_by_side(a: Values, b: Values) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -63,6 +77,8 @@ def side_by_side(a: Values, b: Values) -> tuple[NDArray[Any], NDArray[Any]]:
         if not len(outside):
             return array, b
         return np.append(array, outside), np.append(b, np.zeros(len(outside), b.dtype))
+    if np.array_equal(a.positions, b.positions):
+        return a.values, b.values
     numbers = numbered(np.concatenate([a.positions, b.positions]))
     first, second = (np.zeros(numbers.max(initial=-1) + 1, each.values.dtype) for each in (a, b))
     first[numbers[: len(a.values)]], second[numbers[len(a.values) :]] = a.values, b.values

@@ -13,8 +13,8 @@ from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.compiler.options import Options
 from labkit.lang.arranging import Arrangement, arranging
 from labkit.layouts.presets import Preset, parse_preset
-from labkit.profiling.fields import name_fields
-from labkit.profiling.isolation import Guard, Sandbox
+from labkit.profiling.fields import name_fields, storages_of
+from labkit.profiling.isolation import Guard, Sandbox, hiding_trees
 from labkit.profiling.knobs import KNOBS, configure
 from labkit.profiling.listing import list_active_cells, sparse_paths
 from labkit.profiling.outcome import Outcome
@@ -124,7 +124,8 @@ class Trial:
     def _set_up(self) -> tuple[object, Arrangement]:
         sandbox = self._sandbox
         sandbox.inputs.restore()
-        with config.using(sandbox.config), observing(self._guard):
+        of_other_trials = self._guard.own.__contains__
+        with config.using(sandbox.config), observing(self._guard), hiding_trees(of_other_trials):
             # A struct-for over an empty sparse field would fill nothing.
             with arranging(Preset() if self._preset.is_sparse else self._preset) as created:
                 overrides = {name: value for name, value in self._settings.items() if name not in KNOBS}
@@ -137,6 +138,7 @@ class Trial:
             reached = reach(root)
             # This allocates them, so that the step can be undone.
             self._fields = list(name_fields(reached.fields, created.fields).values())
+        self._declared = set().union(*map(storages_of, created.declared))
         self._start = sandbox.inputs.again()
         self._start.add(reached.parts)
         self._watcher = _StepWatcher(self._start, self._guard)
@@ -158,7 +160,9 @@ class Trial:
 
     @contextlib.contextmanager
     def _entered(self) -> Iterator[None]:
-        with config.using(self.config), observing(self._watcher):
+        # The step means to clear neither the trees of other runs, nor fields that were written as dense.
+        meant = set().union(*map(storages_of, self._fields)) - self._declared
+        with config.using(self.config), observing(self._watcher), hiding_trees(lambda s: s not in meant):
             yield
 
     def _repeat(self) -> float:

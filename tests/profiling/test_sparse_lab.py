@@ -173,6 +173,60 @@ def test_no_sample_starts_with_lists_to_rebuild(layout, monkeypatch):
     assert set(flags) == {(0, 0)}
 
 
+def test_deactivating_all_nodes_spares_the_trees_of_other_runs():
+    def setup():
+        ti.deactivate_all_snodes()
+        x = ti.field(ti.i32)
+        ti.root.pointer(ti.i, 4).dense(ti.i, 16).place(x)
+        x[3] = 1
+
+        @ti.kernel
+        def increment():
+            for i in x:
+                x[i] += 1
+
+        def step():
+            assert x[3] == 1
+            increment()
+            ti.deactivate_all_snodes()
+
+        return step
+
+    lab = quiet_lab(setup)
+    alone = lab.results.memory_bytes[0]
+    bystander = ti.field(ti.i32)
+    ti.root.pointer(ti.i, 4).place(bystander)
+    bystander[1] = 5
+    lab.run(without="vectorize")
+    assert all_right(lab) and lab.results.memory_bytes.tolist() == [alone, alone]
+    assert bystander[1] == 5
+    ti.deactivate_all_snodes()
+    assert bystander[1] == 0
+
+
+def test_deactivating_all_nodes_spares_the_fields_of_a_preset():
+    def setup():
+        x = ti.field(ti.i32, shape=8)
+        x[3] = 1
+        return ti.deactivate_all_snodes
+
+    assert quiet_lab(setup).run(layout="pointer:4").matches[0]
+
+
+def test_a_large_and_nearly_full_field_is_compared_cell_by_cell():
+    def setup(last=1):
+        x = ti.field(ti.i32, shape=(2048, 2560))
+        x.fill(1)
+
+        def step():
+            x[2047, 2559] = last
+
+        return step
+
+    lab = quiet_lab(setup)
+    assert lab.sweep(layout="pointer:16", last=[1, 4]).max_error.tolist() == [0, 3]
+
+
 def test_a_bitmasked_root_takes_only_the_pages_that_hold_something():
     x = ti.field(ti.f32)
     ti.root.bitmasked(ti.ijk, (64, 128, 128)).morton().dense(ti.ijk, (8, 4, 4)).place(x)  # 512 MiB
