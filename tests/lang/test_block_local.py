@@ -203,3 +203,25 @@ def test_counters_see_the_fill_and_on_the_cpu_the_tile(arch):
         {"a (tile)": 3 * cells} if arch == "cpu" else {}
     )
     assert got.stores.b == cells
+
+
+def test_blocks_of_an_unbounded_domain_with_random_numbers(backend):
+    def solve(bls):
+        ti.init(random_seed=1)
+        a, b = ti.field(ti.i32), ti.field(ti.i32)
+        ti.root.hash(ti.i, 4).dense(ti.i, 4).place(a, b)
+        for at in (-(10**9), -1, 7, 10**9):
+            a[at] = 5
+
+        @ti.kernel
+        def spread():
+            ti.block_local(a, b)
+            for i in a:
+                for step in ti.static((-1, 1)):
+                    b[i + step] += a[i - step] + ti.random(ti.i32) % 9
+
+        with options(bls=bls):
+            spread()
+        return [b[at + step] for at in (-(10**9), -1, 7, 10**9) for step in range(-5, 6)]
+
+    assert solve("on") == solve("off")

@@ -239,3 +239,19 @@ def test_block_dim_still_counts_cells_on_the_cpu():
             b[i, j] = a[i + 1, j]
 
     assert "chunks 4096_i64, 3_i64" in Launch(shift, block_dim=3 * 64).ir("vectorized")
+
+
+def test_auto_leaves_a_short_list_alone():
+    mass, ids = ti.field(ti.f32), ti.field(ti.i32)
+    blocks = ti.root.pointer(ti.i, 8)
+    blocks.dense(ti.i, 4).place(mass)
+    blocks.dynamic(ti.j, 100).place(ids)
+
+    @ti.kernel
+    def deposit():
+        for block, entry in ids:
+            mass[ti.assume_in_range(ids[block, entry], 4 * block, 0, 4)] += 1
+
+    notes = Launch(deposit, bls="auto").notes
+
+    assert notes.count("is cached") == notes.count("`mass` is cached for adding in 4 cells") == 1

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from labkit.compiler import dense
 from labkit.compiler.ir import cost, ops
+from labkit.compiler.ir.facts import facts_of
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
@@ -75,7 +76,8 @@ def split_into_blocks(task: ops.Task) -> Blocked | None:
         return None
     blocked, (blocks, cells) = body.ops[0], loops
     assert isinstance(blocked, ops.Task)
-    return Blocked(blocked, blocks, cells, cost.repeats(cells))
+    most = math.prod(facts_of(end).high for _, end in cells.bounds)
+    return Blocked(blocked, blocks, cells, min(cost.repeats(cells), most))
 
 
 class _Splitter(Rewriter):
