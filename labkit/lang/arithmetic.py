@@ -162,7 +162,15 @@ def floordiv(a: Any, b: Any) -> Any:
 def mod(a: Any, b: Any) -> Any:
     if _are_known(a, b):
         return a % b
-    return a - b * floordiv(a, b) if _numeric_type(a, b).is_float else _divide_integers("mod", a, b)
+    return (
+        _remainder(a, b, floordiv(a, b), b) if _numeric_type(a, b).is_float else _divide_integers("mod", a, b)
+    )
+
+
+def _remainder(a: Any, b: Any, quotient: Any, sign: Any) -> Any:
+    """`a - b * quotient`, with the sign of `sign`. A quotient that was rounded up would give it the other."""
+    rest = select(quotient == 0, a, a - b * quotient)
+    return select(select(sign < 0, rest > 0, rest < 0), 0, rest)
 
 
 def raw_div(a: Any, b: Any) -> Any:
@@ -175,7 +183,7 @@ def raw_div(a: Any, b: Any) -> Any:
 
 def raw_mod(a: Any, b: Any) -> Any:
     if _numeric_type(a, b).is_float:
-        return a - b * _trunc(truediv(a, b))
+        return _remainder(a, b, _trunc(truediv(a, b)), a)
     return a - b * raw_div(a, b) if _are_known(a, b) else _divide_integers("truncmod", a, b)
 
 

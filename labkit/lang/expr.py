@@ -95,6 +95,9 @@ class Expr(Operators):
         problem = "a Python function cannot take a value that is known only when the kernel runs"
         raise TaichiTypeError(hinted(problem, "use labkit's own, such as `ti.sin` for `math.sin`"))
 
+    def __round__(self, digits: Any = None) -> NoReturn:
+        raise TaichiTypeError(hinted("Python's `round` cannot take a run-time value", "use `ti.round`"))
+
     def __repr__(self) -> str:
         return f"<run-time {self.dtype}>"
 

@@ -152,7 +152,13 @@ class Field(ABC):
             raise TypeError(f"`copy_from` takes a field, not `{type(other).__name__}`")
         if self.shape != other.shape:
             raise ValueError(f"cannot copy a field of shape {other.shape} to one of shape {self.shape}")
-        if config.current().backend == "cuda" and self.dtype is other.dtype:
+        pairs = list(zip(self.scalar_fields(), other.scalar_fields(), strict=False))
+        if self.element_shape == other.element_shape and all(
+            f.placement.is_sparse for pair in pairs for f in pair
+        ):
+            for mine, theirs in pairs:
+                sparse_transfer.copy(mine.storage, mine.placement, (theirs.storage, theirs.placement))
+        elif config.current().backend == "cuda" and self.dtype is other.dtype:
             self.from_cupy(other.to_cupy())
         else:
             self.from_numpy(other.to_numpy())

@@ -30,7 +30,7 @@ class Source:
     def definition(self) -> ast.FunctionDef:
         """The syntax tree. Its line numbers count from the definition; `span` gives those of the file."""
         if not self._lines:
-            hint = "define it in a file or a notebook cell; Python keeps no source for its prompt or `exec`"
+            hint = "define it in a file or a plain cell; Python keeps none for its prompt, `exec` or `%%time`"
             raise TaichiCompilationError(hinted(f"cannot find the source of `{self.name}`", hint))
         try:
             # Under a heading, an indented definition keeps its columns.

@@ -14,7 +14,7 @@ Kind = Literal["dense", "pointer", "bitmasked", "dynamic", "hash"]
 
 UNIT_BYTES = 64
 UNIT_WORDS = UNIT_BYTES // 4
-MAX_RECORDS = 127  # Each has two of the values of a mark.
+MAX_RECORDS = 84  # Each has three of the values of a mark.
 MAX_UNITS = 1 << 30
 UNBOUNDED = 1 << 30
 """Along an unbounded axis, indices run from minus this to just below it."""
@@ -43,8 +43,9 @@ class HashNode(IntEnum):
     CHILDREN = 0
     BLOCK = 4
     PARENT = 5
-    SLOT = 6
-    KEY = 7
+    LINK_UNIT = 6  # With the next, the place of the word that names this entry.
+    LINK_WORD = 7
+    KEY = 8
 
 
 MAX_HASH_AXES = UNIT_WORDS - HashNode.KEY

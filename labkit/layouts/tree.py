@@ -11,7 +11,9 @@ from labkit.types.errors import TaichiRuntimeError
 from labkit.types.scalars import DataType, u8
 
 ROOT_BUCKETS, INNER_BUCKETS = 4096, 16
-_SLACK_BYTES = 1 << 22  # Blocks that a loop frees are reused only after it.
+_SLACK_SHARE = (
+    48  # Of the limit, beyond what a full tree needs: blocks that a loop frees are reused after it.
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +91,9 @@ def lay_out(root: Node, most_heap_bytes: int = 1 << 32) -> TreeLayout:
     # Lists always have room, or a tree that is full could not be emptied. Each grows by doubling.
     axes = len({axis for node in _nodes(root) for axis, _ in node.extents})
     list_share = sum(16 * (axes + 1) / sizes.least_listed(node) for node in _nodes(root))
-    blocks = _units(min(2 * sizes.most_blocks(root) + _SLACK_BYTES, int(most_heap_bytes / (1 + list_share))))
+    affordable = int(most_heap_bytes / (1 + list_share))
+    full = sizes.most_blocks(root)
+    blocks = _units(min(full and 2 * full + affordable // _SLACK_SHARE, affordable))
     lists = math.ceil(list_share * (blocks + start)) + 4 * (axes + 1) * records
     heap = Heap(zeros, start, start + blocks + lists, blocks)
     if heap.end > MAX_UNITS:

@@ -3,6 +3,7 @@
 import dataclasses
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,12 @@ def _strides(array: DeviceArray | NDArray[Any]) -> list[int]:
     return [step // array.itemsize for step in array.strides]
 
 
+def copy(storage: Storage, layout: Placement, source: tuple[Storage, Placement]) -> None:
+    """Between sparse fields, at the cost of their active cells. The two may be one."""
+    if source[0] is not storage or source[1] is not layout:
+        _run(_copy, storage, layout, (), source=source)
+
+
 def deactivate_all(storage: Storage, cells: Placement) -> None:
     """`cells` are those of a sparse node."""
     _run(_deactivate_all, storage, cells, ())
@@ -74,6 +81,7 @@ class _Draft:
         self.params: list[Param] = []
         self.buffers = [self.field.buffer]
         self.results: tuple[DataType, ...] = ()
+        self.source = self.field
 
     def param(self, name: str, dtype: DataType) -> Op:
         self.params.append(Param(dtype, name=name))
@@ -142,6 +150,17 @@ def _from_array(k: _Draft) -> None:
             b.store(k.field, index, value)
 
 
+def _copy(k: _Draft) -> None:
+    b = k.b
+    with k.active_cells() as index:
+        b.store(k.field, index, b.const(0, k.layout.dtype))
+    with k.active_cells(k.source) as index:
+        value = b.cast(b.load(k.source, index), k.layout.dtype)
+        shifts = (to - start for to, start in zip(k.layout.origin, k.source.layout.origin, strict=True))
+        with b.if_(b.arith("ne", value, 0)):
+            b.store(k.field, list(map(b.add, index, shifts)), value)
+
+
 def _deactivate_all(k: _Draft) -> None:
     b, layout = k.b, k.layout
     if layout.list_axis is None:
@@ -154,6 +173,11 @@ def _deactivate_all(k: _Draft) -> None:
         b.emit(ops.Deactivate(void, tuple(index), place=k.field))
 
 
+def _forget(owner: "weakref.ref[Storage]", key: object) -> None:
+    if storage := owner():
+        _programs.get(storage, {}).pop(key, None)
+
+
 def _run(
     build: Callable[[_Draft], None],
     storage: Storage,
@@ -161,21 +185,29 @@ def _run(
     params: Sequence[Number],
     *arrays: Any,
     writes: bool = True,
+    source: tuple[Storage, Placement] | None = None,
 ) -> tuple[Number, ...]:
     """These launches are Python's accesses, so no observer or profiler counts them as kernels."""
     settings = config.current()
     if writes:
         storage.announce_write()
     programs = _programs.setdefault(storage, {})
-    key = (build, id(layout), settings.backend, settings.options.threads)
+    key = (build, id(layout), source and id(source[1]), settings.backend, settings.options.threads)
     if key not in programs:
         k = _Draft(layout, storage.nbytes)
+        storages = {k.field.buffer: storage}
+        if source:
+            buffer = k.field.buffer if source[0] is storage else Buffer("source", "tree", source[0].nbytes)
+            k.source, storages[buffer] = FieldPlace("source", buffer, source[1]), source[0]
+            k.buffers = list(storages)
         build(k)
         kernel = Kernel(build.__name__.lstrip("_"), tuple(k.params), tuple(k.buffers), k.results, k.b.body)
         plain = dataclasses.replace(
             settings, options=Options(settings.options.threads), kernel_profiler=False
         )
-        programs[key] = Program(kernel, {k.field.buffer: storage}, plain)
+        programs[key] = Program(
+            kernel, storages, plain, on_release=partial(_forget, weakref.ref(storage), key)
+        )
     with observer.observing(None):
         results = programs[key].launch(params, arrays)
     if settings.backend == "cuda":

@@ -169,3 +169,19 @@ def test_random_numbers_follow_the_seed_and_their_distribution():
     np.testing.assert_array_equal(first, drawn(1))
     assert (first != drawn(2)).mean() > 0.99
     np.testing.assert_allclose([first.mean(0), first.std(0)], [[0.5, 0], [12**-0.5, 1]], atol=0.08)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_float_remainder_never_has_the_wrong_sign(backend, sign):
+    step = sign * np.float32(0.1)
+    values = np.arange(1, 301, dtype=np.float32) * step
+    out = np.zeros((300, 3), np.float32)
+
+    @ti.kernel
+    def remainders(a: ti.types.ndarray(), b: float, huge: float, out: ti.types.ndarray()):
+        for i in a:
+            out[i, 0], out[i, 1], out[i, 2] = a[i] % b, ti.raw_mod(a[i], b), a[i] % huge
+
+    remainders(values, step, sign * np.inf, out)
+    assert np.all((sign * out[:, :2] >= 0) & (sign * out[:, :2] <= 0.1001))
+    np.testing.assert_array_equal(out[:, 2], values)

@@ -277,3 +277,63 @@ def test_a_wrong_use_of_a_node_names_the_way_out():
     for which, complaint in enumerate(["rescale_index", "dynamic node", "2 axes"]):
         with pytest.raises(ti.TaichiCompilationError, match=complaint):
             misuse(which)
+
+
+def test_a_body_that_moves_through_a_hash_grid_needs_no_more_memory(backend):
+    x = ti.field(ti.i32)
+    cells = ti.root.hash(ti.i, 4)
+    cells.place(x)
+    count = 9000 if backend == "cpu" else 40
+
+    @ti.kernel
+    def move(start: int):
+        for i in x:
+            if i % 50 != 0 or start % 2:
+                ti.deactivate(cells, i)
+        for i in range(start, start + count):
+            x[i] = i
+
+    used = []
+    for step in range(8):
+        move(step * 100_001)
+        used.append(x.storage.used_bytes)
+    assert used[-1] < 1.01 * used[4]
+    assert (census(x), x[700_009]) == (count, 700_009)
+
+
+def test_a_loop_may_empty_and_refill_one_list_many_times():
+    x = ti.field(ti.i32)
+    ti.root.dense(ti.i, 16).dynamic(ti.j, 64, chunk_size=16).place(x)
+
+    @ti.kernel
+    def churn():
+        for i in range(16):
+            for n in range(20_000):
+                x[i].deactivate()
+                x[i].append(n)
+
+    churn()
+    assert (census(x), x[3, 0]) == (16, 19_999)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("hash", ti.f32), ("pointer", ti.f64)])
+def test_a_coarse_field_straight_under_a_sparse_node_is_read_by_a_fine_one(backend, kind, dtype):
+    coarse, (fine, _) = ti.field(dtype), blocks(dtype=dtype)
+    getattr(ti.root, kind)(ti.ij, 16).place(coarse)
+    coarse[1, 0], fine[0, 0] = 5, 1
+
+    @ti.kernel
+    def prolong():
+        for i, j in fine:
+            fine[i, j] += coarse[i // 2, j // 2]
+
+    prolong()
+    assert (fine.to_numpy().sum(), fine[3, 1]) == (21, 5)
+
+
+def test_copy_from_covers_the_cells_of_a_hash_field_outside_its_shape(backend):
+    (x, _), (y, _) = blocks("hash"), blocks("hash", dtype=ti.f32)
+    x[100, 0], x[-1, 2], y[50, 50] = 1, 2, 3
+    y.copy_from(x)
+    y.copy_from(y)
+    assert (y[100, 0], y[-1, 2], y[50, 50]) == (1, 2, 0)

@@ -12,10 +12,11 @@ from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
-from labkit.compiler.passes.order_notes import fastest_axis
+from labkit.compiler.passes.order_notes import base_name, fastest_axis
 from labkit.types.scalars import void
 
 MIN_INNER_TRIPS = 16
+SHORT_LOOP = 32
 ARITHMETIC_PER_SERIAL_OP = 8  # With less than this for each lane-by-lane op, a diverging loop loses.
 _DIVISIONS = ("floordiv", "mod", "truncdiv", "truncmod")
 _REDUCIBLE = ("add", "min", "max", "and", "or", "xor")
@@ -23,8 +24,29 @@ _REDUCIBLE = ("add", "min", "max", "and", "or", "xor")
 
 def choose_lanes(kernel: Kernel) -> Kernel:
     loops = [task.loop for task in kernel.body.ops if isinstance(task, ops.Task) and task.loop]
-    choices = {loop: choice for loop in loops if (choice := _choose(loop)) is not None}
-    return _Rewrite(choices).run(kernel) if choices else kernel
+    in_order = {loop: access for loop in loops if (access := _looks_at_earlier_iterations(loop))}
+    choices = {
+        loop: choice for loop in loops if loop not in in_order and (choice := _choose(loop)) is not None
+    }
+    return _Rewrite(choices, in_order).run(kernel) if choices or in_order else kernel
+
+
+def _looks_at_earlier_iterations(loop: ops.Parallel) -> ops.Access | None:
+    """A store whose value a later iteration may load, where running in order is the lesser evil.
+
+    `m = m + i` in a parallel loop is a race, but Taichi runs a short loop in order, and programs rely
+    on that. Lanes would make every such program wrong.
+    """
+    found = LoopAccesses(loop)
+    trips = cost.constant_trips(loop)
+    for accesses in found.by_resource.values() if loop.vectorize else ():
+        loads = {indices_of(op) for op in accesses if isinstance(op, ops.Load)}
+        for store in (op for op in accesses if isinstance(op, ops.Store)):
+            if found.is_invariant(store) and indices_of(store) in loads:
+                return store
+            if trips is not None and trips <= SHORT_LOOP and loads - {indices_of(store)}:
+                return store
+    return None
 
 
 class _Along:
@@ -137,9 +159,11 @@ def _combining_kind(assignment: Op, inside: list[Op]) -> str | None:
 
 
 class _Rewrite(Rewriter):
-    def __init__(self, choices: dict[ops.Parallel, set[Op]]) -> None:
+    def __init__(
+        self, choices: dict[ops.Parallel, set[Op]], in_order: dict[ops.Parallel, ops.Access]
+    ) -> None:
         super().__init__()
-        self.choices = choices
+        self.choices, self.in_order = choices, in_order
         self.inner: set[Op] = set()
         self.accumulations: dict[Op, tuple[Op, Op]] = {}
         self.identities: dict[Op, float] = {}
@@ -148,6 +172,12 @@ class _Rewrite(Rewriter):
         return None
 
     def rewrite(self, op: Op) -> Op | None:
+        if isinstance(op, ops.Parallel) and op in self.in_order:
+            store = self.in_order[op]
+            name = base_name(store.place)
+            text = f"the loop runs in order on one thread, because it reads `{name}` and assigns it"
+            self.notes.append(ops.Note(store.span, f"{text}; on a GPU that is a race, unlike `+=`"))
+            return super().rewrite(op.clone(op.args, vectorize=False, threads=1))
         if isinstance(op, ops.Parallel) and op in self.choices:
             self.inner = self.choices[op]
             if not self.inner:

@@ -89,7 +89,7 @@ class VectorReads:
         width = lanes.count if offset.is_consecutive else lanes.per_register(place.dtype)
         width = min(width, 1 << (max(max(at) - min(at) for at in offset.groups.values())).bit_length())
         # Starting at a whole cell lets the fields that are interleaved in it share the loads.
-        cell = place.layout.levels[-1].cell_bytes // place.dtype.nbytes
+        cell = max(place.layout.levels[-1].cell_bytes // place.dtype.nbytes, 1)
         cell = cell if cell <= width and not offset.is_consecutive else 1
         starts: dict[Op, list[int]] = {}
         for base, constants in offset.groups.items():

@@ -56,12 +56,21 @@ def _is_left(op: ops.Labelled) -> bool:
 
 class _Simplifier(Rewriter):
     changed_control = False
+    shared: frozenset[object] = frozenset()  # The locals from outside that the open parallel loop writes.
 
     def rewrite(self, op: Op) -> Op | None:
         if not op.regions:
             return super().rewrite(op)
         match op:
+            case ops.Parallel():
+                outer = self.shared
+                self.shared = outer | (op.effects().writes - set(op.body.walk()))
+                super().rewrite(op)
+                self.shared = outer
+                return None
             case ops.If() if type(self.value(op.args[0])) is not ops.Const:
+                if not self.shared.isdisjoint(op.effects().writes):
+                    return super().rewrite(op)  # Every iteration would write the local, over the others.
                 if (
                     all(map(_only_computes, op.regions))
                     and sum(map(_arithmetic, op.regions)) <= MAX_SPECULATED_WORK

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.passes.random import mix_bits
-from labkit.compiler.sparse.heap import TreeHeap
-from labkit.layouts.sparsity import HashNode, Sparsity
+from labkit.compiler.sparse.heap import TreeHeap, entry_mark
+from labkit.layouts.sparsity import UNIT_WORDS, HashNode, Sparsity
 from labkit.types.scalars import i32, u32
 
 _WAYS = 4
@@ -76,7 +76,9 @@ class HashTable:
 
             def prepare(new: Op) -> None:
                 tree.write(self.word(new, HashNode.PARENT), b.get(found))
-                tree.write(self.word(new, HashNode.SLOT), b.cast(b.arith("mod", link, _WAYS), i32))
+                for part, kind in ((HashNode.LINK_UNIT, "floordiv"), (HashNode.LINK_WORD, "mod")):
+                    tree.write(self.word(new, part), b.cast(b.arith(kind, link, UNIT_WORDS), i32))
+                tree.set_mark(new, entry_mark(self.node.number + 1))
                 for at, word in stored:
                     tree.update("or", self.word(new, at), word)
 
@@ -113,7 +115,34 @@ class HashTable:
                 yield entry
             has_more = b.arith("lt", next_way, _WAYS)
             child = tree.handle_in(tree.read(b.add(self.word(entry, 0), tree.offset(next_way)), has_more))
-            parent, slot = (tree.read(self.word(entry, word)) for word in (HashNode.PARENT, HashNode.SLOT))
+            parent, slot = (
+                tree.read(self.word(entry, word)) for word in (HashNode.PARENT, HashNode.LINK_WORD)
+            )
             descends = tree.is_set(child)
             b.set(current, b.select(descends, child, b.select(has_more, entry, parent)))
             b.set(way, b.select(descends, 0, b.add(b.select(has_more, next_way, slot), 1)))
+
+
+def prune(tree: TreeHeap, node: Sparsity, first: Op) -> None:
+    """Unlink an entry that has neither a block nor children, and then its parent likewise."""
+    b, label = tree.b, Label("prune")
+    current = b.var("entry", first)
+    with b.loop(label):
+        entry = b.get(current)
+
+        def word(at: int) -> Op:
+            return b.add(tree.start_of(entry), at)
+
+        # Atomic reads, so that of two siblings that go at once, one sees the parent empty.
+        empty = [
+            b.arith("eq", tree.update("or", word(at), 0, tree.is_set(entry)), 0)
+            for at in range(HashNode.BLOCK + 1)
+        ]
+        with b.if_(b.arith("not", b.all([tree.is_set(entry), *empty]))):
+            b.leave(label)
+        link = b.add(
+            tree.start_of(tree.read(word(HashNode.LINK_UNIT))),
+            tree.offset(tree.read(word(HashNode.LINK_WORD))),
+        )
+        b.set(current, tree.read(word(HashNode.PARENT)))
+        tree.release(link, node.number + 1)

@@ -19,11 +19,16 @@ from labkit.types.scalars import DataType, i32, u1, u8, void
 
 
 def garbage_mark(number: int) -> int:
-    return 2 * number
+    return 3 * number
 
 
 def free_mark(number: int) -> int:
-    return 2 * number + 1
+    return 3 * number + 1
+
+
+def entry_mark(number: int) -> int:
+    """Of a hash table's entry that is in use. Other blocks in use have the mark 0."""
+    return 3 * number + 2
 
 
 class TreeHeap:
@@ -124,7 +129,7 @@ class TreeHeap:
     def require(self, handle: Op) -> None:
         size = self.heap.quota * UNIT_BYTES / 2**20
         message = (f"the sparse tree of `{self.buffer.name}` has used all of its {size:,.1f} MiB",)
-        hint = "deactivate cells that are no longer needed, or raise `device_memory_GB` in `ti.init`"
+        hint = "raise `device_memory_GB` in `ti.init`, or deactivate cells; a loop cannot reuse what it frees"
         self.b.check(self.is_set(handle), MemoryError, message, hint=hint)
 
     def allocate(self, number: int, units: int) -> Op:

@@ -13,7 +13,8 @@ from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import Facts
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.sparse.activation import release_inside, zero
-from labkit.compiler.sparse.heap import TreeHeap, free_mark, garbage_mark
+from labkit.compiler.sparse.hash_table import prune
+from labkit.compiler.sparse.heap import TreeHeap, entry_mark, free_mark, garbage_mark
 from labkit.compiler.sparse.walk import Walk
 from labkit.layouts.placement import Placement
 from labkit.layouts.sparsity import UNIT_BYTES, HashNode, Record, Sparsity
@@ -140,7 +141,7 @@ def collect_garbage(tree: TreeHeap, deactivated: Sparsity) -> None:
     pools = []
     for node in deactivated.family():
         pools += [_Pool(node.number, node.block_units, node)] * node.allocates
-        pools += [_Pool(node.number + 1, 1, None)] * (node.kind == "hash" and node is not deactivated)
+        pools += [_Pool(node.number + 1, 1, None)] * (node.kind == "hash")
     if not pools:
         return
     with task(b), b.if_(tree.is_set(tree.read(flag))):
@@ -148,6 +149,10 @@ def collect_garbage(tree: TreeHeap, deactivated: Sparsity) -> None:
             tree.write(tree.word(pool.number, Record.FREE_LENGTH), 0)
             tree.write(tree.word(pool.number, Record.FREE_TAKEN), 0)
             tree.reserve(pool.number, Record.FREE, Record.FREE_CAPACITY, 1)
+    if deactivated.kind == "hash":
+        mark = entry_mark(deactivated.number + 1)
+        with task(b), _marked(tree, tree.read(flag), mark, mark) as (entry, _):
+            prune(tree, deactivated, entry)
     for pool in pools:
         with task(b):
             _sweep(tree, pool, tree.read(flag))
@@ -155,19 +160,26 @@ def collect_garbage(tree: TreeHeap, deactivated: Sparsity) -> None:
         tree.write(flag, 0)
 
 
+@contextmanager
+def _marked(tree: TreeHeap, flag: Op, first_mark: int, last_mark: int) -> Iterator[tuple[Op, Op]]:
+    """If the flag is set, loop over the blocks with these marks. Give the handle and the mark."""
+    b, used = tree.b, tree.read(tree.word(0, Record.USED_UNITS))
+    with b.parallel(_only_if(b, flag, [(b.const(0, i32), used)]), vectorize=False) as (unit,):
+        handle = b.add(unit, tree.heap.start)
+        mark = tree.read(tree.mark_of(handle), dtype=u8)
+        with b.if_(b.within(mark, first_mark, last_mark)):
+            yield handle, mark
+
+
 def _sweep(tree: TreeHeap, pool: _Pool, flag: Op) -> None:
     """Zero a pool's garbage, and list all of its free blocks anew."""
     b = tree.b
     free = tree.start_of(tree.read(tree.word(pool.number, Record.FREE)))
-    used = tree.read(tree.word(0, Record.USED_UNITS))
-    with b.parallel(_only_if(b, flag, [(b.const(0, i32), used)]), vectorize=False) as (unit,):
-        handle = b.add(unit, tree.heap.start)
-        mark = tree.read(tree.mark_of(handle), dtype=u8)
-        with b.if_(b.within(mark, garbage_mark(pool.number), free_mark(pool.number))):
-            with b.if_(b.arith("eq", mark, garbage_mark(pool.number))):
-                if pool.node:
-                    release_inside(tree, pool.node, tree.start_of(handle))
-                zero(tree, tree.start_of(handle, 8), pool.units * UNIT_BYTES, 8)
-                tree.set_mark(handle, free_mark(pool.number))
-            slot = tree.update("add", tree.word(pool.number, Record.FREE_LENGTH), 1)
-            tree.write(b.add(free, tree.offset(slot)), handle)
+    with _marked(tree, flag, garbage_mark(pool.number), free_mark(pool.number)) as (handle, mark):
+        with b.if_(b.arith("eq", mark, garbage_mark(pool.number))):
+            if pool.node:
+                release_inside(tree, pool.node, tree.start_of(handle))
+            zero(tree, tree.start_of(handle, 8), pool.units * UNIT_BYTES, 8)
+            tree.set_mark(handle, free_mark(pool.number))
+        slot = tree.update("add", tree.word(pool.number, Record.FREE_LENGTH), 1)
+        tree.write(b.add(free, tree.offset(slot)), handle)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -67,9 +67,17 @@ def _conversion(python_type: type) -> Callable[[Any], Any]:
     return lambda value: functions.cast(value, python_type)
 
 
+def _refuse_text(*_: Any) -> NoReturn:
+    problem = "a value that is known only when the kernel runs cannot become a Python string"
+    raise TaichiTypeError(
+        hinted(problem, 'pass it to `print` on its own, or in an f-string such as f"a={a}"')
+    )
+
+
 REPLACEMENTS: dict[int, Callable[..., Any]] = {
     id(print): text.print_at_run_time,
     id(range): _range,
+    **{id(function): _or_python(function, _refuse_text) for function in (str, repr, format)},
     id(min): _or_python(min, _extreme(functions.min)),
     id(max): _or_python(max, _extreme(functions.max)),
     id(all): _or_python(all, _truth_of(arithmetic.bit_and)),

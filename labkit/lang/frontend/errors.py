@@ -31,9 +31,12 @@ def located(error: Exception, span: Span | None, calls: Sequence[tuple[str, Span
         problem = f"{type(error).__name__}: {problem}"
         if in_compiler or isinstance(error, errors.InternalError):
             kind, hint = errors.InternalError, "this is a bug in labkit"
+    if "Expr" in problem.replace("'", " ").split():
+        problem = problem.replace("Expr", "run-time number")
+        hint = hint or "use labkit's functions, such as `ti.sin`, and `ti.Vector(array)` for a NumPy array"
     lines = [describe(problem, span, hint)]
     helper = next((frame for frame in reversed(frames) if not frame.filename.startswith(_OURS)), None)
-    if helper and not helper.filename.endswith("contextlib.py"):
+    if helper and not helper.filename.endswith(("contextlib.py", "functools.py")):
         lines.append(f"  raised in `{helper.name}`, at {helper.filename}:{helper.lineno}")
     for name, site in list(reversed(calls))[:_CALLS_SHOWN]:
         lines.append(describe(f"`{name}` was called here", site))

@@ -137,18 +137,18 @@ def test_a_loop_that_prints_keeps_its_order(capsys):
 
 
 def test_a_spin_lock_does_not_deadlock_among_lanes():
-    lock, total = ti.field(ti.i32, ()), ti.field(ti.i32, ())
+    lock, total = ti.field(ti.i32, ()), ti.field(ti.i32, 2)
 
     @ti.kernel
     def guarded():
-        for _ in range(20000):
+        for i in range(20000):
             while ti.atomic_or(lock[None], 1) == 1:
                 pass
-            total[None] = total[None] + 1
+            total[i % 2] = total[i % 2] + 1
             ti.atomic_and(lock[None], 0)
 
     assert "may wait" in Launch(guarded).notes
-    assert total[None] == 20000
+    assert total.to_numpy().tolist() == [10000, 10000]
 
 
 @pytest.mark.parametrize(("without", "has_vectors"), [((), True), (("vectorize",), False)])
