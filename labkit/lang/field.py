@@ -1,5 +1,6 @@
 """Fields, and their use from Python."""
 
+import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -172,7 +173,8 @@ class Field(ABC):
 
     def __str__(self) -> str:
         usable = tracing.active.get() is None and all(scalar.is_placed for scalar in self.scalar_fields())
-        return str(self.to_numpy()) if usable else repr(self)
+        is_vast = usable and self.scalar_fields()[0].placement.is_sparse and math.prod(self.shape) > 1 << 24
+        return str(self.to_numpy()) if usable and not is_vast else repr(self)
 
     def __repr__(self) -> str:
         placed = all(scalar.is_placed for scalar in self.scalar_fields())

@@ -167,10 +167,11 @@ class _Sizes:
 
     def most_blocks(self, node: Node) -> int:
         """The bytes that one container and all below it can take from the heap."""
-        if node.kind == "hash":
+        if node.kind == "hash" and any(leaf.unbounded for leaf in node.leaves()):
             return 1 << 62
         below = sum(self.most_blocks(child) for child in node.children if isinstance(child, Node))
         own = 0 if node.kind in ("dense", "bitmasked") else UNIT_BYTES * _units(self.block(node))
+        own += UNIT_BYTES * (node.kind == "hash")
         return -(-node.cells // node.chunk) * (own + node.chunk * below)
 
 

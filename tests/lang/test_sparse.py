@@ -337,3 +337,8 @@ def test_copy_from_covers_the_cells_of_a_hash_field_outside_its_shape(backend):
     y.copy_from(x)
     y.copy_from(y)
     assert (y[100, 0], y[-1, 2], y[50, 50]) == (1, 2, 0)
+
+
+def test_printing_a_vast_field_does_not_make_it_dense():
+    x, _ = blocks("hash", n=1 << 17, block=8)
+    assert "1048576" in str(x)

@@ -4,6 +4,7 @@ The divider is what limits loops such as gravity's `d / d.norm() ** 3`. The quot
 rounding off, so this is kept to inner loops, and to divisors that a square root has rounded already.
 """
 
+import math
 from itertools import groupby
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.passes.dead_code import remove_dead_code
 
 
 def share_reciprocals(kernel: Kernel) -> Kernel:
@@ -20,13 +22,27 @@ def share_reciprocals(kernel: Kernel) -> Kernel:
         if isinstance(op, ops.For | ops.Loop)
         for run in _runs(op.body)
     }
-    return _Sharing(runs).run(kernel) if runs else kernel
+    return remove_dead_code(_Sharing(runs).run(kernel)) if runs else kernel
 
 
 def _has_root(op: Op, depth: int = 4) -> bool:
     if not isinstance(op, ops.Arith) or not depth:
         return False
     return op.kind == "sqrt" or (op.kind == "mul" and any(_has_root(arg, depth - 1) for arg in op.args))
+
+
+def _least(op: Op, depth: int = 10) -> float:
+    """A lower bound of a float, rounding and NaN aside. A softened length has a positive one."""
+    if isinstance(op, ops.Const):
+        return op.value
+    if not isinstance(op, ops.Arith) or op.kind not in ("add", "mul", "sqrt") or not depth:
+        return -math.inf
+    bounds = [_least(arg, depth - 1) for arg in op.args]
+    if op.kind == "add":
+        return sum(bounds)
+    if op.kind == "sqrt":
+        return math.sqrt(max(bounds[0], 0))
+    return math.prod(bounds) if min(bounds) >= 0 else 0 if op.args[0] is op.args[1] else -math.inf
 
 
 def _runs(region: Region) -> list[list[Op]]:
@@ -49,13 +65,20 @@ class _Sharing(Rewriter):
         if op not in self.runs:
             return None if op in self.members else super().rewrite(op)
         b, run, divisor = self.b, self.runs[op], self.value(op.args[1])
+        match divisor:
+            case ops.Arith(
+                kind="mul", args=(ops.Arith(kind="mul", args=(x, y)), ops.Arith(kind="sqrt") as root)
+            ):
+                divisor = b.mul(root.args[0], root) if x is y is root else divisor
         factor = b.var("reciprocal", b.arith("div", 1, divisor))
         dividends = [b.var("dividend", self.value(each.args[0])) for each in run]
         # The reciprocal of a subnormal can overflow where the quotient does not.
-        with b.if_(b.arith("lt", b.arith("abs", divisor), float(np.finfo(op.dtype.numpy).tiny))):
-            b.set(factor, b.const(1, op.dtype))
-            for dividend in dividends:
-                b.set(dividend, b.arith("div", b.get(dividend), divisor))
+        tiny = float(np.finfo(op.dtype.numpy).tiny)
+        if not _least(divisor) > 2 * tiny:
+            with b.if_(b.arith("lt", b.arith("abs", divisor), tiny)):
+                b.set(factor, b.const(1, op.dtype))
+                for dividend in dividends:
+                    b.set(dividend, b.arith("div", b.get(dividend), divisor))
         for each, dividend in zip(run, dividends, strict=True):
             self.values[each] = b.mul(b.get(dividend), b.get(factor))
         return None

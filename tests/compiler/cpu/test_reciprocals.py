@@ -27,6 +27,21 @@ def test_a_vector_over_a_cubed_length_is_right_at_every_scale(fast_math):
     np.testing.assert_allclose(pull.to_numpy()[:2], want[:2], rtol=1e-2)  # The divisor is subnormal.
 
 
+@pytest.mark.parametrize(("softening", "divisions"), [(1e-4, 1), (1e-30, 3), (0.0, 3)])
+def test_a_softened_length_needs_no_way_round_for_subnormals(softening, divisions):
+    pull = ti.Vector.field(2, ti.f32, 8)
+
+    @ti.kernel
+    def attract(n: int):
+        for i in pull:
+            for j in range(n):
+                d = ti.Vector([3.0, 4.0]) * (i + j + 1)
+                pull[i] += d / d.norm(softening) ** 3
+
+    assert Launch(attract, 1).ir("reciprocals shared").count("= div ") == divisions
+    np.testing.assert_allclose(pull[0].to_list(), [3 / 125, 4 / 125], rtol=1e-5)
+
+
 def test_other_divisions_stay_exact():
     x = ti.Vector.field(2, ti.f32, 64)
 
