@@ -59,11 +59,15 @@ def _on_whole_accesses(kernel: Kernel, options: Options, *, on_gpu: bool) -> lis
     ]
 
 
-def _lowering(options: Options) -> list[Stage]:
+def _lowering(options: Options, *, on_gpu: bool) -> list[Stage]:
     share, simplifies = options.uses("lower_access"), options.uses("simplify_after")
     return [
         ("activations merged", share, activate_by_corners),
-        ("accesses lowered", True, partial(lower_access, share=share, simplify=simplifies)),
+        (
+            "accesses lowered",
+            True,
+            partial(lower_access, share=share, simplify=simplifies, by_block=not on_gpu),
+        ),
         ("simplified again", simplifies, simplify),
         ("reciprocals shared", options.fast_math, share_reciprocals),
     ]
@@ -80,7 +84,7 @@ def cpu_stages(kernel: Kernel, options: Options, target: Target) -> Iterator[tup
         *_on_whole_accesses(kernel, options, on_gpu=False),
         ("threads and private copies", True, partial(privatize, options=options)),
         ("lanes chosen", options.uses("vectorize"), choose_lanes),
-        *_lowering(options),
+        *_lowering(options, on_gpu=False),
         ("maths expanded", True, expand_maths),
         ("vectorized", True, partial(schedule, options=for_scheduling(kernel, options), target=target)),
     ]
@@ -91,7 +95,7 @@ def cuda_stages(kernel: Kernel, options: Options) -> Iterator[tuple[str, Kernel]
     stages: list[Stage] = [
         *_on_whole_accesses(kernel, options, on_gpu=True),
         ("long sums widened", options.uses("demote_atomics"), widen_long_sums),
-        *_lowering(options),
+        *_lowering(options, on_gpu=True),
     ]
     return _run(stages, kernel)
 

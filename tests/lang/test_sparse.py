@@ -342,3 +342,35 @@ def test_copy_from_covers_the_cells_of_a_hash_field_outside_its_shape(backend):
 def test_printing_a_vast_field_does_not_make_it_dense():
     x, _ = blocks("hash", n=1 << 17, block=8)
     assert "1048576" in str(x)
+
+
+def test_an_index_beyond_a_hash_field_does_not_name_another_cell(backend):
+    x = ti.field(ti.i32)
+    ti.root.hash(ti.i, 4).place(x)
+    x[-1] = 7
+
+    @ti.kernel
+    def read(at: int) -> int:
+        return x[at]
+
+    assert (read(-1), read(2**31 - 1)) == (7, 0)
+
+
+@pytest.mark.parametrize("kind", ["pointer", "hash"])
+def test_the_neighbours_of_a_block_are_looked_up_outside_the_loop_over_its_cells(kind):
+    u, v = ti.field(ti.i32), ti.field(ti.i32)
+    getattr(ti.root, kind)(ti.ijk, 3).dense(ti.ijk, 8).place(u, v)
+    values = np.random.default_rng(0).integers(1, 9, (24, 24, 24)).astype(np.int32)
+    values[8:16, :8] = 0
+    v.from_numpy(values)
+
+    @ti.kernel
+    def diagonal():
+        for i, j, k in u:
+            u[i, j, k] = v[i - 1, j + 1, k - 9]
+
+    per_block, _, per_vector = Launch(diagonal).ir("vectorized").rpartition("for ^")
+    assert "read @treeof" in per_block.rpartition("for ^")[2]
+    assert "read @treeof" not in per_vector
+    want = np.pad(values, 9)[8:32, 10:34, :24] * (values > 0)
+    np.testing.assert_array_equal(u.to_numpy(), want)

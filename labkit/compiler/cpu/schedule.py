@@ -11,22 +11,23 @@ Lanes take the innermost counters, so they span rows where a row is narrower tha
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 from labkit.compiler.cpu import spread, vector_ops
 from labkit.compiler.cpu.interior import interior
 from labkit.compiler.cpu.lanes import Lanes
+from labkit.compiler.cpu.per_block import split_per_block
 from labkit.compiler.cpu.privatize import extent
 from labkit.compiler.cpu.spread import Value
 from labkit.compiler.cpu.target import Target
 from labkit.compiler.cpu.vectorize import vectorize
 from labkit.compiler.ir import cost, ops, semantics
+from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant, facts_of
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
-from labkit.compiler.ir.places import tree_role
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
@@ -35,7 +36,7 @@ from labkit.types.scalars import i32, i64, void
 CHUNKS_PER_WORKER = 16
 MIN_CHUNK_WORK = 30_000
 SMALL_BODY = 160  # Up to this many ops, two registers' worth of lanes hide latency without spilling.
-MAX_UNROLLED_OPS = 1200
+MAX_UNROLLED_OPS = 480
 LARGE_BODY = 200  # Beyond this many, a general body that is rarely needed is not vectorized.
 
 
@@ -66,16 +67,24 @@ class _Shape:
 
 
 def _unrolled(shape: _Shape, extents: list[int | None], body: Region) -> _Shape:
-    """A step of several vectors in one sparse block, which then share their walks to its neighbours."""
-    walks = sum(isinstance(op, ops.Read) and tree_role(op.place) == "topology" for op in body.ops)
-    if walks < 3 or interior(body):
+    """A step of several vectors in one sparse block, in which the choices between neighbours fold away."""
+    if interior(body):
         return shape
-    for vectors in range(MAX_UNROLLED_OPS // cost.size(body), 1, -1):
+    for vectors in range(MAX_UNROLLED_OPS // max(cost.size(body), 100), 1, -1):
         wider = _Shape.fitting(extents, vectors * shape.lanes)
         has_tail = (extents[wider.split] or 1) % wider.share
-        if wider.lanes == vectors * shape.lanes and not has_tail:
+        if wider.lanes == vectors * shape.lanes and not has_tail and (wider.split or wider.share == 1):
             return wider
     return shape
+
+
+def _decoded(b: Builder, flat: Op, lengths: list[Op]) -> list[Op]:
+    """The counters of nested loops at their `flat`th iteration."""
+    counters: list[Op] = []
+    for length in lengths[:0:-1]:
+        counters.insert(0, b.arith("mod", flat, b.cast(length, flat.dtype)))
+        flat = b.arith("floordiv", flat, b.cast(length, flat.dtype))
+    return [flat, *counters] if lengths else []
 
 
 def _must_stay_scalar(body: Region) -> str | None:
@@ -144,6 +153,12 @@ class Scheduler(Rewriter):
         known = [constant(length) for length in extents]
         if 0 in known:
             return
+        per_block, rest = split_per_block(loop) if known[1:] and all(known[1:]) else (Region(), loop.body)
+        if per_block.ops:
+            lean = loop.clone(loop.args, regions=(rest,), _effects=None)
+            shape = _Shape.fitting(known, self.width(lean, known[-1]))
+            # Lanes that span blocks cannot share their walks.
+            loop, per_block = (lean, per_block) if shape.split or shape.share == 1 else (loop, Region())
         shape = _Shape.fitting(known, self.width(loop, known[-1]))
         lanes = Lanes(b, shape.lanes, self.target, self.notes, vector_loads=self.options.uses("vector_loads"))
         if shape.lanes > 1:
@@ -152,10 +167,11 @@ class Scheduler(Rewriter):
                     self.vector_sums[op.args[0]] = b.var(
                         "partials", lanes.vector(b.get(self.value(op.args[0])))
                     )
-            shape = _unrolled(shape, known, loop.body)
+            shape = _unrolled(shape, known, loop.body) if per_block.ops else shape
         *outer, length = extents[: shape.split + 1]
         row_steps = b.arith("floordiv", b.add(length, shape.share - 1), shape.share)
-        with self.steps(loop, outer, row_steps, shape.lanes) as (counters, step):
+        steps = partial(self.block_steps, per_block) if per_block.ops else self.steps
+        with steps(loop, outer, row_steps, shape.lanes) as (counters, step):
             first = b.mul(step, shape.share)
             starts = [
                 b.add(begin, b.cast(at, begin.dtype))
@@ -185,8 +201,31 @@ class Scheduler(Rewriter):
                 self.vector_step(loop, lanes, indices, tail)
 
     @contextmanager
+    def block_steps(
+        self, per_block: Region, loop: ops.Parallel, outer: list[Op], row_steps: Op, lanes: int
+    ) -> Iterator[tuple[list[Op], Op]]:
+        """As `steps`, with a whole sparse block for a row, at whose start `per_block` runs."""
+        b, (blocks, *inner) = self.b, [*outer, row_steps]
+
+        def enter(block: Op) -> None:
+            self.values[loop.body.indices[0]] = b.cast(block, loop.body.indices[0].dtype)
+            self.inline(per_block)
+
+        with self.steps(loop, [blocks], reduce(b.mul, [b.const(1, i64), *inner]), lanes, enter) as (
+            row,
+            step,
+        ):
+            *counters, last = row + _decoded(b, step, inner)
+            yield counters, last
+
+    @contextmanager
     def steps(
-        self, loop: ops.Parallel, outer: list[Op], row_steps: Op, lanes: int
+        self,
+        loop: ops.Parallel,
+        outer: list[Op],
+        row_steps: Op,
+        lanes: int,
+        enter_row: Callable[[Op], None] = lambda row: None,
     ) -> Iterator[tuple[list[Op], Op]]:
         """Open the loops over this worker's steps. Give the outer counters and the step within the row."""
         b = self.b
@@ -201,17 +240,14 @@ class Scheduler(Rewriter):
                 b.arith("floordiv", at, row_steps) for at in (first, b.add(b.add(last, row_steps), -1))
             )
             with b.for_(begin, end) as row:
-                counters: list[Op] = []
-                rest: Op = row
-                for length in outer[:0:-1]:
-                    counters.insert(0, b.arith("mod", rest, length))
-                    rest = b.arith("floordiv", rest, length)
+                enter_row(row)
+                counters = _decoded(b, row, outer)
                 row_start = b.mul(row, row_steps)
                 begin, end = (
                     b.arith("max", b.arith("min", b.sub(at, row_start), row_steps), 0) for at in (first, last)
                 )
                 with b.for_(b.cast(begin, narrow), b.cast(end, narrow)) as step:
-                    yield [rest, *counters], step
+                    yield counters, step
 
     @contextmanager
     def share(self, loop: ops.Parallel, steps: Op, lanes: int) -> Iterator[tuple[Op, Op]]:

@@ -18,7 +18,7 @@ def live_part(body: Region) -> Region:
     declared: set[Op] = set()
     pending: list[Op] = []
 
-    def scan(region: Region, parent: Op | None) -> None:
+    def scan(region: Region, parent: Op | None, jumps: list[Op]) -> None:
         unread: dict[object, Op] = {}  # The last `Set` of each local, while nothing can have seen it.
         for op in region.ops:
             if parent is not None:
@@ -28,16 +28,19 @@ def live_part(body: Region) -> Region:
             if op.regions:
                 unread.clear()
                 for inner in op.regions:
-                    scan(inner, op)
+                    # The loops of a sparse tree's own code end, so they matter only if the code does.
+                    scan(inner, op, assignments[op] if type(op) is ops.LaneByLane else jumps)
                 if type(op) is ops.Loop:
-                    pending.append(op)
+                    jumps.append(op)
                 continue
             effects = op.effects()
             for resource in effects.reads:
                 unread.pop(resource, None)
             if op in effects.writes:
                 declared.add(op)
-            elif effects.observable or effects.leaves or not effects.writes <= declared:
+            elif effects.leaves:
+                jumps.append(op)
+            elif effects.observable or not effects.writes <= declared:
                 pending.append(op)
             else:
                 for var in effects.writes:
@@ -47,7 +50,7 @@ def live_part(body: Region) -> Region:
                         unread[var] = op
                     assignments[var].append(op)
 
-    scan(body, None)
+    scan(body, None, pending)
     live: set[Op] = set()
     while pending:
         op = pending.pop()

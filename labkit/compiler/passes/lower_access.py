@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from labkit.compiler import dense
 from labkit.compiler.ir import ops
@@ -16,15 +17,19 @@ from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import indices_of
 from labkit.compiler.sparse import activation, housekeeping
 from labkit.compiler.sparse.heap import TreeHeap
+from labkit.compiler.sparse.neighbours import Neighbours
 from labkit.compiler.sparse.walk import Walk
 from labkit.types.scalars import i32, i64, void
 
 
-def lower_access(kernel: Kernel, *, share: bool = True, simplify: bool = True) -> Kernel:
+def lower_access(
+    kernel: Kernel, *, share: bool = True, simplify: bool = True, by_block: bool = False
+) -> Kernel:
     """Without `share`, each access finds its cell from scratch, as if by a call. Without `simplify`,
-    the arithmetic stays as each access spelt it.
+    the arithmetic stays as each access spelt it. `by_block` is for a back end that runs a sparse block
+    on one thread, and can look up its neighbours once.
     """
-    lowering = _Lowering(share, simplify)
+    lowering = _Lowering(share, simplify, by_block and share and simplify)
     for place in sparse_places(kernel):
         assert place.layout.heap is not None
         lowering.trees[place.buffer] = TreeHeap(lowering.b, place.buffer, place.layout.heap)
@@ -60,9 +65,10 @@ def _own(b: Builder, size: Op) -> Op:
 
 
 class _Lowering(Rewriter):
-    def __init__(self, share: bool, simplify: bool) -> None:
+    def __init__(self, share: bool, simplify: bool, by_block: bool) -> None:
         super().__init__(optimize=simplify)
-        self.share = share
+        self.share, self.by_block = share, by_block
+        self.nearby: dict[Op, Callable[[list[Op]], Walk]] = {}  # For accesses whose block is known.
         self.trees: dict[Buffer, TreeHeap] = {}
 
     def writes(self, op: Op) -> frozenset[object] | None:
@@ -117,12 +123,13 @@ class _Lowering(Rewriter):
                 activation.deactivate(start, guard)
         return None
 
-    def sparse_address(self, place: FieldPlace, indices: Sequence[Op], *, writes: bool) -> tuple[Op, Op]:
+    def sparse_address(self, op: Op, place: FieldPlace, indices: Sequence[Op]) -> tuple[Op, Op]:
         """Padding is never written, so a read tests whole blocks only. A write must spare the zeros."""
         b, layout = self.b, place.layout
-        walk, depth = self.walks(place, indices)().descend(), len(layout.levels)
+        nearby, depth = self.nearby.pop(op, None), len(layout.levels)
+        walk = nearby(_positions(b, place, indices)) if nearby else self.walks(place, indices)().descend()
         offset = walk.address(depth, layout.first_byte, place.dtype.nbytes)
-        if writes:
+        if not isinstance(op, ops.Load):
             return offset, b.all([in_range(b, place, indices), walk.has_memory()])
         # Where an index could wrap on its way to an offset or a key, the cell itself must be tested.
         may_wrap = any(index.dtype.bits > 32 or not index.dtype.is_signed for index in indices)
@@ -135,7 +142,7 @@ class _Lowering(Rewriter):
         if not self.share:
             indices = [b.arith("opaque", index) for index in indices]
         if is_sparse(place):
-            address = self.sparse_address(place, indices, writes=not isinstance(op, ops.Load))
+            address = self.sparse_address(op, place, indices)
         else:
             address = element_offset(b, place, indices), in_range(b, place, indices)
         if isinstance(op, ops.Load):
@@ -166,9 +173,24 @@ class _Lowering(Rewriter):
             if cells:
                 positions, is_cell = cells.cell(counters)
                 indices = [b.add(at, low) for at, low in zip(positions, layout.origin, strict=True)]
+                if self.by_block and cells.trusted and loop.vectorize:
+                    scales = layout.cells_below(cells.trusted)
+                    self.find_neighbours(loop, Neighbours(field, loop.body.indices, positions, scales))
                 is_cell = b.all([is_cell, in_range(b, field, indices), cells.is_active(positions)])
             else:
                 indices, is_cell = dense.cell_at(b, layout, counters)
             if constant(is_cell) != 1:
                 nest.enter_context(b.if_(is_cell))
             self.loop_body(loop, tuple(indices))
+
+    def find_neighbours(self, loop: ops.Parallel, neighbours: Neighbours) -> None:
+        """Walk to the blocks that the loop's accesses can reach, in the trees that it does not change."""
+        changed = {
+            op.place.buffer for op in loop.body.walk() if isinstance(op, ops.TreeOp) and op.effects().writes
+        }
+        for op in loop.body.walk():
+            if isinstance(op, ops.Access) and is_sparse(op.place) and op.place.buffer not in changed:
+                tree, offsets = self.tree(op.place), neighbours.offsets(op.place, indices_of(op))
+                if offsets is not None:
+                    neighbours.handle(tree, op.place, offsets)
+                    self.nearby[op] = partial(neighbours.walk, tree, op.place, offsets)

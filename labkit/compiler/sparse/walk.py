@@ -8,7 +8,7 @@ from labkit.compiler.ir.ops import Op
 from labkit.compiler.sparse.hash_table import HashTable
 from labkit.compiler.sparse.heap import TreeHeap
 from labkit.layouts.placement import Placement
-from labkit.layouts.sparsity import HashNode, Sparsity
+from labkit.layouts.sparsity import UNBOUNDED, HashNode, Sparsity
 from labkit.types.scalars import i32
 
 
@@ -77,7 +77,9 @@ class Walk:
         if node.kind != "hash":
             return self.address(depth + 1, node.table_byte), self.in_range(depth + 1)
         table = self.hash_table(depth, node)
-        found = table.find(self.key(depth), self.in_range(depth))
+        key = self.key(depth)
+        fits = [self.b.within(coordinate, -UNBOUNDED, UNBOUNDED - 1) for coordinate in key]
+        found = table.find(key, self.b.all([self.in_range(depth), *fits]))
         return table.word(found, HashNode.BLOCK), self.b.all([])
 
     def bit(self, depth: int, node: Sparsity) -> tuple[Op, Op]:
