@@ -96,11 +96,13 @@ class _Draft:
         strides = tuple(self.param("stride", i64) for _ in shape)
         return ArrayPlace("array", self.buffers[-1], self.layout.dtype, shape, strides)
 
-    def active_cells(self, place: FieldPlace | None = None) -> Any:
+    def active_cells(self, place: FieldPlace | None = None, *, vectorize: bool = True) -> Any:
         place = place or self.field
         bounds = dense.index_bounds(self.b, place.layout)
         return self.b.parallel(
-            bounds or [(self.b.const(0, i32), self.b.const(1, i32))], follows=place if bounds else None
+            bounds or [(self.b.const(0, i32), self.b.const(1, i32))],
+            follows=place if bounds else None,
+            vectorize=vectorize,
         )
 
     def all_cells(self) -> Any:
@@ -164,10 +166,10 @@ def _copy(k: _Draft) -> None:
 def _deactivate_all(k: _Draft) -> None:
     b, layout = k.b, k.layout
     if layout.list_axis is None:
-        with k.active_cells() as index:
+        with k.active_cells(vectorize=False) as index:
             b.emit(ops.Deactivate(void, index, place=k.field))
         return
-    with k.active_cells(dataclasses.replace(k.field, layout=layout.without_list())) as lists:
+    with k.active_cells(dataclasses.replace(k.field, layout=layout.without_list()), vectorize=False) as lists:
         index = list(lists[: len(layout.shape) - 1])
         index.insert(layout.list_axis, b.const(layout.origin[layout.list_axis], dense.index_type(layout)))
         b.emit(ops.Deactivate(void, tuple(index), place=k.field))

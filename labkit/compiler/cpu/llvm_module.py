@@ -218,6 +218,10 @@ class _TaskPrinter:
         pointer = memory.pointer(self.regs[op.place.buffer], self.value(base))
         if displacement:
             pointer = memory.pointer(pointer, text.const(displacement, i64))
+        if isinstance(op, vector_ops.Prefetch):
+            for_writing, keep, data = (Reg("i32", flag) for flag in "131")
+            text.call("void", "llvm.prefetch.p0", pointer, for_writing, keep, data)
+            return
         guard = self.guard(op.args[1])
         if isinstance(op, ops.Read):
             self.regs[op] = memory.read(pointer, guard)

@@ -60,6 +60,13 @@ class Chunks(ops.Structure):
     """
 
 
+class Prefetch(ops.Access):
+    """Starts to fetch a cell that is about to be written. Any address will do. args: offset."""
+
+    def effects(self) -> Effects:
+        return ops.OBSERVABLE
+
+
 class Require(Op):
     """Gives up the fast version of a loop body unless the condition holds in all lanes. args: condition."""
 

@@ -186,6 +186,10 @@ class VectorWrites:
             wanted = b.const(1, u1) if mask is None else vector_ops.any_lane(b, mask)
             old = b.emit(op.clone((offset, wanted, vector_ops.across(b, op.kind, value))))
             return b.add(old, b.sub(self.running_sum(value), value)) if result_used else None
+        if op.contended and offset.lanes > 1:
+            # An atomic waits for its cache line before the next can start. So ask for all the lines first.
+            for address in lanes.scalars(offset):
+                b.emit(vector_ops.Prefetch(void, (address,), place=op.place))
         olds = b.var("old", lanes.vector(b.const(0, op.dtype)))
         with lanes.each(mask) as lane:
             old = b.emit(op.clone((extract(b, offset, lane), b.const(1, u1), extract(b, value, lane))))

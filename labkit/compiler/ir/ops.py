@@ -504,6 +504,11 @@ class Parallel(Structure):
     caching: Caching = NO_CACHING
 
     @property
+    def is_serial(self) -> bool:
+        """Whether its iterations must run one after another."""
+        return self.threads == 1 and not self.vectorize
+
+    @property
     def bounds(self) -> list[tuple[Op, Op]]:
         return list(zip(self.args[::2], self.args[1::2], strict=True))
 

@@ -52,7 +52,7 @@ class _Demotion(Rewriter):
         return None
 
     def rewrite(self, op: Op) -> Op | None:
-        if isinstance(op, ops.Parallel) and op.vectorize:  # A serialized one is serial code.
+        if isinstance(op, ops.Parallel) and not op.is_serial:
             self.parallel(op)
         elif isinstance(op, ops.For | ops.Loop) and self.owned and not op.effects().leaves:
             self.inner_loop(op)

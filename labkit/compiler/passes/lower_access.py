@@ -158,7 +158,7 @@ class _Lowering(Rewriter):
         bounds = cells.bounds if cells else dense.counter_bounds(b, layout)
         counters: tuple[Op, ...]
         with ExitStack() as nest:
-            if loop.threads == 1 and not loop.vectorize:
+            if loop.is_serial:
                 counters = tuple([nest.enter_context(b.for_(*pair)) for pair in bounds])
             else:
                 counters = nest.enter_context(

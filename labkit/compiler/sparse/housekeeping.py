@@ -3,14 +3,16 @@
 Each does nothing unless the tree has changed. An interrupt leaves their flags set, so they run again.
 """
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 from labkit.compiler import dense
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.facts import Facts
+from labkit.compiler.ir.facts import Facts, facts_of
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.sparse.activation import release_inside, zero
 from labkit.compiler.sparse.hash_table import prune
@@ -19,6 +21,9 @@ from labkit.compiler.sparse.walk import Walk
 from labkit.layouts.placement import Placement
 from labkit.layouts.sparsity import UNIT_BYTES, HashNode, Record, Sparsity
 from labkit.types.scalars import i32, u8, void
+
+_GROUP = 64  # What one iteration looks at. The marks are padded to a multiple of it.
+Item = TypeVar("Item")
 
 
 @contextmanager
@@ -101,6 +106,11 @@ def _only_if(b: Builder, flag: Op, bounds: list[tuple[Op, Op]]) -> list[tuple[Op
     return [(begin, b.select(b.arith("ne", flag, 0), end, begin)), *inner]
 
 
+def _rolled(b: Builder, begin: Op, end: Op) -> AbstractContextManager[Op]:
+    """A loop that is not unrolled, which would cost each kernel's first call more than it ever gains."""
+    return b.for_(begin, b.arith("min", b.arith("opaque", end), end))
+
+
 def _list_cells(tree: TreeHeap, layout: Placement, depth: int, node: Sparsity) -> None:
     b, is_hash = tree.b, node.kind == "hash"
     cells = ActiveCells(tree, layout, depth + (not is_hash), depth)
@@ -108,23 +118,56 @@ def _list_cells(tree: TreeHeap, layout: Placement, depth: int, node: Sparsity) -
     capacity = tree.read(tree.word(node.number, Record.LIST_CAPACITY), role="lists")
     buckets: list[tuple[Op, Op]] = [(b.const(0, i32), b.const(node.slots, i32))] * is_hash
     bounds = _only_if(b, tree.read(tree.word(node.number, Record.CHANGED)), cells.bounds + buckets)
-    with b.parallel(bounds, vectorize=False) as counters, ExitStack() as nest:
-        positions, is_cell = cells.cell(counters[: len(cells.bounds)])
-        nest.enter_context(b.if_(b.all([is_cell, cells.is_active(positions)])))
-        walk = Walk(tree, layout, positions)
-        if is_hash:
-            table = walk.descend(depth).hash_table(depth, node)
-            entry = nest.enter_context(table.entries(counters[-1]))
-            nest.enter_context(b.if_(tree.is_set(tree.read(table.word(entry, HashNode.BLOCK)))))
-            key = table.key_of(entry, len(layout.axes_above(depth + 1)))
-        else:
-            key = walk.key(depth)
-        slot = tree.update("add", tree.word(node.number, Record.LIST_LENGTH), 1, role="new list")
-        first = b.add(entries, b.mul(tree.offset(slot), len(key)))
-        for word, coordinate in enumerate(key):
-            tree.write(
-                b.add(first, word), b.cast(coordinate, i32), b.arith("lt", slot, capacity), role="new list"
-            )
+    outer = len(bounds)
+    while (
+        outer > 1
+        and math.prod(facts_of(end).high for _, end in bounds[outer - 1 :]) <= _GROUP
+        and not is_hash
+    ):
+        outer -= 1
+
+    with b.parallel(bounds[:outer], vectorize=False) as group:
+
+        @contextmanager
+        def active_keys() -> Iterator[list[Op]]:
+            with ExitStack() as nest:
+                counters = (*group, *(nest.enter_context(_rolled(b, *pair)) for pair in bounds[outer:]))
+                positions, is_cell = cells.cell(counters[: len(cells.bounds)])
+                nest.enter_context(b.if_(b.all([is_cell, cells.is_active(positions)])))
+                walk = Walk(tree, layout, positions)
+                if not is_hash:
+                    yield walk.key(depth)
+                    return
+                table = walk.descend(depth).hash_table(depth, node)
+                entry = nest.enter_context(table.entries(counters[-1]))
+                nest.enter_context(b.if_(tree.is_set(tree.read(table.word(entry, HashNode.BLOCK)))))
+                yield table.key_of(entry, len(layout.axes_above(depth + 1)))
+
+        with _appending(tree, tree.word(node.number, Record.LIST_LENGTH), active_keys) as (slot, key):
+            first = b.add(entries, b.mul(tree.offset(slot), len(key)))
+            for word, coordinate in enumerate(key):
+                tree.write(
+                    b.add(first, word),
+                    b.cast(coordinate, i32),
+                    b.arith("lt", slot, capacity),
+                    role="new list",
+                )
+
+
+@contextmanager
+def _appending(
+    tree: TreeHeap, length: int, items: Callable[[], AbstractContextManager[Item]]
+) -> Iterator[tuple[Op, Item]]:
+    """Loop over some items, and give each a slot in a list. Counting them first takes only one atomic."""
+    b = tree.b
+    slot = b.var("slot", b.const(0, i32))
+    with items():
+        b.set(slot, b.add(b.get(slot), 1))
+    with b.if_(tree.is_set(b.get(slot))):
+        b.set(slot, tree.update("add", length, b.get(slot), role="new list"))
+        with items() as item:
+            yield b.get(slot), item
+            b.set(slot, b.add(b.get(slot), 1))
 
 
 class _Pool(NamedTuple):
@@ -151,7 +194,7 @@ def collect_garbage(tree: TreeHeap, deactivated: Sparsity) -> None:
             tree.reserve(pool.number, Record.FREE, Record.FREE_CAPACITY, 1)
     if deactivated.kind == "hash":
         mark = entry_mark(deactivated.number + 1)
-        with task(b), _marked(tree, tree.read(flag), mark, mark) as (entry, _):
+        with task(b), _groups(tree, tree.read(flag)) as first, _marked(tree, first, mark) as entry:
             prune(tree, deactivated, entry)
     for pool in pools:
         with task(b):
@@ -161,25 +204,34 @@ def collect_garbage(tree: TreeHeap, deactivated: Sparsity) -> None:
 
 
 @contextmanager
-def _marked(tree: TreeHeap, flag: Op, first_mark: int, last_mark: int) -> Iterator[tuple[Op, Op]]:
-    """If the flag is set, loop over the blocks with these marks. Give the handle and the mark."""
+def _groups(tree: TreeHeap, flag: Op) -> Iterator[Op]:
+    """If the flag is set, loop over the used heap. Give the handle at which each group of units starts."""
     b, used = tree.b, tree.read(tree.word(0, Record.USED_UNITS))
-    with b.parallel(_only_if(b, flag, [(b.const(0, i32), used)]), vectorize=False) as (unit,):
-        handle = b.add(unit, tree.heap.start)
-        mark = tree.read(tree.mark_of(handle), dtype=u8)
-        with b.if_(b.within(mark, first_mark, last_mark)):
-            yield handle, mark
+    groups = b.arith("floordiv", b.add(used, _GROUP - 1), _GROUP)
+    with b.parallel(_only_if(b, flag, [(b.const(0, i32), groups)]), vectorize=False) as (group,):
+        yield b.add(b.mul(group, _GROUP), tree.heap.start)
+
+
+@contextmanager
+def _marked(tree: TreeHeap, first: Op, mark: int) -> Iterator[Op]:
+    """Loop over the handles in a group that have this mark."""
+    b = tree.b
+    with b.for_(b.const(0, i32), b.const(_GROUP, i32)) as unit:
+        handle = b.add(first, unit)
+        with b.if_(b.arith("eq", tree.read(tree.mark_of(handle), dtype=u8), mark)):
+            yield handle
 
 
 def _sweep(tree: TreeHeap, pool: _Pool, flag: Op) -> None:
     """Zero a pool's garbage, and list all of its free blocks anew."""
     b = tree.b
     free = tree.start_of(tree.read(tree.word(pool.number, Record.FREE)))
-    with _marked(tree, flag, garbage_mark(pool.number), free_mark(pool.number)) as (handle, mark):
-        with b.if_(b.arith("eq", mark, garbage_mark(pool.number))):
+    with _groups(tree, flag) as first:
+        with _marked(tree, first, garbage_mark(pool.number)) as handle:
             if pool.node:
                 release_inside(tree, pool.node, tree.start_of(handle))
             zero(tree, tree.start_of(handle, 8), pool.units * UNIT_BYTES, 8)
             tree.set_mark(handle, free_mark(pool.number))
-        slot = tree.update("add", tree.word(pool.number, Record.FREE_LENGTH), 1)
-        tree.write(b.add(free, tree.offset(slot)), handle)
+        free_blocks = partial(_marked, tree, first, free_mark(pool.number))
+        with _appending(tree, tree.word(pool.number, Record.FREE_LENGTH), free_blocks) as (slot, handle):
+            tree.write(b.add(free, tree.offset(slot)), handle)
