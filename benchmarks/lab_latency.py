@@ -54,6 +54,7 @@ def time_slider(panel):
         print(
             f"{title}: median {median:.3f} s of {len(seconds)}, slowest {seconds[slowest]:.3f} s ({slowest})"
         )
+        print("  " + ", ".join(f"{layout} {taken:.2f}" for layout, taken in seconds.items()))
 
 
 def resident_mebibytes():
