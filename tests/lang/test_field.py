@@ -232,7 +232,7 @@ def test_arranger_gets_the_pending_fields_together():
         [((5,), (0,), 1), ((5,), (0,), 2)],
         [((3,), (2,), 1)],
     ]
-    assert (record.fields, record.declared) == ([a, by_hand, b, c], [a, b, c])
+    assert (record.fields, list(record.declared)) == ([a, by_hand, b, c], [a, b, c])
     assert cell_numbers(a) == [0, 3, 6, 9, 12]
     assert a.storage is b.scalar_fields()[1].storage
     assert a.tree_layout.nbytes == 8 * 12
