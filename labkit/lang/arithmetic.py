@@ -13,7 +13,6 @@ from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiAssertionError, TaichiTypeError
 from labkit.types.scalars import DataType, f64, i32, integer_type, promote, u1
 
-Unary = Callable[[Any], Any]
 Binary = Callable[[Any, Any], Any]
 
 _MAX_MULTIPLIED_EXPONENT = 32

@@ -11,8 +11,7 @@ from labkit.compiler.cpu.target import host
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.interpreter import interpret
 from labkit.compiler.ir.ops import Kernel, Note
-from labkit.compiler.ir.places import Buffer, FieldPlace
-from labkit.compiler.passes.activate_on_write import sparse_places
+from labkit.compiler.ir.places import Buffer, is_sparse
 from labkit.compiler.passes.random import uses_random
 from labkit.runtime import kernel_cache, launch_log, memory, observer, random_stream, stand_ins
 from labkit.runtime.config import Config
@@ -56,15 +55,15 @@ def prepare(config: Config) -> None:
     kernel_cache.compiler_digest()
 
 
-def _may_change_tree(kernel: Kernel, place: FieldPlace) -> bool:
-    """A loop over a sparse field may have to list its blocks."""
-    return any(
-        op.follows is place
-        if isinstance(op, ops.Parallel)
-        else op.place is place and bool(op.effects().writes)
-        for op in kernel.body.walk()
-        if isinstance(op, ops.Parallel | ops.TreeOp)
-    )
+def _written_buffers(kernel: Kernel) -> set[Buffer]:
+    """A loop over a sparse field counts, because it may have to list the field's blocks."""
+    written = set()
+    for op in kernel.body.walk():
+        if isinstance(op, ops.Access | ops.TreeOp) and op.effects().writes:
+            written.add(op.place.buffer)
+        elif isinstance(op, ops.Parallel) and is_sparse(op.follows):
+            written.add(op.follows.buffer)
+    return written
 
 
 class Program:
@@ -92,8 +91,7 @@ class Program:
         self._addresses: list[int] = []
         self._departures = -1  # What `memory.departures` was when the trees were last brought to the host.
         self._storages = [weakref.ref(storages[tree]) for tree in trees]
-        written = {op.place.buffer for op in kernel.body.walk() if isinstance(op, ops.Writing | ops.Updating)}
-        written |= {place.buffer for place in sparse_places(kernel) if _may_change_tree(kernel, place)}
+        written = _written_buffers(kernel)
         self._writes = [tree in written for tree in trees]
         self.written_arrays = [position for position, array in enumerate(arrays) if array in written]
         self._draws_random, self._profiled = uses_random(kernel), config.kernel_profiler

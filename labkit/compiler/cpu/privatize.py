@@ -20,7 +20,7 @@ from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.compiler.passes.order_notes import base_name
 from labkit.layouts.placement import Level, Placement
-from labkit.types.scalars import DataType, f64, i32, i64, void
+from labkit.types.scalars import DataType, f64, i32, i64
 
 MERGED_CELLS_PER_ATOMIC = 8  # Merging this many cells costs about as much as one atomic.
 MAX_COPY_BYTES = 1 << 30
@@ -176,7 +176,7 @@ class _Privatizer(Rewriter):
         b = self.b
         first = self.copies[group[0]]
         threads = self.threads if first.layout.cells * len(group) * 8 >= cost.THREADED_WORK else 1
-        with b.region(forget=None) as body:
+        with b.task():
             self.inline(Region(task.body.ops[: task.body.ops.index(loop)]))
             whole = dense.index_bounds(b, group[0].layout)
             bounds = self.bounds(loop, whole or [(b.const(0, i32), b.const(1, i32))])
@@ -190,4 +190,3 @@ class _Privatizer(Rewriter):
                         b.store(self.copies[place], (worker, *cell), b.const(0, first.dtype))
                 for place, total in zip(group, totals, strict=True):
                     b.store(place, cell, b.cast(b.get(total), place.dtype))
-        b.emit(ops.Task(void, regions=(body,)))

@@ -56,6 +56,10 @@ class _Shape:
     def lanes(self) -> int:
         return self.share * math.prod(self.inner)
 
+    @property
+    def spans_first_counter(self) -> bool:
+        return self.split == 0 and self.share > 1
+
     @classmethod
     def fitting(cls, extents: list[int | None], width: int) -> "_Shape":
         split = len(extents) - 1
@@ -73,12 +77,12 @@ def _unrolled(shape: _Shape, extents: list[int | None], body: Region) -> _Shape:
     for vectors in range(MAX_UNROLLED_OPS // max(cost.size(body), 100), 1, -1):
         wider = _Shape.fitting(extents, vectors * shape.lanes)
         has_tail = (extents[wider.split] or 1) % wider.share
-        if wider.lanes == vectors * shape.lanes and not has_tail and (wider.split or wider.share == 1):
+        if wider.lanes == vectors * shape.lanes and not has_tail and not wider.spans_first_counter:
             return wider
     return shape
 
 
-def _decoded(b: Builder, flat: Op, lengths: list[Op]) -> list[Op]:
+def decoded(b: Builder, flat: Op, lengths: list[Op]) -> list[Op]:
     """The counters of nested loops at their `flat`th iteration."""
     counters: list[Op] = []
     for length in lengths[:0:-1]:
@@ -158,7 +162,7 @@ class Scheduler(Rewriter):
             lean = loop.clone(loop.args, regions=(rest,), _effects=None)
             shape = _Shape.fitting(known, self.width(lean, known[-1]))
             # Lanes that span blocks cannot share their walks.
-            loop, per_block = (lean, per_block) if shape.split or shape.share == 1 else (loop, Region())
+            loop, per_block = (loop, Region()) if shape.spans_first_counter else (lean, per_block)
         shape = _Shape.fitting(known, self.width(loop, known[-1]))
         lanes = Lanes(b, shape.lanes, self.target, self.notes, vector_loads=self.options.uses("vector_loads"))
         if shape.lanes > 1:
@@ -215,7 +219,7 @@ class Scheduler(Rewriter):
             row,
             step,
         ):
-            *counters, last = row + _decoded(b, step, inner)
+            *counters, last = row + decoded(b, step, inner)
             yield counters, last
 
     @contextmanager
@@ -241,7 +245,7 @@ class Scheduler(Rewriter):
             )
             with b.for_(begin, end) as row:
                 enter_row(row)
-                counters = _decoded(b, row, outer)
+                counters = decoded(b, row, outer)
                 row_start = b.mul(row, row_steps)
                 begin, end = (
                     b.arith("max", b.arith("min", b.sub(at, row_start), row_steps), 0) for at in (first, last)

@@ -4,7 +4,7 @@ from functools import reduce
 
 from labkit.compiler.cpu.lanes import Lanes
 from labkit.compiler.cpu.privatize import extent
-from labkit.compiler.cpu.schedule import Scheduler
+from labkit.compiler.cpu.schedule import Scheduler, decoded
 from labkit.compiler.cpu.spread import Value
 from labkit.compiler.cpu.target import Target
 from labkit.compiler.cpu.vectorize import vectorize
@@ -59,18 +59,14 @@ class _Flattening(Rewriter):
         lanes = b.mul(b.arith("floordiv", b.add(trips, threads - 1), threads), block_lanes)
         dtype = i32 if 0 <= facts_of(lanes).low <= facts_of(lanes).high <= i32.max else i64
         with b.parallel([(b.const(0, dtype), b.cast(lanes, dtype))], threads=1) as (lane,):
-            rest: Op = lane
+            iteration: Op = lane
             active = []
             if threads < block_lanes:
                 thread = b.arith("mod", lane, block_lanes)
-                rest = b.add(b.mul(b.arith("floordiv", lane, block_lanes), threads), thread)
+                iteration = b.add(b.mul(b.arith("floordiv", lane, block_lanes), threads), thread)
                 active.append(b.arith("lt", thread, threads))
-            with b.if_(b.all([*active, b.arith("lt", rest, b.cast(trips, dtype))])):
-                counters: list[Op] = []
-                for length in extents[:0:-1]:
-                    counters.insert(0, b.arith("mod", rest, b.cast(length, dtype)))
-                    rest = b.arith("floordiv", rest, b.cast(length, dtype))
-                starts = zip(bounds, [rest, *counters], strict=True)
+            with b.if_(b.all([*active, b.arith("lt", iteration, b.cast(trips, dtype))])):
+                starts = zip(bounds, decoded(b, iteration, extents), strict=True)
                 self.loop_body(
                     loop, tuple(b.add(begin, b.cast(at, begin.dtype)) for (begin, _), at in starts)
                 )

@@ -12,7 +12,7 @@ from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.compiler.passes.order_notes import base_name
 from labkit.layouts.placement import Level, Placement
-from labkit.types.scalars import f16, f32, f64, i32, void
+from labkit.types.scalars import f16, f32, f64, i32
 
 
 def widen_long_sums(kernel: Kernel) -> Kernel:
@@ -67,7 +67,7 @@ class _Widening(Rewriter):
 
     def merge(self, group: list[FieldPlace]) -> None:
         b = self.b
-        with b.region(forget=None) as body:
+        with b.task():
             whole = dense.index_bounds(b, group[0].layout)
             with b.parallel(whole or [(b.const(0, i32), b.const(1, i32))]) as counters:
                 cell = counters[: len(whole)]
@@ -75,7 +75,6 @@ class _Widening(Rewriter):
                     total = b.add(b.cast(b.load(place, cell), f64), b.load(self.copies[place], cell))
                     b.store(place, cell, b.cast(total, place.dtype))
                     b.store(self.copies[place], cell, b.const(0, f64))
-        b.emit(ops.Task(void, regions=(body,)))
 
 
 def _ranges(place: FieldPlace) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -286,6 +286,12 @@ class Builder:
             )
         )
 
+    @contextmanager
+    def task(self) -> Iterator[None]:
+        with self.region(forget=None) as body:
+            yield
+        self.emit(ops.Task(void, regions=(body,)))
+
     def leave(self, label: Label) -> None:
         self.emit(ops.Leave(void, label=label))
 

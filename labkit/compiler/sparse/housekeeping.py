@@ -10,7 +10,6 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from labkit.compiler import dense
-from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import Facts, facts_of
 from labkit.compiler.ir.ops import Op
@@ -20,17 +19,10 @@ from labkit.compiler.sparse.heap import TreeHeap, entry_mark, free_mark, garbage
 from labkit.compiler.sparse.walk import Walk
 from labkit.layouts.placement import Placement
 from labkit.layouts.sparsity import UNIT_BYTES, HashNode, Record, Sparsity
-from labkit.types.scalars import i32, u8, void
+from labkit.types.scalars import i32, u8
 
 _GROUP = 64  # What one iteration looks at. The marks are padded to a multiple of it.
 Item = TypeVar("Item")
-
-
-@contextmanager
-def task(b: Builder) -> Iterator[None]:
-    with b.region(forget=None) as body:
-        yield
-    b.emit(ops.Task(void, regions=(body,)))
 
 
 def _listed_levels(layout: Placement, depth: int) -> list[tuple[int, Sparsity]]:
@@ -83,7 +75,7 @@ def refresh_lists(tree: TreeHeap, layout: Placement) -> None:
     b, levels = tree.b, _listed_levels(layout, len(layout.levels))
     if not levels:
         return
-    with task(b):
+    with b.task():
         for depth, node in levels:
             with b.if_(tree.is_set(tree.read(tree.word(node.number, Record.CHANGED)))):
                 tree.reserve(
@@ -91,9 +83,9 @@ def refresh_lists(tree: TreeHeap, layout: Placement) -> None:
                 )
                 tree.write(tree.word(node.number, Record.LIST_LENGTH), 0)
     for depth, node in levels:
-        with task(b):
+        with b.task():
             _list_cells(tree, layout, depth, node)
-    with task(b):
+    with b.task():
         for _, node in levels:
             tree.write(tree.word(node.number, Record.CHANGED), 0)
             if not node.allocates:
@@ -187,19 +179,19 @@ def collect_garbage(tree: TreeHeap, deactivated: Sparsity) -> None:
         pools += [_Pool(node.number + 1, 1, None)] * (node.kind == "hash")
     if not pools:
         return
-    with task(b), b.if_(tree.is_set(tree.read(flag))):
+    with b.task(), b.if_(tree.is_set(tree.read(flag))):
         for pool in pools:
             tree.write(tree.word(pool.number, Record.FREE_LENGTH), 0)
             tree.write(tree.word(pool.number, Record.FREE_TAKEN), 0)
             tree.reserve(pool.number, Record.FREE, Record.FREE_CAPACITY, 1)
     if deactivated.kind == "hash":
         mark = entry_mark(deactivated.number + 1)
-        with task(b), _groups(tree, tree.read(flag)) as first, _marked(tree, first, mark) as entry:
+        with b.task(), _groups(tree, tree.read(flag)) as first, _marked(tree, first, mark) as entry:
             prune(tree, deactivated, entry)
     for pool in pools:
-        with task(b):
+        with b.task():
             _sweep(tree, pool, tree.read(flag))
-    with task(b):
+    with b.task():
         tree.write(flag, 0)
 
 
