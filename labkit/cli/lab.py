@@ -1,13 +1,12 @@
-"""The `labkit` command."""
+"""Copy the course and start JupyterLab."""
 
 import argparse
 import os
 import shutil
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 # A wheel carries the course inside the package; a clone has it beside the package.
 COURSE = _PACKAGE / "course" if (_PACKAGE / "course").is_dir() else _PACKAGE.parent / "notebooks"
 
@@ -26,17 +25,16 @@ def copy_course(folder: Path) -> list[Path]:
     return copied
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("labkit", description="A performance laboratory in Jupyter.")
-    lab = parser.add_subparsers(required=True, dest="command").add_parser(
-        "lab",
-        help="copy the course and start JupyterLab",
-        description="Copies the course to FOLDER, without overwriting anything, and starts JupyterLab there.",
-        epilog="Other options, written as --port=8890, go to JupyterLab.",
-        allow_abbrev=False,
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Copies the course to FOLDER, without overwriting anything, and starts JupyterLab there."
     )
-    lab.add_argument("folder", metavar="FOLDER", nargs="?", type=Path, default=Path("labkit-course"))
-    given, for_jupyter = parser.parse_known_args(arguments)
+    parser.epilog = "Other options, written as --port=8890, go to JupyterLab."
+    parser.add_argument("folder", metavar="FOLDER", nargs="?", type=Path, default=Path("labkit-course"))
+    parser.set_defaults(passed_on=[])
+
+
+def run(given: argparse.Namespace) -> None:
     folder = given.folder.resolve()
     try:
         copied = copy_course(folder)
@@ -44,4 +42,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(f"labkit: cannot copy the course to {folder}: {error}")
     print(f"The course is in {folder} ({len(copied)} new files).", flush=True)
     os.chdir(folder)
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", *for_jupyter])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", *given.passed_on])

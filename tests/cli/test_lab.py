@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from labkit import cli
+from labkit.cli.lab import copy_course
 
 
 @pytest.fixture
@@ -27,11 +28,11 @@ def test_lab_copies_the_course_and_starts_jupyterlab_there(started, tmp_path):
 
 
 def test_a_second_copy_overwrites_nothing_and_fills_the_gaps(tmp_path):
-    edited, deleted, *_ = cli.copy_course(tmp_path)
+    edited, deleted, *_ = copy_course(tmp_path)
     edited.write_text("my work")
     deleted.unlink()
 
-    assert cli.copy_course(tmp_path) == [deleted]
+    assert copy_course(tmp_path) == [deleted]
     assert edited.read_text() == "my work"
 
 
