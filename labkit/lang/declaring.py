@@ -4,10 +4,9 @@ import enum
 import itertools
 from typing import Any
 
-from labkit.lang import arranging, dtypes, tracing
+from labkit.lang import arranging, companions, dtypes, tracing
 from labkit.lang.field import Field, MatrixField, ScalarField
 from labkit.lang.matrix_type import MatrixType, checked_shape
-from labkit.lang.mistakes import UnavailableError
 from labkit.lang.snode import integers, positive_sizes
 from labkit.layouts.declarations import Declaration
 from labkit.layouts.tree import Leaf
@@ -52,8 +51,6 @@ def _declare(
     layout: Layout = Layout.AOS,
 ) -> Field:
     tracing.require_python_scope("`ti.field`")
-    if needs_grad or needs_dual:
-        raise UnavailableError("labkit does not have automatic differentiation yet")
     if not isinstance(layout, Layout):
         raise TypeError(f"`layout` is `ti.Layout.AOS` or `ti.Layout.SOA`, not {layout!r}")
     scalars = [
@@ -61,6 +58,7 @@ def _declare(
         for suffix in component_names(element_shape)
     ]
     made = MatrixField(element_shape, scalars, name) if element_shape else scalars[0]
+    companions.request(made, needs_grad=needs_grad, needs_dual=needs_dual)
     declaration = None
     if shape is not None:
         shape = positive_sizes(shape)
@@ -72,6 +70,8 @@ def _declare(
     elif offset is not None or order is not None:
         raise TaichiSyntaxError("`offset` and `order` need a `shape`")
     arranging.register(made, declaration)
+    if declaration is not None:
+        companions.follow(made, declaration)
     return made
 
 

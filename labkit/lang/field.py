@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang import components, dtypes, tracing
+from labkit.lang import companions, components, differentiation, dtypes, tracing
 from labkit.lang.arranging import Arrangement
 from labkit.lang.components import Shape
 from labkit.lang.matrix import Matrix, assemble, entries_for
@@ -62,6 +62,18 @@ class Field(ABC):
     def parent(self, n: int = 1) -> Any:
         return self.snode.parent(n)
 
+    def companion(self, kind: companions.Kind) -> Any:
+        """The field of the same form that holds derivatives, placed or not. None if there can be none."""
+        return None
+
+    @property
+    def grad(self) -> Any:
+        return self.companion("grad")
+
+    @property
+    def dual(self) -> Any:
+        return self.companion("dual")
+
     def checked_index(self, key: Any) -> tuple[int, ...]:
         tracing.require_python_scope("a field in a plain Python function", "make the function a `ti.func`")
         parts = () if key is None else key if isinstance(key, tuple | list | Matrix | np.ndarray) else (key,)
@@ -90,6 +102,7 @@ class Field(ABC):
         entries = [dtypes.converted(entry, self.dtype) for entry in entries_for(self.element_shape, val)]
         for scalar, entry in zip(self.scalar_fields(), entries, strict=True):
             scalar._transfer.write_field(scalar.storage, scalar.placement, np.array(entry, self.dtype.numpy))
+            differentiation.tell_written(scalar)
 
     def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
         """A copy. The axes of a vector or matrix come last."""
@@ -113,6 +126,7 @@ class Field(ABC):
         array = dtypes.converted_array(array, self.dtype).reshape(*self.shape, len(scalars))
         for at, scalar in enumerate(scalars):
             scalar._transfer.write_field(scalar.storage, scalar.placement, array[..., at])
+            differentiation.tell_written(scalar)
 
     def to_cupy(self) -> Any:
         """As `to_numpy`, but the copy is a CuPy array, and is made on the GPU."""
@@ -137,6 +151,7 @@ class Field(ABC):
         self._require_shape(array.shape)
         for scalar, part in zip(self.scalar_fields(), array.components(len(self.shape)), strict=True):
             scalar._device_transfer.from_array(scalar.storage, scalar.placement, part)
+            differentiation.tell_written(scalar)
 
     def _require_shape(self, shape: Shape) -> None:
         if shape not in {self.shape + element for element in self._array_elements()}:
@@ -153,6 +168,8 @@ class Field(ABC):
             raise TypeError(f"`copy_from` takes a field, not `{type(other).__name__}`")
         if self.shape != other.shape:
             raise ValueError(f"cannot copy a field of shape {other.shape} to one of shape {self.shape}")
+        if (mode := differentiation.active.get()) is not None and mode.copied(self, other):
+            return
         pairs = list(zip(self.scalar_fields(), other.scalar_fields(), strict=False))
         if self.element_shape == other.element_shape and all(
             f.placement.is_sparse for pair in pairs for f in pair
@@ -188,10 +205,16 @@ class Field(ABC):
 
 
 class ScalarField(Field):
+    """`needs` lists the companions that it was declared with. `role` says which it is, if it is one."""
+
+    needs: Sequence[companions.Kind] = ()
+    role: companions.Kind | None = None
+
     def __init__(self, dtype: DataType, name: str = "") -> None:
         self.dtype, self.name = dtype, name
         self._leaf: Leaf | None = None
         self._holder: SNode | Arrangement | None = None
+        self.companions: dict[companions.Kind, ScalarField] = {}
 
     def scalar_fields(self) -> tuple["ScalarField", ...]:
         return (self,)
@@ -199,6 +222,24 @@ class ScalarField(Field):
     def attach(self, leaf: Leaf, holder: SNode | Arrangement) -> None:
         """Take a place in a node, or wait for an arrangement to choose one."""
         self._leaf, self._holder = leaf, holder
+        companions.placed[leaf] = self
+        if self.role:
+            companions.in_use[self.role].add(self)
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.dtype.is_float and self.role is None
+
+    def companion(self, kind: companions.Kind) -> "ScalarField | None":
+        if kind not in self.companions and self.is_differentiable:
+            self.companions[kind] = ScalarField(self.dtype, self.name and f"{self.name}.{kind}")
+            self.companions[kind].role = kind
+        return self.companions.get(kind)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its tree can still gain fields."""
+        return not isinstance(self._holder, SNode) or self._holder.tree.is_open
 
     @property
     def is_placed(self) -> bool:
@@ -208,7 +249,9 @@ class ScalarField(Field):
     def leaf(self) -> Leaf:
         if self._leaf is None:
             hint = "declare it with `shape=`, or place it, as in `ti.root.dense(ti.i, n).place(x)`"
-            raise TaichiRuntimeError(hinted("this field has not been placed", hint))
+            if self.role:
+                hint = f"use `shape=` and `needs_{self.role}=True`, or call `ti.root.lazy_{self.role}()`"
+            raise TaichiRuntimeError(hinted(f"this {self.role or 'field'} has not been placed", hint))
         return self._leaf
 
     @property
@@ -237,6 +280,7 @@ class ScalarField(Field):
 
     def write(self, index: tuple[int, ...], value: Number) -> None:
         self._transfer.write_cell(self.storage, self.placement, index, value)
+        differentiation.tell_written(self, index)
 
     @property
     def _transfer(self) -> Any:
@@ -258,9 +302,18 @@ class MatrixField(Field):
         self.dtype, self.name = scalars[0].dtype, name
         self.n, self.m = (*element_shape, 1)[:2]
         self.ndim = len(element_shape)
+        self._companions: dict[companions.Kind, MatrixField] = {}
 
     def scalar_fields(self) -> tuple[ScalarField, ...]:
         return self._scalars
+
+    def companion(self, kind: companions.Kind) -> "MatrixField | None":
+        if kind not in self._companions:
+            scalars = [each for scalar in self._scalars if (each := scalar.companion(kind)) is not None]
+            if scalars:
+                name = self.name and f"{self.name}.{kind}"
+                self._companions[kind] = MatrixField(self.element_shape, scalars, name)
+        return self._companions.get(kind)
 
     def get_scalar_field(self, *indices: int) -> ScalarField:
         """One component, which shares this field's memory."""

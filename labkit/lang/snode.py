@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from labkit.lang import tracing
+from labkit.lang import differentiation, tracing
 from labkit.lang.mistakes import hinted
 from labkit.lang.unavailable import missing_attribute
 from labkit.layouts.placement import Placement
@@ -23,7 +23,7 @@ from labkit.runtime.memory import Storage, heap_limit
 from labkit.types.errors import TaichiRuntimeError
 
 if TYPE_CHECKING:
-    from labkit.lang.field import Field
+    from labkit.lang.field import Field, ScalarField
 
 MAX_AXES = 12
 _DESTROYED = "its SNode tree was destroyed"
@@ -109,14 +109,20 @@ class Tree:
         """Deactivate every cell of a node, or of the top one, and of those below it."""
         node = node or self.layout.root
         if node.kind != "dense":
+            if (mode := differentiation.active.get()) is not None:
+                mode.deactivated(self.storage)
             sparse_transfer.deactivate_all(self.storage, self.layout.cells[node])
             return
         for child in node.children:
             if isinstance(child, Node):
                 self.deactivate_all(child)
 
+    @property
+    def is_open(self) -> bool:
+        return self._layout is None
+
     def require_open(self) -> None:
-        if self._layout is not None:
+        if not self.is_open:
             problem = "this SNode tree cannot change any more, because it is finalized or in use"
             raise TaichiRuntimeError(hinted(problem, "start a new tree from `ti.root`"))
 
@@ -167,6 +173,20 @@ class _Container:
         default = max(16, 1 << (capacity.bit_length() + 1) // 2)
         (chunk,) = positive_sizes(default if chunk_size is None else chunk_size)
         return self.child(_Draft(extents, kind="dynamic", chunk=min(chunk, capacity)))
+
+    def lazy_grad(self) -> None:
+        """Give a `grad` to every float field below, unless its tree is in use already."""
+        self._place_lazily("grad")
+
+    def lazy_dual(self) -> None:
+        """As `lazy_grad`, for `dual`."""
+        self._place_lazily("dual")
+
+    def _place_lazily(self, kind: Any) -> None:
+        from labkit.lang import companions  # It needs this module.
+
+        assert isinstance(self, Root | SNode)
+        companions.place_lazily(self, kind)
 
     def _axes(self) -> set[int]:
         return set()
@@ -220,10 +240,12 @@ class SNode(_Container):
         if len(origin) != ndim:
             raise TaichiRuntimeError(f"the offset {origin} does not fit a field of shape {self.shape}")
         for scalar in scalars:
-            leaf = Leaf(scalar.dtype, self.shape, origin, scalar.name, unbounded=True)
-            self._draft.children.append(leaf)
-            scalar.attach(leaf, self)
+            self.hold(scalar, Leaf(scalar.dtype, self.shape, origin, scalar.name, unbounded=True))
         return self
+
+    def hold(self, scalar: "ScalarField", leaf: Leaf) -> None:
+        self._draft.children.append(leaf)
+        scalar.attach(leaf, self)
 
     def _path(self) -> list[_Draft]:
         return [*(self._above._path() if isinstance(self._above, SNode) else []), self._draft]

@@ -13,7 +13,7 @@ _LEFT_OUT = {
     "exchange with PyTorch and Paddle": "from_torch to_torch from_paddle to_paddle",
 }
 _NOT_YET = {
-    "automatic differentiation": "ad Tape stop_grad grad dual lazy_grad lazy_dual",
+    "automatic differentiation": "ad Tape stop_grad grad",
     "structs": "Struct StructField dataclass struct argpack ArgPack",
     "ndarray objects (pass NumPy arrays)": "ndarray Ndarray ScalarNdarray VectorNdarray MatrixNdarray",
     "eigenvalues, solvers and sorting": "eig sym_eig solve algorithms",

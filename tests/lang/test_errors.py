@@ -155,9 +155,7 @@ def test_captured_python_objects_are_not_changed(run_body):
         "ti.ad",
         "ti.types.struct",
         "ti.root.quant_array",
-        "ti.field(int, 1).grad",
         "ti.Vector.ndarray(3, int, 1)",
-        "ti.field(float, 1, needs_grad=True)",
         "ti.init(ti.vulkan)",
     ],
 )
