@@ -1,0 +1,1 @@
+"""`ti.GUI` and the image, video and PLY files of `ti.tools`."""

@@ -1,0 +1,90 @@
+"""Turns the fields, arrays and colours that users pass into checked NumPy arrays."""
+
+import numbers
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+
+class ShapeError(ValueError, AssertionError):
+    """An array does not fit. Taichi programs catch this as an `AssertionError`."""
+
+
+def as_array(data: Any) -> NDArray[Any]:
+    return np.asarray(data.to_numpy() if hasattr(data, "to_numpy") else data)
+
+
+def rgb_to_hex(c: Any) -> Any:
+    """0xRRGGBB for red, green and blue between 0 and 1, each a number or an array."""
+    red, green, blue = (np.clip(np.multiply(c[at], 255.0), 0, 255).astype(np.int32) for at in range(3))
+    return red << 16 | green << 8 | blue
+
+
+def hex_to_rgb(color: Any) -> tuple[Any, Any, Any]:
+    return (color >> 16 & 255) / 255, (color >> 8 & 255) / 255, (color & 255) / 255
+
+
+def one_color(color: int) -> int:
+    try:
+        return operator.index(color) & 0xFFFFFF
+    except TypeError:
+        raise TypeError(f"a colour is an integer 0xRRGGBB (see `ti.rgb_to_hex`), not {color!r}") from None
+
+
+def one_radius(radius: float) -> float:
+    if not isinstance(radius, numbers.Real):
+        raise TypeError(f"a radius is a number of pixels, not {radius!r}")
+    return float(radius)
+
+
+def one_point(point: Any) -> NDArray[np.float64]:
+    """As a batch of one."""
+    return np.array([[point[0], point[1]]], np.float64)
+
+
+def points(**named: Any) -> list[NDArray[np.float64]]:
+    """Each as an array of shape (n, 2), with the same n."""
+    arrays: list[NDArray[np.float64]] = []
+    for name, data in named.items():
+        array = as_array(data)
+        count = len(arrays[0]) if arrays else None
+        if array.shape[1:] not in ((2,), (2, 1)) or count not in (None, len(array)):
+            raise ShapeError(f"`{name}` must have shape ({count or 'n'}, 2), not {array.shape}")
+        arrays.append(array.reshape(-1, 2).astype(np.float64))
+    return arrays
+
+
+def radii(radius: Any, count: int) -> Floats:
+    return _for_each("radius", radius, numbers.Real, "a number of pixels", count).astype(np.float32)
+
+
+def colors(color: Any, count: int) -> NDArray[np.uint32]:
+    each = _for_each("color", color, numbers.Integral, "an integer 0xRRGGBB", count)
+    return each.astype(np.int64).astype(np.uint32)
+
+
+def from_palette(palette: Any, indices: Any, count: int) -> NDArray[Any]:
+    if indices is None:
+        raise ShapeError("`palette` needs `palette_indices`")
+    palette, indices = as_array(palette), as_array(indices)
+    if indices.shape != (count,):
+        raise ShapeError(f"`palette_indices` must have shape ({count},), not {indices.shape}")
+    if not np.all((indices >= 0) & (indices < len(palette))):
+        raise ShapeError(f"`palette_indices` must be from 0 to {len(palette) - 1}")
+    return np.asarray(palette[indices.astype(np.intp)])
+
+
+def _for_each(name: str, value: Any, kind: type, meaning: str, count: int) -> NDArray[Any]:
+    if isinstance(value, kind):
+        return np.full(count, value)
+    # A list is refused, because (1, 0, 0) would pass for the colours of three shapes.
+    if not isinstance(value, np.ndarray) and not hasattr(value, "to_numpy"):
+        raise ValueError(f"`{name}` must be {meaning}, or an array or field of them, not {value!r:.60}")
+    array = as_array(value)
+    if array.shape != (count,):
+        raise ShapeError(f"`{name}` must have shape ({count},), not {array.shape}")
+    return array

@@ -1,0 +1,188 @@
+"""A GUI's widget. `notebook.js` is its other half.
+
+A kernel reads no widget messages while a cell runs. So where the front end allows it, input comes over the
+control channel, which has a thread of its own, and a plain loop in a cell sees it.
+"""
+
+import asyncio
+import signal
+import traceback
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import traitlets
+from IPython.core.getipython import get_ipython
+from IPython.display import display
+from PIL import Image
+
+from labkit.pictures import images
+from labkit.pictures.inputs import Inputs
+from labkit.pictures.screens import Screen
+
+_INPUT_MESSAGE = "labkit_gui_input"
+_MOST_UNSEEN_FRAMES = 12  # The browser reports every fourth frame that it has drawn.
+_PAUSE_SECONDS = 0.05
+_screens: weakref.WeakValueDictionary[str, "NotebookScreen"] = weakref.WeakValueDictionary()
+
+
+class _View(anywidget.AnyWidget):
+    _esm = Path(__file__).with_suffix(".js").read_text()
+    _css = Path(__file__).with_suffix(".css").read_text()
+    settings = traitlets.Dict().tag(sync=True)
+    frame = traitlets.Dict().tag(sync=True)
+    panel = traitlets.Dict().tag(sync=True)
+
+
+def _on_control_message(_stream: object, _identities: object, message: dict[str, Any]) -> None:
+    if screen := _screens.get(message["content"]["id"]):
+        screen.hears_while_busy = True
+        screen.receive(message["content"])
+
+
+class NotebookScreen(Screen):
+    """Appears under each cell that shows a frame, and leaves the cell's last frame in the saved notebook."""
+
+    is_watched = True
+
+    def __init__(self, name: str, res: tuple[int, int], inputs: Inputs) -> None:
+        shell: Any = get_ipython()
+        self._shell = shell
+        self._inputs, self._view = inputs, _View()
+        self._view.settings = {"id": self._view.model_id, "name": name, "res": res, "type": _INPUT_MESSAGE}
+        self._view.on_msg(lambda _view, content, _buffers: self.receive(content))
+        _screens[self._view.model_id] = self
+        shell.kernel.control_handlers[_INPUT_MESSAGE] = _on_control_message
+        self.hears_while_busy = False
+        self._picture: Image.Image | None = None
+        self._is_sent, self._sent, self._seen = True, 0, 0
+        self._output: Any = None
+        self._cell: Any = None
+        self._in_cell = self._in_background = False
+        self._animation: object = None
+        self._error = ""
+
+    def present(self, picture: Image.Image) -> None:
+        self._picture, self._is_sent = picture, False
+        self.poll()
+        if not self._in_cell and not self._in_background:
+            self._appear()
+
+    def poll(self) -> None:
+        # Frames that a slow connection cannot carry are dropped, so that the picture does not lag.
+        if self._picture and not self._is_sent and not (self.hears_while_busy and self._is_behind):
+            self._send(images.encode(self._picture, "jpeg", quality=90, subsampling=0))
+        self._send_panel()
+
+    def receive(self, message: dict[str, Any]) -> None:
+        inputs = self._inputs
+        match message["input"]:
+            case ["seen", number]:
+                self._seen = max(self._seen, number)
+            case ["move", x, y]:
+                inputs.move(float(x), float(y))
+            case ["scroll", dx, dy]:
+                inputs.scroll(dx, dy)
+            case ["press", key, physical]:
+                inputs.press(key, physical)
+            case ["release", physical]:
+                inputs.release(physical)
+            case ["blur"]:
+                inputs.release_all()
+            case ["click", index]:
+                inputs.click(inputs.controls[index])
+            case ["slide", index, share]:
+                inputs.controls[index].slide(share)
+                self._send_panel()
+            case ["stop"]:
+                inputs.close()
+                self._send_panel()
+
+    def animate(self, advance: Callable[[], bool], seconds_to_wait: Callable[[], float]) -> bool:
+        self._animation, self._error = None, ""
+        if advance():
+            self._animation = advance
+            self._shell.kernel.io_loop.add_callback(self._keep_advancing, advance, seconds_to_wait)
+        return True
+
+    def close(self) -> None:
+        """The picture takes the widget's place."""
+        self._animation = None
+        if self._output and self._picture:
+            self._output.update(self._picture)
+        self._output = self._picture = None
+        self._view.close()
+
+    @property
+    def _is_behind(self) -> bool:
+        return self._sent - self._seen >= _MOST_UNSEEN_FRAMES
+
+    async def _keep_advancing(
+        self, advance: Callable[[], bool], seconds_to_wait: Callable[[], float]
+    ) -> None:
+        """On the kernel's event loop, so that a frame never runs during a cell or a measurement."""
+        cell = self._cell
+
+        def stop_on_rerun(info: Any) -> None:
+            if cell and info.cell_id == cell and self._animation is advance:
+                self._animation = None
+
+        self._shell.events.register("pre_run_cell", stop_on_rerun)
+        while self._animation is advance:
+            if self._is_behind and self._inputs.running:
+                await asyncio.sleep(_PAUSE_SECONDS)  # Nobody is looking.
+            elif self._advance_in_background(advance):
+                await asyncio.sleep(max(seconds_to_wait(), 0.001))
+            else:
+                self._animation = None
+                self._settle()
+        self._shell.events.unregister("pre_run_cell", stop_on_rerun)
+
+    def _advance_in_background(self, advance: Callable[[], bool]) -> bool:
+        # Between cells the kernel ignores the interrupt button.
+        ignore = signal.signal(signal.SIGINT, signal.default_int_handler)
+        self._in_background = True
+        try:
+            return advance()
+        except SystemExit:
+            return False
+        except (Exception, KeyboardInterrupt):
+            self._error = traceback.format_exc()
+            return False
+        finally:
+            signal.signal(signal.SIGINT, ignore)
+            self._in_background = False
+
+    def _appear(self) -> None:
+        self._in_cell = True
+        self._cell = self._shell.kernel.get_parent().get("metadata", {}).get("cellId")
+        self._output = display(self._view, display_id=True)
+        self._shell.events.register("post_run_cell", self._after_cell)
+
+    def _after_cell(self, _result: object) -> None:
+        self._shell.events.unregister("post_run_cell", self._after_cell)
+        self._in_cell = False
+        self._settle()
+
+    def _settle(self) -> None:
+        """Send the last frame without loss, also for readers who have no kernel."""
+        if self._output and self._picture:
+            png = images.encode(self._picture, "png")
+            self._send(png)
+            self._send_panel()
+            bundle, _ = self._view._repr_mimebundle_() or ({}, {})
+            self._output.update(bundle | {"image/png": png, "text/plain": "ti.GUI"}, raw=True)
+
+    def _send(self, data: bytes) -> None:
+        self._sent, self._is_sent = self._sent + 1, True
+        self._view.frame = {"number": self._sent, "data": data}
+
+    def _send_panel(self) -> None:
+        controls = [
+            {"kind": control.kind, "caption": control.caption, "share": control.share}
+            for control in self._inputs.controls
+        ]
+        moving = self._inputs.running and (self._in_cell or self._animation is not None)
+        self._view.panel = {"controls": controls, "moving": moving, "error": self._error}
