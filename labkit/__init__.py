@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 
+import pkgutil as _pkgutil
 import sys as _sys
 from typing import Any as _Any
 
@@ -153,5 +154,20 @@ def load_ipython_extension(shell: _Any) -> None:
     magic.load_ipython_extension(shell)
 
 
+_LOADED_ON_FIRST_USE = {
+    "GUI": "labkit.pictures.gui:GUI",
+    "tools": "labkit.tools",
+    **{name: f"labkit.pictures.arguments:{name}" for name in ("rgb_to_hex", "hex_to_rgb")},
+    **{name: f"labkit.tools:{name}" for name in ("imread", "imwrite", "imshow", "imresize")},
+    **{name: f"labkit.tools:{name}" for name in ("PLYWriter", "VideoManager")},
+}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LOADED_ON_FIRST_USE})
+
+
 def __getattr__(name: str, namespace: str = "ti") -> _Any:
+    if namespace == "ti" and name in _LOADED_ON_FIRST_USE:
+        return _pkgutil.resolve_name(_LOADED_ON_FIRST_USE[name])
     raise _missing_attribute(namespace, name)

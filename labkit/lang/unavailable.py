@@ -17,7 +17,6 @@ _NOT_YET = {
     "structs": "Struct StructField dataclass struct argpack ArgPack",
     "ndarray objects (pass NumPy arrays)": "ndarray Ndarray ScalarNdarray VectorNdarray MatrixNdarray",
     "eigenvalues, solvers and sorting": "eig sym_eig solve algorithms",
-    "pictures": "GUI tools imread imwrite imshow PLYWriter rgb_to_hex hex_to_rgb",
     "quantized types": "quant BitpackedFields quant_array bit_struct bit_array",
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
 }
