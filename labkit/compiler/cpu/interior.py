@@ -1,6 +1,6 @@
 """Builds the fast version of a loop body: the one for iterations away from every edge.
 
-Bounds tests, tests of the loop index and clamps nearly always go one way. Those that can be worked out
+Bounds tests, tests of the loop index, clamps and wraps nearly always go one way. Those that can be worked out
 before the iteration has done anything become `Require`s at its start, and fold away in the rest.
 """
 
@@ -16,6 +16,7 @@ from labkit.compiler.passes.dead_code import live_part
 from labkit.types.scalars import void
 
 MAX_REQUIREMENTS = 48
+MIN_PERIOD = 32
 _UNBOUNDED = 1 << 30
 
 
@@ -82,6 +83,8 @@ class _Likely:
                 self.expect(op.args[0])
             elif isinstance(op, ops.Arith) and op.kind in ("min", "max") and op.dtype.is_signed:
                 self.expect_unclamped(op)
+            elif isinstance(op, ops.Arith) and op.kind == "mod":
+                self.expect_unwrapped(op)
             for inner in () if isinstance(op, ops.LaneByLane) else op.regions:
                 self.late.update(inner.indices)
                 self.scan(inner, certain=False)
@@ -119,6 +122,16 @@ class _Likely:
             self.narrow(
                 value, *((known.low, limit - offset) if op.kind == "min" else (limit - offset, known.high))
             )
+
+    def expect_unwrapped(self, op: ops.Arith) -> None:
+        """A periodic index, as in `(i - 1) % n` or `(i + n - 1) % n`, nearly always stays in one period."""
+        value, offset = split_constant(op.args[0])
+        period = constant(op.args[1])
+        if period and period >= MIN_PERIOD and self.is_on_indices(value):
+            known = facts_of(value)
+            start = ((known.low + known.high) // 2 + offset) // period * period - offset
+            if known.high - known.low < period + period // 4:
+                self.narrow(value, start, start + period - 1)
 
     def narrow(self, value: Op, low: int, high: int) -> None:
         least, most = self.intervals.get(value, (low, high))

@@ -106,9 +106,12 @@ def _choose(loop: ops.Parallel) -> set[Op] | None:
         remaining = serial
         if isinstance(inner, ops.For) and _reductions(inner) is not None:
             remaining = _Along(inner, inner.body.indices[0]).serial_ops(inner.body)
-        if 2 * remaining < serial and work >= ARITHMETIC_PER_SERIAL_OP * remaining:
+        diverges = outer.divergence.diverges(inner)
+        gathers_less = 2 * remaining < serial and work >= ARITHMETIC_PER_SERIAL_OP * remaining
+        # Along a list of neighbours, lanes gather no more than across lists, and do not wait for the longest.
+        if gathers_less or (diverges and remaining < serial):
             better.add(inner)
-        if inner in better or (outer.divergence.diverges(inner) and work < ARITHMETIC_PER_SERIAL_OP * serial):
+        if inner in better or (diverges and work < ARITHMETIC_PER_SERIAL_OP * serial):
             losing += work * cost.repeats(inner)
     return better if 2 * losing > sum(cost.work(op.body) * cost.repeats(op) for op in innermost) else None
 

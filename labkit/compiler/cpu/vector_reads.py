@@ -67,10 +67,17 @@ class VectorReads:
             if isinstance(place, FieldPlace) and (near := self.windows(place, offset, guarded=guarded)):
                 return b.select(guard, near, 0) if guarded else near
         lanes.note_scattered("gather", place, base)
-        if guarded or (lanes.mask is not None and isinstance(base, Spread)):
-            offsets = b.add(lanes.op(base), displacement)
-            return self.load(place, offsets, lanes.count, lanes.active(guard))
-        return self.gather(op, self.safe_in_idle_lanes(base), displacement)
+        wanted = lanes.active(guard)
+        if wanted is None:
+            return self.gather(op, base, displacement)
+        if place.buffer.kind == "array":  # It may be empty, so no cell is safe to read.
+            return self.load(place, b.add(lanes.op(base), displacement), lanes.count, wanted)
+        # The other lanes read at the start of the buffer, from one base for neighbours that fit there.
+        near = self.displacements(op) or [displacement]
+        fits = (near[-1] - near[0]) * place.dtype.nbytes < place.buffer.nbytes
+        safe = b.select(wanted, lanes.op(base), -(near[0] if fits else displacement))
+        value = self.gather(op, safe, displacement)
+        return b.select(guard, value, 0) if guarded else value
 
     def look_up(self, op: ops.Access, offset: Value, guard: Value) -> Value | None:
         """One step of a walk down a sparse tree, once for each block that the lanes are in."""
@@ -116,17 +123,14 @@ class VectorReads:
         size = place.dtype.nbytes
         return self.b.within(first, -PADDING_BYTES // size, place.buffer.nbytes // size)
 
-    def safe_in_idle_lanes(self, base: Value) -> Value:
-        """Give idle lanes the address of an active one."""
-        b, mask = self.b, self.lanes.mask
-        if mask is None or isinstance(base, Spread):
-            return base
-        return b.select(mask, base, vector_ops.across(b, "max", b.select(mask, base, base.dtype.min)))
+    def displacements(self, op: ops.Access) -> list[int]:
+        """Of all the body's reads from the same base as this one, in order."""
+        return sorted(self.neighbours[op.place.buffer, op.dtype, split_constant(op.args[0])[0]])
 
     def gather(self, op: ops.Access, base: Value, displacement: int) -> Op:
         b, lanes, place = self.b, self.lanes, op.place
         tile = tile_size(lanes, place)
-        wanted = sorted(self.neighbours[place.buffer, op.dtype, split_constant(op.args[0])[0]])
+        wanted = self.displacements(op)
         start = wanted[0] if wanted else displacement
         for at in wanted:
             if start + tile <= at <= displacement:

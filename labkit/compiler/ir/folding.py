@@ -99,11 +99,11 @@ def fold_division(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]
     value, size = args[0], constant(args[1])
     if size is None or size <= 0:
         return None
-    known = facts_of(value)
+    low, high = b.range_of(value)
     if size == 1:
         return value if kind == "floordiv" else b.const(0, dtype)
-    if known.low // size == known.high // size:
-        block = known.low // size
+    if low // size == high // size:
+        block = low // size
         return b.const(block, dtype) if kind == "floordiv" else b.add(value, -block * size)
     form = facts.linear_form(value, exact=True)
     whole = {term: scale // size for term, scale in form.terms.items() if scale % size == 0}

@@ -68,3 +68,24 @@ def test_lanes_that_would_wait_and_work_one_by_one_are_not_used():
     launch = Launch(count_primes, 1000)
     assert "not vectorized" in launch.notes
     assert launch.result == 168
+
+
+def test_lanes_run_along_lists_of_neighbours():
+    starts = np.r_[0, np.arange(N).cumsum()].astype(np.int32)
+    others = np.random.default_rng(0).integers(-2, N + 2, starts[-1]).astype(np.int32)
+    start, other = ti.field(ti.i32, N + 1), ti.field(ti.i32, len(others))
+    x, sums = ti.field(ti.i32, N), ti.field(ti.i32, N)
+    for field, values in ((start, starts), (other, others), (x, VALUES[0])):
+        field.from_numpy(values)
+
+    @ti.kernel
+    def add_neighbours():
+        for i in sums:
+            s = 0
+            for k in range(start[i], start[i + 1]):
+                s += x[other[k]]
+            sums[i] = s
+
+    assert INNER in Launch(add_neighbours).notes
+    terms = np.pad(VALUES[0], 2)[others + 2]
+    assert sums.to_numpy().tolist() == [part.sum() for part in np.split(terms, starts[1:-1])]

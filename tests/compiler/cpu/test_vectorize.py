@@ -162,3 +162,18 @@ def test_vectorization_can_be_switched_off(without, has_vectors):
 
     assert ("f32x" in Launch(ramp, without=frozenset(without)).ir("vectorized")) == has_vectors
     np.testing.assert_array_equal(x.to_numpy(), np.arange(100))
+
+
+@pytest.mark.parametrize("shift", [-1, 2, 99])
+def test_a_periodic_index_is_a_plain_load_away_from_the_seam(shift):
+    x, y = ti.field(ti.i32, 100), ti.field(ti.i32, 100)
+    x.from_numpy(np.arange(100, dtype=np.int32))
+
+    @ti.kernel
+    def rotate():
+        for i in y:
+            y[i] = x[(i + shift) % 100]
+
+    launch = Launch(rotate)
+    assert " mod " not in launch.fast_path() and "gather" not in launch.notes
+    np.testing.assert_array_equal(y.to_numpy(), np.roll(np.arange(100), -shift))
