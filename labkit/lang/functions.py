@@ -10,6 +10,7 @@ from labkit.lang.expr import Expr, cast_scalar, type_of
 from labkit.lang.matrix import elementwise
 from labkit.lang.matrix_type import MatrixType
 from labkit.lang.mistakes import counted
+from labkit.lang.struct import StructType
 from labkit.types.errors import TaichiTypeError
 
 
@@ -59,7 +60,7 @@ def max(first: Any, *others: Any) -> Any:
 
 
 def cast(obj: Any, dtype: Any) -> Any:
-    if isinstance(dtype, MatrixType):
+    if isinstance(dtype, MatrixType | StructType):
         return dtype.cast(obj)
     return elementwise(lambda a: cast_scalar(a, dtypes.resolve(dtype)), obj)
 

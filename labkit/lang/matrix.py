@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +12,11 @@ from labkit.lang import arithmetic, components, dtypes, tracing
 from labkit.lang.components import Choice, Shape, describe_shape
 from labkit.lang.expr import SCALARS, Expr, Operators, cast_scalar, common_type, to_op
 from labkit.lang.mistakes import hinted
-from labkit.lang.unavailable import missing_attribute
 from labkit.types.errors import TaichiCompilationError, TaichiTypeError
 
 if TYPE_CHECKING:
     from labkit.lang.field import MatrixField
+    from labkit.lang.ndarray import Ndarray
 
 
 class Matrix(Operators):
@@ -276,8 +276,10 @@ class Matrix(Operators):
         return matrix_field((n, m), dtype, *args, **options)
 
     @classmethod
-    def ndarray(cls, *args: Any, **options: Any) -> NoReturn:
-        raise missing_attribute(f"ti.{cls.__name__}", "ndarray")
+    def ndarray(cls, n: int, m: int, dtype: Any, shape: Any, needs_grad: bool = False) -> "Ndarray":
+        from labkit.lang.matrix_type import matrix
+
+        return matrix(n, m, dtype).ndarray(shape, needs_grad)
 
 
 class Vector(Matrix):
@@ -289,6 +291,12 @@ class Vector(Matrix):
         from labkit.lang.declaring import matrix_field
 
         return matrix_field((n,), dtype, *args, **options)
+
+    @classmethod
+    def ndarray(cls, n: int, dtype: Any, shape: Any, needs_grad: bool = False) -> "Ndarray":  # type: ignore[override]
+        from labkit.lang.matrix_type import vector
+
+        return vector(n, dtype).ndarray(shape, needs_grad)
 
 
 class _Row(Sequence[Any]):

@@ -14,6 +14,7 @@ from labkit.types.scalars import DataType
 
 if TYPE_CHECKING:
     from labkit.lang.field import MatrixField
+    from labkit.lang.ndarray import Ndarray
 
 
 def checked_shape(sizes: tuple[Any, ...]) -> Shape:
@@ -82,6 +83,11 @@ class MatrixType:
         from labkit.lang.declaring import matrix_field
 
         return matrix_field(self.shape, self.scalar, *args, **options)
+
+    def ndarray(self, shape: Any, needs_grad: bool = False) -> "Ndarray":
+        from labkit.lang.ndarray import ndarray
+
+        return ndarray(self, shape, needs_grad)
 
     def __repr__(self) -> str:
         scalar = getattr(self.scalar, "__name__", self.scalar)

@@ -13,7 +13,8 @@ from labkit.lang import dtypes
 from labkit.lang.arrays import ArrayType
 from labkit.lang.matrix_type import MatrixType
 from labkit.lang.mistakes import hinted
-from labkit.types.errors import TaichiSyntaxError
+from labkit.lang.struct import StructType, leaf_values, leaves
+from labkit.types.errors import TaichiRuntimeTypeError, TaichiSyntaxError, TaichiTypeError
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,14 @@ class template:
 
 
 def _is_value_type(annotation: Any) -> bool:
-    return dtypes.is_scalar_type(annotation) or isinstance(annotation, MatrixType)
+    return dtypes.is_scalar_type(annotation) or isinstance(annotation, MatrixType | StructType)
 
 
 class Signature:
     """`annotations` has an entry for each parameter, None where there is none.
 
-    `result` is None, a scalar or matrix type, or a tuple of those.
+    `result` is None, a scalar, matrix or struct type, or a tuple of those. `leaves` has the name and the
+    annotation of each parameter, with structs and argument packs replaced by their members.
     """
 
     def __init__(self, function: FunctionType) -> None:
@@ -42,6 +44,9 @@ class Signature:
         self.templates = {
             n for n, a in zip(self.names, self.annotations, strict=True) if isinstance(a, template)
         }
+        pairs = zip(self.names, self.annotations, strict=True)
+        self.leaves = [leaf for name, annotation in pairs for leaf in leaves(name, annotation)]
+        self.has_structs = any(isinstance(annotation, StructType) for annotation in self.annotations)
         self.result = self._result(_evaluated(function, self._signature.return_annotation))
         kinds = {parameter.kind for parameter in self._signature.parameters.values()}
         self.positional = -1 if inspect.Parameter.KEYWORD_ONLY in kinds else len(self.names)
@@ -58,7 +63,7 @@ class Signature:
         if annotation is None or _is_value_type(annotation) or isinstance(annotation, template | ArrayType):
             return annotation
         problem = f"the parameter `{parameter.name}` of `{self.name}` cannot have the type {annotation!r}"
-        hint = "use a scalar, vector or matrix type, `ti.template()` or `ti.types.ndarray()`"
+        hint = "use a scalar, vector, matrix or struct type, `ti.template()` or `ti.types.ndarray()`"
         raise TaichiSyntaxError(hinted(problem, hint))
 
     def _result(self, annotation: Any) -> Any:
@@ -68,7 +73,7 @@ class Signature:
         if annotation is not None and not all(map(_is_value_type, parts)):
             problem = f"`{self.name}` cannot return the type {annotation!r}"
             raise TaichiSyntaxError(
-                hinted(problem, "use a scalar, vector or matrix type, or a tuple of them")
+                hinted(problem, "use a scalar, vector, matrix or struct type, or a tuple of them")
             )
         return tuple(annotation) if isinstance(annotation, list) else annotation
 
@@ -83,18 +88,32 @@ class Signature:
         bound.apply_defaults()
         return tuple(bound.arguments.values())
 
+    def leaf_values(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A value for each of `leaves`, from one for each parameter."""
+        values: list[Any] = []
+        for name, annotation, value in zip(self.names, self.annotations, args, strict=True):
+            try:
+                values += leaf_values(annotation, value)
+            except TaichiTypeError as error:
+                raise TaichiRuntimeTypeError(f"the argument `{name}` does not fit: {error}") from None
+        return tuple(values)
+
 
 def _evaluated(function: FunctionType, annotation: Any) -> Any:
-    """A string annotation is evaluated where the function is being defined."""
+    return evaluated(annotation, function.__code__.co_qualname, function.__globals__)
+
+
+def evaluated(annotation: Any, qualname: str, namespace: dict[str, Any]) -> Any:
+    """A string annotation is evaluated where its function or class is being defined."""
     while isinstance(annotation, str):
         names = {node.id for node in ast.walk(ast.parse(annotation.strip())) if isinstance(node, ast.Name)}
         scopes = []
         frame: FrameType | None = sys._getframe()
         while frame is not None:
             code = frame.f_code
-            encloses = function.__code__.co_qualname.startswith(code.co_qualname + ".")
+            encloses = qualname.startswith(code.co_qualname + ".")
             if encloses and not names.isdisjoint(code.co_varnames + code.co_cellvars + code.co_names):
                 scopes.append(frame.f_locals)
             frame = frame.f_back
-        annotation = eval(annotation, function.__globals__, ChainMap(*scopes))
+        annotation = eval(annotation, namespace, ChainMap(*scopes))
     return None if annotation is inspect.Parameter.empty else annotation

@@ -20,6 +20,7 @@ from labkit.lang.field import Field
 from labkit.lang.func import Decorated
 from labkit.lang.matrix import Matrix
 from labkit.lang.matrix_type import MatrixType
+from labkit.lang.struct import Struct, members_of
 from labkit.types.scalars import DataType
 
 PLAIN = (int, float, complex, str, bytes, NoneType, np.generic, range, DataType, MatrixType)
@@ -138,6 +139,8 @@ class Guards:
         elif isinstance(value, Matrix):
             self._require(f"{name}.shape == {value.shape}")
             self._items(f"list({name}.entries)", list(value.entries))
+        elif isinstance(value, Struct):
+            self._items(f"list({name}._members.values())", list(members_of(value).values()))
         elif isinstance(value, list | tuple):
             self._items(name, value)
         elif isinstance(value, _SEQUENCES):

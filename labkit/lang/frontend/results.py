@@ -12,12 +12,17 @@ from labkit.lang.matrix import Matrix, assemble
 from labkit.lang.matrix_type import MatrixType
 from labkit.lang.mistakes import hinted
 from labkit.lang.signatures import Signature
+from labkit.lang.struct import StructType, assembled, leaf_values, leaves
 from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import DataType, Number, u1
 
 
 def _parts(result: Any) -> tuple[Any, ...]:
     return () if result is None else result if isinstance(result, tuple) else (result,)
+
+
+def _leaf_types(result: Any) -> list[Any]:
+    return [kind for part in _parts(result) for _, kind in leaves("", part)]
 
 
 def converted(signature: Signature, value: Any) -> Any:
@@ -40,7 +45,9 @@ def kernel_results(signature: Signature, value: Any) -> list[Op]:
     value = converted(signature, value)
     values = value if isinstance(signature.result, tuple) else [value]
     scalars: list[Any] = []
-    for annotation, part in zip(_parts(signature.result), values, strict=False):
+    pairs = zip(_parts(signature.result), values, strict=False)
+    values = [leaf for kind, part in pairs for leaf in leaf_values(kind, part)]
+    for annotation, part in zip(_leaf_types(signature.result), values, strict=True):
         if isinstance(part, Matrix) and not isinstance(annotation, MatrixType):
             raise TaichiTypeError(
                 f"`{signature.name}` is annotated to return a scalar, not {describe_shape(part.shape)}"
@@ -52,7 +59,7 @@ def kernel_results(signature: Signature, value: Any) -> list[Op]:
 def result_types(signature: Signature) -> tuple[DataType, ...]:
     return tuple(
         dtype
-        for part in _parts(signature.result)
+        for part in _leaf_types(signature.result)
         for dtype in (
             [part.dtype] * math.prod(part.shape) if isinstance(part, MatrixType) else [dtypes.resolve(part)]
         )
@@ -63,6 +70,8 @@ def to_python(result: Any, numbers: Iterator[Number]) -> Any:
     """Take the value of one annotation from a launch's results."""
     if isinstance(result, tuple):
         return tuple([to_python(part, numbers) for part in result])
+    if isinstance(result, StructType):
+        return assembled(result, lambda kind: to_python(kind, numbers))
     if isinstance(result, MatrixType):
         return assemble(
             result.shape, [to_python(result.scalar, numbers) for _ in range(math.prod(result.shape))]

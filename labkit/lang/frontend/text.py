@@ -13,6 +13,7 @@ from labkit.lang import tracing
 from labkit.lang.expr import Expr
 from labkit.lang.matrix import Matrix
 from labkit.lang.mistakes import hinted
+from labkit.lang.struct import Struct, members_of
 from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
 
 _PERCENT = re.compile(r"%([-+ #0]*)(\d*(?:\.\d+)?)[hl]*([a-zA-Z%])")
@@ -39,6 +40,7 @@ def joined(parts: Iterable[Text | str], separator: str = "") -> Text:
 
 
 def is_run_time(value: Any) -> bool:
+    value = dict(members_of(value)) if isinstance(value, Struct) else value
     if isinstance(value, Matrix | list | tuple | dict):
         return any(map(is_run_time, value.values() if isinstance(value, dict) else value))
     return isinstance(value, Expr | Text)
@@ -64,6 +66,8 @@ def shown(value: Any, spec: str = "") -> Text:
         return "[" + joined((shown(item, spec) for item in value), ", ") + "]"
     if isinstance(value, Expr):
         return Text((Slot(value.dtype, _checked_spec(value, spec)),), (value.op,))
+    if isinstance(value, Struct):
+        return shown(dict(members_of(value)), spec)
     if isinstance(value, dict):
         return "{" + joined((f"{key!r}: " + shown(item, spec) for key, item in value.items()), ", ") + "}"
     if isinstance(value, bool):
