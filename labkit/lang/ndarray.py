@@ -1,13 +1,12 @@
 """`ti.ndarray`: an array that kernels take as an argument, without being compiled for its size."""
 
-import copy
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang import declaring, dtypes, tracing
+from labkit.lang import companions, declaring, dtypes, tracing
 from labkit.lang.field import IndexCountError
 from labkit.lang.matrix_type import MatrixType
 from labkit.lang.mistakes import hinted
@@ -40,7 +39,12 @@ class Ndarray:
         self.resident = ResidentArray(
             node.tree.storage, self.dtype.numpy, self.shape + self.element_shape, self.element_shape
         )
-        self.grad = type(self)(self.element_type, self.shape) if needs_grad else None
+        self.grad: Ndarray | None = None
+        if needs_grad:
+            self.grad = type(self)(self.element_type, self.shape)
+            for mine, its in zip(self.cells.scalar_fields(), self.grad.cells.scalar_fields(), strict=True):
+                mine.companions["grad"], its.role = its, "grad"
+                companions.in_use["grad"].add(its)
 
     def _index(self, key: Any) -> tuple[int, ...]:
         tracing.require_python_scope("an ndarray that is not an argument", _AS_ARGUMENT)
@@ -88,9 +92,10 @@ class Ndarray:
         return shallow
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Ndarray":
-        deep = type(self)(self.element_type, self.shape)
+        deep = type(self)(self.element_type, self.shape, needs_grad=self.grad is not None)
         deep.copy_from(self)
-        deep.grad = copy.deepcopy(self.grad, memo)
+        if deep.grad is not None and self.grad is not None:
+            deep.grad.copy_from(self.grad)
         return deep
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
-from labkit.lang import declaring
+from labkit.lang import companions, declaring, dtypes
 from labkit.lang.declaring import Layout
 from labkit.lang.field import Field, ScalarField
 from labkit.lang.struct import Struct, StructType, matched
@@ -17,6 +17,7 @@ class StructField(Field):
     def __init__(self, struct_type: StructType, members: dict[str, Any], name: str = "") -> None:
         self.struct_type, self.field_dict, self.name = struct_type, members, name
         self._scalars = tuple(scalar for member in members.values() for scalar in member.scalar_fields())
+        self._companions: dict[companions.Kind, StructField] = {}
 
     def scalar_fields(self) -> tuple[ScalarField, ...]:
         return self._scalars
@@ -24,6 +25,24 @@ class StructField(Field):
     def named_parts(self, name: str) -> dict[str, Field]:
         parts = (member.named_parts(f"{name}.{key}") for key, member in self.field_dict.items())
         return {path: field for part in parts for path, field in part.items()}
+
+    def companion(self, kind: companions.Kind) -> "StructField | None":
+        """It has the members that hold floats."""
+        if kind not in self._companions:
+            found = {
+                key: each
+                for key, member in self.field_dict.items()
+                if (each := member.companion(kind)) is not None
+            }
+            types = {
+                key: getattr(each, "struct_type", self.struct_type.members[key])
+                for key, each in found.items()
+            }
+            if found:
+                self._companions[kind] = StructField(
+                    StructType(types), found, self.name and f"{self.name}.{kind}"
+                )
+        return self._companions.get(kind)
 
     @property
     def keys(self) -> list[str]:
@@ -115,17 +134,15 @@ def declare(
     if not struct_type.members:
         raise ValueError("a field of structs needs at least one member")
     placing = {"shape": shape, "order": order, "offset": offset}
-    options = {
-        "needs_grad": needs_grad,
-        "needs_dual": needs_dual,
-        **(placing if layout is Layout.SOA else {}),
-    }
-    members = {
-        key: declare(kind, name=name and f"{name}.{key}", layout=layout, **options)
-        if isinstance(kind, StructType)
-        else declaring.field(kind, name=name and f"{name}.{key}", **options)
-        for key, kind in struct_type.members.items()
-    }
+    members: dict[str, Field] = {}
+    for key, kind in struct_type.members.items():
+        options = {"name": name and f"{name}.{key}", **(placing if layout is Layout.SOA else {})}
+        if isinstance(kind, StructType) or dtypes.resolve(getattr(kind, "scalar", kind)).is_float:
+            options |= {"needs_grad": needs_grad, "needs_dual": needs_dual}
+        if isinstance(kind, StructType):
+            members[key] = declare(kind, layout=layout, **options)
+        else:
+            members[key] = declaring.field(kind, **options)
     made = StructField(struct_type, members, name)
     if layout is not Layout.SOA:
         declaring.announce(made, layout=layout, **placing)

@@ -252,6 +252,10 @@ step(q), one[None].inner.mass  #> [12.0, 1.0]
 in_kernel("q.fill(1)")  #> TaichiCompilationError
 q.tag  #> [0, 0, 0]
 
+learning = Particle.field(shape=2, needs_grad=True)  #> TaichiRuntimeError
+learning.grad[1].x.y = 2  #> NameError
+learning.x.grad, learning.grad.mass  #> NameError
+
 # %% layouts of fields
 Particle = ti.types.struct(x=tm.vec2, mass=ti.f32)
 aos, soa = Particle.field(shape=8), Particle.field(shape=8, layout=ti.Layout.SOA)
