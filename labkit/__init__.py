@@ -68,6 +68,7 @@ from labkit.lang.intrinsics import (
 from labkit.lang.kernel import Kernel as _Kernel
 from labkit.lang.matrix import Matrix, Vector
 from labkit.lang.mistakes import PrecisionWarning
+from labkit.lang.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
 from labkit.lang.signatures import template
 from labkit.lang.snode import FieldsBuilder, SNode, axes, root
 from labkit.lang.sparse import (
@@ -104,6 +105,8 @@ from labkit.lang.startup import (
     x64,
     x86_64,
 )
+from labkit.lang.struct import Struct, dataclass
+from labkit.lang.struct_field import StructField
 from labkit.lang.types import (
     float16,
     float32,

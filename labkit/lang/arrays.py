@@ -1,4 +1,4 @@
-"""NumPy and CuPy arrays as the arguments of kernels."""
+"""Ndarrays, and NumPy and CuPy arrays, as the arguments of kernels."""
 
 import functools
 from collections.abc import Sequence
@@ -11,15 +11,21 @@ from labkit.compiler.ir.facts import Facts
 from labkit.compiler.ir.ops import Op, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer
 from labkit.lang import dtypes, tracing
-from labkit.lang.components import Shape
+from labkit.lang.components import Shape, describe_shape
 from labkit.lang.expr import Expr
 from labkit.lang.matrix_type import MatrixType
 from labkit.lang.mistakes import UnavailableError, hinted
+from labkit.lang.ndarray import Ndarray
 from labkit.runtime.cuda.arrays import Array, DeviceArray, byte_range, is_on_device
+from labkit.runtime.resident import ResidentArray
 from labkit.types.errors import TaichiRuntimeTypeError
 from labkit.types.scalars import FROM_NUMPY, DataType, i32, i64
 
 _SHORT_AXIS = 4
+
+
+class ArrayMismatchError(TaichiRuntimeTypeError, ValueError):
+    """An argument is not the array that its annotation asks for. Taichi raises either class."""
 
 
 class ArrayForm(NamedTuple):
@@ -49,8 +55,17 @@ class ArrayType:
     ndim: int | None = None
     needs_grad: bool | None = None
     boundary: str = "unsafe"
+    element_dim: int | None = None
+    element_shape: Shape | None = None
+    field_dim: None = None
 
     def __post_init__(self) -> None:
+        if self.field_dim is not None:
+            raise ValueError("`field_dim` is now called `ndim`")
+        if sizes := self.element_shape or (None,) * (self.element_dim or 0):  # Taichi's older spelling.
+            object.__setattr__(
+                self, "dtype", MatrixType(tuple(sizes), getattr(self.dtype, "scalar", self.dtype))
+            )
         if self.dtype is not None and not isinstance(self.dtype, MatrixType):
             dtypes.resolve(self.dtype)
         if self.needs_grad:
@@ -59,17 +74,23 @@ class ArrayType:
             raise ValueError(f"`boundary` is 'unsafe' or 'clamp', not {self.boundary!r}")
 
 
-def described(name: str, argument: Any, backend: str) -> DeviceArray:
+def described(name: str, argument: Any, backend: str) -> DeviceArray | ResidentArray:
     """An argument that is not a NumPy array."""
+    if isinstance(argument, Ndarray):
+        return argument.resident
     if not is_on_device(argument):
-        raise TaichiRuntimeTypeError(f"`{name}` takes a NumPy or CuPy array, not `{type(argument).__name__}`")
+        raise ArrayMismatchError(
+            f"`{name}` takes a `ti.ndarray` or a NumPy or CuPy array, not `{type(argument).__name__}`"
+        )
     if backend != "cuda":
         problem = f"the array for `{name}` is on the GPU, but kernels run on the CPU"
         raise TaichiRuntimeTypeError(hinted(problem, "call `ti.init(arch=ti.cuda)`, or pass `array.get()`"))
     return DeviceArray.of(argument)
 
 
-def _may_overlap(a: Array, b: Array) -> bool:
+def _may_overlap(a: Array, b: Array | ResidentArray) -> bool:
+    if isinstance(b, ResidentArray):
+        return False
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return np.may_share_memory(a, b)
     first, second = byte_range(a), byte_range(b)
@@ -77,21 +98,26 @@ def _may_overlap(a: Array, b: Array) -> bool:
 
 
 def examine(
-    name: str, annotation: ArrayType, position: int, arrays: Sequence[Array]
+    name: str, annotation: ArrayType, position: int, arrays: Sequence[Array | ResidentArray]
 ) -> tuple[ArrayForm, list[int]]:
     """The form of one of a call's arrays, and the values of its `ArrayArgument.params`."""
     array, overlaps = arrays[position], False
+    scalar = annotation.dtype.scalar if isinstance(annotation.dtype, MatrixType) else annotation.dtype
+    wanted = None if scalar is None else dtypes.resolve(scalar)
+    if isinstance(array, ResidentArray):
+        overlaps = sum(other is array for other in arrays) > 1
+        return _examined(
+            name, annotation, wanted, array.dtype, array.shape, None, overlaps, array.element_shape
+        )
+    if isinstance(annotation.dtype, MatrixType):
+        wanted = None  # As in Taichi, the array's own scalar type counts.
     flags = array.flags
     if not flags.aligned:
         raise ValueError(hinted(f"the array for `{name}` is not aligned to its type", "pass `array.copy()`"))
     for at, other in enumerate(arrays):
         if at != position and _may_overlap(array, other):
             overlaps = True
-    scalar = annotation.dtype.scalar if isinstance(annotation.dtype, MatrixType) else annotation.dtype
-    wanted, strides = (
-        None if scalar is None else dtypes.resolve(scalar),
-        None if flags.c_contiguous else array.strides,
-    )
+    strides = None if flags.c_contiguous else array.strides
     return _examined(name, annotation, wanted, array.dtype, array.shape, strides, overlaps)
 
 
@@ -104,14 +130,23 @@ def _examined(
     shape: Shape,
     strides: Shape | None,
     overlaps: bool,
+    element: Shape | None = None,
 ) -> tuple[ArrayForm, list[int]]:
+    """Only an ndarray knows the shape of its `element`."""
     dtype = FROM_NUMPY.get(given)
     if dtype is None:
         hint = "convert it with `astype` to booleans, integers or floats in this machine's byte order"
         raise TaichiRuntimeTypeError(hinted(f"`{name}` cannot take an array of {given.str}", hint))
     if wanted not in (None, dtype):
-        raise ValueError(f"`{name}` takes an array of {wanted}, not of {dtype}")
+        raise ArrayMismatchError(f"`{name}` takes an array of {wanted}, not of {dtype}")
     sizes = annotation.dtype.sizes if isinstance(annotation.dtype, MatrixType) else ()
+    if element is not None and annotation.dtype is None:
+        sizes = element
+    elif element is not None and len(element) != len(sizes):
+        problem = (
+            f"`{name}` takes an array of {annotation.dtype}, but each element is {describe_shape(element)}"
+        )
+        raise ArrayMismatchError(problem)
     free = ndim = len(shape) - len(sizes)
     fits = ndim >= 0 and all(size in (None, n) for size, n in zip(sizes, shape[ndim:], strict=True))
     if not fits or annotation.ndim not in (None, ndim):

@@ -14,7 +14,8 @@ from labkit.lang.expr import Expr, to_op
 from labkit.lang.field import Field
 from labkit.lang.matrix import ARRAY_LIKE
 from labkit.lang.mistakes import counted, hinted
-from labkit.lang.references import Cell, Reference, gather
+from labkit.lang.references import Cell, Reference, StructReference, gather
+from labkit.lang.struct_field import StructField
 from labkit.types.errors import TaichiIndexError, TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import i32, i64, u64
 
@@ -44,6 +45,10 @@ def index_ops(key: Any, ndim: int, name: str) -> list[Op]:
 
 
 def field_cell(field: Field, key: Any, name: str) -> Reference:
+    if isinstance(field, StructField):
+        index_ops(key, len(field.shape), field.name or name)
+        members = {part: field_cell(each, key, f"{name}.{part}") for part, each in field.field_dict.items()}
+        return StructReference(field.struct_type.kind, members)
     places, exempt = places_of(field, name), tracing.current().exempt
     indices = index_ops(key, len(field.shape), field.name or name)
     pairs = zip(places, field.scalar_fields(), strict=True)
@@ -53,8 +58,11 @@ def field_cell(field: Field, key: Any, name: str) -> Reference:
 
 
 def places_of(field: Field, name: str) -> list[FieldPlace]:
-    parts = zip(field.scalar_fields(), component_names(field.element_shape), strict=True)
-    return [tracing.current().place(scalar, field.name or name, suffix) for scalar, suffix in parts]
+    return [
+        tracing.current().place(scalar, path, suffix)
+        for path, part in field.named_parts(field.name or name).items()
+        for scalar, suffix in zip(part.scalar_fields(), component_names(part.element_shape), strict=True)
+    ]
 
 
 def array_cell(array: ArrayArgument, key: Any, name: str) -> Reference:

@@ -51,15 +51,21 @@ def _declare(
     layout: Layout = Layout.AOS,
 ) -> Field:
     tracing.require_python_scope("`ti.field`")
-    if not isinstance(layout, Layout):
-        raise TypeError(f"`layout` is `ti.Layout.AOS` or `ti.Layout.SOA`, not {layout!r}")
     scalars = [
         ScalarField(dtypes.resolve(dtype), name and name + suffix)
         for suffix in component_names(element_shape)
     ]
     made = MatrixField(element_shape, scalars, name) if element_shape else scalars[0]
     companions.request(made, needs_grad=needs_grad, needs_dual=needs_dual)
-    declaration = None
+    announce(made, shape, order, offset, layout)
+    return made
+
+
+def announce(made: Field, shape: Any, order: str | None, offset: Any, layout: Layout) -> None:
+    """Register a new field, and place it if it has a `shape`."""
+    if not isinstance(layout, Layout):
+        raise TypeError(f"`layout` is `ti.Layout.AOS` or `ti.Layout.SOA`, not {layout!r}")
+    scalars, declaration = made.scalar_fields(), None
     if shape is not None:
         shape = positive_sizes(shape)
         origin = (0,) * len(shape) if offset is None else integers("offsets", offset, len(shape))
@@ -72,7 +78,6 @@ def _declare(
     arranging.register(made, declaration)
     if declaration is not None:
         companions.follow(made, declaration)
-    return made
 
 
 def component_names(element_shape: tuple[int, ...]) -> list[str]:

@@ -48,6 +48,10 @@ class Field(ABC):
     def scalar_fields(self) -> tuple["ScalarField", ...]:
         """One for each component, row by row."""
 
+    def named_parts(self, name: str) -> dict[str, "Field"]:
+        """The field under this name, or for a field of structs, its scalar, vector and matrix members."""
+        return {name: self}
+
     @property
     def shape(self) -> Shape:
         shapes = {scalar.leaf.shape or () for scalar in self.scalar_fields()}

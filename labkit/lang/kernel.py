@@ -15,11 +15,13 @@ from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.frontend.guards import Check
 from labkit.lang.func import Decorated
 from labkit.lang.mistakes import hinted
+from labkit.lang.ndarray import Ndarray
 from labkit.lang.signatures import template
 from labkit.lang.unavailable import missing_attribute
 from labkit.runtime import config
 from labkit.runtime.program import Program
-from labkit.types.errors import InternalError, TaichiSyntaxError
+from labkit.runtime.resident import ResidentArray
+from labkit.types.errors import InternalError, TaichiRuntimeTypeError, TaichiSyntaxError
 from labkit.types.scalars import Number
 
 
@@ -36,7 +38,8 @@ class _Instance(NamedTuple):
 class Kernel(Decorated):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        names, annotations = self.signature.names, list(self.signature.annotations)
+        names = [name for name, _ in self.signature.leaves]
+        annotations = [annotation for _, annotation in self.signature.leaves]
         self._is_method = bool(self.class_name) and annotations[:1] == [None]
         if self._is_method:
             annotations[0] = template()
@@ -44,7 +47,7 @@ class Kernel(Decorated):
             name = names[annotations.index(None)]
             hint = f"write `{name}: ti.f32`, `{name}: int`, or `{name}: ti.template()` for a field"
             raise TaichiSyntaxError(hinted(f"the parameter `{name}` of `{self.__name__}` needs a type", hint))
-        self._annotations = annotations
+        self._names, self._annotations = names, annotations
         self._templates = [at for at, kind in enumerate(annotations) if isinstance(kind, template)]
         self._arrays = [at for at, kind in enumerate(annotations) if isinstance(kind, ArrayType)]
         self._instances: dict[object, _Instance] = {}
@@ -57,6 +60,8 @@ class Kernel(Decorated):
             signature, settings = self.signature, config.current()
             if kwargs or len(args) != signature.positional:
                 args = signature.bind(args, kwargs)
+            if signature.has_structs:
+                args = signature.leaf_values(args)
             key: object = id(settings)
             arrays: Sequence[Any] = ()
             forms: Sequence[ArrayForm] = ()
@@ -67,11 +72,11 @@ class Kernel(Decorated):
                 arrays = [
                     args[at]
                     if isinstance(args[at], ndarray)
-                    else described(signature.names[at], args[at], settings.backend)
+                    else described(self._names[at], args[at], settings.backend)
                     for at in self._arrays
                 ]
                 examined = [
-                    examine(signature.names[at], self._annotations[at], position, arrays)
+                    examine(self._names[at], self._annotations[at], position, arrays)
                     for position, at in enumerate(self._arrays)
                 ]
                 forms, sizes = zip(*examined, strict=True)
@@ -101,8 +106,8 @@ class Kernel(Decorated):
 
     def _refuse_read_only(self, program: Program, arrays: Sequence[Any]) -> None:
         for position in program.written_arrays:
-            if not arrays[position].flags.writeable:
-                name = self.signature.names[self._arrays[position]]
+            if type(arrays[position]) is not ResidentArray and not arrays[position].flags.writeable:
+                name = self._names[self._arrays[position]]
                 problem = f"`{self.__name__}` writes to `{name}`, but that array is read-only"
                 raise ValueError(hinted(problem, "pass `array.copy()`"))
 
@@ -112,10 +117,14 @@ class Kernel(Decorated):
         if self._is_method and not getattr(args[0], "_data_oriented", False):
             problem = f"the kernel `{self.__qualname__}` is a method of a class that is not data-oriented"
             raise TaichiSyntaxError(hinted(problem, "decorate the class with `@ti.data_oriented`"))
+        for at in self._templates:
+            if isinstance(args[at], Ndarray):
+                problem = f"`{self._names[at]}` is a template, which cannot be an ndarray"
+                raise TaichiRuntimeTypeError(hinted(problem, "annotate it `ti.types.ndarray()`"))
         started = time.perf_counter()
         converters = [
             (at, arguments.converter(name, kind))
-            for at, (name, kind) in enumerate(zip(self.signature.names, self._annotations, strict=True))
+            for at, (name, kind) in enumerate(zip(self._names, self._annotations, strict=True))
             if not isinstance(kind, template | ArrayType)
         ]
         compilation = Compilation(self, settings)

@@ -1,7 +1,7 @@
 """What a kernel can assign to: locals, cells of fields and arrays, and vectors and matrices of those."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import Place
@@ -10,6 +10,7 @@ from labkit.lang.components import Choice, Shape
 from labkit.lang.expr import Expr, to_op
 from labkit.lang.matrix import assemble, entries_for
 from labkit.lang.mistakes import hinted
+from labkit.lang.struct import Struct, matched
 from labkit.types.errors import TaichiTypeError
 from labkit.types.scalars import DataType
 
@@ -178,6 +179,21 @@ class MatrixReference(Reference):
     def atomic(self, kind: str, value: Any) -> Any:
         pairs = zip(self._entries, entries_for(self.shape, value), strict=True)
         return assemble(self.shape, [entry.atomic(kind, part) for entry, part in pairs])
+
+
+class StructReference(Reference):
+    def __init__(self, kind: type[Struct], members: dict[str, Any]) -> None:
+        self.kind, self.members = kind, members
+
+    def load(self) -> Struct:
+        return self.kind._of(loaded(self.members))
+
+    def store(self, value: Any) -> None:
+        for name, member in matched(self.members, value).items():
+            self.members[name].store(member)
+
+    def atomic(self, kind: str, value: Any) -> NoReturn:
+        raise TaichiTypeError(hinted("a struct has no arithmetic", "update its members one by one"))
 
 
 def gather(shape: Shape, entries: Sequence[ScalarReference]) -> Reference:

@@ -14,6 +14,7 @@ from labkit.lang.matrix import ARRAY_LIKE, Matrix, assemble
 from labkit.lang.mistakes import counted, hinted
 from labkit.lang.references import Cell, loaded
 from labkit.lang.snode import SNode, sparse_trees
+from labkit.lang.struct import Struct, members_of
 from labkit.types.errors import OutOfRangeError, TaichiTypeError
 from labkit.types.scalars import i32, u1, void
 
@@ -141,6 +142,8 @@ class DynamicList:
 def _entries(value: Any) -> list[Any]:
     if isinstance(value, Matrix):
         return list(value.entries)
+    if isinstance(value, Struct):
+        value = list(members_of(value).values())
     return [entry for part in value for entry in _entries(part)] if isinstance(value, ARRAY_LIKE) else [value]
 
 

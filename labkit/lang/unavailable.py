@@ -14,8 +14,6 @@ _LEFT_OUT = {
 }
 _NOT_YET = {
     "automatic differentiation": "ad Tape stop_grad grad",
-    "structs": "Struct StructField dataclass struct argpack ArgPack",
-    "ndarray objects (pass NumPy arrays)": "ndarray Ndarray ScalarNdarray VectorNdarray MatrixNdarray",
     "eigenvalues, solvers and sorting": "eig sym_eig solve algorithms",
     "quantized types": "quant BitpackedFields quant_array bit_struct bit_array",
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",

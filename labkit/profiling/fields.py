@@ -97,7 +97,8 @@ def storages_of(field: Field) -> set[Storage]:
 def name_fields(named: Mapping[str, Field], created: Iterable[Field]) -> dict[str, Field]:
     """All the usable fields. One that no name leads to is numbered."""
     known = {id(scalar) for field in named.values() for scalar in field.scalar_fields()}
-    nameless = [field for field in created if not known.issuperset(map(id, field.scalar_fields()))]
+    parts = dict.fromkeys(part for field in created for part in field.named_parts("").values())
+    nameless = [field for field in parts if not known.issuperset(map(id, field.scalar_fields()))]
     every = {**named, **{f"field {number}": field for number, field in enumerate(nameless, 1)}}
     return {name: field for name, field in every.items() if storages_of(field)}
 

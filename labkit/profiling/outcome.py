@@ -10,6 +10,7 @@ from labkit.compiler.ir import ops
 from labkit.lang.arranging import Arrangement
 from labkit.lang.field import Field
 from labkit.lang.matrix import Matrix
+from labkit.lang.struct import Struct, members_of
 from labkit.profiling.activity import describe_activity
 from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.knobs import Traits
@@ -79,6 +80,7 @@ def _within(fields: dict[str, Field], storages: set[Storage]) -> dict[str, Field
 
 
 def _returned(value: object) -> dict[str, NDArray[Any]]:
+    value = tuple(members_of(value).values()) if isinstance(value, Struct) else value
     if isinstance(value, tuple):
         return {f"{key} {at}": got for at, item in enumerate(value) for key, got in _returned(item).items()}
     value = value.to_numpy() if isinstance(value, Matrix) else value

@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 
 from labkit.lang.field import Field
 from labkit.lang.matrix import Matrix
+from labkit.lang.ndarray import Ndarray
+from labkit.lang.struct import Struct
 from labkit.profiling.snapshot import (
     CONTAINERS,
     Attribute,
@@ -79,7 +81,9 @@ def reach(root: object) -> Reached:
             continue
         seen[id(value)] = value
         if isinstance(value, Field):
-            found.fields[_unused(path, found.fields)] = value
+            found.fields |= value.named_parts(_unused(path, found.fields))
+        elif isinstance(value, Ndarray):
+            queue += [(path, value.cells), (f"{path}.grad", value.grad)]
         elif isinstance(value, np.ndarray):
             found.arrays[_unused(path, found.arrays)] = value
         elif is_on_device(value):
@@ -128,7 +132,7 @@ def _look_inside(path: str, value: Any) -> Iterator[Part | _Named]:
     elif isinstance(value, types.ModuleType):
         if _is_users(value.__name__):
             yield "", Names(vars(value), tuple(name for name in vars(value) if not name.startswith("__")))
-    elif isinstance(value, Matrix | types.SimpleNamespace) or _is_users_class(type(value)):
+    elif isinstance(value, Matrix | Struct | types.SimpleNamespace) or _is_users_class(type(value)):
         yield from _inside_object(path, value)
 
 

@@ -19,6 +19,7 @@ from labkit.runtime.cpu_executable import CpuExecutable
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.executable import CudaExecutable
 from labkit.runtime.memory import Copies, Storage
+from labkit.runtime.resident import ResidentArray
 from labkit.runtime.support import support
 from labkit.types.errors import TaichiRuntimeError
 from labkit.types.scalars import Number
@@ -112,6 +113,7 @@ class Program:
         """Each of `params` must fit its type, and `written_arrays` must be writable.
 
         On the CPU it runs to the end. On a GPU, which also takes `DeviceArray`s, it may only be queued.
+        Both take `ResidentArray`s.
         """
         trees: list[Any] = [reference() for reference in self._copies]  # Held: another thread may free one.
         if None in trees:
@@ -126,11 +128,22 @@ class Program:
             with executable.stream.lock:
                 addresses = [tree.on_device(writes=w) for tree, w in zip(trees, self._writes, strict=True)]
                 on_timed = partial(self._report, watcher) if timed else None
-                return executable.run(params, addresses, arrays, self.written_arrays, on_timed)
+                written = self.written_arrays
+                if arrays:
+                    arrays = [
+                        array.on_device(writes=at in written) if type(array) is ResidentArray else array
+                        for at, array in enumerate(arrays)
+                    ]
+                    written = [at for at in written if type(arrays[at]) is not int]
+                return executable.run(params, addresses, arrays, written, on_timed)
         if self._departures != memory.departures:
             self._bring_to_host(trees)
         addresses = self._addresses
         if arrays:
+            arrays = [
+                array.on_host(writes=at in self.written_arrays) if type(array) is ResidentArray else array
+                for at, array in enumerate(arrays)
+            ]
             addresses = addresses + [array.ctypes.data for array in arrays]
         if not timed:
             return executable.run(params, addresses)
@@ -160,4 +173,5 @@ class Program:
             if writes and (storage := reference()):
                 watcher.before_write(storage)
         for position in self.written_arrays:
-            watcher.before_write(arrays[position])
+            array = arrays[position]
+            watcher.before_write(array.storage if type(array) is ResidentArray else array)

@@ -153,9 +153,7 @@ def test_captured_python_objects_are_not_changed(run_body):
     [
         "ti.ui",
         "ti.ad",
-        "ti.types.struct",
         "ti.root.quant_array",
-        "ti.Vector.ndarray(3, int, 1)",
         "ti.init(ti.vulkan)",
     ],
 )

@@ -1,5 +1,7 @@
 """Subscripts and attributes. Both give a reference where they can, so that only what is used is loaded."""
 
+import inspect
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,8 @@ from labkit.lang.frontend.plain_python import guard_method
 from labkit.lang.func import Func
 from labkit.lang.matrix import Matrix
 from labkit.lang.mistakes import hinted
-from labkit.lang.references import MatrixReference, Reference
+from labkit.lang.references import MatrixReference, Reference, StructReference
+from labkit.lang.struct import Struct
 from labkit.types.errors import TaichiTypeError
 
 
@@ -21,6 +24,8 @@ def subscript(guards: Guards, owner: Any, key: Any, name: str) -> Any:
     """`name` is what the source calls the owner."""
     if isinstance(owner, MatrixReference):
         return owner.part(*components.locate(owner.shape, key))
+    if isinstance(owner, StructReference):
+        return owner.members[key] if key in owner.members else owner.load()[key]
     if isinstance(owner, Field):
         return sparse.list_of(owner, key, name) or cells.field_cell(owner, key, name)
     if isinstance(owner, ArrayArgument):
@@ -49,13 +54,18 @@ def attribute(guards: Guards, owner: Any, name: str, owner_name: str) -> Any:
             return owner.part(*found)
         if name == "fill":
             return owner.store
+    if isinstance(owner, StructReference):
+        if name in owner.members:
+            return owner.members[name]
+        if isinstance(method := inspect.getattr_static(owner.kind, name, None), Func):
+            return MethodType(method, owner)
     if isinstance(owner, sparse.DynamicList):
         return getattr(owner, name)
     if isinstance(owner, Reference):
         return getattr(owner.load(), name)
     if isinstance(owner, Field | ArrayArgument) and name == "fill":
         return lambda val: _fill(guards, owner, val, owner_name)
-    if isinstance(owner, Matrix):
+    if isinstance(owner, Matrix | Struct):
         guards.whole(owner)
         return getattr(owner, name)
     value = getattr(owner, name)

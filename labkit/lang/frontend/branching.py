@@ -9,6 +9,7 @@ from labkit.lang import arithmetic, tracing
 from labkit.lang.expr import SCALARS, Expr, to_op
 from labkit.lang.matrix import Matrix, assemble, elementwise
 from labkit.lang.mistakes import hinted
+from labkit.lang.struct import Struct, mapped, matched, members_of
 from labkit.types.errors import TaichiTypeError
 
 
@@ -18,6 +19,8 @@ def _mapped(function: Callable[[Op], Op], value: Any) -> Any:
         return value if type(value.op) is ops.Const else Expr(function(value.op))
     if isinstance(value, Matrix):
         return assemble(value.shape, [_mapped(function, entry) for entry in value.entries])
+    if isinstance(value, Struct):
+        return mapped(lambda member: _mapped(function, member), value)
     if type(value) is list or type(value) is tuple:
         return type(value)(_mapped(function, item) for item in value)
     if type(value) is dict:
@@ -81,6 +84,9 @@ def merged(condition: Expr, yes: Any, no: Any) -> Any:
         return yes
     if type(yes) in (list, tuple) and type(no) in (list, tuple) and len(yes) == len(no):
         return type(yes)(merged(condition, a, b) for a, b in zip(yes, no, strict=True))
+    if isinstance(yes, Struct):
+        others = iter(matched(members_of(yes), no).values())
+        return mapped(lambda member: merged(condition, member, next(others)), yes)
     if isinstance(yes, (*SCALARS, Matrix)) and isinstance(no, (*SCALARS, Matrix)):
         return elementwise(arithmetic.select, condition, yes, no)
     problem = f"cannot choose between `{type(yes).__name__}` and `{type(no).__name__}` at run time"

@@ -23,8 +23,9 @@ from labkit.lang.func import Decorated, Func
 from labkit.lang.matrix import assemble
 from labkit.lang.matrix_type import MatrixType
 from labkit.lang.mistakes import PrecisionWarning, hinted
-from labkit.lang.references import loaded
+from labkit.lang.references import StructReference, loaded
 from labkit.lang.signatures import template
+from labkit.lang.struct import StructType, assembled
 from labkit.runtime.config import Config
 from labkit.types.errors import InternalError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import void
@@ -92,25 +93,39 @@ class Compilation(tracing.Trace):
         frame, signature = Frame(self, self._kernel, is_kernel=True), self._kernel.signature
         definition = self._kernel.source.definition
         frame.at(definition)
-        for position, (name, annotation) in enumerate(zip(signature.names, annotations, strict=True)):
-            if isinstance(annotation, template):
-                self.guards.argument(position, args[position])
-                frame.bind(name, args[position], "a template argument")
-            elif isinstance(annotation, ArrayType):
-                form, clamps = forms[len(self._arrays)], annotation.boundary == "clamp"
-                self._arrays.append(ArrayArgument(name, form, clamps=clamps))
-                frame.bind(name, self._arrays[-1], "an argument of the kernel")
-            elif isinstance(annotation, MatrixType):
-                count = math.prod(annotation.shape)
-                entries = [self._param(f"{name}[{at}]", annotation.scalar) for at in range(count)]
-                frame.declare(name, assemble(annotation.shape, entries), "an argument of the kernel")
+        leaves = (
+            self._leaf(position, name, annotations[position], args, forms)
+            for position, (name, _) in enumerate(signature.leaves)
+        )
+        for name, annotation in zip(signature.names, signature.annotations, strict=True):
+            value = assembled(annotation, lambda _: next(leaves))
+            if annotation is None or isinstance(annotation, template):
+                frame.bind(name, value, "a template argument")
             else:
-                frame.bind(name, self._param(name, annotation), "an argument of the kernel")
+                is_variable = isinstance(annotation, MatrixType) or type(annotation) is StructType
+                (frame.declare if is_variable else frame.bind)(name, value, "an argument of the kernel")
         jump = execute(frame, definition.body)
         if signature.result is not None and self.b.reachable:
             if not jump:
                 self._refuse_falling_off(frame)
             self.b.return_([self.b.const(0, dtype) for dtype in results.result_types(signature)])
+
+    def _leaf(
+        self, position: int, name: str, annotation: Any, args: Sequence[Any], forms: Sequence[ArrayForm]
+    ) -> Any:
+        """What the kernel sees of one parameter, or of one member of a struct."""
+        if isinstance(annotation, template):
+            self.guards.argument(position, args[position])
+            return args[position]
+        if isinstance(annotation, ArrayType):
+            form, clamps = forms[len(self._arrays)], annotation.boundary == "clamp"
+            self._arrays.append(ArrayArgument(name, form, clamps=clamps))
+            return self._arrays[-1]
+        if isinstance(annotation, MatrixType):
+            count = math.prod(annotation.shape)
+            entries = [self._param(f"{name}[{at}]", annotation.scalar) for at in range(count)]
+            return assemble(annotation.shape, entries)
+        return self._param(name, annotation)
 
     def _param(self, name: str, scalar: Any) -> Expr:
         self._params.append(ops.Param(dtypes.resolve(scalar), name=name))
@@ -129,7 +144,7 @@ class Compilation(tracing.Trace):
         frame, signature, site = Frame(self, func), func.signature, self.b.span
         values = signature.bind(args, kwargs)
         for name, annotation, value in zip(signature.names, signature.annotations, values, strict=True):
-            if name in signature.templates:
+            if name in signature.templates or isinstance(value, StructReference):  # The `self` of a method.
                 frame.bind(name, value)
             else:
                 frame.declare(name, _argument(name, annotation, loaded(value)))

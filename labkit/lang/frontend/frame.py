@@ -14,7 +14,8 @@ from labkit.lang.func import Decorated
 from labkit.lang.intrinsics import static
 from labkit.lang.matrix import Matrix, assemble
 from labkit.lang.mistakes import hinted
-from labkit.lang.references import Local, MatrixReference
+from labkit.lang.references import Local, MatrixReference, StructReference
+from labkit.lang.struct import Struct, members_of
 from labkit.types.errors import TaichiNameError
 
 if TYPE_CHECKING:
@@ -117,6 +118,9 @@ def _copied(name: str, value: Any, changes: bool) -> Any:
         if changes:
             return MatrixReference(value.shape, [Local(name, entry) for entry in entries])
         return assemble(value.shape, [Expr(entry) for entry in entries])
+    if isinstance(value, Struct):  # Any of its methods may change it.
+        members = {key: _copied(f"{name}.{key}", item, True) for key, item in members_of(value).items()}
+        return StructReference(type(value), members)
     if type(value) is list or type(value) is tuple:
         return type(value)(_copied(name, item, changes) for item in value)
     if type(value) is dict:

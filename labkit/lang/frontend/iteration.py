@@ -53,8 +53,8 @@ def domain_of(iterable: Any, name: str) -> Domain:
     if isinstance(iterable, PlacedNode):
         iterable = iterable.field
     if isinstance(iterable, Field):
-        first, suffix = iterable.scalar_fields()[0], component_names(iterable.element_shape)[0]
-        place = trace.place(first, iterable.name or name, suffix)
+        path, part = next(iter(iterable.named_parts(iterable.name or name).items()))
+        place = trace.place(part.scalar_fields()[0], path, component_names(part.element_shape)[0])
     elif isinstance(iterable, SNode):
         place = trace.node_place(iterable, name)
     else:

@@ -30,6 +30,7 @@ from labkit.lang.matrix import Matrix, as_operand, assemble
 from labkit.lang.matrix_type import MatrixType
 from labkit.lang.mistakes import counted, hinted
 from labkit.lang.references import Reference
+from labkit.lang.struct import StructType
 from labkit.types.errors import TaichiAssertionError, TaichiSyntaxError, TaichiTypeError
 
 _ATOMIC_KINDS = {
@@ -135,6 +136,9 @@ def _annotated(frame: Frame, node: ast.AnnAssign) -> None:
     frame.at(node)
     if value is None:
         raise TaichiSyntaxError("an annotated variable needs a value")
+    if isinstance(annotation, StructType):
+        _assign_to(frame, node.target, annotation.cast(value))
+        return
     if isinstance(annotation, MatrixType) and not isinstance(as_operand(value), Matrix):
         value = annotation(value)
     value = functions.cast(value, annotation)
@@ -152,7 +156,7 @@ def _augmented(frame: Frame, node: ast.AugAssign) -> None:
     value = as_operand(value)
     is_float = common_type(value.entries if isinstance(value, Matrix) else [value]).is_float
     # An atomic converts its operand first, but `count *= 0.5` converts the product.
-    if kind and (kind in ("add", "sub") or target.dtype.is_float or not is_float):
+    if kind and (kind in ("add", "sub") or not is_float or target.dtype.is_float):
         target.atomic(kind, value)
     else:
         target.store(OPERATORS[type(node.op)](target.load(), value))

@@ -97,16 +97,22 @@ def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 class Staged:
-    """The arrays of one launch at `addresses` on the device. Copies overlap just as their originals do."""
+    """The arrays of one launch at `addresses` on the device. Copies overlap just as their originals do.
 
-    def __init__(self, stream: Stream, arrays: Sequence[Array]) -> None:
+    An array in labkit's own memory comes as its address.
+    """
+
+    def __init__(self, stream: Stream, arrays: Sequence[Array | int]) -> None:
         self._stream = stream
         self._in_place = [
             array for array in arrays if isinstance(array, DeviceArray) and 0 not in array.shape
         ]
         if not all(stream.device.holds(array.address) for array in self._in_place):
             raise ValueError(f"an array is on another GPU than labkit's, the {stream.device.name}")
-        self.addresses = [address_of(array) if isinstance(array, DeviceArray) else 0 for array in arrays]
+        self.addresses = [
+            array if isinstance(array, int) else array.address if isinstance(array, DeviceArray) else 0
+            for array in arrays
+        ]
         self._copied = {at: a for at, a in enumerate(arrays) if isinstance(a, np.ndarray) and a.size}
         ranges = {at: byte_range(array) for at, array in self._copied.items()}
         starts, used, reached, shift = {}, 0, 0, 0

@@ -89,7 +89,7 @@ class CudaExecutable:
         self,
         params: Sequence[Number],
         trees: list[int],
-        arrays: Sequence[Array] = (),
+        arrays: Sequence[Array | int] = (),
         written: Sequence[int] = (),
         on_timed: Callable[[float], None] | None = None,
     ) -> tuple[Number, ...]:
