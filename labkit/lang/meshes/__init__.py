@@ -1,0 +1,1 @@
+"""Meshes: `ti.Patcher`, attributes, and loops over elements and their neighbours."""

@@ -1,0 +1,107 @@
+"""`ti.Patcher`: from a file or from arrays to a mesh with patches."""
+
+import operator
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labkit.lang import tracing
+from labkit.lang.meshes.mesh import Mesh, kinds_of
+from labkit.lang.mistakes import hinted
+from labkit.layouts.meshes.partition import bisect, centres_of
+from labkit.layouts.meshes.patches import Patches
+from labkit.layouts.meshes.topology import MAX_ENTRIES, Indices, Topology
+from labkit.runtime.progress import Progress, console_progress
+
+DEFAULT_PATCH_SIZE = 1024
+MAX_ELEMENTS = MAX_ENTRIES // 6  # A tetrahedron has six edges.
+_SILENT_SECONDS = 0.3
+
+
+class Patcher:
+    """`relations` are built at once, and others when a kernel needs them.
+
+    A patch has at most `patch_size` triangles or tetrahedra.
+    """
+
+    @staticmethod
+    def from_arrays(
+        points: Any, elements: Any, relations: Iterable[str] = (), patch_size: int = DEFAULT_PATCH_SIZE
+    ) -> Mesh:
+        """`points` has 2 or 3 coordinates in each row, and `elements` 3 or 4 numbers of vertices."""
+        options = _checked_options(relations, patch_size)
+        with console_progress(_SILENT_SECONDS) as progress:
+            return _build(points, elements, *options, progress)
+
+    @staticmethod
+    def load_mesh(
+        path: str | os.PathLike[str], relations: Iterable[str] = (), patch_size: int = DEFAULT_PATCH_SIZE
+    ) -> Mesh:
+        """The tetrahedra of a file, or if it has none, its triangles."""
+        from labkit.layouts.mesh_files import read_mesh
+
+        options = _checked_options(relations, patch_size)
+        is_large = os.path.isfile(path) and os.path.getsize(path) > 1 << 22
+        with console_progress(-1 if is_large else _SILENT_SECONDS) as progress:
+            progress(f"Reading {os.path.basename(path)}", None)
+            return _build(*read_mesh(path), *options, progress)
+
+
+def _checked_options(relations: Iterable[str], patch_size: Any) -> tuple[list[str], int]:
+    tracing.require_python_scope("`ti.Patcher`")
+    names = [relations] if isinstance(relations, str) else list(relations)
+    for name in names:
+        kinds_of(name)
+    if not hasattr(patch_size, "__index__") or operator.index(patch_size) < 1:
+        raise ValueError(f"`patch_size` must be a positive integer, not {patch_size!r}")
+    return names, min(operator.index(patch_size), MAX_ELEMENTS)
+
+
+def _build(points: Any, elements: Any, relations: list[str], size: int, progress: Progress) -> Mesh:
+    points = _checked_points(points)
+    topology = Topology(len(points), _checked_elements(elements, len(points)))
+    count = len(topology.elements)
+    owners = bisect(
+        centres_of(points, topology.elements),
+        size,
+        lambda share: progress(f"Dividing {count:,} elements into patches: {share:.0%}", share),
+    )
+    mesh = Mesh(points, Patches(topology, owners, size))
+    for name in relations:
+        progress(f"Building the relation {name}", None)
+        mesh.prepare(name)
+    return mesh
+
+
+def _checked_points(given: Any) -> NDArray[np.floating]:
+    points = np.asarray(given)
+    if points.dtype.kind not in "iuf" or points.shape[1:] not in ((2,), (3,)):
+        found = f"an array of {points.dtype} with the shape {points.shape}"
+        raise ValueError(f"`points` needs 2 or 3 real coordinates in each row, not {found}")
+    if len(points) > MAX_ELEMENTS:
+        raise ValueError(f"a mesh has at most {MAX_ELEMENTS:,} vertices, not {len(points):,}")
+    if not (finite := np.isfinite(points).all(axis=1)).all():
+        at = int(np.argmin(finite))
+        raise ValueError(f"point {at} is {points[at].tolist()}, but coordinates must be finite")
+    return points.astype(np.float32 if points.dtype == np.float32 else np.float64)
+
+
+def _checked_elements(given: Any, vertex_count: int) -> Indices:
+    elements = np.asarray(given)
+    if not elements.size:
+        raise ValueError("a mesh needs at least one triangle or tetrahedron")
+    if elements.dtype.kind not in "iu" or elements.shape[1:] not in ((3,), (4,)):
+        found = f"an array of {elements.dtype} with the shape {elements.shape}"
+        raise ValueError(f"`elements` needs 3 integers for each triangle or 4 for a tetrahedron, not {found}")
+    if len(elements) > MAX_ELEMENTS:
+        raise ValueError(f"a mesh has at most {MAX_ELEMENTS:,} elements, not {len(elements):,}")
+    if elements.min() < 0 or elements.max() >= vertex_count:
+        at = int(np.argmax(((elements < 0) | (elements >= vertex_count)).any(axis=1)))
+        problem = (
+            f"element {at} has the vertices {elements[at].tolist()}, but there are {vertex_count} points"
+        )
+        raise ValueError(hinted(problem, "vertices are numbered from 0"))
+    return elements.astype(np.int32, order="C")
