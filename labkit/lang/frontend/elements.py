@@ -3,9 +3,9 @@
 All becomes plain loads of index tables. A mesh-for runs over ids; `passes/patches` may put it in patch order.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Op, Slot
@@ -58,8 +58,15 @@ class Element:
         guards.item(self.state.attributes, f"{KINDS[self.kind]}.{name}", field)
         return field
 
+    def mapped(self, function: Callable[[Op], Op]) -> "Element":
+        """The element whose slot is a function of this one's."""
+        return Element(self.owner, self.kind, function(self.slot()), is_slot=True)
+
+    def is_like(self, other: object) -> TypeGuard["Element"]:
+        return isinstance(other, Element) and other.state is self.state and other.kind == self.kind
+
     def _compared(self, kind: str, other: object) -> Expr:
-        if not (isinstance(other, Element) and other.state is self.state and other.kind == self.kind):
+        if not self.is_like(other):
             problem = f"one of a mesh's {KINDS[self.kind]} can be compared only with another of them"
             raise TaichiTypeError(hinted(problem, "compare its `.id`"))
         return Expr(tracing.current().b.arith(kind, self.slot(), other.slot()))

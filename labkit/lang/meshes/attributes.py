@@ -1,27 +1,27 @@
 """Makes the fields that hold the attributes of a mesh's elements."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from labkit.lang import declaring, snode
+from labkit.lang import struct_field
 from labkit.lang.declaring import Layout
 from labkit.lang.field import Field
 from labkit.lang.meshes.tables import Numbering
+from labkit.lang.struct import StructType
 
 
 def make_attributes(
-    types: dict[str, Any], count: int, numbering: Numbering | None, needs_grad: bool, layout: Layout
+    kind: str,
+    types: Mapping[str, Any],
+    count: int,
+    numbering: Numbering | None,
+    *,
+    needs_grad: bool,
+    layout: Layout,
 ) -> dict[str, Field]:
-    """With a `numbering`, they are stored by slot. Those that lie apart are the lab's to lay out."""
-    if not isinstance(layout, Layout):
-        raise TypeError(f"`layout` is `ti.Layout.AOS` or `ti.Layout.SOA`, not {layout!r}")
-    shape = count if layout is Layout.SOA else None
-    fields = {
-        name: declaring.field(dtype, shape=shape, name=name, needs_grad=needs_grad)
-        for name, dtype in types.items()
-    }
-    if shape is None and fields:
-        snode.root.dense(snode.axes(0), count).place(*fields.values())
-    for field in fields.values():
-        for scalar in field.scalar_fields():
-            scalar.numbering = numbering
-    return fields
+    """The members of one field of structs. With a `numbering`, they are stored by slot."""
+    made = struct_field.declare(StructType(dict(types)), count, kind, needs_grad=needs_grad, layout=layout)
+    for scalar in made.scalar_fields():
+        for each in (scalar, *scalar.companions.values()):
+            each.numbering = numbering
+    return {f"{kind}.{name}": field for name, field in made.field_dict.items()}

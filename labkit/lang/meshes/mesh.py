@@ -66,16 +66,16 @@ class ElementSet:
         """
         tracing.require_python_scope("`place`")
         self._state.require(self._kind)
-        if not isinstance(members, Mapping):
+        if not isinstance(members, Mapping) or not members:
             raise TypeError(f'`place` takes names and types, as in {{"mass": ti.f32}}, not {members!r}')
         for name in members:
             if not (isinstance(name, str) and name.isidentifier()) or name.startswith("_"):
                 raise ValueError(f"the name of an attribute is an identifier with no leading _, not {name!r}")
             if name in _RESERVED or hasattr(ElementSet, name):
                 raise ValueError(f"`{name}` has a meaning on a mesh already, so it cannot name an attribute")
-        types = {f"{KINDS[self._kind]}.{name}": dtype for name, dtype in members.items()}
-        numbering = self._numbering() if reorder else None
-        self._state.attributes.update(make_attributes(types, len(self), numbering, needs_grad, layout))
+        kind, numbering = KINDS[self._kind], self._numbering() if reorder else None
+        made = make_attributes(kind, members, len(self), numbering, needs_grad=needs_grad, layout=layout)
+        self._state.attributes.update(made)
 
     def get_patches_as_numpy(self) -> Indices:
         """The patch that owns each element."""

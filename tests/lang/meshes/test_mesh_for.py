@@ -64,6 +64,30 @@ def test_indexing_sizes_nested_loops_and_functions(backend):
     assert mesh.cells.near.to_numpy().tolist() == [cells[r, range(len(r))].sum() for r in rows(mesh, "CC")]
 
 
+def test_elements_come_out_of_branches_and_early_returns(backend):
+    points, cells = cube(2)
+    mesh = ti.Patcher.from_arrays(points, cells, patch_size=7)
+    mesh.cells.place({"found": ti.types.struct(lower=ti.i32, odd=ti.i32)}, reorder=True)
+
+    @ti.func
+    def first_odd(c):
+        for v in c.verts:
+            if v.id % 2:
+                return v
+        return c.verts[0]
+
+    @ti.kernel
+    def choose():
+        for c in mesh.cells:
+            a, b = c.verts[0], c.verts[1]
+            c.found.lower, c.found.odd = (a if a.id < b.id else b).id, first_odd(c).id
+
+    choose()
+    found = mesh.cells.found.to_numpy()
+    assert np.array_equal(found["lower"], cells[:, :2].min(axis=1))
+    assert np.array_equal(found["odd"], cells[range(48), np.argmax(cells % 2, axis=1)])
+
+
 def test_a_reordered_attribute_goes_by_id_everywhere(backend):
     points, cells = cube(2)
     mesh = ti.Patcher.from_arrays(points, cells, patch_size=5)
