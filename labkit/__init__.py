@@ -9,11 +9,12 @@ from typing import Any as _Any
 from labkit import types
 from labkit.lang import math, profiler
 from labkit.lang import types as _types
-from labkit.lang.caching import assume_in_range, block_local, cache_read_only
+from labkit.lang.caching import assume_in_range, block_local, cache_read_only, mesh_local
 from labkit.lang.cells import get_addr
 from labkit.lang.declaring import Layout, field
 from labkit.lang.decompositions import polar_decompose, svd
 from labkit.lang.field import Field, MatrixField, ScalarField
+from labkit.lang.frontend.elements import mesh_patch_idx
 from labkit.lang.func import Func as _Func
 from labkit.lang.func import PyFunc as _PyFunc
 from labkit.lang.func import data_oriented
@@ -67,6 +68,8 @@ from labkit.lang.intrinsics import (
 )
 from labkit.lang.kernel import Kernel as _Kernel
 from labkit.lang.matrix import Matrix, Vector
+from labkit.lang.meshes.mesh import Mesh
+from labkit.lang.meshes.patcher import Patcher
 from labkit.lang.mistakes import PrecisionWarning
 from labkit.lang.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
 from labkit.lang.signatures import template
@@ -138,6 +141,7 @@ __version__ = "0.1.0"
 
 kernel, func, real_func, pyfunc = _Kernel, _Func, _Func, _PyFunc
 inv = Matrix.inverse
+MeshInstance = Mesh
 
 i, j, k, l = axes(0), axes(1), axes(2), axes(3)  # noqa: E741
 ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l

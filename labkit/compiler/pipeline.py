@@ -28,6 +28,7 @@ from labkit.compiler.passes.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.demote_atomics import demote_atomics
 from labkit.compiler.passes.lower_access import lower_access
 from labkit.compiler.passes.order_notes import note_loop_order
+from labkit.compiler.passes.patches import has_meshes, visit_patches
 from labkit.compiler.passes.random import lower_random
 from labkit.compiler.passes.simplify import simplify
 from labkit.compiler.passes.split_tasks import split_tasks
@@ -48,7 +49,8 @@ def for_interpreter(kernel: Kernel, options: Options) -> Kernel:
     return lower_access(split_tasks(kernel), simplify=False) if sparse_places(kernel) else kernel
 
 
-def _on_whole_accesses(kernel: Kernel, options: Options, *, on_gpu: bool) -> list[Stage]:
+def _on_whole_accesses(kernel: Kernel, options: Options, gpu: GpuTarget | None) -> list[Stage]:
+    on_gpu = gpu is not None
     return [
         ("front end", True, lambda kernel: kernel),
         ("random numbers, checks and activation", True, partial(define, options=options)),
@@ -56,6 +58,7 @@ def _on_whole_accesses(kernel: Kernel, options: Options, *, on_gpu: bool) -> lis
         ("tasks", True, lambda kernel: note_loop_order(split_tasks(kernel))),
         ("atomics demoted", options.uses("demote_atomics"), demote_atomics),
         ("blocks cached", may_cache(kernel, options), partial(cache_blocks, options=options, on_gpu=on_gpu)),
+        ("patches visited", has_meshes(kernel), partial(visit_patches, options=options, gpu=gpu)),
     ]
 
 
@@ -81,7 +84,7 @@ def for_scheduling(kernel: Kernel, options: Options) -> Options:
 def cpu_stages(kernel: Kernel, options: Options, target: Target) -> Iterator[tuple[str, Kernel]]:
     """The name of each stage that runs, and the kernel after it."""
     stages: list[Stage] = [
-        *_on_whole_accesses(kernel, options, on_gpu=False),
+        *_on_whole_accesses(kernel, options, None),
         ("threads and private copies", True, partial(privatize, options=options)),
         ("lanes chosen", options.uses("vectorize"), choose_lanes),
         *_lowering(options, on_gpu=False),
@@ -91,9 +94,11 @@ def cpu_stages(kernel: Kernel, options: Options, target: Target) -> Iterator[tup
     return _run(stages, kernel)
 
 
-def cuda_stages(kernel: Kernel, options: Options) -> Iterator[tuple[str, Kernel]]:
+def cuda_stages(
+    kernel: Kernel, options: Options, target: GpuTarget | None = None
+) -> Iterator[tuple[str, Kernel]]:
     stages: list[Stage] = [
-        *_on_whole_accesses(kernel, options, on_gpu=True),
+        *_on_whole_accesses(kernel, options, target or GpuTarget()),
         ("long sums widened", options.uses("demote_atomics"), widen_long_sums),
         *_lowering(options, on_gpu=True),
     ]
@@ -183,17 +188,20 @@ class CudaRecipe:
         return _describe(self.kernel, self.options, self.target, nvrtc.version(), nvrtc.header())
 
     def compile(self) -> CudaCode:
-        *_, (_, kernel) = cuda_stages(self.kernel, self.options)
+        *_, (_, kernel) = cuda_stages(self.kernel, self.options, self.target)
         module = c_module.print_module(kernel, self.options, self.target)
         cubin = nvrtc.compile_cubin(module.source, self.target.architecture)
         return CudaCode(module, cubin, _added_buffers(self.kernel, kernel))
 
     def listings(self) -> dict[str, str]:
-        return {name: print_ir(kernel, lines=True) for name, kernel in cuda_stages(self.kernel, self.options)}
+        return {
+            name: print_ir(kernel, lines=True)
+            for name, kernel in cuda_stages(self.kernel, self.options, self.target)
+        }
 
     def cuda_c(self) -> str:
         """The source, under what each task takes. Without NVRTC it says why that is not known."""
-        *_, (_, kernel) = cuda_stages(self.kernel, self.options)
+        *_, (_, kernel) = cuda_stages(self.kernel, self.options, self.target)
         module = c_module.print_module(kernel, self.options, self.target)
         try:
             resources = nvrtc.compile_cubin(module.source, self.target.architecture).resources

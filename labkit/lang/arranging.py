@@ -52,6 +52,7 @@ class Arrangement:
         """Give the declared fields new trees, with their data. Only non-zeros activate sparse cells."""
         self.settle()
         moving = [(field, each) for field, each in self.declared.items() if each.shape]
+        moving = [(field, each) for field, each in moving if not field.scalar_fields()[0].numbering]
         scalars = [scalar for field, _ in moving for scalar in field.scalar_fields()]
         old = [(scalar.storage, scalar.placement) for scalar in scalars]
         self._arranger, self._pending = arranger, moving

@@ -1,9 +1,11 @@
 """Hints about which fields the next loop should cache. None of them changes a result."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.patches import Patches
 from labkit.compiler.ir.places import FieldPlace
 from labkit.lang import tracing
 from labkit.lang.cells import index_op, places_of
@@ -14,8 +16,11 @@ from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiCompilationError, TaichiTypeError
 
 
-def caching_of(hints: tracing.LoopHints) -> ops.Caching:
-    return ops.Caching(_places(hints.cached), _places(hints.read_only))
+def caching_of(hints: tracing.LoopHints, patches: Callable[[], Patches] | None) -> ops.Caching:
+    bls = tracing.current().config.options.bls
+    may_cache = bls == "auto" or (bls == "on" and hints.mesh_local)
+    named = (_places(hints.cached), _places(hints.read_only), _places(hints.mesh_local))
+    return ops.Caching(*named, patches() if patches and may_cache else None)
 
 
 def _places(fields: tuple[Field, ...]) -> tuple[FieldPlace, ...]:
@@ -33,6 +38,12 @@ def block_local(*fields: Any) -> None:
     """In the next loop, keep the cells of these fields that each block needs in a tile."""
     trace = tracing.current("`ti.block_local`")
     trace.hints = trace.hints._replace(cached=(*trace.hints.cached, *_fields("block_local", fields)))
+
+
+def mesh_local(*fields: Any) -> None:
+    """In the next mesh-for, keep what each patch needs of these attributes in a cache."""
+    trace = tracing.current("`ti.mesh_local`")
+    trace.hints = trace.hints._replace(mesh_local=(*trace.hints.mesh_local, *_fields("mesh_local", fields)))
 
 
 def cache_read_only(*fields: Any) -> None:

@@ -50,11 +50,16 @@ def field_cell(field: Field, key: Any, name: str) -> Reference:
         members = {part: field_cell(each, key, f"{name}.{part}") for part, each in field.field_dict.items()}
         return StructReference(field.struct_type.kind, members)
     places, exempt = places_of(field, name), tracing.current().exempt
-    indices = index_ops(key, len(field.shape), field.name or name)
+    indices = _as_stored(field, index_ops(key, len(field.shape), field.name or name))
     pairs = zip(places, field.scalar_fields(), strict=True)
     return gather(
         field.element_shape, [Cell(place, indices, scalar.leaf not in exempt) for place, scalar in pairs]
     )
+
+
+def _as_stored(field: Field, indices: list[Op]) -> list[Op]:
+    numbering = field.scalar_fields()[0].numbering
+    return [numbering.slot_of(indices[0])] if numbering else indices
 
 
 def places_of(field: Field, name: str) -> list[FieldPlace]:
@@ -86,9 +91,10 @@ def get_addr(f: Field, indices: Any) -> Any:
             "`ti.get_addr` takes a dense field; the cells of a sparse one have no fixed address"
         )
     if trace is None:
-        offset = layout.element_offset(f.checked_index(indices))
+        cell = f.checked_index(indices)
+        offset = layout.element_offset((scalar.numbering.order.slots[cell],) if scalar.numbering else cell)
         return scalar.storage.address() + offset * f.dtype.nbytes
-    b, at = trace.b, index_ops(indices, len(layout.shape), f.name or "field")
+    b, at = trace.b, _as_stored(f, index_ops(indices, len(layout.shape), f.name or "field"))
     positions = [b.sub(b.cast(index, i64), low) for index, low in zip(at, layout.origin, strict=True)]
     nbytes = b.mul(dense.element_offset(b, layout, positions, i64), f.dtype.nbytes)
     return Expr(b.add(trace.address(scalar.storage), b.cast(nbytes, u64)))

@@ -13,6 +13,8 @@ from labkit.lang import companions, components, differentiation, dtypes, tracing
 from labkit.lang.arranging import Arrangement
 from labkit.lang.components import Shape
 from labkit.lang.matrix import Matrix, assemble, entries_for
+from labkit.lang.meshes.reordering import ReorderedTransfer
+from labkit.lang.meshes.tables import Numbering
 from labkit.lang.mistakes import hinted
 from labkit.lang.snode import SNode
 from labkit.lang.unavailable import missing_attribute
@@ -176,7 +178,7 @@ class Field(ABC):
             return
         pairs = list(zip(self.scalar_fields(), other.scalar_fields(), strict=False))
         if self.element_shape == other.element_shape and all(
-            f.placement.is_sparse for pair in pairs for f in pair
+            f.placement.is_sparse and not f.numbering for pair in pairs for f in pair
         ):
             for mine, theirs in pairs:
                 sparse_transfer.copy(mine.storage, mine.placement, (theirs.storage, theirs.placement))
@@ -213,6 +215,8 @@ class ScalarField(Field):
 
     needs: Sequence[companions.Kind] = ()
     role: companions.Kind | None = None
+    numbering: Numbering | None = None
+    """Of a mesh's attribute that is stored in patch order. Its placement then goes by slot, not by id."""
 
     def __init__(self, dtype: DataType, name: str = "") -> None:
         self.dtype, self.name = dtype, name
@@ -237,7 +241,7 @@ class ScalarField(Field):
     def companion(self, kind: companions.Kind) -> "ScalarField | None":
         if kind not in self.companions and self.is_differentiable:
             self.companions[kind] = ScalarField(self.dtype, self.name and f"{self.name}.{kind}")
-            self.companions[kind].role = kind
+            self.companions[kind].role, self.companions[kind].numbering = kind, self.numbering
         return self.companions.get(kind)
 
     @property
@@ -288,11 +292,12 @@ class ScalarField(Field):
 
     @property
     def _transfer(self) -> Any:
-        return sparse_transfer if self.placement.is_sparse else transfer
+        stored = sparse_transfer if self.placement.is_sparse else transfer
+        return ReorderedTransfer(stored, self.numbering.order, self.dtype) if self.numbering else stored
 
     @property
     def _device_transfer(self) -> Any:
-        return sparse_transfer if self.placement.is_sparse else copies
+        return self._transfer if self.placement.is_sparse or self.numbering else copies
 
     def __getitem__(self, key: Any) -> Any:
         return self.read(self.checked_index(key))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Note, Param
-from labkit.compiler.ir.places import Buffer, FieldPlace
+from labkit.compiler.ir.places import Buffer, FieldPlace, TablePlace
 from labkit.lang.mistakes import hinted
 from labkit.layouts.tree import Leaf, Node
 from labkit.runtime.config import Config
@@ -19,6 +19,7 @@ from labkit.types.span import Span
 
 if TYPE_CHECKING:
     from labkit.lang.field import Field, ScalarField
+    from labkit.lang.frontend.elements import Element
     from labkit.lang.func import Func
     from labkit.lang.snode import SNode, Tree
 
@@ -31,6 +32,7 @@ class LoopHints(NamedTuple):
     serialize: bool = False
     cached: tuple["Field", ...] = ()
     read_only: tuple["Field", ...] = ()
+    mesh_local: tuple["Field", ...] = ()
 
 
 class Trace(ABC):
@@ -48,6 +50,8 @@ class Trace(ABC):
         self.trees: dict[Storage, Buffer] = {}
         self.addresses: dict[Storage, Param] = {}
         self.exempt: set[Leaf] = set()  # From activation on write.
+        self.tables: dict[object, TablePlace] = {}  # Of meshes.
+        self.visited: Element | None = None  # By the innermost mesh-for.
         self._places: dict[Leaf | Node, FieldPlace] = {}
 
     @abstractmethod

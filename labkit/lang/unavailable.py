@@ -16,7 +16,6 @@ _NOT_YET = {
     "automatic differentiation": "ad Tape stop_grad grad",
     "eigenvalues, solvers and sorting": "eig sym_eig solve algorithms",
     "quantized types": "quant BitpackedFields quant_array bit_struct bit_array",
-    "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
 }
 _REASONS = {
     name: reason.format(feature)

@@ -12,8 +12,8 @@ import pandas as pd
 
 from labkit.profiling.counters.counts import BY_FIELD, BY_LINE, CountersUnavailableError, Counts
 from labkit.profiling.counters.geometry import Caches
-from labkit.profiling.counters.replay import Progress, Replay
-from labkit.profiling.counters.sources import Method, console_progress
+from labkit.profiling.counters.replay import Replay
+from labkit.profiling.counters.sources import Method
 from labkit.profiling.frame import COLUMNS, build_attribution, build_frame
 from labkit.profiling.isolation import Quiet, Sandbox, exclusive, no_printing
 from labkit.profiling.knobs import KNOBS, Traits
@@ -23,6 +23,7 @@ from labkit.profiling.recording import measure
 from labkit.profiling.subjects import Cell, SetUpFunction, Subject
 from labkit.runtime import config
 from labkit.runtime.cuda import stream
+from labkit.runtime.progress import Progress, console_progress
 
 MOST_CONFIGURATIONS_AT_ONCE = 10_000
 

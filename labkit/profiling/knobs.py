@@ -107,14 +107,18 @@ _ALL = (
     ),
     Knob(
         "bls",
-        "off ignores ti.block_local, on honours it, and auto also caches other fields that a block reuses.",
+        "off ignores ti.block_local and ti.mesh_local, on honours them, and auto also caches what is reused.",
         parse=one_of("off", "on", "auto"),
         as_written=lambda config: config.options.bls,
         apply=lambda config, value: with_options(config, bls=value),
         offer=("off", "on", "auto"),
-        why_inert=lambda traits: "" if traits.struct_fors or traits.hints else "the step runs no struct-for",
+        why_inert=lambda traits: (
+            "" if traits.struct_fors or traits.hints else "the step runs no struct-for or mesh-for"
+        ),
         why_alike=lambda traits, values: (
-            "" if traits.hints or "auto" in values else "no loop of the step has ti.block_local; try auto"
+            ""
+            if traits.hints or "auto" in values
+            else "no loop of the step has ti.block_local or ti.mesh_local; try auto"
         ),
     ),
     Knob(

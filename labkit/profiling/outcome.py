@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.compiler.ir import ops
+from labkit.compiler.passes.patches.order import slot_table
 from labkit.lang.arranging import Arrangement
 from labkit.lang.field import Field
 from labkit.lang.matrix import Matrix
@@ -70,8 +71,8 @@ class Outcome:
             declared_fields=bool(declared & used if programs else declared),
             kernels=bool(programs),
             parallel_loops=bool(loops),
-            struct_fors=any(loop.follows for loop in loops),
-            hints=any(loop.caching.block_local for loop in loops),
+            struct_fors=any(loop.follows or slot_table(loop) for loop in loops),
+            hints=any(loop.caching.block_local or loop.caching.mesh_local for loop in loops),
         )
 
 

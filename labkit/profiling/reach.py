@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from labkit.lang.field import Field
 from labkit.lang.matrix import Matrix
+from labkit.lang.meshes.mesh import ElementSet, Mesh, attributes_within
 from labkit.lang.ndarray import Ndarray
 from labkit.lang.struct import Struct
 from labkit.profiling.snapshot import (
@@ -120,6 +121,10 @@ def _look_inside(path: str, value: Any) -> Iterator[Part | _Named]:
         yield RandomState(value, "_state")
     elif type(value) is random.Random:
         yield RandomState(value, "state")
+    elif isinstance(value, Mesh | ElementSet):
+        placed, attributes = attributes_within(value)
+        yield Entries(placed)
+        yield from ((f"{path}.{name}", attribute) for name, attribute in attributes.items())
     elif isinstance(value, dict):
         yield Entries(value)
         yield from ((f"{path}[{key!r}]", item) for key, item in value.items() if type(item) not in _ATOMS)

@@ -10,7 +10,7 @@ from labkit.compiler.ir import facts, ops, semantics
 from labkit.compiler.ir.facts import Facts, facts_of
 from labkit.compiler.ir.folding import RULES
 from labkit.compiler.ir.ops import Arith, Const, Index, Label, Op, Region
-from labkit.compiler.ir.places import FieldPlace, Place
+from labkit.compiler.ir.places import FieldPlace, Place, TablePlace
 from labkit.types.scalars import DataType, Number, i64, u1, void
 from labkit.types.span import Span
 
@@ -173,7 +173,8 @@ class Builder:
     # Memory. Indices are integers of any type.
 
     def load(self, place: Place, indices: Sequence[Op]) -> Op:
-        return self.emit(ops.Load(place.dtype, tuple(indices), place=place))
+        known = Facts(0, place.limit - 1) if isinstance(place, TablePlace) else None
+        return self.emit(ops.Load(place.dtype, tuple(indices), place=place, facts=known))
 
     def store(self, place: Place, indices: Sequence[Op], value: Op, *, activates: bool = True) -> None:
         self.emit(ops.Store(void, (value, *indices), place=place, activates=activates))

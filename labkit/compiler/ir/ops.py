@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from labkit.compiler.ir.patches import Patches
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, TreePart, is_sparse
 from labkit.types.scalars import DataType, Number
 from labkit.types.span import Span
@@ -480,10 +481,12 @@ class Return(Op):
 
 
 class Caching(NamedTuple):
-    """The fields that `ti.block_local` and `ti.cache_read_only` name for a loop."""
+    """The fields that the hints name for a loop, and the `patches` of a mesh-for that may cache some."""
 
     block_local: tuple[FieldPlace, ...] = ()
     read_only: tuple[FieldPlace, ...] = ()
+    mesh_local: tuple[FieldPlace, ...] = ()
+    patches: Patches | None = None
 
 
 NO_CACHING = Caching()

@@ -64,6 +64,18 @@ class FieldPlace:
         return self.part or self
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TablePlace(FieldPlace):
+    """Indices from 0 to below `limit`, which no kernel writes. If they are `distinct`, none occurs twice.
+
+    The table that gives the slots of a mesh's elements has the one that gives their ids as its `inverse`.
+    """
+
+    limit: int
+    distinct: bool = False
+    inverse: "TablePlace | None" = None
+
+
 @dataclass(frozen=True, eq=False)
 class ArrayPlace:
     """An array argument. The axes of a vector or matrix element are its last axes.

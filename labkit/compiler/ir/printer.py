@@ -4,7 +4,7 @@ import re
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import ArrayPlace, FieldPlace, Place
+from labkit.compiler.ir.places import ArrayPlace, FieldPlace, Place, TablePlace
 from labkit.layouts.placement import Level
 from labkit.types.scalars import void
 
@@ -45,6 +45,11 @@ class _Printer:
         layout = place.layout
         if place.part:
             return f"{start} in {buffer}, its {place.part.role}"
+        if isinstance(place, TablePlace):
+            start += f" below {place.limit}{' distinct' * place.distinct}"
+            if inverse := place.inverse:
+                start += f" inverse of {self.name(inverse.buffer, '$', inverse.buffer.name)}"
+            start += " "
         ranges = ", ".join(f"{low}:{high + 1}" for low, high in layout.limits)
         return f"{start}[{ranges}] in {buffer}+{layout.first_byte} {'.'.join(map(_level, layout.levels))}"
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import facts_of, linear_form
 from labkit.compiler.ir.ops import Op
-from labkit.compiler.ir.places import ArrayPlace, is_sparse
+from labkit.compiler.ir.places import ArrayPlace, TablePlace, is_sparse
 
 
 def indices_of(access: ops.Access) -> tuple[Op, ...]:
@@ -57,6 +57,8 @@ class LoopAccesses:
         Each must be `sum(k * index) + invariant + noise`, with the same factors and invariant part,
         and each factor must exceed what the smaller terms and the noise can add.
         """
+        if (table := _distinct_table(subscripts[0])) and all(_distinct_table(s) is table for s in subscripts):
+            return self.recoverable(tuple(subscript.args[0] for subscript in subscripts))
         shapes, lows, highs = [], [], []
         for subscript in subscripts:
             form = linear_form(_unwidened(subscript), exact=False)
@@ -76,6 +78,14 @@ class LoopAccesses:
                 return set()
             reach += factors[index] * _spread(index)
         return set(factors)
+
+
+def _distinct_table(op: Op) -> TablePlace | None:
+    """The table that `op` is loaded from, if the value tells the index."""
+    if type(op) is ops.Load and isinstance(op.place, TablePlace) and op.place.distinct:
+        index = facts_of(op.args[0])
+        return op.place if index.low >= 0 and index.high < op.place.layout.cells else None
+    return None
 
 
 def _spread(index: Op) -> int:

@@ -8,12 +8,15 @@ import numpy as np
 
 from labkit.lang import cells, components, sparse
 from labkit.lang.arrays import ArrayArgument
+from labkit.lang.expr import Expr
 from labkit.lang.field import Field
 from labkit.lang.frontend import iteration, text
+from labkit.lang.frontend.elements import Element, Neighbours, element_of
 from labkit.lang.frontend.guards import Guards
 from labkit.lang.frontend.plain_python import guard_method
 from labkit.lang.func import Func
 from labkit.lang.matrix import Matrix
+from labkit.lang.meshes.mesh import ElementSet
 from labkit.lang.mistakes import hinted
 from labkit.lang.references import MatrixReference, Reference, StructReference
 from labkit.lang.struct import Struct
@@ -22,6 +25,8 @@ from labkit.types.errors import TaichiTypeError
 
 def subscript(guards: Guards, owner: Any, key: Any, name: str) -> Any:
     """`name` is what the source calls the owner."""
+    if isinstance(key, Element):
+        raise TaichiTypeError(hinted("an element of a mesh is not an index", "use its `.id`"))
     if isinstance(owner, MatrixReference):
         return owner.part(*components.locate(owner.shape, key))
     if isinstance(owner, StructReference):
@@ -30,6 +35,10 @@ def subscript(guards: Guards, owner: Any, key: Any, name: str) -> Any:
         return sparse.list_of(owner, key, name) or cells.field_cell(owner, key, name)
     if isinstance(owner, ArrayArgument):
         return cells.array_cell(owner, key, name)
+    if isinstance(owner, Neighbours):
+        return owner[key]
+    if isinstance(owner, ElementSet):
+        return element_of(owner, key)
     if isinstance(owner, Matrix):
         guards.whole(owner)
         return owner[key]
@@ -59,8 +68,11 @@ def attribute(guards: Guards, owner: Any, name: str, owner_name: str) -> Any:
             return owner.members[name]
         if isinstance(method := inspect.getattr_static(owner.kind, name, None), Func):
             return MethodType(method, owner)
-    if isinstance(owner, sparse.DynamicList):
+    if isinstance(owner, sparse.DynamicList | Neighbours):
         return getattr(owner, name)
+    if isinstance(owner, Element):
+        member = owner.member(guards, name)
+        return subscript(guards, member, Expr(owner.id()), name) if isinstance(member, Field) else member
     if isinstance(owner, Reference):
         return getattr(owner.load(), name)
     if isinstance(owner, Field | ArrayArgument) and name == "fill":

@@ -7,6 +7,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op, Region
 from labkit.lang import arithmetic, tracing
 from labkit.lang.expr import SCALARS, Expr, to_op
+from labkit.lang.frontend.elements import Element
 from labkit.lang.matrix import Matrix, assemble, elementwise
 from labkit.lang.mistakes import hinted
 from labkit.lang.struct import Struct, mapped, matched, members_of
@@ -19,6 +20,8 @@ def _mapped(function: Callable[[Op], Op], value: Any) -> Any:
         return value if type(value.op) is ops.Const else Expr(function(value.op))
     if isinstance(value, Matrix):
         return assemble(value.shape, [_mapped(function, entry) for entry in value.entries])
+    if isinstance(value, Element):
+        return value.mapped(function)
     if isinstance(value, Struct):
         return mapped(lambda member: _mapped(function, member), value)
     if type(value) is list or type(value) is tuple:
@@ -84,6 +87,8 @@ def merged(condition: Expr, yes: Any, no: Any) -> Any:
         return yes
     if type(yes) in (list, tuple) and type(no) in (list, tuple) and len(yes) == len(no):
         return type(yes)(merged(condition, a, b) for a, b in zip(yes, no, strict=True))
+    if isinstance(yes, Element) and yes.is_like(no):
+        return yes.mapped(lambda slot: tracing.current().b.select(condition.op, slot, no.slot()))
     if isinstance(yes, Struct):
         others = iter(matched(members_of(yes), no).values())
         return mapped(lambda member: merged(condition, member, next(others)), yes)

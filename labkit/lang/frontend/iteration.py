@@ -18,10 +18,12 @@ from labkit.lang.declaring import component_names
 from labkit.lang.expr import Expr, to_op, type_of
 from labkit.lang.field import Field, PlacedNode
 from labkit.lang.frontend.builtins import Range
+from labkit.lang.frontend.elements import MeshFor, Neighbours
 from labkit.lang.frontend.frame import OpenLoop
 from labkit.lang.frontend.guards import Guards
 from labkit.lang.frontend.plain_python import guard_method
 from labkit.lang.intrinsics import ndrange
+from labkit.lang.meshes.mesh import ElementSet
 from labkit.lang.mistakes import hinted
 from labkit.lang.snode import SNode
 from labkit.lang.tracing import LoopHints
@@ -38,6 +40,7 @@ class Domain:
     bounds: Sequence[tuple[Op, Op]]
     follows: FieldPlace | None = None
     stepping: tuple[Op, Op] | None = None
+    elements: MeshFor | Neighbours | None = None  # Then the loop gives those, and not its index.
 
 
 def domain_of(iterable: Any, name: str) -> Domain:
@@ -50,6 +53,9 @@ def domain_of(iterable: Any, name: str) -> Domain:
         pairs = iterable.bounds if isinstance(iterable, ndrange) else [(0, size) for size in iterable.shape]
         bounds = iter(_bounds([bound for pair in pairs for bound in pair]))
         return Domain(list(zip(bounds, bounds, strict=True)))
+    if isinstance(iterable, ElementSet | Neighbours):
+        elements = MeshFor(iterable) if isinstance(iterable, ElementSet) else iterable
+        return Domain([elements.bounds()], elements=elements)
     if isinstance(iterable, PlacedNode):
         iterable = iterable.field
     if isinstance(iterable, Field):
@@ -102,7 +108,7 @@ def _range_domain(*arguments: Any) -> Domain:
 
 
 @contextmanager
-def open_loop(domain: Domain) -> Iterator[tuple[list[Expr], OpenLoop]]:
+def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
     """Give the indices. The loop is parallel at the top level, unless `ti.loop_config` says otherwise."""
     trace = tracing.current()
     b, hints, trace.hints = trace.b, trace.hints, LoopHints()
@@ -116,11 +122,13 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Expr], OpenLoop]]:
         trace.note("this loop is serial, because a `return`, `break` or `continue` may skip or leave it")
     elif not loop.is_parallel and (hints.block_dim or (hints.threads or 1) > 1):
         trace.note("`ti.loop_config` has no effect, because this loop is serial")
-    for hint, fields in (("block_local", hints.cached), ("cache_read_only", hints.read_only)):
+    named = {"block_local": hints.cached, "cache_read_only": hints.read_only, "mesh_local": hints.mesh_local}
+    for hint, fields in named.items():
         if fields and not loop.is_parallel:
             trace.note(f"{hint}: the hint has no effect, because this loop is serial")
     bounds = domain.bounds or [(b.const(0, i32), b.const(1, i32))]
     follows = domain.follows if domain.bounds else None
+    patches = domain.elements.patches if isinstance(domain.elements, MeshFor) else None
     indices: Sequence[Op]
     with trace.nested(), ExitStack() as nest:
         if loop.is_parallel:
@@ -131,7 +139,7 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Expr], OpenLoop]]:
                 block_dim=hints.block_dim,
                 threads=threads,
                 vectorize=not hints.serialize,
-                caching=lambda: caching_of(hints),
+                caching=lambda: caching_of(hints, patches),
             )
             indices, trace.in_parallel = nest.enter_context(parallel), True
             nest.callback(setattr, trace, "in_parallel", False)
@@ -148,7 +156,10 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Expr], OpenLoop]]:
         if domain.stepping:
             begin, step = domain.stepping
             indices = [b.add(b.mul(indices[0], step), begin)]
-        yield [Expr(index) for index in indices[: len(domain.bounds)]], loop
+        if domain.elements is None:
+            yield [Expr(index) for index in indices[: len(domain.bounds)]], loop
+        else:
+            yield [nest.enter_context(domain.elements.visiting(indices[0]))], loop
         b.span = span
 
 

@@ -14,8 +14,9 @@ import psutil
 
 from labkit.compiler.cuda.c_text import identifier
 from labkit.profiling.counters.counts import CountersUnavailableError, Counts, Origin
-from labkit.profiling.counters.replay import Progress, Replay
+from labkit.profiling.counters.replay import Replay
 from labkit.runtime import recorded_step
+from labkit.runtime.progress import Progress
 
 _OPERATIONS = ("ld", "st", "atom", "red")
 METRICS = {

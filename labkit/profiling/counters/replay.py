@@ -15,9 +15,6 @@ from labkit.profiling.trial import Trial
 from labkit.runtime.stand_ins import StandIn, standing_in
 from labkit.types.errors import TaichiRuntimeTypeError
 
-Progress = Callable[[str, float | None], None]
-"""Takes a few words, and the share that is done if that is known."""
-
 _TIMED_ROUNDS = 5
 
 

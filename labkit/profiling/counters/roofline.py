@@ -17,10 +17,11 @@ from labkit.lang.kernel import Kernel
 from labkit.lang.matrix import Vector
 from labkit.profiling.counters.geometry import machine_caches
 from labkit.profiling.counters.replay import Replay, replaying
-from labkit.profiling.counters.sources import Method, console_progress, knob_values
+from labkit.profiling.counters.sources import Method, knob_values
 from labkit.profiling.isolation import exclusive
 from labkit.profiling.knobs import configure
 from labkit.runtime import config, launch_log
+from labkit.runtime.progress import console_progress
 from labkit.runtime.stand_ins import Launch
 from labkit.runtime.tracer import Streams, Tracer
 from labkit.types.scalars import Number, f32

@@ -14,8 +14,9 @@ from labkit.profiling.counters import native
 from labkit.profiling.counters.addresses import AddressSpace
 from labkit.profiling.counters.counts import ACCESSES, Counts, Origin
 from labkit.profiling.counters.models import MOST_ROWS, CacheModel, Table, WarpModel
-from labkit.profiling.counters.replay import Progress, Replay
+from labkit.profiling.counters.replay import Replay
 from labkit.runtime.memory import Storage
+from labkit.runtime.progress import Progress
 from labkit.runtime.stand_ins import Launch
 from labkit.runtime.tracer import Streams, TracedExecutable, Tracer
 from labkit.types.scalars import Number

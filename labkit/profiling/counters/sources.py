@@ -1,21 +1,18 @@
 """Chooses the source of counters, and counts a step."""
 
 import importlib
-import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from labkit.profiling.counters import ncu, perf_event
 from labkit.profiling.counters.counts import CountersUnavailableError, Counts
 from labkit.profiling.counters.geometry import Caches, machine_caches, parse_caches
-from labkit.profiling.counters.replay import Progress, Replay, replaying
+from labkit.profiling.counters.replay import Replay, replaying
 from labkit.profiling.knobs import KNOBS, one_of
+from labkit.runtime.progress import Progress, console_progress
 
 SOURCES = ("auto", "hardware", "simulated")
-_SILENT_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -85,21 +82,3 @@ def count(
 
 def knob_values(**given: Any) -> dict[str, Any]:
     return {name: KNOBS[name].parse(value) for name, value in given.items() if value is not None}
-
-
-@contextmanager
-def console_progress() -> Iterator[Progress]:
-    """One line on what is now standard error, once a count has taken a while. It is wiped at the end."""
-    stream, started, widest = sys.stderr, time.monotonic(), 0
-
-    def show(text: str, _share: float | None) -> None:
-        nonlocal widest
-        if time.monotonic() - started > _SILENT_SECONDS:
-            widest = max(widest, len(text))
-            print(f"\r{text:{widest}}", end="", file=stream, flush=True)
-
-    try:
-        yield show
-    finally:
-        if widest:
-            print(f"\r{'':{widest}}\r", end="", file=stream, flush=True)

@@ -88,5 +88,6 @@ class _WithoutHints(Rewriter):
         if isinstance(op, ops.Expect):
             return self.value(op.args[0])
         if isinstance(op, ops.Parallel):
-            op = op.clone(op.args, caching=ops.NO_CACHING, block_dim=self.block_dim or op.block_dim)
+            left = op.caching._replace(block_local=(), read_only=())
+            op = op.clone(op.args, caching=left, block_dim=self.block_dim or op.block_dim)
         return super().rewrite(op)
