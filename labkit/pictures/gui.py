@@ -14,6 +14,10 @@ from labkit.pictures.screens import Screen, in_notebook, open_screen
 _FRAMES_AFTER_CLOSING = 5
 
 
+class ClosedError(RuntimeError):
+    """Ends a loop that shows frames without asking whether the GUI is still running."""
+
+
 class GUI(Canvas):
     """A live widget in a notebook, a window from a script, and a folder of frames without a display.
 
@@ -78,7 +82,7 @@ class GUI(Canvas):
         screen = self._screen
         self._frames_since_closing = 0 if self.running else self._frames_since_closing + 1
         if self._frames_since_closing > _FRAMES_AFTER_CLOSING and (screen.is_watched or self._frame_limit):
-            raise RuntimeError(
+            raise ClosedError(
                 f"the GUI `{self.name}` was closed; `while gui.running:` ends without this error"
             )
         picture = images.to_picture(self.img).convert("RGB")

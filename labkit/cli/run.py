@@ -1,0 +1,24 @@
+"""Run an unmodified Taichi script, with labkit standing in for `taichi`."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+_STAND_IN = Path(__file__).with_name("stand_in")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "labkit run SCRIPT [ARGUMENT ...]"
+    # One list, because argparse would drop a `--` that follows a positional of its own.
+    parser.add_argument(
+        "words", metavar="SCRIPT", nargs=argparse.REMAINDER, help="the script and its arguments"
+    )
+
+
+def run(given: argparse.Namespace) -> None:
+    """Python itself takes over, so arguments, tracebacks, signals and the exit status are all its own."""
+    if not given.words:
+        sys.exit("usage: labkit run SCRIPT [ARGUMENT ...]")
+    search_path = os.pathsep.join(filter(None, [str(_STAND_IN), os.environ.get("PYTHONPATH")]))
+    os.execve(sys.executable, [sys.executable, *given.words], os.environ | {"PYTHONPATH": search_path})
