@@ -115,7 +115,9 @@ def _nodes_2(body: bytes, is_text: bool) -> tuple[Integers, Floats]:
         rows = Rows.of(body, "nodes")
         require_exactly(count, len(rows), "nodes")
         return whole(rows.columns(0, 1)[:, 0], "nodes"), rows.columns(1, 3)
-    nodes = Binary(body).take(count, [("tag", "<i4"), ("point", "<f8", 3)], "nodes")
+    node = np.dtype([("tag", "<i4"), ("point", "<f8", 3)])
+    require_exactly(count, len(body) // node.itemsize, "nodes")
+    nodes = np.frombuffer(body, node, count)
     return whole(nodes["tag"], "nodes"), nodes["point"]
 
 
@@ -143,6 +145,8 @@ def _binary_elements_2(body: bytes) -> Iterator[Block]:
             count = max(1, _run_length(section.source, 3 + width, left))
             yield kind, section.table(count, 3 + width, "<i4")[:, 4 + labels :]
         left -= count
+    if left or section.source.left("<i4"):
+        raise MeshFileError("the file holds more elements than its header promises")
 
 
 def _run_length(source: Binary, width: int, most: int) -> int:

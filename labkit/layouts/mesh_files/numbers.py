@@ -58,6 +58,11 @@ def parse(text: bytes, what: str) -> Floats:
     """All the words of `text`, each of which must be a number."""
     if not text or text.isspace():
         return np.empty(0)
+    if not text.translate(None, b"0123456789 \t\n"):
+        # Most of a mesh is indices, and NumPy parses integers much faster. Too large a one saturates.
+        integers = np.fromstring(text, np.int64, sep=" ")
+        if integers.max() < 2**53:
+            return integers.astype(np.float64)
     try:
         # Before 2.3, NumPy only warns when it stops at a bad word.
         with warnings.catch_warnings(action="error", category=DeprecationWarning):
@@ -78,7 +83,7 @@ def whole(values: NDArray[Any], what: str) -> Integers:
 
 def spans(starts: Integers, sizes: Integers) -> Integers:
     """The ranges of `sizes` integers from `starts`, one after another."""
-    return np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+    return np.asarray(np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum()))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Wavefront OBJ. Only positions and faces count, so a texture seam splits no vertex."""
 
 import re
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -8,29 +9,37 @@ import numpy as np
 from labkit.layouts.mesh_files.contents import Contents, MeshFileError
 from labkit.layouts.mesh_files.numbers import Rows, uncommented_text, whole
 
+BATCH = 10_000
+
 
 def read(path: Path) -> Contents:
     text = b"\n" + uncommented_text(path)
-    # A name may end in a backslash, as a Windows folder does, so a line that opens a statement continues none.
+    # A backslash continues a line, unless a statement follows: then it ends the name of a Windows folder.
     text = re.sub(rb"\\[ \t]*\n(?![ \t]*[A-Za-z])", b" ", text)
-    statements = re.findall(rb"\n[ \t]*([vf])(?!\S)(.*)", text)
-    if not all(rest.strip() for _, rest in statements):
+    statements = re.findall(rb"\n[ \t]*([vf](?!\S).*)", text)
+    is_vertex = np.array([statement.startswith(b"v") for statement in statements], bool)
+    vertices = Rows.of(_numbers(list(compress(statements, is_vertex))), "vertices")
+    face_lines = list(compress(statements, ~is_vertex))
+    faces = Rows.of(_numbers(face_lines), "faces")
+    if len(vertices) + len(faces) < len(statements):
         raise MeshFileError("a `v` or `f` line has no numbers; is the file truncated?")
-    vertex_lines = b"\n".join(rest for kind, rest in statements if kind == b"v")
-    face_lines = b"\n".join(rest for kind, rest in statements if kind == b"f")
-    points = Rows.of(vertex_lines, "vertices").columns(0, 3)
-    faces = Rows.of(re.sub(rb"/(?<=\d/)[-\d/]*", b"", face_lines), "faces")
-    _check_last_corner(face_lines.rpartition(b"\n")[2].split())
+    _check_last_corner(b"".join(face_lines[-1:]).split()[1:])
 
     # A negative index counts back from the vertices that stand above its face.
-    is_vertex = np.array([kind == b"v" for kind, _ in statements], bool)
     above = np.repeat(np.cumsum(is_vertex)[~is_vertex], faces.lengths)
     corners = whole(faces.values, "faces")
-    contents = Contents(points, first_vertex=1)
+    contents = Contents(vertices.columns(0, 3), first_vertex=1)
     contents.add_polygons(
         np.where((corners < 0) & (corners >= -above), corners + above + 1, corners), faces.lengths
     )
     return contents
+
+
+def _numbers(statements: list[bytes]) -> bytes:
+    """The lines without their letter, and each corner without its `/vt/vn`. Batches bound the memory."""
+    batches = (statements[start : start + BATCH] for start in range(0, len(statements), BATCH))
+    texts = (b"\n".join([statement[1:] for statement in batch]) for batch in batches)
+    return b"\n".join([re.sub(rb"/(?<=\d/)[-\d/]*", b"", text) for text in texts])
 
 
 def _check_last_corner(corners: list[bytes]) -> None:

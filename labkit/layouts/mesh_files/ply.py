@@ -62,7 +62,7 @@ def read(path: Path) -> Contents:
         source = Binary(data, min(len(data), end.end() + 1 + data.startswith(b"\r\n", end.end())))
         for element in elements:
             found[element.name] = _binary_columns(source, element)
-        surplus = bool(data[source.position :].strip(b"\0 \t\r\n"))
+        surplus = bool(data[source.position :].strip())
     else:
         rows = Rows.of(unix_lines(data[end.end() :]), "data")
         for element in elements:

@@ -20,12 +20,13 @@ def read(path: Path) -> Contents:
             raise MeshFileError("it ends inside its header; is it truncated?")
         held = (len(data) - HEADER_BYTES) // TRIANGLE_BYTES
         (require_exactly if data[size:].strip(b"\0") else require)(count, held, "triangles")
-        return read_with_meshio("stl", data[:size])
-    return read_with_meshio("stl", _plain_facets(unix_lines(file_bytes(path)).lower()))
+        return read_with_meshio("stl", data[:size], count)
+    lines = _facet_lines(unix_lines(file_bytes(path)).lower())
+    return read_with_meshio("stl", b"\n".join([b"solid".ljust(HEADER_BYTES), *lines]), len(lines) // 4)
 
 
-def _plain_facets(text: bytes) -> bytes:
-    """The text without what meshio trips over: names, blank lines, and normals such as `1.#QNAN`."""
+def _facet_lines(text: bytes) -> list[bytes]:
+    """The facets, without what meshio trips over: names, blank lines, and normals such as `1.#QNAN`."""
     if not text.lstrip().startswith(b"solid"):
         raise MeshFileError("it is not binary STL, and does not start with `solid`")
     if not text.rstrip().rpartition(b"\n")[2].lstrip().startswith((b"endsolid", b"end solid")):
@@ -34,4 +35,4 @@ def _plain_facets(text: bytes) -> bytes:
     if set(lines[::4]) - {b"facet"} or 4 * lines.count(b"facet") != len(lines):
         raise MeshFileError("a facet does not have three vertices")
     lines[::4] = [b"facet normal 0 0 0"] * (len(lines) // 4)
-    return b"\n".join([b"solid".ljust(HEADER_BYTES), *lines])
+    return lines

@@ -6,13 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from labkit.layouts.mesh_files.contents import Contents, MeshFileError, unsupported
-from labkit.layouts.mesh_files.numbers import whole
+from labkit.layouts.mesh_files.numbers import require_exactly, whole
 
 # Elements of higher order list their corners first.
 FACE_CORNERS = {"triangle": 3, "triangle6": 3, "quad": 4, "quad8": 4, "quad9": 4, "polygon": None}
 
 
-def read_with_meshio(format_name: str, data: bytes) -> Contents:
+def read_with_meshio(
+    format_name: str, data: bytes, cell_count: int, corner_count: int | None = None
+) -> Contents:
+    """The counts are those that the file states. meshio drops the cells that it does not know."""
     import meshio
 
     # Its readers need a real file.
@@ -25,6 +28,10 @@ def read_with_meshio(format_name: str, data: bytes) -> Contents:
             cause = f"{type(error).__name__}: {error}".removesuffix(": ")
             raise MeshFileError(f"it is truncated or not valid {format_name.upper()} ({cause})") from None
 
+    if (known := sum(map(len, mesh.cells))) != cell_count:
+        raise MeshFileError(f"the header promises {cell_count} cells, but {known} of a known type were found")
+    if corner_count is not None:
+        require_exactly(corner_count, sum(block.data.size for block in mesh.cells), "corners of cells")
     contents = Contents(mesh.points)
     for block in mesh.cells:
         if block.type in ("tetra", "tetra10"):

@@ -15,6 +15,7 @@ from labkit.layouts.mesh_files.numbers import (
     require,
     require_exactly,
     unix_lines,
+    whole,
 )
 from labkit.layouts.mesh_files.through_meshio import read_with_meshio
 
@@ -23,7 +24,7 @@ KEYWORD = re.compile(
     rb"|METADATA|FIELD|POINT_DATA|CELL_DATA)\b(.*)",
     re.IGNORECASE,
 )
-POLYGON = 7
+TRIANGLE, POLYGON = 5, 7
 
 
 @dataclass(frozen=True)
@@ -31,72 +32,103 @@ class Section:
     name: str
     words: list[bytes]
     body: bytes
+    is_text: bool
 
     def count(self, position: int) -> int:
         return count_from(b"".join(self.words[position : position + 1]), f"entries of {self.name}")
 
-    def checked(self, values: int, is_text: bool) -> bytes:
-        """The section's text, if it has the `values` that the header promises."""
+    def checked(self, promised: int, name: str | None = None) -> bytes:
+        """The section as meshio wants it, if it holds as many numbers as its header promises."""
         what = f"numbers in {self.name}"
-        line = b" ".join([self.name.encode(), *self.words]) + b"\n"
-        if is_text:
-            require_exactly(values, len(parse(self.body, f"section {self.name}")), what)
-            return line + self.body + b"\n"
-        kind = b"".join(self.words[-1:]).lower()
-        width = 8 if kind.endswith((b"double", b"long", b"t64")) else 4
-        require(values, len(self.body) // width, what)
-        return line + self.body[: values * width] + b"\n"
+        if self.is_text:
+            values, body = parse(self.body, f"section {self.name}"), self.body.strip()
+            require_exactly(promised, len(values), what)
+            if self.name != "POINTS" and len(wide := values[whole(values, what).astype(np.int32) != values]):
+                raise MeshFileError(f"{wide[0]:.0f} in {self.name} is out of range")
+        else:
+            width = 8 if b"".join(self.words).lower().endswith((b"double", b"long", b"t64")) else 4
+            body, rest = self.body[: promised * width], self.body[promised * width :]
+            (require_exactly if rest.strip() else require)(promised, len(self.body) // width, what)
+        line = b" ".join([(name or self.name).encode(), *self.words])
+        return line + b"\n" + body + b"\n" if body else line + b"\n"
+
+
+class Sections(list[Section]):
+    def has(self, name: str) -> bool:
+        return any(section.name == name for section in self)
+
+    def first(self, name: str) -> Section:
+        if not self.has(name):
+            raise MeshFileError(f"it has no {name}; is it truncated?")
+        return next(section for section in self if section.name == name)
 
 
 def read_xml(path: Path) -> Contents:
-    return read_with_meshio("vtu", file_bytes(path))
+    data = file_bytes(path)
+    counts = re.findall(rb"NumberOfCells=.\s*(\d+)", data)
+    return read_with_meshio("vtu", data, sum(count_from(count, "cells") for count in counts))
 
 
 def read(path: Path) -> Contents:
     data = file_bytes(path)
-    header = re.match(rb"(?i)\s*# vtk DataFile[^\r\n]*(?:\r\n?|\n)[^\r\n]*\s+(ASCII|BINARY)", data)
+    header = re.match(rb"(?i)\s*# vtk DataFile[^\r\n]*(?:\r\n?|\n)[^\r\n]*+\s+(ASCII|BINARY)", data)
     if not header:
         raise MeshFileError("it does not start with `# vtk DataFile`, a title, and `ASCII` or `BINARY`")
     is_text = header[1].upper() == b"ASCII"
     _, *parts = KEYWORD.split(unix_lines(data[header.end() :]) if is_text else data[header.end() :])
-    sections = [
-        Section(name.decode().upper(), line.split(), body[1:])
+    sections = Sections(
+        Section(name.decode().upper(), line.split(), body[1:], is_text)
         for name, line, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True)
-    ]
-    names = [section.name for section in sections]
-
-    def find(name: str, after: str = "DATASET") -> Section:
-        if name not in names or name not in names[names.index(after) :]:
-            raise MeshFileError(f"it has no {name}; is it truncated?")
-        return sections[names.index(name, names.index(after))]
-
-    dataset = b"".join(find("DATASET").words).upper()
+    )
+    dataset = b"".join(sections.first("DATASET").words).upper()
     if dataset not in (b"UNSTRUCTURED_GRID", b"POLYDATA"):
         raise MeshFileError(f"its dataset is {quoted(dataset)}, and not UNSTRUCTURED_GRID or POLYDATA")
-    if "TRIANGLE_STRIPS" in names:
+    if sections.has("TRIANGLE_STRIPS"):
         raise unsupported("triangle strips")
-    points = find("POINTS")
-    geometry = [points.checked(3 * points.count(0), is_text)]
+    if is_text:
+        _check_last_attribute(sections)
+    version = b"5.1" if sections.has("OFFSETS") else b"4.2"
+    opening = b"# vtk DataFile Version %b\n\n%b\nDATASET UNSTRUCTURED_GRID\n" % (version, header[1])
+    points = sections.first("POINTS")
+    opening += points.checked(3 * points.count(0))
+
+    if dataset == b"UNSTRUCTURED_GRID":
+        cells, count, corners = _cells(sections, "CELLS")
+        types = sections.first("CELL_TYPES")
+        require_exactly(count, types.count(0), "cell types")
+        return read_with_meshio("vtk", opening + cells + types.checked(count), count, corners)
 
     # meshio reads no POLYDATA, but polygons are listed just as a grid's cells are.
-    listed = find("POLYGONS" if dataset == b"POLYDATA" else "CELLS")
-    cells, count = Section("CELLS", listed.words, listed.body), listed.count(0)
-    if "OFFSETS" in names:
-        geometry.append(cells.checked(0, is_text))
-        geometry.append(find("OFFSETS", listed.name).checked(count, is_text))
-        geometry.append(find("CONNECTIVITY", listed.name).checked(listed.count(1), is_text))
-        count -= 1
-    else:
-        geometry.append(cells.checked(listed.count(1), is_text))
-        require(count, listed.count(1), "cells")
-    if dataset == b"POLYDATA":
-        body = b"%d\n" % POLYGON * count if is_text else np.full(max(count, 0), POLYGON, ">i4").tobytes()
-        types = Section("CELL_TYPES", [b"%d" % count], body)
-    else:
-        types = find("CELL_TYPES")
-        require_exactly(count, types.count(0), "cell types")
-    geometry.append(types.checked(count, is_text))
+    cells, count, corners = _cells(sections, "POLYGONS")
+    require(count, corners // 3, "polygons")
+    kind = TRIANGLE if corners == 3 * count else POLYGON
+    kinds = b"%d\n" % kind * count if is_text else np.full(count, kind, ">i4").tobytes()
+    return read_with_meshio("vtk", opening + cells + b"CELL_TYPES %d\n%b\n" % (count, kinds), count, corners)
 
-    version = b"5.1" if "OFFSETS" in names else b"4.2"
-    opening = b"# vtk DataFile Version %b\n\n%b\nDATASET UNSTRUCTURED_GRID\n" % (version, header[1])
-    return read_with_meshio("vtk", b"".join([opening, *geometry]))
+
+def _cells(sections: Sections, name: str) -> tuple[bytes, int, int]:
+    """A list of cells in the form of either version, with its numbers of cells and of corners."""
+    listed = sections.first(name)
+    count, size = listed.count(0), listed.count(1)
+    if not sections.has("OFFSETS"):
+        require(count, size, "cells")
+        return listed.checked(size, "CELLS"), count, size - count
+    following = Sections(sections[sections.index(listed) :])
+    offsets, corners = (
+        following.first("OFFSETS").checked(count),
+        following.first("CONNECTIVITY").checked(size),
+    )
+    return listed.checked(0, "CELLS") + offsets + corners, count - 1, size
+
+
+def _check_last_attribute(sections: Sections) -> None:
+    """Attributes are not loaded, but one that stops short shows that the file is damaged."""
+    owners = [section for section in sections if section.name.endswith("_DATA")]
+    if not owners or sections[-1].name == "METADATA":
+        return
+    *before, values = re.split(rb"(?im)^[ \t]*((?!nan|inf)[a-z].*)", sections[-1].body)
+    is_colour_table = before and re.match(rb"(?i)LOOKUP_TABLE\s+\S+\s+\d", before[-1])
+    if before and not is_colour_table and b"string" not in b"".join(before[1::2]):
+        count, held = owners[-1].count(0), len(values.split())
+        if count and (held == 0 or held % count):
+            raise MeshFileError(f"its last attribute has {held} values for {count} items; is it truncated?")
