@@ -10,6 +10,9 @@ OPTIMIZATIONS = (
     "simplify_before",
     "simplify_after",
     "demote_atomics",
+    "store_fusion",
+    "thread_safety",
+    "bit_vectorize",
 )
 """What `Options.without` may hold."""
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.layouts.packing import Packing
 from labkit.layouts.sparsity import UNBOUNDED, Heap, Sparsity
 from labkit.types.scalars import DataType, u8
 
@@ -18,7 +19,8 @@ class Level:
 
     `extents` holds (axis of the field, cells along it), from the slowest in memory to the fastest.
     Under `morton`, the bits of the coordinates are interleaved instead. Where the node allocates blocks,
-    `cell_bytes` is the stride in its table, and the levels below count from the start of a block.
+    `cell_bytes` is the stride in its table, and the levels below count from the start of a block. The cells
+    of a quantized array lie in one word, so their `cell_bytes` is 0.
     """
 
     extents: tuple[tuple[int, int], ...]
@@ -75,6 +77,8 @@ class Placement:
 
     The levels may hold more cells than `shape`; that padding is invisible. Along `unbounded` axes, indices
     outside the shape are valid too. A field that `is_sparse` has no fixed addresses.
+
+    A quantized field has a `packing`. Its `dtype` is the compute type, and its elements are the words.
     """
 
     dtype: DataType
@@ -84,6 +88,33 @@ class Placement:
     first_byte: int
     heap: Heap | None = None
     unbounded: tuple[int, ...] = ()
+    packing: Packing | None = None
+
+    @property
+    def element_type(self) -> DataType:
+        return self.packing.word.dtype if self.packing else self.dtype
+
+    @property
+    def word_extents(self) -> tuple[tuple[int, int], ...]:
+        """The extents of the quantized array that holds the cells, if one does."""
+        last = self.levels[-1] if self.levels else None
+        return last.extents if last and not last.sparse and not last.cell_bytes else ()
+
+    @cached_property
+    def unpacked(self) -> "Placement":
+        """The plain field that has each cell's whole word at the cell's index."""
+        return replace(self, dtype=self.element_type, packing=None)
+
+    @cached_property
+    def words(self) -> "Placement":
+        """The plain field of the words. Along the axes of a quantized array, it counts them from 0."""
+        counts = dict(self.word_extents)
+        return replace(
+            self.unpacked,
+            shape=tuple(size // counts.get(axis, 1) for axis, size in enumerate(self.shape)),
+            origin=tuple(low * (axis not in counts) for axis, low in enumerate(self.origin)),
+            levels=self.levels[:-1] if counts else self.levels,
+        )
 
     @cached_property
     def is_sparse(self) -> bool:
@@ -133,7 +164,7 @@ class Placement:
     @cached_property
     def byte_digits(self) -> tuple[tuple[Digit, ...], ...]:
         """`digits`, with strides in bytes."""
-        return replace(self, dtype=u8).digits
+        return replace(self, dtype=u8, packing=None).digits
 
     @cached_property
     def digits(self) -> tuple[tuple[Digit, ...], ...]:
@@ -141,7 +172,7 @@ class Placement:
         below = [1] * len(self.shape)
         levels = []
         for level in reversed(self.levels):
-            stride, digits = level.cell_bytes // self.dtype.nbytes, []
+            stride, digits = level.cell_bytes // self.element_type.nbytes, []
             for entry, (axis, extent) in reversed(list(enumerate(level.extents))):
                 mask = level.morton_masks[entry] if level.morton else 0
                 if extent != 1:
@@ -153,7 +184,7 @@ class Placement:
 
     @property
     def first_element(self) -> int:
-        return self.first_byte // self.dtype.nbytes
+        return self.first_byte // self.element_type.nbytes
 
     @property
     def cells(self) -> int:

@@ -5,6 +5,7 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
+from labkit.layouts.packing import Pack, Packing, Slot, Word, word_of
 from labkit.layouts.placement import Level, Placement
 from labkit.layouts.sparsity import MAX_RECORDS, MAX_UNITS, UNIT_BYTES, Heap, Kind, Nested, Sparsity
 from labkit.types.errors import TaichiRuntimeError
@@ -20,7 +21,8 @@ _SLACK_SHARE = (
 class Leaf:
     """One scalar field. `shape` hides padding; without it the field fills the nodes above it.
 
-    Under a hash node, an `unbounded` field also takes indices outside its shape.
+    Under a hash node, an `unbounded` field also takes indices outside its shape. A quantized field
+    has a `slot`, and its `dtype` is the compute type.
     """
 
     dtype: DataType
@@ -28,6 +30,7 @@ class Leaf:
     origin: tuple[int, ...] | None = None
     name: str = ""
     unbounded: bool = False
+    slot: Slot | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,23 @@ class Node:
             for child in self.children
             for leaf in (child.leaves() if isinstance(child, Node) else [child])
         ]
+
+    @functools.cached_property
+    def words(self) -> list[tuple[Word, list[Leaf]]]:
+        """The words among the children, each with the leaves that are its members."""
+        packs: dict[Pack, dict[Leaf, Slot]] = {}
+        for child in self.children:
+            if isinstance(child, Leaf) and child.slot:
+                packs.setdefault(child.slot.pack, {})[child] = child.slot
+        return [
+            (word_of(list(slots.values()), self.cells if pack.is_array else 1), list(slots))
+            for pack, slots in packs.items()
+        ]
+
+    @property
+    def is_quant_array(self) -> bool:
+        """Whether all its cells lie in one word. Its kind is then dense."""
+        return any(isinstance(c, Leaf) and c.slot and c.slot.pack.is_array for c in self.children)
 
     @property
     def cells(self) -> int:
@@ -121,10 +141,14 @@ class _Sizes:
     def __init__(self, root: Node) -> None:
         self.root = root
         self.cell = functools.cache(self._cell)
+        words = [each for node in _nodes(root) for each in node.words]
+        self.packings = {leaf: Packing(word, n) for word, leaves in words for n, leaf in enumerate(leaves)}
+        self.first_members = {leaf: leaves[0] for _, leaves in words for leaf in leaves}
 
     def alignment(self, item: Node | Leaf) -> int:
+        """That of a leaf is its size too."""
         if isinstance(item, Leaf):
-            return item.dtype.nbytes
+            return self.packings[item].word.bits // 8 if item.slot else item.dtype.nbytes
         if item.kind in ("dense", "bitmasked"):
             return max(self.cell_alignment(item), 4 * (item.kind == "bitmasked"))
         return 4
@@ -134,11 +158,17 @@ class _Sizes:
 
     def _cell(self, node: Node) -> tuple[list[int], int]:
         """The offset of each child in a cell, and the size of the cell."""
-        offsets, end = [], 0
+        offsets: dict[Node | Leaf, int] = {}
+        end = 0
         for child in node.children:
-            offsets.append(_aligned(end, self.alignment(child)))
-            end = offsets[-1] + (child.dtype.nbytes if isinstance(child, Leaf) else self.container(child))
-        return offsets, _aligned(max(end, 1), self.cell_alignment(node))
+            if isinstance(child, Leaf) and self.first_members.get(child) in offsets:
+                offsets[child] = offsets[self.first_members[child]]
+                continue
+            offsets[child] = _aligned(end, self.alignment(child))
+            end = offsets[child] + (
+                self.alignment(child) if isinstance(child, Leaf) else self.container(child)
+            )
+        return list(offsets.values()), _aligned(max(end, 1), self.cell_alignment(node))
 
     def block(self, node: Node) -> int:
         return self.cell(node)[1] * node.chunk
@@ -156,7 +186,7 @@ class _Sizes:
 
     def container(self, node: Node) -> int:
         if node.kind == "dense":
-            return node.cells * self.cell(node)[1]
+            return (1 if node.is_quant_array else node.cells) * self.cell(node)[1]
         return self.table(node) + 4 * self.slots(node)
 
     def least_listed(self, node: Node) -> float:
@@ -224,7 +254,7 @@ class _Placer:
     def levels(self, node: Node, start: int) -> tuple[Level, ...]:
         cell_bytes = self.sizes.cell(node)[1]
         if node.kind == "dense":
-            return (Level(node.extents, node.morton, cell_bytes),)
+            return (Level(node.extents, node.morton, 0 if node.is_quant_array else cell_bytes),)
         sparsity = self.sparsity(node, start)
         if node.kind == "dynamic":
             ((axis, _),) = node.extents
@@ -276,4 +306,7 @@ class _Placer:
                 unbounded += [axis for axis, _ in level.extents if axis not in earlier]
         origin = leaf.origin or (0,) * len(shape)
         visible = tuple(shape) if leaf.shape is None else leaf.shape
-        return Placement(leaf.dtype, visible, origin, levels, first_byte, self.heap, tuple(unbounded))
+        packing = self.sizes.packings.get(leaf)
+        return Placement(
+            leaf.dtype, visible, origin, levels, first_byte, self.heap, tuple(unbounded), packing
+        )
