@@ -7,8 +7,9 @@ import sys as _sys
 from typing import Any as _Any
 
 from labkit import types
-from labkit.lang import math, profiler
+from labkit.lang import math, profiler, quant
 from labkit.lang import types as _types
+from labkit.lang.bitpacking import BitpackedFields
 from labkit.lang.caching import assume_in_range, block_local, cache_read_only, mesh_local
 from labkit.lang.cells import get_addr
 from labkit.lang.declaring import Layout, field

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from labkit.compiler import quant
 from labkit.compiler.cpu import machine_code
 from labkit.compiler.cpu.lane_choice import choose_lanes
 from labkit.compiler.cpu.llvm_module import print_module
@@ -45,7 +46,7 @@ def define(kernel: Kernel, options: Options) -> Kernel:
 
 def for_interpreter(kernel: Kernel, options: Options) -> Kernel:
     """The interpreter knows dense fields only, so it gets sparse ones lowered, and otherwise unoptimized."""
-    kernel = define(kernel, options)
+    kernel = quant.for_interpreter(define(kernel, options))
     return lower_access(split_tasks(kernel), simplify=False) if sparse_places(kernel) else kernel
 
 
@@ -56,6 +57,7 @@ def _on_whole_accesses(kernel: Kernel, options: Options, gpu: GpuTarget | None) 
         ("random numbers, checks and activation", True, partial(define, options=options)),
         ("simplified", options.uses("simplify_before"), simplify),
         ("tasks", True, lambda kernel: note_loop_order(split_tasks(kernel))),
+        *quant.stages(kernel, options),
         ("atomics demoted", options.uses("demote_atomics"), demote_atomics),
         ("blocks cached", may_cache(kernel, options), partial(cache_blocks, options=options, on_gpu=on_gpu)),
         ("patches visited", has_meshes(kernel), partial(visit_patches, options=options, gpu=gpu)),

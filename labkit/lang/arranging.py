@@ -9,7 +9,7 @@ import numpy as np
 
 from labkit.lang import snode
 from labkit.layouts.declarations import Arranger, Declaration, as_written
-from labkit.runtime import transfer
+from labkit.runtime import sparse_transfer, transfer
 from labkit.types.errors import InternalError
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Arrangement:
         self.settle()
         for scalar, (storage, placement) in zip(scalars, old, strict=True):
             values = np.empty(placement.shape, placement.dtype.numpy)
-            transfer.read_field(storage, placement, values)
+            (sparse_transfer if placement.packing else transfer).read_field(storage, placement, values)
             scalar.from_numpy(values)
         for storage, _ in old:
             storage.free("the lab has moved it to another layout")  # Its kernels then compile anew.

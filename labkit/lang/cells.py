@@ -93,8 +93,8 @@ def get_addr(f: Field, indices: Any) -> Any:
     if trace is None:
         cell = f.checked_index(indices)
         offset = layout.element_offset((scalar.numbering.order.slots[cell],) if scalar.numbering else cell)
-        return scalar.storage.address() + offset * f.dtype.nbytes
+        return scalar.storage.address() + offset * layout.element_type.nbytes
     b, at = trace.b, _as_stored(f, index_ops(indices, len(layout.shape), f.name or "field"))
     positions = [b.sub(b.cast(index, i64), low) for index, low in zip(at, layout.origin, strict=True)]
-    nbytes = b.mul(dense.element_offset(b, layout, positions, i64), f.dtype.nbytes)
+    nbytes = b.mul(dense.element_offset(b, layout, positions, i64), layout.element_type.nbytes)
     return Expr(b.add(trace.address(scalar.storage), b.cast(nbytes, u64)))

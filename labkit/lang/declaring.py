@@ -4,7 +4,7 @@ import enum
 import itertools
 from typing import Any
 
-from labkit.lang import arranging, companions, dtypes, tracing
+from labkit.lang import arranging, bitpacking, companions, tracing
 from labkit.lang.field import Field, MatrixField, ScalarField
 from labkit.lang.matrix_type import MatrixType, checked_shape
 from labkit.lang.snode import integers, positive_sizes
@@ -51,9 +51,11 @@ def _declare(
     layout: Layout = Layout.AOS,
 ) -> Field:
     tracing.require_python_scope("`ti.field`")
+    suffixes = component_names(element_shape)
+    compute, slots = bitpacking.storage_for(dtype, len(suffixes))
     scalars = [
-        ScalarField(dtypes.resolve(dtype), name and name + suffix)
-        for suffix in component_names(element_shape)
+        ScalarField(compute, name and name + suffix, slot)
+        for suffix, slot in zip(suffixes, slots, strict=True)
     ]
     made = MatrixField(element_shape, scalars, name) if element_shape else scalars[0]
     companions.request(made, needs_grad=needs_grad, needs_dual=needs_dual)
@@ -71,7 +73,7 @@ def announce(made: Field, shape: Any, order: str | None, offset: Any, layout: La
         origin = (0,) * len(shape) if offset is None else integers("offsets", offset, len(shape))
         if len(origin) != len(shape):
             raise TaichiSyntaxError(f"the offset {origin} does not fit the shape {shape}")
-        leaves = tuple(Leaf(scalar.dtype, shape, origin, scalar.name) for scalar in scalars)
+        leaves = tuple(Leaf(scalar.dtype, shape, origin, scalar.name, slot=scalar.slot) for scalar in scalars)
         declaration = Declaration(shape, origin, leaves, _axis_order(order, len(shape)), layout is Layout.SOA)
     elif offset is not None or order is not None:
         raise TaichiSyntaxError("`offset` and `order` need a `shape`")

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from labkit.compiler.ir import semantics
 from labkit.runtime import config
 from labkit.types.errors import TaichiTypeError
+from labkit.types.quantized import QuantType
 from labkit.types.scalars import FROM_NUMPY, DataType, Number, f64, i64, u1
 
 NUMBERS = (int, float, np.integer, np.floating, np.bool_)
@@ -30,6 +31,8 @@ def resolve(spec: Any) -> DataType:
     is_numpy = isinstance(spec, np.dtype) or (isinstance(spec, type) and issubclass(spec, np.generic))
     if is_numpy and np.dtype(spec) in FROM_NUMPY:
         return FROM_NUMPY[np.dtype(spec)]
+    if isinstance(spec, QuantType):
+        raise ValueError(f"{spec!r} is a type for fields alone; values have its compute type, {spec.compute}")
     raise ValueError(f"{spec!r} is not a scalar type such as `ti.f32`, `ti.i32`, `float` or `int`")
 
 

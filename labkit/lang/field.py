@@ -3,7 +3,7 @@
 import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -18,13 +18,16 @@ from labkit.lang.meshes.tables import Numbering
 from labkit.lang.mistakes import hinted
 from labkit.lang.snode import SNode
 from labkit.lang.unavailable import missing_attribute
+from labkit.layouts.meshes.patches import Order
+from labkit.layouts.packing import Slot
 from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, TreeLayout
-from labkit.runtime import config, sparse_transfer, transfer
+from labkit.runtime import config, field_kernels, sparse_transfer, transfer
 from labkit.runtime.cuda import copies, stream
 from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
 from labkit.runtime.memory import Storage
 from labkit.types.errors import TaichiRuntimeError
+from labkit.types.quantized import QuantType
 from labkit.types.scalars import DataType, Number
 
 
@@ -60,6 +63,12 @@ class Field(ABC):
         if len(shapes) > 1:
             raise TaichiRuntimeError(f"the components of a field must have one shape, not {sorted(shapes)}")
         return shapes.pop()
+
+    @property
+    def quant(self) -> QuantType | None:
+        """The type of a quantized field, whose `dtype` is the compute type."""
+        slot = self.scalar_fields()[0].slot
+        return slot.type if slot else None
 
     @property
     def snode(self) -> "PlacedNode":
@@ -99,6 +108,10 @@ class Field(ABC):
     def __setitem__(self, key: Any, value: Any) -> None:
         index = self.checked_index(key)
         entries = [_cell_value(entry, self.dtype) for entry in entries_for(self.element_shape, value)]
+        if self.quant:
+            order = self._stored_order
+            stored = (int(order.slots[index]),) if order else index
+            return self._word_by_word(field_kernels.write_cell, entries, stored)
         for scalar, entry in zip(self.scalar_fields(), entries, strict=True):
             scalar.write(index, entry)
 
@@ -106,6 +119,8 @@ class Field(ABC):
         """Set every cell. In a kernel, this is a loop over the field."""
         tracing.require_python_scope("`fill` in a plain Python function", "make the function a `ti.func`")
         entries = [dtypes.converted(entry, self.dtype) for entry in entries_for(self.element_shape, val)]
+        if self.quant:
+            return self._word_by_word(field_kernels.fill, entries)
         for scalar, entry in zip(self.scalar_fields(), entries, strict=True):
             scalar._transfer.write_field(scalar.storage, scalar.placement, np.array(entry, self.dtype.numpy))
             differentiation.tell_written(scalar)
@@ -130,6 +145,10 @@ class Field(ABC):
             raise TypeError(f"a field holds real numbers, not an array of {array.dtype}")
         self._require_shape(array.shape)
         array = dtypes.converted_array(array, self.dtype).reshape(*self.shape, len(scalars))
+        if self.quant:
+            stored = array[self._stored_order.ids] if self._stored_order else array
+            parts = [stored[..., at] for at in range(len(scalars))]
+            return self._word_by_word(field_kernels.from_arrays, parts)
         for at, scalar in enumerate(scalars):
             scalar._transfer.write_field(scalar.storage, scalar.placement, array[..., at])
             differentiation.tell_written(scalar)
@@ -155,9 +174,30 @@ class Field(ABC):
         if not array.flags.aligned:
             raise ValueError(hinted("the array is not aligned to its type", "pass `array.copy()`"))
         self._require_shape(array.shape)
+        if self.quant and self._stored_order:
+            return self.from_numpy(arr.get())
+        if self.quant:
+            return self._word_by_word(field_kernels.from_arrays, list(array.components(len(self.shape))))
         for scalar, part in zip(self.scalar_fields(), array.components(len(self.shape)), strict=True):
             scalar._device_transfer.from_array(scalar.storage, scalar.placement, part)
             differentiation.tell_written(scalar)
+
+    @property
+    def _stored_order(self) -> Order | None:
+        numbering = self.scalar_fields()[0].numbering
+        return numbering.order if numbering else None
+
+    def _word_by_word(self, write: Callable[..., None], parts: Sequence[Any], *args: Any) -> None:
+        """Write a part to each component. Those that share a word are written together."""
+        words: dict[object, list[tuple[ScalarField, Any]]] = {}
+        for scalar, part in zip(self.scalar_fields(), parts, strict=True):
+            slot = scalar.leaf.slot
+            words.setdefault((scalar.node, slot.pack) if slot else scalar, []).append((scalar, part))
+            differentiation.tell_written(scalar)
+        for members in words.values():
+            write(
+                [(each.storage, each.placement) for each, _ in members], [part for _, part in members], *args
+            )
 
     def _require_shape(self, shape: Shape) -> None:
         if shape not in {self.shape + element for element in self._array_elements()}:
@@ -180,8 +220,7 @@ class Field(ABC):
         if self.element_shape == other.element_shape and all(
             f.placement.is_sparse and not f.numbering for pair in pairs for f in pair
         ):
-            for mine, theirs in pairs:
-                sparse_transfer.copy(mine.storage, mine.placement, (theirs.storage, theirs.placement))
+            self._word_by_word(field_kernels.copy, [(each.storage, each.placement) for _, each in pairs])
         elif config.current().backend == "cuda" and self.dtype is other.dtype:
             self.from_cupy(other.to_cupy())
         else:
@@ -201,8 +240,8 @@ class Field(ABC):
 
     def __repr__(self) -> str:
         placed = all(scalar.is_placed for scalar in self.scalar_fields())
-        element = "".join(f"{n} x " for n in self.element_shape)
-        return f"<field of {element}{self.dtype}, {f'shape {self.shape}' if placed else 'not placed'}>"
+        element = "".join(f"{n} x " for n in self.element_shape) + str(self.quant or self.dtype)
+        return f"<field of {element}, {f'shape {self.shape}' if placed else 'not placed'}>"
 
     if not TYPE_CHECKING:
 
@@ -218,8 +257,8 @@ class ScalarField(Field):
     numbering: Numbering | None = None
     """Of a mesh's attribute that is stored in patch order. Its placement then goes by slot, not by id."""
 
-    def __init__(self, dtype: DataType, name: str = "") -> None:
-        self.dtype, self.name = dtype, name
+    def __init__(self, dtype: DataType, name: str = "", slot: Slot | None = None) -> None:
+        self.dtype, self.name, self.slot = dtype, name, slot
         self._leaf: Leaf | None = None
         self._holder: SNode | Arrangement | None = None
         self.companions: dict[companions.Kind, ScalarField] = {}
@@ -292,12 +331,12 @@ class ScalarField(Field):
 
     @property
     def _transfer(self) -> Any:
-        stored = sparse_transfer if self.placement.is_sparse else transfer
+        stored = sparse_transfer if self.slot or self.placement.is_sparse else transfer
         return ReorderedTransfer(stored, self.numbering.order, self.dtype) if self.numbering else stored
 
     @property
     def _device_transfer(self) -> Any:
-        return self._transfer if self.placement.is_sparse or self.numbering else copies
+        return self._transfer if self.slot or self.placement.is_sparse or self.numbering else copies
 
     def __getitem__(self, key: Any) -> Any:
         return self.read(self.checked_index(key))

@@ -87,9 +87,8 @@ def loop_config(
         block_dim=_count("block_dim", block_dim, i32.max) or earlier.block_dim,
         threads=threads or earlier.threads,
         serialize=bool(serialize) or threads == 1 or earlier.serialize,
+        bit_vectorize=bool(bit_vectorize) or earlier.bit_vectorize,
     )
-    if bit_vectorize:
-        trace.note("`bit_vectorize` has no effect, because no field of this loop is quantized")
 
 
 def block_dim(dim: int) -> None:

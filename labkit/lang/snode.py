@@ -18,11 +18,12 @@ from labkit.lang.unavailable import missing_attribute
 from labkit.layouts.placement import Placement
 from labkit.layouts.sparsity import MAX_HASH_AXES, UNBOUNDED, Kind
 from labkit.layouts.tree import Leaf, Node, TreeLayout, lay_out
-from labkit.runtime import sparse_transfer
+from labkit.runtime import field_kernels
 from labkit.runtime.memory import Storage, heap_limit
 from labkit.types.errors import TaichiRuntimeError
 
 if TYPE_CHECKING:
+    from labkit.lang.bitpacking import BitStruct
     from labkit.lang.field import Field, ScalarField
 
 MAX_AXES = 12
@@ -111,7 +112,7 @@ class Tree:
         if node.kind != "dense":
             if (mode := differentiation.active.get()) is not None:
                 mode.deactivated(self.storage)
-            sparse_transfer.deactivate_all(self.storage, self.layout.cells[node])
+            field_kernels.deactivate_all(self.storage, self.layout.cells[node])
             return
         for child in node.children:
             if isinstance(child, Node):
@@ -188,6 +189,21 @@ class _Container:
         assert isinstance(self, Root | SNode)
         companions.place_lazily(self, kind)
 
+    def quant_array(self, axes: Sequence[Axis], dimensions: Any, max_num_bits: int) -> "SNode":
+        """Add an array of cells that all lie in one word, for one field of a quantized type."""
+        from labkit.lang.bitpacking import QuantArray  # It builds on this module.
+
+        return QuantArray(self.dense(axes, dimensions), max_num_bits)
+
+    def bit_array(self, axes: Sequence[Axis], dimensions: Any, num_bits: int) -> "SNode":
+        return self.quant_array(axes, dimensions, num_bits)
+
+    def bit_struct(self, num_bits: int) -> "BitStruct":
+        """Add a word to each cell, for fields of quantized types."""
+        from labkit.lang.bitpacking import BitStruct
+
+        return BitStruct(self if isinstance(self, SNode) else self.child(_Draft(())), num_bits)
+
     def _axes(self) -> set[int]:
         return set()
 
@@ -231,7 +247,7 @@ class SNode(_Container):
     def place(self, *fields: "Field | Sequence[Field]", offset: Any = None) -> Self:
         """Put fields in each cell of this node. With an `offset`, their indices start there."""
         self.tree.require_open()
-        scalars = list(_scalar_fields(fields))
+        scalars = list(scalars_in(fields))
         if len(set(scalars)) != len(scalars) or any(scalar.is_placed for scalar in scalars):
             problem = "this field has been placed already"
             raise TaichiRuntimeError(hinted(problem, "declare it without `shape=`, and place it once"))
@@ -240,7 +256,8 @@ class SNode(_Container):
         if len(origin) != ndim:
             raise TaichiRuntimeError(f"the offset {origin} does not fit a field of shape {self.shape}")
         for scalar in scalars:
-            self.hold(scalar, Leaf(scalar.dtype, self.shape, origin, scalar.name, unbounded=True))
+            leaf = Leaf(scalar.dtype, self.shape, origin, scalar.name, unbounded=True, slot=scalar.slot)
+            self.hold(scalar, leaf)
         return self
 
     def hold(self, scalar: "ScalarField", leaf: Leaf) -> None:
@@ -291,10 +308,10 @@ class SNode(_Container):
         return ".".join([repr(self.parent(len(self._path()))), *steps])
 
 
-def _scalar_fields(fields: Sequence[Any]) -> Iterator[Any]:
+def scalars_in(fields: Sequence[Any]) -> Iterator[Any]:
     for item in fields:
         if isinstance(item, list | tuple):
-            yield from _scalar_fields(item)
+            yield from scalars_in(item)
         elif hasattr(item, "scalar_fields"):
             yield from item.scalar_fields()
         else:

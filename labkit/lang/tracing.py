@@ -30,6 +30,7 @@ class LoopHints(NamedTuple):
     block_dim: int | None = None
     threads: int | None = None
     serialize: bool = False
+    bit_vectorize: bool = False
     cached: tuple["Field", ...] = ()
     read_only: tuple["Field", ...] = ()
     mesh_local: tuple["Field", ...] = ()

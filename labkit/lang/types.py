@@ -4,7 +4,7 @@
 
 from typing import Any
 
-from labkit.lang import dtypes
+from labkit.lang import dtypes, quant
 from labkit.lang.argpack import argpack
 from labkit.lang.arrays import ArrayType as ndarray
 from labkit.lang.matrix_type import matrix, vector

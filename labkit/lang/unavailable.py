@@ -15,7 +15,6 @@ _LEFT_OUT = {
 _NOT_YET = {
     "automatic differentiation": "ad Tape stop_grad grad",
     "eigenvalues, solvers and sorting": "eig sym_eig solve algorithms",
-    "quantized types": "quant BitpackedFields quant_array bit_struct bit_array",
 }
 _REASONS = {
     name: reason.format(feature)

@@ -62,7 +62,7 @@ def active_cells(storage: Storage, placement: Placement, depth: int | None = Non
 def cell_addresses(storage: Storage, placement: Placement) -> Integers:
     """The byte of each cell, as an array of the field's shape. That of an inactive cell is -1."""
     if not placement.is_sparse:
-        return placement.element_offsets() * placement.dtype.nbytes
+        return placement.element_offsets() * placement.element_type.nbytes
     cells, addresses = active_cells(storage, placement), np.full(placement.shape, -1)
     cells = cells.where(inside(cells.positions, placement.shape))
     addresses[tuple(cells.positions.T)] = cells.addresses

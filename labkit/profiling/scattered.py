@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from labkit.lang.field import Field, ScalarField
 from labkit.profiling.active_cells import active_cells, inside
+from labkit.profiling.decoding import decoded
 from labkit.profiling.pages import occupied_bytes
 
 # Reading a cell with its position takes this many times its own bytes. A whole array takes a compilation.
@@ -57,12 +58,11 @@ def _suits_an_array(scalar: ScalarField) -> bool:
 
 
 def _non_zeros(scalar: ScalarField, component: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
-    cells, memory, size = (
-        active_cells(scalar.storage, scalar.placement),
-        scalar.storage.for_reading(),
-        scalar.dtype.nbytes,
-    )
-    values = memory.view(scalar.dtype.numpy)[cells.addresses // size]
+    placement = scalar.placement
+    cells, stored = active_cells(scalar.storage, placement), placement.element_type
+    values = scalar.storage.for_reading().view(stored.numpy)[cells.addresses // stored.nbytes]
+    if placement.packing:
+        values = decoded(placement, values, cells.positions)
     kept = np.flatnonzero(values)
     components = np.full(len(kept), component, cells.positions.dtype)
     return np.column_stack([cells.positions.take(kept, axis=0), components]), values[kept]

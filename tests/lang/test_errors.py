@@ -153,7 +153,6 @@ def test_captured_python_objects_are_not_changed(run_body):
     [
         "ti.ui",
         "ti.ad",
-        "ti.root.quant_array",
         "ti.init(ti.vulkan)",
     ],
 )

@@ -8,6 +8,7 @@ from labkit.compiler.cpu.spread import Value
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.passes.loop_accesses import is_swap
 from labkit.types.scalars import i32
 
 
@@ -41,7 +42,9 @@ def lane_by_lane(block: ops.LaneByLane, lanes: Lanes, value_of: Callable[[Op], V
         return b.get(result)
 
     values = [value_of(op) for op in inputs]
-    found = spread.for_each_distinct(b, values, run, spread.MAX_BASES if only_reads else 1)
+    found = None
+    if not any(map(is_swap, inside)):  # Lanes that make the same change must each make it.
+        found = spread.for_each_distinct(b, values, run, spread.MAX_BASES if only_reads else 1)
     if found is None:
         vectors = [lanes.op(value) for value in values]
         gathered = b.var("results", lanes.vector(b.const(0, results[0].dtype if results else i32)))

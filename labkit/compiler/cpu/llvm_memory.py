@@ -55,6 +55,17 @@ class Memory:
         else:
             self.text.do(f"store {self.encoded(value)}, {pointer}, {self.align}")
 
+    def swap(self, pointer: Reg, value: Reg, expected: Reg, *, contended: bool) -> Reg:
+        text = self.text
+        if not contended:
+            old = self.read(pointer, None)
+            self.write(
+                pointer, None, text.select(text.let("i1", f"icmp eq {old}, {expected.name}"), value, old)
+            )
+            return old
+        outcome = text.let(f"{{{self.type}, i1}}", f"cmpxchg {pointer}, {expected}, {value} seq_cst seq_cst")
+        return text.let(self.type, f"extractvalue {outcome}, 0")
+
     def update(self, kind: str, pointer: Reg, value: Reg, *, contended: bool) -> Reg:
         text, arithmetic = self.text, Arithmetic(self.text, self.dtype, 1)
         if not contended:

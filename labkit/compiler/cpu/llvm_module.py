@@ -7,6 +7,7 @@ run-time support in `runtime/support.ll`.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.llvm_arith import Arithmetic
@@ -229,7 +230,8 @@ class _TaskPrinter:
             old = text.slot(text.type(op.dtype))
             text.do(f"store {text.const(0, op.dtype)}, {old}")
             with self.only_if(guard):
-                found = memory.update(op.kind, pointer, self.value(op.args[2]), contended=op.contended)
+                update = memory.swap if op.kind == "swap" else partial(memory.update, op.kind)
+                found = update(pointer, *map(self.value, op.args[2:]), contended=op.contended)
                 text.do(f"store {found}, {old}")
             self.regs[op] = text.let(text.type(op.dtype), f"load {text.type(op.dtype)}, {old}")
         else:

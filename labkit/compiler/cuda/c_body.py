@@ -103,7 +103,9 @@ class BodyPrinter:
         volatile = op.place.resource in self.sharing.volatile
         cell = Text(f"{self.signature.pointer(op.place)}[{args[0]}]")
         address, guarded = c_arith.prefix("&", cell), constant(op.args[1]) != 1
-        if isinstance(op, ops.Update):
+        if isinstance(op, ops.Update) and op.kind == "swap":
+            action = call(f"swap_if_equal<{op.dtype}>", address, *args[2:])
+        elif isinstance(op, ops.Update):
             action = c_arith.atomic(op.kind, op.dtype, address, args[2])
         elif op.place in self._read_only:
             action = call("load_read_only", address)

@@ -133,6 +133,20 @@ template <class Kind, class T> INLINE T atomic_by_swap(T* cell, T value) {
     }
 }
 
+// Gives the old value. A narrow cell's neighbours may change meanwhile, which is no reason to fail.
+template <class T> INLINE T swap_if_equal(T* cell, T value, T expected) {
+    if constexpr (sizeof(T) >= 4) return T(atomicCAS((Word<T>*)cell, to_word(expected), to_word(value)));
+    const u32 skipped = u32((u64)cell % sizeof(Word<T>));
+    Word<T>* word = (Word<T>*)((char*)cell - skipped);
+    Word<T> seen = load_volatile(word);
+    while (from_word<T>(seen >> 8 * skipped) == expected) {
+        const Word<T> found = atomicCAS(word, seen, seen ^ (to_word(expected) ^ to_word(value)) << 8 * skipped);
+        if (found == seen) break;
+        seen = found;
+    }
+    return from_word<T>(seen >> 8 * skipped);
+}
+
 // Reductions: within the warp, then the block, then the grid. Every thread of the block must take part.
 
 // Lane 0 gets the total of the first `count` lanes. `lanes` is how many threads the warp has.

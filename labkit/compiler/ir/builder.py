@@ -262,6 +262,7 @@ class Builder:
         threads: int | None = None,
         vectorize: bool = True,
         caching: Callable[[], ops.Caching] = ops.Caching,
+        bit_vectorize: bool = False,
         writes: frozenset[object] | None = None,
     ) -> Iterator[tuple[Index, ...]]:
         """A loop that `follows` a field must have that field's whole range as constant bounds.
@@ -284,6 +285,7 @@ class Builder:
                 threads=threads,
                 vectorize=vectorize,
                 caching=caching(),
+                bit_vectorize=bit_vectorize,
             )
         )
 

@@ -102,17 +102,19 @@ class _Machine:
 
     def access(self, op: ops.Access, args: list[Any]) -> Any:
         if isinstance(op, ops.Read | ops.Write | ops.Update):
-            offset, value = args[0] if args[1] else None, args[-1]
+            offset, value = args[0] if args[1] else None, args[:3][-1]
         elif isinstance(op, ops.Load):
             offset, value = self.offset(op.place, args), None
         else:
-            offset, value = self.offset(op.place, args[1:]), args[0]
+            offset, value = self.offset(op.place, args[1 : 1 + op.place.ndim]), args[0]
         dtype = op.place.dtype
         if offset is None:
             return dtype.wrap(0)
         cell = self.cell(op.place, offset)
         old = dtype.wrap(cell.item())
-        if isinstance(op, ops.Updating):
+        if isinstance(op, ops.Updating) and op.kind == "swap":
+            value = value if old == args[-1] else old
+        elif isinstance(op, ops.Updating):
             value = semantics.evaluate(op.kind, dtype, dtype, [old, value])
         if not isinstance(op, ops.Reading):
             cell[0] = value

@@ -264,7 +264,8 @@ class Updating(Access):
     """Combines a cell with a value and gives the old value.
 
     `kind` is add, mul, min, max, and, or or xor. Where it is not `contended`, no other thread touches
-    the cell, though another lane may.
+    the cell, though another lane may. The kind swap has one more operand, the last, and stores the value
+    only if the cell equals that.
     """
 
     kind: str
@@ -505,6 +506,7 @@ class Parallel(Structure):
     threads: int | None = None
     vectorize: bool = True
     caching: Caching = NO_CACHING
+    bit_vectorize: bool = False
 
     @property
     def is_serial(self) -> bool:
@@ -522,7 +524,7 @@ class Parallel(Structure):
     def attributes(self) -> tuple[object, ...]:
         hints = {"block_dim": self.block_dim, "threads": self.threads}
         named: list[object] = [f"{name}={value}" for name, value in hints.items() if value]
-        named += ["scalar"] * (not self.vectorize)
+        named += ["scalar"] * (not self.vectorize) + ["bit_vectorize"] * self.bit_vectorize
         for name, places in zip(Caching._fields, self.caching, strict=True):
             named += [name, places] if places else []
         return (self.follows, *named) if self.follows else tuple(named)

@@ -61,6 +61,9 @@ class FieldPlace:
     @property
     def resource(self) -> object:
         """What an access reads or writes, for `Effects`. Accesses to different resources never meet."""
+        packing = self.layout.packing
+        if packing and packing.member.shared_bits:  # A write may round all that share the exponent.
+            return self.buffer, self.layout.words, packing.member.shared_exponent
         return self.part or self
 
 
@@ -105,6 +108,10 @@ Place = FieldPlace | ArrayPlace
 
 def is_sparse(place: object) -> TypeGuard[FieldPlace]:
     return isinstance(place, FieldPlace) and place.layout.is_sparse
+
+
+def is_packed(place: object) -> TypeGuard[FieldPlace]:
+    return isinstance(place, FieldPlace) and place.layout.packing is not None
 
 
 def tree_role(place: Place) -> Role | None:

@@ -51,7 +51,8 @@ class _Printer:
                 start += f" inverse of {self.name(inverse.buffer, '$', inverse.buffer.name)}"
             start += " "
         ranges = ", ".join(f"{low}:{high + 1}" for low, high in layout.limits)
-        return f"{start}[{ranges}] in {buffer}+{layout.first_byte} {'.'.join(map(_level, layout.levels))}"
+        levels = ".".join(map(_level, layout.levels)) + (f" {layout.packing}" if layout.packing else "")
+        return f"{start}[{ranges}] in {buffer}+{layout.first_byte} {levels}"
 
     def name(self, thing: object, sigil: str, wanted: str) -> str:
         if thing not in self.names:
@@ -110,7 +111,8 @@ class _Printer:
         if isinstance(op, ops.Load | ops.TreeOp):
             words[-1] += f"[{self.values(op.args)}]"
         elif isinstance(op, ops.Store | ops.Atomic):
-            words[-1] += f"[{self.values(op.args[1:])}], {self.value(op.args[0])}"
+            end = 1 + op.place.ndim
+            words[-1] += f"[{self.values(op.args[1:end])}], {self.values((op.args[0], *op.args[end:]))}"
         elif isinstance(op, ops.For | ops.Parallel):
             ranges = (
                 f"{self.value(a)}:{self.value(b)}" for a, b in zip(op.args[::2], op.args[1::2], strict=True)

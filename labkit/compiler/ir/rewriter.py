@@ -106,6 +106,7 @@ class Rewriter:
                     threads=op.threads,
                     vectorize=op.vectorize,
                     caching=lambda: op.caching,
+                    bit_vectorize=op.bit_vectorize,
                     writes=self.writes(op),
                 ) as indices:
                     self.loop_body(op, indices)

@@ -45,6 +45,7 @@ def _mistyped(op: Op, kernel: Kernel) -> str:
     types = [arg.dtype for arg in op.args]
     if isinstance(op, ops.Access | ops.TreeOp) and op.place.buffer not in kernel.buffers:
         return "the kernel does not list the buffer"
+    is_swap = isinstance(op, ops.Updating) and op.kind == "swap" and types.pop() is op.dtype
     match op:
         case ops.Arith():
             fits = _arith_fits(op)
@@ -69,7 +70,11 @@ def _mistyped(op: Op, kernel: Kernel) -> str:
             fits = tuple(types) == kernel.results
         case _:
             fits = True
-    if isinstance(op, ops.Updating | ops.AtomicLocal) and op.kind not in semantics.ATOMIC_KINDS:
+    if (
+        isinstance(op, ops.Updating | ops.AtomicLocal)
+        and op.kind not in semantics.ATOMIC_KINDS
+        and not is_swap
+    ):
         return "no such atomic"
     return "" if fits else f"operands of types {types} do not fit"
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel, Op
-from labkit.compiler.ir.places import FieldPlace, TreePart, is_sparse
+from labkit.compiler.ir.places import FieldPlace, TreePart, is_packed, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.bounds_checks import in_range
 from labkit.types.scalars import u1, void
@@ -60,7 +60,8 @@ class _Activation(Rewriter):
         if b.recall(contents, cell) or b.recall(contents, (*cell, guard)):
             return super().rewrite(op)
         if not op.activates:
-            return self.only_if_active(op, place, indices)
+            # Quantized writes are tested when they have been fused.
+            return super().rewrite(op) if is_packed(place) else self.only_if_active(op, place, indices)
         b.emit(ops.Activate(void, indices, place=place))
         b.remember(contents, cell if constant(guard) == 1 else (*cell, guard), guard)
         return super().rewrite(op)

@@ -10,7 +10,11 @@ from labkit.compiler.ir.places import ArrayPlace, TablePlace, is_sparse
 
 def indices_of(access: ops.Access) -> tuple[Op, ...]:
     """The indices of a whole access."""
-    return access.args if isinstance(access, ops.Load) else access.args[1:]
+    return access.args if isinstance(access, ops.Load) else access.args[1 : 1 + access.place.ndim]
+
+
+def is_swap(op: Op) -> bool:
+    return isinstance(op, ops.Updating) and op.kind == "swap"
 
 
 class LoopAccesses:
@@ -45,6 +49,8 @@ class LoopAccesses:
         writes = [op for op in accesses if not isinstance(op, ops.Load)]
         places = {op.place for op in writes}
         if len(places) != 1 or any(isinstance(p, ArrayPlace) and p.strides is not None for p in places):
+            return False
+        if any(map(is_swap, writes)):
             return False
         unknown = {index for index in self.loop.body.indices if _spread(index)}
         for axis in zip(*map(indices_of, writes), strict=True):

@@ -147,7 +147,7 @@ class _Lowering(Rewriter):
             address = element_offset(b, place, indices), in_range(b, place, indices)
         if isinstance(op, ops.Load):
             return b.emit(ops.Read(op.dtype, address, place=place, facts=op.facts))
-        args = (*address, self.value(op.args[0]))
+        args = (*address, self.value(op.args[0]), *self.args(op)[1 + place.ndim :])
         if isinstance(op, ops.Atomic):
             return b.emit(ops.Update(op.dtype, args, place=place, kind=op.kind, contended=op.contended))
         return b.emit(ops.Write(void, args, place=place))

@@ -120,7 +120,7 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
     loop = OpenLoop(is_parallel=is_top_level and (is_listed or not hints.serialize))
     if not trace.nesting and trace.blocks:
         trace.note("this loop is serial, because a `return`, `break` or `continue` may skip or leave it")
-    elif not loop.is_parallel and (hints.block_dim or (hints.threads or 1) > 1):
+    elif not loop.is_parallel and (hints.block_dim or hints.bit_vectorize or (hints.threads or 1) > 1):
         trace.note("`ti.loop_config` has no effect, because this loop is serial")
     named = {"block_local": hints.cached, "cache_read_only": hints.read_only, "mesh_local": hints.mesh_local}
     for hint, fields in named.items():
@@ -140,6 +140,7 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
                 threads=threads,
                 vectorize=not hints.serialize,
                 caching=lambda: caching_of(hints, patches),
+                bit_vectorize=hints.bit_vectorize,
             )
             indices, trace.in_parallel = nest.enter_context(parallel), True
             nest.callback(setattr, trace, "in_parallel", False)

@@ -142,7 +142,7 @@ def _names_by_place(fields: Mapping[str, Field]) -> dict[tuple[Storage | None, o
     A tree's own words have no placement.
     """
     names: dict[tuple[Storage | None, object], str] = {
-        (scalar.storage, scalar.placement): name
+        (scalar.storage, scalar.placement.words): name
         for name, field in fields.items()
         for scalar in field.scalar_fields()
     }
