@@ -14,14 +14,17 @@ class Neighbourhood(NamedTuple):
     The loop reads `targets` only in the row of its own element, and other rows through another place.
     `local` has the same entries as positions in the neighbourhood, and its axes in reverse. `owned` and
     `halo_starts` say where each patch starts among the slots and in `halo`. `ids` gives a slot's id.
+    `incoming` lists the positions in `halo` by the patch that owns the element there.
     """
 
     targets: TablePlace
-    local: TablePlace
     ids: TablePlace
     owned: TablePlace
+    local: TablePlace
     halo: TablePlace
     halo_starts: TablePlace
+    incoming: TablePlace
+    incoming_starts: TablePlace
 
 
 class Patches(NamedTuple):

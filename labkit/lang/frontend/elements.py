@@ -187,11 +187,8 @@ class MeshFor:
         tables, neighbourhoods = self._elements._state.tables, []
         for kind in self.reached:
             relation, numbering = tables.relation(self._kind, kind), tables.numbering(kind)
-            local, halo, halo_starts = (table.place() for table in relation.halo)
-            targets, owned = relation.targets.place(_OWN_ROW), numbering.starts.place()
-            neighbourhoods.append(
-                Neighbourhood(targets, local, numbering.ids_place(), owned, halo, halo_starts)
-            )
+            places = relation.targets.place(_OWN_ROW), numbering.ids_place(), numbering.starts.place()
+            neighbourhoods.append(Neighbourhood(*places, *(table.place() for table in relation.halo)))
         own = tables.numbering(self._kind)
         return Patches(own.starts.place(), own.largest_patch, tuple(neighbourhoods))
 

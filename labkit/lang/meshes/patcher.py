@@ -18,7 +18,7 @@ from labkit.runtime.progress import Progress, console_progress
 
 DEFAULT_PATCH_SIZE = 1024
 MAX_ELEMENTS = MAX_ENTRIES // 6  # A tetrahedron has six edges.
-_SILENT_SECONDS = 0.3
+_SILENT_SECONDS = 0.5
 
 
 class Patcher:

@@ -97,13 +97,15 @@ class RelationTables:
             self.starts = Table(f"{self.name}.starts", relation.starts, len(relation.targets) + 1)
 
     @cached_property
-    def halo(self) -> tuple[Table, Table, Table]:
-        """The local indices, the slots of the halos, and where each patch starts among those."""
+    def halo(self) -> tuple[Table, ...]:
+        """Those of a `Neighbourhood`, from its local indices on."""
         halo = self._patches.halo(*self._kinds)
         return (
             Table(f"{self.name}.local", halo.local.T, halo.capacity),
             Table(f"{self.name}.halo", halo.slots, self._count),
             Table(f"{self.name}.halo_starts", halo.starts, len(halo.slots) + 1),
+            Table(f"{self.name}.incoming", halo.incoming, len(halo.slots)),
+            Table(f"{self.name}.incoming_starts", halo.incoming_starts, len(halo.slots) + 1),
         )
 
 

@@ -30,12 +30,15 @@ class Halo:
 
     The halo of patch `p` is `slots[starts[p] : starts[p + 1]]`. In a patch, local indices count the owned
     elements and then the halo. `local` has one for each target of the relation, and all are below `capacity`.
+    `incoming` lists the positions in `slots` by the patch that owns the element there.
     """
 
     slots: Indices
     starts: Indices
     local: NDArray[Any]
     capacity: int
+    incoming: Indices
+    incoming_starts: Indices
 
 
 class Patches:
@@ -56,13 +59,10 @@ class Patches:
     def order(self, kind: int) -> Order:
         if kind not in self._orders:
             owners = self._owners if kind == self.topology.top else self._first_owners(kind)
-            # NumPy sorts 16-bit keys in linear time.
-            ids = np.argsort(owners.astype(np.min_scalar_type(self.count)), kind="stable").astype(np.int32)
+            ids, starts = self._grouped(owners)
             slots = np.empty_like(ids)
             slots[ids] = np.arange(len(ids), dtype=np.int32)
-            self._orders[kind] = Order(
-                owners, ids, slots, starts_of(np.bincount(owners, minlength=self.count))
-            )
+            self._orders[kind] = Order(owners, ids, slots, starts)
         return self._orders[kind]
 
     def _first_owners(self, kind: int) -> Indices:
@@ -92,4 +92,12 @@ class Patches:
         starts, capacity = starts_of(lengths), int((sizes + lengths).max())
         local[foreign] = numbers + (sizes - starts[:-1])[patch]
         compact = local.astype(np.uint16 if capacity <= 1 << 16 else np.uint32)
-        return Halo(targets[firsts], starts, compact.reshape(relation.targets.shape), capacity)
+        slots, order = targets[firsts], self.order(target)
+        incoming = self._grouped(order.owners[order.ids[slots]])
+        return Halo(slots, starts, compact.reshape(relation.targets.shape), capacity, *incoming)
+
+    def _grouped(self, patches: Indices) -> tuple[Indices, Indices]:
+        """The positions in `patches`, patch by patch, and where each patch starts among them."""
+        # NumPy sorts 16-bit keys in linear time.
+        positions = np.argsort(patches.astype(np.min_scalar_type(self.count)), kind="stable")
+        return positions.astype(np.int32), starts_of(np.bincount(patches, minlength=self.count))

@@ -1,14 +1,24 @@
-"""Mesh-for: loops run in patch order. It runs on whole accesses, after atomics are demoted."""
+"""Mesh-for: a loop runs in patch order, and each patch keeps the attributes that it needs in a cache.
+
+It runs on whole accesses, after atomics are demoted.
+"""
 
 from dataclasses import replace
 
 from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.ops import Kernel, Region
+from labkit.compiler.ir.ops import Kernel, Note, Region
 from labkit.compiler.ir.places import TablePlace
+from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
-from labkit.compiler.passes.dead_code import remove_dead_code
+from labkit.compiler.passes.block_local.plan import MAX_TILE_BYTES
+from labkit.compiler.passes.dead_code import live_part
+from labkit.compiler.passes.patches.caches import Caching, block_threads
 from labkit.compiler.passes.patches.order import InPatchOrder, slot_table
+from labkit.compiler.passes.patches.plan import Plan, Room, refusals
+
+CPU_ROOM = Room(most=1 << 20, spare=32 << 10)
+"""Hints may fill a core's second-level cache. The compiler's own choice stays inside the first level."""
 
 
 def has_meshes(kernel: Kernel) -> bool:
@@ -20,13 +30,44 @@ def has_meshes(kernel: Kernel) -> bool:
 
 
 def visit_patches(kernel: Kernel, options: Options, gpu: GpuTarget | None) -> Kernel:
-    tasks = []
+    tasks, notes, buffers = [], list(kernel.notes), list(kernel.buffers)
     for task in kernel.body.ops:
         assert isinstance(task, ops.Task)
-        if task.loop and (slots := slot_table(task.loop)):
-            rewriter = InPatchOrder(task.loop, slots)
-            rewriter.inline(Region([task]))
-            tasks += rewriter.b.body.ops
+        slots = task.loop and slot_table(task.loop)
+        if task.loop and slots:
+            (task,) = _rewritten(task, InPatchOrder(task.loop, slots))
+        plan, outcome = _plan(task.loop, options, gpu, by_slot=bool(slots)) if task.loop else (None, [])
+        notes += [Note(task.loop and task.loop.span, text) for text in outcome]
+        if plan and plan.caches:
+            caching = Caching(plan, None if gpu else options.threads)
+            tasks += _rewritten(task, caching)
+            buffers += caching.buffers
         else:
             tasks.append(task)
-    return remove_dead_code(replace(kernel, body=Region(tasks)))
+    return replace(
+        kernel, body=Region(list(tasks)), notes=tuple(dict.fromkeys(notes)), buffers=tuple(buffers)
+    )
+
+
+def _rewritten(task: ops.Task, rewriter: Rewriter) -> list[ops.Task]:
+    rewriter.inline(Region([task]))
+    return [op for op in live_part(rewriter.b.body).ops if isinstance(op, ops.Task)]
+
+
+def _plan(
+    loop: ops.Parallel, options: Options, gpu: GpuTarget | None, *, by_slot: bool
+) -> tuple[Plan | None, list[str]]:
+    hinted, patches = loop.caching.mesh_local, loop.caching.patches
+    if options.bls == "off":
+        return None, refusals(hinted, "block-local storage is off")
+    if patches is None:
+        return None, refusals(hinted, "the loop is not over the elements of a mesh")
+    if not by_slot:
+        return None, refusals(hinted, "the loop does not use it at the neighbours of its element")
+    room = CPU_ROOM
+    if gpu:
+        room = Room(
+            MAX_TILE_BYTES, min(gpu.free_shared_bytes(block_threads(loop, patches.largest)), MAX_TILE_BYTES)
+        )
+    plan = Plan(loop, patches, room, auto=options.bls == "auto")
+    return plan, plan.notes

@@ -1,0 +1,213 @@
+"""Splits a mesh-for into patches, and gives each its caches.
+
+    for each patch:
+      for each element of its neighbourhood:  load it into the cache, or clear its sum
+      for each element that it owns:          the user's body, on the caches, by local indices
+      for each element of its neighbourhood:  add its sum to the attribute
+
+The last step takes atomics on a GPU. On the CPU, a patch updates only what it owns, and sets the sums of
+its halo aside. A second task hands those to their owners, always in the same order.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from labkit.compiler.cuda.target import WARP
+from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir.facts import Facts
+from labkit.compiler.ir.ops import Op
+from labkit.compiler.ir.patches import Neighbourhood
+from labkit.compiler.ir.places import Buffer, FieldPlace, TablePlace
+from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.passes.block_local.blocks import partial_results
+from labkit.compiler.passes.patches.plan import Cache, Column, Plan
+from labkit.layouts.placement import Level, Placement
+from labkit.types.scalars import i32
+
+MAX_BLOCK_THREADS = 256
+
+
+def block_threads(loop: ops.Parallel, largest_patch: int) -> int:
+    """The GPU threads that share a patch."""
+    return loop.block_dim or min(largest_patch + -largest_patch % WARP, MAX_BLOCK_THREADS)
+
+
+class Caching(Rewriter):
+    """Each of the CPU's `workers` has its own caches. With None, they are a GPU's shared memory."""
+
+    def __init__(self, plan: Plan, workers: int | None) -> None:
+        super().__init__()
+        self.plan, self.workers = plan, workers
+        self.cache_of = {op: cache for cache in plan.caches for op in cache.accesses}
+        self.copies = {cache: self.allocate(cache) for cache in plan.caches}
+        self.aside = {
+            cache: self.interleaved(cache, "halo sums", cache.neighbourhood.halo.layout.cells)
+            for cache in plan.caches
+            if cache.kind and (workers or 1) > 1 and plan.loop.threads != 1 and plan.holds_every_update(cache)
+        }
+        self.worker: tuple[Op, ...] = ()  # The first index of every cache.
+        self.first: Op = self.b.const(0, i32)  # The open patch's first slot.
+
+    def writes(self, op: Op) -> None:
+        return None
+
+    def rewrite(self, op: Op) -> Op | None:
+        if op is self.plan.loop:
+            self.visit_patches(self.plan.loop)
+        elif isinstance(op, ops.Access) and op in self.cache_of:
+            return self.cached(op, self.cache_of[op])
+        else:
+            result = super().rewrite(op)
+            if isinstance(op, ops.Task) and self.aside:
+                self.hand_over()
+            return result
+        return None
+
+    # Memory
+
+    def allocate(self, cache: Cache) -> list[FieldPlace]:
+        capacity, dtype = cache.neighbourhood.local.limit, cache.dtype
+        if self.workers:
+            return self.interleaved(cache, "patch", capacity, self.workers)
+        self.buffers.append(Buffer("patch", "shared", capacity * dtype.nbytes * len(cache.columns)))
+        layout = Placement(dtype, (capacity,), (0,), (Level(((0, capacity),), False, dtype.nbytes),), 0)
+        return [
+            FieldPlace(place.name, self.buffers[-1], replace(layout, first_byte=n * capacity * dtype.nbytes))
+            for n, (place, _) in enumerate(cache.columns)
+        ]
+
+    def interleaved(
+        self, cache: Cache, name: str, count: int, workers: int | None = None
+    ) -> list[FieldPlace]:
+        """The CPU moves four adjacent cells at once, so three get a fourth beside them."""
+        names, size = [column.place.name for column in cache.columns], cache.dtype.nbytes
+        names += names[-1:] * (len(names) % 4 == 3)
+        shape: tuple[int, ...] = (count,)
+        levels: tuple[Level, ...] = (Level(((int(bool(workers)), count),), False, size * len(names)),)
+        nbytes = count * size * len(names)
+        if workers:
+            nbytes = (nbytes + 191) // 64 * 64  # Whole cache lines, and one between for the prefetcher.
+            levels, shape = (Level(((0, workers),), False, nbytes), *levels), (workers, count)
+        self.buffers.append(Buffer(name, "scratch", nbytes * (workers or 1)))
+        layout = Placement(cache.dtype, shape, (0,) * len(shape), levels, 0)
+        return [
+            FieldPlace(each, self.buffers[-1], replace(layout, first_byte=n * size))
+            for n, each in enumerate(names)
+        ]
+
+    # Around the elements
+
+    @contextmanager
+    def each_patch(self) -> Iterator[Op]:
+        b, loop, patches = self.b, self.plan.loop, self.plan.patches
+        block_dim = loop.block_dim and -(-loop.block_dim // patches.largest)  # From elements to patches.
+        with b.parallel(
+            [(b.const(0, i32), b.const(patches.starts.layout.cells - 1, i32))],
+            block_dim=block_dim if self.workers else block_threads(loop, patches.largest),
+            threads=loop.threads,
+            vectorize=False,
+        ) as (patch,):
+            yield patch
+
+    def part(self, starts: TablePlace, patch: Op) -> tuple[Op, Op]:
+        return self.b.load(starts, [patch]), self.b.load(starts, [self.b.add(patch, 1)])
+
+    @contextmanager
+    def each_in(self, bounds: tuple[Op, Op]) -> Iterator[Op]:
+        """These loops are short and only move cells. Lanes would gain less than they cost to compile."""
+        with self.b.parallel([bounds], threads=1, vectorize=not self.workers) as (index,):
+            yield index
+
+    def visit_patches(self, loop: ops.Parallel) -> None:
+        b, caches = self.b, self.plan.caches
+        reached = dict.fromkeys(cache.neighbourhood for cache in caches)
+        with self.each_patch() as patch:
+            if self.workers:
+                self.worker = (b.emit(ops.Worker(i32, facts=Facts(0, self.workers - 1))),)
+            for each in reached:
+                for slot, local, _ in self.members(each, patch):
+                    for cache in (cache for cache in caches if cache.neighbourhood is each):
+                        self.fill(cache, slot, local)
+            starts = self.plan.patches.starts
+            own = self.part(starts, patch)
+            self.first = own[0]
+            usual = max((starts.limit - 1) // (starts.layout.cells - 1), 1)
+            with partial_results(self, loop), b.parallel([own], threads=1, block_dim=usual) as indices:
+                self.loop_body(loop, indices)
+            for each in dict.fromkeys(cache.neighbourhood for cache in caches if cache.kind):
+                for slot, local, in_halo in self.members(each, patch):
+                    for cache in (cache for cache in caches if cache.neighbourhood is each and cache.kind):
+                        self.flush(cache, slot, local, in_halo)
+
+    def members(self, reached: Neighbourhood, patch: Op) -> Iterator[tuple[Op, tuple[Op, ...], Op | None]]:
+        """Loop over what is owned, then the halo. Give the slot, and where it is in caches and halos."""
+        b, owned, halo = self.b, self.part(reached.owned, patch), self.part(reached.halo_starts, patch)
+        with self.each_in(owned) as slot:
+            yield slot, self.local(b.sub(slot, owned[0]), reached), None
+        shift = b.sub(halo[0], b.sub(owned[1], owned[0]))
+        with self.each_in(halo) as at:
+            yield b.load(reached.halo, [at]), self.local(b.sub(at, shift), reached), at
+
+    def local(self, index: Op, reached: Neighbourhood) -> tuple[Op, ...]:
+        """The clamp changes nothing. It shows that the index is inside the cache."""
+        b = self.b
+        return *self.worker, b.arith("max", b.arith("min", index, reached.local.limit - 1), 0)
+
+    def cell(self, cache: Cache, column: Column, slot: Op) -> list[Op]:
+        return [self.b.load(cache.neighbourhood.ids, [slot]) if column.by_id else slot]
+
+    def fill(self, cache: Cache, slot: Op, local: tuple[Op, ...]) -> None:
+        b, copies = self.b, self.copies[cache]
+        if cache.kind:
+            values = [self.identity(cache)] * len(copies)
+        else:
+            values = [b.load(column.place, self.cell(cache, column, slot)) for column in cache.columns]
+        for copy, value in zip(copies, values, strict=False):
+            b.store(copy, local, value)
+
+    def identity(self, cache: Cache) -> Op:
+        assert cache.kind is not None
+        return self.b.const(semantics.identity(cache.kind, cache.dtype), cache.dtype)
+
+    def flush(self, cache: Cache, slot: Op, local: tuple[Op, ...], in_halo: Op | None) -> None:
+        sums = [self.b.load(copy, local) for copy in self.copies[cache][: len(cache.columns)]]
+        if in_halo and cache in self.aside:
+            for place, value in zip(self.aside[cache], sums, strict=False):
+                self.b.store(place, [in_halo], value)
+        else:
+            self.update(cache, slot, sums)
+
+    def update(self, cache: Cache, slot: Op, sums: list[Op]) -> None:
+        assert cache.kind is not None
+        for column, value in zip(cache.columns, sums, strict=True):
+            args, contended = (value, *self.cell(cache, column, slot)), cache not in self.aside
+            self.b.emit(
+                ops.Atomic(cache.dtype, args, place=column.place, kind=cache.kind, contended=contended)
+            )
+
+    def hand_over(self) -> None:
+        b = self.b
+        with b.task(), self.each_patch() as patch:
+            for cache, places in self.aside.items():
+                reached = cache.neighbourhood
+                with self.each_in(self.part(reached.incoming_starts, patch)) as entry:
+                    at = b.load(reached.incoming, [entry])
+                    sums = [b.load(place, [at]) for place in places[: len(cache.columns)]]
+                    self.update(cache, b.load(reached.halo, [at]), sums)
+
+    # Accesses
+
+    def cached(self, op: ops.Access, cache: Cache) -> Op:
+        b, reached, (column, neighbour) = self.b, cache.neighbourhood, cache.accesses[op]
+        if neighbour is None:
+            local = self.local(b.sub(self.value(self.plan.loop.body.indices[0]), self.first), reached)
+        else:
+            local = *self.worker, b.cast(b.load(reached.local, self.args(neighbour)[::-1]), i32)
+        copies, position = self.copies[cache], cache.columns.index(column)
+        if isinstance(op, ops.Load):
+            return b.load(copies[position], local)
+        if position + 1 == len(cache.columns) < len(copies):
+            b.emit(op.clone((self.identity(cache), *local), place=copies[-1], contended=False))
+        args = (self.value(op.args[0]), *local)
+        return b.emit(op.clone(args, place=copies[position], contended=not self.workers))
