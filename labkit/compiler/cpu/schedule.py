@@ -38,6 +38,7 @@ MIN_CHUNK_WORK = 30_000
 SMALL_BODY = 160  # Up to this many ops, two registers' worth of lanes hide latency without spilling.
 MAX_UNROLLED_OPS = 480
 LARGE_BODY = 200  # Beyond this many, a general body that is rarely needed is not vectorized.
+RARE_TAIL_STEPS = 64  # In a nested loop that usually has this many steps, half as many count as large.
 
 
 def schedule(kernel: Kernel, options: Options, target: Target) -> Kernel:
@@ -298,7 +299,9 @@ class Scheduler(Rewriter):
             # What the general body must do slowly happens too rarely to be worth a note.
             lanes.notes = []
             lanes.mask = b.arith("lt", *tail[1:]) if tail else None
-            if cost.size(body) <= LARGE_BODY or (fast and fast.has_edges) or (tail and len(indices) > 1):
+            is_long = self.depth > 1 and (loop.block_dim or 0) >= RARE_TAIL_STEPS * lanes.count
+            large = LARGE_BODY // 2 if is_long else LARGE_BODY
+            if cost.size(body) <= large or (fast and fast.has_edges) or (tail and len(indices) > 1):
                 vectorize(body, lanes, bound)
                 return
             vectors = [lanes.op(index) for index in indices]

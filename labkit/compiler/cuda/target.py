@@ -6,6 +6,11 @@ WARP = 32
 MAX_BLOCK_THREADS = 1024
 MAX_PARAMETER_BYTES = 4096
 
+# The KiB of shared memory, the threads and the blocks that a multiprocessor holds, by architecture.
+_RESIDENT = {75: (64, 1024, 16), 80: (164, 2048, 32), 90: (228, 2048, 32), 100: (228, 2048, 32)}
+_RESIDENT_ELSEWHERE = (100, 1536, 16)
+_RESERVED_BYTES = 1024  # CUDA takes this much of each block's shared memory.
+
 
 @dataclass(frozen=True)
 class GpuTarget:
@@ -13,3 +18,8 @@ class GpuTarget:
 
     architecture: int = 90
     multiprocessors: int = 132
+
+    def free_shared_bytes(self, threads: int) -> int:
+        """The shared memory that a block of so many threads can take without lowering the occupancy."""
+        kib, most_threads, most_blocks = _RESIDENT.get(self.architecture, _RESIDENT_ELSEWHERE)
+        return kib * 1024 // min(max(most_threads // threads, 1), most_blocks) - _RESERVED_BYTES

@@ -66,10 +66,10 @@ def usual_ops(region: Region) -> Iterator[Op]:
 
 
 def updates_per_iteration(region: Region, times: int = 1) -> Counter[object]:
-    """The atomics on each place that one run of a region is likely to make."""
+    """The contended atomics on each place that one run of a region is likely to make."""
     counts: Counter[object] = Counter()
     for op in region.ops:
-        if isinstance(op, ops.Atomic):
+        if isinstance(op, ops.Atomic) and op.contended:
             counts[op.place] += times
         for inner in op.regions:
             counts += updates_per_iteration(inner, times * repeats(op))

@@ -499,6 +499,7 @@ class Parallel(Structure):
 
     The last index changes fastest, unless it `follows` the memory order of a field. Passes also nest
     ones with a single thread. The CPU vectorizes those, and a GPU gives them to the threads of a block.
+    The `block_dim` of a nested one is how many iterations it usually has.
     """
 
     follows: FieldPlace | None = None

@@ -4,7 +4,8 @@ A block is one container of the followed field's last node: a box of cells, or o
 """
 
 import math
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from labkit.compiler import dense
@@ -132,8 +133,7 @@ class _Splitter(Rewriter):
                     None,
                     [(b.const(0, i32), b.arith("min", length, layout.shape[layout.list_axis]))],
                 )
-            partials = self.partial_results(loop)
-            with b.parallel(bounds, follows=order, threads=1) as indices:
+            with partial_results(self, loop), b.parallel(bounds, follows=order, threads=1) as indices:
                 if layout.list_axis is None:
                     steps = {axis: at for axis, at in enumerate(indices) if box.shape[axis] > 1}
                 else:
@@ -150,14 +150,16 @@ class _Splitter(Rewriter):
                         self.loop_body(loop, cell)
                 else:
                     self.loop_body(loop, cell)
-            for old, whole in partials.items():
-                total = b.emit(ops.Total(whole.dtype, (self.values[old],)))
-                b.emit(ops.Accumulate(void, (whole, total)))
-                self.values[old] = whole
 
-    def partial_results(self, loop: ops.Parallel) -> dict[Op, Op]:
-        """Give each reduction an accumulator for one block. Return the accumulators of the whole loop."""
-        olds = dict.fromkeys(op.args[0] for op in loop.body.walk() if isinstance(op, ops.Accumulate))
-        wholes = {old: self.value(old) for old in olds}
-        self.values.update({old: self.b.append(old.clone(())) for old in olds})
-        return wholes
+
+@contextmanager
+def partial_results(rewriter: Rewriter, loop: ops.Parallel) -> Iterator[None]:
+    """Inside, each reduction of the loop has an accumulator for one block, which then joins the loop's."""
+    b, values = rewriter.b, rewriter.values
+    olds = dict.fromkeys(op.args[0] for op in loop.body.walk() if isinstance(op, ops.Accumulate))
+    wholes = {old: rewriter.value(old) for old in olds}
+    values.update({old: b.append(old.clone(())) for old in olds})
+    yield
+    for old, whole in wholes.items():
+        b.emit(ops.Accumulate(void, (whole, b.emit(ops.Total(whole.dtype, (values[old],))))))
+        values[old] = whole
