@@ -25,6 +25,7 @@ _REDUCIBLE = ("add", "min", "max", "and", "or", "xor")
 def choose_lanes(kernel: Kernel) -> Kernel:
     loops = [task.loop for task in kernel.body.ops if isinstance(task, ops.Task) and task.loop]
     in_order = {loop: access for loop in loops if (access := _looks_at_earlier_iterations(loop))}
+    loops += [inner for loop in loops for inner in loop.nested if inner.block_dim]  # Of a mesh's patches.
     choices = {
         loop: choice for loop in loops if loop not in in_order and (choice := _choose(loop)) is not None
     }
