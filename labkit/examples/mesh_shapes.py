@@ -1,9 +1,11 @@
-"""Meshes for the examples, as points and elements: a sheet, a torus and a block of tetrahedra."""
+"""Meshes from arrays of points and elements: a sheet, a torus and a block of tetrahedra."""
 
 import itertools
 
 import numpy as np
 from numpy.typing import NDArray
+
+import labkit as ti
 
 Arrays = tuple[NDArray[np.float64], NDArray[np.int64]]
 
@@ -46,3 +48,15 @@ def shuffled(mesh: Arrays, seed: int = 0) -> Arrays:
 def _triangles(grid: NDArray[np.int64]) -> NDArray[np.int64]:
     a, b, c, d = grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1]
     return np.stack([a, b, c, a, c, d], axis=-1).reshape(-1, 3)
+
+
+def main() -> None:
+    ti.init()
+    for name, shape in {"sheet": sheet(64, 64), "torus": torus(96, 48), "block": block(24, 6, 6)}.items():
+        mesh = ti.Patcher.from_arrays(*shape)
+        euler = len(mesh.verts) - len(mesh.edges) + len(mesh.faces) - len(mesh.cells)
+        print(f"{name}: {mesh}, with V - E + F - C = {euler}")
+
+
+if __name__ == "__main__":
+    main()
