@@ -2,6 +2,7 @@
 
 from labkit.viz.accesses import access_paths, hits_and_misses
 from labkit.viz.layout import access_order, cache_lines, memory_order, tree
+from labkit.viz.meshes import patches, poses
 from labkit.viz.plots import roofline, side_by_side
 from labkit.viz.sparsity import active_blocks
 
@@ -12,6 +13,8 @@ __all__ = [
     "cache_lines",
     "hits_and_misses",
     "memory_order",
+    "patches",
+    "poses",
     "roofline",
     "side_by_side",
     "tree",
