@@ -19,8 +19,8 @@ def draw(frame: pd.DataFrame, heading: str, about: str, image: Image.Image | Non
     panels = list(frame[frame.limit.isna()].groupby("quantity", sort=False))
     lines = [(line, FAINT) for line in textwrap.wrap(about, _LETTERS_IN_A_LINE)]
     for check in checks.to_dict("records"):
-        verdict, colour = ("within", GREEN) if check["passed"] else ("NOT within", RED)
-        text = f"{check['quantity']}, {check['case']}: {check['ours']:.2g}, {verdict} {check['limit']:.2g}"
+        verdict, colour = ("limit", GREEN) if check["passed"] else ("FAILED; limit", RED)
+        text = f"{check['quantity']}, {check['case']}: {check['ours']:.2g} ({verdict} {check['limit']:.2g})"
         lines.append((text, colour))
 
     heights = [_LINE * (len(lines) + 2), *(_TITLE + _ROW * len(rows) for _, rows in panels)]
@@ -45,13 +45,19 @@ def draw(frame: pd.DataFrame, heading: str, about: str, image: Image.Image | Non
     return to_picture(figure)
 
 
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 999.5 else f"{value:.3g}"
+
+
 def _bars(axes: Axes, quantity: str, rows: pd.DataFrame) -> None:
     places, paired = np.arange(len(rows)), rows.published.notna().to_numpy()
     ours = axes.barh(places - 0.21 * paired, rows.ours, np.where(paired, 0.42, 0.6), color=BLUE)
-    axes.bar_label(ours, fmt="{:.3g}", size=7, padding=3)
+    axes.bar_label(ours, fmt=_rounded, size=7, padding=3)
     if paired.any():
         theirs = axes.barh(places[paired] + 0.21, rows.published[paired], 0.42, color=GREY)
-        axes.bar_label(theirs, fmt="{:.4g} published", size=7, padding=3, color=FAINT)
+        axes.bar_label(
+            theirs, fmt=lambda value: f"{_rounded(value)} published", size=7, padding=3, color=FAINT
+        )
     axes.set_yticks(places, rows.case, size=8, parse_math=False)
     axes.set(xticks=[], ylim=(len(rows) - 0.4, -0.6), xlim=(0, 1.15 * axes.get_xlim()[1]))
     axes.tick_params(length=0)

@@ -46,7 +46,9 @@ class Report:
 
     @classmethod
     def of(cls, name: str, findings: Findings) -> "Report":
-        frame = pd.DataFrame(findings.rows).astype(dict.fromkeys(("ours", "published", "limit"), float))
+        quantities = [row.quantity for row in findings.rows]
+        rows = sorted(findings.rows, key=lambda row: quantities.index(row.quantity))
+        frame = pd.DataFrame(rows).astype(dict.fromkeys(("ours", "published", "limit"), float))
         frame["passed"] = (frame.ours <= frame.limit).astype("boolean").mask(frame.limit.isna())
         frame.attrs.update(describe_machine(), arch=config.current().backend)
         frame.attrs["machine"]["gpu"] = stream.device_name()

@@ -5,11 +5,9 @@ from typing import Any
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
+from labkit.bench.references import Array
 from labkit.examples.mgpcg import BOTTOM_SWEEPS, SIDE, SWEEPS
-
-Array = NDArray[Any]
 
 
 def rulebook_convolution(occupied: Array, weights: Array) -> Callable[[Array], Array]:

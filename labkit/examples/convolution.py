@@ -59,10 +59,11 @@ class Convolution:
             features[v, channel] = self.y[voxels[v, 0], voxels[v, 1], voxels[v, 2], channel]
 
 
-def random_layer(n, occupancy, channels=16):
-    """A spherical shell that fills about `occupancy` of the grid, up to 0.44, with weights and features."""
-    rng, outer = np.random.default_rng(0), 0.475
-    occupied = shell(n, max(outer**3 - occupancy * 3 / (4 * np.pi), 0) ** (1 / 3), outer)
+def random_layer(n, occupancy, channels=16, *, hollow=True):
+    """A shell or a ball that fills about `occupancy` of the grid, up to 0.44, with weights and features."""
+    cubed = occupancy * 3 / (4 * np.pi)
+    inner, outer = (np.cbrt(max(0.475**3 - cubed, 0)), 0.475) if hollow else (0, np.cbrt(cubed))
+    rng, occupied = np.random.default_rng(0), shell(n, inner, outer)
     weights = rng.standard_normal((3, 3, 3, channels, channels), np.float32) / (27 * channels) ** 0.5
     return occupied, weights, rng.standard_normal((occupied.sum(), channels), np.float32)
 

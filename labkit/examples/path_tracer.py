@@ -101,22 +101,22 @@ class PathTracer:
                 total += self.radiance(0.5 + back + x * right + y * back.cross(right), -back, sky, sun)
             self.image[pixel] = total / samples
 
-    def render(self, samples=16, *, yaw=0.5, pitch=0.35, width=1.3, sky=0.3, sun=20.0):
+    def render(self, samples=16, *, yaw=0.5, pitch=0.35, width=1.3, sky=0.15, sun=11.0):
         """Parallel rays, aimed at the centre. With no yaw and pitch they run down the z axis."""
         self.trace(samples, yaw, pitch, width, sky, sun)
         return self.image.to_numpy()
 
 
 def splat(positions, materials, n):
-    """The density and the albedo of MPM particles on n x n x n voxels."""
+    """The density and the albedo of MPM particles on their n x n x n grid, where eight fill a voxel."""
     voxels = tuple(np.clip((positions * n).astype(int), 0, n - 1).T)
     count, colour = np.zeros((n, n, n), np.float32), np.zeros((n, n, n, 3), np.float32)
     np.add.at(count, voxels, 1)
     np.add.at(colour, voxels, mpm.COLOURS[materials])
-    return 60 * count / count[count > 0].mean(), colour / np.maximum(count, 1)[..., None]
+    return 10 * np.minimum(count, 8), colour / np.maximum(count, 1)[..., None]
 
 
-def fallen_boxes(resolution, seconds=0.45):
+def fallen_boxes(resolution, seconds=0.36):
     """Runs the 3D MPM scene, and gives the result as a medium."""
     positions, materials = mpm.three_boxes(3, resolution)
     scene = mpm.MPM(positions, materials, resolution)

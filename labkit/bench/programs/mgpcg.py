@@ -7,7 +7,7 @@ from labkit.bench.rivals import numba_mgpcg
 from labkit.examples.mgpcg import MGPCG, hollow_ball
 
 _PUBLISHED_SPEEDUP = 1.9
-_LARGEST_FOR_SCIPY = 64
+_LARGEST_FOR_SCIPY, _LARGEST_FOR_PLAIN_CG = 64, 128
 
 
 def measure(small: bool) -> Findings:
@@ -17,7 +17,8 @@ def measure(small: bool) -> Findings:
         inside, b = hollow_ball(n)
         solver = MGPCG(inside)
         solver.set_source(b)
-        rows.append(Row("iterations of plain CG", f"{n}^3", solver.solve(multigrid=False)))
+        if n <= _LARGEST_FOR_PLAIN_CG:
+            rows.append(Row("iterations of plain CG", f"{n}^3", solver.solve(multigrid=False)))
         iterations.append(solver.solve())
         rows.append(Row("iterations with multigrid", f"{n}^3", iterations[-1]))
         if n <= _LARGEST_FOR_SCIPY:

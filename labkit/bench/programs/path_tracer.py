@@ -12,7 +12,7 @@ from labkit.examples.path_tracer import PathTracer, fallen_boxes
 
 
 def measure(small: bool) -> Findings:
-    n, seconds, pixels, samples = (16, 0.005, 16, 4) if small else (48, 0.45, 384, 128)
+    n, seconds, pixels, samples = (16, 0.005, 16, 4) if small else (48, 0.36, 256, 64)
     rows = list(_transmittance(n, pixels))
     density, albedo = fallen_boxes(n, seconds)
     for case, skip in (("one bound for the grid", False), ("skipping empty blocks", True)):
