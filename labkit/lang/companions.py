@@ -1,7 +1,8 @@
 """The companions of a float field: its `grad` and its `dual`. A field has one once that is placed."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
@@ -9,6 +10,7 @@ from labkit.lang import arranging
 from labkit.lang.snode import Root, SNode, root
 from labkit.layouts.declarations import Declaration
 from labkit.layouts.tree import Leaf
+from labkit.runtime.memory import Storage
 from labkit.types.errors import TaichiRuntimeError
 
 if TYPE_CHECKING:
@@ -23,6 +25,34 @@ in_use: "dict[Kind, weakref.WeakSet[ScalarField]]" = {"grad": weakref.WeakSet(),
 """The companions that have been placed."""
 
 _declared: "weakref.WeakKeyDictionary[Field, Declaration]" = weakref.WeakKeyDictionary()
+
+
+def of(field: "Field") -> "dict[Kind, Field]":
+    """The companions that a field has."""
+    found = {kind: field.companion(kind) for kind in in_use}
+    return {
+        kind: each
+        for kind, each in found.items()
+        if each is not None and all(scalar.is_placed for scalar in each.scalar_fields())
+    }
+
+
+@contextmanager
+def hiding(is_hidden: Callable[[Storage], bool]) -> Iterator[None]:
+    """Inside, clearing all gradients passes those in these trees by."""
+    hidden = [
+        (known, each)
+        for known in in_use.values()
+        for each in known
+        if not each.is_open and is_hidden(each.storage)
+    ]
+    try:
+        for known, each in hidden:
+            known.discard(each)
+        yield
+    finally:
+        for known, each in hidden:
+            known.add(each)
 
 
 def request(field: "Field", *, needs_grad: bool, needs_dual: bool) -> None:

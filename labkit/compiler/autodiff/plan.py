@@ -1,0 +1,86 @@
+"""What running a kernel backwards must compute again, region by region."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from labkit.compiler.autodiff import rules
+from labkit.compiler.autodiff.activity import Activity
+from labkit.compiler.autodiff.markers import Repeat, refusal
+from labkit.compiler.autodiff.slices import Slice, slice_of
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.ops import Kernel, Op, Region
+from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
+
+
+class Carried(NamedTuple):
+    """The locals that a loop hands from one iteration to the next and that its gradient needs."""
+
+    state: list[Op]
+    kept: set[Op]
+
+
+class Plan:
+    """`replays` has what each region runs before it is reversed. `entering` has the locals that a structure
+    needs as they were before it. `needed` is every op that runs again anywhere.
+    """
+
+    def __init__(self, kernel: Kernel, activity: Activity) -> None:
+        self.activity = activity
+        self.order = {op: position for position, op in enumerate(kernel.body.walk())}
+        self.replays: dict[Region, Slice] = {}
+        self.carried: dict[Op, Carried] = {}
+        self.entering: dict[Op, list[Op]] = {}
+        self.needed: set[Op] = set()
+        self.inputs = self._region(kernel.body)
+
+    def in_order(self, found: Iterable[object]) -> list[Op]:
+        """The locals among these. The order of a set would change the code, and so its key in the cache."""
+        return sorted((op for op in found if isinstance(op, ops.Var)), key=self.order.__getitem__)
+
+    def _region(self, region: Region) -> set[Op]:
+        counted = [op for op in region.ops if isinstance(op, Repeat) and op in self.activity.involved]
+        replay = self.replays[region] = slice_of(region, forced=counted, demands=self._demands)
+        self.needed |= replay.kept
+        return replay.inputs
+
+    def _demands(self, op: Op) -> Iterable[Op]:
+        if op not in self.activity.involved:
+            return ()
+        if isinstance(op, ops.Arith):
+            read = {
+                at for each in self.activity.active_positions(op) for at in rules.values_read(op.kind, each)
+            }
+            return [op if at == rules.RESULT else op.args[at] for at in read]
+        if isinstance(op, ops.Access):
+            return op.args if isinstance(op, ops.Atomic) and op.kind == "mul" else indices_of(op)
+        return self._structure(op) if isinstance(op, ops.Structure) else ()
+
+    def _structure(self, op: ops.Structure) -> set[Op]:
+        needs = set[Op]().union(*map(self._region, op.regions))
+        if isinstance(op, ops.For | Repeat):
+            carried = Carried([], set())
+            while (state := self.in_order(needs & op.effects().writes)) != carried.state:
+                step = slice_of(op.body, wanted=state)
+                carried = Carried(state, step.kept)
+                needs |= step.inputs
+            self.carried[op] = carried
+            self.needed |= carried.kept
+        elif isinstance(op, ops.Parallel) and op.is_serial:
+            _require_any_order(op)
+        self.entering[op] = self.in_order(needs)
+        return needs.union(op.args[isinstance(op, Repeat) :])
+
+
+def _require_any_order(loop: ops.Parallel) -> None:
+    found, effects = LoopAccesses(loop), loop.effects()
+    shared = (op for op in loop.body.walk() if isinstance(op, ops.Get | ops.Set))
+    carries = any(op.args[0] not in found.inside and op.args[0] in effects.writes for op in shared)
+    for accesses in found.by_resource.values():
+        is_read_only = all(isinstance(op, ops.Load) for op in accesses)
+        is_one_cell = len(set(map(indices_of, accesses))) == 1
+        carries |= not (
+            is_read_only or found.blind_kind(accesses) or (is_one_cell and found.are_owned(accesses))
+        )
+    if carries:
+        problem = "a serialized loop over a sparse field whose iterations depend on each other"
+        raise refusal(loop, problem, "loop over a range, and test `ti.is_active`")

@@ -1,0 +1,113 @@
+"""What both modes need done to the front end's IR first."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from labkit.compiler.autodiff.activity import Activity
+from labkit.compiler.autodiff.markers import Nudged, Pairs, Steered, refusal
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.ops import Kernel, Op, Region
+from labkit.compiler.ir.places import FieldPlace, Place, is_sparse
+from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.passes.loop_accesses import LoopAccesses
+from labkit.types.scalars import u1
+
+
+class MarkingBuilder(Builder):
+    """The front end builds with this for a derivative. `stopped` has the fields that `ti.stop_grad` names."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stopped: dict[Region, set[Place]] = {}
+
+    def stop_gradient(self, place: Place) -> None:
+        self.stopped.setdefault(self._scope.region, set()).add(place)
+        self._scope.forgotten.add(place.resource)  # A read from outside the block must not serve inside.
+
+    def arith(self, kind: str, *operands: Any, **options: Any) -> Op:
+        # A tie goes to the second operand, so a constant must not be moved there.
+        first, last = operands[0], operands[-1]
+        if kind in ("min", "max") and type(first) is ops.Const is not type(last) and first.dtype.is_float:
+            operands = self.emit(Steered(first.dtype, (first,))), last
+        return super().arith(kind, *operands, **options)
+
+
+def prepare(kernel: Kernel, pairs: Pairs, stopped: Mapping[Region, Collection[Place]]) -> Kernel:
+    kernel = _Preparation(pairs, stopped).run(kernel)
+    if any(type(op) is Nudged for op in kernel.body.walk()):
+        kernel = _Nudging(Activity(kernel, pairs).active).run(kernel)
+    return kernel
+
+
+def shares_sparsity(place: Place, derivative: Place) -> bool:
+    """Whether a cell of one is active just when that of the other is."""
+
+    def nodes(field: FieldPlace) -> list[int]:
+        return [level.sparse.number for level in field.layout.levels if level.sparse]
+
+    both_sparse = is_sparse(place) and is_sparse(derivative)
+    return both_sparse and place.buffer is derivative.buffer and nodes(place) == nodes(derivative)  # type: ignore[arg-type]
+
+
+class _Preparation(Rewriter):
+    """Applies `ti.stop_grad`, and spells out the writes whose effect depends on what a cell held."""
+
+    def __init__(self, pairs: Pairs, stopped: Mapping[Region, Collection[Place]]) -> None:
+        super().__init__()
+        self.pairs, self.stopped_in = pairs, stopped
+        self.stopped: set[Place] = set()
+        self.loop: LoopAccesses | None = None
+        self.used: set[Op] = set()
+
+    def run(self, kernel: Kernel) -> Kernel:
+        self.used = {arg for op in kernel.body.walk() for arg in op.args}
+        return super().run(kernel)
+
+    def inline(self, region: Region) -> None:
+        outer = self.stopped
+        self.stopped = outer.union(self.stopped_in.get(region, ()))
+        super().inline(region)
+        self.stopped = outer
+
+    def rewrite(self, op: Op) -> Op | None:
+        b = self.b
+        if isinstance(op, ops.Parallel):
+            self.loop = LoopAccesses(op)
+            super().rewrite(op)
+            self.loop = None
+            return None
+        if not isinstance(op, ops.Access) or op.place not in self.pairs:
+            return super().rewrite(op)
+        if isinstance(op, ops.Load):
+            value = b.load(op.place, self.args(op))
+            return b.emit(Steered(op.dtype, (value,))) if op.place in self.stopped else value
+        if op.activates or not is_sparse(op.place):
+            return self.write(op)
+        if op in self.used:
+            raise refusal(op, "the old value of an atomic under `ti.no_activate`", "read the cell itself")
+        with b.if_(b.emit(ops.IsActive(u1, self.args(op)[1:], place=op.place))):
+            self.write(op.clone(op.args, activates=True), original=op)
+        return None
+
+    def write(self, op: ops.Access, original: Op | None = None) -> Op | None:
+        b, loop = self.b, self.loop
+        if not isinstance(op, ops.Atomic) or (op.kind == "add" and (original or op) not in self.used):
+            return super().rewrite(op)
+        if loop and not loop.are_owned(loop.by_resource[op.place.resource]):
+            return super().rewrite(op)
+        value, *indices = self.args(op)
+        old = b.load(op.place, indices)
+        b.store(op.place, indices, b.arith(op.kind, old, value))
+        return old
+
+
+class _Nudging(Rewriter):
+    def __init__(self, active: set[Op]) -> None:
+        super().__init__()
+        self.active = active
+
+    def rewrite(self, op: Op) -> Op | None:
+        if type(op) is Nudged:
+            return self.value(op.args[not self.active.isdisjoint(op.args[2:])])
+        return super().rewrite(op)

@@ -1,0 +1,99 @@
+"""The derivative of each kind of `Arith`. All ops are scalar, so one rule serves both modes."""
+
+import functools
+from collections.abc import Callable
+
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.ops import Op, Param
+from labkit.types.scalars import f64, u1
+
+RESULT = -1
+Values = Callable[[int], Op]
+"""Gives an operand by its position, or the `RESULT`."""
+
+SINGULAR = frozenset({"div", "sqrt", "log", "pow", "exp", "tan", "asin", "acos", "atan2"})
+"""These, or their derivatives, can be infinite or NaN for finite operands."""
+
+_MULTIPLYING = SINGULAR | {"mul", "sin", "cos", "tanh"}
+
+
+def chained(b: Builder, kind: str, position: int, seed: Op, values: Values, *, may_diverge: bool) -> Op:
+    """`seed` times the derivative of an op by one operand.
+
+    A zero seed gives zero also where the op `may_diverge`, or else the unused side of a `select` would
+    turn the whole gradient into NaN.
+    """
+    product = _product(b, kind, position, seed, values)
+    if may_diverge and kind in _MULTIPLYING:
+        return b.select(b.arith("eq", seed, 0), 0, product)
+    return product
+
+
+@functools.cache
+def values_read(kind: str, position: int) -> frozenset[int]:
+    """What `chained` asks its `values` for."""
+    asked = set()
+
+    def values(at: int) -> Op:
+        asked.add(at)
+        return Param(u1 if (kind, at) == ("select", 0) else f64, name="any")
+
+    _product(Builder(), kind, position, Param(f64, name="seed"), values)
+    return frozenset(asked)
+
+
+def _product(b: Builder, kind: str, position: int, seed: Op, x: Values) -> Op:
+    def over(divisor: Op) -> Op:
+        return b.arith("div", seed, divisor)
+
+    def square(value: Op) -> Op:
+        return b.mul(value, value)
+
+    def negated_if(condition: bool, value: Op) -> Op:
+        return b.arith("neg", value) if condition else value
+
+    def only_if(condition: Op, value: Op, *, holds: bool = True) -> Op:
+        return b.select(condition, value, 0) if holds else b.select(condition, 0, value)
+
+    match kind:
+        case "add" | "sub" | "neg" | "cast" | "opaque":
+            return negated_if(kind == "neg" or (kind, position) == ("sub", 1), seed)
+        case "mul":
+            return b.mul(seed, x(1 - position))
+        case "div":
+            return b.arith("neg", b.mul(over(x(1)), x(RESULT))) if position else over(x(1))
+        case "select":
+            return only_if(x(0), seed, holds=position == 1)
+        case "min" | "max":
+            return only_if(b.arith("eq", x(RESULT), x(1)), seed, holds=position == 1)
+        case "abs":
+            below = only_if(b.arith("lt", x(0), 0), b.arith("neg", seed))
+            return b.select(b.arith("lt", 0, x(0)), seed, below)
+        case "copysign":
+            return b.mul(seed, b.arith("copysign", 1, b.mul(x(0), b.arith("copysign", 1, x(1)))))
+        case "sqrt":
+            return b.mul(over(x(RESULT)), 0.5)
+        case "sin":
+            return b.mul(seed, b.arith("cos", x(0)))
+        case "cos":
+            return b.arith("neg", b.mul(seed, b.arith("sin", x(0))))
+        case "tan":
+            return b.mul(seed, b.add(square(x(RESULT)), 1))
+        case "tanh":
+            return b.mul(seed, b.sub(1, square(x(RESULT))))
+        case "asin" | "acos":
+            return negated_if(kind == "acos", over(b.arith("sqrt", b.mul(b.sub(1, x(0)), b.add(x(0), 1)))))
+        case "atan2":
+            slope = b.arith("div", x(1 - position), b.add(square(x(0)), square(x(1))))
+            return negated_if(position == 1, b.mul(seed, slope))
+        case "exp":
+            return b.mul(seed, x(RESULT))
+        case "log":
+            return over(x(0))
+        case "pow" if position == 0:
+            slope = b.mul(x(1), b.arith("pow", x(0), b.sub(x(1), 1)))
+            return only_if(b.arith("ne", x(1), 0), b.mul(seed, slope))
+        case "pow":
+            slope = b.mul(x(RESULT), b.arith("log", x(0)))
+            return only_if(b.arith("ne", x(RESULT), 0), b.mul(seed, slope))
+    raise AssertionError(f"`{kind}` has no rule")

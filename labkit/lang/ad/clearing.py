@@ -1,0 +1,29 @@
+"""Sets all gradients, or all duals, to zero."""
+
+from collections import defaultdict
+
+from labkit.lang import companions, differentiation, tracing
+from labkit.lang.field import ScalarField
+from labkit.runtime import config
+from labkit.runtime.memory import Storage
+
+
+def clear_all_gradients() -> None:
+    """Set the `grad` of every field and ndarray to zero."""
+    clear("grad")
+
+
+def clear(kind: companions.Kind) -> None:
+    tracing.require_python_scope("clearing the gradients")
+    trees: defaultdict[Storage, list[ScalarField]] = defaultdict(list)
+    for companion in list(companions.in_use[kind]):
+        if not companion.is_open and companion.storage.alive:
+            trees[companion.storage].append(companion)
+    with differentiation.under(None):
+        for storage, members in trees.items():
+            is_all = len(members) == len(members[0].tree_layout.placements) and not storage.heap
+            if is_all and config.current().backend != "cuda":
+                storage.announce_write().on_host(writes=True).bytes.fill(0)
+            else:
+                for member in members:
+                    member.fill(0)

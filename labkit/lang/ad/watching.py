@@ -1,0 +1,130 @@
+"""Follows launches in their order, and raises where a derivative would get lost between them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from labkit.lang import companions, differentiation
+from labkit.lang.ad.derivatives import Derivative, Key, Touch
+from labkit.lang.differentiation import Call, Mode
+from labkit.lang.field import Field, ScalarField
+from labkit.lang.intrinsics import grouped, static
+from labkit.lang.kernel import Kernel
+from labkit.lang.mistakes import hinted
+from labkit.lang.ndarray import Ndarray
+from labkit.lang.signatures import template
+from labkit.runtime.memory import Storage
+from labkit.types.errors import TaichiRuntimeError, describe
+from labkit.types.span import Span
+
+
+def keys_of(key: Key, given: Sequence[Any]) -> list[Key]:
+    """What a key stands for in one call."""
+    if type(key) is not int:
+        return [key]
+    array = given[key]
+    if isinstance(array, Ndarray):
+        return [scalar.leaf for scalar in array.cells.scalar_fields()]
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    return [("array", id(array))]
+
+
+@Kernel
+def _copy(target: template(), source: template(), shift: template()):  # type: ignore[no-untyped-def,valid-type]
+    for index in grouped(source):
+        target[[index[axis] + shift[axis] for axis in static(range(len(shift)))]] = source[index]
+
+
+class Watching(Mode):
+    """`lost` has the memory that holds values which have lost their derivative, and says how they got there.
+
+    `outputs` are the fields that launches have written.
+    """
+
+    kind: companions.Kind = "grad"
+
+    def __init__(self) -> None:
+        self.lost: dict[Key, str] = {}
+        self.outputs: set[Key] = set()
+        self._arrays: dict[Key, Any] = {}  # Kept alive, because their ids are keys.
+        self._sparse_trees: set[Storage] = set()
+
+    def watch(self, derivative: Derivative, call: Call) -> None:
+        if derivative.sparse_trees or derivative.deactivations:
+            trees = derivative.program.storages()
+            self._sparse_trees.update(trees[position] for position in derivative.sparse_trees)
+            for position, span in derivative.deactivations:
+                self.deactivated(trees[position], span)
+        for write in derivative.writes:
+            self.outputs.update(keys_of(write.key, call.given))
+        if self.lost:
+            for key in derivative.renewed:
+                self.lost.pop(key, None)
+        while derivative.flows and any(
+            self._follow(read, write, call.given) for read, write in derivative.flows
+        ):
+            pass
+
+    def _follow(self, read: Touch, write: Touch, given: Sequence[Any]) -> bool:
+        """Gives whether one more place has been found to hold such values."""
+        if not (read.is_paired or self.lost):
+            return False
+        origin = None if read.is_paired else self.lost.get(keys_of(read.key, given)[0])
+        if origin and write.is_paired:
+            problem = f"a derivative is lost on its way to `{write.name}`: {origin}, which has no {self.kind}"
+            hint = f"declare that with `needs_{self.kind}=True`, or use `ti.stop_grad` to mean a constant"
+            raise TaichiRuntimeError(describe(problem, read.span, hint))
+        targets = keys_of(write.key, given)
+        if not (origin or read.is_paired) or targets[0] in self.lost:
+            return False
+        where = f"{write.span.file}:{write.span.line}" if write.span else "a kernel"
+        origin = origin or f"{where} writes what depends on `{read.name}` to `{write.name}`"
+        self.lost |= dict.fromkeys(targets, origin)
+        if type(write.key) is int:
+            self._arrays[targets[0]] = given[write.key]
+        return True
+
+    def deactivated(self, tree: Storage, span: Span | None = None) -> None:
+        if tree in self._sparse_trees:
+            problem = "cannot differentiate through the deactivation of cells whose derivatives are in use"
+            hint = "deactivate them before their first use, or set them to zero instead"
+            raise TaichiRuntimeError(describe(problem, span, hint))
+
+    def written(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
+        if index is None or not index:
+            self.lost.pop(field.leaf, None)
+
+    def forget_derivative(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
+        """What Python has written over a kernel's results depends on nothing."""
+        companion = field.companions.get(self.kind)
+        if companion is not None and companion.is_placed:
+            with differentiation.under(None):
+                companion.fill(0) if index is None else companion.write(index, 0.0)
+
+    def _carries_derivative(self, field: ScalarField) -> bool:
+        companion = field.companions.get(self.kind)
+        return field.leaf in self.lost or (companion is not None and companion.is_placed)
+
+    def copied(self, target: Field, source: Field) -> bool:
+        if not any(map(self._carries_derivative, source.scalar_fields())):
+            with differentiation.under(None):
+                target.copy_from(source)
+            for scalar in target.scalar_fields():
+                self.written(scalar, None)
+            return True
+        if target.element_shape != source.element_shape:
+            raise ValueError("`copy_from` takes a field with the same kind of element")
+        for mine, theirs in zip(target.scalar_fields(), source.scalar_fields(), strict=True):
+            if mine.placement.is_sparse or theirs.placement.is_sparse:
+                raise TaichiRuntimeError(
+                    hinted("cannot differentiate a sparse `copy_from`", "copy in a kernel")
+                )
+            origins = zip(mine.placement.origin, theirs.placement.origin, strict=True)
+            _copy(mine, theirs, tuple(to - start for to, start in origins))
+        return True
+
+
+def require_none_open(what: str) -> None:
+    if differentiation.active.get() is not None:
+        problem = f"a `{what}` cannot be opened inside a `Tape` or a `FwdMode`"
+        raise TaichiRuntimeError(hinted(problem, "there are no second derivatives; use `ti.ad.no_grad`"))
