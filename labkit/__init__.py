@@ -7,7 +7,7 @@ import sys as _sys
 from typing import Any as _Any
 
 from labkit import types
-from labkit.lang import math, profiler, quant
+from labkit.lang import ad, math, profiler, quant
 from labkit.lang import types as _types
 from labkit.lang.bitpacking import BitpackedFields
 from labkit.lang.caching import assume_in_range, block_local, cache_read_only, mesh_local
@@ -109,6 +109,7 @@ from labkit.lang.startup import (
     x64,
     x86_64,
 )
+from labkit.lang.steering import stop_grad
 from labkit.lang.struct import Struct, dataclass
 from labkit.lang.struct_field import StructField
 from labkit.lang.types import (
@@ -141,14 +142,15 @@ from labkit.types.scalars import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, 
 __version__ = "0.1.0"
 
 kernel, func, real_func, pyfunc = _Kernel, _Func, _Func, _PyFunc
-inv = Matrix.inverse
+inv, Tape = Matrix.inverse, ad.Tape
 MeshInstance = Mesh
 
 i, j, k, l = axes(0), axes(1), axes(2), axes(3)  # noqa: E741
 ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
-# Users reach these as `ti.math`, `ti.profiler` and `ti.types`, and import from them under those names.
+# Users reach these as `ti.math` and so on, and import from them under those names.
+_sys.modules["labkit.ad"] = ad
 _sys.modules["labkit.math"] = math
 _sys.modules["labkit.profiler"] = profiler
 vars(types).update({name: value for name, value in vars(_types).items() if not name.startswith("_")})

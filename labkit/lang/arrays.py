@@ -1,8 +1,9 @@
 """Ndarrays, and NumPy and CuPy arrays, as the arguments of kernels."""
 
+import copy
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from labkit.lang import dtypes, tracing
 from labkit.lang.components import Shape, describe_shape
 from labkit.lang.expr import Expr
 from labkit.lang.matrix_type import MatrixType
-from labkit.lang.mistakes import UnavailableError, hinted
+from labkit.lang.mistakes import hinted
 from labkit.lang.ndarray import Ndarray
 from labkit.runtime.cuda.arrays import Array, DeviceArray, byte_range, is_on_device
 from labkit.runtime.resident import ResidentArray
@@ -42,6 +43,7 @@ class ArrayForm(NamedTuple):
     contiguous: bool
     huge: bool
     overlaps: bool
+    has_grad: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +70,6 @@ class ArrayType:
             )
         if self.dtype is not None and not isinstance(self.dtype, MatrixType):
             dtypes.resolve(self.dtype)
-        if self.needs_grad:
-            raise UnavailableError("labkit does not have automatic differentiation yet")
         if self.boundary not in ("unsafe", "clamp"):
             raise ValueError(f"`boundary` is 'unsafe' or 'clamp', not {self.boundary!r}")
 
@@ -98,7 +98,7 @@ def _may_overlap(a: Array, b: Array | ResidentArray) -> bool:
 
 
 def examine(
-    name: str, annotation: ArrayType, position: int, arrays: Sequence[Array | ResidentArray]
+    name: str, annotation: ArrayType, position: int, arrays: Sequence[Array | ResidentArray], has_grad: bool
 ) -> tuple[ArrayForm, list[int]]:
     """The form of one of a call's arrays, and the values of its `ArrayArgument.params`."""
     array, overlaps = arrays[position], False
@@ -106,8 +106,9 @@ def examine(
     wanted = None if scalar is None else dtypes.resolve(scalar)
     if isinstance(array, ResidentArray):
         overlaps = sum(other is array for other in arrays) > 1
+        has_grad = has_grad and annotation.needs_grad is not False
         return _examined(
-            name, annotation, wanted, array.dtype, array.shape, None, overlaps, array.element_shape
+            name, annotation, wanted, array.dtype, array.shape, None, overlaps, array.element_shape, has_grad
         )
     if isinstance(annotation.dtype, MatrixType):
         wanted = None  # As in Taichi, the array's own scalar type counts.
@@ -131,12 +132,16 @@ def _examined(
     strides: Shape | None,
     overlaps: bool,
     element: Shape | None = None,
+    has_grad: bool = False,
 ) -> tuple[ArrayForm, list[int]]:
     """Only an ndarray knows the shape of its `element`."""
     dtype = FROM_NUMPY.get(given)
     if dtype is None:
         hint = "convert it with `astype` to booleans, integers or floats in this machine's byte order"
         raise TaichiRuntimeTypeError(hinted(f"`{name}` cannot take an array of {given.str}", hint))
+    if annotation.needs_grad and not has_grad:
+        problem = f"`{name}` takes an array with a gradient"
+        raise ArrayMismatchError(hinted(problem, "make it with `ti.ndarray(..., needs_grad=True)`"))
     if wanted not in (None, dtype):
         raise ArrayMismatchError(f"`{name}` takes an array of {wanted}, not of {dtype}")
     sizes = annotation.dtype.sizes if isinstance(annotation.dtype, MatrixType) else ()
@@ -159,7 +164,7 @@ def _examined(
     steps = [stride // dtype.nbytes for stride in strides or ()]
     overlaps = overlaps or (strides is not None and _overlaps_itself(shape, steps))
     huge = max(shape, default=0) > i32.max
-    return ArrayForm(dtype, ndim, shape[ndim:], shape[free:], not steps, huge, overlaps), [
+    return ArrayForm(dtype, ndim, shape[ndim:], shape[free:], not steps, huge, overlaps, has_grad), [
         *shape[:free],
         *steps,
     ]
@@ -194,6 +199,10 @@ class ArrayArgument:
         )
         self.dtype, self.element_shape, self.clamps = form.dtype, form.element_shape, clamps
         self.shape = tuple(Expr(b.cast(size, size_type)) for size in whole[: form.ndim])
+        self.grad: ArrayArgument | None = None
+        if form.has_grad:
+            self.grad = copy.copy(self)
+            self.grad.place = replace(self.place, name=f"{name}.grad", buffer=Buffer(f"{name}.grad", "array"))
 
     def __repr__(self) -> str:
         return f"<array `{self.place.name}`>"

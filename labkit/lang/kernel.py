@@ -4,11 +4,14 @@ import dataclasses
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from types import MethodType
+from typing import Any, NamedTuple
 
 from numpy import ndarray
 
-from labkit.lang import arguments, tracing
+from labkit.compiler.autodiff.prepare import MarkingBuilder
+from labkit.compiler.ir import ops
+from labkit.lang import arguments, differentiation, tracing
 from labkit.lang.arrays import ArrayForm, ArrayType, described, examine
 from labkit.lang.frontend import results
 from labkit.lang.frontend.compilation import Compilation
@@ -17,7 +20,6 @@ from labkit.lang.func import Decorated
 from labkit.lang.mistakes import hinted
 from labkit.lang.ndarray import Ndarray
 from labkit.lang.signatures import template
-from labkit.lang.unavailable import missing_attribute
 from labkit.runtime import config
 from labkit.runtime.program import Program
 from labkit.runtime.resident import ResidentArray
@@ -28,7 +30,7 @@ from labkit.types.scalars import Number
 class _Instance(NamedTuple):
     """`watchers` drop it when something that it was compiled for dies."""
 
-    program: Program
+    program: Any  # A `Program`, or what a mode of differentiation has compiled in its place.
     is_current: Check
     converters: list[tuple[int, arguments.Converter]]
     addresses: list[int]
@@ -76,15 +78,29 @@ class Kernel(Decorated):
                     for at in self._arrays
                 ]
                 examined = [
-                    examine(self._names[at], self._annotations[at], position, arrays)
+                    examine(
+                        self._names[at],
+                        self._annotations[at],
+                        position,
+                        arrays,
+                        getattr(args[at], "grad", None) is not None,
+                    )
                     for position, at in enumerate(self._arrays)
                 ]
                 forms, sizes = zip(*examined, strict=True)
                 key = key, *forms
+                arrays += [
+                    args[at].grad.resident
+                    for at, form in zip(self._arrays, forms, strict=True)
+                    if form.has_grad
+                ]
+            mode = differentiation.active.get()
+            if mode is not None:
+                plain, key = self._instances.get(key), (key, mode.variant)
             instance = self._instances.get(key)
             if instance is None or not instance.is_current(args):
                 with config.using(settings):  # Another thread may call `ti.init` meanwhile.
-                    instance = self._instances[key] = self._compile(key, settings, args, forms)
+                    instance = self._instances[key] = self._compile(key, settings, args, forms, mode)
             params: list[Number] = []
             for at, convert in instance.converters:
                 convert(args[at], params)
@@ -93,7 +109,13 @@ class Kernel(Decorated):
                 for sizes_of_one in sizes:
                     params += sizes_of_one
             params += instance.addresses
-            numbers = instance.program.launch(params, arrays)
+            if mode is None:
+                numbers = instance.program.launch(params, arrays)
+            else:
+                call = differentiation.Call(
+                    params, arrays, [args[at] for at in self._arrays], plain and plain.program
+                )
+                numbers = mode.launch(instance.program, call)
         except InternalError:
             raise
         except Exception as error:
@@ -101,8 +123,11 @@ class Kernel(Decorated):
         return None if signature.result is None else results.to_python(signature.result, iter(numbers))
 
     @property
-    def grad(self) -> NoReturn:
-        raise missing_attribute(self.__name__, "grad")
+    def grad(self) -> Callable[..., None]:
+        return _gradient_of(self)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(_Method(self, instance), instance)
 
     def _refuse_read_only(self, program: Program, arrays: Sequence[Any]) -> None:
         for position in program.written_arrays:
@@ -112,7 +137,12 @@ class Kernel(Decorated):
                 raise ValueError(hinted(problem, "pass `array.copy()`"))
 
     def _compile(
-        self, key: object, settings: config.Config, args: Sequence[Any], forms: Sequence[ArrayForm]
+        self,
+        key: object,
+        settings: config.Config,
+        args: Sequence[Any],
+        forms: Sequence[ArrayForm],
+        mode: differentiation.Mode | None,
     ) -> _Instance:
         if self._is_method and not getattr(args[0], "_data_oriented", False):
             problem = f"the kernel `{self.__qualname__}` is a method of a class that is not data-oriented"
@@ -128,19 +158,63 @@ class Kernel(Decorated):
             if not isinstance(kind, template | ArrayType)
         ]
         compilation = Compilation(self, settings)
+        if mode is not None:
+            compilation.b = MarkingBuilder()
         ir = compilation.run(self._annotations, args, forms)
         is_current, evict = compilation.guards.check(), _evicter(weakref.ref(self), key)
-        program = Program(
-            ir,
-            {buffer: storage for storage, buffer in compilation.trees.items()},
-            dataclasses.replace(settings),  # A copy, or the instance would keep its own key alive.
-            source=compilation.source_text,
-            front_end_seconds=time.perf_counter() - started,
-            on_release=evict,
-        )
+
+        def program_of(kernel: ops.Kernel, under: config.Config) -> Program:
+            nonlocal started
+            program = Program(
+                kernel,
+                {buffer: storage for storage, buffer in compilation.trees.items()},
+                dataclasses.replace(under),  # A copy, or the instance would keep its own key alive.
+                source=compilation.source_text,
+                front_end_seconds=time.perf_counter() - started,
+                on_release=evict,
+            )
+            started = time.perf_counter()
+            return program
+
+        program: Any = program_of(ir, settings) if mode is None else mode.compile(compilation, ir, program_of)
+        if mode is not None:
+            is_current = _both(is_current, program.is_current)
         watchers = [weakref.ref(watched, evict) for watched in (settings, *compilation.guards.watched)]
         addresses = [storage.address() for storage in compilation.addresses]
         return _Instance(program, is_current, converters, addresses, watchers)
+
+
+class _Method:
+    """The function of a bound kernel. It knows the object, so that `solver.step.grad` is bound too."""
+
+    def __init__(self, kernel: Kernel, instance: Any) -> None:
+        self.__wrapped__, self._instance = kernel, instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+    @property
+    def grad(self) -> Callable[..., None]:
+        return _gradient_of(MethodType(self.__wrapped__, self._instance))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("__wrapped__"), name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Method) and other.__wrapped__ is self.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+
+def _gradient_of(kernel: Callable[..., Any]) -> Callable[..., None]:
+    from labkit.lang.ad.kernel_grad import KernelGradient  # It needs this module.
+
+    return KernelGradient(kernel)
+
+
+def _both(check: Check, holds: Callable[[], bool]) -> Check:
+    return lambda args: check(args) and holds()
 
 
 def _evicter(reference: weakref.ref[Kernel], key: object) -> Callable[..., None]:

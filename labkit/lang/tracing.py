@@ -53,7 +53,7 @@ class Trace(ABC):
         self.exempt: set[Leaf] = set()  # From activation on write.
         self.tables: dict[object, TablePlace] = {}  # Of meshes.
         self.visited: Element | None = None  # By the innermost mesh-for.
-        self._places: dict[Leaf | Node, FieldPlace] = {}
+        self.places: dict[Leaf | Node, FieldPlace] = {}
 
     @abstractmethod
     def inline(self, func: "Func", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -66,16 +66,16 @@ class Trace(ABC):
 
     def place(self, field: "ScalarField", name: str, component: str = "") -> FieldPlace:
         """The first name under which the kernel uses a field is the one that messages show."""
-        return self._places.get(field.leaf) or self.leaf_place(field.leaf, field.node.tree, name, component)
+        return self.places.get(field.leaf) or self.leaf_place(field.leaf, field.node.tree, name, component)
 
     def leaf_place(self, leaf: Leaf, tree: "Tree", name: str, component: str = "") -> FieldPlace:
         place = FieldPlace(name + component, self.buffer(tree.storage, name), tree.layout.placements[leaf])
-        return self._places.setdefault(leaf, place)
+        return self.places.setdefault(leaf, place)
 
     def node_place(self, node: "SNode", name: str) -> FieldPlace:
         """The cells of a node, as if they were a field."""
         place = FieldPlace(name, self.buffer(node.tree.storage, name), node.cells)
-        return self._places.setdefault(node.description, place)
+        return self.places.setdefault(node.description, place)
 
     def address(self, storage: Storage) -> Param:
         """Where a tree starts. It is a parameter, so that the code can be cached."""

@@ -13,7 +13,6 @@ _LEFT_OUT = {
     "exchange with PyTorch and Paddle": "from_torch to_torch from_paddle to_paddle",
 }
 _NOT_YET = {
-    "automatic differentiation": "ad Tape stop_grad grad",
     "eigenvalues, solvers and sorting": "eig sym_eig solve algorithms",
 }
 _REASONS = {

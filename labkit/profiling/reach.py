@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from labkit.lang import companions
 from labkit.lang.field import Field
 from labkit.lang.matrix import Matrix
 from labkit.lang.meshes.mesh import ElementSet, Mesh, attributes_within
@@ -83,8 +84,9 @@ def reach(root: object) -> Reached:
         seen[id(value)] = value
         if isinstance(value, Field):
             found.fields |= value.named_parts(_unused(path, found.fields))
+            queue += [(f"{path}.{kind}", each) for kind, each in companions.of(value).items()]
         elif isinstance(value, Ndarray):
-            queue += [(path, value.cells), (f"{path}.grad", value.grad)]
+            queue.append((path, value.cells))
         elif isinstance(value, np.ndarray):
             found.arrays[_unused(path, found.arrays)] = value
         elif is_on_device(value):

@@ -11,6 +11,7 @@ from typing import Any
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.compiler.options import Options
+from labkit.lang import companions
 from labkit.lang.arranging import Arrangement, arranging
 from labkit.layouts.presets import Preset, parse_preset
 from labkit.profiling.fields import name_fields, storages_of
@@ -125,7 +126,12 @@ class Trial:
         sandbox = self._sandbox
         sandbox.inputs.restore()
         of_other_trials = self._guard.own.__contains__
-        with config.using(sandbox.config), observing(self._guard), hiding_trees(of_other_trials):
+        with (
+            config.using(sandbox.config),
+            observing(self._guard),
+            hiding_trees(of_other_trials),
+            companions.hiding(of_other_trials),
+        ):
             # A struct-for over an empty sparse field would fill nothing.
             with arranging(Preset() if self._preset.is_sparse else self._preset) as created:
                 overrides = {name: value for name, value in self._settings.items() if name not in KNOBS}
@@ -161,8 +167,14 @@ class Trial:
     @contextlib.contextmanager
     def _entered(self) -> Iterator[None]:
         # The step means to clear neither the trees of other runs, nor fields that were written as dense.
-        meant = set().union(*map(storages_of, self._fields)) - self._declared
-        with config.using(self.config), observing(self._watcher), hiding_trees(lambda s: s not in meant):
+        own = set().union(*map(storages_of, self._fields))
+        meant = own - self._declared
+        with (
+            config.using(self.config),
+            observing(self._watcher),
+            hiding_trees(lambda s: s not in meant),
+            companions.hiding(lambda s: s not in own and s in self._guard.own),
+        ):
             yield
 
     def _repeat(self) -> float:

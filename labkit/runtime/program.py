@@ -2,6 +2,7 @@
 
 import time
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -23,6 +24,8 @@ from labkit.runtime.resident import ResidentArray
 from labkit.runtime.support import support
 from labkit.types.errors import TaichiRuntimeError
 from labkit.types.scalars import Number
+
+_MOST_KEYS = 1 << 14
 
 
 class Interpreted:
@@ -96,6 +99,7 @@ class Program:
         self._writes = [tree in written for tree in trees]
         self.written_arrays = [position for position, array in enumerate(arrays) if array in written]
         self._draws_random, self._profiled = uses_random(kernel), config.kernel_profiler
+        self.drawn: OrderedDict[tuple[Number, ...], int] = OrderedDict()
         self.executable: Executable = _BACK_ENDS[config.backend](kernel, config)
         self.compile_seconds = front_end_seconds + time.perf_counter() - started
 
@@ -119,7 +123,8 @@ class Program:
         if None in trees:
             raise TaichiRuntimeError(f"kernel `{self.name}` uses a field whose memory has been freed")
         if self._draws_random:
-            params = (*params, random_stream.next_key())
+            self.remember_key(tuple(params), key := random_stream.next_key())
+            params = (*params, key)
         executable, watcher = self.executable, observer.active.get()
         timed = watcher is not None or self._profiled
         if watcher is not None:
@@ -154,6 +159,12 @@ class Program:
             results = executable.run(params, addresses)
         self._report(watcher, time.perf_counter() - started)
         return results
+
+    def remember_key(self, params: tuple[Number, ...], key: int) -> None:
+        """`kernel.grad` draws the random numbers of the last launch with the same parameters again."""
+        self.drawn[params] = key
+        if len(self.drawn) > _MOST_KEYS:
+            self.drawn.popitem(last=False)
 
     def _report(self, watcher: observer.Observer | None, seconds: float) -> None:
         if self._profiled:

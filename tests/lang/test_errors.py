@@ -152,7 +152,6 @@ def test_captured_python_objects_are_not_changed(run_body):
     "use",
     [
         "ti.ui",
-        "ti.ad",
         "ti.init(ti.vulkan)",
     ],
 )

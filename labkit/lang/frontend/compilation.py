@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.places import Buffer
 from labkit.compiler.ir.verifier import verify
 from labkit.lang import dtypes, functions, tracing
 from labkit.lang.arrays import ArrayArgument, ArrayForm, ArrayType
@@ -43,12 +44,18 @@ class Compilation(tracing.Trace):
         self._sources = {kernel.source: None}
         self._calls: list[tuple[str, Span | None]] = []
         self._params: list[ops.Param] = []
-        self._arrays: list[ArrayArgument] = []
+        self.arrays: list[ArrayArgument] = []
 
     @property
     def source_text(self) -> str:
         """The kernel, and after it the functions that it inlined."""
         return "\n\n".join(textwrap.dedent(source.text).rstrip() for source in self._sources) + "\n"
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """The trees, the arrays, and the gradients of those."""
+        arrays = [*self.arrays, *(array.grad for array in self.arrays if array.grad)]
+        return (*self.trees.values(), *(array.place.buffer for array in arrays))
 
     def run(self, annotations: Sequence[Any], args: Sequence[Any], forms: Sequence[ArrayForm]) -> ops.Kernel:
         """The IR's parameters are the numbers in the arguments, the arrays' sizes, and then `addresses`."""
@@ -62,13 +69,12 @@ class Compilation(tracing.Trace):
             tracing.active.reset(token)
         params = [
             *self._params,
-            *(p for array in self._arrays for p in array.params),
+            *(p for array in self.arrays for p in array.params),
             *self.addresses.values(),
         ]
-        buffers = (*self.trees.values(), *(array.place.buffer for array in self._arrays))
         types = results.result_types(self._kernel.signature)
         kernel = ops.Kernel(
-            self._kernel.__name__, tuple(params), buffers, types, self.b.body, tuple(self.notes)
+            self._kernel.__name__, tuple(params), self.buffers, types, self.b.body, tuple(self.notes)
         )
         if self.ran_python or os.environ.get("LABKIT_VERIFY_IR"):
             self._verify(kernel)
@@ -118,9 +124,9 @@ class Compilation(tracing.Trace):
             self.guards.argument(position, args[position])
             return args[position]
         if isinstance(annotation, ArrayType):
-            form, clamps = forms[len(self._arrays)], annotation.boundary == "clamp"
-            self._arrays.append(ArrayArgument(name, form, clamps=clamps))
-            return self._arrays[-1]
+            form, clamps = forms[len(self.arrays)], annotation.boundary == "clamp"
+            self.arrays.append(ArrayArgument(name, form, clamps=clamps))
+            return self.arrays[-1]
         if isinstance(annotation, MatrixType):
             count = math.prod(annotation.shape)
             entries = [self._param(f"{name}[{at}]", annotation.scalar) for at in range(count)]
