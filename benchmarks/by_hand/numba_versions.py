@@ -6,7 +6,7 @@ from numba import float32 as f32
 from numba import prange
 
 parallel = numba.njit(parallel=True, fastmath=True, error_model="numpy")
-inlined = numba.njit(inline="always", fastmath=True)
+inlined = numba.njit(forceinline=True, fastmath=True)
 
 
 def saxpy():

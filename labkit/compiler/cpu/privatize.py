@@ -2,18 +2,21 @@
 
 A tiny loop gets one thread, and then nothing contends. In a larger one, each thread adds to its own
 copy of a field that the loop only adds to, where the updates outweigh merging the copies. Copies of
-equal shape are interleaved, so that the updates of one cell share a vector and a cache line.
+equal shape are interleaved, so that the updates of one cell share a vector and a cache line. The copy of
+a sparse field is dense: the loop still activates the field's cells, and only those are merged.
 """
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import reduce
+from itertools import chain
 
 from labkit.compiler import dense
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import Buffer, FieldPlace
+from labkit.compiler.ir.places import Buffer, FieldPlace, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
@@ -44,6 +47,13 @@ def extent(b: Builder, begin: Op, end: Op) -> Op:
     return b.arith(
         "max", b.select(b.arith("lt", begin, end), length, 0) if end.dtype.bits == 64 else length, 0
     )
+
+
+def _active_cells(place: FieldPlace) -> object:
+    """Equal for fields whose loops visit the same cells."""
+    layout = place.layout
+    nodes = [(level.sparse, *layout.cells_below(depth)) for depth, level in enumerate(layout.levels, 1) if level.sparse]
+    return layout.shape, layout.origin, place.buffer if nodes else None, *nodes
 
 
 class _Privatizer(Rewriter):
@@ -93,37 +103,39 @@ class _Privatizer(Rewriter):
     def groups(
         self, loop: ops.Parallel, trips: int | None, updates: Counter[object]
     ) -> list[tuple[DataType, list[FieldPlace]]]:
-        """The fields to copy, by the type of the copy and their shape."""
+        """The fields to copy, by the type of the copy and their cells."""
         found = LoopAccesses(loop)
         groups: defaultdict[tuple[DataType, object], list[FieldPlace]] = defaultdict(list)
         room = MAX_COPY_BYTES
         for place, accesses in found.by_resource.items():
             if not isinstance(place, FieldPlace) or found.blind_kind(accesses) != "add" or not updates[place]:
                 continue
-            cells = place.layout.cells * (not place.layout.is_sparse)
+            cells, dtype = place.layout.cells * (not place.layout.unbounded), place.dtype
             pays = trips is None or trips * updates[place] * MERGED_CELLS_PER_ATOMIC >= cells * self.threads
-            dtype = (
-                f64
-                if place.dtype.is_float and cost.is_long_sum(cells, trips, updates[place])
-                else place.dtype
-            )
+            # A sparse loop's trips are those of its whole domain.
+            exact_trips = None if is_sparse(loop.follows) and place.layout.is_sparse else trips
+            if dtype.is_float and cost.is_long_sum(cells, exact_trips, updates[place]):
+                dtype = f64
             nbytes = cells * self.threads * dtype.nbytes
             if (dtype is not place.dtype or (pays and self.threads > 1)) and 0 < nbytes <= room:
                 room -= nbytes
-                groups[dtype, (place.layout.shape, place.layout.origin)].append(place)
+                groups[dtype, _active_cells(place)].append(place)
         return [(dtype, group) for (dtype, _), group in groups.items()]
 
     def interleaved_copies(self, dtype: DataType, group: list[FieldPlace]) -> list[FieldPlace]:
-        """Places with one more index, the first, for the thread."""
+        """Dense places with one more index, the first, for the thread."""
         layout = group[0].layout
         cell_bytes = dtype.nbytes * len(group)
+        # Rows and planes whose length is a power of two would compete for a few cache sets.
+        import os
+        extents = [n + (axis > 0 and n % 32 == 0 and not os.environ.get("X")) for axis, n in enumerate(layout.shape)]
         # Whole cache lines for each thread, and one between, which the prefetcher would take.
-        copy_bytes = (layout.cells * cell_bytes + 191) // 64 * 64
+        copy_bytes = (math.prod(extents) * cell_bytes + 191) // 64 * 64
         buffer = Buffer("copies", "scratch", copy_bytes * self.threads)
         self.buffers.append(buffer)
         levels = (
             Level(((0, self.threads),), False, copy_bytes),
-            Level(tuple(enumerate(layout.shape, 1)), False, cell_bytes),
+            Level(tuple(enumerate(extents, 1)), False, cell_bytes),
         )
         copy = Placement(dtype, (self.threads, *layout.shape), (0, *layout.origin), levels, 0)
         return [
@@ -149,15 +161,7 @@ class _Privatizer(Rewriter):
         b = self.b
         if op is self.loop and isinstance(op, ops.Parallel):
             bounds = self.bounds(op, [(self.value(begin), self.value(end)) for begin, end in op.bounds])
-            with b.parallel(
-                bounds,
-                follows=op.follows,
-                block_dim=op.block_dim,
-                threads=self.threads,
-                vectorize=op.vectorize,
-            ) as indices:
-                self.loop_body(op, indices)
-            return None
+            return super().rewrite(op.clone(tuple(chain(*bounds)), threads=self.threads))
         if not (isinstance(op, ops.Atomic) and op.contended):
             return super().rewrite(op)
         value, *subscripts = self.args(op)
@@ -180,7 +184,8 @@ class _Privatizer(Rewriter):
             self.inline(Region(task.body.ops[: task.body.ops.index(loop)]))
             whole = dense.index_bounds(b, group[0].layout)
             bounds = self.bounds(loop, whole or [(b.const(0, i32), b.const(1, i32))])
-            with b.parallel(bounds, threads=threads) as counters:
+            follows = group[0] if group[0].layout.is_sparse else None
+            with b.parallel(bounds, follows=follows, threads=threads) as counters:
                 cell = counters[: len(whole)]
                 totals = [b.var("total", b.cast(b.load(place, cell), first.dtype)) for place in group]
                 with b.for_(b.const(0, i32), b.const(self.threads, i32)) as worker:
@@ -189,4 +194,4 @@ class _Privatizer(Rewriter):
                     for place in group:
                         b.store(self.copies[place], (worker, *cell), b.const(0, first.dtype))
                 for place, total in zip(group, totals, strict=True):
-                    b.store(place, cell, b.cast(b.get(total), place.dtype))
+                    b.store(place, cell, b.cast(b.get(total), place.dtype), activates=False)

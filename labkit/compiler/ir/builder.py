@@ -265,7 +265,7 @@ class Builder:
         bit_vectorize: bool = False,
         writes: frozenset[object] | None = None,
     ) -> Iterator[tuple[Index, ...]]:
-        """A loop that `follows` a field must have that field's whole range as constant bounds.
+        """A loop that `follows` a field must have that field's whole range as its bounds, or be empty.
 
         `caching` is asked after the body, which gives fields the names that messages show.
         """

@@ -156,6 +156,9 @@ class _Lowering(Rewriter):
         b, layout, depth = self.b, field.layout, len(field.layout.levels)
         cells = housekeeping.ActiveCells(self.tree(field), layout, depth, depth) if layout.is_sparse else None
         bounds = cells.bounds if cells else dense.counter_bounds(b, layout)
+        if loop.args and bounds:
+            (begin, end), *inner = bounds
+            bounds = [(begin, b.select(b.arith("lt", *self.args(loop)[:2]), end, begin)), *inner]
         counters: tuple[Op, ...]
         with ExitStack() as nest:
             if loop.is_serial:

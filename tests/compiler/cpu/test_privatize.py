@@ -87,3 +87,37 @@ def test_a_tiny_loop_stays_on_the_calling_thread_without_atomics():
     assert "chunks" not in launch.ir("vectorized")
     assert "atomicrmw" not in launch.listings["LLVM IR"]
     assert x.to_numpy().tolist() == [22, 21, 21, 0]
+
+
+SPARSE_GRIDS = {
+    "pointer": lambda: ti.root.pointer(ti.ij, 32).dense(ti.ij, (8, 6)),
+    "bitmasked": lambda: ti.root.pointer(ti.ij, 32).bitmasked(ti.ij, (8, 6)),
+    "dynamic": lambda: ti.root.dense(ti.i, 256).dynamic(ti.j, 192, chunk_size=16),
+}
+
+
+@pytest.mark.parametrize("n", [10, COUNT])
+@pytest.mark.parametrize("grid", SPARSE_GRIDS)
+def test_copies_of_sparse_fields_give_the_same_values_and_active_cells(grid, n):
+    cells = np.random.default_rng(0).integers(-20, 70, (COUNT, 2)).astype(np.int32)
+
+    def scatter_twice(**changes):
+        mass, other, seen = ti.field(ti.f32), ti.field(ti.f32), ti.field(ti.i32, (256, 192), offset=(-20, -20))
+        for field in (mass, other):
+            SPARSE_GRIDS[grid]().place(field, offset=(-20, -20))
+
+        @ti.kernel
+        def scatter(at: ti.types.ndarray(ti.math.ivec2), n: int):
+            for p in range(n):
+                mass[at[p]] += 1
+                other[at[p] + 100] += 2
+            for cell in ti.grouped(mass):
+                seen[cell] += 1
+
+        launches = [Launch(scatter, cells, n, **changes) for _ in range(2)]
+        return launches[0].notes, [field.to_numpy() for field in (mass, other, seen)]
+
+    notes, copied = scatter_twice()
+    assert "its own copy of `mass`" in notes
+    np.testing.assert_array_equal(copied, scatter_twice(without=frozenset({"demote_atomics"}))[1])
+    assert copied[0].sum() == 2 * n
