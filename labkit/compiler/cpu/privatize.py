@@ -52,7 +52,11 @@ def extent(b: Builder, begin: Op, end: Op) -> Op:
 def _active_cells(place: FieldPlace) -> object:
     """Equal for fields whose loops visit the same cells."""
     layout = place.layout
-    nodes = [(level.sparse, *layout.cells_below(depth)) for depth, level in enumerate(layout.levels, 1) if level.sparse]
+    nodes = [
+        (level.sparse, *layout.cells_below(depth))
+        for depth, level in enumerate(layout.levels, 1)
+        if level.sparse
+    ]
     return layout.shape, layout.origin, place.buffer if nodes else None, *nodes
 
 
@@ -127,8 +131,7 @@ class _Privatizer(Rewriter):
         layout = group[0].layout
         cell_bytes = dtype.nbytes * len(group)
         # Rows and planes whose length is a power of two would compete for a few cache sets.
-        import os
-        extents = [n + (axis > 0 and n % 32 == 0 and not os.environ.get("X")) for axis, n in enumerate(layout.shape)]
+        extents = [n + (axis > 0 and n % 32 == 0) for axis, n in enumerate(layout.shape)]
         # Whole cache lines for each thread, and one between, which the prefetcher would take.
         copy_bytes = (math.prod(extents) * cell_bytes + 191) // 64 * 64
         buffer = Buffer("copies", "scratch", copy_bytes * self.threads)

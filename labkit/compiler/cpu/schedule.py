@@ -9,32 +9,28 @@
 Lanes take the innermost counters, so they span rows where a row is narrower than a vector.
 """
 
-import itertools
-import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial, reduce
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from labkit.compiler.cpu import spread, vector_ops
-from labkit.compiler.cpu.interior import interior
+from labkit.compiler.cpu.interior import Interior, interior
+from labkit.compiler.cpu.lane_shape import LaneShape
 from labkit.compiler.cpu.lanes import Lanes
 from labkit.compiler.cpu.per_block import split_per_block
 from labkit.compiler.cpu.privatize import extent
 from labkit.compiler.cpu.spread import Value
+from labkit.compiler.cpu.steps import Steps
 from labkit.compiler.cpu.target import Target
 from labkit.compiler.cpu.vectorize import vectorize
 from labkit.compiler.ir import cost, ops, semantics
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.facts import constant, facts_of
+from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.types.scalars import i32, i64, void
+from labkit.types.scalars import i32, i64
 
-CHUNKS_PER_WORKER = 16
-MIN_CHUNK_WORK = 30_000
 SMALL_BODY = 160  # Up to this many ops, two registers' worth of lanes hide latency without spilling.
 MAX_UNROLLED_OPS = 480
 LARGE_BODY = 200  # Beyond this many, a general body that is rarely needed is not vectorized.
@@ -45,51 +41,28 @@ def schedule(kernel: Kernel, options: Options, target: Target) -> Kernel:
     return remove_dead_code(Scheduler(options, target).run(kernel))
 
 
-@dataclass(frozen=True)
-class _Shape:
-    """Lanes take `share` values of counter `split`, and all values of the later ones, which have `inner`."""
+class Tail(NamedTuple):
+    """Whether a step is whole, each lane's position in it, and how many positions exist."""
 
-    split: int
-    share: int
-    inner: tuple[int, ...]
-
-    @property
-    def lanes(self) -> int:
-        return self.share * math.prod(self.inner)
-
-    @property
-    def spans_first_counter(self) -> bool:
-        return self.split == 0 and self.share > 1
+    is_whole: Op
+    positions: Op
+    length: Op
 
     @classmethod
-    def fitting(cls, extents: list[int | None], width: int) -> "_Shape":
-        split = len(extents) - 1
-        inner: list[int] = []
-        while split and (whole := extents[split]) and whole <= width:
-            split, width = split - 1, width // whole
-            inner.insert(0, whole)
-        return cls(split, min(width, extents[split] or width), tuple(inner))
+    def of(cls, b: Builder, shape: LaneShape, remaining: Op) -> "Tail":
+        count = b.cast(b.arith("min", remaining, shape.share), i32)
+        positions = vector_ops.const_vector(b, shape.offsets()[shape.split], i32)
+        return cls(b.within(count, shape.share, i32.max), positions, count)
 
 
-def _unrolled(shape: _Shape, extents: list[int | None], body: Region) -> _Shape:
-    """A step of several vectors in one sparse block, in which the choices between neighbours fold away."""
-    if interior(body):
-        return shape
-    for vectors in range(MAX_UNROLLED_OPS // max(cost.size(body), 100), 1, -1):
-        wider = _Shape.fitting(extents, vectors * shape.lanes)
-        has_tail = (extents[wider.split] or 1) % wider.share
-        if wider.lanes == vectors * shape.lanes and not has_tail and not wider.spans_first_counter:
-            return wider
-    return shape
-
-
-def decoded(b: Builder, flat: Op, lengths: list[Op]) -> list[Op]:
-    """The counters of nested loops at their `flat`th iteration."""
-    counters: list[Op] = []
-    for length in lengths[:0:-1]:
-        counters.insert(0, b.arith("mod", flat, b.cast(length, flat.dtype)))
-        flat = b.arith("floordiv", flat, b.cast(length, flat.dtype))
-    return [flat, *counters] if lengths else []
+def _vectors_of_indices(lanes: Lanes, shape: LaneShape, starts: list[Op]) -> Iterator[list[Value]]:
+    """The loop's indices in each vector of a step."""
+    b, offsets = lanes.b, shape.offsets()
+    for lane in range(0, shape.lanes, lanes.count):
+        yield [
+            spread.collect(b, [spread.lane_of(b, start, at) for at in each[lane : lane + lanes.count]])
+            for start, each in zip(starts, offsets, strict=True)
+        ]
 
 
 def _must_stay_scalar(body: Region) -> str | None:
@@ -151,140 +124,64 @@ class Scheduler(Rewriter):
         may_be_short = row is None and self.depth > 1
         return native if cost.size(body) > SMALL_BODY or leaves_a_long_tail or may_be_short else 2 * native
 
+    def without_walks(self, loop: ops.Parallel, known: list[int | None]) -> tuple[ops.Parallel, Region]:
+        """The loop without what it can do once for each sparse block, and that part."""
+        per_block, rest = split_per_block(loop) if known[1:] and all(known[1:]) else (Region(), loop.body)
+        if per_block.ops:
+            lean = loop.clone(loop.args, regions=(rest,), _effects=None)
+            # Lanes that span blocks cannot share their walks.
+            if not LaneShape.fitting(known, self.width(lean, known[-1])).spans_first_counter:
+                return lean, per_block
+        return loop, Region()
+
     def parallel(self, loop: ops.Parallel) -> None:
         b = self.b
-        begins = [self.value(begin) for begin, _ in loop.bounds]
         extents = [extent(b, self.value(begin), self.value(end)) for begin, end in loop.bounds]
         known = [constant(length) for length in extents]
         if 0 in known:
             return
-        per_block, rest = split_per_block(loop) if known[1:] and all(known[1:]) else (Region(), loop.body)
-        if per_block.ops:
-            lean = loop.clone(loop.args, regions=(rest,), _effects=None)
-            shape = _Shape.fitting(known, self.width(lean, known[-1]))
-            # Lanes that span blocks cannot share their walks.
-            loop, per_block = (loop, Region()) if shape.spans_first_counter else (lean, per_block)
-        shape = _Shape.fitting(known, self.width(loop, known[-1]))
+        loop, per_block = self.without_walks(loop, known)
+        shape = LaneShape.fitting(known, self.width(loop, known[-1]))
         lanes = Lanes(b, shape.lanes, self.target, self.notes, vector_loads=self.options.uses("vector_loads"))
+        fast = None
         if shape.lanes > 1:
-            for op in loop.body.walk():
-                if isinstance(op, ops.Accumulate) and op.args[0] not in self.vector_sums:
-                    self.vector_sums[op.args[0]] = b.var(
-                        "partials", lanes.vector(b.get(self.value(op.args[0])))
-                    )
-            shape = _unrolled(shape, known, loop.body) if per_block.ops else shape
+            self.declare_vector_sums(loop, lanes)
+            fast = interior(loop.body)
+            if per_block.ops and not fast:
+                shape = shape.unrolled(known, MAX_UNROLLED_OPS // max(cost.size(loop.body), 100))
+
+        def enter(row: Op) -> None:
+            if per_block.ops:
+                self.values[loop.body.indices[0]] = b.cast(row, loop.body.indices[0].dtype)
+                self.inline(per_block)
+
         *outer, length = extents[: shape.split + 1]
         row_steps = b.arith("floordiv", b.add(length, shape.share - 1), shape.share)
-        steps = partial(self.block_steps, per_block) if per_block.ops else self.steps
-        with steps(loop, outer, row_steps, shape.lanes) as (counters, step):
+        steps = Steps(b, loop, shape.lanes, self.options)
+        with (steps.by_block if per_block.ops else steps.by_row)(outer, row_steps, enter) as (counters, step):
             first = b.mul(step, shape.share)
-            starts = [
-                b.add(begin, b.cast(at, begin.dtype))
-                for begin, at in zip(begins, [*counters, first], strict=False)
-            ]
-            starts += begins[shape.split + 1 :]
+            starts = [self.value(begin) for begin, _ in loop.bounds]
+            for axis, at in enumerate([*counters, first]):
+                starts[axis] = b.add(starts[axis], b.cast(at, starts[axis].dtype))
             if shape.lanes == 1:
                 self.loop_body(loop, tuple(starts))
                 return
-            ranges = [range(1)] * shape.split + [range(n) for n in (shape.share, *shape.inner)]
-            offsets = list(zip(*itertools.product(*ranges), strict=True))
-            tail = None
-            if shape.share > 1 and (known[shape.split] or 1) % shape.share:
-                remaining = b.cast(b.arith("min", b.sub(length, b.cast(first, i64)), shape.share), i32)
-                tail = (
-                    b.within(remaining, shape.share, i32.max),
-                    vector_ops.const_vector(b, offsets[shape.split], i32),
-                    remaining,
-                )
-            for lane in range(0, shape.lanes, lanes.count):
-                indices = [
-                    spread.collect(
-                        b, [spread.lane_of(b, start, at) for at in each[lane : lane + lanes.count]]
-                    )
-                    for start, each in zip(starts, offsets, strict=True)
-                ]
-                self.vector_step(loop, lanes, indices, tail)
+            tail = Tail.of(b, shape, b.sub(length, b.cast(first, i64))) if shape.has_tail(known) else None
+            for indices in _vectors_of_indices(lanes, shape, starts):
+                self.vector_step(loop, fast, lanes, indices, tail)
 
-    @contextmanager
-    def block_steps(
-        self, per_block: Region, loop: ops.Parallel, outer: list[Op], row_steps: Op, lanes: int
-    ) -> Iterator[tuple[list[Op], Op]]:
-        """As `steps`, with a whole sparse block for a row, at whose start `per_block` runs."""
-        b, (blocks, *inner) = self.b, [*outer, row_steps]
-
-        def enter(block: Op) -> None:
-            self.values[loop.body.indices[0]] = b.cast(block, loop.body.indices[0].dtype)
-            self.inline(per_block)
-
-        with self.steps(loop, [blocks], reduce(b.mul, [b.const(1, i64), *inner]), lanes, enter) as (
-            row,
-            step,
-        ):
-            *counters, last = row + decoded(b, step, inner)
-            yield counters, last
-
-    @contextmanager
-    def steps(
-        self,
-        loop: ops.Parallel,
-        outer: list[Op],
-        row_steps: Op,
-        lanes: int,
-        enter_row: Callable[[Op], None] = lambda row: None,
-    ) -> Iterator[tuple[list[Op], Op]]:
-        """Open the loops over this worker's steps. Give the outer counters and the step within the row."""
-        b = self.b
-        with self.share(loop, reduce(b.mul, outer, row_steps), lanes) as (first, last):
-            narrow = i32 if facts_of(row_steps).high * lanes <= i32.max + 1 else i64
-            if not outer:
-                begin, end = (b.cast(b.arith("min", at, row_steps), narrow) for at in (first, last))
-                with b.for_(begin, end) as step:
-                    yield [], step
-                return
-            begin, end = (
-                b.arith("floordiv", at, row_steps) for at in (first, b.add(b.add(last, row_steps), -1))
-            )
-            with b.for_(begin, end) as row:
-                enter_row(row)
-                counters = decoded(b, row, outer)
-                row_start = b.mul(row, row_steps)
-                begin, end = (
-                    b.arith("max", b.arith("min", b.sub(at, row_start), row_steps), 0) for at in (first, last)
-                )
-                with b.for_(b.cast(begin, narrow), b.cast(end, narrow)) as step:
-                    yield counters, step
-
-    @contextmanager
-    def share(self, loop: ops.Parallel, steps: Op, lanes: int) -> Iterator[tuple[Op, Op]]:
-        b, threads = self.b, loop.threads or self.options.threads
-        if threads == 1:
-            yield b.const(0, i64), steps
-            return
-        step_work = max(cost.work(loop.body), 1) * lanes
-        workers = b.select(
-            b.within(steps, cost.THREADED_WORK // step_work, i64.max), b.const(threads, i64), 1
-        )
-        block_dim = self.options.block_dim or loop.block_dim
-        chunk: Op = b.const(-(-(block_dim or 0) // lanes), i64)
-        if not block_dim:
-            even = b.arith("floordiv", steps, threads * CHUNKS_PER_WORKER)
-            chunk = b.arith("max", even, max(MIN_CHUNK_WORK // step_work, 1))
-        first, last = (
-            b.index(b.const(0, i64), steps),
-            b.index(b.const(0, i64), b.add(b.arith("min", steps, 1 << 62), 1)),
-        )
-        with b.region((first, last), forget=None) as body:
-            yield first, last
-        b.emit(vector_ops.Chunks(void, (steps, chunk, workers), regions=(body,)))
+    def declare_vector_sums(self, loop: ops.Parallel, lanes: Lanes) -> None:
+        for op in loop.body.walk():
+            if isinstance(op, ops.Accumulate) and op.args[0] not in self.vector_sums:
+                identity = lanes.vector(self.b.get(self.value(op.args[0])))
+                self.vector_sums[op.args[0]] = self.b.var("partials", identity)
 
     def vector_step(
-        self, loop: ops.Parallel, lanes: Lanes, indices: list[Value], tail: tuple[Op, Op, Op] | None
+        self, loop: ops.Parallel, fast: Interior | None, lanes: Lanes, indices: list[Value], tail: Tail | None
     ) -> None:
-        """`tail` says whether the step is whole, each lane's position in it, and how many positions exist."""
         b, body = self.b, loop.body
         bound: dict[Op, Value] = {**self.values, **self.vector_sums}
         bound.update(zip(body.indices, indices, strict=True))
-        fast = interior(body)
         if fast is None and tail is None:
             vectorize(body, lanes, bound)
             return
@@ -292,13 +189,13 @@ class Scheduler(Rewriter):
         with b.block(done):
             with b.block(general):
                 if tail:
-                    with b.if_(b.arith("not", tail[0])):
+                    with b.if_(b.arith("not", tail.is_whole)):
                         b.leave(general)
                 vectorize(fast.body if fast else body, lanes, bound, general)
                 b.leave(done)
             # What the general body must do slowly happens too rarely to be worth a note.
             lanes.notes = []
-            lanes.mask = b.arith("lt", *tail[1:]) if tail else None
+            lanes.mask = b.arith("lt", tail.positions, tail.length) if tail else None
             is_long = self.depth > 1 and (loop.block_dim or 0) >= RARE_TAIL_STEPS * lanes.count
             large = LARGE_BODY // 2 if is_long else LARGE_BODY
             if cost.size(body) <= large or (fast and fast.has_edges) or (tail and len(indices) > 1):

@@ -2,10 +2,12 @@
 
 from functools import reduce
 
+from labkit.compiler.cpu.interior import Interior
 from labkit.compiler.cpu.lanes import Lanes
 from labkit.compiler.cpu.privatize import extent
-from labkit.compiler.cpu.schedule import Scheduler, decoded
+from labkit.compiler.cpu.schedule import Scheduler, Tail
 from labkit.compiler.cpu.spread import Value
+from labkit.compiler.cpu.steps import decoded
 from labkit.compiler.cpu.target import Target
 from labkit.compiler.cpu.vectorize import vectorize
 from labkit.compiler.cuda.target import MAX_BLOCK_THREADS, WARP
@@ -74,7 +76,7 @@ class _Flattening(Rewriter):
 
 class _WarpScheduler(Scheduler):
     def vector_step(
-        self, loop: ops.Parallel, lanes: Lanes, indices: list[Value], tail: tuple[Op, Op, Op] | None
+        self, loop: ops.Parallel, fast: Interior | None, lanes: Lanes, indices: list[Value], tail: Tail | None
     ) -> None:
         """One body under masks: the CPU may take an edge lane by lane, but a warp never does."""
         bound: dict[Op, Value] = {**self.values, **self.vector_sums}

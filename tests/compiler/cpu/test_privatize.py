@@ -102,7 +102,11 @@ def test_copies_of_sparse_fields_give_the_same_values_and_active_cells(grid, n):
     cells = np.random.default_rng(0).integers(-20, 70, (COUNT, 2)).astype(np.int32)
 
     def scatter_twice(**changes):
-        mass, other, seen = ti.field(ti.f32), ti.field(ti.f32), ti.field(ti.i32, (256, 192), offset=(-20, -20))
+        mass, other, seen = (
+            ti.field(ti.f32),
+            ti.field(ti.f32),
+            ti.field(ti.i32, (256, 192), offset=(-20, -20)),
+        )
         for field in (mass, other):
             SPARSE_GRIDS[grid]().place(field, offset=(-20, -20))
 

@@ -1,0 +1,96 @@
+"""The loops over the steps of a parallel loop: this worker's chunks, their rows, and each row's steps."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+
+from labkit.compiler.cpu import vector_ops
+from labkit.compiler.ir import cost, ops
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.facts import facts_of
+from labkit.compiler.ir.ops import Op
+from labkit.compiler.options import Options
+from labkit.types.scalars import i32, i64, void
+
+CHUNKS_PER_WORKER = 16
+MIN_CHUNK_WORK = 30_000
+
+
+def decoded(b: Builder, flat: Op, lengths: list[Op]) -> list[Op]:
+    """The counters of nested loops at their `flat`th iteration."""
+    counters: list[Op] = []
+    for length in lengths[:0:-1]:
+        counters.insert(0, b.arith("mod", flat, b.cast(length, flat.dtype)))
+        flat = b.arith("floordiv", flat, b.cast(length, flat.dtype))
+    return [flat, *counters] if lengths else []
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A step is `lanes` iterations of the loop."""
+
+    b: Builder
+    loop: ops.Parallel
+    lanes: int
+    options: Options
+
+    @contextmanager
+    def by_block(
+        self, outer: list[Op], row_steps: Op, enter_block: Callable[[Op], None]
+    ) -> Iterator[tuple[list[Op], Op]]:
+        """As `by_row`, with a whole sparse block for a row."""
+        b, (blocks, *inner) = self.b, [*outer, row_steps]
+        with self.by_row([blocks], reduce(b.mul, [b.const(1, i64), *inner]), enter_block) as (row, step):
+            *counters, last = row + decoded(b, step, inner)
+            yield counters, last
+
+    @contextmanager
+    def by_row(
+        self, outer: list[Op], row_steps: Op, enter_row: Callable[[Op], None]
+    ) -> Iterator[tuple[list[Op], Op]]:
+        """Open the loops over this worker's steps. Give the outer counters and the step within the row."""
+        b = self.b
+        with self.share(reduce(b.mul, outer, row_steps)) as (first, last):
+            narrow = i32 if facts_of(row_steps).high * self.lanes <= i32.max + 1 else i64
+            if not outer:
+                begin, end = (b.cast(b.arith("min", at, row_steps), narrow) for at in (first, last))
+                with b.for_(begin, end) as step:
+                    yield [], step
+                return
+            begin, end = (
+                b.arith("floordiv", at, row_steps) for at in (first, b.add(b.add(last, row_steps), -1))
+            )
+            with b.for_(begin, end) as row:
+                enter_row(row)
+                counters = decoded(b, row, outer)
+                row_start = b.mul(row, row_steps)
+                begin, end = (
+                    b.arith("max", b.arith("min", b.sub(at, row_start), row_steps), 0) for at in (first, last)
+                )
+                with b.for_(b.cast(begin, narrow), b.cast(end, narrow)) as step:
+                    yield counters, step
+
+    @contextmanager
+    def share(self, steps: Op) -> Iterator[tuple[Op, Op]]:
+        b, loop, lanes = self.b, self.loop, self.lanes
+        threads = loop.threads or self.options.threads
+        if threads == 1:
+            yield b.const(0, i64), steps
+            return
+        step_work = max(cost.work(loop.body), 1) * lanes
+        workers = b.select(
+            b.within(steps, cost.THREADED_WORK // step_work, i64.max), b.const(threads, i64), 1
+        )
+        block_dim = self.options.block_dim or loop.block_dim
+        chunk: Op = b.const(-(-(block_dim or 0) // lanes), i64)
+        if not block_dim:
+            even = b.arith("floordiv", steps, threads * CHUNKS_PER_WORKER)
+            chunk = b.arith("max", even, max(MIN_CHUNK_WORK // step_work, 1))
+        first, last = (
+            b.index(b.const(0, i64), steps),
+            b.index(b.const(0, i64), b.add(b.arith("min", steps, 1 << 62), 1)),
+        )
+        with b.region((first, last), forget=None) as body:
+            yield first, last
+        b.emit(vector_ops.Chunks(void, (steps, chunk, workers), regions=(body,)))
