@@ -73,9 +73,9 @@ class VectorReads:
         if place.buffer.kind == "array":  # It may be empty, so no cell is safe to read.
             return self.load(place, b.add(lanes.op(base), displacement), lanes.count, wanted)
         # The other lanes read at the start of the buffer, from one base for neighbours that fit there.
-        near = self.displacements(op) or [displacement]
-        fits = (near[-1] - near[0]) * place.dtype.nbytes < place.buffer.nbytes
-        safe = b.select(wanted, lanes.op(base), -(near[0] if fits else displacement))
+        around = self.displacements(op) or [displacement]
+        fits = (around[-1] - around[0]) * place.dtype.nbytes < place.buffer.nbytes
+        safe = b.select(wanted, lanes.op(base), -(around[0] if fits else displacement))
         value = self.gather(op, safe, displacement)
         return b.select(guard, value, 0) if guarded else value
 
