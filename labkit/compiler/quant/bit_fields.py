@@ -5,6 +5,7 @@ shift 64 bits with their sign nor convert them to a float.
 """
 
 from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.facts import split_constant
 from labkit.compiler.ir.ops import Op
 from labkit.types.scalars import DataType, integer_type, u32, u64
 
@@ -48,6 +49,8 @@ class BitFields:
     def put(self, offset: int, bits: int, code: Op) -> None:
         """Replace some bits by the low ones of an integer."""
         b, mask = self.b, (1 << bits) - 1
+        base, added = split_constant(code)
+        code = code if added & mask else base
         if bits > 32:
             parts = self._split(b.arith("shl", b.arith("and", b.cast(code, u64), mask), offset))
         else:

@@ -28,8 +28,8 @@ from labkit.types.scalars import u1
 from labkit.types.span import Span
 
 
-def lower_quantized(kernel: Kernel, *, fuse: bool, infer: bool) -> Kernel:
-    return remove_dead_code(_Lowering(kernel, fuse, infer).run(kernel))
+def lower_quantized(kernel: Kernel, words: Words, *, fuse: bool, infer: bool) -> Kernel:
+    return remove_dead_code(_Lowering(kernel, words, fuse, infer).run(kernel))
 
 
 @dataclass(eq=False)
@@ -68,9 +68,9 @@ class _Batch:
 
 
 class _Lowering(Rewriter):
-    def __init__(self, kernel: Kernel, fuse: bool, infer: bool) -> None:
+    def __init__(self, kernel: Kernel, words: Words, fuse: bool, infer: bool) -> None:
         super().__init__()
-        self.fuse, self.infer, self.words = fuse, infer, Words()
+        self.fuse, self.infer, self.words = fuse, infer, words
         self.used = {arg for op in kernel.body.walk() for arg in op.args}
         self.waiting: list[_Batch] = []
         self.contended: set[FieldPlace] = set()

@@ -11,10 +11,10 @@ from labkit.types.scalars import i32, i64
 
 
 class Words:
-    """Gives all members of a word one place for it. Those that an earlier pass made are `known`."""
+    """Gives all members of a word one place for it."""
 
-    def __init__(self, known: Sequence[FieldPlace] = ()) -> None:
-        self._places = {(place.buffer, place.layout): place for place in known}
+    def __init__(self) -> None:
+        self._places: dict[object, FieldPlace] = {}
 
     def of(self, place: FieldPlace) -> FieldPlace:
         words = replace(place, name=base_name(place), layout=place.layout.words)
