@@ -16,6 +16,7 @@ from matplotlib.collections import LineCollection
 from numpy.typing import NDArray
 
 from labkit.lang.field import Field
+from labkit.layouts.packing import Word
 from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, Node, TreeLayout
 from labkit.profiling.activity import Activity
@@ -28,7 +29,7 @@ LINE_BYTES = 64
 _SIDE, _TITLE, _GAP = 230, 26, 22
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 16, 64
 _MOST_NUMBERED = 64
-_TINTS = ("#cfe3f7", "#fde0c2", "#d2efd9", "#f6d3d6", "#e3d9f3", "#f3ecc0", "#cdeeee", "#e4e4e4")
+TINTS = ("#cfe3f7", "#fde0c2", "#d2efd9", "#f6d3d6", "#e3d9f3", "#f3ecc0", "#cdeeee", "#e4e4e4")
 
 
 def memory_order(**fields: Field) -> Picture:
@@ -88,7 +89,8 @@ def _allocation(layout: TreeLayout, leaf: Leaf) -> tuple[int, Placement]:
     for depth, level in reversed(list(enumerate(placement.levels, 1))):
         if level.sparse and level.sparse.allocates:
             block = placement.between(depth, len(placement.levels))
-            return level.sparse.number, replace(block, dtype=leaf.dtype, first_byte=placement.first_byte)
+            block = replace(block, dtype=leaf.dtype, packing=placement.packing)
+            return level.sparse.number, replace(block, first_byte=placement.first_byte)
     start = layout.cells[layout.root].first_byte if layout.heap else 0
     return 0, replace(placement, first_byte=placement.first_byte - start)
 
@@ -155,6 +157,21 @@ def _trees(fields: Sequence[FieldRecord]) -> tuple[list[TreeLayout], dict[Leaf, 
     return list(layouts.values()), names
 
 
+def held_words(fields: Sequence[FieldRecord]) -> list[tuple[Word, dict[int, str]]]:
+    """The words that hold the fields, each with the names of those members that are among the fields."""
+    layouts, names = _trees(fields)
+    return [
+        (word, {number: names[leaf] for number, leaf in enumerate(leaves) if leaf in names})
+        for layout in layouts
+        for word, leaves in _words(layout.root)
+        if names.keys() & leaves
+    ]
+
+
+def _words(node: Node) -> list[tuple[Word, list[Leaf]]]:
+    return node.words + [word for each in node.children if isinstance(each, Node) for word in _words(each)]
+
+
 def tree_html(fields: Sequence[FieldRecord]) -> str:
     layouts, names = _trees(fields)
     activity = {node: each for field in fields for node, each in field.activity.items()}
@@ -180,8 +197,8 @@ def _branches(node: Node, names: Mapping[Leaf, str], activity: Mapping[Node, Act
     for is_leaf, group in itertools.groupby(node.children, lambda child: isinstance(child, Leaf)):
         children = list(group)
         if is_leaf:
-            placed = (f"{names.get(e, 'other')}: {e.dtype}" for e in children if isinstance(e, Leaf))
-            items.append([f"place({', '.join(placed)})"])
+            placed = (_describe_leaf(each, node, names) for each in children if isinstance(each, Leaf))
+            items.append([f"place({', '.join(filter(None, placed))})"])
         items += (
             [_describe(each, activity.get(each)), *_branches(each, names, activity)]
             for each in children
@@ -193,10 +210,19 @@ def _branches(node: Node, names: Mapping[Leaf, str], activity: Mapping[Node, Act
         yield from (indent + line for line in rest)
 
 
+def _describe_leaf(leaf: Leaf, node: Node, names: Mapping[Leaf, str]) -> str:
+    """The first member of a word speaks for all of them."""
+    if leaf.slot is None:
+        return f"{names.get(leaf, 'other')}: {leaf.dtype}"
+    word, members = next(each for each in node.words if leaf in each[1])
+    listed = ", ".join(names.get(member, "other") for member in members)
+    return f"{word.dtype}[{listed}]" if leaf is members[0] else ""
+
+
 def _describe(node: Node, activity: Activity | None) -> str:
     extents = ", ".join(f"{AXES[axis]}: {n}" for axis, n in node.extents)
     extents += f", in chunks of {node.chunk}" * (node.kind == "dynamic")
-    text = f"{node.kind}({extents})" + ".morton()" * node.morton
+    text = f"{'quant_array' if node.is_quant_array else node.kind}({extents})" + ".morton()" * node.morton
     return f"{text}   {show_activity(activity)}" if activity else text
 
 
@@ -205,13 +231,15 @@ def _describe(node: Node, activity: Activity | None) -> str:
 
 def cache_lines_html(fields: Sequence[FieldRecord], lines: int) -> str:
     layouts, names = _trees(fields)
-    tints = dict(zip(names, itertools.cycle(_TINTS)))
-    unit = min((leaf.dtype.nbytes for leaf in names), default=4)
+    tints = dict(zip(names, itertools.cycle(TINTS)))
+    allocations = [each for layout in layouts for each in _allocations(layout, names)]
+    unit = min((each.dtype.nbytes for _, held in allocations for each in held.values()), default=4)
+    labels = _labels(layouts, names)
     style = (
         "border:1px solid white;padding:1px 3px;min-width:24px;text-align:center;font:11px/1.25 sans-serif"
     )
     rows = []
-    for nbytes, placements in (each for layout in layouts for each in _allocations(layout, names)):
+    for nbytes, placements in allocations:
         end = min(lines * LINE_BYTES, nbytes)
         held = {
             byte: (leaf, index)
@@ -222,14 +250,24 @@ def cache_lines_html(fields: Sequence[FieldRecord], lines: int) -> str:
             cells, byte = [f'<td style="{style};white-space:nowrap">line {start // LINE_BYTES}</td>'], start
             while byte < min(start + LINE_BYTES, end):
                 leaf, index = held.get(byte, (None, ()))
-                size = leaf.dtype.nbytes if leaf else unit
-                text = f"{escape(names[leaf])}<br>{','.join(map(str, index))}" if leaf else "·"
+                size = placements[leaf].dtype.nbytes if leaf else unit
+                text = f"{escape(labels[leaf])}<br>{','.join(map(str, index))}" if leaf else "·"
                 tint = f";background:{tints[leaf]};color:{INK}" if leaf else ""
                 cells.append(f'<td colspan="{size // unit}" style="{style}{tint}">{text}</td>')
                 byte += size
             rows.append(f'<tr style="background:none">{"".join(cells)}</tr>')
         rows.append('<tr style="background:none"><td style="padding:4px"></td></tr>')
     return f'<table style="border-collapse:collapse;table-layout:auto;margin:0">{"".join(rows[:-1])}</table>'
+
+
+def _labels(layouts: Sequence[TreeLayout], names: Mapping[Leaf, str]) -> dict[Leaf, str]:
+    """Each member of a word stands for the word. The index under that of a quantized array counts words."""
+    labels = dict(names)
+    for word, leaves in (each for layout in layouts for each in _words(layout.root)):
+        held = [names[leaf] for leaf in leaves if leaf in names]
+        text = " ".join(held if len(held) < 3 else [held[0], "…", held[-1]])
+        labels |= dict.fromkeys(leaves, text + f" ×{word.cells}" * (word.cells > 1))
+    return labels
 
 
 def _allocations(layout: TreeLayout, names: Mapping[Leaf, str]) -> list[tuple[int, dict[Leaf, Placement]]]:
@@ -239,7 +277,7 @@ def _allocations(layout: TreeLayout, names: Mapping[Leaf, str]) -> list[tuple[in
         nodes = (level.sparse for level in layout.placements[leaf].levels if level.sparse)
         sizes |= {node.number: node.cell_bytes for node in nodes}
         number, placement = _allocation(layout, leaf)
-        groups.setdefault(number, {})[leaf] = placement
+        groups.setdefault(number, {})[leaf] = placement.words if placement.packing else placement
     return [(sizes[number], placements) for number, placements in groups.items()]
 
 

@@ -1,4 +1,4 @@
-"""Plots for the notebooks on caches: a prediction beside its count and time, and the roofline."""
+"""Plots for the notebooks: a prediction beside its count and time, the roofline, images and curves."""
 
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -8,12 +8,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
+from numpy.typing import NDArray
 
 from labkit.profiling.counters import Limits
 from labkit.viz.picture import BLUE, FAINT, GREEN, INK, RED, Picture, new_figure, to_picture
 
 _COLOURS = (BLUE, GREEN, "#ef8a3c", "#b0529c", RED)
 _MOST_UPRIGHT_LETTERS = 50
+_GALLERY_WIDTH, _LARGEST_IMAGE, _CAPTION = 880, 280, 24
 
 Table: TypeAlias = "pd.DataFrame | pd.Series[Any]"
 
@@ -50,7 +52,7 @@ def side_by_side(*, predicted: Table, counted: Table, measured: Table, log: bool
         else:
             axes.set_ylim(-0.04 * top, 1.2 * top)
         axes.legend(fontsize=8, frameon=False, loc="upper left", ncols=3)
-        _finish(axes, title, str(counted.index.name or ""), "")
+        finish_axes(axes, title, str(counted.index.name or ""), "")
     if left.get_ylim()[1] > 1e4:
         left.yaxis.set_major_formatter(EngFormatter())
     return to_picture(figure)
@@ -93,7 +95,36 @@ def roofline(limits: Limits, **steps: pd.DataFrame) -> Picture:
     for axis in (axes.xaxis, axes.yaxis):
         _label_log_axis(axis)
     title = f"Roofline, measured with {limits.threads} thread{'s' * (limits.threads > 1)}"
-    _finish(axes, title, "operations per byte of memory traffic (simulated)", "GFLOP/s (measured)")
+    finish_axes(axes, title, "operations per byte of memory traffic (simulated)", "GFLOP/s (measured)")
+    return to_picture(figure)
+
+
+def gallery(images: Mapping[str, NDArray[Any]]) -> Picture:
+    """Grey or RGB images with values from 0 to 1, in a row. As in `ti.GUI`, x runs right and y up."""
+    if not images:
+        raise ValueError("give at least one image, as in gallery({'title': image})")
+    side = min(_GALLERY_WIDTH / len(images), _LARGEST_IMAGE)
+    figure = new_figure(side * len(images), side + _CAPTION)
+    for at, (title, image) in enumerate(images.items()):
+        axes = figure.add_axes(((at + 0.02) / len(images), 0, 0.96 / len(images), side / (side + _CAPTION)))
+        pixels = np.clip(np.swapaxes(image, 0, 1), 0, 1)
+        axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, origin="lower")
+        axes.set(xticks=[], yticks=[])
+        axes.set_title(title, size=9, color=INK, parse_math=False)
+    return to_picture(figure, smooth=True)
+
+
+def curves(table: Table, y_label: str, *, log: bool = False) -> Picture:
+    """A line for each column, over the index."""
+    frame = pd.DataFrame(table).astype(float)
+    figure = new_figure(560, 280)
+    figure.set_layout_engine("constrained")
+    axes = figure.subplots()
+    for at, name in enumerate(frame):
+        axes.plot(frame.index, frame[name], color=_COLOURS[at % len(_COLOURS)], label=str(name))
+    axes.set_yscale("log" if log else "linear")
+    axes.legend(fontsize=8, frameon=False)
+    finish_axes(axes, "", str(frame.index.name or ""), y_label)
     return to_picture(figure)
 
 
@@ -103,7 +134,7 @@ def _label_log_axis(axis: Axis) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def _finish(axes: Axes, title: str, x_label: str, y_label: str) -> None:
+def finish_axes(axes: Axes, title: str, x_label: str, y_label: str) -> None:
     axes.set_title(title, size=9, color=INK)
     axes.set_xlabel(x_label, size=8.5, color=FAINT, parse_math=False)
     axes.set_ylabel(y_label, size=8.5, color=FAINT)

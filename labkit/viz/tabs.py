@@ -12,6 +12,7 @@ from labkit.profiling.measurement import Measurement
 from labkit.viz import layout, views
 from labkit.viz.picture import Picture
 from labkit.viz.sparsity import draw_activity
+from labkit.viz.words import words_html
 
 _MOST_ORDERS_DRAWN = 3
 
@@ -57,6 +58,8 @@ class Tabs:
             return
         with_cells = [field for field in fields if field.shape][:_MOST_ORDERS_DRAWN] or fields[:1]
         parts, whose = {"SNode trees": layout.tree_html(fields)}, "tree"
+        if words := words_html(fields):
+            parts["Words, with the highest bit on the left: s is a sign, e an exponent"] = words
         if any(tree.placements[leaf].is_sparse for field in fields for tree, leaf in field.components):
             parts["Active cells of each sparse node, after one step"] = _image(draw_activity(fields))
             whose = "tree, or of one of its blocks"
