@@ -14,6 +14,7 @@ from labkit.lang.field import Field
 from labkit.layouts.tree import Leaf, Node, TreeLayout
 from labkit.profiling.active_cells import inside
 from labkit.profiling.activity import Activity, Window, describe_activity, project, shown_axes
+from labkit.profiling.pages import occupied_bytes
 from labkit.profiling.scattered import Scattered, Values, numbered
 from labkit.runtime.memory import Storage
 from labkit.types.errors import TaichiRuntimeError
@@ -92,6 +93,11 @@ def storages_of(field: Field) -> set[Storage]:
     except TaichiRuntimeError:
         return set()
     return storages if all(storage.alive for storage in storages) else set()
+
+
+def memory_bytes(*fields: Field) -> int:
+    """What the trees that hold these fields occupy, with their padding and any other field in them."""
+    return sum(map(occupied_bytes, set().union(*map(storages_of, fields))))
 
 
 def name_fields(named: Mapping[str, Field], created: Iterable[Field]) -> dict[str, Field]:

@@ -1,5 +1,6 @@
 """The results frame: one row per configuration and kernel."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ _MEASURED = {
     "memory_bytes": "Int64",
     "matches": "boolean",
     "max_error": "float64",
+    "quant_error": "float64",
     **column_types((*COMMON, "counter_source", "error", *PARTICULAR, "counter_error")),
 }
 _CONFIGURATION = {
@@ -27,11 +29,13 @@ _CONFIGURATION = {
     "threads": "Int64",
 }
 COLUMNS = (*_CONFIGURATION, *_MEASURED)
-_ONLY_IF_KNOWN = (*PARTICULAR, "counter_error")
+_ONLY_IF_KNOWN = ("quant_error", *PARTICULAR, "counter_error")
 
 
 def build_frame(measurements: Iterable[Measurement], variables: Sequence[str]) -> pd.DataFrame:
-    rows = [row for measurement in measurements for row in _rows(measurement)]
+    measurements = list(measurements)
+    quantized = any(each.accuracy or each.accuracy_error for each in measurements)
+    rows = [row for measurement in measurements for row in _rows(measurement, quantized)]
     dtypes = {**_CONFIGURATION, **dict.fromkeys(variables), **_MEASURED}
     unknown = [name for name in _ONLY_IF_KNOWN if all(row.get(name) is None for row in rows)]
     return _frame(rows, {name: kind for name, kind in dtypes.items() if name not in unknown})
@@ -68,7 +72,7 @@ def _column(values: list[Any], dtype: Any) -> "pd.Series[Any]":
     )
 
 
-def _rows(measurement: Measurement) -> Iterator[dict[str, Any]]:
+def _rows(measurement: Measurement, quantized: bool) -> Iterator[dict[str, Any]]:
     # Only variables with a column of their own may pass: a cell is free to assign `error` or `loads`.
     shared = {
         name: value for name, value in measurement.values.items() if name in KNOBS or name not in COLUMNS
@@ -80,6 +84,9 @@ def _rows(measurement: Measurement) -> Iterator[dict[str, Any]]:
     if measurement.step:
         shared |= {"step_ms": measurement.step.median, "speedup": measurement.speedup}
         shared |= {"memory_bytes": measurement.memory_bytes, **measurement.agreement._asdict()}
+        if quantized:
+            unknown = math.nan if measurement.accuracy_error else 0.0
+            shared["quant_error"] = measurement.accuracy.error if measurement.accuracy else unknown
     if not measurement.kernels:
         yield shared
     for kernel in measurement.kernels:

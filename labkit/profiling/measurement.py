@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from labkit.profiling.accuracy import Errors
 from labkit.profiling.comparison import Agreement
 from labkit.profiling.counters.counts import Counts
 from labkit.profiling.fields import FieldRecord
@@ -28,6 +29,23 @@ class Timing(NamedTuple):
     @property
     def iqr(self) -> float:
         return self.high - self.low
+
+
+class Accuracy(NamedTuple):
+    """A quantized configuration against the same one unquantized, which took `exact_bytes` and `exact_step`.
+
+    `is_coarser` says that only a larger error keeps it from matching its baseline.
+    """
+
+    errors: Errors
+    exact_bytes: int
+    exact_step: Timing
+    is_coarser: bool
+
+    @property
+    def error(self) -> float:
+        """The relative error of the worst field."""
+        return max((each.relative for each in self.errors.values()), default=0.0)
 
 
 class Source(NamedTuple):
@@ -60,7 +78,8 @@ class Measurement:
     `baseline` is the first measurement of the same size, or None for that one itself. `baseline_step` is
     the baseline's time, taken in turn with this one. A measurement with an `error` has no `step`.
     `pinned` has the variables that were held at their values as written. `counts` come after the
-    time, unless `counter_error` says why they could not.
+    time, unless `counter_error` says why they could not. One with quantized fields has an `accuracy`,
+    unless `accuracy_error` says why it could not run unquantized.
     """
 
     changes: dict[str, Any]
@@ -70,6 +89,8 @@ class Measurement:
     baseline: "Measurement | None" = None
     baseline_step: Timing | None = None
     agreement: Agreement = field(default_factory=Agreement)
+    accuracy: Accuracy | None = None
+    accuracy_error: str | None = None
     pinned: dict[str, Any] = field(default_factory=dict)
     memory_bytes: int = 0
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)

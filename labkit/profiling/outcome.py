@@ -39,6 +39,8 @@ class Outcome:
         value: object,
     ) -> None:
         own = [field for each in created for field in each.fields]
+        kinds = [scalar.quant for field in own for scalar in field.scalar_fields()]
+        self.has_bits_to_lose = any(kind and kind.bits > 1 for kind in kinds)
         written = {part.owner for part in changed if isinstance(part, Tree)}
         used = written.union(*(program.storages() for program in programs))
         self.storages = used.union(*map(storages_of, own))

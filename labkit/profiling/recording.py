@@ -7,11 +7,12 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from labkit.profiling.comparison import Agreement, compare, same_size
+from labkit.profiling.accuracy import errors, judge
+from labkit.profiling.comparison import Agreement, same_size
 from labkit.profiling.fields import describe_field
 from labkit.profiling.isolation import Guard, Sandbox
 from labkit.profiling.knobs import KNOBS, Traits
-from labkit.profiling.measurement import KernelRecord, Measurement, Source, Timing
+from labkit.profiling.measurement import Accuracy, KernelRecord, Measurement, Source, Timing
 from labkit.profiling.trial import Trial
 from labkit.runtime.program import Program
 
@@ -35,10 +36,14 @@ def measure(
     fields = tuple(
         describe_field(name, field, outcome.result.get(name), outcome.activity) for name, field in drawn
     )
-    trials, agreement = [trial], Agreement()
+    exact, accuracy_error = _unquantized_twin(sandbox, guard, pinned | changes, trial)
+    own = errors(outcome.result, exact.outcome.result) if exact else {}
+    trials, agreement, is_coarser = [trial], Agreement(), False
     if baseline is not None:
         trials.append(Trial(sandbox, guard, baseline.pinned | baseline.changes))
-        agreement = compare(outcome.result, trials[1].outcome.result)
+        theirs = baseline.accuracy.errors if baseline.accuracy else {}
+        agreement, is_coarser = judge(outcome.result, trials[1].outcome.result, own, theirs)
+    trials += [exact] if exact else []
     for each in trials:
         each.outcome.result.clear()
     _time_in_turn(trials)
@@ -46,6 +51,9 @@ def measure(
     if baseline is not None:
         baseline_step = Timing.of(trials[1].step_seconds)
         baseline.retake(baseline_step, {name: Timing.of(s) for name, s in trials[1].launch_seconds.items()})
+    accuracy = None
+    if exact is not None:
+        accuracy = Accuracy(own, exact.outcome.memory_bytes, Timing.of(exact.step_seconds), is_coarser)
     knobs = {name: changes.get(name, knob.as_written(trial.config)) for name, knob in KNOBS.items()}
     measurement = Measurement(
         changes=changes,
@@ -55,12 +63,24 @@ def measure(
         baseline=baseline,
         baseline_step=baseline_step,
         agreement=agreement,
+        accuracy=accuracy,
+        accuracy_error=accuracy_error,
         memory_bytes=outcome.memory_bytes,
         shapes=outcome.shapes,
         kernels=_kernel_records(trial),
         fields=fields,
     )
     return measurement, outcome.traits
+
+
+def _unquantized_twin(
+    sandbox: Sandbox, guard: Guard, settings: dict[str, Any], trial: Trial
+) -> tuple[Trial | None, str | None]:
+    """The twin, or why there is none. It takes more memory, and its failure must not cost the row."""
+    try:
+        return Trial(sandbox, guard, settings, exact=True) if trial.outcome.has_bits_to_lose else None, None
+    except Exception as error:
+        return None, f"{type(error).__name__}: {error}"
 
 
 def _time_in_turn(trials: Sequence[Trial]) -> None:

@@ -13,6 +13,7 @@ from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.compiler.options import Options
 from labkit.lang import companions
 from labkit.lang.arranging import Arrangement, arranging
+from labkit.lang.bitpacking import unquantized
 from labkit.layouts.presets import Preset, parse_preset
 from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.isolation import Guard, Sandbox, hiding_trees
@@ -67,10 +68,13 @@ class Trial:
     """Runs the set-up and one step, inside `Sandbox.repeats`, and notes what that step did.
 
     Only the layout and the variables reach the set-up. The other knobs apply to the step alone, so they
-    cannot change its inputs.
+    cannot change its inputs. In an `exact` trial, the fields that they declare are not quantized.
     """
 
-    def __init__(self, sandbox: Sandbox, guard: Guard, settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self, sandbox: Sandbox, guard: Guard, settings: Mapping[str, Any], *, exact: bool = False
+    ) -> None:
+        self._precision = unquantized if exact else contextlib.nullcontext
         self.step_seconds: list[float] = []
         self.launch_seconds: dict[str, list[float]] = collections.defaultdict(list)
         self._sandbox, self._guard, self._settings = sandbox, guard, settings
@@ -131,6 +135,7 @@ class Trial:
             observing(self._guard),
             hiding_trees(of_other_trials),
             companions.hiding(of_other_trials),
+            self._precision(),
         ):
             # A struct-for over an empty sparse field would fill nothing.
             with arranging(Preset() if self._preset.is_sparse else self._preset) as created:
@@ -174,6 +179,7 @@ class Trial:
             observing(self._watcher),
             hiding_trees(lambda s: s not in meant),
             companions.hiding(lambda s: s not in own and s in self._guard.own),
+            self._precision(),
         ):
             yield
 

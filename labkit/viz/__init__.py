@@ -3,14 +3,18 @@
 from labkit.viz.accesses import access_paths, hits_and_misses
 from labkit.viz.layout import access_order, cache_lines, memory_order, tree
 from labkit.viz.meshes import patches, poses
-from labkit.viz.plots import roofline, side_by_side
+from labkit.viz.plots import curves, gallery, roofline, side_by_side
 from labkit.viz.sparsity import active_blocks
+from labkit.viz.words import bit_layout
 
 __all__ = [
     "access_order",
     "access_paths",
     "active_blocks",
+    "bit_layout",
     "cache_lines",
+    "curves",
+    "gallery",
     "hits_and_misses",
     "memory_order",
     "patches",

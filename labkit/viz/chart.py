@@ -15,7 +15,7 @@ _LONGEST_LABEL = 44
 _MOST_LABELLED = 32
 _THIN_ROWS_HEIGHT = 300
 _LEGEND = ("Time per step: median and quartiles.", "A tick marks the reference, timed beside each.")
-_HIGHLIGHT = "#fff3c4"
+_HIGHLIGHT, _AMBER = "#fff3c4", "#e39b2d"
 # Each level's misses are among those of the one before, so its bar lies over that one's.
 _MISSES = {
     "sectors": ("sectors", "#8fc1b5"),
@@ -46,6 +46,8 @@ def verdict(measurement: Measurement) -> tuple[str, str]:
     speedup = measurement.speedup
     if speedup is None:
         return "failed", RED
+    if measurement.accuracy and measurement.accuracy.is_coarser:
+        return "less accurate", _AMBER
     if not measurement.agreement.matches:
         return "result differs", RED
     if measurement.baseline is None:

@@ -16,6 +16,7 @@ from labkit.viz.chart import draw_chart
 from labkit.viz.controls import Controls
 from labkit.viz.picture import Html
 from labkit.viz.tabs import Tabs
+from labkit.viz.trade_off import accuracy_html, with_trade_off
 
 _SECONDS_BETWEEN_SWEEP_DRAWINGS = 0.5
 
@@ -98,10 +99,12 @@ class Panel:
             return
         measurements = self.experiment.measurements
         chart = draw_chart(measurements, current, with_misses=self.experiment.counting is not None)
+        chart = with_trade_off(chart, measurements, current)
         self.chart.layout.width = f"{chart.width}px"
         self.chart.value, self.chart.layout.visibility = chart.png, None
         why_uncached = self.experiment.why_inert("bls", [current.values["bls"]])
         self.status.value = views.summary_html(current) + views.block_local_html(current, why_uncached)
+        self.status.value += accuracy_html(current)
         self.controls.show(self.experiment.configuration(current))
         self.source.value = views.source_html(current.kernels or measurements[0].kernels, current.counts)
         self.source.value += views.chosen_notes_html(

@@ -45,7 +45,7 @@ def summary_html(measurement: Measurement) -> str:
         whose = "for " * bool(measurement.baseline.changes) + label(measurement.baseline)
         beside = f"{show_time(measurement.baseline_step.median)} {whose}"
         text += f", against {beside}: {verdict(measurement)[0]}"
-    if not measurement.agreement.matches:
+    if not measurement.agreement.matches and not (measurement.accuracy and measurement.accuracy.is_coarser):
         return problem(f"{label(measurement)}: {text}, by up to {measurement.agreement.max_error:.3g}.")
     uncounted = problem(f"No counters: {measurement.counter_error}") if measurement.counter_error else ""
     return f"<b>{escape(label(measurement))}</b>: {escape(text)}.{uncounted}"
@@ -107,6 +107,7 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
     frame = build_frame(shown, experiment.variables)
     varied = [name for name in KNOBS if name == "layout" or any(name in each.changes for each in shown)]
     troubles = ["max_error"] * any(each.agreement.max_error for each in shown)
+    troubles += ["quant_error"] * ("quant_error" in frame)
     troubles += ["error"] * any(each.error for each in shown)
     repeated = ["launches"] * any(kernel.launches > 1 for each in shown for kernel in each.kernels)
     counted = [name for name in _COUNTED if name in frame and frame[name].notna().any()]
@@ -139,7 +140,7 @@ def _cell_text(column: str, value: Any) -> str:
         return show_bytes(value)
     if column in _COUNTED:
         return f"{value:.0%}" if column == "line_use" else show_count(value)
-    if isinstance(value, float) and column in (*_MEASURED, *_DETAILS, "max_error"):
+    if isinstance(value, float) and column in (*_MEASURED, *_DETAILS, "max_error", "quant_error"):
         return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
     return str(value).partition(":" if column == "error" else "\n")[0][:80]
 
