@@ -11,7 +11,7 @@ _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared_arguments(parser, ".mp4")
-    parser.add_argument("-c", "--crf", type=int, default=20, help="0 (lossless) to 51 (worst); default 20")
+    parser.add_argument("-c", "--crf", type=int, default=20, help="0 (best) to 51 (worst); default 20")
 
 
 def add_shared_arguments(parser: argparse.ArgumentParser, suffix: str) -> None:

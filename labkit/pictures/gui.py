@@ -3,6 +3,7 @@
 import math
 import os
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -52,6 +53,8 @@ class GUI(Canvas):
         if self.get_bool_environ("TI_GUI_SHOW", show_gui):
             fullscreen = self.get_bool_environ("TI_GUI_FULLSCREEN", fullscreen)
             self._screen = open_screen(name, self.res, self._inputs, fullscreen, self._frame_limit)
+        self._close_screen = weakref.finalize(self, self._screen.close)
+        self._close_screen.atexit = False
 
     def __enter__(self) -> Self:
         return self
@@ -74,8 +77,8 @@ class GUI(Canvas):
 
     def close(self) -> None:
         self.running = False
-        screen, self._screen = self._screen, Screen()
-        screen.close()
+        self._screen = Screen()
+        self._close_screen()
 
     def show(self, file: images.FileName | None = None) -> None:
         """Show the frame, save it if `file` is given, and clear the canvas."""

@@ -1,13 +1,9 @@
-"""A GUI's widget. `notebook.js` is its other half.
-
-A kernel reads no widget messages while a cell runs. So where the front end allows it, input comes over the
-control channel, which has a thread of its own, and a plain loop in a cell sees it.
-"""
+"""A GUI's widget. `notebook.js` is its other half."""
 
 import asyncio
 import signal
+import time
 import traceback
-import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,14 +14,14 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 from PIL import Image
 
-from labkit.pictures import images
+from labkit.pictures import control_channel, images
 from labkit.pictures.inputs import Inputs
 from labkit.pictures.screens import Screen
 
-_INPUT_MESSAGE = "labkit_gui_input"
 _MOST_UNSEEN_FRAMES = 12  # The browser reports every fourth frame that it has drawn.
 _PAUSE_SECONDS = 0.05
-_screens: weakref.WeakValueDictionary[str, "NotebookScreen"] = weakref.WeakValueDictionary()
+_SECONDS_BETWEEN_UPDATES = 0.008  # The Jupyter server drops messages beyond 1000 a second.
+_NOTHING = {"text/html": ""}
 
 
 class _View(anywidget.AnyWidget):
@@ -35,11 +31,9 @@ class _View(anywidget.AnyWidget):
     frame = traitlets.Dict().tag(sync=True)
     panel = traitlets.Dict().tag(sync=True)
 
-
-def _on_control_message(_stream: object, _identities: object, message: dict[str, Any]) -> None:
-    if screen := _screens.get(message["content"]["id"]):
-        screen.hears_while_busy = True
-        screen.receive(message["content"])
+    def __repr__(self) -> str:
+        """A saved notebook holds this."""
+        return "Run this cell to get the live picture."
 
 
 class NotebookScreen(Screen):
@@ -51,14 +45,20 @@ class NotebookScreen(Screen):
         shell: Any = get_ipython()
         self._shell = shell
         self._inputs, self._view = inputs, _View()
-        self._view.settings = {"id": self._view.model_id, "name": name, "res": res, "type": _INPUT_MESSAGE}
-        self._view.on_msg(lambda _view, content, _buffers: self.receive(content))
-        _screens[self._view.model_id] = self
-        shell.kernel.control_handlers[_INPUT_MESSAGE] = _on_control_message
-        self.hears_while_busy = False
+        self._view.settings = {
+            "id": self._view.model_id,
+            "name": name,
+            "res": res,
+            "type": control_channel.MESSAGE_TYPE,
+        }
+        self._view.on_msg(lambda _view, content, _buffers: self._receive(content))
+        control_channel.of_shell(shell).listeners[self._view.model_id] = self
+        self._hears_while_busy = False
         self._picture: Image.Image | None = None
         self._is_sent, self._sent, self._seen = True, 0, 0
-        self._output: Any = None
+        self._next_update = 0.0
+        self._live: Any = None
+        self._still: Any = None
         self._cell: Any = None
         self._in_cell = self._in_background = False
         self._animation: object = None
@@ -66,17 +66,24 @@ class NotebookScreen(Screen):
 
     def present(self, picture: Image.Image) -> None:
         self._picture, self._is_sent = picture, False
-        self.poll()
         if not self._in_cell and not self._in_background:
             self._appear()
+        self.poll()
 
     def poll(self) -> None:
         # Frames that a slow connection cannot carry are dropped, so that the picture does not lag.
-        if self._picture and not self._is_sent and not (self.hears_while_busy and self._is_behind):
+        if (self._hears_while_busy and self._is_behind) or time.monotonic() < self._next_update:
+            return
+        if self._picture and not self._is_sent:
+            self._next_update = time.monotonic() + _SECONDS_BETWEEN_UPDATES
             self._send(images.encode(self._picture, "jpeg", quality=90, subsampling=0))
         self._send_panel()
 
-    def receive(self, message: dict[str, Any]) -> None:
+    def receive_at_once(self, content: dict[str, Any]) -> None:
+        self._hears_while_busy = True
+        self._receive(content)
+
+    def _receive(self, message: dict[str, Any]) -> None:
         inputs = self._inputs
         match message["input"]:
             case ["seen", number]:
@@ -110,9 +117,10 @@ class NotebookScreen(Screen):
     def close(self) -> None:
         """The picture takes the widget's place."""
         self._animation = None
-        if self._output and self._picture:
-            self._output.update(self._picture)
-        self._output = self._picture = None
+        if self._picture:
+            self._settle()
+            self._live.update(_NOTHING, raw=True)
+        self._picture = None
         self._view.close()
 
     @property
@@ -148,8 +156,10 @@ class NotebookScreen(Screen):
             return advance()
         except SystemExit:
             return False
-        except (Exception, KeyboardInterrupt):
-            self._error = traceback.format_exc()
+        except (Exception, KeyboardInterrupt) as error:
+            report = traceback.TracebackException.from_exception(error)
+            del report.stack[:2]  # This method and `advance`.
+            self._error = "".join(report.format())
             return False
         finally:
             signal.signal(signal.SIGINT, ignore)
@@ -157,8 +167,10 @@ class NotebookScreen(Screen):
 
     def _appear(self) -> None:
         self._in_cell = True
+        self._send_panel()
         self._cell = self._shell.kernel.get_parent().get("metadata", {}).get("cellId")
-        self._output = display(self._view, display_id=True)
+        self._live = display(self._view, display_id=True)
+        self._still = display(_NOTHING, raw=True, display_id=True)
         self._shell.events.register("post_run_cell", self._after_cell)
 
     def _after_cell(self, _result: object) -> None:
@@ -168,12 +180,11 @@ class NotebookScreen(Screen):
 
     def _settle(self) -> None:
         """Send the last frame without loss, also for readers who have no kernel."""
-        if self._output and self._picture:
+        if self._picture:
             png = images.encode(self._picture, "png")
             self._send(png)
             self._send_panel()
-            bundle, _ = self._view._repr_mimebundle_() or ({}, {})
-            self._output.update(bundle | {"image/png": png, "text/plain": "ti.GUI"}, raw=True)
+            self._still.update({"image/png": png}, raw=True)
 
     def _send(self, data: bytes) -> None:
         self._sent, self._is_sent = self._sent + 1, True

@@ -49,7 +49,7 @@ class FrameFolder(Screen):
             self._folder = self._new_folder()
             print(
                 f"labkit: no window ({self._reason}), so up to {self._limit} frames go to {self._folder}. "
-                "LABKIT_FRAMES sets how many.",
+                "Then `gui.running` turns False. LABKIT_FRAMES sets how many.",
                 file=sys.stderr,
             )
         images.save(picture, self._folder / f"{self._written:06d}.png")

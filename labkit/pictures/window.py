@@ -12,7 +12,8 @@ from labkit.pictures.inputs import WHEEL_NOTCH, Control, Inputs
 from labkit.pictures.screens import Screen
 
 _CONTROL_WIDTH = 180
-_WHEEL_BUTTONS = {4: (0, WHEEL_NOTCH), 5: (0, -WHEEL_NOTCH), 6: (WHEEL_NOTCH, 0), 7: (-WHEEL_NOTCH, 0)}
+_WHEEL_BUTTONS = {4: WHEEL_NOTCH, 5: -WHEEL_NOTCH}
+_SHIFT_MASK = 1
 _KEYS = {"space": " ", "ISO_Left_Tab": "Tab", "Meta_L": "Alt_L", "Meta_R": "Alt_R"}
 
 
@@ -47,7 +48,7 @@ class Window(Screen):
         self._view.bind("<Motion>", self._move)
         self._view.bind("<ButtonPress>", self._press_button)
         self._view.bind("<ButtonRelease>", lambda event: inputs.release(self._buttons.get(event.num)))
-        self._view.bind("<MouseWheel>", lambda event: inputs.scroll(0, event.delta * self._wheel_scale))
+        self._view.bind("<MouseWheel>", lambda event: self._scroll(event, event.delta * self._wheel_scale))
         root.bind("<KeyPress>", lambda event: inputs.press(_key_name(event), event.keycode))
         root.bind("<KeyRelease>", lambda event: inputs.release(event.keycode))
         root.bind("<FocusOut>", lambda _: inputs.release_all())
@@ -89,8 +90,13 @@ class Window(Screen):
         if control.kind == "slider":
             scale = ttk.Scale(self._panel, variable=share, length=_CONTROL_WIDTH, takefocus=False)
             scale.configure(command=lambda text: control.slide(float(text)))
-            # A click in the trough would otherwise step by 1, which is the whole range.
-            scale.bind("<Button-1>", lambda event: scale.set(scale.get(event.x, event.y)))
+
+            def follow(event: Any) -> str:
+                scale.set(scale.get(event.x, event.y))
+                return "break"  # A click in the trough would otherwise step by 1, which is the whole range.
+
+            scale.bind("<Button-1>", follow)
+            scale.bind("<B1-Motion>", follow)
             scale.pack(fill="x", padx=8)
         return caption, share
 
@@ -105,7 +111,11 @@ class Window(Screen):
         if event.num in self._buttons:
             self._inputs.press(self._buttons[event.num])
         elif event.num in _WHEEL_BUTTONS:
-            self._inputs.scroll(*_WHEEL_BUTTONS[event.num])
+            self._scroll(event, _WHEEL_BUTTONS[event.num])
+
+    def _scroll(self, event: Any, amount: int) -> None:
+        """Tk reports a sideways wheel as a shifted one."""
+        self._inputs.scroll(*((amount, 0) if event.state & _SHIFT_MASK else (0, amount)))
 
 
 def _key_name(event: Any) -> str:

@@ -1,0 +1,47 @@
+"""Carries input from the browser while a cell runs.
+
+A busy kernel reads no widget messages, but its control channel has a thread of its own.
+"""
+
+import asyncio
+import functools
+import threading
+import weakref
+from typing import Any, Protocol
+
+MESSAGE_TYPE = "labkit_gui_input"
+
+
+class Listener(Protocol):
+    def receive_at_once(self, content: dict[str, Any]) -> None:
+        """Called on the control channel's thread."""
+
+
+class ControlChannel:
+    def __init__(self, shell: Any) -> None:
+        self.listeners: weakref.WeakValueDictionary[str, Listener] = weakref.WeakValueDictionary()
+        self._kernel, self._lock = shell.kernel, threading.Lock()
+        self._cell_runs = self._kernel.get_parent().get("msg_type") == "execute_request"
+        self._kernel.control_handlers[MESSAGE_TYPE] = self._handle
+        shell.events.register("pre_run_cell", lambda _: self._note_cell(True))
+        shell.events.register("post_run_cell", lambda _: self._note_cell(False))
+
+    def _handle(self, _stream: object, _identities: object, message: dict[str, Any]) -> None:
+        if listener := self.listeners.get(message["content"]["id"]):
+            listener.receive_at_once(message["content"])
+        asyncio.get_running_loop().call_soon(self._restore_status, message)
+
+    def _note_cell(self, runs: bool) -> None:
+        with self._lock:
+            self._cell_runs = runs
+
+    def _restore_status(self, message: dict[str, Any]) -> None:
+        """The kernel says that it is idle after any message, and JupyterLab would show that."""
+        with self._lock:
+            if self._cell_runs:
+                self._kernel.session.send(
+                    self._kernel.iopub_socket, "status", {"execution_state": "busy"}, message
+                )
+
+
+of_shell = functools.cache(ControlChannel)
