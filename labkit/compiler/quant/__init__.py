@@ -6,7 +6,7 @@ from functools import partial
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import is_packed
-from labkit.compiler.options import Options
+from labkit.compiler.options import OPTIMIZATIONS, Options
 from labkit.compiler.quant.bit_vectorize import bit_vectorize
 from labkit.compiler.quant.lowering import lower_quantized
 from labkit.compiler.quant.word_loops import is_in_array, loop_over_words
@@ -21,7 +21,7 @@ def _packed_places(kernel: Kernel) -> list[object]:
 def stages(kernel: Kernel, options: Options) -> list[tuple[str, bool, Callable[[Kernel], Kernel]]]:
     """They run on tasks, before atomics are demoted."""
     places, words = _packed_places(kernel), Words()
-    fuse, infer = options.uses("store_fusion"), options.uses("thread_safety")
+    infer = options.uses("thread_safety")
     is_hinted = any(isinstance(op, ops.Parallel) and op.bit_vectorize for op in kernel.body.walk())
     return [
         (
@@ -33,10 +33,11 @@ def stages(kernel: Kernel, options: Options) -> list[tuple[str, bool, Callable[[
         (
             "quantized accesses lowered",
             bool(places),
-            partial(lower_quantized, words=words, fuse=fuse, infer=infer),
+            partial(lower_quantized, words=words, options=options),
         ),
     ]
 
 
 def for_interpreter(kernel: Kernel) -> Kernel:
-    return lower_quantized(kernel, Words(), fuse=False, infer=False) if _packed_places(kernel) else kernel
+    plainly = Options(without=frozenset(OPTIMIZATIONS))
+    return lower_quantized(kernel, Words(), plainly) if _packed_places(kernel) else kernel

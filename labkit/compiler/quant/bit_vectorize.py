@@ -17,7 +17,7 @@ from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
 from labkit.compiler.passes.order_notes import base_name
 from labkit.compiler.quant.bit_planes import Planes, Slicing
 from labkit.compiler.quant.word_loops import WordGrid, array_writes, is_in_array
-from labkit.compiler.quant.words import Words, locate
+from labkit.compiler.quant.words import Words, locate, packing_of
 from labkit.types.quantized import QuantInt
 from labkit.types.scalars import integer_type, u1
 
@@ -33,8 +33,9 @@ def bit_vectorize(kernel: Kernel, words: Words, *, infer: bool) -> Kernel:
 
 
 def _holds_bits(place: object) -> bool:
-    if not is_in_array(place) or (packing := place.layout.packing) is None:
+    if not is_in_array(place):
         return False
+    packing = packing_of(place)
     fills_word = [count for _, count in place.layout.word_extents if count > 1] == [packing.word.bits]
     return fills_word and isinstance(packing.member.type, QuantInt)
 
@@ -312,8 +313,7 @@ class _Body(Rewriter):
             if shift:
                 following = b.load(self.words.of(place), locate(b, place, cell(1))[0])
                 word = b.arith("or", word, b.arith("shl", following, self.count - shift))
-            assert place.layout.packing is not None
-            self.varying[op] = s.wrapped(Planes((word,), *place.layout.packing.member.type.codes), op.dtype)
+            self.varying[op] = s.wrapped(Planes((word,), *packing_of(place).member.type.codes), op.dtype)
         elif shift:
             raise _Unsupported(f"the cells of `{name}` that it writes are {shift} bits off its words")
         elif isinstance(op, ops.Activate):

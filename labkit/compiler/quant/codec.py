@@ -6,6 +6,7 @@ that it costs a few vector instructions for each number.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -42,9 +43,13 @@ def encode(b: Builder, kind: QuantType, value: Op) -> Op:
 
 
 def combine(b: Builder, kind: QuantType, atomic: str, code: Op, value: Op) -> Op:
-    """The code after an atomic. Loading may round a wide code, so one that does not change is kept."""
+    """The code after an atomic. Loading may round a wide code, so one that does not change is kept.
+
+    An integer that is added to a fixed-point number counts steps.
+    """
     if isinstance(kind, QuantFixed) and atomic == "add":
-        return add_steps(b, kind, code, b.arith("lt", value, 0), steps_in(b, kind, value))
+        steps = _steps_in(b, kind, value) if value.dtype.is_float else b.arith("abs", value)
+        return _add_steps(b, kind, code, b.arith("lt", value, 0), steps)
     old = decode(b, kind, code)
     if isinstance(kind, QuantFixed) and atomic in ("min", "max"):
         wins = b.arith("lt", value, old) if atomic == "min" else b.arith("lt", old, value)
@@ -125,7 +130,12 @@ def _steps(b: Builder, kind: QuantFixed, value: Op, signed: bool, rounding: Roun
     return b.select(b.all([is_above, b.arith("lt", 0, code)]), b.sub(code, 1), code)
 
 
-def steps_in(b: Builder, kind: QuantFixed, term: Op) -> Op:
+def signed_steps(b: Builder, kind: QuantFixed, term: Op) -> Op:
+    """As `_steps_in`, with the sign, which takes one more bit than the type has."""
+    return _steps(b, replace(kind, bits=kind.bits + 1), term, True, kind.rounding)
+
+
+def _steps_in(b: Builder, kind: QuantFixed, term: Op) -> Op:
     """The size in steps of a term that is added, rounded as the type says, and at most the whole range."""
     size = b.arith("abs", term)
     steps = _steps(b, kind, size, False, kind.rounding)
@@ -134,7 +144,7 @@ def steps_in(b: Builder, kind: QuantFixed, term: Op) -> Op:
     return b.select(b.arith("lt", term, 0), _steps(b, kind, size, False, "toward_zero"), steps)
 
 
-def add_steps(b: Builder, kind: QuantFixed, code: Op, is_negative: Op, steps: Op) -> Op:
+def _add_steps(b: Builder, kind: QuantFixed, code: Op, is_negative: Op, steps: Op) -> Op:
     """A sum of integers, so the order of the terms does not matter until it saturates."""
     (low, high), dtype = kind.codes, integer_type(max(code.dtype.bits, steps.dtype.bits), signed=False)
     code, steps = b.cast(code, dtype), b.cast(steps, dtype)

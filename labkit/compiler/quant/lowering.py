@@ -17,19 +17,21 @@ from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.places import FieldPlace, TreePart, is_packed
 from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
-from labkit.compiler.quant import edits
+from labkit.compiler.passes.order_notes import base_name
+from labkit.compiler.quant import edits, sums
 from labkit.compiler.quant.edits import Edit, Part
-from labkit.compiler.quant.words import Words, locate
+from labkit.compiler.quant.words import Words, locate, packing_of
 from labkit.layouts.packing import Word
 from labkit.types.quantized import QuantInt
 from labkit.types.scalars import u1
 from labkit.types.span import Span
 
 
-def lower_quantized(kernel: Kernel, words: Words, *, fuse: bool, infer: bool) -> Kernel:
-    return remove_dead_code(_Lowering(kernel, words, fuse, infer).run(kernel))
+def lower_quantized(kernel: Kernel, words: Words, options: Options) -> Kernel:
+    return remove_dead_code(_Lowering(kernel, words, options).run(kernel))
 
 
 @dataclass(eq=False)
@@ -68,12 +70,13 @@ class _Batch:
 
 
 class _Lowering(Rewriter):
-    def __init__(self, kernel: Kernel, words: Words, fuse: bool, infer: bool) -> None:
+    def __init__(self, kernel: Kernel, words: Words, options: Options) -> None:
         super().__init__()
-        self.fuse, self.infer, self.words = fuse, infer, words
+        self.words, self.options, self.fuse = words, options, options.uses("store_fusion")
         self.used = {arg for op in kernel.body.walk() for arg in op.args}
         self.waiting: list[_Batch] = []
         self.contended: set[FieldPlace] = set()
+        self.sums: dict[FieldPlace, FieldPlace] = {}  # Of the open task.
 
     def writes(self, op: Op) -> None:
         return None
@@ -85,6 +88,11 @@ class _Lowering(Rewriter):
         self.waiting = outer
 
     def rewrite(self, op: Op) -> Op | None:
+        if isinstance(op, ops.Task):
+            return self.task(op)
+        if isinstance(op, ops.Atomic) and is_packed(op.place) and op.place in self.sums:
+            value, *cell = self.args(op)
+            return self.b.atomic("add", self.sums[op.place], cell, sums.term(self.b, op.place, value))
         if isinstance(op, ops.Access) and is_packed(op.place):
             return self.access(op, op.place)
         if type(op) is not ops.Arith:
@@ -92,9 +100,21 @@ class _Lowering(Rewriter):
         if not isinstance(op, ops.Parallel):
             return super().rewrite(op)
         self.contended = set() if op.is_serial else self.contended_words(op)
+        if self.options.uses("demote_atomics"):
+            self.sums = sums.sums_for(op, lambda place: self.words.of(place) in self.contended)
+        for place in self.sums:
+            self.note(
+                f"the terms for `{base_name(place)}` are summed as plain integers, and added after the loop"
+            )
         super().rewrite(self.on_words(op))
         self.contended = set()
         return None
+
+    def task(self, task: ops.Task) -> None:
+        super().rewrite(task)
+        sums.merge(self.b, self.sums, self.words)
+        self.buffers += dict.fromkeys(place.buffer for place in self.sums.values())
+        self.sums = {}
 
     def on_words(self, loop: ops.Parallel) -> ops.Parallel:
         """The loop, with words in the place of the fields that it follows and caches."""
@@ -118,11 +138,11 @@ class _Lowering(Rewriter):
                 place, (indices, _) = self.words.of(op.place), locate(scratch, op.place, indices_of(op))
                 writes[place].append(op.clone((op.args[0], *indices), place=place))
         found.inside.update(scratch.body.ops)
-        return {place for place, each in writes.items() if not (self.infer and found.are_owned(each))}
+        infers = self.options.uses("thread_safety")
+        return {place for place, each in writes.items() if not (infers and found.are_owned(each))}
 
     def access(self, op: ops.Access, member: FieldPlace) -> Op | None:
-        b, packing = self.b, member.layout.packing
-        assert packing is not None
+        b, packing = self.b, packing_of(member)
         word, place, cell = packing.word, self.words.of(member), tuple(map(self.value, indices_of(op)))
         indices, position = locate(b, member, cell)
         part, is_load = Part.of(packing.number, position), isinstance(op, ops.Load)

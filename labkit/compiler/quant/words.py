@@ -7,7 +7,13 @@ from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.passes.order_notes import base_name
+from labkit.layouts.packing import Packing
 from labkit.types.scalars import i32, i64
+
+
+def packing_of(place: FieldPlace) -> Packing:
+    assert place.layout.packing is not None
+    return place.layout.packing
 
 
 class Words:

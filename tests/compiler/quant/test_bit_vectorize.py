@@ -124,7 +124,8 @@ def compare_with_cell_by_cell(body, loop="x", **layout):
         ("if 0 < i < 11 and 0 < j < 127 and j < n:\n    z[i, j] = x[i, j + 1]", "x"),
         ("if x[i, j]:\n    continue\nz[i, j] ^= y[i, j]\nif y[i, j - 1]:\n    z[i, j] &= x[i, j + 2]", "z"),
         (
-            "a = 0\nif x[i, j]:\n    z[i, j] = 0\n    a = 5\nelif y[i, j]:\n    z[i, j] |= 1\ntotal[None] += a - 2",
+            "a = 0\nif x[i, j]:\n    z[i, j] = 0\n    a = 5\n"
+            "elif y[i, j]:\n    z[i, j] |= 1\ntotal[None] += a - 2",
             "x",
         ),
         ("if x[i, j] and y[i, j]:\n    total[None] = n", "x"),
