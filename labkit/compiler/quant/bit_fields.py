@@ -5,8 +5,8 @@ shift 64 bits with their sign nor convert them to a float.
 """
 
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.facts import split_constant
-from labkit.compiler.ir.ops import Op
+from labkit.compiler.ir.facts import constant, split_constant
+from labkit.compiler.ir.ops import Arith, Op
 from labkit.types.scalars import DataType, integer_type, u32, u64
 
 
@@ -59,6 +59,19 @@ class BitFields:
         for half, old in enumerate(self.halves):
             if taken := mask << offset >> 32 * half & u32.max:
                 self.halves[half] = b.arith("or", b.arith("and", old, ~taken), parts[half])
+
+
+def joined_halves(op: Op) -> tuple[Op, Op] | None:
+    """The low and the high half of what `BitFields.word` makes. Interleaving vectors of them is quicker."""
+    match op:
+        case Arith(kind="or", args=(Arith(kind="cast") as low, Arith(kind="mul", args=(high, scale)))):
+            is_half = [
+                type(each) is Arith and each.kind == "cast" and each.args[0].dtype is u32
+                for each in (low, high)
+            ]
+            if op.dtype is u64 and all(is_half) and constant(scale) == 1 << 32:
+                return low.args[0], high.args[0]
+    return None
 
 
 def shifted_down(b: Builder, word: Op, by: Op) -> Op:

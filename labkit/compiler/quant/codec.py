@@ -14,6 +14,7 @@ import numpy as np
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.quant.bit_fields import code_type
+from labkit.compiler.quant.float_ranges import finite_range
 from labkit.types.quantized import (
     EXPONENT_BITS,
     FRACTION_BITS,
@@ -63,8 +64,12 @@ def _bits_of(b: Builder, value: Op) -> Op:
 
 def _clamped(b: Builder, value: Op, low: float, high: float) -> Op:
     """NaN becomes 0."""
-    number = b.select(b.arith("eq", value, value), value, 0) if low else value
-    return b.arith("min", b.arith("max", number, low), high)
+    known = finite_range(value)
+    if known is None and low:
+        value = b.select(b.arith("eq", value, value), value, 0)
+    if known is None or known[0] < low:
+        value = b.arith("max", value, low)
+    return b.arith("min", value, high) if known is None or known[1] > high else value
 
 
 def _is_short(dtype: DataType, magnitude_bits: int) -> bool:
