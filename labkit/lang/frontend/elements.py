@@ -79,6 +79,9 @@ class Element:
 
     __hash__ = object.__hash__
 
+    def __bool__(self) -> NoReturn:
+        raise TaichiTypeError(hinted("an element of a mesh is neither true nor false", "test its `.id`"))
+
     def __repr__(self) -> str:
         return f"<one of a mesh's {KINDS[self.kind]}>"
 
@@ -145,6 +148,9 @@ class Neighbours:
 
     def __iter__(self) -> Iterator[Element]:
         return iter([self[index] for index in range(len(self))])
+
+    def __repr__(self) -> str:
+        return f"<the {KINDS[self._kind]} of {self._source!r}>"
 
     def _refuse_unrolling(self) -> NoReturn:
         name = KINDS[self._kind]

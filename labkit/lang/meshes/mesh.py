@@ -93,6 +93,12 @@ class ElementSet:
             raise AttributeError(name)
         return self._state.attribute(self._kind, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            hint = "add an attribute with `place`, and set its values with `fill` or `from_numpy`"
+            raise AttributeError(hinted(f"`{KINDS[self._kind]}.{name}` cannot be assigned", hint))
+        super().__setattr__(name, value)
+
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._state.attributes_of(self._kind)]
 

@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from labkit.lang import tracing
 from labkit.lang.meshes.mesh import Mesh, kinds_of
+from labkit.lang.meshes.tables import progress_for
 from labkit.lang.mistakes import hinted
 from labkit.layouts.meshes.partition import bisect, centres_of
 from labkit.layouts.meshes.patches import Patches
 from labkit.layouts.meshes.topology import MAX_ENTRIES, Indices, Topology
-from labkit.runtime.progress import Progress, console_progress
 
 DEFAULT_PATCH_SIZE = 1024
 MAX_ELEMENTS = MAX_ENTRIES // 6  # A tetrahedron has six edges.
-_SILENT_SECONDS = 0.5
+_BYTES_PER_ELEMENT = 30  # Roughly, in a file.
 
 
 class Patcher:
@@ -32,9 +32,7 @@ class Patcher:
         points: Any, elements: Any, relations: Iterable[str] = (), patch_size: int = DEFAULT_PATCH_SIZE
     ) -> Mesh:
         """`points` has 2 or 3 coordinates in each row, and `elements` 3 or 4 numbers of vertices."""
-        options = _checked_options(relations, patch_size)
-        with console_progress(_SILENT_SECONDS) as progress:
-            return _build(points, elements, *options, progress)
+        return _build(points, elements, *_checked_options(relations, patch_size))
 
     @staticmethod
     def load_mesh(
@@ -44,10 +42,10 @@ class Patcher:
         from labkit.layouts.mesh_files import read_mesh
 
         options = _checked_options(relations, patch_size)
-        is_large = os.path.isfile(path) and os.path.getsize(path) > 1 << 22
-        with console_progress(-1 if is_large else _SILENT_SECONDS) as progress:
+        with progress_for(os.path.isfile(path) and os.path.getsize(path) // _BYTES_PER_ELEMENT) as progress:
             progress(f"Reading {os.path.basename(path)}", None)
-            return _build(*read_mesh(path), *options, progress)
+            arrays = read_mesh(path)
+        return _build(*arrays, *options)
 
 
 def _checked_options(relations: Iterable[str], patch_size: Any) -> tuple[list[str], int]:
@@ -60,18 +58,18 @@ def _checked_options(relations: Iterable[str], patch_size: Any) -> tuple[list[st
     return names, min(operator.index(patch_size), MAX_ELEMENTS)
 
 
-def _build(points: Any, elements: Any, relations: list[str], size: int, progress: Progress) -> Mesh:
+def _build(points: Any, elements: Any, relations: list[str], size: int) -> Mesh:
     points = _checked_points(points)
     topology = Topology(len(points), _checked_elements(elements, len(points)))
     count = len(topology.elements)
-    owners = bisect(
-        centres_of(points, topology.elements),
-        size,
-        lambda share: progress(f"Dividing {count:,} elements into patches: {share:.0%}", share),
-    )
+    with progress_for(count) as progress:
+        owners = bisect(
+            centres_of(points, topology.elements),
+            size,
+            lambda share: progress(f"Dividing {count:,} elements into patches: {share:.0%}", share),
+        )
     mesh = Mesh(points, Patches(topology, owners, size))
     for name in relations:
-        progress(f"Building the relation {name}", None)
         mesh.prepare(name)
     return mesh
 

@@ -1,5 +1,8 @@
 """A mesh's index tables as memory that kernels read. Each is made when it is first needed."""
 
+import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -13,9 +16,16 @@ from labkit.layouts.meshes.patches import Order, Patches
 from labkit.layouts.meshes.topology import KINDS, relation_name
 from labkit.layouts.placement import Level, Placement
 from labkit.runtime.memory import Storage
+from labkit.runtime.progress import Progress, console_progress
 from labkit.types.scalars import i32, u16, u32
 
 _TYPES = {np.dtype(dtype.numpy): dtype for dtype in (i32, u16, u32)}
+LARGE_MESH = 250_000
+
+
+def progress_for(elements: int) -> AbstractContextManager[Progress]:
+    """The steps are few and long, so it shows at once, but only for a large mesh."""
+    return console_progress(-1 if elements >= LARGE_MESH else math.inf)
 
 
 class Table:
@@ -90,16 +100,24 @@ class RelationTables:
 
     def __init__(self, patches: Patches, source: int, target: int) -> None:
         self._patches, self._kinds, self.name = patches, (source, target), relation_name(source, target)
-        relation, self._count = patches.relation(source, target), patches.topology.count(target)
+        with self._building("relation"):
+            relation, self._count = patches.relation(source, target), patches.topology.count(target)
         self.targets = Table(self.name, relation.targets, self._count)
         self.starts = None
         if relation.starts is not None:
             self.starts = Table(f"{self.name}.starts", relation.starts, len(relation.targets) + 1)
 
+    @contextmanager
+    def _building(self, what: str) -> Iterator[None]:
+        with progress_for(len(self._patches.topology.elements)) as progress:
+            progress(f"Building the {what} {self.name}", None)
+            yield
+
     @cached_property
     def halo(self) -> tuple[Table, ...]:
         """Those of a `Neighbourhood`, from its local indices on."""
-        halo = self._patches.halo(*self._kinds)
+        with self._building("halos of"):
+            halo = self._patches.halo(*self._kinds)
         return (
             Table(f"{self.name}.local", halo.local.T, halo.capacity),
             Table(f"{self.name}.halo", halo.slots, self._count),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.lang.meshes import patcher
+from labkit.lang.meshes import tables
 from tests.meshes import cube
 
 POINTS = np.eye(3)
@@ -41,6 +41,13 @@ def test_an_attribute_cannot_take_a_name_that_kernels_could_not_use(name):
     assert not hasattr(mesh.verts, "fine")
 
 
+def test_an_attribute_cannot_be_assigned():
+    mesh = ti.Patcher.from_arrays(POINTS, [[0, 1, 2]])
+    mesh.verts.place({"pos": ti.math.vec3})
+    with pytest.raises(AttributeError, match="from_numpy"):
+        mesh.verts.pos = POINTS
+
+
 def test_load_mesh_reads_a_file(tmp_path):
     path = tmp_path / "square.obj"
     path.write_text("v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nf 1 2 3 4\n")
@@ -62,8 +69,10 @@ def test_a_mesh_shares_no_array_with_its_user():
     assert np.array_equal(mesh.get_relation_as_numpy("CV"), before[1])
 
 
-def test_a_long_build_shows_progress(monkeypatch, capsys):
-    monkeypatch.setattr(patcher, "_SILENT_SECONDS", -1)
+def test_only_a_large_mesh_shows_progress(monkeypatch, capsys):
+    ti.Patcher.from_arrays(*cube(2), relations=["CV"])
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(tables, "LARGE_MESH", 48)
     ti.Patcher.from_arrays(*cube(2), relations=["CV"], patch_size=24)
     shown = capsys.readouterr().err
     assert all(text in shown for text in ("into patches: 50%", "100%", "Building the relation CV"))

@@ -37,7 +37,7 @@ def visit_patches(kernel: Kernel, options: Options, gpu: GpuTarget | None) -> Ke
         if task.loop and slots:
             (task,) = _rewritten(task, InPatchOrder(task.loop, slots))
         plan, outcome = _plan(task.loop, options, gpu, by_slot=bool(slots)) if task.loop else (None, [])
-        notes += [Note(task.loop and task.loop.span, text) for text in outcome]
+        notes += [Note(task.loop.span, text) for text in outcome if task.loop]
         if plan and plan.caches:
             caching = Caching(plan, None if gpu else options.threads)
             tasks += _rewritten(task, caching)

@@ -138,6 +138,8 @@ class Plan:
             return "it is sparse"
         if all(isinstance(op, ops.Load) for op in accesses):
             return None
+        if any(isinstance(op, ops.Atomic) and op.kind == "swap" for op in accesses):
+            return "its quantized values change one by one, in their words"
         if not self.found.blind_kind(accesses):
             return "the loop neither only reads it nor only accumulates in it"
         return f"sums of {place.dtype} are too narrow for a cache" if place.dtype.bits < 32 else None
