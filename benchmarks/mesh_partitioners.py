@@ -98,9 +98,10 @@ def main():
             seconds, (starts, targets) = time.process_time() - started, adjacency(topology)
             cut = np.mean(np.repeat(owners, np.diff(starts)) != owners[targets])
             halo = Patches(topology, owners, args.patch_size).halo(topology.top, VERTS)
+            cached = 1 + len(halo.slots) / len(points)
             print(
                 f"| {name}, {len(elements):,} | {method.__name__} | {cut:.1%} | "
-                f"{1 + len(halo.slots) / len(points):.2f} | {np.bincount(owners).max()} | {seconds * 1e3:.0f} |"
+                f"{cached:.2f} | {np.bincount(owners).max()} | {seconds * 1e3:.0f} |"
             )
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
+from labkit.profiling import byte_offsets
 from tests.meshes import KINDS, brute_force, cube, rows, soup
 
 
@@ -128,6 +129,7 @@ def test_reorder_stores_an_attribute_patch_by_patch():
     a, b, c = ([ti.get_addr(getattr(mesh.verts, name), i) for i in range(64)] for name in "abc")
 
     assert np.array_equal(np.argsort(a), np.argsort(mesh.verts.get_patches_as_numpy(), kind="stable"))
+    assert np.array_equal(byte_offsets(mesh.verts.a), np.subtract(a, min(a)))
     assert set(np.diff(b)) == {8}
     assert set(np.subtract(c, b)) == {4}
 
