@@ -17,6 +17,8 @@ def byte_offsets(field: Field) -> NDArray[np.int64]:
     A vector or matrix field has one more axis, for its components. An inactive cell has -1.
     """
     offsets = [cell_addresses(scalar.storage, scalar.placement) for scalar in field.scalar_fields()]
+    if numbering := field.scalar_fields()[0].numbering:
+        offsets = [each[numbering.order.slots] for each in offsets]
     return offsets[0] if len(offsets) == 1 else np.stack(offsets, axis=-1)
 
 
