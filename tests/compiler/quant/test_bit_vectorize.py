@@ -1,7 +1,6 @@
 """Loops over bits, against NumPy and against the same loops run cell by cell."""
 
 import dataclasses
-import linecache
 import random
 
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 import labkit as ti
 from labkit.profiling.knobs import with_options
 from labkit.runtime import config
-from tests.compiler.quant.watching import notes_of
+from tests.compiler.quant.watching import kernel_of, notes_of
 
 BIT = ti.types.quant.int(1, signed=False)
 
@@ -85,25 +84,16 @@ def test_life_under_ablations(without):
     )
 
 
-def kernel_of(body, loop, **names):
-    lines = [
-        "@ti.kernel",
-        "def k(n: int):",
-        "    ti.loop_config(bit_vectorize=True)",
-        f"    for i, j in {loop}:",
-    ]
-    source = "\n".join([*lines, *(" " * 8 + line for line in body.splitlines()), ""])
-    name = f"<bits {hash(source)}>"
-    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    exec(compile(source, name, "exec"), names := {"ti": ti, **names})
-    return names["k"]
+def hinted(body, loop, **names):
+    head = ["ti.loop_config(bit_vectorize=True)", f"for i, j in {loop}:"]
+    return kernel_of([*head, *("    " + line for line in body.splitlines())], **names)
 
 
 def compare_with_cell_by_cell(body, loop="x", **layout):
     """Gives the notes of the loop as it is compiled by default."""
     x, y, z = boards(3, **layout)
     total, plain = ti.field(int, ()), ti.field(int, x.shape)
-    k, results = kernel_of(body, loop, x=x, y=y, z=z, total=total, plain=plain), []
+    k, results = hinted(body, loop, x=x, y=y, z=z, total=total, plain=plain), []
     for without in ({"bit_vectorize", "thread_safety"}, ()):
         total[None] = 0
         for seed, field in enumerate((x, y, z, plain)):
@@ -182,6 +172,6 @@ def test_other_loops_run_cell_by_cell_and_say_why(body, reason):
 def test_a_write_out_of_range_names_its_first_cell():
     x, z = boards(2)
     x[2, 99] = x[2, 101] = 1
-    k = kernel_of("if x[i, j]:\n    z[i, j + 32] = 1", "x", x=x, z=z)
+    k = hinted("if x[i, j]:\n    z[i, j + 32] = 1", "x", x=x, z=z)
     with pytest.raises(IndexError, match=r"\[2, 131\]"):
         k(0)

@@ -1,6 +1,19 @@
-"""Looks at the kernels that a call launches."""
+"""Makes kernels from text, and looks at what a call launches."""
 
+import linecache
+import textwrap
+
+import labkit as ti
 from labkit.runtime import observer
+
+
+def kernel_of(lines, **names):
+    """A kernel of one integer `n`."""
+    source = "@ti.kernel\ndef k(n: int):\n" + textwrap.indent("\n".join(lines), "    ") + "\n"
+    name, namespace = f"<quant {hash(source)}>", {"ti": ti, **names}
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    exec(compile(source, name, "exec"), namespace)
+    return namespace["k"]
 
 
 def last_launch(call):
