@@ -3,6 +3,7 @@
 All becomes plain loads of index tables. A mesh-for runs over ids; `passes/patches` may put it in patch order.
 """
 
+import ast
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeGuard
@@ -17,6 +18,7 @@ from labkit.lang.frontend.guards import Guards
 from labkit.lang.meshes.mesh import ElementSet
 from labkit.lang.meshes.tables import Numbering
 from labkit.lang.mistakes import hinted
+from labkit.lang.references import Local, Reference
 from labkit.layouts.meshes.topology import KINDS
 from labkit.types.errors import OutOfRangeError, TaichiIndexError, TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import i32
@@ -84,6 +86,40 @@ class Element:
 
     def __repr__(self) -> str:
         return f"<one of a mesh's {KINDS[self.kind]}>"
+
+
+class ElementVariable(Reference):
+    """A name that is given one element after another."""
+
+    dtype = i32
+
+    def __init__(self, name: str, first: Element) -> None:
+        self._first, self._slot = first, Local(name, first.slot())
+
+    def load(self) -> Element:
+        slot = self._slot.load().op
+        return self._first if slot is self._first.slot() else self._first.mapped(lambda _: slot)
+
+    def store(self, value: Any) -> None:
+        if not self._first.is_like(value):
+            problem = (
+                f"this variable holds one of a mesh's {KINDS[self._first.kind]}, and takes no other value"
+            )
+            raise TaichiTypeError(hinted(problem, "choose another name"))
+        self._slot.write(value.slot())
+
+    def atomic(self, kind: str, value: Any) -> NoReturn:
+        raise TaichiTypeError(hinted("an element of a mesh is not a number", "use its `.id`"))
+
+
+def held(name: str, element: Element, function: ast.FunctionDef) -> Element | ElementVariable:
+    """Assigning an element's attributes does not change it, so most names need no variable."""
+    bound = (
+        node.arg if isinstance(node, ast.arg) else node.id
+        for node in ast.walk(function)
+        if isinstance(node, ast.arg) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    )
+    return ElementVariable(name, element) if list(bound).count(name) > 1 else element
 
 
 def _checked_position(index: Any, size: int | Op, what: str) -> Op:

@@ -89,6 +89,33 @@ def test_elements_come_out_of_branches_and_early_returns(backend):
     assert np.array_equal(found["odd"], cells[range(48), np.argmax(cells % 2, axis=1)])
 
 
+def test_a_variable_walks_from_element_to_element(backend):
+    mesh = ti.Patcher.from_arrays(*cube(2), patch_size=7)
+    mesh.verts.place({"arrivals": ti.i32})
+
+    @ti.func
+    def uphill(v):
+        for u in v.verts:
+            if u.id > v.id:
+                v = u
+        return v
+
+    @ti.kernel
+    def climb():
+        ti.mesh_local(mesh.verts.arrivals)
+        for start in mesh.verts:
+            at = start
+            while uphill(at) != at:
+                at = uphill(at)
+            at.arrivals += 1
+
+    climb()
+    step = np.array([max(v, *row) for v, row in enumerate(rows(mesh, "VV"))])
+    for _ in range(5):
+        step = step[step]
+    assert np.array_equal(mesh.verts.arrivals.to_numpy(), np.bincount(step))
+
+
 def test_a_reordered_attribute_goes_by_id_everywhere(backend):
     points, cells = cube(2)
     mesh = ti.Patcher.from_arrays(points, cells, patch_size=5)
