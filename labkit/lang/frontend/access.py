@@ -11,7 +11,7 @@ from labkit.lang.arrays import ArrayArgument
 from labkit.lang.expr import Expr
 from labkit.lang.field import Field
 from labkit.lang.frontend import iteration, text
-from labkit.lang.frontend.elements import Element, Neighbours, element_of
+from labkit.lang.frontend.elements import Element, ElementVariable, Neighbours, element_of
 from labkit.lang.frontend.guards import Guards
 from labkit.lang.frontend.plain_python import guard_method
 from labkit.lang.func import Func
@@ -70,6 +70,8 @@ def attribute(guards: Guards, owner: Any, name: str, owner_name: str) -> Any:
             return MethodType(method, owner)
     if isinstance(owner, sparse.DynamicList | Neighbours):
         return getattr(owner, name)
+    if isinstance(owner, ElementVariable):
+        owner = owner.load()
     if isinstance(owner, Element):
         member = owner.member(guards, name)
         return subscript(guards, member, Expr(owner.id()), name) if isinstance(member, Field) else member

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from labkit.compiler.ir.ops import Label
 from labkit.lang.expr import SCALARS, Expr, common_type, to_op
 from labkit.lang.frontend.branching import Exit
+from labkit.lang.frontend.elements import Element, held
 from labkit.lang.frontend.plain_python import MISSING, cell_value
 from labkit.lang.func import Decorated
 from labkit.lang.intrinsics import static
@@ -106,6 +107,8 @@ class Frame:
 
     def declare(self, name: str, value: Any, fixed: str = "") -> None:
         """Start a variable with a copy of `value`. One that never changes needs no `Var`."""
+        if isinstance(value, Element):
+            value = held(name, value, self.callee.source.definition)
         self.bind(name, _copied(name, value, name in self.callee.source.changing), fixed)
 
 
