@@ -42,6 +42,10 @@ CASES = {
     "10,000 circles, gui.animate": "gui.animate(circles)",
 }
 IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+RUN_CELL = """(index) => {
+    jupyterapp.shell.currentWidget.content.activeCellIndex = index;
+    jupyterapp.commands.execute('notebook:run-cell');
+}"""
 RATE = """async (canvas, seconds) => {
     let painted = 0;
     new MutationObserver((changes) => (painted += changes.length)).observe(canvas, {attributes: true});
@@ -58,10 +62,9 @@ def measure(url, seconds):
         page.set_default_timeout(120_000)
         page.goto(url)
         page.wait_for_function(IDLE)
-        run_next = "void jupyterapp.commands.execute('notebook:run-cell-and-select-next')"
-        page.evaluate(run_next)
-        for name in CASES:
-            page.evaluate(run_next)
+        page.evaluate(RUN_CELL, 0)
+        for index, name in enumerate(CASES, 1):
+            page.evaluate(RUN_CELL, index)
             gui = page.locator(".labkit-gui", has_text=name)
             canvas = gui.locator("canvas[data-frame]")
             canvas.scroll_into_view_if_needed()

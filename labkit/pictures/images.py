@@ -95,4 +95,5 @@ def imresize(img: Any, w: int, h: int | None = None) -> NDArray[Any]:
     h = w if h is None else h
     if array.ndim < 2 or min(w, h, *array.shape[:2]) < 1:
         raise ShapeError(f"cannot resize an image of shape {array.shape} to {w} x {h}")
-    return array.take(np.arange(w) * array.shape[0] // w, 0).take(np.arange(h) * array.shape[1] // h, 1)
+    columns, rows = np.arange(w) * array.shape[0] // w, np.arange(h) * array.shape[1] // h
+    return np.asarray(array[np.ix_(columns, rows)])

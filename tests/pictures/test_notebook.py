@@ -49,7 +49,7 @@ def test_a_loop_in_a_cell_and_an_animation_both_see_input(server, page, tmp_path
     page.wait_for_function(IDLE)
     page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
 
-    first, second = page.locator(".labkit-gui").nth(0), page.locator(".labkit-gui").nth(1)
+    first, second = (page.locator(".labkit-gui", has_text=name) for name in ("loop", "animation"))
     expect(first).to_contain_text("<i>loop</i>")
     page.wait_for_function("document.querySelector('.labkit-gui canvas').dataset.frame > 30")
     first.locator("input").press("End")
@@ -70,7 +70,8 @@ def test_a_loop_in_a_cell_and_an_animation_both_see_input(server, page, tmp_path
     expect(page.locator(".jp-Cell")).to_have_count(4)  # `a` is also JupyterLab's key for a new cell.
 
     expect(page.locator(".jp-OutputArea-output", has_text="free 42")).to_be_attached()
-    page.wait_for_function("document.querySelectorAll('.labkit-gui canvas')[1]?.dataset.frame > 40")
+    expect(first).to_have_count(0)  # Its name was rebound, so only its picture stays.
+    page.wait_for_function("document.querySelector('.labkit-gui canvas')?.dataset.frame > 40")
     second.get_by_text("Fail").click()
     expect(second.locator("pre")).to_contain_text("ValueError: <b>on purpose</b>")
     expect(second.get_by_text("Stop")).to_be_disabled()
