@@ -28,6 +28,8 @@ class Convolution:
 
     def set_input(self, features):
         """`features` has a row for each of `voxels`."""
+        if np.shape(features) != (expected := (len(self.voxels), self.inputs)):
+            raise ValueError(f"the features must have the shape {expected}, not {np.shape(features)}")
         self.scatter(self.voxels, np.ascontiguousarray(features, np.float32))
 
     def output(self):

@@ -26,6 +26,8 @@ class Elasticity:
     """A solid of the cells whose Lamé parameters are not zero. A cell has the index of its lowest vertex."""
 
     def __init__(self, mu, lam, *, grid="pointer", grouping="soa"):
+        if any(np.take((mu, lam), -1, axis).any() for axis in (1, 2, 3)):
+            raise ValueError("the last layer of cells along each axis must be empty, to hold vertices")
         self.k_mu, self.k_lambda = element_stiffness()
         self.u, self.force = ti.Vector.field(3, ti.f32), ti.Vector.field(3, ti.f32)
         self.mu, self.lam = ti.field(ti.f32), ti.field(ti.f32)

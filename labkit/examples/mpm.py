@@ -37,6 +37,10 @@ class MPM:
     def __init__(self, positions, materials, resolution, *, particles="aos", grid="pointer", gravity=9.8):
         count, dim = np.shape(positions)
         check_choice("the number of axes", dim, (2, 3))
+        if not np.all(np.abs(np.subtract(positions, 0.5)) <= 0.5 - WALL / resolution):
+            raise ValueError(f"the particles must lie between the walls, which are {WALL} cells thick")
+        if not np.isin(materials, (WATER, JELLY, SNOW)).all():
+            raise ValueError("each material must be WATER, JELLY or SNOW")
         self.dim, self.n, self.gravity = dim, resolution, gravity
         self.dt = 0.01 / resolution
         self.mass = (0.5 / resolution) ** dim
