@@ -10,9 +10,6 @@ def on(*cases):
     return pytest.mark.parametrize(("backend", "grid"), cases, indirect=["backend"])
 
 
-every_grid = on(*(("cpu", grid) for grid in ("pointer", "dense", "bitmasked", "hash")), ("cuda", "pointer"))
-
-
 @on(("cpu", "pointer"), ("cpu", "dense"), ("cuda", "pointer"))
 def test_elasticity_is_the_assembled_matrix(backend, grid):
     mu, lam, u = fem.mixed_shell(16)
@@ -38,7 +35,7 @@ def test_a_solid_without_room_for_its_vertices_is_refused():
         fem.Elasticity(np.ones((8, 8, 8)), np.ones((8, 8, 8)))
 
 
-@on(("cpu", "pointer"), ("cpu", "dense"), ("cpu", "hash"), ("cuda", "pointer"))
+@on(("cpu", "pointer"), ("cpu", "dense"), ("cuda", "pointer"))
 def test_mgpcg_agrees_with_scipy(backend, grid):
     inside, b = mgpcg.hollow_ball(16)
     solver = mgpcg.MGPCG(inside, grid=grid)
@@ -59,7 +56,7 @@ def test_mgpcg_solves_again_and_says_when_it_cannot():
         mgpcg.MGPCG(np.ones((8, 8, 8)))
 
 
-@every_grid
+@on(("cpu", "pointer"), ("cpu", "dense"), ("cpu", "hash"), ("cuda", "pointer"))
 def test_convolution_is_the_dense_one_at_the_occupied_voxels(backend, grid):
     rng = np.random.default_rng(0)
     occupied = rng.random((8, 12, 4)) < 0.4

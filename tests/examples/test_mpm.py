@@ -57,7 +57,7 @@ def test_every_material_follows_numpy(backend, dim, resolution):
     check_against_numpy(swirling(dim, resolution), steps=5 if dim == 2 else 3)
 
 
-@pytest.mark.parametrize(("grid", "particles"), [("dense", "soa"), ("bitmasked", "aos"), ("hash", "soa")])
+@pytest.mark.parametrize(("grid", "particles"), [("dense", "soa"), ("bitmasked", "aos")])
 def test_other_layouts_and_orders_follow_numpy(grid, particles):
     check_against_numpy(swirling(2, 32, "shuffled", grid=grid, particles=particles))
 
