@@ -1,5 +1,6 @@
 """Plots for the notebooks: a prediction beside its count and time, the roofline, images and curves."""
 
+import io
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -108,10 +109,12 @@ def gallery(images: Mapping[str, NDArray[Any]]) -> Picture:
     for at, (title, image) in enumerate(images.items()):
         axes = figure.add_axes(((at + 0.02) / len(images), 0, 0.96 / len(images), side / (side + _CAPTION)))
         pixels = np.clip(np.swapaxes(image, 0, 1), 0, 1)
-        axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, origin="lower")
+        axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, origin="lower", interpolation="bilinear")
         axes.set(xticks=[], yticks=[])
         axes.set_title(title, size=9, color=INK, parse_math=False)
-    return to_picture(figure, smooth=True)
+    png = io.BytesIO()
+    figure.savefig(png, format="png")  # The palette of a chart would cut gradients into bands.
+    return Picture(png.getvalue(), round(side * len(images)))
 
 
 def curves(table: Table, y_label: str, *, log: bool = False) -> Picture:
