@@ -46,17 +46,15 @@ def new_figure(width: float, height: float) -> Figure:
     return Figure(size, dpi=PIXELS_PER_INCH * SHARPNESS, facecolor="white")
 
 
-def to_picture(figure: Figure, *, smooth: bool = False) -> Picture:
-    """`smooth` is for gradients, which need a more careful palette than charts."""
+def to_picture(figure: Figure) -> Picture:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    return encode(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"), smooth=smooth)
+    return encode(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
 
 
-def encode(image: Image.Image, *, smooth: bool = False) -> Picture:
+def encode(image: Image.Image) -> Picture:
     """With a palette the PNG is a third of the size, which keeps saved notebooks small."""
-    method = Image.Quantize.MEDIANCUT if smooth else Image.Quantize.FASTOCTREE
-    image, png = image.quantize(method=method), io.BytesIO()
+    image, png = image.quantize(method=Image.Quantize.FASTOCTREE), io.BytesIO()
     image.putpalette([255 if level > 250 else level for level in image.getpalette() or ()])  # A true white.
     image.save(png, "png")
     return Picture(png.getvalue(), round(image.width / SHARPNESS))
