@@ -103,3 +103,17 @@ def polar(a: Any, r: Matrix, s: Matrix) -> tuple[Matrix, Matrix]:
     turn = Matrix([[0, -z, y], [z, 0, -x], [-y, x, 0]])
     stretch = p - turn @ s0
     return _steered(r, r0 @ turn), _steered(s, (stretch + stretch.transpose()) / 2)
+
+
+def sym_eig(a: Any, values: Matrix, vectors: Matrix) -> tuple[Matrix, Matrix]:
+    """As `svd`. The matrix is taken to stay symmetric, so its gradient is symmetric too."""
+    if not _is_differentiating():
+        return values, vectors
+    a, n, q = as_matrix(a), vectors.n, _constant(vectors)
+    exact, direction = _constant(values), -1 if n == 2 else 1  # In 2 x 2 the values fall.
+    apart = assemble((n,), _apart(list(exact)[::direction], abs(exact).max())[::direction])
+    apart -= (apart - exact).sum() / n
+    p = q.transpose() @ (a + a.transpose()) @ q / 2
+    vectors = _steered(vectors, q @ _antisymmetric(n, lambda i, j: p[i, j] * (1 / (apart[j] - apart[i]))))
+    nudged = assemble((n,), [_mark(Nudged, exact[i], apart[i], *vectors.entries) for i in range(n)])
+    return _steered(nudged, assemble((n,), [p[i, i] for i in range(n)])), vectors

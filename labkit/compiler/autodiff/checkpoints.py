@@ -2,7 +2,7 @@
 
 There is no stack. The number of an iteration is written with `LEVELS` digits, and checkpoint `l` holds
 the locals where its `l` lowest digits are zero. Counting down changes few digits, so only those
-checkpoints are computed again. A loop of `n` iterations then runs its body about `4 n` times more
+checkpoints are computed again. A loop of unknown length `n` then runs its body `4 n` times more
 for n = 256, `12 n` for 65,536 and `28 n` for 16 million.
 """
 
@@ -14,6 +14,7 @@ from labkit.compiler.ir.ops import Op
 from labkit.types.scalars import i64
 
 LEVELS = 8
+_FEW_TRIPS = 8  # So few are run again from the start, which takes the least code.
 
 Step = Callable[[Op, list[Op]], list[Op]]
 """From an index and the locals before that iteration to those after it."""
@@ -30,7 +31,7 @@ def backwards(
     zero, first = b.const(0, dtype), b.cast(begin, dtype)
     count = b.sub(b.cast(b.arith("max", end, begin), dtype), first)
     most = facts_of(end).high - facts_of(begin).low
-    levels = min(LEVELS, max((most - 1).bit_length(), 1))
+    levels = 1 if most <= _FEW_TRIPS else min(LEVELS, ((most - 1).bit_length() + 1) // 2)
     last = b.sub(count, 1)
     width = b.arith("floordiv", b.add(_bit_length(b, b.arith("or", last, 1)), levels - 1), levels)
 
@@ -47,7 +48,9 @@ def backwards(
 
         # The checkpoints above the highest digit that has changed still hold.
         changed = _bit_length(b, b.arith("xor", target, b.add(target, 1)))
-        stale = b.add(b.arith("floordiv", b.sub(changed, 1), width), 1)
+        stale: Op = b.const(1, dtype)
+        for level in range(1, levels):
+            stale = b.select(b.arith("lt", b.mul(width, level), changed), level + 1, stale)
         valid = b.select(b.arith("eq", done, 0), levels, stale)
         state = list(start)
         for level, checkpoint in enumerate(saved, 1):

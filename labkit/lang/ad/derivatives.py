@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from labkit.compiler.autodiff.activity import Activity
 from labkit.compiler.autodiff.audit import audit, refuse_evident_overwrites
@@ -14,7 +15,7 @@ from labkit.compiler.autodiff.reverse import gradient_kernel
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel
-from labkit.compiler.ir.places import Buffer, FieldPlace, Place, is_sparse
+from labkit.compiler.ir.places import Buffer, FieldPlace, Place, is_packed, is_sparse
 from labkit.compiler.passes.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.order_notes import base_name
 from labkit.compiler.passes.random import lower_random, uses_random
@@ -185,7 +186,23 @@ class Taped(_Reverse):
         recording, checking, self.sums = audit(self._kernel, plan, strict=strict)
         self.result_count = len(kernel.results)
         self.program = program_of(recording, self._settings)
-        self.checking = checking and program_of(checking, self._settings)
+        self._checking = checking
+        audited = [place for covered in self.sums for place in covered.places]
+        self.audited = [self._keys.get(place) for place in audited]
+        self.always_audits = not all(map(_is_only_written_in_sight, audited, self.audited))
         self.gradient = None
         if plan.activity.involved:
             self.gradient = program_of(gradient_kernel(self._kernel, plan), self._settings)
+
+    @cached_property
+    def checking(self) -> Program:
+        """The audit. It is compiled when something has first written to what the kernel read."""
+        assert self._checking is not None
+        trees = dict(zip(self._checking.buffers, self.program.storages(), strict=False))
+        return Program(self._checking, trees, self.program.config, source=self.program.source)
+
+
+def _is_only_written_in_sight(place: Place, key: Any) -> bool:
+    """Whether a tape hears of each change to a place. Not so for arrays, activation or gradients."""
+    field = companions.placed.get(key) if isinstance(place, FieldPlace) else None
+    return field is not None and not (field.role or is_sparse(place) or is_packed(place))

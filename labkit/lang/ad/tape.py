@@ -30,6 +30,7 @@ class _Launch(NamedTuple):
     params: tuple[Number, ...]
     call: Call
     tallies: tuple[Number, ...]
+    time: int
 
 
 class Tape(Watching):
@@ -105,7 +106,7 @@ class Tape(Watching):
         if derivative not in self._trees:
             self._trees[derivative] = derivative.program.storages()
         results = derivative.program.launch((*params, 0, 0), call.arrays)
-        self._entries.append(_Launch(derivative, params, call, results[derivative.result_count :]))
+        self._entries.append(_Launch(derivative, params, call, results[derivative.result_count :], self.time))
         if self._check:
             self._check.add_launch(derivative.program, (*params, 0, 0), call.arrays)
         return results[: derivative.result_count]
@@ -114,6 +115,7 @@ class Tape(Watching):
         """Call a function whose kernels are not recorded. `gradient` stands for them."""
         if self._check:
             self._check.add(function)
+        self.blind_until = self.time
         with differentiation.under(None):
             result = function()
         if gradient is not None:
@@ -128,8 +130,11 @@ class Tape(Watching):
             self._check.add_write(field, index)
 
     def _reverse(self, launch: _Launch, position: int) -> None:
-        derivative, params, call, tallies = launch
-        if derivative.checking:
+        derivative, params, call, tallies, time = launch
+        may_differ = derivative.always_audits or time <= self.blind_until
+        if derivative.sums and (
+            may_differ or any(self.changed.get(key, 0) >= time for key in derivative.audited)
+        ):
             found = derivative.checking.launch((*params, 0, tallies[0]), call.arrays)
             for covered, then, now in zip(derivative.sums, tallies[1:], found[1:], strict=True):
                 if then != now:

@@ -38,7 +38,8 @@ def _copy(target: template(), source: template(), shift: template()):  # type: i
 class Watching(Mode):
     """`lost` has the memory that holds values which have lost their derivative, and says how they got there.
 
-    `outputs` are the fields that launches have written.
+    `outputs` are the fields that launches have written, and `changed` has the `time` of each field's last
+    change. After `blind_until`, no kernel has run unseen.
     """
 
     kind: companions.Kind = "grad"
@@ -46,6 +47,8 @@ class Watching(Mode):
     def __init__(self) -> None:
         self.lost: dict[Key, str] = {}
         self.outputs: set[Key] = set()
+        self.changed: dict[Key, int] = {}
+        self.time = self.blind_until = 0
         self._arrays: dict[Key, Any] = {}  # Kept alive, because their ids are keys.
         self._sparse_trees: set[Storage] = set()
 
@@ -55,8 +58,11 @@ class Watching(Mode):
             self._sparse_trees.update(trees[position] for position in derivative.sparse_trees)
             for position, span in derivative.deactivations:
                 self.deactivated(trees[position], span)
+        self.time += 1
         for write in derivative.writes:
-            self.outputs.update(keys_of(write.key, call.given))
+            for key in keys_of(write.key, call.given):
+                self.outputs.add(key)
+                self.changed[key] = self.time
         if self.lost:
             for key in derivative.renewed:
                 self.lost.pop(key, None)
@@ -91,7 +97,8 @@ class Watching(Mode):
             raise TaichiRuntimeError(describe(problem, span, hint))
 
     def written(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
-        if index is None or not index:
+        self.changed[field.leaf] = self.time
+        if not index:
             self.lost.pop(field.leaf, None)
 
     def forget_derivative(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
