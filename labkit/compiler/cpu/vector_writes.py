@@ -128,9 +128,15 @@ class VectorWrites:
     def store_pieces(self, batch: _Batch, mask: Op | None) -> bool:
         b, pieces = self.b, self.pieces(batch, mask)
         if pieces is None and batch.kind and len(batch.values) > 1:
-            # Lanes may collide only between displacements, as in a stencil that scatters.
-            alone = [replace(batch, values={at: value}) for at, value in batch.values.items()]
-            return all(self.store_pieces(one, mask) for one in alone)
+            # Lanes may collide only between cells, as in a stencil that scatters. A cell may have components.
+            items = sorted(batch.values.items())
+            for size in range(1, min(len(items), 5)):
+                cells = [
+                    replace(batch, values=dict(items[at : at + size])) for at in range(0, len(items), size)
+                ]
+                if all(self.pieces(cell, mask) is not None for cell in cells):
+                    return all(self.store_pieces(cell, mask) for cell in cells)
+            return False
         for base, start, picks in pieces or ():
             value = permute(b, [(batch.values[displacement], lane) for displacement, lane in picks])
             guard = mask and permute(b, [(mask, lane) for _, lane in picks])
