@@ -9,7 +9,7 @@ from labkit.compiler.ir import semantics
 from labkit.compiler.ir.ops import Const, Label, Op, Slot
 from labkit.lang import dtypes, tracing
 from labkit.lang.expr import Expr, to_op, truth, type_of
-from labkit.lang.mistakes import hinted
+from labkit.lang.mistakes import also, hinted
 from labkit.types.errors import TaichiAssertionError, TaichiTypeError
 from labkit.types.scalars import DataType, f64, i32, integer_type, promote, u1
 
@@ -208,7 +208,7 @@ _NEGATIVE_POWER_HINT = "make the base a float"
 def _power_by_products(base: Expr, exponent: int) -> Any:
     if exponent < 0:
         if not base.dtype.is_float:
-            raise TaichiTypeError(
+            raise also(TaichiTypeError, RuntimeError)(
                 hinted("an integer cannot be raised to a negative power", _NEGATIVE_POWER_HINT)
             )
         return 1 / _power_by_products(base, -exponent)

@@ -28,7 +28,7 @@ class Decorated:
         functools.update_wrapper(self, function)  # type: ignore[arg-type]
         self.function = function
         self.source = source.capture(function)
-        self.signature = Signature(function)
+        self.signature = Signature(function, is_inlined=isinstance(self, Func))
 
     @property
     def class_name(self) -> str:

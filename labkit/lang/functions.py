@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from labkit.lang import arithmetic, dtypes, tracing
 from labkit.lang.expr import Expr, cast_scalar, type_of
 from labkit.lang.matrix import elementwise
@@ -41,7 +43,7 @@ sin, cos, tan, asin, acos, tanh, exp, log, sqrt = (
 )
 atan2 = _lifted("atan2", arithmetic.real_function("atan2"), 2)
 rsqrt = _lifted("rsqrt", lambda a: arithmetic.truediv(1, arithmetic.sqrt(a)))
-floor, ceil, round = map(_rounding, ("floor", "ceil", "round"))
+floor, ceil, _round_away = map(_rounding, ("floor", "ceil", "round"))
 abs = _lifted("abs", arithmetic.absolute)
 pow = _lifted("pow", arithmetic.power, 2)
 raw_div = _lifted("raw_div", arithmetic.raw_div, 2)
@@ -49,6 +51,13 @@ raw_mod = _lifted("raw_mod", arithmetic.raw_mod, 2)
 bit_shr = _lifted("bit_shr", arithmetic.shift_right_logical, 2)
 select = _lifted("select", arithmetic.select, 3)
 frexp = arithmetic.frexp
+
+
+def round(x: Any, dtype: Any = None) -> Any:
+    """Halves go away from zero. As in Taichi, those of a Python value go to the even neighbour."""
+    if isinstance(x, dtypes.NUMBERS) or tracing.active.get() is None:
+        x = elementwise(lambda a: dtypes.number(np.round(a)), x)
+    return _round_away(x, dtype)
 
 
 def min(first: Any, *others: Any) -> Any:

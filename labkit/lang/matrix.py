@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from labkit.lang import arithmetic, components, dtypes, tracing
 from labkit.lang.components import Choice, Shape, describe_shape
 from labkit.lang.expr import SCALARS, Expr, Operators, cast_scalar, common_type, to_op
-from labkit.lang.mistakes import hinted
-from labkit.types.errors import TaichiCompilationError, TaichiTypeError
+from labkit.lang.mistakes import also, hinted
+from labkit.types.errors import TaichiCompilationError, TaichiIndexError, TaichiTypeError
 
 if TYPE_CHECKING:
     from labkit.lang.field import MatrixField
@@ -101,6 +101,10 @@ class Matrix(Operators):
     def __getattr__(self, name: str) -> Any:
         if name not in Matrix.__slots__ and (found := components.swizzle(self.shape, name)):
             return self._read(*found)
+        if name in tuple("xyzw"):
+            raise also(TaichiIndexError, AttributeError)(
+                hinted(f"a matrix has no `{name}`", "write `m[i, j]`")
+            )
         raise AttributeError(f"a vector or matrix has no attribute `{name}`")
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -373,7 +377,7 @@ def entries_for(shape: Shape, value: Any) -> Sequence[Any]:
         return [value] * math.prod(shape)
     if value.shape != shape:
         problem = f"cannot assign {describe_shape(value.shape)} to {describe_shape(shape)}"
-        raise TaichiTypeError(
+        raise also(TaichiTypeError, IndexError, AssertionError)(
             hinted(problem, "a variable keeps the shape of its first value, and a field its own")
         )
     return list(value.entries)
@@ -381,13 +385,18 @@ def entries_for(shape: Shape, value: Any) -> Sequence[Any]:
 
 def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
     """Apply a function of scalars to each entry. Scalar operands are repeated."""
+    kinds = set(map(type, operands))
+    if np.ndarray in kinds and kinds.isdisjoint((Matrix, Vector)) and tracing.active.get() is None:
+        return np.vectorize(function)(*operands)[()]
     values = [as_operand(operand) for operand in operands]
     shapes = [value.shape for value in values if isinstance(value, Matrix)]
     if not shapes:
         return function(*values)
     if len(set(shapes)) > 1:
         problem = f"cannot combine {' with '.join(map(describe_shape, shapes))} entry by entry"
-        raise TaichiTypeError(hinted(problem, "the shapes must be equal; the matrix product is `@`"))
+        raise also(TaichiTypeError, ValueError)(
+            hinted(problem, "the shapes must be equal; the matrix product is `@`")
+        )
     count = math.prod(shapes[0])
     columns = [value.entries if isinstance(value, Matrix) else [value] * count for value in values]
     return assemble(shapes[0], list(map(function, *columns)))

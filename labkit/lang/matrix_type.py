@@ -9,6 +9,7 @@ from labkit.lang import dtypes
 from labkit.lang.components import Shape, describe_shape
 from labkit.lang.expr import cast_scalar
 from labkit.lang.matrix import ARRAY_LIKE, Matrix, as_operand, assemble
+from labkit.lang.mistakes import also
 from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import DataType
 
@@ -37,7 +38,7 @@ class MatrixType:
     def __post_init__(self) -> None:
         checked_shape(tuple(1 if size is None else size for size in self.sizes))
         if self.scalar is not None:
-            dtypes.resolve(self.scalar)
+            dtypes.value_type(self.scalar)
 
     @property
     def shape(self) -> Shape:
@@ -47,7 +48,7 @@ class MatrixType:
 
     @property
     def dtype(self) -> DataType:
-        return dtypes.resolve(self.scalar)
+        return dtypes.value_type(self.scalar)
 
     @property
     def n(self) -> int | None:
@@ -61,13 +62,18 @@ class MatrixType:
     def ndim(self) -> int:
         return len(self.sizes)
 
+    def get_shape(self) -> tuple[int | None, ...]:
+        return self.sizes
+
     def __call__(self, *parts: Any) -> Any:
         """A value from one scalar for all entries, or from scalars, vectors and lists that add up."""
         entries, count = _joined(parts), math.prod(self.shape)
         if len(entries) == 1 and not isinstance(parts[0], ARRAY_LIKE):
             entries *= count
         if len(entries) != count:
-            raise TaichiSyntaxError(f"{describe_shape(self.shape)} takes {count} values, not {len(entries)}")
+            raise also(TaichiSyntaxError, IndexError)(
+                f"{describe_shape(self.shape)} takes {count} values, not {len(entries)}"
+            )
         dtype = self.dtype
         return assemble(self.shape, [cast_scalar(entry, dtype) for entry in entries])
 
@@ -77,7 +83,7 @@ class MatrixType:
         shape = value.shape if isinstance(value, Matrix) else ()
         if len(shape) != self.ndim or any(n not in (None, m) for n, m in zip(self.sizes, shape, strict=True)):
             raise TaichiTypeError(f"expected {self}, not {describe_shape(shape)}")
-        return value if self.scalar is None else value.cast(self.scalar)
+        return value if self.scalar is None else value.cast(self.dtype)
 
     def field(self, *args: Any, **options: Any) -> "MatrixField":
         from labkit.lang.declaring import matrix_field

@@ -9,15 +9,11 @@ from numpy.typing import NDArray
 from labkit.lang import companions, declaring, dtypes, tracing
 from labkit.lang.field import IndexCountError
 from labkit.lang.matrix_type import MatrixType
-from labkit.lang.mistakes import hinted
+from labkit.lang.mistakes import also, hinted
 from labkit.lang.snode import Root, axes, positive_sizes
 from labkit.lang.unavailable import missing_attribute
 from labkit.runtime.resident import ResidentArray
 from labkit.types.errors import TaichiIndexError, TaichiRuntimeError, TaichiRuntimeTypeError
-
-
-class CopyMismatchError(ValueError, AssertionError):
-    """Taichi raises `AssertionError`."""
 
 
 class Ndarray:
@@ -82,7 +78,9 @@ class Ndarray:
 
     def copy_from(self, other: "Ndarray") -> None:
         if not isinstance(other, Ndarray) or other.resident.shape != self.resident.shape:
-            raise CopyMismatchError(f"cannot copy {type(other).__name__} {np.shape(other)} to {self!r}")
+            raise also(ValueError, AssertionError)(
+                f"cannot copy {type(other).__name__} {np.shape(other)} to {self!r}"
+            )
         self.cells.copy_from(other.cells)
 
     def __copy__(self) -> "Ndarray":

@@ -3,19 +3,14 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from labkit.lang.mistakes import UnavailableNameError
+from labkit.lang import companions
 from labkit.runtime import config, launch_log
+from labkit.runtime.memory import Storage
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_ELSEWHERE = {
-    "print_memory_profiler_info": "memory_bytes",
-    "print_scoped_profiler_info": "compile_ms",
-    "clear_scoped_profiler_info": "compile_ms",
-}
 
 
 class KernelProfilerQueryResult(NamedTuple):
@@ -83,6 +78,29 @@ def _frame(log: launch_log.Log, mode: str) -> "pd.DataFrame":
     )
 
 
+def print_scoped_profiler_info() -> None:
+    """How long each of the latest kernels took to compile."""
+    for kernel, front_end, whole in list(launch_log.compilations):
+        print(f"{1e3 * whole:10.3f} ms to compile {kernel}, {1e3 * front_end:.3f} ms in the front end")
+
+
+def clear_scoped_profiler_info() -> None:
+    launch_log.compilations.clear()
+
+
+def print_memory_profiler_info() -> None:
+    """The bytes of each tree that is in use, ndarrays included."""
+    trees: dict[Storage, list[str]] = {}
+    for scalar in list(companions.placed.values()):
+        if not scalar.is_open and scalar.storage.alive:
+            trees.setdefault(scalar.storage, []).append(
+                f"{scalar.name} {scalar.dtype}{list(scalar.shape)}".strip()
+            )
+    for storage, fields in trees.items():
+        print(f"{storage.used_bytes:15,} bytes: {', '.join(fields)}")
+    print(f"Total: {sum(storage.used_bytes for storage in trees):,} bytes in {len(trees):,} trees")
+
+
 # Taichi reads a GPU's counters through CUPTI. A program that asks for that runs, and is told where ours are.
 
 
@@ -117,11 +135,3 @@ def set_kernel_profiler_metrics(metric_list: Sequence[CuptiMetric] = ()) -> None
 def collect_kernel_profiler_metrics(metric_list: Sequence[CuptiMetric] = ()) -> Iterator[None]:
     _warn_of_cupti(stacklevel=4)
     yield
-
-
-def __getattr__(name: str) -> Any:
-    if name in _ELSEWHERE:
-        raise UnavailableNameError(
-            f"`ti.profiler.{name}` is not available: see `{_ELSEWHERE[name]}` in `%%tikernel`'s results"
-        )
-    raise AttributeError(f"`ti.profiler` has no attribute `{name}`")

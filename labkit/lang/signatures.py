@@ -25,6 +25,11 @@ class template:
     """
 
 
+def ref(dtype: Any) -> template:
+    """Annotates a parameter of a function that is a reference to the caller's variable."""
+    return template()
+
+
 def _is_value_type(annotation: Any) -> bool:
     return dtypes.is_scalar_type(annotation) or isinstance(annotation, MatrixType | StructType)
 
@@ -36,7 +41,7 @@ class Signature:
     annotation of each parameter, with structs and argument packs replaced by their members.
     """
 
-    def __init__(self, function: FunctionType) -> None:
+    def __init__(self, function: FunctionType, *, is_inlined: bool) -> None:
         self.name = function.__name__
         self._signature = inspect.signature(function)
         self.names = tuple(self._signature.parameters)
@@ -47,7 +52,7 @@ class Signature:
         pairs = zip(self.names, self.annotations, strict=True)
         self.leaves = [leaf for name, annotation in pairs for leaf in leaves(name, annotation)]
         self.has_structs = any(isinstance(annotation, StructType) for annotation in self.annotations)
-        self.result = self._result(_evaluated(function, self._signature.return_annotation))
+        self.result = self._result(_evaluated(function, self._signature.return_annotation), is_inlined)
         kinds = {parameter.kind for parameter in self._signature.parameters.values()}
         self.positional = -1 if inspect.Parameter.KEYWORD_ONLY in kinds else len(self.names)
         """How many arguments, given by position, need no binding."""
@@ -66,11 +71,13 @@ class Signature:
         hint = "use a scalar, vector, matrix or struct type, `ti.template()` or `ti.types.ndarray()`"
         raise TaichiSyntaxError(hinted(problem, hint))
 
-    def _result(self, annotation: Any) -> Any:
+    def _result(self, annotation: Any, is_inlined: bool) -> Any:
         if typing.get_origin(annotation) in (tuple, list):
             annotation = typing.get_args(annotation)
         parts = annotation if isinstance(annotation, tuple | list) else [annotation]
         if annotation is not None and not all(map(_is_value_type, parts)):
+            if is_inlined:
+                return None  # Such as `ti.Vector`: a remark, which converts nothing.
             problem = f"`{self.name}` cannot return the type {annotation!r}"
             raise TaichiSyntaxError(
                 hinted(problem, "use a scalar, vector, matrix or struct type, or a tuple of them")

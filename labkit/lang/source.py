@@ -10,6 +10,7 @@ from functools import cached_property
 from types import FunctionType
 from typing import Any
 
+from labkit.lang import magic_cells
 from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError
 from labkit.types.span import Span
@@ -20,7 +21,7 @@ class Source:
         code = function.__code__
         self.file, self.name, self._first_line = code.co_filename, code.co_name, code.co_firstlineno
         linecache.checkcache(self.file)
-        self._lines = linecache.getlines(self.file, function.__globals__)
+        self._lines = linecache.getlines(self.file, function.__globals__) or magic_cells.lines_of(code)
 
     @cached_property
     def text(self) -> str:
@@ -30,7 +31,9 @@ class Source:
     def definition(self) -> ast.FunctionDef:
         """The syntax tree. Its line numbers count from the definition; `span` gives those of the file."""
         if not self._lines:
-            hint = "define it in a file or a plain cell; Python keeps none for its prompt, `exec` or `%%time`"
+            hint = (
+                "define it in a file, a notebook or IPython; Python keeps none for its own prompt or `exec`"
+            )
             raise TaichiCompilationError(hinted(f"cannot find the source of `{self.name}`", hint))
         try:
             # Under a heading, an indented definition keeps its columns.

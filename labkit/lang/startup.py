@@ -12,7 +12,7 @@ from typing import Any, Literal
 from labkit.compiler.cuda.nvrtc import CudaUnavailableError
 from labkit.compiler.options import Options
 from labkit.lang import tracing
-from labkit.lang.mistakes import UnavailableError, hinted
+from labkit.lang.mistakes import UnavailableError, also, hinted
 from labkit.runtime import config, launch_log, program, random_stream
 from labkit.runtime.cuda import stream
 from labkit.types.scalars import DataType, f32, f64, i32, i64
@@ -36,7 +36,7 @@ _WITHOUT_MEANING = """
     offline_cache_cleaning_policy offline_cache_max_size_of_files opt_level
     optimize_mesh_reordered_mapping print_accessor_ir print_full_traceback print_ir print_ir_dbg_info
     print_kernel_amdgcn print_kernel_asm print_kernel_llvm_ir print_kernel_llvm_ir_optimized
-    print_preprocessed_ir print_struct_llvm_ir quant_opt_atomic_demotion quant_opt_store_fusion
+    print_preprocessed_ir print_struct_llvm_ir
     real_matrix_scalarize require_version saturating_grid_dim short_circuit_operators
     simplify_after_lower_access simplify_before_lower_access timeline unrolling_limit use_llvm verbose
     verbose_kernel_launches vk_api_version
@@ -54,6 +54,8 @@ def init(
     fast_math: bool = True,
     device_memory_GB: float | None = None,
     kernel_profiler: bool = False,
+    quant_opt_store_fusion: bool = True,
+    quant_opt_atomic_demotion: bool = True,
     random_seed: int = 0,
     offline_cache: bool = True,
     offline_cache_file_path: str | Path | None = None,
@@ -66,18 +68,26 @@ def init(
     tracing.require_python_scope("`ti.init`")
     _refuse_misspelt(others)
     if default_fp not in (None, f32, f64) or default_ip not in (None, i32, i64):
-        raise ValueError("`default_fp` is `ti.f32` or `ti.f64`, and `default_ip` is `ti.i32` or `ti.i64`")
+        raise also(ValueError, AssertionError)(
+            "`default_fp` is `ti.f32` or `ti.f64`, and `default_ip` is `ti.i32` or `ti.i64`"
+        )
     threads = config.available_cores() if cpu_max_num_threads is None else operator.index(cpu_max_num_threads)
     if not 1 <= threads <= config.MAX_THREADS:
         raise ValueError(f"`cpu_max_num_threads` must be from 1 to {config.MAX_THREADS}, not {threads}")
     if device_memory_GB is not None and not 0 < device_memory_GB < math.inf:
         raise ValueError(f"`device_memory_GB` must be a positive number, not {device_memory_GB}")
     seed = operator.index(random_seed)
+    used = {"store_fusion": quant_opt_store_fusion, "thread_safety": quant_opt_atomic_demotion}
     settings = config.Config(
         backend=choose_back_end(arch),
         default_fp=default_fp or f32,
         default_ip=default_ip or i32,
-        options=Options(threads=threads, debug=bool(debug or check_out_of_bound), fast_math=bool(fast_math)),
+        options=Options(
+            threads=threads,
+            debug=bool(debug or check_out_of_bound),
+            fast_math=bool(fast_math),
+            without=frozenset(name for name in used if not used[name]),
+        ),
         offline_cache=bool(offline_cache),
         cache_folder=Path(offline_cache_file_path).absolute() if offline_cache_file_path else None,
         sparse_tree_bytes=min(int(device_memory_GB * 2**30), 1 << 35) if device_memory_GB else None,
@@ -123,6 +133,31 @@ def choose_back_end(arch: Any) -> Literal["cpu", "cuda"]:
 def reset() -> None:
     """Go back to the default settings, which drops every compiled kernel. Fields keep their data."""
     init()
+
+
+def set_logging_level(level: str) -> None:
+    """It has no effect, because labkit keeps no log."""
+
+
+class _CurrentSettings:
+    """`ti.cfg` shows the settings under the names of `ti.init`'s options."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        settings = config.current()
+        values = {
+            **vars(settings),
+            **vars(settings.options),
+            "arch": cuda if settings.backend == "cuda" else cpu,
+            "cpu_max_num_threads": settings.options.threads,
+        }
+        if name not in values:
+            raise AttributeError(f"`ti.cfg` has no setting `{name}`")
+        return values[name]
+
+
+cfg = _CurrentSettings()
 
 
 def sync() -> None:

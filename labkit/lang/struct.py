@@ -10,17 +10,11 @@ from labkit.lang import dtypes, tracing
 from labkit.lang.expr import cast_scalar
 from labkit.lang.matrix import ARRAY_LIKE, Matrix, as_operand
 from labkit.lang.matrix_type import MatrixType
-from labkit.lang.mistakes import hinted
+from labkit.lang.mistakes import also, hinted
 from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
 
 if TYPE_CHECKING:
     from labkit.lang.struct_field import StructField
-
-
-class MemberMismatchError(TaichiTypeError, TaichiSyntaxError, KeyError):
-    """A struct has other members than it should. Taichi raises one of these three, by the occasion."""
-
-    __str__ = Exception.__str__
 
 
 class Struct:
@@ -139,7 +133,9 @@ def matched(names: Mapping[str, Any], value: Any) -> dict[str, Any]:
     if not isinstance(members, Mapping):
         raise TaichiTypeError(f"expected a struct of {', '.join(names)}, not a number, vector or list")
     if members.keys() != names.keys():
-        raise MemberMismatchError(f"expected a struct of {', '.join(names)}, not of {', '.join(members)}")
+        raise also(TaichiTypeError, TaichiSyntaxError, KeyError)(
+            f"expected a struct of {', '.join(names)}, not of {', '.join(members)}"
+        )
     return {name: members[name] for name in names}
 
 
@@ -158,7 +154,7 @@ class StructType:
 
     def _check(self, member: Any) -> None:
         if not isinstance(member, MatrixType | StructType):
-            dtypes.resolve(member)
+            dtypes.value_type(member)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Struct:
         """Members come by position or by name, and the rest are zero."""
@@ -178,7 +174,7 @@ class StructType:
             return kind(value)
         if isinstance(as_operand(value), Matrix):
             raise TaichiTypeError(f"a scalar member of `{self.__name__}` cannot hold a vector or matrix")
-        return cast_scalar(value, dtypes.resolve(kind))
+        return cast_scalar(value, dtypes.value_type(kind))
 
     def cast(self, value: Any) -> Struct:
         """Convert a struct or a dict that has these members."""

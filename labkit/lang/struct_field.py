@@ -6,11 +6,8 @@ from typing import Any
 from labkit.lang import companions, declaring, dtypes
 from labkit.lang.declaring import Layout
 from labkit.lang.field import Field, ScalarField
+from labkit.lang.mistakes import also
 from labkit.lang.struct import Struct, StructType, matched
-
-
-class NotAStructFieldError(TypeError, AttributeError):
-    """Taichi raises `AttributeError`."""
 
 
 class StructField(Field):
@@ -86,7 +83,9 @@ class StructField(Field):
 
     def copy_from(self, other: Field) -> None:
         if not isinstance(other, StructField):
-            raise NotAStructFieldError(f"`copy_from` takes a field of structs, not `{type(other).__name__}`")
+            raise also(TypeError, AttributeError)(
+                f"`copy_from` takes a field of structs, not `{type(other).__name__}`"
+            )
         for name, theirs in matched(self.field_dict, other.field_dict).items():
             self.field_dict[name].copy_from(theirs)
 
@@ -120,6 +119,11 @@ class _Cell(MutableMapping[str, Any]):
         raise TypeError("a member of a field cannot be deleted")
 
 
+def _holds_floats(kind: Any) -> bool:
+    scalar = getattr(kind, "scalar", kind)
+    return dtypes.is_scalar_type(scalar) and dtypes.resolve(scalar).is_float
+
+
 def declare(
     struct_type: StructType,
     shape: Any = None,
@@ -137,7 +141,7 @@ def declare(
     members: dict[str, Field] = {}
     for key, kind in struct_type.members.items():
         options = {"name": name and f"{name}.{key}", **(placing if layout is Layout.SOA else {})}
-        if isinstance(kind, StructType) or dtypes.resolve(getattr(kind, "scalar", kind)).is_float:
+        if isinstance(kind, StructType) or _holds_floats(kind):
             options |= {"needs_grad": needs_grad, "needs_dual": needs_dual}
         if isinstance(kind, StructType):
             members[key] = declare(kind, layout=layout, **options)

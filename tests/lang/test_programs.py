@@ -4,10 +4,14 @@ import labkit as ti
 from tests.lang import transcripts
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-PROGRAMS = list(transcripts.programs())
+RUNS = [
+    pytest.param(backend, program, id=f"{backend}-{program.name}")
+    for program in transcripts.programs()
+    for backend in (["cpu"] if program.name.endswith("(CPU only)") else ["interpreter", "cpu", "cuda"])
+]
 
 
-@pytest.mark.parametrize("program", PROGRAMS, ids=[program.name for program in PROGRAMS])
+@pytest.mark.parametrize(("backend", "program"), RUNS, indirect=["backend"])
 def test_each_step_gives_what_the_program_says(backend, program):
     outcomes = transcripts.run(program, ti, after_each=ti.sync)
     wrong = [

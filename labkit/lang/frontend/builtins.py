@@ -12,7 +12,7 @@ from labkit.lang.expr import Expr
 from labkit.lang.frontend import text
 from labkit.lang.matrix import Matrix
 from labkit.lang.mistakes import hinted
-from labkit.types.errors import TaichiTypeError
+from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import DataType
 
 
@@ -86,8 +86,11 @@ REPLACEMENTS: dict[int, Callable[..., Any]] = {
 }
 
 
-def typed_value(dtype: DataType, value: Any) -> Any:
+def typed_value(dtype: DataType, *values: Any) -> Any:
     """`ti.u8(x)` converts a run-time value, and gives a literal its type."""
+    if len(values) != 1:
+        raise TaichiSyntaxError(f"`ti.{dtype}` takes one value, not {len(values)}")
+    (value,) = values
     if isinstance(value, dtypes.NUMBERS) and not dtype.is_float:
         literal = dtypes.number(value)
         if isinstance(literal, float) or not dtype.min <= literal <= dtype.max:

@@ -1,4 +1,4 @@
-# %% values in Python
+# %% values in Python (CPU only)
 Ray = ti.types.struct(origin=tm.vec3, t=ti.f32, hits=ti.i32)
 Ray().to_dict()  #> {'origin': [0.0, 0.0, 0.0], 't': 0.0, 'hits': 0}
 Ray(tm.vec3(1, 2, 3), 2, 3.7).to_dict()  #> {'origin': [1.0, 2.0, 3.0], 't': 2.0, 'hits': 3}
@@ -252,9 +252,9 @@ step(q), one[None].inner.mass  #> [12.0, 1.0]
 in_kernel("q.fill(1)")  #> TaichiCompilationError
 q.tag  #> [0, 0, 0]
 
-learning = Particle.field(shape=2, needs_grad=True)  #> TaichiRuntimeError
-learning.grad[1].x.y = 2  #> NameError
-learning.x.grad, learning.grad.mass  #> NameError
+learning = ti.types.struct(x=tm.vec2, mass=float).field(shape=2, needs_grad=True)
+learning.grad[1].x.y = 2
+learning.x.grad, learning.grad.mass  #> [[[0.0, 0.0], [0.0, 2.0]], [0.0, 0.0]]
 
 # %% layouts of fields
 Particle = ti.types.struct(x=tm.vec2, mass=ti.f32)
