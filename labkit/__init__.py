@@ -7,13 +7,14 @@ import sys as _sys
 from typing import Any as _Any
 
 from labkit import types
-from labkit.lang import ad, math, profiler, quant
+from labkit.lang import ad, algorithms, math, profiler, quant
 from labkit.lang import types as _types
 from labkit.lang.bitpacking import BitpackedFields
 from labkit.lang.caching import assume_in_range, block_local, cache_read_only, mesh_local
 from labkit.lang.cells import get_addr
 from labkit.lang.declaring import Layout, field
 from labkit.lang.decompositions import polar_decompose, svd
+from labkit.lang.eigen import eig, sym_eig
 from labkit.lang.field import Field, MatrixField, ScalarField
 from labkit.lang.frontend.elements import mesh_patch_idx
 from labkit.lang.func import Func as _Func
@@ -73,8 +74,9 @@ from labkit.lang.meshes.mesh import Mesh
 from labkit.lang.meshes.patcher import Patcher
 from labkit.lang.mistakes import PrecisionWarning
 from labkit.lang.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
-from labkit.lang.signatures import template
+from labkit.lang.signatures import ref, template
 from labkit.lang.snode import FieldsBuilder, SNode, axes, root
+from labkit.lang.solve import solve
 from labkit.lang.sparse import (
     activate,
     append,
@@ -94,6 +96,7 @@ from labkit.lang.startup import (
     WARN,
     amdgpu,
     arm64,
+    cfg,
     cpu,
     cuda,
     dx11,
@@ -104,6 +107,7 @@ from labkit.lang.startup import (
     metal,
     opengl,
     reset,
+    set_logging_level,
     sync,
     vulkan,
     x64,
@@ -151,6 +155,7 @@ ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
 # Users reach these as `ti.math` and so on, and import from them under those names.
 _sys.modules["labkit.ad"] = ad
+_sys.modules["labkit.algorithms"] = algorithms
 _sys.modules["labkit.math"] = math
 _sys.modules["labkit.profiler"] = profiler
 vars(types).update({name: value for name, value in vars(_types).items() if not name.startswith("_")})

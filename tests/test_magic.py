@@ -239,6 +239,21 @@ def across():
     assert any(note.startswith("line 9: ") for note in kernel.notes)
 
 
+@pytest.mark.parametrize("magic", ["time", "timeit -n1 -r1", "prun -q", "capture"])
+def test_kernels_can_be_defined_under_other_magics(notebook, magic):
+    notebook.run("x = ti.field(int, 2)")
+    notebook.run(f"%%{magic}\n{COUNT}\ncount()")
+    assert notebook.names["x"][1] == 1
+
+
+def test_a_kernel_that_is_made_later_has_the_source_of_its_own_timed_cell(notebook):
+    kernel = "    @ti.kernel\n    def give() -> int:\n        return {}\n"
+    cell = "%%time\ndef make():\n" + kernel + "    return give\n{} = make"
+    notebook.run(cell.format(1, "first"))
+    notebook.run(cell.format(2, "second"))
+    assert notebook.run("first()(), second()()") == (1, 2)
+
+
 def test_a_plot_is_drawn_once(notebook):
     notebook.run("import matplotlib.pyplot as plt\nplt.switch_backend('agg')")
     notebook.lab("--set n=2,3", "n = 1\nplt.plot([n])\nplt.figure()\npass")

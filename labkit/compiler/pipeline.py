@@ -27,6 +27,7 @@ from labkit.compiler.passes.activate_on_write import activate_on_write, sparse_p
 from labkit.compiler.passes.block_local import cache_blocks, may_cache
 from labkit.compiler.passes.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.demote_atomics import demote_atomics
+from labkit.compiler.passes.local_arrays import place_local_arrays
 from labkit.compiler.passes.lower_access import lower_access
 from labkit.compiler.passes.order_notes import note_loop_order
 from labkit.compiler.passes.patches import has_meshes, visit_patches
@@ -41,6 +42,7 @@ Stage = tuple[str, bool, Callable[[Kernel], Kernel]]
 
 def define(kernel: Kernel, options: Options) -> Kernel:
     """Give a kernel its full meaning, without optimizing it."""
+    kernel = place_local_arrays(kernel)
     return activate_on_write(insert_bounds_checks(lower_random(kernel), debug=options.debug))
 
 

@@ -13,7 +13,7 @@ from labkit.lang.components import describe_shape
 from labkit.lang.frontend.guards import PLAIN
 from labkit.lang.matrix import Matrix, as_matrix
 from labkit.lang.matrix_type import MatrixType
-from labkit.lang.mistakes import ArgumentRangeError, hinted
+from labkit.lang.mistakes import ArgumentRangeError, also, hinted
 from labkit.types.errors import TaichiRuntimeTypeError
 from labkit.types.scalars import DataType, Number
 
@@ -48,7 +48,7 @@ def _number(name: str, dtype: DataType, value: Any) -> Number:
     ):
         problem = f"`{name}` takes a value of type {dtype}, not `{type(value).__name__}`"
         hint = "convert it, or change the annotation; fields and objects need `ti.template()`"
-        raise TaichiRuntimeTypeError(hinted(problem, hint))
+        raise also(TaichiRuntimeTypeError, AttributeError)(hinted(problem, hint))
     number = dtypes.number(value)
     if not dtype.is_float:
         if dtype.min <= number <= dtype.max:
@@ -72,7 +72,9 @@ def _matrix_converter(name: str, annotation: MatrixType) -> Converter:
             matrix = None
         if matrix is None or matrix.shape != shape:
             given = f"`{type(value).__name__}`" if matrix is None else describe_shape(matrix.shape)
-            raise TaichiRuntimeTypeError(f"`{name}` takes {describe_shape(shape)}, not {given}")
+            raise also(TaichiRuntimeTypeError, IndexError)(
+                f"`{name}` takes {describe_shape(shape)}, not {given}"
+            )
         for entry in matrix.entries:
             convert_entry(entry, numbers)
 

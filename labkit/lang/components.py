@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from labkit.compiler.ir.ops import Const, Message, Op, Slot
 from labkit.lang import arithmetic, tracing
 from labkit.lang.expr import Expr, common_type, to_op, type_of
-from labkit.lang.mistakes import counted, hinted
+from labkit.lang.mistakes import also, counted, hinted
 from labkit.types.errors import OutOfRangeError, TaichiIndexError, TaichiSyntaxError, TaichiTypeError
+from labkit.types.scalars import i32
 
 Shape = tuple[int, ...]
 _SWIZZLE_LETTERS = ("xyzw", "rgba", "stpq")
@@ -40,13 +41,20 @@ class Choice(NamedTuple):
             for parts in itertools.product(*axes)
         ]
 
+    def inside(self) -> Op:
+        b, pairs = tracing.current().b, zip(self.indices, self.shape, strict=True)
+        return b.all([b.within(to_op(at), 0, size - 1) for at, size in pairs])
+
+    def flat(self) -> Op:
+        """The entry's number, if it is `inside`."""
+        return to_op(_flat(self.shape, [Expr(to_op(at, i32)) for at in self.indices]), i32)
+
     def check(self, action: str) -> None:
         b = tracing.current().b
         indices = [to_op(index) for index in self.indices]
-        inside = b.all([b.within(at, 0, size - 1) for at, size in zip(indices, self.shape, strict=True)])
         slots: Message = tuple(part for at in indices for part in (", ", Slot(at.dtype)))
         message = (f"{action} {describe_shape(self.shape)} at index [", *slots[1:], "] is out of range")
-        b.check(inside, OutOfRangeError, message, indices, hint="test the index first", fatal=False)
+        b.check(self.inside(), OutOfRangeError, message, indices, hint="test the index first", fatal=False)
 
     def pick(self, entries: Sequence[Any]) -> Expr:
         """The chosen one of these values, or 0 out of range."""
@@ -58,7 +66,7 @@ class Choice(NamedTuple):
         return result
 
 
-def _flat(shape: Shape, index: Sequence[int]) -> int:
+def _flat(shape: Shape, index: Sequence[Any]) -> Any:
     return index[0] if len(shape) == 1 else index[0] * shape[1] + index[1]
 
 
@@ -85,7 +93,9 @@ def locate(shape: Shape, key: Any) -> tuple[Shape, list[int | Choice]]:
     key = key if isinstance(key, tuple) else (key,)
     if len(key) != len(shape):
         problem = f"{describe_shape(shape)} takes {counted(len(shape), 'index', 'indices')}, not {len(key)}"
-        raise TaichiIndexError(hinted(problem, "write `v[i]`, `m[i, j]`, or `m[i, :]` for a row"))
+        raise also(TaichiIndexError, AssertionError)(
+            hinted(problem, "write `v[i]`, `m[i, j]`, or `m[i, :]` for a row")
+        )
     axes = [
         range(size)[index] if isinstance(index, slice) else [_position(index, size, shape)]
         for index, size in zip(key, shape, strict=True)

@@ -36,6 +36,11 @@ def resolve(spec: Any) -> DataType:
     raise ValueError(f"{spec!r} is not a scalar type such as `ti.f32`, `ti.i32`, `float` or `int`")
 
 
+def value_type(spec: Any) -> DataType:
+    """As `resolve`, but a quantized type stands for the type in which its values are computed."""
+    return spec.compute if isinstance(spec, QuantType) else resolve(spec)
+
+
 def number(value: Any) -> Number:
     """A Python or NumPy number as a `bool`, `int` or `float`."""
     if type(value) in (int, float, bool):

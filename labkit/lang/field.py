@@ -15,7 +15,7 @@ from labkit.lang.components import Shape
 from labkit.lang.matrix import Matrix, assemble, entries_for
 from labkit.lang.meshes.reordering import ReorderedTransfer
 from labkit.lang.meshes.tables import Numbering
-from labkit.lang.mistakes import hinted
+from labkit.lang.mistakes import also, hinted
 from labkit.lang.snode import SNode
 from labkit.lang.unavailable import missing_attribute
 from labkit.layouts.meshes.patches import Order
@@ -26,7 +26,7 @@ from labkit.runtime import config, field_kernels, sparse_transfer, transfer
 from labkit.runtime.cuda import copies, stream
 from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
 from labkit.runtime.memory import Storage
-from labkit.types.errors import TaichiRuntimeError
+from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError
 from labkit.types.quantized import QuantType
 from labkit.types.scalars import DataType, Number
 
@@ -100,7 +100,7 @@ class Field(ABC):
             raise IndexCountError(f"a field of shape {layout.shape} cannot take the index {list(index)}")
         if not layout.contains(index):
             start = f", from {layout.origin}" if any(layout.origin) else ""
-            raise IndexError(
+            raise also(IndexError, TaichiAssertionError)(
                 f"index {list(index)} is out of range: the field's shape is {layout.shape}{start}"
             )
         return index
@@ -201,7 +201,7 @@ class Field(ABC):
 
     def _require_shape(self, shape: Shape) -> None:
         if shape not in {self.shape + element for element in self._array_elements()}:
-            raise ValueError(
+            raise also(ValueError, AssertionError)(
                 f"the field needs an array of shape {self.shape + self.element_shape}, not {shape}"
             )
 

@@ -22,7 +22,7 @@ def static(x: Any, *xs: Any) -> Any:
     if Expr in map(type, (x, *xs)):
         problem = "`ti.static` needs a value that is known while compiling"
         hint = "variables are known only at run time; use a global, a template or `n = ti.static(3)`"
-        raise TaichiCompilationError(hinted(problem, hint))
+        raise TaichiTypeError(hinted(problem, hint))
     return (x, *xs) if xs else x
 
 

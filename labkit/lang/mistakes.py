@@ -1,5 +1,8 @@
 """How the language reports a mistake. The front end adds the user's line."""
 
+import functools
+from typing import Any
+
 from labkit.types.errors import TaichiRuntimeError, TaichiRuntimeTypeError, describe
 
 
@@ -17,6 +20,21 @@ class UnavailableError(TaichiRuntimeError, NotImplementedError):
 
 class UnavailableNameError(UnavailableError, AttributeError):
     pass
+
+
+@functools.cache
+def also(kind: type[Exception], *others: type[Exception]) -> type[Exception]:
+    """`kind`, but programs can catch it too as the classes that Taichi raises for the same mistake."""
+    members = {
+        "__module__": kind.__module__,
+        "__str__": Exception.__str__,
+        "__reduce__": lambda error: (_made_again, ((kind, *others), error.args)),
+    }
+    return type(kind.__name__, (kind, *others), members)
+
+
+def _made_again(kinds: tuple[Any, ...], args: tuple[Any, ...]) -> Exception:
+    return also(*kinds)(*args)
 
 
 def hinted(problem: str, hint: str) -> str:

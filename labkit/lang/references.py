@@ -26,6 +26,11 @@ _ARITHMETIC = {
 _ON_TRUTH_VALUES = {"add": "or", "sub": "xor", "mul": "and", "min": "and", "max": "or"}
 
 
+def combined(kind: str, old: Op, value: Op) -> Op:
+    """What an atomic of this kind stores."""
+    return to_op(_ARITHMETIC[kind](Expr(old), Expr(value)))
+
+
 class Reference:
     """A scalar, vector or matrix in the kernel's memory."""
 
@@ -106,7 +111,7 @@ class Local(ScalarReference):
         if self.is_shared:
             return self._trace.b.atomic_local(kind, self._var, value)
         old = self.load()
-        self.write(_ARITHMETIC[kind](old, Expr(value)).op)
+        self.write(combined(kind, old.op, value))
         return old.op
 
 
@@ -148,7 +153,7 @@ class Chosen(ScalarReference):
     def update(self, kind: str, value: Op) -> Op:
         if all(isinstance(entry, Local) and not entry.is_shared for entry in self._entries):
             before = self.load()
-            self.write(_ARITHMETIC[kind](before, Expr(value)).op)
+            self.write(combined(kind, before.op, value))
             return before.op
         b = tracing.current().b
         self._choice.check("write to")

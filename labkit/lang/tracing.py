@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Note, Param
 from labkit.compiler.ir.places import Buffer, FieldPlace, TablePlace
-from labkit.lang.mistakes import hinted
+from labkit.lang.mistakes import also, hinted
 from labkit.layouts.tree import Leaf, Node
 from labkit.runtime.config import Config
 from labkit.runtime.memory import Storage
@@ -107,4 +107,6 @@ def current(what: str = "a run-time value") -> Trace:
 
 def require_python_scope(what: str, hint: str = "do this before the kernel is called") -> None:
     if active.get() is not None:
-        raise TaichiSyntaxError(hinted(f"{what} cannot be used while a kernel compiles", hint))
+        raise also(TaichiSyntaxError, RuntimeError)(
+            hinted(f"{what} cannot be used while a kernel compiles", hint)
+        )

@@ -8,7 +8,7 @@ from labkit.lang import dtypes, quant
 from labkit.lang.argpack import argpack
 from labkit.lang.arrays import ArrayType as ndarray
 from labkit.lang.matrix_type import matrix, vector
-from labkit.lang.signatures import template
+from labkit.lang.signatures import ref, template
 from labkit.lang.struct import struct
 from labkit.types.scalars import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 

@@ -1,4 +1,4 @@
-"""The names of Taichi that labkit leaves out, or does not have yet."""
+"""The names of Taichi that labkit leaves out."""
 
 from labkit.lang.mistakes import UnavailableNameError
 
@@ -8,18 +8,12 @@ _LEFT_OUT = {
     "graphs and AOT": "graph aot DeviceCapability",
     "sparse matrices": "linalg sparse sparse_matrix_builder",
     "thread-level intrinsics": "simt global_thread_idx",
-    "logging": "set_logging_level is_logging_effective",
-    "references to the arguments of functions (use `ti.template()`)": "ref",
+    "scans": "PrefixSumExecutor",
+    "logging": "is_logging_effective",
     "exchange with PyTorch and Paddle": "from_torch to_torch from_paddle to_paddle",
 }
-_NOT_YET = {
-    "eigenvalues, solvers and sorting": "eig sym_eig solve algorithms",
-}
 _REASONS = {
-    name: reason.format(feature)
-    for features, reason in ((_LEFT_OUT, "labkit leaves out {}"), (_NOT_YET, "labkit does not have {} yet"))
-    for feature, names in features.items()
-    for name in names.split()
+    name: f"labkit leaves out {feature}" for feature, names in _LEFT_OUT.items() for name in names.split()
 }
 
 

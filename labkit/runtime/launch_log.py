@@ -9,6 +9,9 @@ from math import inf
 
 MOST_RECORDS = 1_000_000
 
+compilations: deque[tuple[str, float, float]] = deque(maxlen=1000)
+"""The kernels compiled last: the name, the seconds of the front end, and those of all the stages."""
+
 
 @dataclass(slots=True)
 class Totals:

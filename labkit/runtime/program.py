@@ -102,6 +102,7 @@ class Program:
         self.drawn: OrderedDict[tuple[Number, ...], int] = OrderedDict()
         self.executable: Executable = _BACK_ENDS[config.backend](kernel, config)
         self.compile_seconds = front_end_seconds + time.perf_counter() - started
+        launch_log.compilations.append((self.name, front_end_seconds, self.compile_seconds))
 
     def storages(self) -> list[Storage]:
         """The trees that the kernel uses and that still exist."""

@@ -21,6 +21,9 @@ class DataType:
     min: int = 0
     max: int = 0
 
+    def to_string(self) -> str:
+        return self.name
+
     @property
     def is_integer(self) -> bool:
         """Whether this is an integer type, `u1` included."""

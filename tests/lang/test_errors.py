@@ -67,7 +67,7 @@ Syntax, Type, Compilation = ti.TaichiSyntaxError, ti.TaichiTypeError, ti.TaichiC
         ("print(1 // 0)", Compilation, "ZeroDivisionError"),
         ("x.to_numpy()", Syntax, "to_numpy"),
         ("k()", Syntax, "another kernel"),
-        ("ti.sym_eig(v[0])", NotImplementedError, "not have"),
+        ("ti.sym_eig(v[0])", ti.TaichiCompilationError, "2 x 2 or 3 x 3"),
     ],
 )
 def test_mistake_in_a_kernel(run_body, body, error, cause):

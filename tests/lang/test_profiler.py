@@ -88,5 +88,20 @@ def test_a_program_that_asks_for_cupti_runs_and_is_told_where_counters_are():
         ti.profiler.collect_kernel_profiler_metrics(metrics),
     ):
         assert not ti.profiler.set_kernel_profiler_toolkit("cupti")
-    with pytest.raises(AttributeError, match="memory_bytes"):
-        ti.profiler.print_memory_profiler_info()
+
+
+def test_the_scoped_and_memory_profilers_list_compilations_and_trees(capsys):
+    x = ti.field(ti.f64, 512, name="weights")
+
+    @ti.kernel
+    def touch():
+        x[0] = 1
+
+    ti.profiler.clear_scoped_profiler_info()
+    touch()
+    touch()
+    ti.profiler.print_scoped_profiler_info()
+    ti.profiler.print_memory_profiler_info()
+    printed = capsys.readouterr().out
+    assert printed.count("to compile") == printed.count("to compile touch") == 1
+    assert "4,096 bytes: weights f64[512]" in printed

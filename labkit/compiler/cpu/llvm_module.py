@@ -17,6 +17,7 @@ from labkit.compiler.cpu.llvm_trace import append_records
 from labkit.compiler.cpu.target import Target
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.facts import constant, facts_of, split_constant
+from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.types.errors import InternalError
@@ -170,6 +171,10 @@ class _TaskPrinter:
                 return slot
             case ops.Get():
                 return text.let(type_, f"load {type_}, {self.regs[op.args[0]]}")
+            case LocalArray():
+                return text.slot(f"[{op.length} x {type_}]")
+            case GetAt():
+                return text.let(type_, f"load {type_}, {self.entry(op)}")
             case ops.Worker():
                 return text.convert("trunc", _WORKER, type_)
             case vector_ops.ConstVector():
@@ -184,6 +189,11 @@ class _TaskPrinter:
             case vector_ops.Across():
                 return Arithmetic(text, op.dtype, op.args[0].lanes).across(op.kind, self.value(op.args[0]))
         raise InternalError(f"no CPU code for {op!r}")
+
+    def entry(self, op: GetAt | SetAt) -> Reg:
+        array, index = op.args[:2]
+        type_ = self.text.type(array.dtype)
+        return self.text.let("ptr", f"getelementptr {type_}, {self.regs[array]}, {self.value(index)}")
 
     def permute(self, op: vector_ops.Permute) -> Reg:
         text, sources = self.text, op.args
@@ -244,6 +254,8 @@ class _TaskPrinter:
         match op:
             case ops.Set():
                 text.do(f"store {self.value(op.args[1], op.args[0].lanes)}, {self.regs[op.args[0]]}")
+            case SetAt():
+                text.do(f"store {self.value(op.args[2])}, {self.entry(op)}")
             case ops.Leave():
                 text.jump(self.exits[op.label])
             case ops.Return():

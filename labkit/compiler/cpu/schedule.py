@@ -25,6 +25,7 @@ from labkit.compiler.cpu.vectorize import vectorize
 from labkit.compiler.ir import cost, ops, semantics
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
+from labkit.compiler.ir.local_arrays import GetAt, SetAt
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
@@ -69,6 +70,8 @@ def _must_stay_scalar(body: Region) -> str | None:
     for op in cost.usual_ops(body):
         if isinstance(op, ops.Print):
             return "it prints"
+        if isinstance(op, GetAt | SetAt):
+            return "it takes run-time indices into a large vector or matrix"
         if isinstance(op, ops.Loop):
             inside = list(cost.usual_ops(op.body))
             used = {arg for inner in inside for arg in inner.args}

@@ -11,6 +11,7 @@ from labkit.compiler.cuda.c_text import FunctionText
 from labkit.compiler.cuda.sharing import Sharing
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.facts import constant
+from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Label, Op, Region
 from labkit.types.errors import InternalError
@@ -132,6 +133,13 @@ class BodyPrinter:
             case ops.Accumulator():
                 self.values[op] = Text(text.fresh("partial"))
                 text.line(f"{op.dtype} {self.values[op]} = {identity(op)};")
+            case LocalArray():
+                self.values[op] = Text(text.users_name(op.name))
+                text.line(f"{op.dtype} {self.values[op]}[{op.length}];")
+            case GetAt():
+                self.bind(op, Text(f"{args[0]}[{args[1]}]"))
+            case SetAt():
+                text.line(f"{args[0]}[{args[1]}] = {args[2]};")
             case ops.Set():
                 text.line(f"{args[0]} = {args[1]};")
             case ops.Accumulate(args=(ops.Accumulator(kind=kind), _)):

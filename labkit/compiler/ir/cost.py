@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.facts import constant
+from labkit.compiler.ir.local_arrays import LocalArray
 from labkit.compiler.ir.ops import Op, Region
 
 UNKNOWN_TRIPS = 1000
@@ -39,6 +40,8 @@ def weight(op: Op) -> int:
     """The work of an op, without its regions. Tracing counts nothing, so that it changes no decision."""
     if isinstance(op, ops.Trace):
         return 0
+    if isinstance(op, LocalArray):
+        return op.length * op.dtype.nbytes  # So that unrolling does not multiply the stack.
     if isinstance(op, ops.LaneByLane | ops.TreeOp):
         return 20
     if isinstance(op, ops.Arith):

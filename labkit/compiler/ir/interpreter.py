@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place
@@ -64,6 +65,12 @@ class _Machine:
                 return semantics.evaluate(op.kind, op.dtype, op.args[0].dtype, args)
             case ops.Var() | ops.Get() | ops.Total() | ops.Expect():
                 return args[0]
+            case LocalArray():
+                return [None] * op.length
+            case GetAt():
+                return args[0][args[1]]
+            case SetAt():
+                args[0][args[1]] = args[2]
             case ops.Set():
                 self.values[op.args[0]] = args[1]
             case ops.AtomicLocal(kind=kind) | ops.Accumulate(args=(ops.Accumulator(kind=kind), _)):

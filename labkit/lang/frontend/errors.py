@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from labkit.lang.mistakes import split_hint
+from labkit.lang.mistakes import also, split_hint
 from labkit.types import errors
 from labkit.types.errors import TaichiCompilationError, describe
 from labkit.types.span import Span
@@ -25,6 +25,8 @@ def located(error: Exception, span: Span | None, calls: Sequence[tuple[str, Span
         kind = MemoryError
     elif isinstance(error, TypeError) and not isinstance(error, _KEPT):
         kind = errors.TaichiTypeError
+        if "argument" in problem:  # A call with the wrong ones.
+            kind = also(kind, errors.TaichiSyntaxError)
     elif isinstance(error, RecursionError):
         problem, hint = "this nests too deeply to compile", "a `ti.func` cannot call itself at run time"
     elif not isinstance(error, _KEPT):

@@ -16,7 +16,7 @@ from labkit.lang.frontend.iteration import unrolled
 from labkit.lang.frontend.plain_python import guard_call, guard_method
 from labkit.lang.func import Func
 from labkit.lang.matrix import Matrix, elementwise
-from labkit.lang.mistakes import hinted
+from labkit.lang.mistakes import also, hinted
 from labkit.lang.references import Reference, loaded
 from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import DataType
@@ -124,7 +124,7 @@ def assign_name(frame: Frame, name: str, value: Any) -> None:
         frame.declare(name, value)
     else:
         problem = f"`{name}` is {binding.fixed or 'a compile-time value'}, which cannot be assigned"
-        raise TaichiSyntaxError(hinted(problem, "copy it to a variable of another name"))
+        raise also(TaichiSyntaxError, RuntimeError)(hinted(problem, "copy it to a variable of another name"))
 
 
 # Names, containers and strings

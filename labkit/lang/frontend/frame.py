@@ -13,6 +13,7 @@ from labkit.lang.frontend.elements import Element, held
 from labkit.lang.frontend.plain_python import MISSING, cell_value
 from labkit.lang.func import Decorated
 from labkit.lang.intrinsics import static
+from labkit.lang.large_locals import LargeLocal, is_large
 from labkit.lang.matrix import Matrix, assemble
 from labkit.lang.mistakes import hinted
 from labkit.lang.references import Local, MatrixReference, StructReference
@@ -118,6 +119,8 @@ def _copied(name: str, value: Any, changes: bool) -> Any:
     if isinstance(value, Matrix):
         dtype = common_type(value.entries)
         entries = [to_op(entry, dtype) for entry in value.entries]
+        if is_large(len(entries)):
+            return LargeLocal(name, value.shape, entries)
         if changes:
             return MatrixReference(value.shape, [Local(name, entry) for entry in entries])
         return assemble(value.shape, [Expr(entry) for entry in entries])

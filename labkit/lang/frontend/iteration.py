@@ -24,7 +24,7 @@ from labkit.lang.frontend.guards import Guards
 from labkit.lang.frontend.plain_python import guard_method
 from labkit.lang.intrinsics import ndrange
 from labkit.lang.meshes.mesh import ElementSet
-from labkit.lang.mistakes import hinted
+from labkit.lang.mistakes import also, hinted
 from labkit.lang.snode import SNode
 from labkit.lang.tracing import LoopHints
 from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError
@@ -69,7 +69,7 @@ def domain_of(iterable: Any, name: str) -> Domain:
         raise TaichiCompilationError(hinted(problem, hint))
     if trace.nesting:
         problem = "a loop over a field must be at the top level of a kernel, outside every `if` and loop"
-        raise TaichiSyntaxError(
+        raise also(TaichiSyntaxError, RuntimeError)(
             hinted(problem, f"use `ti.static` in the `if`, or `ti.ndrange(*{name}.shape)`")
         )
     return Domain(dense.index_bounds(trace.b, place.layout), place)

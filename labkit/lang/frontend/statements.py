@@ -28,7 +28,7 @@ from labkit.lang.frontend.jumps import LOOP_JUMPS, run_time_jumps
 from labkit.lang.intrinsics import grouped
 from labkit.lang.matrix import Matrix, as_operand, assemble
 from labkit.lang.matrix_type import MatrixType
-from labkit.lang.mistakes import counted, hinted
+from labkit.lang.mistakes import also, counted, hinted
 from labkit.lang.references import Reference
 from labkit.lang.struct import StructType
 from labkit.types.errors import TaichiAssertionError, TaichiSyntaxError, TaichiTypeError
@@ -145,7 +145,9 @@ def _annotated(frame: Frame, node: ast.AnnAssign) -> None:
     earlier = frame.local(node.target.id) if isinstance(node.target, ast.Name) else None
     dtype = annotation.dtype if isinstance(annotation, MatrixType) else dtypes.resolve(annotation)
     if earlier and getattr(earlier.value, "dtype", dtype) is not dtype:
-        raise TaichiSyntaxError(f"`{spelling(node.target)}` has the type {earlier.value.dtype} already")
+        raise also(TaichiSyntaxError, TaichiTypeError)(
+            f"`{spelling(node.target)}` has the type {earlier.value.dtype} already"
+        )
     _assign_to(frame, node.target, value)
 
 
