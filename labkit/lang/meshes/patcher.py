@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,9 @@ class Patcher:
         from labkit.layouts.mesh_files import read_mesh
 
         options = _checked_options(relations, patch_size)
-        with progress_for(os.path.isfile(path) and os.path.getsize(path) // _BYTES_PER_ELEMENT) as progress:
-            progress(f"Reading {os.path.basename(path)}", None)
+        file = Path(path).expanduser()
+        with progress_for(file.stat().st_size // _BYTES_PER_ELEMENT if file.is_file() else 0) as progress:
+            progress(f"Reading {file.name}", None)
             arrays = read_mesh(path)
         return _build(*arrays, *options)
 
