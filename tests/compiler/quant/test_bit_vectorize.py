@@ -51,7 +51,7 @@ def check_life(old, new, hole=False):
     ("word", "top", "words"),
     [
         (8, "dense", 3),
-        (16, "hash", 1),
+        (16, "pointer", 1),
         (32, "pointer", 16),
         (32, "bitmasked", 3),
         (64, "pointer", 2),

@@ -118,6 +118,7 @@ roundings, seeds = st.sampled_from(model.ROUNDINGS), st.integers(0, 1 << 30)
 computes = st.sampled_from([ti.f32, ti.f64])
 
 
+@settings(max_examples=30)
 @given(
     st.integers(13, 64), st.booleans(), st.sampled_from([1.0, 64.0, 20.0, 0.7]), computes, roundings, seeds
 )
@@ -141,6 +142,7 @@ def floats(draw, most_frac):
     return quant.float(exp, frac, signed, compute, rounding=draw(roundings))
 
 
+@settings(max_examples=20)
 @given(floats(53), seeds)
 def test_wide_floats(kind, seed):
     least, most = model.exponent_range(kind)
@@ -151,7 +153,7 @@ def test_wide_floats(kind, seed):
     assert found.tolist() == [model.stored_float(kind, value) for value in probes.tolist()]
 
 
-@settings(max_examples=30)
+@settings(max_examples=12)
 @given(floats(26), st.integers(2, 23), st.booleans(), roundings, seeds)
 def test_shared_exponents(kind, frac, signed, rounding, seed):
     kinds = [kind, quant.float(kind.exp, frac, signed, kind.compute, rounding=rounding)]

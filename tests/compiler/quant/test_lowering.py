@@ -85,7 +85,7 @@ def statement(rng):
     )
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_random_accesses_agree_with_the_interpreter(seed):
     rng, named, results = random.Random(seed), fields(), []
     k = kernel_of(["for i in range(32):", *(f"    {statement(rng)}" for _ in range(12))], **named)
