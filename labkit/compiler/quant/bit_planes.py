@@ -155,8 +155,8 @@ class Slicing:
 
     def total(self, x: Planes, where: Op, dtype: DataType) -> Op:
         """The sum of the numbers at some bits, as one integer."""
-        b, result = self.b, self.b.const(0, dtype)
+        b = self.b
         weights = [1 << n for n in range(len(x.digits))]
         weights[-1] *= -1 if x.low < 0 else 1
         counts = (b.cast(b.arith("popcount", self.both(digit, where)), dtype) for digit in x.digits)
-        return reduce(b.add, map(b.mul, counts, weights), result)
+        return reduce(b.add, map(b.mul, counts, weights))

@@ -89,7 +89,8 @@ class _Lowering(Rewriter):
 
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Task):
-            return self.task(op)
+            self.task(op)
+            return None
         if isinstance(op, ops.Atomic) and is_packed(op.place) and op.place in self.sums:
             value, *cell = self.args(op)
             return self.b.atomic("add", self.sums[op.place], cell, sums.term(self.b, op.place, value))

@@ -106,12 +106,17 @@ class _WordLoops(Rewriter):
         if not isinstance(op, ops.Parallel) or op not in self.grids:
             return super().rewrite(op)
         b, grid, args = self.b, self.grids[op], self.args(op)
+        # A copy of a walk down a sparse tree for each cell would take long to compile.
+        stays_rolled = any(isinstance(inner, ops.TreeOp) for inner in op.body.walk())
         with grid.open(b, op, args) as words, ExitStack() as nest:
             cells = list(grid.first_cells(b, words))
             for axis, count in enumerate(grid.counts):
                 if count > 1:
                     begin, end = args[2 * axis : 2 * axis + 2]
-                    step = nest.enter_context(b.for_(b.const(0, begin.dtype), b.const(count, begin.dtype)))
+                    last: Op = b.const(count, begin.dtype)
+                    if stays_rolled:
+                        last = b.arith("min", b.arith("opaque", last), last)
+                    step = nest.enter_context(b.for_(b.const(0, begin.dtype), last))
                     cell = cells[axis] = b.add(cells[axis], step)
                     nest.enter_context(b.if_(b.all([b.arith("le", begin, cell), b.arith("lt", cell, end)])))
             self.loop_body(op, tuple(cells))
