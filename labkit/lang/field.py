@@ -187,17 +187,17 @@ class Field(ABC):
         numbering = self.scalar_fields()[0].numbering
         return numbering.order if numbering else None
 
-    def _word_by_word(self, write: Callable[..., None], parts: Sequence[Any], *args: Any) -> None:
-        """Write a part to each component. Those that share a word are written together."""
+    def _word_by_word(self, write: Callable[..., None], parts: Sequence[Any], *index: Any) -> None:
+        """Write a part to each component, at an index or everywhere. Those in one word go together."""
         words: dict[object, list[tuple[ScalarField, Any]]] = {}
         for scalar, part in zip(self.scalar_fields(), parts, strict=True):
             slot = scalar.leaf.slot
             words.setdefault((scalar.node, slot.pack) if slot else scalar, []).append((scalar, part))
-            differentiation.tell_written(scalar)
         for members in words.values():
-            write(
-                [(each.storage, each.placement) for each, _ in members], [part for _, part in members], *args
-            )
+            places = [(each.storage, each.placement) for each, _ in members]
+            write(places, [part for _, part in members], *index)
+        for scalar in self.scalar_fields():
+            differentiation.tell_written(scalar, *index)
 
     def _require_shape(self, shape: Shape) -> None:
         if shape not in {self.shape + element for element in self._array_elements()}:
@@ -275,7 +275,7 @@ class ScalarField(Field):
 
     @property
     def is_differentiable(self) -> bool:
-        return self.dtype.is_float and self.role is None
+        return self.dtype.is_float and self.role is None and self.slot is None
 
     def companion(self, kind: companions.Kind) -> "ScalarField | None":
         if kind not in self.companions and self.is_differentiable:

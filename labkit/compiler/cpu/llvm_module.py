@@ -20,6 +20,7 @@ from labkit.compiler.ir.facts import constant, facts_of, split_constant
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
+from labkit.compiler.quant.bit_fields import joined_halves
 from labkit.types.errors import InternalError
 from labkit.types.scalars import DataType, f64, i64, u64, void
 
@@ -150,6 +151,10 @@ class _TaskPrinter:
         if op.kind == "select":
             condition = text.to_bits(self.value(first), first.lanes)
             return text.select(condition, *(self.value(arg, lanes) for arg in op.args[1:]))
+        if lanes > 1 and (halves := joined_halves(op)):
+            picks = [lane + half * lanes for lane in range(lanes) for half in (0, 1)]
+            pairs = text.shuffle(self.value(halves[0], lanes), self.value(halves[1], lanes), picks)
+            return text.convert("bitcast", pairs, text.type(op.dtype, lanes))
         args = [self.value(arg, lanes) for arg in op.args]
         if op.kind == "bitcast":
             return text.convert("bitcast", args[0], text.type(op.dtype, lanes))
