@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
+from labkit.examples.mesh_shapes import shuffled, torus
 from labkit.lang.bitpacking import unquantized
 
 quant = ti.types.quant
@@ -339,3 +340,45 @@ def test_a_scheme_that_does_not_fit_shows_its_budget_and_changes_nothing():
 def test_mistakes_are_named(mistake, message):
     with pytest.raises((TypeError, ValueError, ti.TaichiRuntimeError), match=message):
         eval(mistake)
+
+
+def test_members_of_a_struct_share_a_word():
+    cell = ti.types.struct(a=quant.int(5), v=ti.types.vector(2, quant.fixed(8)))
+    (s,) = packed(ti.root.dense(ti.i, 2), 32, cell.field())
+
+    @ti.kernel
+    def k():
+        for i in s:
+            s[i] = cell(a=32 + i, v=[0.5, 3])
+
+    k()
+    assert (s[1].a, list(s[1].v), s.a.storage.nbytes) == (1, [0.5, 127 / 128], 8)
+
+
+@pytest.mark.parametrize("reorder", [False, True])
+def test_attributes_of_a_mesh(reorder):
+    points, triangles = shuffled(torus(40, 30))
+    mesh = ti.Patcher.from_arrays(points, triangles)
+    pair = ti.types.vector(2, quant.float(5, 10))
+    mesh.verts.place({"sum": quant.fixed(16, scale=0.25), "pair": pair}, reorder=reorder)
+    start = np.arange(2 * len(points)).reshape(-1, 2) % 100
+    mesh.verts.pair.from_numpy(start)
+    mesh.verts.pair[7] = start[7] = [-1, -2]
+
+    @ti.kernel
+    def k():
+        ti.mesh_local(mesh.verts.sum, mesh.verts.pair)
+        for f in mesh.faces:
+            for v in f.verts:
+                v.sum += 0.25
+                v.pair += 1
+
+    k()
+    faces = np.bincount(triangles.ravel())
+    np.testing.assert_array_equal(mesh.verts.sum.to_numpy(), faces / 4)
+    np.testing.assert_array_equal(mesh.verts.pair.to_numpy(), start + faces[:, None])
+
+
+def test_a_quantized_field_has_no_gradient():
+    with pytest.raises(ti.TaichiRuntimeError, match="plain floats"):
+        ti.field(quant.fixed(16), 4, needs_grad=True)
