@@ -41,11 +41,6 @@ def value_type(spec: Any) -> DataType:
     return spec.compute if isinstance(spec, QuantType) else resolve(spec)
 
 
-def of_values(spec: Any) -> DataType:
-    """As `resolve`, where a quantized type stands for its compute type, as in a member of a struct."""
-    return spec.compute if isinstance(spec, QuantType) else resolve(spec)
-
-
 def number(value: Any) -> Number:
     """A Python or NumPy number as a `bool`, `int` or `float`."""
     if type(value) in (int, float, bool):
