@@ -1,5 +1,6 @@
 """Each example against NumPy or SciPy in float64, on meshes with shuffled numbers and an unused vertex."""
 
+import importlib
 import itertools
 
 import numpy as np
@@ -172,3 +173,17 @@ def test_a_flat_tetrahedron_is_refused():
     mesh = ti.Patcher.from_arrays(mesh_shapes.sheet(1, 1)[0], [[0, 1, 2, 3]])
     with pytest.raises(ValueError, match="tetrahedron 0 is flat"):
         NeoHookean(mesh)
+
+
+@pytest.mark.parametrize("name", ["normals", "mass_spring", "neo_hookean", "projective_dynamics"])
+def test_main_draws_the_mesh(name, monkeypatch):
+    frames = []
+
+    def draw_once(gui, draw):
+        draw()
+        frames.append(gui.get_image())
+
+    monkeypatch.setattr(ti.GUI, "animate", draw_once)
+    importlib.import_module(f"labkit.examples.mesh_{name}").main()
+    (frame,) = frames
+    assert 0.03 < (frame != frame[0, 0]).any(axis=2).mean() < 0.8

@@ -5,8 +5,10 @@ import pytest
 from PIL import Image
 
 import labkit as ti
+from labkit.examples.mesh_normals import MeshNormals
 from labkit.examples.mesh_shapes import block, sheet, shuffled
-from labkit.viz import meshes
+from labkit.profiling import Experiment
+from labkit.viz import meshes, views
 
 
 def pixels(picture):
@@ -48,3 +50,12 @@ def test_poses_share_one_scale():
     assert large / small == pytest.approx(4, rel=0.05)
     with pytest.raises(ValueError, match="finite"):
         meshes.poses(mesh, {"exploded": points * np.nan})
+
+
+def test_the_panel_says_what_a_patch_caches():
+    def setup():
+        return MeshNormals(ti.Patcher.from_arrays(*sheet(8, 8))).scatter
+
+    lab = Experiment(setup, counters="off")
+    lab.run(bls="auto")
+    assert "is cached for adding" in views.block_local_html(lab.measurements[-1], "")
