@@ -81,7 +81,7 @@ def chosen_notes_html(kernels: Sequence[KernelRecord], is_chosen: Callable[[str]
 
 
 def is_on_caching(note: str) -> bool:
-    return "block_local:" in note
+    return "block_local:" in note or "mesh_local:" in note
 
 
 def block_local_html(measurement: Measurement, why_inert: str) -> str:
@@ -89,9 +89,7 @@ def block_local_html(measurement: Measurement, why_inert: str) -> str:
     notes = chosen_notes_html(measurement.kernels, is_on_caching)
     if notes or measurement.error or "bls" not in measurement.changes:
         return notes
-    return hint(
-        f"Nothing is cached: {why_inert or 'no loop runs over blocks that reuse the cells of a field'}."
-    )
+    return hint(f"Nothing is cached: {why_inert or 'no loop has blocks or patches that reuse a field'}.")
 
 
 def listing_html(text: str) -> str:
