@@ -116,7 +116,7 @@ def main():
         for kernel, program in on_words.items()
     ]
     rows.append(("bit_vectorize", "thread_safety", "Game of Life", life(2 * args.side)))
-    print("| Optimization | Kernel | With, ms | Without, ms | Gain | Gain, with this off | | Published |")
+    print("| Optimization | Kernel | With, ms | Without, ms | Gain | Also off | Gain then | Published |")
     print("|---|---|--:|--:|--:|---|--:|--:|")
     for name, other, kernel, program in rows:
         both, without, alone, neither = (
