@@ -3,7 +3,7 @@
     python benchmarks/gui_frame_rate.py [--seconds 4]
 
 It needs the `test` extra and `chromium` on PATH. The server, the kernel and the browser share this machine.
-Only frames that the browser has drawn count. The GUI's limit is 60 a second.
+Only frames that are on the canvas when the browser repaints count. The GUI's limit is 60 a second.
 """
 
 import argparse
@@ -47,11 +47,12 @@ RUN_CELL = """(index) => {
     jupyterapp.commands.execute('notebook:run-cell');
 }"""
 RATE = """async (canvas, seconds) => {
-    let painted = 0;
-    new MutationObserver((changes) => (painted += changes.length)).observe(canvas, {attributes: true});
-    const start = performance.now();
-    await new Promise((done) => setTimeout(done, 1000 * seconds));
-    return (1000 * painted) / (performance.now() - start);
+    const start = performance.now(), painted = new Set([canvas.dataset.frame]);
+    while (performance.now() - start < 1000 * seconds) {
+        await new Promise(requestAnimationFrame);
+        painted.add(canvas.dataset.frame);
+    }
+    return (1000 * (painted.size - 1)) / (performance.now() - start);
 }"""
 
 

@@ -1,6 +1,6 @@
 // Draws the frames and the controls of a `ti.GUI`, and reports input to notebook.py.
 
-const FRAMES_PER_REPORT = 4;
+const FRAMES_PER_REPORT = 3;
 const WHEEL_NOTCH = 120;
 const BUTTONS = { LMB: 1, RMB: 2, MMB: 4 };
 const KEYS = {
@@ -61,11 +61,14 @@ function painter(model, canvas, send) {
     while (model.get("frame").number > drawn) {
       const { number, data } = model.get("frame");
       const bitmap = await createImageBitmap(new Blob([data]));
-      await new Promise(requestAnimationFrame); // A hidden tab waits here, which pauses an animation.
-      canvas.getContext("2d").drawImage(bitmap, 0, 0);
+      canvas.getContext("2d", { alpha: false }).drawImage(bitmap, 0, 0);
       bitmap.close();
       canvas.dataset.frame = drawn = number;
-      if (drawn - reported >= FRAMES_PER_REPORT) send("seen", (reported = drawn));
+      if (drawn - reported >= FRAMES_PER_REPORT) {
+        reported = drawn;
+        // A hidden tab gets no animation frames, so it pauses an animation.
+        requestAnimationFrame(() => send("seen", number));
+      }
     }
     busy = false;
   };

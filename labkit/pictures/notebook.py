@@ -18,7 +18,7 @@ from labkit.pictures import control_channel, images
 from labkit.pictures.inputs import Inputs
 from labkit.pictures.screens import Screen
 
-_MOST_UNSEEN_FRAMES = 12  # The browser reports every fourth frame that it has drawn.
+_MOST_UNSEEN_FRAMES = 6  # The browser reports every third frame that it has drawn.
 _PAUSE_SECONDS = 0.05
 _SECONDS_BETWEEN_UPDATES = 0.008  # The Jupyter server drops messages beyond 1000 a second.
 _NOTHING = {"text/html": ""}
@@ -117,10 +117,9 @@ class NotebookScreen(Screen):
     def close(self) -> None:
         """The picture takes the widget's place."""
         self._animation = None
-        if self._picture:
-            self._settle()
+        self._settle()
+        if self._live:
             self._live.update(_NOTHING, raw=True)
-        self._picture = None
         self._view.close()
 
     @property
@@ -180,10 +179,10 @@ class NotebookScreen(Screen):
 
     def _settle(self) -> None:
         """Send the last frame without loss, also for readers who have no kernel."""
+        self._send_panel()
         if self._picture:
-            png = images.encode(self._picture, "png")
+            png, self._picture = images.encode(self._picture, "png"), None
             self._send(png)
-            self._send_panel()
             self._still.update({"image/png": png}, raw=True)
 
     def _send(self, data: bytes) -> None:
