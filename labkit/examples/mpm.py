@@ -171,7 +171,7 @@ def main():
     mpm = MPM(positions, materials, 128)
     colours = ((255 * COLOURS).astype(int) @ (1 << 16, 1 << 8, 1))[materials]
     gui = ti.GUI("MLS-MPM", 512, background_color=0x101820)
-    for _ in range(200):
+    while gui.running:
         for _ in range(64):
             mpm.step()
         gui.circles(mpm.x.to_numpy(), radius=1.5, color=colours)
