@@ -19,7 +19,7 @@ class Crawler:
     """
 
     def __init__(self, steps: int, length: int = 5):
-        self.steps = steps
+        self.steps, self.rate = steps, 0.4
         points = np.array([(0.1 + i * SPACING, FLOOR + j * SPACING) for i in range(length) for j in range(2)])
         distances = np.linalg.norm(points[:, None] - points, axis=-1)
         self.pairs = np.argwhere(np.triu(distances < 1.5 * SPACING, 1))
@@ -66,12 +66,13 @@ class Crawler:
         self.measure()
         return float(-self.loss[None])
 
-    def learn(self, rate: float = 0.4) -> float:
-        """One step of gradient descent, of a fixed length. Gives the distance before it."""
+    def learn(self) -> float:
+        """One step of gradient descent, each a little shorter. Gives the distance before it."""
         with ti.ad.Tape(self.loss):
             distance = self.simulate()
         gradient = self.weights.grad.to_numpy()
-        self.weights.from_numpy(self.weights.to_numpy() - rate * gradient / np.linalg.norm(gradient))
+        self.weights.from_numpy(self.weights.to_numpy() - self.rate * gradient / np.linalg.norm(gradient))
+        self.rate *= 0.95
         return distance
 
 

@@ -3,7 +3,8 @@
 A loop that can be left becomes a `Repeat`. The kernel's results are returned by its last op.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from labkit.compiler.autodiff.markers import Repeat
 from labkit.compiler.ir import ops
@@ -12,6 +13,7 @@ from labkit.compiler.ir.rewriter import Rewriter
 from labkit.types.scalars import i64, u1, void
 
 _END = Label("return")
+_MOST_NESTED = 2  # Each level of nesting is computed again once more.
 
 
 def remove_jumps(kernel: Kernel) -> Kernel:
@@ -30,6 +32,16 @@ def _exits_of(*regions: Region) -> frozenset[Label]:
 
 def _always_jumps(region: Region) -> bool:
     return bool(region.ops) and isinstance(region.ops[-1], ops.Leave | ops.Return)
+
+
+def _stretches(rest: Sequence[Op]) -> Iterator[Region]:
+    """Each ends where an op may jump. A parallel loop is one by itself."""
+    stretch: list[Op] = []
+    for op, following in zip_longest(rest, rest[1:]):
+        stretch.append(op)
+        if following is None or _exits(op) or ops.Parallel in (type(op), type(following)):
+            yield Region(stretch)
+            stretch = []
 
 
 class _JumpRemoval(Rewriter):
@@ -57,44 +69,39 @@ class _JumpRemoval(Rewriter):
         return b.all([b.arith("not", b.get(flag)) for label, flag in self.flags.items() if label in labels])
 
     def inline(self, region: Region) -> None:
-        at = next((at for at, op in enumerate(region.ops[:-1]) if _exits(op)), None)
-        if at is None:
+        jumps = [at for at, op in enumerate(region.ops[:-1]) if _exits(op)]
+        if not jumps:
             super().inline(region)
             return
-        jumping, rest = region.ops[at], region.ops[at + 1 :]
-        if any(isinstance(op, ops.Parallel) for op in rest):
-            super().inline(Region(region.ops[: at + 1]))
-            self.until_return(rest)
-        elif isinstance(jumping, ops.If) and any(map(_always_jumps, jumping.regions)):
-            sides = tuple(
-                side if _always_jumps(side) else Region(side.ops + rest) for side in jumping.regions
-            )
-            super().inline(Region([*region.ops[:at], jumping.clone(jumping.args, regions=sides)]))
+        *before, jumping = region.ops[: jumps[0] + 1]
+        rest = region.ops[jumps[0] + 1 :]
+        nests = len(jumps) <= _MOST_NESTED and not any(isinstance(op, ops.Parallel) for op in rest)
+        if nests and isinstance(jumping, ops.If) and any(map(_always_jumps, jumping.regions)):
+            sides = (side if _always_jumps(side) else Region(side.ops + rest) for side in jumping.regions)
+            super().inline(Region([*before, jumping.clone(jumping.args, regions=tuple(sides))]))
         else:
-            super().inline(Region(region.ops[: at + 1]))
-            with self.b.if_(self.stays(_exits(jumping))):
-                self.inline(Region(rest))
+            super().inline(Region([*before, jumping]))
+            self.guarded(rest, _exits(jumping))
 
-    def until_return(self, rest: Sequence[Op]) -> None:
-        """Guard ops one by one, because a parallel loop must stay at the top level."""
-        b = self.b
-        for op in rest:
-            b.span, effects, goes_on = op.span, op.effects(), self.stays(frozenset({_END}))
-            if isinstance(op, ops.Parallel):
-                body = Region(
-                    [ops.If(void, (goes_on,), regions=(Region(op.body.ops), Region()), span=op.span)]
-                )
-                self.rewrite(op.clone(op.args, regions=(Region(body.ops, op.body.indices),)))
-            elif isinstance(op, ops.Var) or not (op.regions or effects.writes or effects.observable):
-                super().inline(Region([op]))
-            elif op.dtype is void:
-                with b.if_(goes_on):
-                    self.rewrite(op)
-            else:
-                old = b.var("old", b.const(0, op.dtype))
-                with b.if_(goes_on):
-                    b.set(old, self.rewrite(op) or op)
-                self.values[op] = b.get(old)
+    def guarded(self, rest: Sequence[Op], exits: frozenset[Label]) -> None:
+        """Run each stretch of ops unless one before it has jumped. Values reach later ones in locals."""
+        b, stretches = self.b, list(_stretches(rest))
+        last_use = {arg: at for at, part in enumerate(stretches) for op in part.walk() for arg in op.args}
+        for at, stretch in enumerate(stretches):
+            last, goes_on = stretch.ops[-1], self.stays(exits)
+            if isinstance(last, ops.Parallel):  # It must stay at the top level.
+                guard = ops.If(void, (goes_on,), regions=(Region(last.body.ops), Region()), span=last.span)
+                super().inline(Region([last.clone(last.args, regions=(Region([guard], last.body.indices),))]))
+                continue
+            carried = {
+                op: b.var("carried", b.const(0, op.dtype)) for op in stretch.ops if last_use.get(op, 0) > at
+            }
+            with b.if_(goes_on):
+                super().inline(stretch)
+                for op, var in carried.items():
+                    b.set(var, b.get(self.value(op)) if isinstance(op, ops.Var) else self.value(op))
+            self.values |= {op: var if isinstance(op, ops.Var) else b.get(var) for op, var in carried.items()}
+            exits |= _exits(last)
 
     def rewrite(self, op: Op) -> Op | None:
         b = self.b

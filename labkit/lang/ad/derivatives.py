@@ -108,6 +108,7 @@ class Derivative:
         writes = {op.place: op for op in reversed(every) if isinstance(op, ops.Store | ops.Atomic)}
         self.writes = [self.touch(place, op.span) for place, op in writes.items()]
         read = {op.place for op in every if isinstance(op, ops.Load)}
+        self.reads = [self._keys.get(place) for place in read if place in self.pairs]
         self.renewed = [self._keys.get(place) for place in _overwritten(kernel) if place not in read]
         position: dict[Buffer, int] = {buffer: at for at, buffer in enumerate(kernel.buffers)}
         moved = {op.place for op in activity.involved if isinstance(op, ops.Access) and is_sparse(op.place)}

@@ -77,5 +77,5 @@ class FwdMode(Watching):
 
     def written(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
         super().written(field, index)
-        if field.leaf in self.outputs:
+        if self.replaces_used_values(field, index):
             self.forget_derivative(field, index)

@@ -55,6 +55,7 @@ class Tape(Watching):
         self._check = GradCheck(grad_check) if grad_check else None
         self._entries: list[_Launch | Callable[[], object]] = []
         self._trees: dict[Taped, list[Storage]] = {}  # The fields must outlive the tape.
+        self._late_inputs: dict[tuple[ScalarField, tuple[int, ...]], Number] = {}
         self._open = ExitStack()
         self._entered = self._evaluated = False
 
@@ -87,6 +88,9 @@ class Tape(Watching):
             loss.grad.fill(1)
             for position, entry in reversed(list(enumerate(self._entries))):
                 self._reverse(entry, position) if isinstance(entry, _Launch) else entry()
+            for (gradient, index), value in self._late_inputs.items():
+                if gradient.read(index) == 0:
+                    gradient.write(index, value)
             if self._check:
                 self._check.run(loss)
         self._entries.clear()
@@ -124,10 +128,17 @@ class Tape(Watching):
 
     def written(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
         super().written(field, index)
-        if field.leaf in self.outputs:
+        if self.replaces_used_values(field, index):
             self._entries.append(partial(self.forget_derivative, field, index))
+        elif index and field.leaf in self.inputs:
+            self._entries.append(partial(self._set_aside, field, index))
         if self._check:
             self._check.add_write(field, index)
+
+    def _set_aside(self, field: ScalarField, index: tuple[int, ...]) -> None:
+        """A cell of an input was set between launches. Its gradient is by the first value that mattered."""
+        self._late_inputs[field.grad, index] = field.grad.read(index)
+        field.grad.write(index, 0.0)
 
     def _reverse(self, launch: _Launch, position: int) -> None:
         derivative, params, call, tallies, time = launch

@@ -38,7 +38,7 @@ def _copy(target: template(), source: template(), shift: template()):  # type: i
 class Watching(Mode):
     """`lost` has the memory that holds values which have lost their derivative, and says how they got there.
 
-    `outputs` are the fields that launches have written, and `changed` has the `time` of each field's last
+    Launches have read the `inputs` and written the `outputs`. `changed` has the `time` of each field's last
     change. After `blind_until`, no kernel has run unseen.
     """
 
@@ -46,6 +46,7 @@ class Watching(Mode):
 
     def __init__(self) -> None:
         self.lost: dict[Key, str] = {}
+        self.inputs: set[Key] = set()
         self.outputs: set[Key] = set()
         self.changed: dict[Key, int] = {}
         self.time = self.blind_until = 0
@@ -59,6 +60,8 @@ class Watching(Mode):
             for position, span in derivative.deactivations:
                 self.deactivated(trees[position], span)
         self.time += 1
+        for key in derivative.reads:
+            self.inputs.update(keys_of(key, call.given))
         for write in derivative.writes:
             for key in keys_of(write.key, call.given):
                 self.outputs.add(key)
@@ -101,8 +104,12 @@ class Watching(Mode):
         if not index:
             self.lost.pop(field.leaf, None)
 
+    def replaces_used_values(self, field: ScalarField, index: tuple[int, ...] | None) -> bool:
+        """Whether a write from Python may end the life of values that kernels have made or read."""
+        return field.leaf in self.outputs or (not index and field.leaf in self.inputs)
+
     def forget_derivative(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
-        """What Python has written over a kernel's results depends on nothing."""
+        """What Python has written in their place depends on nothing."""
         companion = field.companions.get(self.kind)
         if companion is not None and companion.is_placed:
             with differentiation.under(None):
