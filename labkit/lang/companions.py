@@ -55,6 +55,10 @@ def hiding(is_hidden: Callable[[Storage], bool]) -> Iterator[None]:
             known.add(each)
 
 
+def is_companion(leaf: Leaf) -> bool:
+    return leaf in placed and placed[leaf].role is not None
+
+
 def request(field: "Field", *, needs_grad: bool, needs_dual: bool) -> None:
     """Note what a new field was declared with."""
     kinds: list[Kind] = [
@@ -63,7 +67,7 @@ def request(field: "Field", *, needs_grad: bool, needs_dual: bool) -> None:
     for scalar in field.scalar_fields():
         if kinds and not scalar.is_differentiable:
             raise TaichiRuntimeError(
-                f"`needs_{kinds[0]}` takes a field of plain floats, not of {scalar.dtype}"
+                f"`needs_{kinds[0]}` takes a field of plain floats, not of {scalar.quant or scalar.dtype}"
             )
         scalar.needs = kinds
 

@@ -1,6 +1,6 @@
 """What both modes need done to the front end's IR first."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from labkit.compiler.autodiff.activity import Activity
@@ -80,7 +80,7 @@ class _Preparation(Rewriter):
         if not isinstance(op, ops.Access) or op.place not in self.pairs:
             return super().rewrite(op)
         if isinstance(op, ops.Load):
-            value = b.load(op.place, self.args(op))
+            value = self.load(op.place, self.args(op))
             return b.emit(Steered(op.dtype, (value,))) if op.place in self.stopped else value
         if op.activates or not is_sparse(op.place):
             return self.write(op)
@@ -92,14 +92,28 @@ class _Preparation(Rewriter):
 
     def write(self, op: ops.Access, original: Op | None = None) -> Op | None:
         b, loop = self.b, self.loop
-        if not isinstance(op, ops.Atomic) or (op.kind == "add" and (original or op) not in self.used):
+        if isinstance(op, ops.Store):
+            value, *indices = self.args(op)
+            self.store(op.place, indices, value)
+            return None
+        assert isinstance(op, ops.Atomic)
+        if op.kind == "add" and (original or op) not in self.used:
             return super().rewrite(op)
         if loop and not loop.are_owned(loop.by_resource[op.place.resource]):
             return super().rewrite(op)
         value, *indices = self.args(op)
-        old = b.load(op.place, indices)
-        b.store(op.place, indices, b.arith(op.kind, old, value))
+        old = self.load(op.place, indices)
+        self.store(op.place, indices, b.arith(op.kind, old, value))
         return old
+
+    def store(self, place: Place, indices: Sequence[Op], value: Op) -> None:
+        """A later read takes the value itself, so that the cell may be overwritten again."""
+        self.b.store(place, indices, value)
+        if not is_sparse(place):
+            self.b.remember(place.resource, (place, *indices), value)
+
+    def load(self, place: Place, indices: Sequence[Op]) -> Op:
+        return self.b.recall(place.resource, (place, *indices)) or self.b.load(place, indices)
 
 
 class _Nudging(Rewriter):

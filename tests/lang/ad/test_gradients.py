@@ -87,6 +87,38 @@ def test_a_serialized_loop_runs_backwards():
     assert_slopes(loss, x, scan)
 
 
+def test_a_cell_built_up_in_steps():
+    x, y, loss = real(2, [2.0, 3.0]), real(2), real()
+
+    @ti.kernel
+    def build():
+        for i in x:
+            y[i] = x[i] + 1
+            y[i] *= x[i]
+            y[i] = ti.sin(y[i])
+            loss[None] += y[i] ** 2
+
+    assert_slopes(loss, x, build)
+
+
+def test_a_list_with_a_gradient_still_takes_appends():
+    x, loss = ti.field(float), real()
+    node = ti.root.dynamic(ti.i, 8).place(x)
+    ti.root.lazy_grad()
+
+    @ti.kernel
+    def grow():
+        ti.append(node, [], 3.0)
+
+    @ti.kernel
+    def squares():
+        for i in x:
+            loss[None] += x[i] ** 2
+
+    grow()
+    assert gradient(loss, x, squares)[:2].tolist() == [6, 0]
+
+
 def test_powers_and_mixed_precision():
     x, loss = real(2, [1.5, -2.0], ti.f32), real()
 
