@@ -87,21 +87,17 @@ class _Preparation(Rewriter):
         if op in self.used:
             raise refusal(op, "the old value of an atomic under `ti.no_activate`", "read the cell itself")
         with b.if_(b.emit(ops.IsActive(u1, self.args(op)[1:], place=op.place))):
-            self.write(op.clone(op.args, activates=True), original=op)
+            self.write(op)
         return None
 
-    def write(self, op: ops.Access, original: Op | None = None) -> Op | None:
-        b, loop = self.b, self.loop
-        if isinstance(op, ops.Store):
-            value, *indices = self.args(op)
+    def write(self, op: ops.Access) -> Op | None:
+        b, loop, (value, *indices) = self.b, self.loop, self.args(op)
+        if not isinstance(op, ops.Atomic):
             self.store(op.place, indices, value)
             return None
-        assert isinstance(op, ops.Atomic)
-        if op.kind == "add" and (original or op) not in self.used:
-            return super().rewrite(op)
-        if loop and not loop.are_owned(loop.by_resource[op.place.resource]):
-            return super().rewrite(op)
-        value, *indices = self.args(op)
+        only_adds = op.kind == "add" and op not in self.used
+        if only_adds or (loop and not loop.are_owned(loop.by_resource[op.place.resource])):
+            return b.atomic(op.kind, op.place, indices, value)
         old = self.load(op.place, indices)
         self.store(op.place, indices, b.arith(op.kind, old, value))
         return old

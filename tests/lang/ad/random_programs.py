@@ -1,4 +1,4 @@
-"""Seeded random programs: two kernels that take `x` through `y` to `loss`, with every kind of control flow."""
+"""Seeded random programs: two kernels that take `x` through `y` to `loss`, with all kinds of jumps."""
 
 import random
 

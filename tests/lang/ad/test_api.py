@@ -154,7 +154,8 @@ def test_wrong_uses_raise_and_leave_no_mode_open(run_cell, use, error):
 
 def test_fields_and_their_gradients_are_freed(without_collector):
     x, loss = real(2, 1.0), real()
-    gradient(loss, x, lambda: cubes(x, loss))
+    with ti.ad.Tape(loss):
+        cubes(x, loss)
     references = [weakref.ref(field.storage) for field in (x, x.grad)]
     del x
     assert [reference() for reference in references] == [None, None]

@@ -271,6 +271,23 @@ def test_sparse_fields(kind):
     assert gradient(loss, x, spread).tolist() == expected.tolist()  # The inactive x[4] is a constant.
 
 
+def test_a_write_that_does_not_activate_passes_nothing_from_inactive_cells():
+    x, y, loss = real(4, 1.0), ti.field(float, needs_grad=True), real()
+    node = ti.root.bitmasked(ti.i, 4).place(y)
+    ti.root.dense(ti.i, 4).place(y.grad)
+    y[2] = 0
+
+    @ti.kernel
+    def masked():
+        ti.no_activate(node)
+        for i in x:
+            y[i] = 3 * x[i]
+        for i in x:
+            loss[None] += y[i]
+
+    assert gradient(loss, x, masked).tolist() == [0, 0, 3, 0]
+
+
 def test_ndarrays(backend):
     x, y = (ti.ndarray(ti.types.vector(2, float), 3, needs_grad=True) for _ in range(2))
     loss, weights = ti.ndarray(float, (), needs_grad=True), np.array([1.0, 2, 3])
