@@ -6,7 +6,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op, Slot
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.passes.bounds_checks import in_range
-from labkit.lang import tracing
+from labkit.lang import companions, tracing
 from labkit.lang.cells import flattened, index_ops, places_of
 from labkit.lang.expr import Expr
 from labkit.lang.field import Field, PlacedNode
@@ -160,7 +160,8 @@ def _list(what: str, node: Any, indices: Any) -> DynamicList:
     if node.kind != "dynamic":
         raise TaichiTypeError(f"`ti.{what}` takes a dynamic node, not a {node.kind} one")
     tree = node.tree
-    members = [trace.leaf_place(leaf, tree, leaf.name or "list") for leaf in node.leaves()]
+    leaves = [leaf for leaf in node.leaves() if not companions.is_companion(leaf)]
+    members = [trace.leaf_place(leaf, tree, leaf.name or "list") for leaf in leaves]
     return DynamicList(node, members, indices, "list")
 
 
