@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from labkit.lang import steering
 from labkit.lang.decompositions import NEGLIGIBLE, PAIRS, SWEEPS, jacobi, normalized, repeated, turn
 from labkit.lang.expr import cast_scalar
 from labkit.lang.functions import max, rsqrt, select, sqrt
@@ -34,7 +35,7 @@ def sym_eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
     """
     a, size, dtype, wanted = normalized("sym_eig", A, dt)
     values, vectors = (_symmetric2 if a.n == 2 else _symmetric3)(a, dtype)
-    return (Vector(values) * size).cast(wanted), Matrix.cols(vectors).cast(wanted)
+    return steering.sym_eig(A, (Vector(values) * size).cast(wanted), Matrix.cols(vectors).cast(wanted))
 
 
 def _invariants(a: Any) -> tuple[Any, Any, Any]:

@@ -215,3 +215,7 @@ def cpow(z: Any, n: Any) -> Any:
 
 def csqrt(z: Any) -> Any:
     return sqrt(length(z)) * vdir(atan2(z[1], z[0]) / 2)
+
+
+_HELPERS = "Any Matrix Vector arithmetic as_matrix as_operand elementwise functions matrix partial u32 vector"
+__all__ = [name for name in dir() if not name.startswith("_") and name not in _HELPERS.split()]

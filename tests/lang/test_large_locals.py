@@ -88,6 +88,22 @@ def test_a_loop_that_is_not_vectorized_says_why_and_can_be_counted():
     assert [each.stores.sum() for each in counts] == [40, 40]
 
 
+def test_gradients_pass_through_it():
+    x, loss = ti.field(float, 4, needs_grad=True), ti.field(float, (), needs_grad=True)
+    x.fill(2)
+
+    @ti.kernel
+    def squares():
+        for i in x:
+            v = ti.Vector.zero(float, 70)
+            v[i + 1] = x[i] ** 2
+            loss[None] += 3 * v[i + 1]
+
+    with ti.ad.Tape(loss):
+        squares()
+    assert x.grad.to_numpy().tolist() == [12] * 4
+
+
 def test_more_than_the_stack_holds_is_refused(monkeypatch):
     monkeypatch.setattr(local_arrays, "MAX_STACK_BYTES", 1024)
     with pytest.raises(ti.TaichiCompilationError, match="1 KiB"):

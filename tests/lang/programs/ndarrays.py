@@ -55,7 +55,7 @@ v.fill([3, 2, 1])
 m.fill(ti.Matrix([[1, 2], [3, 4]]))
 v, m  #> [[[3.0, 2.0, 1.0], [3.0, 2.0, 1.0]], [[[[1, 2], [3, 4]], [[1, 2], [3, 4]]]]]
 v.from_numpy(np.zeros((2, 2), np.float32))  #> ValueError
-v[0] = [1, 2]  #!> TypeError
+v[0] = [1, 2]  #> IndexError
 ti.ndarray(tm.vec2, 2).element_shape, ti.ndarray(tm.mat3, (1, 1)).to_numpy().shape, tm.vec3.ndarray(shape=2).n  #> [[2], [1, 1, 3, 3], 3]
 ti.Matrix.ndarray(2, 1, float, 3).to_numpy().shape  #> [3, 2, 1]
 

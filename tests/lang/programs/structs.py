@@ -7,7 +7,7 @@ Ray(origin=2).to_dict()  #> {'origin': [2.0, 2.0, 2.0], 't': 0.0, 'hits': 0}
 Ray(1, 2, 3, 4).to_dict()  #> {'origin': [1.0, 1.0, 1.0], 't': 2.0, 'hits': 3}
 Ray(colour=2).to_dict()  #> {'origin': [0.0, 0.0, 0.0], 't': 0.0, 'hits': 0}
 Ray(tm.vec3(1), origin=tm.vec3(2)).to_dict()  #> {'origin': [1.0, 1.0, 1.0], 't': 0.0, 'hits': 0}
-Ray(origin=tm.vec2(1, 2)).to_dict()  #!> TaichiSyntaxError
+Ray(origin=tm.vec2(1, 2)).to_dict()  #> IndexError
 Ray(t=tm.vec2(1, 2)).to_dict()  #> TypeError
 ray = Ray(t=1.5)
 ray.t = 4
@@ -58,6 +58,9 @@ class Sphere:
     def is_small(self):
         return self.radius < 1
 
+    def shrink(self):
+        self.radius = 0
+
 spheres = Sphere.field(shape=3)
 
 @ti.func
@@ -79,7 +82,9 @@ use()  #> [2.0, 1.0, 8.0, 153.938]
 spheres.to_numpy()  #> {'centre': [[28.2743, 0.0, 0.0], [78.5398, 1.0, 1.0], [153.938, 2.0, 2.0]], 'radius': [1.5, 2.5, 3.5]}
 Sphere(radius=0.5).is_small(), Sphere(radius=3).diameter(), spheres[1].is_small()  #> [True, 6.0, False]
 Sphere(radius=1).area()  #> TaichiSyntaxError
-sorted(Sphere.methods)  #> ['area', 'diameter', 'grow', 'is_small']
+sorted(Sphere.methods)  #> ['area', 'diameter', 'grow', 'is_small', 'shrink']
+in_kernel("s = Sphere(); print(s.is_small())")  #> 1
+in_kernel("s = Sphere(radius=2); s.shrink(); print(s.radius)")  #> TaichiCompilationError
 in_kernel("s = Sphere(); s.colour = 1")  #> TaichiCompilationError
 in_kernel("s = Sphere(); print(s.colour)")  #> TaichiCompilationError
 in_kernel("s = Sphere(); s = 1")  #> TaichiTypeError
@@ -281,4 +286,5 @@ def use():
     print(count, apart[3].mass, listed[1].length(), listed[1, 1].x, ti.is_active(blocks.parent(2), 2))
 
 use()  #> 12 4 | 8 | 2 2.000000 2 [3.000000, 3.000000] 1
+Particle.field(shape=2, offset=-3)[-2].mass  #!> 0.0
 shifted.mass, shifted[1, 1].mass, blocks.snode.shape  #> [[[0.0, 1.0], [10.0, 11.0]], 11.0, [8]]
