@@ -1,7 +1,7 @@
 """Subscripts and attributes. Both give a reference where they can, so that only what is used is loaded."""
 
 import inspect
-from types import MethodType
+from types import FunctionType, MappingProxyType, MethodType
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from labkit.lang.func import Func
 from labkit.lang.matrix import Matrix
 from labkit.lang.meshes.mesh import ElementSet
 from labkit.lang.mistakes import hinted
-from labkit.lang.references import MatrixReference, Reference, StructReference
+from labkit.lang.references import MatrixReference, Reference, StructReference, loaded
 from labkit.lang.struct import Struct
 from labkit.types.errors import TaichiTypeError
 
@@ -68,6 +68,8 @@ def attribute(guards: Guards, owner: Any, name: str, owner_name: str) -> Any:
             return owner.members[name]
         if isinstance(method := inspect.getattr_static(owner.kind, name, None), Func):
             return MethodType(method, owner)
+        if isinstance(method, FunctionType):  # It sees a copy, so an assignment must fail and not be lost.
+            return MethodType(method, owner.kind._of(MappingProxyType(loaded(owner.members))))  # type: ignore[arg-type]
     if isinstance(owner, sparse.DynamicList | Neighbours):
         return getattr(owner, name)
     if isinstance(owner, ElementVariable):
