@@ -1,8 +1,10 @@
-"""Small meshes, and their relations worked out by brute force."""
+"""Small meshes, their relations worked out by brute force, and a kernel on them."""
 
 import itertools
 
 import numpy as np
+
+import labkit as ti
 
 KINDS = dict(zip("VEFC", ("verts", "edges", "faces", "cells"), strict=True))
 
@@ -63,3 +65,17 @@ def brute_force(vertex_count, elements):
 def rows(mesh, name):
     found = mesh.get_relation_as_numpy(name)
     return np.split(found[1], found[0][1:-1]) if isinstance(found, tuple) else list(found)
+
+
+def scatter_on(mesh, reorder=True):
+    mesh.verts.place({"pos": ti.math.vec3, "force": ti.math.vec3}, reorder=reorder)
+    mesh.verts.pos.from_numpy(mesh.get_position_as_numpy())
+
+    @ti.kernel
+    def scatter():
+        ti.mesh_local(mesh.verts.pos, mesh.verts.force)
+        for c in mesh.cells:
+            for v in c.verts:
+                v.force += c.verts[0].pos - v.pos
+
+    return scatter

@@ -3,21 +3,7 @@ import numpy as np
 import labkit as ti
 from labkit.profiling import Experiment
 from labkit.profiling.counters import count
-from tests.meshes import cube
-
-
-def scatter_on(mesh, reorder):
-    mesh.verts.place({"pos": ti.math.vec3, "force": ti.math.vec3}, reorder=reorder)
-    mesh.verts.pos.from_numpy(mesh.get_position_as_numpy())
-
-    @ti.kernel
-    def scatter():
-        ti.mesh_local(mesh.verts.pos, mesh.verts.force)
-        for c in mesh.cells:
-            for v in c.verts:
-                v.force += c.verts[0].pos - v.pos
-
-    return scatter
+from tests.meshes import cube, scatter_on
 
 
 def test_patch_size_order_hint_and_layout_are_knobs_whose_results_match():

@@ -12,7 +12,7 @@ from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.cost import THREADED_WORK
 from labkit.runtime import config
-from tests.meshes import KINDS, cube, names_for, rows, soup
+from tests.meshes import KINDS, cube, names_for, rows, scatter_on, soup
 
 
 def use(**options):
@@ -107,20 +107,6 @@ def test_threads_lose_no_update_where_patches_meet(name):
     arrays = cube(11)
     assert len(arrays[1]) * 20 > THREADED_WORK
     check_exchange(arrays, name, 48, (True, True))
-
-
-def scatter_on(mesh):
-    mesh.verts.place({"pos": ti.math.vec3, "force": ti.math.vec3}, reorder=True)
-    mesh.verts.pos.from_numpy(mesh.get_position_as_numpy())
-
-    @ti.kernel
-    def scatter():
-        ti.mesh_local(mesh.verts.pos, mesh.verts.force)
-        for c in mesh.cells:
-            for v in c.verts:
-                v.force += c.verts[0].pos - v.pos
-
-    return scatter
 
 
 def test_the_cpu_accumulates_without_any_atomic_or_copy_and_in_a_fixed_order():
