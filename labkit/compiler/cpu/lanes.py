@@ -23,6 +23,7 @@ class Lanes:
         self.b, self.count, self.target, self.notes = b, count, target, notes
         self.vector_loads = vector_loads
         self.mask: Op | None = None
+        self.has_tail = False  # Whether some lanes may stand for no iteration at all.
 
     def op(self, value: Value) -> Op:
         """A scalar or a vector."""

@@ -16,7 +16,7 @@ from labkit.compiler import dense
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import Buffer, FieldPlace, is_sparse
+from labkit.compiler.ir.places import Buffer, FieldPlace, interleaved_bytes, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
@@ -129,7 +129,7 @@ class _Privatizer(Rewriter):
     def interleaved_copies(self, dtype: DataType, group: list[FieldPlace]) -> list[FieldPlace]:
         """Dense places with one more index, the first, for the thread."""
         layout = group[0].layout
-        cell_bytes = dtype.nbytes * len(group)
+        cell_bytes = interleaved_bytes(dtype, len(group))
         # Rows and planes whose length is a power of two would compete for a few cache sets.
         extents = [n + (axis > 0 and n % 32 == 0) for axis, n in enumerate(layout.shape)]
         # Whole cache lines for each thread, and one between, which the prefetcher would take.

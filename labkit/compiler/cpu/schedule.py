@@ -198,6 +198,7 @@ class Scheduler(Rewriter):
                 b.leave(done)
             # What the general body must do slowly happens too rarely to be worth a note.
             lanes.notes = []
+            lanes.has_tail = tail is not None
             lanes.mask = b.arith("lt", tail.positions, tail.length) if tail else None
             is_long = self.depth > 1 and (loop.block_dim or 0) >= RARE_TAIL_STEPS * lanes.count
             large = LARGE_BODY // 2 if is_long else LARGE_BODY

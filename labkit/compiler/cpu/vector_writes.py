@@ -15,7 +15,7 @@ from labkit.compiler.cpu.vector_ops import extract, permute
 from labkit.compiler.cpu.vector_reads import VectorReads, tile_size
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.ops import Note, Op
-from labkit.compiler.ir.places import Place, tree_role
+from labkit.compiler.ir.places import FieldPlace, Place, tree_role
 from labkit.compiler.passes.order_notes import base_name
 from labkit.types.scalars import u1, void
 from labkit.types.span import Span
@@ -31,6 +31,7 @@ class _Batch:
     mask: Op | None
     kind: str | None
     span: Span | None
+    blends: bool  # Whether idle lanes may write back what their cells hold.
     values: dict[int, Op] = field(default_factory=dict)
     places: dict[int, Place] = field(default_factory=dict)
 
@@ -49,16 +50,25 @@ def _runs(addresses: Iterable[int], longest: int) -> Iterator[range]:
         del remaining[:length]
 
 
+def _has_padded_cells(place: Place) -> bool:
+    """A thread's own copies and tiles keep three fields in cells of four."""
+    if not isinstance(place, FieldPlace) or place.buffer.kind != "scratch" or not place.layout.levels:
+        return False
+    return place.layout.levels[-1].cell_bytes == 4 * place.dtype.nbytes
+
+
 class VectorWrites:
     def __init__(self, lanes: Lanes, reads: VectorReads) -> None:
         self.lanes, self.b, self.reads = lanes, lanes.b, reads
         self.waiting: dict[object, _Batch] = {}
 
-    def write(
-        self, place: Place, base: Value, displacement: int, guard: Op, value: Op, kind: str | None
-    ) -> None:
-        mask = self.lanes.active(guard)
-        key = (place.buffer, place.dtype, base, mask, kind)
+    def write(self, op: ops.Access, base: Value, displacement: int, guard: Op, value: Op) -> None:
+        lanes, place = self.lanes, op.place
+        mask, kind = lanes.active(guard), op.kind if isinstance(op, ops.Update) else None
+        blends = (
+            isinstance(op, ops.Write) and op.own and not (lanes.has_tail or lanes.target.has_mask_registers)
+        )
+        key = (place.buffer, place.dtype, base, mask, kind, blends)
         for other, batch in list(self.waiting.items()):
             if other == key:
                 is_far = min(abs(displacement - at) for at in batch.values) > MAX_WAITING
@@ -67,7 +77,7 @@ class VectorWrites:
                 must_go = batch.touches(place.resource) and (kind is None or kind != batch.kind)
             if must_go:
                 self.send(self.waiting.pop(other))
-        batch = self.waiting.setdefault(key, _Batch(base, mask, kind, self.b.span))
+        batch = self.waiting.setdefault(key, _Batch(base, mask, kind, self.b.span, blends))
         if kind and displacement in batch.values:
             value = self.b.arith(kind, batch.values[displacement], value)
         batch.values[displacement], batch.places[displacement] = value, place
@@ -84,7 +94,7 @@ class VectorWrites:
         self.reads.forget(next(iter(batch.places.values())).buffer)
         if mask is None:
             self.unmasked(batch)
-        else:
+        elif not (batch.blends and mask.lanes > 1 and self.store_pieces(batch, mask)):
             # Masked stores are slow on many processors, and most masks are full.
             full = vector_ops.all_lanes(b, mask)
             with b.branch(full, taken=True) as then:
@@ -97,10 +107,13 @@ class VectorWrites:
 
     def store(self, batch: _Batch, place: Place, offset: Op, value: Op, guard: Op | None = None) -> None:
         b = self.b
-        address = (offset, guard or b.const(1, u1))
-        if batch.kind:
+        address = (offset, b.const(1, u1) if guard is None or batch.blends else guard)
+        if batch.kind or (guard and batch.blends):
             old = b.append(ops.Read(place.dtype, address, place=place, lanes=value.lanes))
-            value = b.arith(batch.kind, old, value)
+            if batch.kind:
+                value = b.arith(batch.kind, old, value)
+            elif guard:
+                value = b.select(guard, value, b.arith("opaque", old))  # Or LLVM would mask the store again.
         b.emit(ops.Write(void, (*address, value), place=place, lanes=value.lanes))
 
     def pieces(self, batch: _Batch, mask: Op | None) -> list[tuple[Op, int, list[tuple[int, int]]]] | None:
@@ -154,6 +167,8 @@ class VectorWrites:
             return
         place = next(iter(batch.places.values()))
         tile = tile_size(lanes, place)
+        if batch.kind == "add" and _has_padded_cells(place):
+            batch = self.with_padding(batch)
         runs = list(_runs(sorted(batch.values), tile))
         if len(runs) == len(batch.values) or not isinstance(base, Spread):
             lanes.note_scattered("scatter", place, base)
@@ -165,6 +180,15 @@ class VectorWrites:
                 first = lane - lane % len(run)
                 cells = permute(b, [(rows[lane - first], first + column) for column in range(len(run))])
                 self.store(batch, batch.places[run.start], b.add(address, run.start), cells)
+
+    def with_padding(self, batch: _Batch) -> _Batch:
+        """Add nothing to the padding too. Whole cells are one vector each, and never half overlap."""
+        values, places = dict(batch.values), dict(batch.places)
+        for first in batch.values:
+            if first % 4 == 0 and {first + 1, first + 2} <= values.keys() and first + 3 not in values:
+                places[first + 3] = places[first]
+                values[first + 3] = self.b.const(0, places[first].dtype)
+        return replace(batch, values=values, places=places)
 
     def masked(self, batch: _Batch, mask: Op) -> None:
         b = self.b

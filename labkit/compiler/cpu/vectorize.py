@@ -151,14 +151,11 @@ class _Vectorizer:
         if isinstance(op, ops.Read):
             self.writes.flush(op.place.resource)
             return self.reads.read(op, base, displacement, guard)
-        value, kind = self.operand(op.args[2]), None
-        if isinstance(op, ops.Update):
-            kind = op.kind
-            if op.contended or op in self.used or (isinstance(base, Op) and base.lanes == 1):
-                return self.writes.update(
-                    op, self.operand(op.args[0]), guard, value, result_used=op in self.used
-                )
-        self.writes.write(op.place, base, displacement, guard, value, kind)
+        value = self.operand(op.args[2])
+        is_uniform = isinstance(base, Op) and base.lanes == 1
+        if isinstance(op, ops.Update) and (op.contended or op in self.used or is_uniform):
+            return self.writes.update(op, self.operand(op.args[0]), guard, value, result_used=op in self.used)
+        self.writes.write(op, base, displacement, guard, value)
         return None
 
     def check(self, op: ops.Check) -> None:

@@ -79,5 +79,6 @@ class _WarpScheduler(Scheduler):
         self, loop: ops.Parallel, fast: Interior | None, lanes: Lanes, indices: list[Value], tail: Tail | None
     ) -> None:
         """One body under masks: the CPU may take an edge lane by lane, but a warp never does."""
+        lanes.has_tail = tail is not None
         bound: dict[Op, Value] = {**self.values, **self.vector_sums}
         vectorize(loop.body, lanes, bound | dict(zip(loop.body.indices, indices, strict=True)))

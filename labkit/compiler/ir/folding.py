@@ -222,6 +222,10 @@ def fold_within(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) 
         return value if low else b.arith("not", value)
     if type(value) is Arith and value.kind in ("cast", "widen") and facts_of(value).exact:
         return b.within(value.args[0], low, high)
+    sides = _operands(value, "select")
+    if sides and as_interval(sides[0]) in [(side, low, high) for side in sides[1:]]:
+        # What `and` and `or` leave on integers.
+        return b.select(sides[0], *(b.within(side, low, high) for side in sides[1:]))
     base, offset = split_constant(value)
     if not offset:
         return None

@@ -294,8 +294,17 @@ class Read(Reading):
     """A lowered `Load`: 0 unless the guard holds. args: offset in elements from the buffer's start, guard."""
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Write(Writing):
-    """A lowered `Store`. args: offset, guard, value."""
+    """A lowered `Store`. args: offset, guard, value.
+
+    No other iteration writes an `own` cell, and its offset is right even where this op is skipped.
+    """
+
+    own: bool = False
+
+    def attributes(self) -> tuple[object, ...]:
+        return (*["own"] * self.own, *super().attributes())
 
 
 class Update(Updating):

@@ -14,7 +14,7 @@ from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.activate_on_write import sparse_places
 from labkit.compiler.passes.bounds_checks import in_range, offset_type, widened
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.compiler.passes.loop_accesses import indices_of
+from labkit.compiler.passes.loop_accesses import conditional_own_stores, indices_of
 from labkit.compiler.sparse import activation, housekeeping
 from labkit.compiler.sparse.heap import TreeHeap
 from labkit.compiler.sparse.neighbours import Neighbours
@@ -70,6 +70,8 @@ class _Lowering(Rewriter):
         self.share, self.by_block = share, by_block
         self.nearby: dict[Op, Callable[[list[Op]], Walk]] = {}  # For accesses whose block is known.
         self.trees: dict[Buffer, TreeHeap] = {}
+        self.top: ops.Parallel | None = None  # The task's loop.
+        self.own: dict[Op, tuple[Op, Op]] = {}  # The addresses of stores to the iteration's own cell.
 
     def writes(self, op: Op) -> frozenset[object] | None:
         return None if self.trees else super().writes(op)
@@ -93,6 +95,7 @@ class _Lowering(Rewriter):
     def task(self, task: ops.Task) -> None:
         if task.loop and is_sparse(task.loop.follows):
             housekeeping.refresh_lists(self.tree(task.loop.follows), task.loop.follows.layout)
+        self.top = task.loop
         super().rewrite(task)
         deactivated = {
             (
@@ -136,21 +139,37 @@ class _Lowering(Rewriter):
         exact = [in_range(b, place, indices)] if may_wrap else []
         return offset, b.all([walk.in_range(depth), *exact])
 
-    def access(self, op: ops.Access) -> Op:
+    def address(self, op: ops.Access) -> tuple[Op, Op]:
         b, place = self.b, op.place
         indices = [self.value(index) for index in indices_of(op)]
         if not self.share:
             indices = [b.arith("opaque", index) for index in indices]
         if is_sparse(place):
-            address = self.sparse_address(op, place, indices)
-        else:
-            address = element_offset(b, place, indices), in_range(b, place, indices)
+            return self.sparse_address(op, place, indices)
+        return element_offset(b, place, indices), in_range(b, place, indices)
+
+    def loop_body(self, op: ops.Structure, indices: tuple[Op, ...]) -> None:
+        if op is self.top and not self.top.follows:
+            self.address_own_cells(self.top, indices)
+        super().loop_body(op, indices)
+
+    def address_own_cells(self, loop: ops.Parallel, indices: Sequence[Op]) -> None:
+        """Before any branch, whose condition would simplify the offset for the iterations that take it."""
+        if self.by_block and loop is self.top and loop.vectorize:
+            self.values.update(zip(loop.body.indices, indices, strict=True))
+            for store in conditional_own_stores(loop):
+                if constant(in_range(self.b, store.place, indices)) == 1:
+                    self.own[store] = self.address(store)
+
+    def access(self, op: ops.Access) -> Op:
+        b, place = self.b, op.place
+        address = self.own.get(op) or self.address(op)
         if isinstance(op, ops.Load):
             return b.emit(ops.Read(op.dtype, address, place=place, facts=op.facts))
         args = (*address, self.value(op.args[0]), *self.args(op)[1 + place.ndim :])
         if isinstance(op, ops.Atomic):
             return b.emit(ops.Update(op.dtype, args, place=place, kind=op.kind, contended=op.contended))
-        return b.emit(ops.Write(void, args, place=place))
+        return b.emit(ops.Write(void, args, place=place, own=op in self.own))
 
     def struct_for(self, loop: ops.Parallel, field: FieldPlace) -> None:
         b, layout, depth = self.b, field.layout, len(field.layout.levels)
@@ -182,6 +201,7 @@ class _Lowering(Rewriter):
                 is_cell = b.all([is_cell, in_range(b, field, indices), cells.is_active(positions)])
             else:
                 indices, is_cell = dense.cell_at(b, layout, counters)
+            self.address_own_cells(loop, indices)
             if constant(is_cell) != 1:
                 nest.enter_context(b.if_(is_cell))
             self.loop_body(loop, tuple(indices))

@@ -125,3 +125,17 @@ def test_copies_of_sparse_fields_give_the_same_values_and_active_cells(grid, n):
     assert "its own copy of `mass`" in notes
     np.testing.assert_array_equal(copied, scatter_twice(without=frozenset({"demote_atomics"}))[1])
     assert copied[0].sum() == 2 * n
+
+
+def test_three_fields_are_added_to_as_one_padded_vector():
+    values, keys, *_ = histogram(1000)
+    sums = ti.Vector.field(3, ti.i32, 1000)
+
+    @ti.kernel
+    def add():
+        for i in keys:
+            sums[keys[i]] += ti.Vector([1, 2, 3])
+
+    fast = Launch(add).fast_path()
+    assert "i32x4 = read @sums" in fast and "i32x2 = read @sums" not in fast
+    np.testing.assert_array_equal(sums.to_numpy(), np.outer(np.bincount(values), [1, 2, 3]))

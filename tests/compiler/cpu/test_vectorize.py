@@ -177,3 +177,24 @@ def test_a_periodic_index_is_a_plain_load_away_from_the_seam(shift):
     launch = Launch(rotate)
     assert " mod " not in launch.fast_path() and "gather" not in launch.notes
     np.testing.assert_array_equal(y.to_numpy(), np.roll(np.arange(100), -shift))
+
+
+@pytest.mark.parametrize(("shift", "own"), [(0, True), (1, False)])
+@pytest.mark.parametrize("width", [64, 61])
+def test_a_conditional_store_rewrites_idle_lanes_only_in_the_iterations_own_cells(shift, own, width):
+    x, y = ti.field(ti.i32, (8, width)), ti.field(ti.i32)
+    ti.root.dense(ti.ij, (1, 9)).dense(ti.ij, 8).place(y)
+    values = np.random.default_rng(0).integers(0, 2, x.shape).astype(np.int32)
+    x.from_numpy(values)
+    y.fill(7)
+
+    @ti.kernel
+    def mark():
+        for i, j in x:
+            if j < 5 and x[i, j]:
+                y[i, j + shift] = j
+
+    assert ("write own" in Launch(mark).ir("accesses lowered")) == own
+    expected = np.full(y.shape, 7)
+    expected[:, shift : 5 + shift] = np.where(values[:, :5], np.arange(5), 7)
+    np.testing.assert_array_equal(y.to_numpy(), expected)

@@ -16,7 +16,7 @@ from functools import partial, reduce
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import Facts, constant
 from labkit.compiler.ir.ops import Op, Region
-from labkit.compiler.ir.places import Buffer, FieldPlace
+from labkit.compiler.ir.places import Buffer, FieldPlace, interleaved_bytes
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.block_local.footprints import Reach, cells_of, sum_of
 from labkit.compiler.passes.block_local.marks import marking_updates
@@ -104,11 +104,11 @@ class Tiling(Rewriter):
         """The CPU adds to the fields of one cell as a vector, so it interleaves those."""
         interleaves = bool(self.workers) and tile.adds
         field_bytes = cells_of(tile.box) * dtype.nbytes
-        nbytes, shape = field_bytes * len(names), tuple(reach.extent for reach in tile.box)
+        cell_bytes = interleaved_bytes(dtype, len(names)) if interleaves else dtype.nbytes
+        nbytes = cells_of(tile.box) * cell_bytes if interleaves else field_bytes * len(names)
+        shape = tuple(reach.extent for reach in tile.box)
         extents = tuple((axis + len(self.owner), shape[axis]) for axis in _axis_order(tile))
-        levels: tuple[Level, ...] = (
-            Level(extents, False, dtype.nbytes * (len(names) if interleaves else 1)),
-        )
+        levels: tuple[Level, ...] = (Level(extents, False, cell_bytes),)
         if self.workers:
             nbytes = (nbytes + 191) // 64 * 64  # Whole cache lines, and one between for the prefetcher.
             levels, shape = (Level(((0, self.workers),), False, nbytes), *levels), (self.workers, *shape)
