@@ -9,6 +9,7 @@ from labkit.compiler import quant
 from labkit.compiler.cpu import machine_code
 from labkit.compiler.cpu.lane_choice import choose_lanes
 from labkit.compiler.cpu.llvm_module import print_module
+from labkit.compiler.cpu.long_sums import chain_long_sums
 from labkit.compiler.cpu.maths import expand_maths
 from labkit.compiler.cpu.privatize import privatize
 from labkit.compiler.cpu.reciprocals import share_reciprocals
@@ -92,6 +93,7 @@ def cpu_stages(kernel: Kernel, options: Options, target: Target) -> Iterator[tup
         ("threads and private copies", True, partial(privatize, options=options)),
         ("lanes chosen", options.uses("vectorize"), choose_lanes),
         *_lowering(options, on_gpu=False),
+        ("sums chained", options.fast_math, chain_long_sums),
         ("maths expanded", True, expand_maths),
         ("vectorized", True, partial(schedule, options=for_scheduling(kernel, options), target=target)),
     ]

@@ -1,9 +1,11 @@
 """`ti.kernel`: a function that is compiled for each configuration and set of template arguments."""
 
 import dataclasses
+import gc
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -99,7 +101,8 @@ class Kernel(Decorated):
                 plain, key = self._instances.get(key), (key, mode.variant)
             instance = self._instances.get(key)
             if instance is None or not instance.is_current(args):
-                with config.using(settings):  # Another thread may call `ti.init` meanwhile.
+                # Another thread may call `ti.init` meanwhile.
+                with config.using(settings), _collection_paused():
                     instance = self._instances[key] = self._compile(key, settings, args, forms, mode)
             params: list[Number] = []
             for at, convert in instance.converters:
@@ -211,6 +214,18 @@ def _gradient_of(kernel: Callable[..., Any]) -> Callable[..., None]:
     from labkit.lang.ad.kernel_grad import KernelGradient  # It needs this module.
 
     return KernelGradient(kernel)
+
+
+@contextmanager
+def _collection_paused() -> Iterator[None]:
+    """The IR is many short-lived objects, which would set off a search of everything in the process."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _both(check: Check, holds: Callable[[], bool]) -> Check:

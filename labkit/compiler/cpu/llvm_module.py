@@ -60,7 +60,8 @@ def print_module(kernel: Kernel, target: Target) -> tuple[str, list[Site]]:
         "  br label %done\ndone:\n  ret void\n}",
         "declare i1 @labkit_end_task()",
         *declarations.values(),
-        'attributes #0 = { nounwind "min-legal-vector-width"="512" }',
+        # Tuning for Zen adds a second scheduler, whose time is quadratic in a block's length.
+        'attributes #0 = { nounwind "min-legal-vector-width"="512" "tune-cpu"="generic" }',
         '!0 = !{!"branch_weights", i32 1, i32 100000}',
     ]
     return "\n".join(lines) + "\n", sites

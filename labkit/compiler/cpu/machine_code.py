@@ -18,8 +18,6 @@ _lock = threading.RLock()  # A target machine serves one compilation at a time.
 def _initialize() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    # Its time is quadratic in the length of a block, and a core that runs out of order does not need it.
-    llvm.set_option("labkit", "-post-RA-scheduler=false")
 
 
 def new_machine(target: Target) -> Any:

@@ -1,9 +1,9 @@
 """Chooses each loop's threads, and takes the contention out of the atomics that demotion left.
 
-A tiny loop gets one thread, and then nothing contends. In a larger one, each thread adds to its own
-copy of a field that the loop only adds to, where the updates outweigh merging the copies. Copies of
-equal shape are interleaved, so that the updates of one cell share a vector and a cache line. The copy of
-a sparse field is dense: the loop still activates the field's cells, and only those are merged.
+Each thread adds to its own copy of a field that the loop only adds to, where the updates outweigh merging
+the copies. Copies of equal shape are interleaved, so that the updates of one cell share a vector and a
+cache line. The copy of a sparse field is dense: the loop still activates the field's cells, and only those
+are merged. A loop that is tiny, or still mostly atomics, gets one thread, and then nothing contends.
 """
 
 import math
@@ -27,6 +27,7 @@ from labkit.types.scalars import DataType, f64, i32, i64
 
 MERGED_CELLS_PER_ATOMIC = 8  # Merging this many cells costs about as much as one atomic.
 MAX_COPY_BYTES = 1 << 30
+LANES_GAIN, PLAIN_UPDATE_WORK, MARGIN = 4, 2, 1.25
 
 
 def privatize(kernel: Kernel, options: Options) -> Kernel:
@@ -47,6 +48,13 @@ def extent(b: Builder, begin: Op, end: Op) -> Op:
     return b.arith(
         "max", b.select(b.arith("lt", begin, end), length, 0) if end.dtype.bits == 64 else length, 0
     )
+
+
+def _is_faster_alone(work: int, atomics: int, threads: int) -> bool:
+    """Lanes share an iteration's other work, but its updates go one by one."""
+    rest = (work - atomics * cost.ATOMIC_WORK) / LANES_GAIN
+    alone, shared = rest + atomics * PLAIN_UPDATE_WORK, (rest + atomics * cost.ATOMIC_WORK) / threads
+    return threads > 1 and atomics > 0 and MARGIN * alone < shared
 
 
 def _active_cells(place: FieldPlace) -> object:
@@ -84,6 +92,10 @@ class _Privatizer(Rewriter):
             self.note("the loop is too short for threads, and runs on the calling one")
         updates = cost.updates_per_iteration(loop.body)
         groups = self.groups(loop, trips, updates) if updates and self.demotes else []
+        may_choose = self.demotes and not groups and not loop.threads
+        if may_choose and _is_faster_alone(cost.work(loop.body), updates.total(), self.threads):
+            self.threads = 1
+            self.note("the loop runs on one thread, without atomics, which would cost more than threads gain")
         if not updates:
             hinted = loop.clone(loop.args, threads=self.threads)
             body = Region([hinted if op is loop else op for op in task.body.ops])

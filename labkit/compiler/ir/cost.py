@@ -15,6 +15,7 @@ UNKNOWN_TRIPS = 1000
 THREADED_WORK = 100_000
 """Less work than this is done before another thread could be woken."""
 
+ATOMIC_WORK = 20
 
 FEW_CELLS = 1 << 15
 """A pass over this many cells costs next to nothing."""
@@ -46,7 +47,7 @@ def weight(op: Op) -> int:
         return 20
     if isinstance(op, ops.Arith):
         return 20 if op.kind in semantics.TRANSCENDENTAL else 4 if op.kind in ("div", "sqrt") else 1
-    return 20 if isinstance(op, ops.Updating) and op.contended else 1
+    return ATOMIC_WORK if isinstance(op, ops.Updating) and op.contended else 1
 
 
 def work(region: Region) -> int:

@@ -29,7 +29,7 @@ def histogram(bins, dtype=ti.i32):
 def test_threads_get_copies_only_where_the_updates_outweigh_the_merge(bins, copied):
     values, _, counts, count_all, _ = histogram(bins)
     for launches in (1, 2):
-        launch = Launch(count_all)
+        launch = Launch(count_all, threads=8)
         np.testing.assert_array_equal(counts.to_numpy(), launches * np.bincount(values, minlength=bins))
     assert ("atomic add private" in launch.ir("threads and private copies")) == copied
     assert ("its own copy of `counts`" in launch.notes, "stays atomic" in launch.notes) == (
@@ -139,3 +139,11 @@ def test_three_fields_are_added_to_as_one_padded_vector():
     fast = Launch(add).fast_path()
     assert "i32x4 = read @sums" in fast and "i32x2 = read @sums" not in fast
     np.testing.assert_array_equal(sums.to_numpy(), np.outer(np.bincount(values), [1, 2, 3]))
+
+
+@pytest.mark.parametrize(("threads", "alone"), [(2, True), (8, False)])
+def test_a_loop_of_little_but_atomics_runs_on_one_thread_unless_there_are_many(threads, alone):
+    values, _, counts, count_all, _ = histogram(5_000_000)
+    launch = Launch(count_all, threads=threads)
+    assert ("on one thread" in launch.notes, "atomicrmw" not in launch.listings["LLVM IR"]) == (alone, alone)
+    np.testing.assert_array_equal(counts.to_numpy(), np.bincount(values, minlength=5_000_000))
