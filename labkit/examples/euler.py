@@ -70,10 +70,18 @@ def face_flux(left, right, axis: ti.template()):
 
 
 @ti.func
+def beside(state: ti.template(), cell, axis: ti.template(), distance):
+    """A neighbour's primitive state. The gas flows in at the low edges, and the high ones are walls."""
+    at, last = cell + distance * ti.Vector.unit(2, axis, ti.i32), state.shape[0] - 1
+    w = primitive(state[ti.math.clamp(at, 0, last)])
+    w[1 + axis] *= ti.select(at[axis] > last, -1, 1)
+    return w
+
+
+@ti.func
 def outflow(state: ti.template(), cell, axis: ti.template()):
-    """What leaves a cell through its two faces along an axis. The edge cells repeat beyond the grid."""
-    along, last = ti.Vector.unit(2, axis, ti.i32), state.shape[0] - 1
-    w = [primitive(state[ti.math.clamp(cell + k * along, 0, last)]) for k in ti.static(range(-2, 3))]
+    """What leaves a cell through its two faces along an axis."""
+    w = [beside(state, cell, axis, k) for k in ti.static(range(-2, 3))]
     half = [0.5 * slope(w[k], w[k + 1], w[k + 2]) for k in ti.static(range(3))]
     entering = face_flux(w[1] + half[0], w[2] - half[1], axis)
     return face_flux(w[2] + half[1], w[3] - half[2], axis) - entering

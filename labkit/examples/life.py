@@ -39,7 +39,7 @@ def count(board: ti.template()) -> ti.i64:
     alive = ti.i64(0)
     for i, j in board:
         alive += board[i, j]
-    return alive
+    return alive  # type: ignore[no-any-return]
 
 
 class Life:

@@ -68,11 +68,12 @@ def advect(
 @ti.func
 def neighbours(p: ti.template(), cell):
     """The sum of the six neighbours, and the weight of the cell itself in the Laplacian."""
-    total = 0.0
+    total, faces = 0.0, 0
     for axis in ti.static(range(3)):
         along = ti.Vector.unit(3, axis, int)
         total += p[cell - along] + p[cell + along]
-    return total, 6 + (cell == 0).sum() + (cell == p.shape[0] - 1).sum()
+        faces += (cell[axis] == 0) + (cell[axis] == p.shape[0] - 1)
+    return total, 6 + faces
 
 
 @ti.kernel
@@ -191,7 +192,7 @@ class Smoke:
 
     def picture(self):
         """The light that the dye gives off along the last axis."""
-        return 1 - np.exp(-7 * self.dye.to_numpy().mean(axis=2))
+        return 1 - np.exp(-10 * self.dye.to_numpy().mean(axis=2))
 
 
 def main():

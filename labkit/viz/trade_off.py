@@ -2,13 +2,14 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
+from labkit.profiling.knobs import KNOBS
 from labkit.profiling.measurement import Accuracy, Measurement
 from labkit.viz.chart import label, show_time, verdict
 from labkit.viz.picture import FAINT, INK, SHARPNESS, Picture, encode, new_figure, show_bytes, to_picture
@@ -18,14 +19,14 @@ from labkit.viz.views import problem
 _HEIGHT, _TOP, _BOTTOM = 250, 26, 40
 _LEAST_WIDTH, _LEFT, _BETWEEN, _RIGHT = 520, 56, 18, 10
 _TEXT_HEIGHT = 11
-_LONGEST_LABEL, _MOST_FIELDS_NAMED = 24, 4
+_LONGEST_LABEL, _MOST_FIELDS_NAMED = 30, 4
 _RING = "#e0b000"
 
 
 def accuracy_html(measurement: Measurement) -> str:
     """One sentence on a quantized configuration against its unquantized run."""
     accuracy, why_not = measurement.accuracy, measurement.accuracy_error
-    if accuracy is None or measurement.step is None:
+    if accuracy is None:
         return problem(f"The error is unknown, as the cell fails unquantized: {why_not}") if why_not else ""
     wrong = sorted(
         ((each.relative, name) for name, each in accuracy.errors.items() if each.largest), reverse=True
@@ -33,8 +34,8 @@ def accuracy_html(measurement: Measurement) -> str:
     listed = ", ".join(f"{error:.2g} in {name}" for error, name in wrong[:_MOST_FIELDS_NAMED])
     text = (
         f"Against the same cell unquantized: {f'relative error {listed}' if wrong else 'no error'}; "
-        f"{show_bytes(measurement.memory_bytes)} for {show_bytes(accuracy.exact_bytes)}; "
-        f"{show_time(measurement.step.median)} for {show_time(accuracy.exact_step.median)}."
+        f"{show_bytes(measurement.memory_bytes)} in place of {show_bytes(accuracy.exact_bytes)}; "
+        f"{show_time(accuracy.step.median)} in place of {show_time(accuracy.exact_step.median)}."
     )
     return f"<div>{escape(text)}</div>"
 
@@ -42,9 +43,12 @@ def accuracy_html(measurement: Measurement) -> str:
 def with_trade_off(
     chart: Picture, measurements: Sequence[Measurement], current: Measurement | None
 ) -> Picture:
-    """The chart, under the errors of the quantized configurations that have the current one's size."""
+    """The chart, under the errors of the quantized configurations that have the current one's size.
+
+    Only a variable can change a type, so until one is varied there is no trade to show.
+    """
     measured = {each: each.accuracy for each in measurements if each.accuracy}
-    if not measured:
+    if not measured or not _varied(measurements):
         return chart
     alike = [each for each in measured if current and _size(each) is _size(current)]
     chosen = current if current in measured else (alike or list(measured))[-1]
@@ -58,6 +62,10 @@ def with_trade_off(
     both.paste(top)
     both.paste(bottom, (0, top.height))
     return encode(both)
+
+
+def _varied(measurements: Iterable[Measurement]) -> list[str]:
+    return list(dict.fromkeys(name for each in measurements for name in each.changes if name not in KNOBS))
 
 
 def _size(measurement: Measurement) -> Measurement:
@@ -77,7 +85,9 @@ def _draw(
     figure.text(6 / width, 1 - 15 / _HEIGHT, title, size=9, color=FAINT)
     heights, ticks = _error_axis([accuracy.error for accuracy in points.values()])
     sizes = [each.memory_bytes / accuracy.exact_bytes for each, accuracy in points.items()]
-    times = [each.step.median / exact.exact_step.median for each, exact in points.items() if each.step]
+    quartiles = [[time / each.exact_step.median for time in each.step] for each in points.values()]
+    lows, times, highs = map(list, zip(*quartiles, strict=True))
+    time.hlines(heights, lows, highs, color=INK, linewidth=1)
     exact = points[chosen]
     for axes, shares, words in (
         (memory, sizes, f"memory (1 = unquantized, {show_bytes(exact.exact_bytes)})"),
@@ -94,6 +104,7 @@ def _draw(
         finish_axes(axes, "", words, "")
     named = sorted(zip(points, sizes, heights, strict=True), key=lambda point: point[0] is not current)
     _name_points(memory, named)
+    memory.set_zorder(1)  # A long name may reach into the other plot.
     return to_picture(figure)
 
 
@@ -109,18 +120,21 @@ def _error_axis(errors: Sequence[float]) -> tuple[list[float], dict[int, str]]:
 
 
 def _name_points(axes: Axes, points: Sequence[tuple[Measurement, float, float]]) -> None:
-    """A name that would cover an earlier one is left out."""
+    """A name that would cover an earlier one moves by a line, or else is left out."""
+    varied = _varied(each for each, _, _ in points)
     low, high = axes.get_ylim()
     apart, taken = _TEXT_HEIGHT * (high - low) / (_HEIGHT - _TOP - _BOTTOM), list[float]()
     for measurement, x, y in points:
-        if all(abs(y - other) >= apart for other in taken):
-            taken.append(y)
-            side, shift = ("right", -8) if x > 0.55 * axes.get_xlim()[1] else ("left", 8)
-            words = label(measurement)
+        free = [at for at in (y, y + apart, y - apart) if all(abs(at - t) > 0.99 * apart for t in taken)]
+        if free:
+            taken.append(free[0])
+            side, shift = ("right", -8) if x > 0.52 * axes.get_xlim()[1] else ("left", 8)
+            written = ", ".join(f"{name}={measurement.values[name]}" for name in varied)
+            words = label(measurement) if measurement.changes or not varied else written
             words = words if len(words) <= _LONGEST_LABEL else words[: _LONGEST_LABEL - 1] + "…"
             axes.annotate(
                 words,
-                (x, y),
+                (x, free[0]),
                 (shift, 0),
                 textcoords="offset points",
                 ha=side,

@@ -42,7 +42,7 @@ def _word_html(word: Word, names: Mapping[int, str]) -> str:
     )
     owners = "".join(
         f'<td colspan="{count}" title="{escape(text)}" style="{_CELL};border:solid {FAINT};'
-        f'border-width:0 1px">{escape(text)}</td>'
+        f'border-width:0 1px;font-size:{8 if count == 1 else 11}px">{escape(text)}</td>'
         for count, text in _owners(word, ranges, names)
     )
     kinds = ", ".join(dict.fromkeys(str(member.type) for member in word.members))
@@ -67,6 +67,6 @@ def _owners(word: Word, ranges: Sequence[BitRange], names: Mapping[int, str]) ->
     for (members, cell), run in itertools.groupby(ranges, lambda each: (each.members, each.cell)):
         count = sum(each.bits for each in run)
         if len(members) != 1:
-            yield count, f"{'shared' if members else 'unused'}: {count}"
+            yield count, f"shared: {count}" if members else ""
         else:
             yield count, str(cell) if word.cells > 1 else f"{names.get(members[0], 'other')}: {count}"

@@ -11,8 +11,9 @@ def next_generation(board):
     return ((around == 3) | ((around == 2) & (board == 1))).astype(int)
 
 
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
 @pytest.mark.parametrize("packed", [False, True])
-def test_the_generations_are_numpys(packed):
+def test_the_generations_are_numpys(packed, backend):
     life = Life(96, packed)
     expected = life.board.to_numpy().astype(int)
     assert 0.25 < expected.mean() < 0.35

@@ -37,7 +37,7 @@ def packed(request):
 
 def test_a_word_shows_each_bit_and_its_owner(packed):
     v, tag = packed
-    labels = [(3, "unused: 3"), (2, "&lt;t&gt;: 2"), (4, "v.1: 4"), (4, "v.0: 4"), (3, "shared: 3")]
+    labels = [(3, ""), (2, "&lt;t&gt;: 2"), (4, "v.1: 4"), (4, "v.0: 4"), (3, "shared: 3")]
     assert strips(viz.bit_layout(v=v, **{"<t>": tag})) == [("···--s---s---eee", labels)]
     assert (4, "other: 4") in strips(viz.bit_layout(tag=tag))[0][1]
 
