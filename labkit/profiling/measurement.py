@@ -34,10 +34,12 @@ class Timing(NamedTuple):
 class Accuracy(NamedTuple):
     """A quantized configuration against the same one unquantized, which took `exact_bytes` and `exact_step`.
 
-    `is_coarser` says that only a larger error keeps it from matching its baseline.
+    `step` is its own time, taken in turn with that. `is_coarser` says that only a larger error keeps it from
+    matching its baseline.
     """
 
     errors: Errors
+    step: Timing
     exact_bytes: int
     exact_step: Timing
     is_coarser: bool

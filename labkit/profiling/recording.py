@@ -53,7 +53,8 @@ def measure(
         baseline.retake(baseline_step, {name: Timing.of(s) for name, s in trials[1].launch_seconds.items()})
     accuracy = None
     if exact is not None:
-        accuracy = Accuracy(own, exact.outcome.memory_bytes, Timing.of(exact.step_seconds), is_coarser)
+        step, exact_step = Timing.of(trial.step_seconds), Timing.of(exact.step_seconds)
+        accuracy = Accuracy(own, step, exact.outcome.memory_bytes, exact_step, is_coarser)
     knobs = {name: changes.get(name, knob.as_written(trial.config)) for name, knob in KNOBS.items()}
     measurement = Measurement(
         changes=changes,
