@@ -3,7 +3,7 @@
 Each thread adds to its own copy of a field that the loop only adds to, where the updates outweigh merging
 the copies. Copies of equal shape are interleaved, so that the updates of one cell share a vector and a
 cache line. The copy of a sparse field is dense: the loop still activates the field's cells, and only those
-are merged. A loop that is tiny, or still mostly atomics, gets one thread, and then nothing contends.
+are merged. A loop that is tiny, or still mostly float atomics, gets one thread, and nothing contends.
 """
 
 import math
@@ -16,7 +16,7 @@ from labkit.compiler import dense
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import Buffer, FieldPlace, interleaved_bytes, is_sparse
+from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace, interleaved_bytes, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
@@ -26,7 +26,7 @@ from labkit.layouts.placement import Level, Placement
 from labkit.types.scalars import DataType, f64, i32, i64
 
 MERGED_CELLS_PER_ATOMIC = 8  # Merging this many cells costs about as much as one atomic.
-MAX_COPY_BYTES = 1 << 30
+MAX_COPY_BYTES, MAX_GUESSED_BYTES = 1 << 30, 1 << 24
 LANES_GAIN, PLAIN_UPDATE_WORK, MARGIN = 4, 2, 1.25
 
 
@@ -92,7 +92,11 @@ class _Privatizer(Rewriter):
             self.note("the loop is too short for threads, and runs on the calling one")
         updates = cost.updates_per_iteration(loop.body)
         groups = self.groups(loop, trips, updates) if updates and self.demotes else []
-        may_choose = self.demotes and not groups and not loop.threads
+        # An integer's atomic is one instruction, but a float's is a loop of compare-and-swap.
+        on_floats = all(
+            isinstance(place, FieldPlace | ArrayPlace) and place.dtype.is_float for place in updates
+        )
+        may_choose = self.demotes and on_floats and not groups and not loop.threads
         if may_choose and _is_faster_alone(cost.work(loop.body), updates.total(), self.threads):
             self.threads = 1
             self.note("the loop runs on one thread, without atomics, which would cost more than threads gain")
@@ -128,12 +132,13 @@ class _Privatizer(Rewriter):
                 continue
             cells, dtype = place.layout.cells * (not place.layout.unbounded), place.dtype
             pays = trips is None or trips * updates[place] * MERGED_CELLS_PER_ATOMIC >= cells * self.threads
-            # A sparse loop's trips are those of its whole domain.
-            exact_trips = None if is_sparse(loop.follows) and place.layout.is_sparse else trips
-            if dtype.is_float and cost.is_long_sum(cells, exact_trips, updates[place]):
+            # A sparse loop's trips are those of its whole domain, and say nothing of what will be active.
+            is_guess = is_sparse(loop.follows) and place.layout.is_sparse
+            if dtype.is_float and cost.is_long_sum(cells, None if is_guess else trips, updates[place]):
                 dtype = f64
             nbytes = cells * self.threads * dtype.nbytes
-            if (dtype is not place.dtype or (pays and self.threads > 1)) and 0 < nbytes <= room:
+            fits = 0 < nbytes <= (min(room, MAX_GUESSED_BYTES) if is_guess else room)
+            if fits and (dtype is not place.dtype or (pays and self.threads > 1)):
                 room -= nbytes
                 groups[dtype, _active_cells(place)].append(place)
         return [(dtype, group) for (dtype, _), group in groups.items()]

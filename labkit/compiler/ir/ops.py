@@ -290,8 +290,17 @@ class Atomic(Updating):
     """Dropped out of range, giving 0. args: value, *indices."""
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Read(Reading):
-    """A lowered `Load`: 0 unless the guard holds. args: offset in elements from the buffer's start, guard."""
+    """A lowered `Load`: 0 unless the guard holds. args: offset in elements from the buffer's start, guard.
+
+    Reads of different `copy` are never merged.
+    """
+
+    copy: int = 0
+
+    def attributes(self) -> tuple[object, ...]:
+        return (self.copy, *super().attributes()) if self.copy else super().attributes()
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

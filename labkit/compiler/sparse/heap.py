@@ -4,6 +4,7 @@ A table entry is twice a handle, plus 1 once a thread has claimed it. A freed bl
 garbage; it is zeroed and listed as free between tasks, when no thread can still be using it.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -37,6 +38,7 @@ class TreeHeap:
     def __init__(self, b: Builder, buffer: Buffer, heap: Heap) -> None:
         self.b, self.buffer, self.heap = b, buffer, heap
         self._places: dict[tuple[Role, DataType], FieldPlace] = {}
+        self._copies = itertools.count(1)
         self.offset_type = offset_type(buffer)
 
     def place(self, role: Role, dtype: DataType = i32) -> FieldPlace:
@@ -66,9 +68,10 @@ class TreeHeap:
         dtype: DataType = i32,
         facts: Facts | None = None,
     ) -> Op:
-        return self.b.emit(
-            ops.Read(dtype, self._address(at, guard), place=self.place(role, dtype), facts=facts)
-        )
+        # Every later stage would merge the walks that an unoptimized one has left apart.
+        copy = 0 if self.b.optimize or role != "topology" else next(self._copies)
+        address, place = self._address(at, guard), self.place(role, dtype)
+        return self.b.emit(ops.Read(dtype, address, place=place, facts=facts, copy=copy))
 
     def write(
         self,

@@ -29,7 +29,7 @@ def histogram(bins, dtype=ti.i32):
 def test_threads_get_copies_only_where_the_updates_outweigh_the_merge(bins, copied):
     values, _, counts, count_all, _ = histogram(bins)
     for launches in (1, 2):
-        launch = Launch(count_all, threads=8)
+        launch = Launch(count_all)
         np.testing.assert_array_equal(counts.to_numpy(), launches * np.bincount(values, minlength=bins))
     assert ("atomic add private" in launch.ir("threads and private copies")) == copied
     assert ("its own copy of `counts`" in launch.notes, "stays atomic" in launch.notes) == (
@@ -143,7 +143,7 @@ def test_three_fields_are_added_to_as_one_padded_vector():
 
 @pytest.mark.parametrize(("threads", "alone"), [(2, True), (8, False)])
 def test_a_loop_of_little_but_atomics_runs_on_one_thread_unless_there_are_many(threads, alone):
-    values, _, counts, count_all, _ = histogram(5_000_000)
+    values, _, counts, count_all, _ = histogram(5_000_000, ti.f32)
     launch = Launch(count_all, threads=threads)
-    assert ("on one thread" in launch.notes, "atomicrmw" not in launch.listings["LLVM IR"]) == (alone, alone)
+    assert ("on one thread" in launch.notes, "cmpxchg" not in launch.listings["LLVM IR"]) == (alone, alone)
     np.testing.assert_array_equal(counts.to_numpy(), np.bincount(values, minlength=5_000_000))

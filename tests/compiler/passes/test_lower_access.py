@@ -60,3 +60,21 @@ def test_more_than_two_billion_cells_have_their_own_addresses():
     assert [x[i] for i in (63, n - 101, n - 100, n - 1)] == [0, 0, (n - 100) % 251, (n - 1) % 251]
     with pytest.raises(IndexError, match=str(n)):
         mark(n - 1, n + 1)
+
+
+def test_only_the_second_simplification_merges_the_walks_of_one_block():
+    x, y = ti.field(ti.i32), ti.field(ti.i32, 64)
+    members = [ti.field(ti.i32) for _ in range(3)]
+    ti.root.pointer(ti.i, 8).dense(ti.i, 8).place(x, *members)
+    x[9] = 5
+
+    @ti.kernel
+    def add():
+        for i in y:
+            y[i] = x[i] + members[0][i] + members[1][i] + members[2][i]
+
+    walks = [
+        Launch(add, without=frozenset(without), vector_width=1).ir("vectorized").count("@treeof")
+        for without in ((), ("simplify_after",))
+    ]
+    assert walks == [1, 4] and y[9] == 5
