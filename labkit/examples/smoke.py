@@ -78,10 +78,10 @@ def neighbours(p: ti.template(), cell):
 
 @ti.kernel
 def relax(p: ti.template(), rhs: ti.template(), parity: int):
-    for cell in ti.grouped(p):
-        if cell.sum() % 2 == parity:
-            total, weight = neighbours(p, cell)
-            p[cell] = (total - rhs[cell]) / weight
+    for i, j, k in p:
+        if (i + j + k) % 2 == parity:
+            total, weight = neighbours(p, ti.Vector([i, j, k]))
+            p[i, j, k] = (total - rhs[i, j, k]) / weight
 
 
 @ti.kernel
