@@ -7,7 +7,7 @@ import sys as _sys
 from typing import Any as _Any
 
 from labkit import types
-from labkit.lang import ad, algorithms, math, profiler, quant
+from labkit.lang import ad, algorithms, math, particles, profiler, quant
 from labkit.lang import types as _types
 from labkit.lang.bitpacking import BitpackedFields
 from labkit.lang.caching import assume_in_range, block_local, cache_read_only, mesh_local
@@ -157,6 +157,7 @@ ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 _sys.modules["labkit.ad"] = ad
 _sys.modules["labkit.algorithms"] = algorithms
 _sys.modules["labkit.math"] = math
+_sys.modules["labkit.particles"] = particles
 _sys.modules["labkit.profiler"] = profiler
 vars(types).update({name: value for name, value in vars(_types).items() if not name.startswith("_")})
 vars(types)["__getattr__"] = lambda name: __getattr__(name, "ti.types")
