@@ -15,8 +15,11 @@ from IPython.utils.capture import capture_output
 
 from labkit.profiling.counters.sources import Method, prepare
 from labkit.profiling.experiment import Experiment, check_variable
+from labkit.profiling.jobs import CannotSendError
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.subjects import Cell, NoStepError
+from labkit.profiling.tuning.precision import DEFAULT_STEPS, check_bound
+from labkit.profiling.tuning.tuner import DEFAULT_BUDGET_S, check_budget, check_searchable
 from labkit.viz.panel import Panel
 
 
@@ -28,11 +31,16 @@ class Options(NamedTuple):
     output: str | None
     counters: str
     caches: str | None
+    client: str | None
+    budget_s: float | None
+    """None unless it is to tune."""
+    quantize: dict[str, Any]
+    """The arguments of `Experiment.quantize`, if any."""
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        flags = ", ".join([*(knob.flag for knob in KNOBS.values()), "--set", "--counters", "--caches", "-o"])
+        flags = ", ".join(action.option_strings[0] for action in self._actions)
         raise UsageError(f"{message}; the options are {flags}")
 
 
@@ -44,6 +52,13 @@ _parser.add_argument(
 )
 _parser.add_argument("--counters", default="auto", help="auto, hardware, simulated or off.")
 _parser.add_argument("--caches", help="What the model simulates: machine, toy, or as in 64/32K:8,1M:16.")
+_parser.add_argument("--tune", action="store_true", help="Searches for the fastest configuration.")
+_parser.add_argument("--budget", type=float, metavar="SECONDS", help=f"For --tune; {DEFAULT_BUDGET_S:g}.")
+_parser.add_argument("--quantize", metavar="X,Y", help="Finds the narrowest types of these fields.")
+_parser.add_argument("--error", type=float, help="For --quantize: the bound on the relative error.")
+_parser.add_argument("--steps", type=int, help=f"For --quantize: the length of the run; {DEFAULT_STEPS}.")
+_parser.add_argument("--watch", metavar="X,Y", help="For --quantize: the results that count; all.")
+_parser.add_argument("--client", metavar="NAME", help="Measures on the workers of this Dask client.")
 _parser.add_argument("-o", dest="output", metavar="NAME", help="Binds the experiment to NAME.")
 
 
@@ -77,7 +92,32 @@ def parse_options(line: str) -> Options:
             raise UsageError(f"--set: {setting!r} is not of the form NAME=A,B")
         variables.append(name)
         values.setdefault(name, []).extend(_split(text))
-    return Options(values, variables, given.output, given.counters, given.caches)
+    searches = _budget(given, values), _quantize_arguments(given)
+    return Options(values, variables, given.output, given.counters, given.caches, given.client, *searches)
+
+
+def _budget(given: argparse.Namespace, values: dict[str, list[str]]) -> float | None:
+    if not given.tune:
+        if given.budget is not None:
+            raise UsageError("--budget needs --tune")
+        return None
+    with _usage_errors("--tune: "):
+        check_searchable(values)
+        return check_budget(DEFAULT_BUDGET_S if given.budget is None else given.budget)
+
+
+def _quantize_arguments(given: argparse.Namespace) -> dict[str, Any]:
+    if given.quantize is None:
+        if (given.error, given.steps, given.watch) != (None, None, None):
+            raise UsageError("--error, --steps and --watch need --quantize, which names the fields")
+        return {}
+    if given.error is None:
+        raise UsageError("--quantize needs a bound, as in --error 1e-3")
+    steps = DEFAULT_STEPS if given.steps is None else given.steps
+    with _usage_errors("--quantize: "):
+        check_bound(given.error, steps)
+    watch = _split(given.watch) if given.watch else []
+    return {"fields": _split(given.quantize), "error": given.error, "steps": steps, "watch": watch}
 
 
 def _split(text: str) -> list[str]:
@@ -127,6 +167,9 @@ class LabMagics(Magics):
     def tikernel(self, line: str, cell: str) -> object:
         """Measure the cell's last statement under every combination of the listed values."""
         options = parse_options(line)
+        client = self.shell.user_ns.get(options.client)
+        if options.client and client is None:
+            raise UsageError(f"--client: no earlier cell has bound {options.client!r} to a Dask client")
         # Transforming drops leading blank lines. With them and the magic's, lines number as in the editor.
         blank_lines = cell.count("\n", 0, len(cell) - len(cell.lstrip()))
         source = "\n" * (1 + blank_lines) + self.shell.transform_cell(cell)
@@ -136,16 +179,32 @@ class LabMagics(Magics):
             with _usage_errors("--set: "):
                 for name in options.variables:
                     check_variable(name, subject.variables)
-            experiment = Experiment(subject, counters=options.counters, caches=options.caches, quiet=_quiet)
-        except NoStepError as error:
+            experiment = Experiment(
+                subject, counters=options.counters, caches=options.caches, client=client, quiet=_quiet
+            )
+        except (NoStepError, CannotSendError) as error:
             raise UsageError(str(error)) from None
         with _usage_errors():
-            configurations = experiment.combinations(options.values)
+            if options.budget_s is None:
+                configurations = experiment.combinations(options.values)
+            else:  # Only for the controls. A search can take more combinations than a sweep.
+                configurations = [
+                    each
+                    for name, texts in options.values.items()
+                    for each in experiment.combinations({name: texts})
+                ]
         if options.output:
             self.shell.user_ns[options.output] = experiment
         panel = self.panels[self._cell_id] = Panel(experiment, configurations)
         panel.show()
-        panel.sweep([each for each in configurations if each])
+        if options.budget_s is None:
+            panel.sweep([each for each in configurations if each])
+        else:
+            with panel.busy() as report:
+                experiment.tune(options.budget_s, options.values, progress=report)
+        if options.quantize:
+            with panel.busy() as report, _usage_errors("--quantize: "):
+                experiment.quantize(**options.quantize, progress=report)
         for name, values in options.values.items():
             if reason := experiment.why_inert(name, values):
                 print(f"{KNOBS[name].flag if name in KNOBS else f'--set {name}'} has no effect: {reason}")

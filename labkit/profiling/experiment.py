@@ -4,26 +4,33 @@ import copy
 import itertools
 import operator
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from labkit.profiling.counters.counts import BY_FIELD, BY_LINE, CountersUnavailableError, Counts
+from labkit.profiling import jobs, results_file
+from labkit.profiling.counters.counts import BY_FIELD, BY_LINE, Counts
 from labkit.profiling.counters.geometry import Caches
-from labkit.profiling.counters.replay import Replay
 from labkit.profiling.counters.sources import Method
 from labkit.profiling.frame import COLUMNS, build_attribution, build_frame
 from labkit.profiling.isolation import Quiet, Sandbox, exclusive, no_printing
-from labkit.profiling.knobs import KNOBS, Traits
+from labkit.profiling.knobs import KNOBS, Traits, show_value
 from labkit.profiling.machine import describe_machine
 from labkit.profiling.measurement import Measurement
-from labkit.profiling.recording import measure
 from labkit.profiling.subjects import Cell, SetUpFunction, Subject
+from labkit.profiling.tuning.precision import DEFAULT_STEPS, Quantization, narrowest
+from labkit.profiling.tuning.tuner import DEFAULT_BUDGET_S, Tuning, tune
 from labkit.runtime import config
 from labkit.runtime.cuda import stream
-from labkit.runtime.progress import Progress, console_progress
+from labkit.runtime.progress import Progress
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from labkit.profiling.remote.cluster import Cluster
 
 MOST_CONFIGURATIONS_AT_ONCE = 10_000
 
@@ -36,6 +43,7 @@ class Experiment:
     from the same inputs, prints nothing (that is `quiet`'s job) and leaves no trace.
 
     `counters` is auto, hardware, simulated or off. `caches` takes the place of the machine's in the model.
+    With a Dask `client`, every run but the first takes place on its workers.
     """
 
     def __init__(
@@ -44,6 +52,7 @@ class Experiment:
         *,
         counters: str = "auto",
         caches: Caches | str | None = None,
+        client: "Client | None" = None,
         quiet: Quiet = no_printing,
     ) -> None:
         self.counting = Method.for_lab(counters, caches)
@@ -58,8 +67,17 @@ class Experiment:
         """The variables that have a column and a control."""
         self.listeners: list[Callable[[Measurement], None]] = []
         """Each is called with every measurement that is asked for, new or not, and again with its counts."""
+        self.tuning: Tuning | None = None
+        """What the latest `tune` found."""
+        self.quantization: Quantization | None = None
+        """What the latest `quantize` found."""
+        self._cluster: Cluster | None = None
         with exclusive:
             self._sandbox = Sandbox(self._subject, quiet)
+            if client is not None:
+                from labkit.profiling.remote import cluster  # Dask is optional.
+
+                self._cluster = cluster.Cluster(client, self._sandbox)
             with self._sandbox.first_run():
                 step, _, values = self._subject.set_up({})
                 knobs = {name: knob.as_written(config.current()) for name, knob in KNOBS.items()}
@@ -72,7 +90,7 @@ class Experiment:
     def measurements(self) -> list[Measurement]:
         """In the order in which they were taken, the reference first."""
         if not self._measurements:
-            self.add_counts(self._measure({}))
+            self.add_counts(*self._measure([{}]))
         return list(self._measurements.values())
 
     @property
@@ -95,7 +113,8 @@ class Experiment:
         """The configuration with the lowest `step_ms` whose result matches, at the size as written."""
         reference = self.measurements[0]
         times = {
-            each: each.step.median
+            # Times from different hosts compare only through the reference that was timed beside each.
+            each: 1 / (each.speedup or 1) if self._cluster else each.step.median
             for each in self.measurements
             if each.step and each.agreement.matches and (each.baseline or each) is reference
         }
@@ -111,7 +130,8 @@ class Experiment:
         """Time every combination of the listed values, then count them, and give their rows."""
         configurations = self.combinations(values)
         reference = [] if self._measurements else [self.measure({})]
-        measurements = [self.measure(each) for each in configurations]
+        done = {_key(each.changes): each for each in self.measure_each(configurations)}
+        measurements = [done[_key(self._changes(each))] for each in configurations]
         for each in (*reference, *measurements):
             self.add_counts(each)
         for problem in dict.fromkeys(each.counter_error for each in measurements if each.counter_error):
@@ -121,6 +141,45 @@ class Experiment:
             if changed and (reason := self.why_inert(name, changed)):
                 warnings.warn(f"{name} has no effect: {reason}", stacklevel=2)
         return self._frame(measurements)
+
+    def tune(
+        self,
+        budget_s: float = DEFAULT_BUDGET_S,
+        values: Mapping[str, Iterable[Any]] | None = None,
+        *,
+        progress: Progress | None = None,
+        **more: Iterable[Any],
+    ) -> Tuning:
+        """Search for the fastest configuration whose result matches, and print what to paste.
+
+        It varies the layout, `block_dim` and `bls`. `values` replace those of a knob, or add a variable;
+        they can be given as keywords too.
+        """
+        self.tuning = tune(self, budget_s, self._parsed({**(values or {}), **more}), progress)
+        print(self.tuning)
+        return self.tuning
+
+    def quantize(
+        self,
+        fields: Iterable[str] | str,
+        *,
+        error: float,
+        steps: int = DEFAULT_STEPS,
+        watch: Iterable[str] | str = (),
+        progress: Progress | None = None,
+    ) -> Quantization:
+        """Find and print the narrowest types of `fields` that keep the relative error within `error`.
+
+        The bound holds throughout a run of `steps` steps, for the results in `watch`, or else for all.
+        """
+        heard = None if self._cluster else progress
+        self.quantization = self.perform(narrowest, _listed(fields), error, steps, _listed(watch), heard)
+        print(self.quantization)
+        return self.quantization
+
+    def save(self, path: str | Path) -> None:
+        """Write `results`, with the description of the machine, to a Parquet file that `load` reads."""
+        results_file.save(self.results, path)
 
     def count(
         self,
@@ -133,14 +192,11 @@ class Experiment:
         """Count one configuration as `counters.count` does, without timing it or adding a row."""
         method = Method.checked(source, caches, warm)
         changes = self._changes({name: self.parse(name, value) for name, value in configuration.items()})
-        return self._count(method, self._pinned(changes) | changes, None)
+        return self.perform(jobs.count, method, self._pinned(changes) | changes, None)
 
     def combinations(self, values: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
         """Check the listed values, give their variables columns, and list the distinct configurations."""
-        parsed = {
-            name: [self.parse(name, value) for value in ([listed] if isinstance(listed, str) else listed)]
-            for name, listed in values.items()
-        }
+        parsed = self._parsed(values)
         if (
             count := np.prod([len(each) for each in parsed.values()], dtype=float)
         ) > MOST_CONFIGURATIONS_AT_ONCE:
@@ -163,31 +219,43 @@ class Experiment:
 
     def measure(self, configuration: Mapping[str, Any]) -> Measurement:
         """Time a configuration of values that `parse` gave. One that failed is tried again."""
-        self._declare(configuration)
-        changes = self._changes(configuration)
-        with exclusive:
-            known = self._measurements.get(_key(changes))
-            if changes and not self._measurements:
-                self._measure({})
-            measurement = known if known and not known.error else self._measure(changes)
-        for listener in self.listeners:
-            listener(measurement)
+        (measurement,) = self.measure_each([configuration])
         return measurement
+
+    def measure_each(self, configurations: Iterable[Mapping[str, Any]]) -> Iterator[Measurement]:
+        """As `measure`, for several. On a cluster they come in the order in which they finish."""
+        missing = []
+        for configuration in configurations:
+            self._declare(configuration)
+            changes = self._changes(configuration)
+            known = self._measurements.get(_key(changes))
+            if known and not known.error:
+                yield self.announce(known)
+            elif changes and self._cluster:
+                missing.append(changes)
+            else:
+                yield from map(self.announce, self._measure([changes]))
+        yield from map(self.announce, self._measure(missing))
 
     def add_counts(self, measurement: Measurement) -> None:
         """Count a configuration that has its time, unless that has been done. A failure loses no time."""
         if not (self.counting and measurement.kernels) or measurement.counts or measurement.counter_error:
             return
-        try:
-            measurement.counts = self._count(
-                self.counting, measurement.pinned | measurement.changes, self.progress
-            )
-        except CountersUnavailableError as error:
-            measurement.counter_error = str(error)
-        except Exception as error:
-            measurement.counter_error = f"{type(error).__name__}: {error}"
+        jobs.add_counts(self._sandbox, self.counting, measurement, self.progress)
+        self.announce(measurement)
+
+    def announce(self, measurement: Measurement) -> Measurement:
+        """Tell the listeners."""
         for listener in self.listeners:
             listener(measurement)
+        return measurement
+
+    def perform(self, job: Callable[..., jobs.Result], *args: Any) -> jobs.Result:
+        """Call `job(sandbox, *args)` where this experiment measures."""
+        if self._cluster:
+            return self._cluster.perform(job, *args)
+        with exclusive:
+            return job(self._sandbox, *args)
 
     def configuration(self, measurement: Measurement) -> dict[str, Any]:
         """The value of each knob and of each variable that has a column."""
@@ -217,21 +285,29 @@ class Experiment:
         """A variable with a control keeps the value shown, even if it is computed from one that changes."""
         return {name: self.as_written[name] for name in self.variables if changes.keys() - KNOBS.keys()}
 
-    def _count(self, method: Method, settings: dict[str, Any], progress: Progress | None) -> Counts:
-        with exclusive, console_progress() as console, self._sandbox.repeats(settings) as guard:
-            return method.count(Replay(self._sandbox, guard, settings), progress or console)
+    def _parsed(self, values: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
+        return {name: [self.parse(name, each) for each in _listed(listed)] for name, listed in values.items()}
 
-    def _measure(self, changes: dict[str, Any]) -> Measurement:
-        pinned = self._pinned(changes)
-        baselines = [each for each in self._measurements.values() if each.step and not each.baseline]
-        with exclusive, self._sandbox.repeats(changes) as guard:
-            try:
-                measurement, traits = measure(self._sandbox, guard, changes, pinned, baselines)
-                self._traits = Traits(*map(operator.or_, self._traits, traits)) if changes else traits
-            except Exception as error:
-                message = f"{type(error).__name__}: {error}"
-                measurement = Measurement(changes, self.as_written | changes, error=message)
-            self._measurements[_key(changes)] = measurement
+    def _baselines(self) -> list[Measurement]:
+        return [each for each in self._measurements.values() if each.step and not each.baseline]
+
+    def _measure(self, every: Sequence[dict[str, Any]]) -> Iterator[Measurement]:
+        if any(every) and not self._measurements:
+            (_,) = self._measure([{}])
+        requests = [jobs.Request(changes, self._pinned(changes), self.as_written) for changes in every]
+        if self._cluster:
+            for answer in self._cluster.measure_each(requests, self._baselines, self.counting):
+                yield self._keep(*answer)
+            return
+        for request in requests:
+            with exclusive:
+                measurement = self._keep(*jobs.time_one(self._sandbox, request, self._baselines()))
+            yield measurement
+
+    def _keep(self, measurement: Measurement, traits: Traits | None) -> Measurement:
+        if traits:
+            self._traits = Traits(*map(operator.or_, self._traits, traits)) if measurement.changes else traits
+        self._measurements[_key(measurement.changes)] = measurement
         return measurement
 
     def _frame(self, measurements: list[Measurement]) -> pd.DataFrame:
@@ -241,7 +317,17 @@ class Experiment:
         frame.attrs["counters"] = list(
             dict.fromkeys(each.counts.method for each in measurements if each.counts)
         )
+        frame.attrs["as_written"] = {
+            name: show_value(name, self.as_written[name]) for name in (*KNOBS, *self.variables)
+        }
+        if self._cluster:
+            hosts = {each.host.name: each.host.description for each in measurements if each.host}
+            frame.attrs["hosts"] = copy.deepcopy(hosts)
         return frame
+
+
+def _listed(values: Iterable[Any]) -> list[Any]:
+    return [values] if isinstance(values, str) else list(values)
 
 
 def check_variable(name: str, variables: Iterable[str]) -> None:

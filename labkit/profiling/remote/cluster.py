@@ -1,0 +1,147 @@
+"""Hands jobs to Dask's workers, one to each at a time, and outlives the loss of any."""
+
+import collections
+import contextlib
+import dataclasses
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import Any
+
+from distributed import Client, Future, KilledWorker, wait
+
+from labkit.profiling import jobs
+from labkit.profiling.comparison import same_size
+from labkit.profiling.counters.sources import Method
+from labkit.profiling.isolation import Sandbox
+from labkit.profiling.measurement import Measurement
+from labkit.profiling.remote import worker
+from labkit.profiling.remote.parcel import pack, pack_subject, unpack
+
+PATIENCE_SECONDS = 60.0
+"""How long to wait while the cluster has no worker."""
+_POLL_SECONDS = 0.2
+# A job that has seen this many workers die is taken to be the cause.
+_MOST_LOSSES = 2
+
+_Call = tuple[Callable[..., Any], tuple[Any, ...]]
+
+
+class WorkerLostError(RuntimeError):
+    """Each worker that was given a job died over it."""
+
+
+class Cluster:
+    def __init__(self, client: Client, sandbox: Sandbox) -> None:
+        if not isinstance(client, Client):
+            raise jobs.CannotSendError(
+                f"the client must be a dask.distributed.Client, not {type(client).__name__}"
+            )
+        self._client, self._token = client, uuid.uuid4().hex
+        self._subject = pack_subject(sandbox)
+        self._delivered: dict[str, Future[Any]] = {}
+
+    def perform(self, job: Callable[..., jobs.Result], *args: Any) -> jobs.Result:
+        ((_, outcome),) = self._run(collections.deque([0]), lambda _: (job, args))
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome  # type: ignore[no-any-return]
+
+    def measure_each(
+        self,
+        requests: Sequence[jobs.Request],
+        baselines: Callable[[], list[Measurement]],
+        counting: Method | None,
+    ) -> Iterator[jobs.Answer]:
+        """`baselines` gives those that are known by now. Each worker times its own copy of one."""
+
+        def call(number: int) -> _Call:
+            bare = [dataclasses.replace(each, kernels=(), fields=(), counts=None) for each in baselines()]
+            return worker.measure, (requests[number], bare, counting)
+
+        queue = collections.deque(range(len(requests)))
+        unfinished = set(queue)
+        firsts: dict[int, jobs.Answer] = {}
+        for number, outcome in self._run(queue, call):
+            request = requests[number]
+            answer, position = (request.failed(outcome), None) if isinstance(outcome, Exception) else outcome
+            measurement = answer[0]
+            measurement.changes, measurement.pinned = request.changes, request.pinned
+            measurement.values |= request.changes
+            measurement.baseline = None if position is None else baselines()[position]
+            if measurement.step and position is None:
+                firsts[number] = answer
+            else:
+                unfinished.remove(number)
+                yield answer
+            # A size's baseline is its first in the list, whichever worker is the quickest.
+            for number, answer in sorted(firsts.items()):
+                if any(same_size(each.shapes, answer[0].shapes) for each in baselines()):
+                    del firsts[number]
+                    queue.appendleft(number)
+                elif number == min(unfinished):
+                    unfinished.remove(number)
+                    yield firsts.pop(number)
+
+    def _run(self, queue: collections.deque[int], call: Callable[[int], _Call]) -> Iterator[tuple[int, Any]]:
+        """Gives each job's number with its result or its exception, as they finish. The queue may grow."""
+        running: dict[str, tuple[int, Future[Any]]] = {}
+        losses = collections.Counter[int]()
+        try:
+            while queue or running:
+                alive = self._workers(may_wait=not running)
+                for address in alive:
+                    if queue and address not in running:
+                        number = queue.popleft()
+                        running[address] = number, self._submit(address, call(number))
+                with contextlib.suppress(TimeoutError):
+                    wait([future for _, future in running.values()], _POLL_SECONDS, "FIRST_COMPLETED")
+                for address, (number, future) in list(running.items()):
+                    if address in alive and not future.done():
+                        continue
+                    del running[address]
+                    outcome = _outcome(future)
+                    if isinstance(outcome, WorkerLostError):
+                        self._delivered.pop(address, None)
+                        losses[number] += 1
+                        if losses[number] < _MOST_LOSSES:
+                            queue.appendleft(number)
+                            continue
+                    yield number, outcome
+        finally:
+            for _, future in running.values():
+                future.release()
+
+    def _workers(self, *, may_wait: bool) -> list[str]:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            if self._client.status != "running":
+                raise ConnectionError(f"the Dask client is {self._client.status}; the finished rows are kept")
+            if (alive := list(self._client.nthreads())) or not may_wait:
+                return alive
+            if time.monotonic() > deadline:
+                raise ConnectionError(
+                    f"the cluster has had no worker for {PATIENCE_SECONDS:g} s; the finished rows are kept"
+                )
+            time.sleep(_POLL_SECONDS)
+
+    def _submit(self, address: str, call: _Call) -> Future[Any]:
+        there = {"workers": [address], "pure": False}
+        if address not in self._delivered:
+            self._delivered[address] = self._client.submit(bytes, self._subject, **there)
+        subject = self._delivered[address]
+        return self._client.submit(worker.perform, self._token, subject, pack(call), **there)
+
+
+def _outcome(future: Future[Any]) -> Any:
+    lost = WorkerLostError(f"{_MOST_LOSSES} workers were lost while they ran it")
+    try:
+        # A result that went down with its worker would never come.
+        return unpack(future.result(PATIENCE_SECONDS)) if future.status in ("finished", "error") else lost
+    except (KilledWorker, TimeoutError, CancelledError):
+        return lost
+    except Exception as error:
+        return error
+    finally:
+        future.release()

@@ -1,0 +1,46 @@
+"""What runs on a worker."""
+
+import dataclasses
+import socket
+from collections.abc import Sequence
+
+from distributed import get_worker
+
+from labkit.profiling import jobs
+from labkit.profiling.counters.sources import Method
+from labkit.profiling.isolation import Sandbox, exclusive
+from labkit.profiling.machine import describe_machine
+from labkit.profiling.measurement import Host, Measurement
+from labkit.profiling.remote.parcel import pack, unpack, unpack_subject
+from labkit.runtime.cuda import stream
+
+_latest: dict[str, Sandbox] = {}
+"""The experiment that this process last worked for, by its token."""
+
+
+def perform(token: str, subject: bytes, call: bytes) -> bytes:
+    """The lock keeps a worker with several threads, or several clients, to one job at a time."""
+    with exclusive:
+        if token not in _latest:
+            _latest.clear()
+            _latest[token] = unpack_subject(subject)
+        job, args = unpack(call)
+        return pack(job(_latest[token], *args))
+
+
+def measure(
+    sandbox: Sandbox, request: jobs.Request, baselines: Sequence[Measurement], counting: Method | None
+) -> tuple[jobs.Answer, int | None]:
+    """Also gives the position of the baseline. The kernels' IR stays behind."""
+    measurement, traits = jobs.time_one(sandbox, request, baselines)
+    if counting and measurement.kernels:
+        jobs.add_counts(sandbox, counting, measurement, lambda *_: None)
+    description = describe_machine()
+    description["machine"]["gpu"] = stream.device_name()
+    sent = dataclasses.replace(
+        measurement,
+        baseline=None,
+        kernels=tuple(dataclasses.replace(each, listings=(), cuda_c=()) for each in measurement.kernels),
+        host=Host(socket.gethostname(), get_worker().address, description),
+    )
+    return (sent, traits), baselines.index(measurement.baseline) if measurement.baseline else None

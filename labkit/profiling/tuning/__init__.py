@@ -1,0 +1,1 @@
+"""Finds the fastest configuration, and the narrowest types."""

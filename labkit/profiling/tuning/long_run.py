@@ -1,0 +1,139 @@
+"""Runs many steps with other types for some fields, and compares them with the unquantized run."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labkit.lang.arranging import arranging
+from labkit.lang.bitpacking import unquantized
+from labkit.lang.field import Field
+from labkit.layouts.declarations import as_written
+from labkit.profiling.accuracy import errors
+from labkit.profiling.fields import memory_bytes, name_fields
+from labkit.profiling.isolation import Sandbox
+from labkit.profiling.outcome import returned
+from labkit.profiling.reach import reach
+from labkit.profiling.scattered import Scattered, Values, values_of
+from labkit.runtime import config
+from labkit.runtime.observer import observing
+from labkit.types.quantized import QuantType
+from labkit.types.scalars import DataType
+
+MOST_KEPT_BYTES = 1 << 29
+
+
+class Chosen(NamedTuple):
+    """A field to quantize: its place among those that the set-up makes, and its type as written."""
+
+    position: int
+    dtype: DataType
+    quant: QuantType | None
+
+
+class Verdict(NamedTuple):
+    """The largest error up to `step`, where the run ended or broke the bound, and the result that has it."""
+
+    error: float
+    worst: str
+    step: int
+    memory_bytes: int
+
+
+class _Run(NamedTuple):
+    fields: dict[str, Field]
+    made: list[Field]
+    arrays: dict[str, NDArray[Any]]
+    step: Any
+
+    def results(self, value: object, watch: Sequence[str]) -> dict[str, Values]:
+        every = self.fields | self.arrays | returned(value)
+        if unknown := [name for name in watch if name not in every]:
+            raise ValueError(f"{unknown[0]!r} is not among the results: {', '.join(every)}")
+        chosen = {name: every[name] for name in watch or every}
+        return {name: values_of(it) if isinstance(it, Field) else it.copy() for name, it in chosen.items()}
+
+
+class LongRun:
+    """Makes the unquantized run, and keeps its results after every step, or as many as fit in memory."""
+
+    def __init__(self, sandbox: Sandbox, names: Sequence[str], steps: int, watch: Sequence[str]) -> None:
+        self._sandbox, self._steps, self._watch = sandbox, steps, watch
+        with self._started({}) as run:
+            self.chosen = {name: _choose(run, name) for name in names}
+            self.written_bytes = memory_bytes(*run.made)
+        self.ranges = dict.fromkeys(names, (0.0, 0.0))
+        """The least and the greatest value of each chosen field."""
+        self._exact: dict[int, dict[str, Values]] = {}
+        with self._started({}, exact=True) as run:
+            self._widen_ranges(run)
+            stride = 1
+            for step in range(1, steps + 1):
+                value = run.step()
+                self._widen_ranges(run)
+                if step == 1 or (steps - step) % stride == 0:
+                    self._exact[step] = results = run.results(value, watch)
+                    nbytes = sum(_numbers(each).nbytes for each in results.values())
+                    stride = max(stride, math.ceil(steps * nbytes / MOST_KEPT_BYTES))
+
+    @property
+    def checked_steps(self) -> int:
+        return len(self._exact)
+
+    def judge(self, types: Mapping[str, QuantType], bound: float) -> Verdict:
+        """The other fields keep their types as written."""
+        worst = 0.0, ""
+        with self._started({self.chosen[name].position: kind for name, kind in types.items()}) as run:
+            for step in range(1, self._steps + 1):
+                value = run.step()
+                if step in self._exact:
+                    found = errors(run.results(value, self._watch), self._exact[step])
+                    worst = max([worst, *((each.relative, name) for name, each in found.items())])
+                    if worst[0] > bound:
+                        break
+            return Verdict(*worst, step, memory_bytes(*run.made))
+
+    def _widen_ranges(self, run: _Run) -> None:
+        for name, (low, high) in self.ranges.items():
+            values = _numbers(values_of(run.fields[name]))
+            if not np.isfinite(values).all():
+                raise ValueError(f"`{name}` gets infinite or NaN values, which no quantized type holds")
+            self.ranges[name] = (
+                min(low, values.min(initial=0).item()),
+                max(high, values.max(initial=0).item()),
+            )
+
+    @contextlib.contextmanager
+    def _started(self, types: Mapping[int, QuantType], *, exact: bool = False) -> Iterator[_Run]:
+        sandbox = self._sandbox
+        with sandbox.repeats({}) as guard, contextlib.ExitStack() as stack:
+            sandbox.inputs.restore()
+            stack.enter_context(config.using(sandbox.config))
+            stack.enter_context(observing(guard))
+            stack.enter_context(unquantized() if exact else contextlib.nullcontext())
+            with arranging(as_written, types) as created:
+                step, root, _ = sandbox.subject.set_up({})
+            reached = reach(root)
+            fields = name_fields(reached.fields, created.fields)
+            arrays = {name: each for name, each in reached.arrays.items() if each.dtype.kind in "biuf"}
+            yield _Run(fields, created.fields, arrays, step)
+
+
+def _choose(run: _Run, name: str) -> Chosen:
+    positions = {id(field): position for position, field in enumerate(run.made)}
+    own = {each: field for each, field in run.fields.items() if id(field) in positions}
+    if name not in own:
+        raise ValueError(f"{name!r} is not a field that the set-up declares: {', '.join(own) or 'none'}")
+    field = own[name]
+    if any(scalar.needs or scalar.role for scalar in field.scalar_fields()):
+        raise ValueError(f"`{name}` takes part in differentiation, so it cannot be quantized")
+    if field.dtype.is_float and field.dtype.bits < 32:
+        raise ValueError(f"`{name}` is of {field.dtype}; declare it with ti.f32 to have it quantized")
+    return Chosen(positions[id(field)], field.dtype, field.quant)
+
+
+def _numbers(values: Values) -> NDArray[Any]:
+    return values.values if isinstance(values, Scattered) else values

@@ -1,0 +1,194 @@
+"""Finds the narrowest quantized types that keep an error bound over a long run."""
+
+import bisect
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from labkit.lang import quant
+from labkit.profiling.isolation import Sandbox
+from labkit.profiling.tuning.long_run import Chosen, LongRun, Verdict
+from labkit.profiling.tuning.paste import spell
+from labkit.runtime.progress import Progress
+from labkit.types.quantized import (
+    EXPONENT_BITS,
+    FRACTION_BITS,
+    QuantFixed,
+    QuantType,
+    exponent_bias,
+)
+
+Ladder = Sequence[QuantType]
+"""Types of one family, each a bit wider than the one before."""
+Types = dict[str, QuantType]
+
+DEFAULT_STEPS = 100
+# A kernel may store more than the values between two steps show.
+_HEADROOM = 4
+
+
+@dataclass(frozen=True, repr=False)
+class Quantization:
+    """`types` has the narrowest type of each field, or None where it must stay as written.
+
+    `error` is the largest over the run. `trials` has a row for each run that the search made.
+    """
+
+    types: dict[str, QuantType | None]
+    error: float
+    bound: float
+    steps: int
+    checked_steps: int
+    memory_bytes: int
+    written_bytes: int
+    trials: pd.DataFrame
+
+    @property
+    def code(self) -> str:
+        return "\n".join(
+            f"{_identifier(name)}_type = {_spelt(kind)}  # Declare {name} with this."
+            if kind
+            else f"# {name} stays as written: no narrower type keeps the bound."
+            for name, kind in self.types.items()
+        )
+
+    def __str__(self) -> str:
+        checked = f", compared after {self.checked_steps} of them" * (self.checked_steps < self.steps)
+        return (
+            f"Over {self.steps} steps{checked}, the relative error reaches {self.error:.3g}; "
+            f"the bound is {self.bound:g}. The search made {len(self.trials)} runs.\n"
+            f"The fields take {self.memory_bytes:,} bytes, against {self.written_bytes:,} as written.\n\n"
+            f"{self.code}"
+        )
+
+    def __repr__(self) -> str:
+        bits = ", ".join(
+            f"{name}: {kind.bits if kind else 'as written'}" for name, kind in self.types.items()
+        )
+        return f"<Quantization with bits {bits}; see .code and .trials>"
+
+
+def check_bound(error: Any, steps: Any) -> None:
+    if not isinstance(error, numbers.Real) or not 0 <= float(error) < 1:
+        raise ValueError(f"the bound is a relative error from 0 to below 1, such as 1e-3, not {error!r}")
+    if not isinstance(steps, numbers.Integral) or int(steps) < 1:
+        raise ValueError(f"the number of steps is a positive whole number, not {steps!r}")
+
+
+def narrowest(
+    sandbox: Sandbox,
+    names: Sequence[str],
+    bound: float,
+    steps: int,
+    watch: Sequence[str],
+    progress: Progress | None,
+) -> Quantization:
+    check_bound(bound, steps)
+    if not names:
+        raise ValueError("name at least one field to quantize")
+    run = LongRun(sandbox, names, steps, watch)
+    verdicts: dict[frozenset[tuple[str, QuantType]], Verdict] = {frozenset(): run.judge({}, bound)}
+    if (written := verdicts[frozenset()]).error > bound:
+        raise ValueError(
+            f"as written, `{written.worst}` is already {written.error:.3g} from an unquantized run at step "
+            f"{written.step}, so no type can keep {bound:g}; raise the bound, or shorten the run"
+        )
+
+    def holds(types: Types) -> bool:
+        if (key := frozenset(types.items())) not in verdicts:
+            if progress:
+                progress(f"run {len(verdicts)}", None)
+            try:
+                verdicts[key] = run.judge(types, bound)
+            except Exception as error:  # Coarse values may send an index out of range.
+                verdicts[key] = Verdict(math.inf, f"{type(error).__name__}: {error}", 0, 0)
+        return verdicts[key].error <= bound
+
+    types = descend({name: _ladders(each, *run.ranges[name]) for name, each in run.chosen.items()}, holds)
+    trials = pd.DataFrame(
+        {
+            f"{name}_type": _spelt(dict(key)[name]) if name in dict(key) else "as written"
+            for name in run.chosen
+        }
+        | verdict._asdict()
+        | {"holds": verdict.error <= bound}
+        for key, verdict in verdicts.items()
+    )
+    error, *_, nbytes = verdicts[frozenset(types.items())]
+    every = {name: types.get(name) for name in run.chosen}
+    return Quantization(every, error, bound, steps, run.checked_steps, nbytes, run.written_bytes, trials)
+
+
+def descend(families: Mapping[str, Sequence[Ladder]], holds: Callable[[Types], bool]) -> Types:
+    """Types for which the bound `holds`, and breaks if any one goes a rung down. It must hold for none.
+
+    A field that is left out stays as written.
+    """
+    ladders: dict[str, Ladder] = {}
+    rungs: dict[str, int] = {}
+    for name, candidates in families.items():
+        if alone := _narrowest_alone(name, candidates, holds):
+            ladders[name], rungs[name] = alone
+
+    def at(rungs: Mapping[str, int]) -> Types:
+        return {name: ladders[name][rung] for name, rung in rungs.items() if rung < len(ladders[name])}
+
+    # Each kept the bound alone, but their errors add up.
+    while not holds(at(rungs)):
+        rungs = {name: min(rung + 1, len(ladders[name])) for name, rung in rungs.items()}
+    while True:
+        lower = (rungs | {name: rung - 1} for name, rung in rungs.items() if rung)
+        if (lowered := next((each for each in lower if holds(at(each))), None)) is None:
+            return at(rungs)
+        rungs = lowered
+
+
+def _narrowest_alone(
+    name: str, ladders: Sequence[Ladder], holds: Callable[[Types], bool]
+) -> tuple[Ladder, int] | None:
+    best, bits = None, math.inf
+    for ladder in ladders:
+        narrower = [each for each in ladder if each.bits < bits]
+        if narrower and holds({name: narrower[-1]}):
+            rung = bisect.bisect_left(narrower, True, key=lambda kind: holds({name: kind}))
+            best, bits = (ladder, rung), ladder[rung].bits
+    return best
+
+
+def _ladders(field: Chosen, low: float, high: float) -> list[Ladder]:
+    dtype, signed, peak = field.dtype, low < 0, max(-low, high) or 1
+    widths = range(1, field.quant.bits if field.quant else dtype.bits)
+    if dtype.is_integer:
+        return [[quant.int(bits, sign, dtype) for bits in widths] for sign in dict.fromkeys((signed, True))]
+    # A scale that is a power of two costs no division.
+    top = math.frexp(peak)[1]
+    limits = np.finfo(dtype.numpy)
+    scales = range(limits.minexp, -limits.minexp - dtype.bits)
+    ladders: list[Ladder] = [
+        [
+            quant.fixed(bits, sign, 2.0**power, dtype)
+            for bits in widths
+            if bits > sign and power - bits + sign in scales
+        ]
+        for sign, power in ((signed, top), (True, top + _HEADROOM))
+    ]
+    least = next(exp for exp in range(2, 12) if exponent_bias(exp) + 2 >= top)
+    for exp in range(least, EXPONENT_BITS[dtype] + 1):
+        fractions = range(1 + signed, FRACTION_BITS[dtype] + 1 + signed)
+        ladders.append([quant.float(exp, frac, signed, dtype) for frac in fractions if exp + frac in widths])
+    return ladders
+
+
+def _spelt(kind: QuantType) -> str:
+    if not isinstance(kind, QuantFixed):
+        return spell(kind)
+    return spell(kind).replace(f"scale={kind.scale!r}", f"max_value={kind.scale * (kind.codes[1] + 1)!r}")
+
+
+def _identifier(name: str) -> str:
+    return "_".join("".join(c if c.isalnum() else " " for c in name).split())

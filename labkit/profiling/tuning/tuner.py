@@ -1,0 +1,171 @@
+"""Spends a budget on the search, times the best again, and says what to paste."""
+
+import math
+import numbers
+import statistics
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from labkit.profiling.isolation import Sandbox
+from labkit.profiling.knobs import show_value
+from labkit.profiling.measurement import Measurement, Timing
+from labkit.profiling.recording import time_in_turn
+from labkit.profiling.trial import Trial
+from labkit.profiling.tuning.paste import code_for
+from labkit.profiling.tuning.search import Search
+from labkit.profiling.tuning.space import Space, space_for, usual_axes
+from labkit.profiling.tuning.why import explain
+from labkit.runtime.progress import Progress
+
+if TYPE_CHECKING:
+    from labkit.profiling.experiment import Experiment
+
+DEFAULT_BUDGET_S = 30.0
+# The finals and the counting take about as long as this many measurements.
+_RESERVED_MEASUREMENTS = 8
+_MOST_RESERVED_SHARE = 0.4
+# A configuration with fewer changes enters the finals within the first ratio, and wins within the second.
+_CLOSE, _TIED = 1.15, 1.03
+_TEXT_WIDTH = 100
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning:
+    """`changes` is how the winner differs from the start, and `code` what to paste. Both may be empty.
+
+    The times were taken in turn, after the winner had been chosen. `tried` of the `space` were measured.
+    """
+
+    changes: dict[str, Any]
+    start_ms: float
+    step_ms: float
+    code: str
+    why: str
+    tried: int
+    space: Space
+
+    @property
+    def speedup(self) -> float:
+        return self.start_ms / self.step_ms
+
+    def __str__(self) -> str:
+        tried = f"Tried {self.tried} of {len(self.space):,} configurations."
+        if not self.changes:
+            return f"{tried} {self.why}"
+        winner = ", ".join(f"{name}={show_value(name, value)}" for name, value in self.changes.items())
+        times = f"{self.step_ms:.3g} ms against {self.start_ms:.3g} ms as written, {self.speedup:.3g}× faster"
+        why = textwrap.fill(self.why, _TEXT_WIDTH)
+        return f"{tried} The winner is {winner}.\nTimed again in turn: {times}.\n{why}\n\n{self.code}"
+
+    def __repr__(self) -> str:
+        return f"<Tuning: {self.changes or 'as written'}, {self.speedup:.3g}×; see .code and .why>"
+
+
+def check_budget(budget_s: Any) -> float:
+    if not isinstance(budget_s, numbers.Real) or not 0 < float(budget_s) < math.inf:
+        raise ValueError(f"the budget is a positive number of seconds, not {budget_s!r}")
+    return float(budget_s)
+
+
+def check_searchable(names: Mapping[str, object]) -> None:
+    if "without" in names:
+        raise ValueError("`without` is for ablations and gives nothing to paste; sweep it instead")
+
+
+def tune(
+    lab: "Experiment", budget_s: float, listed: Mapping[str, Sequence[Any]], progress: Progress | None
+) -> Tuning:
+    budget_s, started, report = check_budget(budget_s), monotonic(), progress or (lambda *_: None)
+    check_searchable(listed)
+    start = lab.measure({name: lab.as_written[name] for name in listed})
+    if start.step is None:
+        raise RuntimeError(f"there is nothing to tune, because the reference failed: {start.error}")
+    space = space_for(lab.perform(usual_axes), listed, lab.as_written)
+    search, durations, contenders = Search(space.sizes), [0.0], []
+    for point in search:
+        now = monotonic()
+        reserve = min(_RESERVED_MEASUREMENTS * statistics.fmean(durations), _MOST_RESERVED_SHARE * budget_s)
+        if any(point) and now + reserve > started + budget_s:
+            break
+        report("searching", (now - started) / budget_s)
+        measurement = lab.measure(space.configuration(point))
+        durations.append(monotonic() - now)
+        may_win = (measurement.baseline or measurement) is start and measurement.agreement.matches
+        search.costs[point] = _cost(measurement) if may_win else math.inf
+        contenders += [measurement] * (may_win and measurement is not start)
+
+    report("timing again", 1)
+    winner, code = _play_finals(lab, start, contenders)
+    report("counting", 1)
+    lab.add_counts(start)
+    lab.add_counts(winner)
+    lab.announce(winner)
+    assert winner.step is not None
+    why = explain(start, winner) if winner.changes else "None whose result matches beats the code as written."
+    times = (winner.baseline_step or winner.step).median, winner.step.median
+    return Tuning(dict(winner.changes), *times, code, why, len(search.costs), space)
+
+
+def _cost(measurement: Measurement) -> float:
+    """Its time over that of the reference beside it, so that the machine's drift cancels."""
+    return 1 / measurement.speedup if measurement.speedup else math.inf
+
+
+def _play_finals(
+    lab: "Experiment", start: Measurement, contenders: Sequence[Measurement]
+) -> tuple[Measurement, str]:
+    """The best of many noisy times is a lucky one, so neither the choice nor the gain rests on it."""
+    finalists = _finalists([each for each in contenders if _cost(each) < 1])
+    if not finalists:
+        return start, ""
+    winner = finalists[0]
+    if len(finalists) > 1:
+        timings = lab.perform(time_together, [each.pinned | each.changes for each in finalists])
+        times = {each: timing.median for each, timing in zip(finalists, timings, strict=True)}
+        tied = [each for each in finalists if times[each] <= _TIED * min(times.values())]
+        winner = min(tied, key=lambda each: (_complexity(each), times[each]))
+    before, after, code = lab.perform(_confirm, winner.pinned, winner.changes)
+    winner.baseline_step, winner.step = before, after
+    return (start, "") if winner.within_noise or _cost(winner) > 1 else (winner, code)
+
+
+def _finalists(faster: Sequence[Measurement]) -> list[Measurement]:
+    """The best against the reference, the best by the clock, and the plainest that comes close to either."""
+    chosen = []
+    for score in (_cost, lambda each: each.step.median):
+        ranked = sorted(faster, key=score)
+        close = [each for each in ranked if score(each) <= _CLOSE * score(ranked[0])]
+        chosen += [*ranked[:2], *sorted(close, key=_complexity)[:1]]
+    return list(dict.fromkeys(chosen))
+
+
+def _complexity(measurement: Measurement) -> int:
+    return len(measurement.changes) + str(measurement.changes.get("layout")).count("+")
+
+
+def time_together(sandbox: Sandbox, every: Sequence[dict[str, Any]]) -> list[Timing]:
+    """Each takes turns with the first, so that no more than two are in memory, as in any measurement."""
+    timings: list[Timing] = []
+    for settings in every[1:]:
+        with sandbox.repeats([every[0], settings]) as guard:
+            first, other = _in_turn([Trial(sandbox, guard, each) for each in (every[0], settings)])
+        timings = timings or [first]
+        timings.append(Timing(*(time * timings[0].median / first.median for time in other)))
+    return timings
+
+
+def _confirm(sandbox: Sandbox, pinned: dict[str, Any], changes: dict[str, Any]) -> tuple[Timing, Timing, str]:
+    with sandbox.repeats(changes) as guard:
+        trials = [Trial(sandbox, guard, each) for each in ({}, pinned | changes)]
+        before, after = _in_turn(trials)
+        return before, after, code_for(trials[1], changes)
+
+
+def _in_turn(trials: Sequence[Trial]) -> list[Timing]:
+    for each in trials:
+        each.outcome.result.clear()
+    time_in_turn(trials)
+    return [Timing.of(each.step_seconds) for each in trials]

@@ -1,0 +1,59 @@
+"""One sentence on why a configuration is faster, from its counters."""
+
+from labkit.profiling.measurement import Measurement
+
+_EVENTS = {
+    "llc_misses": "last-level misses",
+    "l2_misses": "L2 misses",
+    "l1_misses": "L1 misses",
+    "sectors": "sectors moved",
+    "invalidations": "invalidations between cores",
+    "atomic_conflicts": "atomic conflicts",
+    "atomics": "atomics",
+    "loads": "loads",
+    "stores": "stores",
+}
+# Roughly what one event costs, in loads. It only decides which fall is named first.
+_WEIGHTS = {"llc_misses": 100, "invalidations": 100, "l2_misses": 30, "atomics": 20, "loads": 1, "stores": 1}
+_OTHER_WEIGHT = 10
+_LEAST_FALL, _LEAST_SHARE_OF_COST = 0.15, 0.05
+
+
+def explain(start: Measurement, winner: Measurement) -> str:
+    """Names the two largest falls. It says so where no counter explains the gain."""
+    if not (start.counts and winner.counts):
+        reason = winner.counter_error or start.counter_error or "they are off"
+        return f"No counters say why: {reason}."
+    before, after = start.counts.total(), winner.counts.total()
+    source = " and ".join(dict.fromkeys((start.counts.source, winner.counts.source)))
+    weights = {
+        name: _WEIGHTS.get(name, _OTHER_WEIGHT) for name in _EVENTS if name in before and name in after
+    }
+    whole = sum(weight * before[name] for name, weight in weights.items())
+    saved = {
+        name: saving
+        for name, weight in weights.items()
+        if after[name] < (1 - _LEAST_FALL) * before[name]
+        and (saving := weight * (before[name] - after[name])) > _LEAST_SHARE_OF_COST * whole
+    }
+    facts = [
+        f"{_EVENTS[name]} fall from {before[name]:,.0f} to {after[name]:,.0f}"
+        for name in sorted(saved, key=saved.__getitem__, reverse=True)[:2]
+    ]
+    if "line_use" in before and after.get("line_use", 0) > (1 + _LEAST_FALL) * before["line_use"]:
+        facts.append(
+            f"{after['line_use']:.0%} of the fetched bytes are used, up from {before['line_use']:.0%}"
+        )
+    gone = _gathers(start) - _gathers(winner)
+    gathers = f"{gone} of the compiler's {_gathers(start)} notes on gathers and scatters no longer apply"
+    if facts:
+        listed = " and ".join(filter(None, (", ".join(facts[:-1]), facts[-1])))
+        return f"Per step, by {source} counters, {listed}."
+    cause = (
+        gathers if gone > 0 else "the gain lies in what they do not count, such as instructions or waiting"
+    )
+    return f"The {source} counters show no marked fall in accesses or misses; {cause}."
+
+
+def _gathers(measurement: Measurement) -> int:
+    return sum("gather" in note or "scatter" in note for each in measurement.kernels for note in each.notes)

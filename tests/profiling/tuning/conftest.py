@@ -1,0 +1,3 @@
+from tests.test_magic import notebook
+
+__all__ = ["notebook"]

@@ -1,0 +1,161 @@
+"""Sweeps on worker processes of a local cluster."""
+
+import os
+import socket
+import time
+
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from IPython.core.error import UsageError
+
+import labkit as ti
+from labkit import viz
+from labkit.profiling import Experiment, load
+from labkit.profiling.remote import cluster
+
+
+@pytest.fixture(scope="module")
+def client():
+    local = {"host": "127.0.0.1", "dashboard_address": None}
+    local["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, threads_per_worker=2, **local) as workers, Client(workers) as client:
+        processes = [psutil.Process(pid) for pid in (os.getpid(), *client.run(os.getpid).values())]
+        sockets = [each for process in processes for each in process.net_connections()]
+        assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+        yield client
+
+
+def make_setup(log=None, victim=None):
+    def setup(n=16, wrong=0, tag=0):
+        x = ti.field(ti.f32, shape=(n, n))
+        if log and tag:
+            busy = log / str(os.getpid())
+            busy.touch(exist_ok=False)  # Fails if another job is here in this process.
+            time.sleep(0.05)
+            busy.unlink()
+            if tag == 13 or (tag == 7 and not victim.exists()):
+                victim.touch()
+                os._exit(1)
+
+        @ti.kernel
+        def ramp():
+            for i, j in x:
+                x[i, j] = i + j + wrong
+
+        return ramp
+
+    return setup
+
+
+def test_rows_name_their_host_and_each_size_has_one_baseline(client, tmp_path):
+    lab = Experiment(make_setup(), client=client, counters="off")
+
+    rows = lab.sweep(n=[8, 16], wrong=[0, 1])
+
+    assert rows.error.isna().all() and rows[["n", "wrong"]].values.tolist() == [
+        [8, 0],
+        [8, 1],
+        [16, 0],
+        [16, 1],
+    ]
+    assert set(rows.host) == {socket.gethostname()} and set(rows.worker) <= set(client.nthreads())
+    assert rows.matches.tolist() == [True, False] * 2 and lab.best["wrong"] == 0
+    assert sum(each.baseline_step is not None for each in lab.measurements) == 2
+    lab.save(tmp_path / "results.parquet")
+    saved = load(tmp_path / "results.parquet")
+    assert saved.attrs["hosts"][socket.gethostname()]["machine"]["cores"] and viz.machines(saved).png
+
+
+def test_a_cell_takes_along_what_it_reads_from_earlier_cells(notebook, client):
+    notebook.names["client"] = client
+    notebook.run("""import numpy as np
+weights = np.arange(8, dtype=np.float32)
+table = ti.Vector.field(2, ti.f32, shape=8)
+table.fill(3)
+few = ti.field(ti.i32)
+ti.root.pointer(ti.i, 4).dense(ti.i, 2).place(few)
+few[5] = 7
+array = ti.ndarray(ti.i32, 2)
+array[1] = 4
+
+@ti.func
+def scaled(value):
+    return value * factor
+
+@ti.data_oriented
+class Counter:
+    def __init__(self):
+        self.calls = ti.field(ti.i32, shape=())
+
+    @ti.kernel
+    def add(self, by: ti.types.ndarray()):
+        self.calls[None] += by[1]
+
+counter = Counter()
+""")
+    cell = """factor = 2
+x = ti.field(ti.f32, shape=8)
+x.from_numpy(weights)
+weights += 1
+counter.add(array)
+
+@ti.kernel
+def step() -> ti.f32:
+    total = 0.0
+    for i in few:
+        total += scaled(x[i]) + table[i].y + few[i]
+    return total
+
+assert (step(), counter.calls[None]) == (9 * factor + 13, 4)
+step()
+"""
+    lab = notebook.lab("--client client --set factor=2,3 --block-dim 2 --caches toy", cell)
+
+    assert lab.results.sort_values("factor").max_error.tolist() == [0, 0, 9]
+    assert lab.results.host.notna().all() and (lab.results.loads > 0).all()
+    assert notebook.names["counter"].calls[None] == 4
+    with pytest.raises(ValueError, match="'table' is not a field that the set-up declares: x"):
+        lab.quantize("table", error=0)
+    assert lab.tune(budget_s=0.1).tried >= 1
+
+    notebook.run("import threading\nlock = threading.Lock()")
+    with pytest.raises(UsageError, match="`lock` cannot go to the workers"):
+        notebook.shell.run_cell_magic("tikernel", "--client client", "lock.locked()")
+
+
+def test_an_interrupt_keeps_the_rows_and_a_worker_does_one_job_at_a_time(client, tmp_path):
+    lab = Experiment(make_setup(tmp_path), client=client, counters="off")
+
+    def interrupt(measurement):
+        if measurement.changes:
+            raise KeyboardInterrupt
+
+    lab.listeners.append(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        lab.sweep(tag=range(1, 5))
+    lab.listeners.clear()
+    kept = lab.measurements
+
+    assert len(kept) == 2 and lab.sweep(tag=range(1, 5)).error.isna().all() and lab.measurements[:2] == kept
+    assert set(lab.results.worker) == set(client.nthreads())
+
+
+def test_a_lost_worker_costs_no_row_and_a_fatal_configuration_only_its_own(client, tmp_path):
+    lab = Experiment(make_setup(tmp_path, tmp_path / "died"), client=client, counters="off")
+
+    assert lab.sweep(tag=[1, 7, 2]).error.isna().all() and (tmp_path / "died").exists()
+    assert "workers were lost" in lab.run(tag=13).error[0]
+    assert lab.results.error.isna().sum() == 4
+
+
+def test_a_cluster_without_workers_says_so_and_keeps_the_rows(client, monkeypatch):
+    lab = Experiment(make_setup(), client=client, counters="off")
+    lab.run()
+    monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(client, "nthreads", dict)
+
+    with pytest.raises(ConnectionError, match="no worker"):
+        lab.run(n=4)
+
+    assert len(lab.results) == 1

@@ -1,0 +1,138 @@
+"""The search and the tuner on made-up costs and a made-up clock."""
+
+import itertools
+import math
+import random
+
+import pytest
+
+import labkit as ti
+from labkit.profiling import Experiment, jobs
+from labkit.profiling.comparison import Agreement
+from labkit.profiling.counters.counts import Counts, Origin
+from labkit.profiling.measurement import Measurement, Timing
+from labkit.profiling.tuning import tuner
+from labkit.profiling.tuning.search import Search
+from labkit.profiling.tuning.why import explain
+
+
+def explore(sizes, cost, most=None):
+    search = Search(sizes)
+    for point in itertools.islice(search, most):
+        assert point not in search.costs
+        search.costs[point] = cost(point)
+    return search.costs
+
+
+def test_with_time_enough_every_point_is_tried_once_even_past_failures():
+    costs = explore([3, 4, 2], lambda point: math.inf if sum(point) == 1 else 1 + sum(point))
+
+    assert len(costs) == 24
+    assert list(explore([], lambda _: 1)) == [()]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_an_eighth_of_a_noisy_space_with_interactions_gets_within_a_tenth(seed):
+    sizes, draw = [7, 5, 5, 2, 2], random.Random(seed)
+    effects = [[draw.uniform(1, 3) for _ in range(size)] for size in sizes]
+    pairs = {pair: draw.uniform(1, 1.2) for pair in itertools.product(range(7), range(5))}
+
+    def cost(point):
+        return math.prod(effect[at] for effect, at in zip(effects, point, strict=True)) * pairs[point[:2]]
+
+    seen = explore(sizes, lambda point: cost(point) * draw.uniform(0.98, 1.02), math.prod(sizes) // 8)
+
+    assert cost(min(seen, key=seen.get)) <= 1.1 * min(map(cost, itertools.product(*map(range, sizes))))
+
+
+def setup(n=32, shortcut=False):
+    x = ti.field(ti.f32, shape=(n, n), order="ji")
+
+    @ti.kernel
+    def ramp():
+        for i, j in ti.ndrange(n, n):
+            x[i, j] = i + j
+
+    return ramp
+
+
+class World:
+    """Each measurement takes a second. `lucky` costs are seen in the search, and never again."""
+
+    def __init__(self, monkeypatch, cost, lucky=None):
+        self.now, self.cost, self.lucky = 0.0, cost, lucky or cost
+        monkeypatch.setattr(tuner, "monotonic", lambda: self.now)
+        monkeypatch.setattr(jobs, "measure", self.measure)
+        monkeypatch.setattr(tuner, "_in_turn", lambda trials: [steady(cost(t._settings)) for t in trials])
+
+    def measure(self, sandbox, guard, changes, pinned, baselines):
+        self.now += 1
+        baseline = None if "n" in changes else next(iter(baselines), None)
+        made = Measurement(changes, dict(changes), step=steady(self.lucky(changes)), pinned=pinned)
+        made.baseline, made.baseline_step = baseline, baseline and baseline.step
+        made.agreement = Agreement("shortcut" not in changes)
+        return made, None
+
+
+def steady(time):
+    return Timing(time, time, time)
+
+
+def cost_of(changes):
+    layout = {"blocked:16": 2, "row_major": 4}.get(changes.get("layout"), 10)
+    return (
+        layout
+        * {256: 0.5}.get(changes.get("block_dim"), 1)
+        * (0.1 if {"shortcut", "n"} & set(changes) else 1)
+    )
+
+
+def test_neither_another_result_nor_another_size_can_win(monkeypatch, capsys):
+    world = World(monkeypatch, cost_of)
+
+    tuning = Experiment(setup).tune(budget_s=40, shortcut=[True], n=[8])
+
+    assert tuning.changes == {"layout": "blocked:16", "block_dim": 256}
+    assert tuning.speedup == 10 and tuning.code in capsys.readouterr().out
+    assert tuning.tried == world.now <= 40 < len(tuning.space)
+
+
+def test_a_lucky_time_neither_wins_nor_is_reported(monkeypatch):
+    World(monkeypatch, cost_of, lambda changes: 0.1 if changes == {"layout": "morton"} else cost_of(changes))
+
+    assert Experiment(setup).tune(budget_s=100).changes == {"layout": "blocked:16", "block_dim": 256}
+
+
+def test_the_start_stays_if_the_gain_does_not_come_again(monkeypatch):
+    World(monkeypatch, lambda _: 10, lambda changes: 5 if changes else 10)
+
+    tuning = Experiment(setup).tune(budget_s=10)
+
+    assert (tuning.changes, tuning.code, tuning.speedup) == ({}, "", 1)
+
+
+def test_a_change_that_gains_nothing_is_left_out(monkeypatch):
+    World(monkeypatch, lambda c: (2 if c.get("layout") == "row_major" else 9) - 0.01 * ("block_dim" in c))
+
+    assert Experiment(setup).tune(budget_s=100).changes == {"layout": "row_major"}
+
+
+@pytest.mark.parametrize("budget", [0, -1, math.nan, math.inf, "30"])
+def test_a_budget_is_a_positive_number(budget):
+    with pytest.raises(ValueError, match="positive number of seconds"):
+        Experiment(setup).tune(budget_s=budget)
+
+
+def counted(source="simulated", **tally):
+    return Measurement({}, {}, counts=Counts(source, "", {"k": 1}, {Origin("k"): tally}))
+
+
+def test_the_reason_names_the_source_and_only_falls_that_matter():
+    start = counted(loads=1000, l1_misses=900, l2_misses=2)
+
+    assert explain(start, counted(loads=1000, l1_misses=60, l2_misses=0)) == (
+        "Per step, by simulated counters, L1 misses fall from 900 to 60."
+    )
+    assert "no marked fall" in explain(start, counted(loads=990, l1_misses=950, l2_misses=0))
+    assert "by hardware" in explain(counted("hardware", l1_misses=9), counted("hardware", l1_misses=1))
+    assert explain(start, Measurement({}, {})) == "No counters say why: they are off."
