@@ -1,0 +1,114 @@
+"""How close 30 s of tuning comes to an exhaustive sweep's best, on three steps that start from a poor layout.
+
+The sweep covers the tuner's whole space, in an experiment of its own. Its fastest few and the tuner's
+winner are then timed afresh, in turn, because the least of many noisy times is too low.
+"""
+
+import argparse
+import contextlib
+import io
+import statistics
+import time
+
+import labkit as ti
+from labkit.profiling import Experiment, describe_machine
+from labkit.profiling.tuning.tuner import time_together
+
+SWEEPS_FASTEST, REPEATS = 4, 3
+
+
+def stencil(n=1024):
+    """Column-major fields under a loop that runs along the rows."""
+    u, v = (ti.field(ti.f32, shape=(n, n), order="ji") for _ in range(2))
+
+    @ti.kernel
+    def fill():
+        for i, j in v:
+            v[i, j] = ti.random()
+
+    @ti.kernel
+    def laplace():
+        for i, j in ti.ndrange(n, n):
+            u[i, j] = 4 * v[i, j] - v[i - 1, j] - v[i + 1, j] - v[i, j - 1] - v[i, j + 1]
+
+    fill()
+    return laplace
+
+
+def transpose(n=1024):
+    """Whatever the order of rows and columns, one side strides."""
+    a, b = (ti.field(ti.f32, shape=(n, n)) for _ in range(2))
+
+    @ti.kernel
+    def fill():
+        for i, j in a:
+            a[i, j] = ti.random()
+
+    @ti.kernel
+    def flip():
+        for i, j in b:
+            b[i, j] = a[j, i]
+
+    fill()
+    return flip
+
+
+def particles(n=1024):
+    """Wide records, of which the step uses two members."""
+    state = ti.Vector.field(12, ti.f32, shape=n * n // 2)
+
+    @ti.kernel
+    def fill():
+        for p in state:
+            state[p][6] = ti.random()
+
+    @ti.kernel
+    def drift():
+        for p in state:
+            state[p][0] += 0.01 * state[p][6]
+
+    fill()
+    return drift
+
+
+def compare(example, n, budget_s):
+    started = time.perf_counter()
+    lab = Experiment(lambda: example(n))
+    with contextlib.redirect_stdout(io.StringIO()):
+        tuning = lab.tune(budget_s)
+    tuned = time.perf_counter()
+
+    sweep = Experiment(lambda: example(n), counters="off")
+    rows = [each for each in sweep.measure_each(tuning.space.configurations()) if each.step]
+    rows = sorted((each for each in rows if each.agreement.matches), key=lambda each: each.step.median)
+    swept = time.perf_counter()
+
+    rivals = [each.changes for each in rows[:SWEEPS_FASTEST]]
+    takes = [sweep.perform(time_together, [tuning.changes, *rivals]) for _ in range(REPEATS)]
+    ratios = [
+        statistics.median(take[0].median / take[at].median for take in takes)
+        for at in range(1, len(rivals) + 1)
+    ]
+    best = rivals[ratios.index(max(ratios))]
+    print(
+        f"| {example.__name__} | {tuning.tried} of {len(tuning.space)} | {tuned - started:.0f} s "
+        f"| {swept - tuned:.0f} s | {tuning.changes} | {tuning.speedup:.1f}x | {best} | {max(ratios):.2f} |",
+        flush=True,
+    )
+    return max(ratios)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--budget", type=float, default=30, help="seconds for each tuning")
+    parser.add_argument("-n", type=int, default=1024, help="the side of the grids")
+    options = parser.parse_args()
+    print(describe_machine()["machine"])
+    print("| step | tried | tuning | sweep | winner | gain | sweep's best | winner's time over the best's |")
+    print("|---|---|---|---|---|---|---|---|")
+    worst = max(compare(each, options.n, options.budget) for each in (stencil, transpose, particles))
+    print(f"The worst is {worst:.2f}, which is {'within' if worst <= 1.1 else 'beyond'} 10%.")
+
+
+if __name__ == "__main__":
+    main()
