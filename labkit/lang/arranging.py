@@ -1,9 +1,9 @@
 """Lets the lab choose the trees of the fields that a cell declares with `shape=`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,9 +17,13 @@ if TYPE_CHECKING:
 
 
 class Arrangement:
-    """`fields` lists every field that was made, in order, and `declared` those made with `shape=`."""
+    """`fields` lists every field that was made, in order, and `declared` those made with `shape=`.
 
-    def __init__(self, arranger: Arranger) -> None:
+    `types` replaces the types that some are declared with, by their positions in `fields`.
+    """
+
+    def __init__(self, arranger: Arranger, types: Mapping[int, Any] | None = None) -> None:
+        self.types = types or {}
         self.fields: list[Field] = []
         self.declared: dict[Field, Declaration] = {}
         self._arranger = arranger
@@ -69,15 +73,21 @@ _active: ContextVar[Arrangement | None] = ContextVar("labkit_arrangement", defau
 
 
 @contextmanager
-def arranging(arranger: Arranger) -> Iterator[Arrangement]:
+def arranging(arranger: Arranger, types: Mapping[int, Any] | None = None) -> Iterator[Arrangement]:
     """Fields declared with `shape=` wait until one is used or the context ends, and are arranged together."""
-    arrangement = Arrangement(arranger)
+    arrangement = Arrangement(arranger, types)
     token = _active.set(arrangement)
     try:
         yield arrangement
     finally:
         _active.reset(token)
     arrangement.settle()
+
+
+def next_type(written: Any) -> Any:
+    """The type of the field that is being declared."""
+    active = _active.get()
+    return active.types.get(len(active.fields), written) if active else written
 
 
 def register(field: "Field", declaration: Declaration | None) -> None:

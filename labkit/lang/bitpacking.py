@@ -138,7 +138,7 @@ class QuantArray(SNode):
         vars(self).update(vars(node))
         self._pack = Pack(_word_bits(max_num_bits), is_array=True)
 
-    def place(self, *fields: Any, offset: Any = None) -> Self:
+    def place(self, *fields: Any, offset: Any = None, shape: Any = None) -> Self:
         self.tree.require_open()
         scalars = list(scalars_in(fields))
         if len(scalars) + len(self._draft.children) > 1:
@@ -148,7 +148,7 @@ class QuantArray(SNode):
             slot = Slot(kind, self._pack)
             _require_fit(word_of([slot], math.prod(n for _, n in self._draft.extents)), [scalar.name])
             scalar.slot = slot
-        return super().place(*fields, offset=offset)
+        return super().place(*fields, offset=offset, shape=shape)
 
     def child(self, draft: Any) -> NoReturn:
         raise TaichiRuntimeError("a `quant_array` holds one field, and no other node")

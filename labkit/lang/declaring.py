@@ -52,7 +52,7 @@ def _declare(
 ) -> Field:
     tracing.require_python_scope("`ti.field`")
     suffixes = component_names(element_shape)
-    compute, slots = bitpacking.storage_for(dtype, len(suffixes))
+    compute, slots = bitpacking.storage_for(arranging.next_type(dtype), len(suffixes))
     scalars = [
         ScalarField(compute, name and name + suffix, slot)
         for suffix, slot in zip(suffixes, slots, strict=True)

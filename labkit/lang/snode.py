@@ -244,8 +244,11 @@ class SNode(_Container):
         self._draft.morton = enabled
         return self
 
-    def place(self, *fields: "Field | Sequence[Field]", offset: Any = None) -> Self:
-        """Put fields in each cell of this node. With an `offset`, their indices start there."""
+    def place(self, *fields: "Field | Sequence[Field]", offset: Any = None, shape: Any = None) -> Self:
+        """Put fields in each cell of this node. With an `offset`, their indices start there.
+
+        With a `shape`, they end there, and the node's further cells are padding that nothing sees.
+        """
         self.tree.require_open()
         scalars = list(scalars_in(fields))
         if len(set(scalars)) != len(scalars) or any(scalar.is_placed for scalar in scalars):
@@ -255,8 +258,11 @@ class SNode(_Container):
         origin = (0,) * ndim if offset is None else integers("offsets", offset, ndim)
         if len(origin) != ndim:
             raise TaichiRuntimeError(f"the offset {origin} does not fit a field of shape {self.shape}")
+        sizes = self.shape if shape is None else positive_sizes(shape, ndim)
+        if len(sizes) != ndim or any(map(operator.gt, sizes, self.shape)):
+            raise TaichiRuntimeError(f"a field of shape {sizes} does not fit a node of shape {self.shape}")
         for scalar in scalars:
-            leaf = Leaf(scalar.dtype, self.shape, origin, scalar.name, unbounded=True, slot=scalar.slot)
+            leaf = Leaf(scalar.dtype, sizes, origin, scalar.name, unbounded=shape is None, slot=scalar.slot)
             self.hold(scalar, leaf)
         return self
 

@@ -21,6 +21,7 @@ _MEASURED = {
     "max_error": "float64",
     "quant_error": "float64",
     **column_types((*COMMON, "counter_source", "error", *PARTICULAR, "counter_error")),
+    **dict.fromkeys(("host", "worker"), "string"),
 }
 _CONFIGURATION = {
     "kernel": "string",
@@ -29,7 +30,7 @@ _CONFIGURATION = {
     "threads": "Int64",
 }
 COLUMNS = (*_CONFIGURATION, *_MEASURED)
-_ONLY_IF_KNOWN = ("quant_error", *PARTICULAR, "counter_error")
+_ONLY_IF_KNOWN = ("quant_error", *PARTICULAR, "counter_error", "host", "worker")
 
 
 def build_frame(measurements: Iterable[Measurement], variables: Sequence[str]) -> pd.DataFrame:
@@ -81,6 +82,8 @@ def _rows(measurement: Measurement, quantized: bool) -> Iterator[dict[str, Any]]
     counted = {row["kernel"]: row for row in counts.rows(["kernel"])} if counts else {}
     shared |= {"counter_source": counts.source if counts else "off", "error": measurement.error}
     shared["counter_error"] = measurement.counter_error
+    if measurement.host:
+        shared |= {"host": measurement.host.name, "worker": measurement.host.worker}
     if measurement.step:
         shared |= {"step_ms": measurement.step.median, "speedup": measurement.speedup}
         shared |= {"memory_bytes": measurement.memory_bytes, **measurement.agreement._asdict()}

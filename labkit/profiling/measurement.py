@@ -50,6 +50,14 @@ class Accuracy(NamedTuple):
         return max((each.relative for each in self.errors.values()), default=0.0)
 
 
+class Host(NamedTuple):
+    """Where a Dask worker measured. `description` is as `describe_machine` gives it."""
+
+    name: str
+    worker: str
+    description: dict[str, Any]
+
+
 class Source(NamedTuple):
     """The text of a kernel or of a function that it inlined."""
 
@@ -100,6 +108,7 @@ class Measurement:
     fields: tuple[FieldRecord, ...] = ()
     counts: Counts | None = None
     counter_error: str | None = None
+    host: Host | None = None
     _takes: list[list[Timing]] = field(default_factory=list)
 
     def retake(self, step: Timing, launches: Mapping[str, Timing]) -> None:

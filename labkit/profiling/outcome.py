@@ -64,7 +64,7 @@ class Outcome:
             if (part := DeviceElements(on_device)).key in changed_keys:
                 arrays[name] = view_like(on_device, part.read())
         self.result = {name: values_of(field) for name, field in compared.items()}
-        self.result |= {name: a for name, a in (arrays | _returned(value)).items() if a.dtype.kind in "biuf"}
+        self.result |= {name: a for name, a in (arrays | returned(value)).items() if a.dtype.kind in "biuf"}
 
         declared = set().union(*(storages_of(field) for each in created for field in each.declared))
         loops = [op for each in programs for op in each.kernel.body.walk() if isinstance(op, ops.Parallel)]
@@ -82,10 +82,10 @@ def _within(fields: dict[str, Field], storages: set[Storage]) -> dict[str, Field
     return {name: field for name, field in fields.items() if storages_of(field) & storages}
 
 
-def _returned(value: object) -> dict[str, NDArray[Any]]:
+def returned(value: object) -> dict[str, NDArray[Any]]:
     value = tuple(members_of(value).values()) if isinstance(value, Struct) else value
     if isinstance(value, tuple):
-        return {f"{key} {at}": got for at, item in enumerate(value) for key, got in _returned(item).items()}
+        return {f"{key} {at}": got for at, item in enumerate(value) for key, got in returned(item).items()}
     value = value.to_numpy() if isinstance(value, Matrix) else value
     return (
         {"the step's value": np.array(value)}

@@ -46,7 +46,7 @@ def measure(
     trials += [exact] if exact else []
     for each in trials:
         each.outcome.result.clear()
-    _time_in_turn(trials)
+    time_in_turn(trials)
     baseline_step = None
     if baseline is not None:
         baseline_step = Timing.of(trials[1].step_seconds)
@@ -84,7 +84,7 @@ def _unquantized_twin(
         return None, f"{type(error).__name__}: {error}"
 
 
-def _time_in_turn(trials: Sequence[Trial]) -> None:
+def time_in_turn(trials: Sequence[Trial]) -> None:
     started = time.perf_counter()
     for done in range(_ROUNDS):
         if done >= _FEWEST_ROUNDS and time.perf_counter() - started > _PATIENCE_SECONDS:

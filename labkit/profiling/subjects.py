@@ -90,7 +90,7 @@ class Cell:
         if not tree.body:
             raise NoStepError("the cell is empty; its last statement is the step that is measured")
         whole = compile(tree, filename, "exec", dont_inherit=True)
-        self.namespace, self._filename = namespace, filename
+        self.source, self.filename, self.namespace = source, filename, namespace
         self._flags = whole.co_flags & __future__.annotations.compiler_flag
         *before, last = tree.body
         self._defines = last.name if isinstance(last, ast.FunctionDef) else None
@@ -150,7 +150,7 @@ class Cell:
 
     def _compile(self, node: ast.stmt | ast.Expression) -> CodeType:
         tree, mode = (node, "eval") if isinstance(node, ast.Expression) else (ast.Module([node], []), "exec")
-        code: CodeType = compile(tree, self._filename, mode, self._flags, dont_inherit=True)
+        code: CodeType = compile(tree, self.filename, mode, self._flags, dont_inherit=True)
         return code
 
     def _statement(self, node: ast.stmt) -> _Statement:

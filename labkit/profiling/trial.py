@@ -80,6 +80,7 @@ class Trial:
         self._sandbox, self._guard, self._settings = sandbox, guard, settings
         self._preset = parse_preset(settings.get("layout", "as_written"))
         root, created = self._set_up()
+        self.declared = created.declared
         with self._entered():
             with arranging(self._preset) as created_by_step:
                 value = self._step()

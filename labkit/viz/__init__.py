@@ -1,6 +1,7 @@
 """Pictures of layouts, accesses and results, and the panel."""
 
 from labkit.viz.accesses import access_paths, hits_and_misses
+from labkit.viz.comparing import machines
 from labkit.viz.layout import access_order, cache_lines, memory_order, tree
 from labkit.viz.meshes import patches, poses
 from labkit.viz.plots import curves, gallery, roofline, side_by_side
@@ -16,6 +17,7 @@ __all__ = [
     "curves",
     "gallery",
     "hits_and_misses",
+    "machines",
     "memory_order",
     "patches",
     "poses",

@@ -64,7 +64,7 @@ def draw_chart(
     groups: dict[Measurement | None, list[Measurement]] = {}
     for each in measurements:
         groups.setdefault((each.baseline or each) if each.step else None, []).append(each)
-    labels = {each: _shorten(label(each)) for each in _worth_words(measurements, current)}
+    labels = {each: shorten(label(each)) for each in _worth_words(measurements, current)}
     headed = [key for key, group in groups.items() if len(groups) > 1 and labels.keys() & group]
     unlabelled = len(measurements) - len(labels)
     thin = min(_THIN_ROWS_HEIGHT / max(unlabelled, 1), 5)
@@ -168,9 +168,9 @@ def _reach(measurement: Measurement) -> float:
     return max(measurement.step.high, beside) if measurement.step else 1
 
 
-def _shorten(text: str) -> str:
+def shorten(text: str, longest: int = _LONGEST_LABEL) -> str:
     text = " ".join(text.split())
-    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+    return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
 def _heading(baseline: Measurement | None) -> str:

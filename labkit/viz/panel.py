@@ -11,6 +11,7 @@ from IPython.display import DisplayHandle, display
 
 from labkit.profiling.experiment import Experiment
 from labkit.profiling.measurement import Measurement
+from labkit.runtime.progress import Progress
 from labkit.viz import views
 from labkit.viz.chart import draw_chart
 from labkit.viz.controls import Controls
@@ -39,7 +40,7 @@ class Panel:
         self.chart = widgets.Image(
             format="png", _dom_classes=["labkit-chart"], layout={"visibility": "hidden"}
         )
-        self.progress = widgets.IntProgress(layout={"display": "none", "width": "auto"})
+        self.progress = widgets.FloatProgress(max=1, layout={"display": "none", "width": "auto"})
         style = widgets.HTML(f"<style>{files(__package__).joinpath('panel.css').read_text()}</style>")
         style.layout.display = "none"
         middle = widgets.HBox([self.source, self.chart], _dom_classes=["labkit-middle"])
@@ -62,17 +63,27 @@ class Panel:
     def sweep(self, configurations: Sequence[Mapping[str, Any]]) -> None:
         """Time the reference and these, then count them, with a progress bar. An interrupt passes through."""
         every, measurements = [{}, *configurations], []
-        self.progress.max, self.progress.layout.display = len(every), None
-        try:
-            for done, configuration in enumerate(every):
-                self.progress.value = done
-                self.progress.description = f"{done} of {len(every)}"
-                measurements.append(self.experiment.measure(configuration))
+        with self.busy() as report:
+            report(f"0 of {len(every)}", 0)
+            for done, measurement in enumerate(self.experiment.measure_each(every), 1):
+                measurements.append(measurement)
+                report(f"{done} of {len(every)}", done / len(every))
             if self.experiment.counting:
                 self._draw()
                 for done, measurement in enumerate(measurements):
-                    self.progress.value, self.progress.description = done, "counting"
+                    report("counting", done / len(every))
                     self.experiment.add_counts(measurement)
+
+    @contextmanager
+    def busy(self) -> Iterator[Progress]:
+        """Inside, the progress bar shows what is reported, and the chart is drawn only now and then."""
+
+        def report(text: str, share: float | None) -> None:
+            self.progress.description, self.progress.value = text, share or 0
+
+        self.progress.layout.display = None
+        try:
+            yield report
         finally:
             self.progress.layout.display = "none"
             self._draw()

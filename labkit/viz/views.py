@@ -120,6 +120,7 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
         *troubles,
         *counted,
         *_DETAILS,
+        *["host"] * ("host" in frame),
     ]
     owners = [each for each in shown for _ in each.kernels or (None,)]
     rows = ["<thead><tr>", *(f"<th>{escape(name)}</th>" for name in columns), "</tr></thead><tbody>"]

@@ -46,7 +46,7 @@ def test_a_sweep_gives_the_reference_and_every_combination():
     assert results.matches.all() and results.error.isna().all()
     assert (results.time_ms > 0).all() and results.speedup[0] == 1
     assert results.l1_misses.isna().all() and (results.counter_source == "off").all()
-    assert results.attrs.keys() == {"machine", "caches", "versions", "counters"}
+    assert results.attrs.keys() == {"machine", "caches", "versions", "counters", "as_written"}
 
 
 def test_a_finished_configuration_is_not_run_again_under_any_spelling():
