@@ -1,0 +1,46 @@
+"""Compare the back ends on the random programs of a range of seeds: `python -m tests.fuzz 0 1000`."""
+
+import argparse
+import faulthandler
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from labkit.runtime.cuda import stream
+from tests.cuda.emulator import Emulator
+from tests.fuzz.comparison import faults, ways
+from tests.fuzz.programs import random_program
+from tests.fuzz.shrinking import shrunk
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
+    parser.add_argument("first", type=int)
+    parser.add_argument("end", type=int, help="the seed after the last")
+    parser.add_argument(
+        "--cuda-every", type=int, default=8, metavar="N", help="emulate CUDA on every Nth seed"
+    )
+    parser.add_argument(
+        "--shrink", action="store_true", help="drop the statements that a fault does not need"
+    )
+    given = parser.parse_args()
+    faulthandler.enable()
+    os.environ["LABKIT_VERIFY_IR"] = "1"
+    failed = []
+    with tempfile.TemporaryDirectory() as folder:
+        stream._opened = stream.Stream(Emulator(Path(folder)))
+        for seed in range(given.first, given.end):
+            print(f"seed {seed}", end="\r", file=sys.stderr, flush=True)  # In case it crashes.
+            source, chosen = random_program(seed), ways(seed, cuda=seed % given.cuda_every == 0)
+            if found := list(faults(source, seed, chosen, aarch64=seed % 3 == 0)):
+                failed.append(seed)
+                for way, fault in found:
+                    print(f"# seed {seed}, {way.name}: {fault}\n#   {way.options}")
+                print(shrunk(source, seed, chosen[0], *found[0]) if given.shrink else source, flush=True)
+    print(f"{given.end - given.first} programs; failed: {failed or 'none'}")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,37 @@
+"""Source code means the same on the interpreter, in scalar and vector code, and on CUDA."""
+
+import pytest
+
+from labkit.compiler.cpu import lane_choice, privatize, vector_ops
+from labkit.compiler.options import Options
+from tests.fuzz.comparison import CUDA, INTERPRETER, Way, faults, ways
+from tests.fuzz.programs import random_program
+
+THREADED = Way("threaded", options=Options(threads=2), eager=True)
+permute = vector_ops.permute
+
+
+@pytest.mark.parametrize("seed", [2, 3, 9, 17, 22])
+def test_cpu_code_agrees_and_aarch64_code_is_valid(seed):
+    source = random_program(seed)
+    assert not list(faults(source, seed, ways(seed), aarch64=seed % 3 == 0)), source
+
+
+def test_cuda_agrees_with_the_interpreter(cuda):
+    source = random_program(26)
+    assert not list(faults(source, 26, [INTERPRETER, CUDA])), source
+
+
+@pytest.mark.parametrize(
+    ("seed", "breakage"),
+    [
+        (2, (privatize._Privatizer, "merge", lambda *_: None)),
+        (3, (lane_choice, "_combining_kind", lambda *_: "max")),
+        (2, (vector_ops, "permute", lambda b, picks: permute(b, picks[::-1]))),
+    ],
+    ids=["copies are not merged", "a sum becomes a maximum", "lanes are reversed"],
+)
+def test_a_broken_pass_is_noticed(seed, breakage, monkeypatch):
+    monkeypatch.setattr(*breakage)
+    ((way, fault),) = faults(random_program(seed), seed, [INTERPRETER, THREADED])
+    assert way is THREADED and fault.startswith("wrong result")
