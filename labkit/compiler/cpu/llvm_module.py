@@ -11,6 +11,7 @@ from functools import partial
 
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.llvm_arith import Arithmetic
+from labkit.compiler.cpu.llvm_half import half_conversions
 from labkit.compiler.cpu.llvm_memory import Memory
 from labkit.compiler.cpu.llvm_text import FunctionText, Reg
 from labkit.compiler.cpu.llvm_trace import append_records
@@ -55,6 +56,7 @@ def print_module(kernel: Kernel, target: Target) -> tuple[str, list[Site]]:
         f'target triple = "{target.triple}"',
         "@labkit_zeros = external global i8",
         *functions,
+        *half_conversions(target),
         f"define void @{ENTRY_POINT}(ptr %frame) #0 {{",
         *calls,
         "  br label %done\ndone:\n  ret void\n}",
