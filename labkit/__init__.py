@@ -60,6 +60,7 @@ from labkit.lang.intrinsics import (
     atomic_or,
     atomic_sub,
     atomic_xor,
+    bit_vectorize,
     block_dim,
     grouped,
     loop_config,

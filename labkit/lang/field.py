@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang import companions, components, differentiation, dtypes, tracing
+from labkit.lang import companions, components, differentiation, dtypes, tracing, word_writes
 from labkit.lang.arranging import Arrangement
 from labkit.lang.components import Shape
 from labkit.lang.matrix import Matrix, assemble, entries_for
@@ -189,15 +189,17 @@ class Field(ABC):
 
     def _word_by_word(self, write: Callable[..., None], parts: Sequence[Any], *index: Any) -> None:
         """Write a part to each component, at an index or everywhere. Those in one word go together."""
-        words: dict[object, list[tuple[ScalarField, Any]]] = {}
-        for scalar, part in zip(self.scalar_fields(), parts, strict=True):
-            slot = scalar.leaf.slot
-            words.setdefault((scalar.node, slot.pack) if slot else scalar, []).append((scalar, part))
-        for members in words.values():
-            places = [(each.storage, each.placement) for each, _ in members]
-            write(places, [part for _, part in members], *index)
-        for scalar in self.scalar_fields():
-            differentiation.tell_written(scalar, *index)
+
+        def write_word(members: list[tuple[ScalarField, Any]]) -> None:
+            write([(each.storage, each.placement) for each, _ in members], [p for _, p in members], *index)
+            for each, _ in members:
+                differentiation.tell_written(each, *index)
+
+        with word_writes.together():
+            for scalar, part in zip(self.scalar_fields(), parts, strict=True):
+                slot = scalar.leaf.slot
+                word = (scalar.node, slot.pack, scalar.dtype) if slot else scalar
+                word_writes.add((word, write, index), write_word, (scalar, part))
 
     def _require_shape(self, shape: Shape) -> None:
         if shape not in {self.shape + element for element in self._array_elements()}:
@@ -396,7 +398,10 @@ class _Cell(Sequence[Any]):
 
     def __setitem__(self, position: int, value: Any) -> None:
         scalar = self._scalars[position]
-        scalar.write(self._at, _cell_value(value, scalar.dtype))
+        if scalar.slot:
+            scalar[self._at] = value
+        else:
+            scalar.write(self._at, _cell_value(value, scalar.dtype))
 
 
 class PlacedNode:

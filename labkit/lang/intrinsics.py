@@ -95,6 +95,12 @@ def block_dim(dim: int) -> None:
     loop_config(block_dim=dim)
 
 
+def bit_vectorize(num_bits: int) -> None:
+    """The published spelling of the hint. The arrays' own words decide how many cells go together."""
+    _count("num_bits", num_bits, 64)
+    loop_config(bit_vectorize=num_bits > 1)
+
+
 class Atomic:
     """`ti.atomic_add(x, y)` and its kin update `x` in one indivisible step, and give its old value."""
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang import arithmetic, components, dtypes, tracing
+from labkit.lang import arithmetic, components, dtypes, tracing, word_writes
 from labkit.lang.components import Choice, Shape, describe_shape
 from labkit.lang.expr import SCALARS, Expr, Operators, cast_scalar, common_type, to_op
 from labkit.lang.mistakes import also, hinted
@@ -80,6 +80,7 @@ class Matrix(Operators):
         entries = self.entries
         return assemble(shape, [entries[at] if isinstance(at, int) else at.pick(entries) for at in positions])
 
+    @word_writes.together()
     def _write(self, shape: Shape, positions: list[int | Choice], value: Any) -> None:
         for position, entry in zip(positions, entries_for(shape, value), strict=True):
             self.entries[position] = entry if type(entry) is Expr else dtypes.number(entry)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from labkit.lang import dtypes, tracing
+from labkit.lang import dtypes, tracing, word_writes
 from labkit.lang.expr import cast_scalar
 from labkit.lang.matrix import ARRAY_LIKE, Matrix, as_operand
 from labkit.lang.matrix_type import MatrixType
@@ -58,6 +58,7 @@ class Struct:
             raise KeyError(_no_member(self, name))
         return self._members[name]
 
+    @word_writes.together()
     def __setitem__(self, name: str, value: Any) -> None:
         old = self[name]
         if isinstance(old, Struct):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
-from labkit.lang import companions, declaring, dtypes
+from labkit.lang import companions, declaring, dtypes, word_writes
 from labkit.lang.declaring import Layout
 from labkit.lang.field import Field, ScalarField
 from labkit.lang.mistakes import also
@@ -56,11 +56,13 @@ class StructField(Field):
         """A live view: it reads and writes the field."""
         return self.struct_type.kind._of(_Cell(self.field_dict, self.checked_index(key)))
 
+    @word_writes.together()
     def __setitem__(self, key: Any, value: Any) -> None:
         index = self.checked_index(key)
         for name, member in matched(self.field_dict, value).items():
             self.field_dict[name][index] = member
 
+    @word_writes.together()
     def fill(self, val: Any) -> None:
         """A number goes into every member, and a struct into every cell."""
         values = matched(self.field_dict, val) if isinstance(val, Struct | Mapping) else {}
@@ -70,6 +72,7 @@ class StructField(Field):
     def to_numpy(self) -> dict[str, Any]:  # type: ignore[override]
         return {name: member.to_numpy() for name, member in self.field_dict.items()}
 
+    @word_writes.together()
     def from_numpy(self, arr: Mapping[str, Any]) -> None:
         for member, array in [(member, arr[name]) for name, member in self.field_dict.items()]:
             member.from_numpy(array)
@@ -77,10 +80,12 @@ class StructField(Field):
     def to_cupy(self) -> dict[str, Any]:
         return {name: member.to_cupy() for name, member in self.field_dict.items()}
 
+    @word_writes.together()
     def from_cupy(self, arr: Mapping[str, Any]) -> None:
         for member, array in [(member, arr[name]) for name, member in self.field_dict.items()]:
             member.from_cupy(array)
 
+    @word_writes.together()
     def copy_from(self, other: Field) -> None:
         if not isinstance(other, StructField):
             raise also(TypeError, AttributeError)(

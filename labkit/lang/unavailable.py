@@ -8,6 +8,7 @@ _LEFT_OUT = {
     "graphs and AOT": "graph aot DeviceCapability",
     "sparse matrices": "linalg sparse sparse_matrix_builder",
     "thread-level intrinsics": "simt global_thread_idx",
+    "mesh builders; call `ti.Patcher.load_mesh`, and then `place` on its elements": "TetMesh TriMesh",
     "scans": "PrefixSumExecutor",
     "logging": "is_logging_effective",
     "exchange with PyTorch and Paddle": "from_torch to_torch from_paddle to_paddle",

@@ -20,6 +20,7 @@ from labkit.runtime.memory import Storage
 from labkit.types.errors import TaichiRuntimeError
 
 _THUMBNAIL_SIDE = 128
+_CELLS_DRAWN = 128
 _MOST_CELLS_PER_VALUE = 64
 _SMALL_CELLS, _LARGE_CELLS = 1 << 16, 1 << 26
 
@@ -33,6 +34,7 @@ class FieldRecord:
 
     A picture with a `window` is of a field that is nearly empty, or has cells outside its shape. Each pixel
     then has the largest of the values that fall on it. `activity` has the sparse nodes of the field's trees.
+    A reordered attribute of a mesh has the `slots` of its first ids, and the `ids` in its first slots.
     """
 
     name: str
@@ -41,18 +43,27 @@ class FieldRecord:
     picture: NDArray[np.float32] | None
     window: Window | None
     activity: Mapping[Node, Activity]
+    slots: tuple[int, ...] = ()
+    ids: tuple[int, ...] = ()
 
 
 def describe_field(
-    name: str, field: Field, values: Values | None = None, activity: Mapping[Node, Activity] | None = None
+    name: str,
+    field: Field,
+    values: Values | None = None,
+    activity: Mapping[Node, Activity] | None = None,
+    cells: int = _CELLS_DRAWN,
 ) -> FieldRecord:
-    """It gets a picture if its `values` are given."""
+    """It gets a picture if its `values` are given. Of a reordered attribute, it knows so many `cells`."""
     shape, picture, window = tuple(field.shape), None, None
     if values is not None:
         small, window = _sample(values)
         picture = _pictures.setdefault((small.shape, hashlib.sha256(small.tobytes()).digest()), small)
     components = tuple((scalar.tree_layout, scalar.leaf) for scalar in field.scalar_fields())
-    return FieldRecord(name, shape, components, picture, window, activity or {})
+    numbering = field.scalar_fields()[0].numbering
+    tables = (numbering.order.slots, numbering.order.ids) if numbering else ()
+    firsts = (tuple(table[:cells].tolist()) for table in tables)
+    return FieldRecord(name, shape, components, picture, window, activity or {}, *firsts)
 
 
 def describe_now(fields: Mapping[str, Field]) -> list[FieldRecord]:

@@ -63,7 +63,8 @@ def tree(**fields: Field) -> Html:
 
 def cache_lines(lines: int = 4, /, **fields: Field) -> Html:
     """What the first `lines` cache lines of each tree hold, or of each kind of block that it allocates."""
-    return Html(cache_lines_html([describe_field(name, field) for name, field in fields.items()], lines))
+    records = [describe_field(name, field, cells=lines * LINE_BYTES) for name, field in fields.items()]
+    return Html(cache_lines_html(records, lines))
 
 
 # Order
@@ -75,9 +76,11 @@ def draw_memory_order(fields: Sequence[FieldRecord]) -> Picture:
         layout, leaf = field.components[0]
         number, placement = _allocation(layout, leaf)
         addresses = _corner(placement)
+        if field.slots:
+            addresses = np.atleast_2d(placement.axis_offset(0, np.array(field.slots[: addresses.size])))
         rows, columns = addresses.shape
         part = f"{rows} × {columns} cells" if len(field.shape) > 1 else f"{columns} cells"
-        title = field.name + ", one block" * bool(number)
+        title = field.name + ", one block" * bool(number) + ", reordered" * bool(field.slots)
         title += f": the first {part}" * (addresses.size != placement.cells)
         panels.append((title, addresses, addresses))
     return _draw_paths(panels)
@@ -235,6 +238,7 @@ def cache_lines_html(fields: Sequence[FieldRecord], lines: int) -> str:
     allocations = [each for layout in layouts for each in _allocations(layout, names)]
     unit = min((each.dtype.nbytes for _, held in allocations for each in held.values()), default=4)
     labels = _labels(layouts, names)
+    ids = {leaf: field.ids for field in fields if field.ids for _, leaf in field.components}
     style = (
         "border:1px solid white;padding:1px 3px;min-width:24px;text-align:center;font:11px/1.25 sans-serif"
     )
@@ -242,7 +246,7 @@ def cache_lines_html(fields: Sequence[FieldRecord], lines: int) -> str:
     for nbytes, placements in allocations:
         end = min(lines * LINE_BYTES, nbytes)
         held = {
-            byte: (leaf, index)
+            byte: (leaf, (ids[leaf][index[0]],) if leaf in ids else index)
             for leaf, placement in placements.items()
             for byte, index in _cells_before(placement, end)
         }

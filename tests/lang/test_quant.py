@@ -382,3 +382,50 @@ def test_attributes_of_a_mesh(reorder):
 def test_a_quantized_field_has_no_gradient():
     with pytest.raises(ti.TaichiRuntimeError, match="plain floats"):
         ti.field(quant.fixed(16), 4, needs_grad=True)
+
+
+SMALL = {"a": 0.5, "inner": {"b": 0.25, "v": [0.125, 1.0]}, "n": 2}
+
+
+def small_copy(field):
+    other = field.struct_type.field(shape=2)
+    other.fill(SMALL)
+    return other
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda field: field.__setitem__(1, SMALL),
+        lambda field: field.fill(SMALL),
+        lambda field: field.from_numpy(small_copy(field).to_numpy()),
+        lambda field: field.copy_from(small_copy(field)),
+    ],
+)
+def test_members_of_a_struct_that_share_an_exponent_are_written_together(write):
+    real = quant.float(exp=5, frac=9)
+    inner = ti.types.struct(b=real, v=ti.types.vector(2, real))
+    field = ti.types.struct(a=real, inner=inner, n=ti.i32).field()
+    node = ti.root.dense(ti.i, 2).place(field.n)
+    packed(node, 64, field.a, field.inner.b, field.inner.v, shared_exponent=True)
+    field.fill(1000)
+    write(field)
+    assert field[1].to_dict() == SMALL
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda field: setattr(field[0], "inner", {"v": [0.25, 0.25]}),
+        lambda field: setattr(field[0].inner, "v", [0.25, 0.25]),
+        lambda field: setattr(field.inner.v[0], "yx", [0.25, 0.25]),
+        lambda field: field.inner.v[0].fill(0.25),
+    ],
+)
+def test_a_write_through_a_view_is_not_rounded_at_the_old_exponent(write):
+    inner = ti.types.struct(v=ti.types.vector(2, quant.float(exp=5, frac=9)))
+    field = ti.types.struct(inner=inner).field()
+    packed(ti.root.dense(ti.i, 1), 32, field.inner.v, shared_exponent=True)
+    field.fill(1000)
+    write(field)
+    assert field.inner.v.to_numpy().tolist() == [[0.25, 0.25]]

@@ -1,4 +1,5 @@
 import io
+import re
 
 import numpy as np
 import pytest
@@ -7,8 +8,8 @@ from PIL import Image
 import labkit as ti
 from labkit.examples.mesh_normals import MeshNormals
 from labkit.examples.mesh_shapes import block, sheet, shuffled
-from labkit.profiling import Experiment
-from labkit.viz import meshes, views
+from labkit.profiling import Experiment, byte_offsets
+from labkit.viz import layout, meshes, views
 
 
 def pixels(picture):
@@ -59,3 +60,14 @@ def test_the_panel_says_what_a_patch_caches():
     lab = Experiment(setup, counters="off")
     lab.run(bls="auto")
     assert "is cached for adding" in views.block_local_html(lab.measurements[-1], "")
+
+
+def test_pictures_of_a_reordered_attribute_go_by_id(monkeypatch):
+    mesh = ti.Patcher.from_arrays(*shuffled(block(3, 3, 3)), patch_size=8)
+    mesh.verts.place({"w": ti.f32}, reorder=True)
+    offsets = byte_offsets(mesh.verts.w)
+    shown = re.findall(r"w<br>(\d+)", layout.cache_lines(4, w=mesh.verts.w)._repr_html_())
+    assert list(map(int, shown)) == offsets.argsort().tolist() != sorted(map(int, shown))
+    monkeypatch.setattr(layout, "_draw_paths", lambda panels: panels)
+    ((_, addresses, _),) = layout.memory_order(w=mesh.verts.w)
+    assert addresses[0].argsort().tolist() == offsets[:16].argsort().tolist()

@@ -9,7 +9,7 @@ import numpy as np
 
 from labkit.lang import arithmetic, dtypes, functions
 from labkit.lang.expr import Expr
-from labkit.lang.frontend import text
+from labkit.lang.frontend import elements, text
 from labkit.lang.matrix import Matrix
 from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
@@ -77,6 +77,7 @@ def _refuse_text(*_: Any) -> NoReturn:
 REPLACEMENTS: dict[int, Callable[..., Any]] = {
     id(print): text.print_at_run_time,
     id(range): _range,
+    id(enumerate): elements.enumerated,
     **{id(function): _or_python(function, _refuse_text) for function in (str, repr, format)},
     id(min): _or_python(min, _extreme(functions.min)),
     id(max): _or_python(max, _extreme(functions.max)),

@@ -185,6 +185,10 @@ class Neighbours:
     def __iter__(self) -> Iterator[Element]:
         return iter([self[index] for index in range(len(self))])
 
+    def __getattr__(self, name: str) -> NoReturn:
+        problem = f"the neighbours of an element have a `size`, but no `{name}`"
+        raise AttributeError(hinted(problem, "index them, or loop over them"))
+
     def __repr__(self) -> str:
         return f"<the {KINDS[self._kind]} of {self._source!r}>"
 
@@ -192,6 +196,23 @@ class Neighbours:
         name = KINDS[self._kind]
         problem = f"how many {name} each of these {KINDS[self._source.kind]} has is known only at run time"
         raise TaichiTypeError(hinted(problem, f"use `.{name}.size`, or loop with a plain `for`"))
+
+
+class Enumerated:
+    """`enumerate(c.verts)`, which a plain `for` can take as well as `ti.static`."""
+
+    def __init__(self, neighbours: Neighbours, start: Any) -> None:
+        self.neighbours, self._start = neighbours, integer_index(start)
+
+    def count_at(self, entry: Op) -> Any:
+        return Expr(entry) - Expr(self.neighbours.bounds()[0]) + self._start
+
+    def __iter__(self) -> Iterator[tuple[Any, Element]]:
+        return iter([(self._start + at, element) for at, element in enumerate(self.neighbours)])
+
+
+def enumerated(iterable: Any, start: Any = 0) -> Any:
+    return Enumerated(iterable, start) if isinstance(iterable, Neighbours) else enumerate(iterable, start)
 
 
 def element_of(elements: ElementSet, index: Any) -> Element:

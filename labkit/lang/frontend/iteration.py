@@ -18,7 +18,7 @@ from labkit.lang.declaring import component_names
 from labkit.lang.expr import Expr, to_op, type_of
 from labkit.lang.field import Field, PlacedNode
 from labkit.lang.frontend.builtins import Range
-from labkit.lang.frontend.elements import MeshFor, Neighbours
+from labkit.lang.frontend.elements import Enumerated, MeshFor, Neighbours
 from labkit.lang.frontend.frame import OpenLoop
 from labkit.lang.frontend.guards import Guards
 from labkit.lang.frontend.plain_python import guard_method
@@ -41,6 +41,7 @@ class Domain:
     follows: FieldPlace | None = None
     stepping: tuple[Op, Op] | None = None
     elements: MeshFor | Neighbours | None = None  # Then the loop gives those, and not its index.
+    enumerated: Enumerated | None = None
 
 
 def domain_of(iterable: Any, name: str) -> Domain:
@@ -56,6 +57,8 @@ def domain_of(iterable: Any, name: str) -> Domain:
     if isinstance(iterable, ElementSet | Neighbours):
         elements = MeshFor(iterable) if isinstance(iterable, ElementSet) else iterable
         return Domain([elements.bounds()], elements=elements)
+    if isinstance(iterable, Enumerated):
+        return Domain([iterable.neighbours.bounds()], elements=iterable.neighbours, enumerated=iterable)
     if isinstance(iterable, PlacedNode):
         iterable = iterable.field
     if isinstance(iterable, Field):
@@ -160,7 +163,8 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
         if domain.elements is None:
             yield [Expr(index) for index in indices[: len(domain.bounds)]], loop
         else:
-            yield [nest.enter_context(domain.elements.visiting(indices[0]))], loop
+            count = [domain.enumerated.count_at(indices[0])] if domain.enumerated else []
+            yield [*count, nest.enter_context(domain.elements.visiting(indices[0]))], loop
         b.span = span
 
 

@@ -227,6 +227,8 @@ def _for(frame: Frame, node: ast.For) -> Jump | None:
             named.args[0] if isinstance(named, ast.Call) and named.args else named,
         )
     domain = iteration.domain_of(iterable, spelling(named))
+    if is_grouped and domain.elements is not None:
+        raise TaichiSyntaxError(hinted("the elements of a mesh cannot be grouped", "leave out `ti.grouped`"))
     with iteration.open_loop(domain) as (indices, loop), frame.scope():
         frame.at(node.target)
         _bind_indices(frame, node.target, indices, is_grouped)

@@ -77,6 +77,19 @@ class ElementSet:
         made = make_attributes(kind, members, len(self), numbering, needs_grad=needs_grad, layout=layout)
         self._state.attributes.update(made)
 
+    def get_member_field(self, key: str) -> Field:
+        return self._state.attribute(self._kind, key)
+
+    def to_numpy(self) -> dict[str, Any]:
+        return {name: field.to_numpy() for name, field in self._state.attributes_of(self._kind).items()}
+
+    def from_numpy(self, arrays: Mapping[str, Any]) -> None:
+        """Set the attributes that `arrays` names."""
+        if not isinstance(arrays, Mapping):
+            raise TypeError(f"`from_numpy` takes a dict of arrays here, not `{type(arrays).__name__}`")
+        for field, array in [(self.get_member_field(name), array) for name, array in arrays.items()]:
+            field.from_numpy(array)
+
     def get_patches_as_numpy(self) -> Indices:
         """The patch that owns each element."""
         return self._numbering().order.owners.copy()

@@ -175,3 +175,16 @@ def test_a_write_out_of_range_names_its_first_cell():
     k = hinted("if x[i, j]:\n    z[i, j + 32] = 1", "x", x=x, z=z)
     with pytest.raises(IndexError, match=r"\[2, 131\]"):
         k(0)
+
+
+def test_the_published_hint_is_the_same():
+    old, new = boards(2)
+
+    @ti.kernel
+    def invert():
+        ti.bit_vectorize(32)
+        for i, j in old:
+            new[i, j] = 1 - old[i, j]
+
+    assert "handles the 32 cells of a word" in notes_of(invert)
+    assert new.to_numpy().all()

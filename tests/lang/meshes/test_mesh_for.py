@@ -254,3 +254,59 @@ def test_mistakes_in_a_kernel_name_their_cause(case):
 
     with pytest.raises(ti.TaichiCompilationError, match=MISTAKES[case]):
         wrong()
+
+
+def test_enumerate_counts_neighbours_at_run_time_and_while_compiling(backend):
+    points, cells = cube(1)
+    mesh = ti.Patcher.from_arrays(points, cells, patch_size=2)
+    mesh.verts.place({"by_cells": ti.i32, "by_verts": ti.i32}, reorder=True)
+
+    @ti.kernel
+    def weigh():
+        ti.mesh_local(mesh.verts.by_cells)
+        for c in mesh.cells:
+            for k, v in enumerate(c.verts):
+                v.by_cells += k
+            for k, v in ti.static(enumerate(c.verts, 1)):
+                v.by_cells += (0, 10, 20, 30, 40)[k]
+        for v in mesh.verts:
+            for k, u in enumerate(v.verts, start=v.id):
+                v.by_verts += k * u.id
+
+    weigh()
+    weights = np.tile([10, 21, 32, 43], len(cells))
+    assert mesh.verts.by_cells.to_numpy().tolist() == np.bincount(cells.ravel(), weights).tolist()
+    around = rows(mesh, "VV")
+    expected = [sum(k * u for k, u in enumerate(row, v)) for v, row in enumerate(around)]
+    assert mesh.verts.by_verts.to_numpy().tolist() == expected
+
+
+def test_grouping_elements_and_attributes_of_all_neighbours_are_refused():
+    mesh = ti.Patcher.from_arrays(*cube(1))
+
+    @ti.kernel
+    def grouped():
+        for c in ti.grouped(mesh.cells):
+            print(c.id)
+
+    @ti.kernel
+    def all_at_once():
+        for c in mesh.cells:
+            print(c.verts.id)
+
+    with pytest.raises(ti.TaichiSyntaxError, match="cannot be grouped"):
+        grouped()
+    with pytest.raises(ti.TaichiCompilationError, match="have a `size`, but no `id`"):
+        all_at_once()
+
+
+def test_all_attributes_go_to_and_from_a_dict_of_arrays():
+    points, cells = cube(1)
+    verts = ti.Patcher.from_arrays(points, cells, patch_size=2).verts
+    verts.place({"pos": ti.math.vec3, "n": ti.i32}, reorder=True)
+    verts.from_numpy({"pos": points})
+    with pytest.raises(AttributeError, match="no attribute `m`"):
+        verts.from_numpy({"pos": 2 * points, "m": points})
+    arrays = verts.to_numpy()
+    assert np.allclose(arrays["pos"], points) and not arrays["n"].any()
+    assert verts.get_member_field("n") is verts.n

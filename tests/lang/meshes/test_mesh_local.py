@@ -218,3 +218,23 @@ def test_auto_takes_what_occupancy_allows_for_written_attributes_and_then_the_mo
     assert cached(GpuTarget(90)) == cached(None) == ["verts.written", "verts.often"]
     assert cached(GpuTarget(86)) == ["verts.written"]
     assert "a patch needs 10,976 bytes for it, and 6,208 are left" in notes_of(step, GpuTarget(90))[2]
+
+
+def test_auto_copies_no_reordered_attribute_that_the_cpu_only_reads():
+    use(bls="auto")
+    mesh = ti.Patcher.from_arrays(*cube(3))
+    mesh.verts.place({"ordered": ti.f32, "written": ti.f32}, reorder=True)
+    mesh.verts.place({"scattered": ti.f32})
+
+    @ti.kernel
+    def step():
+        for c in mesh.cells:
+            for v in c.verts:
+                v.written += v.ordered * v.scattered
+
+    def cached(gpu):
+        return {note.split("`")[1] for note in notes_of(step, gpu) if " is cached " in note}
+
+    step()
+    assert cached(None) == {"verts.written", "verts.scattered"}
+    assert cached(GpuTarget(90)) == {"verts.written", "verts.scattered", "verts.ordered"}

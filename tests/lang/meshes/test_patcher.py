@@ -74,6 +74,10 @@ def test_only_a_large_mesh_shows_progress(monkeypatch, capsys):
     assert not capsys.readouterr().err
     monkeypatch.setattr(tables, "LARGE_MESH", 48)
     ti.Patcher.from_arrays(*cube(2), relations=["CV"], patch_size=24)
+    logged = capsys.readouterr().err
+    assert logged.count("into patches") == 1 and "relation CV\n" in logged and "\r" not in logged
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    ti.Patcher.from_arrays(*cube(2), relations=["CV"], patch_size=24)
     shown = capsys.readouterr().err
     assert all(text in shown for text in ("into patches: 50%", "100%", "Building the relation CV"))
 

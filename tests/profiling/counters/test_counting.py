@@ -192,6 +192,7 @@ def test_an_error_in_the_step_is_raised_and_undone():
 def test_a_long_count_shows_progress_in_memory_that_does_not_grow(monkeypatch, capsys):
     monkeypatch.setattr(simulation, "_SECONDS_BETWEEN_REPORTS", -1)
     monkeypatch.setattr("labkit.runtime.progress._SILENT_SECONDS", -1)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     x = ti.field(ti.i32, 1024)
 
     @ti.kernel

@@ -17,7 +17,7 @@ from labkit.compiler.passes.patches.caches import Caching, block_threads
 from labkit.compiler.passes.patches.order import InPatchOrder, slot_table
 from labkit.compiler.passes.patches.plan import Plan, Room, refusals
 
-CPU_ROOM = Room(most=1 << 20, spare=32 << 10)
+CPU_ROOM = Room(most=1 << 20, spare=32 << 10, has_own_cache=True)
 """Hints may fill a core's second-level cache. The compiler's own choice stays inside the first level."""
 
 

@@ -18,10 +18,14 @@ _PURPOSES = {None: "reading", "add": "adding"}
 
 
 class Room(NamedTuple):
-    """The bytes that a patch may take for hinted attributes, and up to which others may join them."""
+    """The bytes that a patch may take for hinted attributes, and up to which others may join them.
+
+    With `has_own_cache`, the processor's cache holds a patch's part of a reordered attribute as it lies.
+    """
 
     most: int
     spare: int
+    has_own_cache: bool = False
 
 
 class Route(NamedTuple):
@@ -88,7 +92,9 @@ class Plan:
             self.notes += [f"mesh_local: `{key[0]}` is not cached, because {reason}"] if reason else []
         others = [places for key, places in attributes.items() if auto and key not in hinted]
         for places in sorted(filter(self._pays, others), key=self._priority, reverse=True):
-            if reason := self._add(places, room.spare):
+            if room.has_own_cache and self._is_read_in_patch_order(places):
+                self.notes += refusals(places, "it is reordered and only read, so a copy would gain nothing")
+            elif reason := self._add(places, room.spare):
                 self.notes += refusals(places, reason)
 
     @property
@@ -131,6 +137,9 @@ class Plan:
         filled = sum(each.ids.limit + each.halo_starts.limit - 1 for each in reached)
         is_written, uses = self._priority(places)
         return bool(reached) and (is_written or uses * self._elements >= MIN_REUSE * filled)
+
+    def _is_read_in_patch_order(self, places: list[FieldPlace]) -> bool:
+        return all(type(op) is ops.Load and not route.by_id for op, route in self._through_neighbours(places))
 
     def _obstacle(self, place: FieldPlace) -> str | None:
         accesses = self.found.by_resource[place]
