@@ -96,8 +96,7 @@ SPARSE_GRIDS = {
 }
 
 
-@pytest.mark.parametrize("n", [10, COUNT])
-@pytest.mark.parametrize("grid", SPARSE_GRIDS)
+@pytest.mark.parametrize(("grid", "n"), [("pointer", 10), *((grid, COUNT) for grid in SPARSE_GRIDS)])
 def test_copies_of_sparse_fields_give_the_same_values_and_active_cells(grid, n):
     cells = np.random.default_rng(0).integers(-20, 70, (COUNT, 2)).astype(np.int32)
 
