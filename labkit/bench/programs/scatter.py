@@ -24,7 +24,7 @@ _PUBLISHED = {"gather": 2.0, "blocked": 4.45}
 
 
 def measure(small: bool) -> Findings:
-    n, counted = (8, 8) if small else (40, 20)
+    n, counted = (8, 8) if small else (32, 20)
     rows = [row for support in SUPPORTS for row in (*_times(n, support), *_counts(counted, support))]
     about = (
         f"Particle-to-grid for {len(cloud(n)[0]):,} random SoA particles, 8 to a cell, on {n}^3. Ordering"
