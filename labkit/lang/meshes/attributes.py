@@ -17,10 +17,13 @@ def make_attributes(
     numbering: Numbering | None,
     *,
     needs_grad: bool,
+    needs_dual: bool,
     layout: Layout,
 ) -> dict[str, Field]:
     """The members of one field of structs. With a `numbering`, they are stored by slot."""
-    made = struct_field.declare(StructType(dict(types)), count, kind, needs_grad=needs_grad, layout=layout)
+    made = struct_field.declare(
+        StructType(dict(types)), count, kind, needs_grad=needs_grad, needs_dual=needs_dual, layout=layout
+    )
     for scalar in made.scalar_fields():
         for each in (scalar, *scalar.companions.values()):
             each.numbering = numbering

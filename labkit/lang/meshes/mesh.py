@@ -59,6 +59,7 @@ class ElementSet:
         reorder: bool = False,
         needs_grad: bool = False,
         layout: Layout = Layout.SOA,
+        needs_dual: bool = False,
     ) -> None:
         """Give each element these attributes, of zeros. One that exists is replaced.
 
@@ -74,7 +75,9 @@ class ElementSet:
             if name in _RESERVED or hasattr(ElementSet, name):
                 raise ValueError(f"`{name}` has a meaning on a mesh already, so it cannot name an attribute")
         kind, numbering = KINDS[self._kind], self._numbering() if reorder else None
-        made = make_attributes(kind, members, len(self), numbering, needs_grad=needs_grad, layout=layout)
+        made = make_attributes(
+            kind, members, len(self), numbering, needs_grad=needs_grad, needs_dual=needs_dual, layout=layout
+        )
         self._state.attributes.update(made)
 
     def get_member_field(self, key: str) -> Field:

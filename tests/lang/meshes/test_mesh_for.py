@@ -310,3 +310,19 @@ def test_all_attributes_go_to_and_from_a_dict_of_arrays():
     arrays = verts.to_numpy()
     assert np.allclose(arrays["pos"], points) and not arrays["n"].any()
     assert verts.get_member_field("n") is verts.n
+
+
+def test_forward_mode_seeds_a_reordered_attribute_by_id():
+    points, cells = cube(2)
+    mesh = ti.Patcher.from_arrays(points, cells, patch_size=5)
+    mesh.verts.place({"x": ti.f32}, reorder=True, needs_dual=True)
+    loss = ti.field(ti.f32, (), needs_dual=True)
+
+    @ti.kernel
+    def total():
+        for c in mesh.cells:
+            loss[None] += 3 * c.verts[0].x
+
+    with ti.ad.FwdMode(loss=loss, param=mesh.verts.x, seed=list(range(len(points)))):
+        total()
+    assert loss.dual[None] == 3 * cells[:, 0].sum()
