@@ -10,6 +10,8 @@ import io
 import statistics
 import time
 
+import numpy as np
+
 import labkit as ti
 from labkit.profiling import Experiment, describe_machine
 from labkit.profiling.tuning.tuner import time_together
@@ -19,20 +21,15 @@ SWEEPS_FASTEST, REPEATS = 4, 3
 
 def stencil(n=1024):
     """Column-major fields under a loop that runs along the rows."""
-    u, v = (ti.field(ti.f32, shape=(n, n), order="ji") for _ in range(2))
+    old, new = (ti.field(ti.f32, shape=(n, n), order="ji") for _ in range(2))
+    old.from_numpy(np.random.default_rng(0).random((n, n), np.float32))
 
     @ti.kernel
-    def fill():
-        for i, j in v:
-            v[i, j] = ti.random()
-
-    @ti.kernel
-    def laplace():
+    def relax():
         for i, j in ti.ndrange(n, n):
-            u[i, j] = 4 * v[i, j] - v[i - 1, j] - v[i + 1, j] - v[i, j - 1] - v[i, j + 1]
+            new[i, j] = 0.25 * (old[i - 1, j] + old[i + 1, j] + old[i, j - 1] + old[i, j + 1])
 
-    fill()
-    return laplace
+    return relax
 
 
 def transpose(n=1024):

@@ -66,7 +66,12 @@ def _series(name: str, frame: pd.DataFrame, always: set[str]) -> Iterator[tuple[
     timed, start = frame[frame.step_ms.notna()], frame.attrs["as_written"]
     for host, rows in timed.groupby("host", sort=False) if "host" in timed else [("", timed)]:
         machine = frame.attrs.get("hosts", {}).get(host, frame.attrs)["machine"]
-        parts = (machine["cpu"], f"{machine['cores']} cores", machine.get("gpu"))
+        parts = (
+            machine["cpu"],
+            f"{machine['cores']} cores",
+            f"threads={start['threads']}",
+            machine.get("gpu"),
+        )
         title = " ".join(filter(None, (name, str(host))))
         legend = f"{title}{': ' * bool(title)}{', '.join(map(str, filter(None, parts)))}"
         yield (
@@ -77,7 +82,11 @@ def _series(name: str, frame: pd.DataFrame, always: set[str]) -> Iterator[tuple[
 
 def _label(row: "pd.Series[Any]", start: Mapping[str, str], always: set[str]) -> str:
     texts = {name: show_value(name, None if pd.isna(row[name]) is True else row[name]) for name in start}
-    changed = {name: text for name, text in texts.items() if text != start[name] or name in always}
+    changed = {
+        name: text
+        for name, text in texts.items()
+        if text not in (start[name], f"{start[name]}.0") or name in always
+    }
     return (
         ", ".join(text if name == "layout" else f"{name}={text}" for name, text in changed.items()) or _START
     )

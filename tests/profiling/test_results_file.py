@@ -124,6 +124,6 @@ def test_two_machines_share_a_chart_and_their_text_stays_text(tmp_path, monkeypa
 
     viz.machines(laptop=here, server=there)
 
-    assert "server: <b>$x^$, 64 cores" in words and "not measured" not in words
+    assert "server: <b>$x^$, 64 cores, threads=64" in words and "not measured" not in words
     assert words.count("column_major") == 1 and any(each.startswith("8 ms") for each in words)
     assert "<script>" not in there._repr_html_()

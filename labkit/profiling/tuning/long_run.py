@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.lang import snode
 from labkit.lang.arranging import arranging
 from labkit.lang.bitpacking import unquantized
 from labkit.lang.field import Field
@@ -128,6 +129,11 @@ def _choose(run: _Run, name: str) -> Chosen:
     if name not in own:
         raise ValueError(f"{name!r} is not a field that the set-up declares: {', '.join(own) or 'none'}")
     field = own[name]
+    top: Any = field.scalar_fields()[0].node
+    while isinstance(top, snode.SNode):
+        top = top.parent()
+    if top is not snode.root and not isinstance(top, snode.FieldsBuilder):
+        raise ValueError(f"`{name}` is an ndarray, and only fields can be quantized")
     if any(scalar.needs or scalar.role for scalar in field.scalar_fields()):
         raise ValueError(f"`{name}` takes part in differentiation, so it cannot be quantized")
     if field.dtype.is_float and field.dtype.bits < 32:

@@ -1,5 +1,6 @@
 """Spells a configuration as the code that gives it: declarations, `ti.root` lines and hints."""
 
+import ast
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -165,14 +166,22 @@ def _caching(trial: Trial, program: Program, loop: ops.Parallel) -> Iterator[str
     hinted = {base_name(place) for place in (*loop.caching.block_local, *loop.caching.mesh_local)}
     for note in program.executable.notes:
         if note.span == loop.span and (cached := _CACHED.match(note.text)) and cached[2] not in hinted:
-            yield f"ti.{cached[1]}({_name_in_kernel(trial, loop, cached[2])})"
+            for name in _names_in_kernel(trial, program, loop, cached[2]):
+                yield f"ti.{cached[1]}({name})"
 
 
-def _name_in_kernel(trial: Trial, loop: ops.Parallel, noted: str) -> str:
+def _names_in_kernel(trial: Trial, program: Program, loop: ops.Parallel, noted: str) -> list[str]:
     """A note may call a field by its `name=`, or by the parameter of a `ti.func`."""
+    kernel = next(each for each in ast.walk(ast.parse(program.source)) if isinstance(each, ast.FunctionDef))
+    if noted in (each.arg for each in kernel.args.args):
+        return [noted]
+    written = [ast.unparse(each) for each in ast.walk(kernel) if isinstance(each, ast.Name | ast.Attribute)]
     places = [op.place for op in loop.body.walk() if isinstance(op, ops.Access)]
     layouts = [each.layout for each in places if isinstance(each, FieldPlace) and base_name(each) == noted]
-    for name, field in trial.outcome.fields.items():
+    names = []
+    for path, field in trial.outcome.fields.items():
         if any(scalar.placement is layout for scalar in field.scalar_fields() for layout in layouts):
-            return name if name.isidentifier() else noted
-    return noted
+            # What the cell calls `solver.x`, a method calls `self.x`.
+            alike = (each for each in written if each.endswith(f".{path.rpartition('.')[2]}"))
+            names.append(path if path in written else next(alike, noted if noted in written else path))
+    return names or [noted]

@@ -58,9 +58,10 @@ class Quantization:
         )
 
     def __str__(self) -> str:
+        steps = f"{self.steps} steps" if self.steps > 1 else "one step"
         checked = f", compared after {self.checked_steps} of them" * (self.checked_steps < self.steps)
         return (
-            f"Over {self.steps} steps{checked}, the relative error reaches {self.error:.3g}; "
+            f"Over {steps}{checked}, the relative error reaches {self.error:.3g}; "
             f"the bound is {self.bound:g}. The search made {len(self.trials)} runs.\n"
             f"The fields take {self.memory_bytes:,} bytes, against {self.written_bytes:,} as written.\n\n"
             f"{self.code}"

@@ -94,7 +94,7 @@ def tune(
         measurement = lab.measure(space.configuration(point))
         durations.append(monotonic() - now)
         may_win = (measurement.baseline or measurement) is start and measurement.agreement.matches
-        search.costs[point] = _cost(measurement) if may_win else math.inf
+        search.costs[point] = _quiet_time(measurement) if may_win else math.inf
         contenders += [measurement] * (may_win and measurement is not start)
 
     report("timing again", 1)
@@ -107,6 +107,11 @@ def tune(
     why = explain(start, winner) if winner.changes else "None whose result matches beats the code as written."
     times = (winner.baseline_step or winner.step).median, winner.step.median
     return Tuning(dict(winner.changes), *times, code, why, len(search.costs), space)
+
+
+def _quiet_time(measurement: Measurement) -> float:
+    """Steers the search. Other work only adds time, and a poor reference would add its own noise."""
+    return measurement.step.low if measurement.step else math.inf
 
 
 def _cost(measurement: Measurement) -> float:
@@ -133,12 +138,12 @@ def _play_finals(
 
 
 def _finalists(faster: Sequence[Measurement]) -> list[Measurement]:
-    """The best against the reference, the best by the clock, and the plainest that comes close to either."""
+    """The best by the clock, the best against the reference, and the plainest that comes close to either."""
     chosen = []
-    for score in (_cost, lambda each: each.step.median):
+    for score, count in ((_quiet_time, 3), (_cost, 1)):
         ranked = sorted(faster, key=score)
         close = [each for each in ranked if score(each) <= _CLOSE * score(ranked[0])]
-        chosen += [*ranked[:2], *sorted(close, key=_complexity)[:1]]
+        chosen += [*ranked[:count], *sorted(close, key=_complexity)[:1]]
     return list(dict.fromkeys(chosen))
 
 
@@ -161,7 +166,7 @@ def _confirm(sandbox: Sandbox, pinned: dict[str, Any], changes: dict[str, Any]) 
     with sandbox.repeats(changes) as guard:
         trials = [Trial(sandbox, guard, each) for each in ({}, pinned | changes)]
         before, after = _in_turn(trials)
-        return before, after, code_for(trials[1], changes)
+        return before, after, code_for(trials[1], pinned | changes)
 
 
 def _in_turn(trials: Sequence[Trial]) -> list[Timing]:

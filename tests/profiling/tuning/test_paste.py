@@ -171,3 +171,30 @@ def test_a_mistaken_option_is_refused_before_the_cell_runs(notebook, options, me
         notebook.shell.run_cell_magic("tikernel", options, CELL)
 
     assert "u" not in notebook.names
+
+
+def test_a_hint_calls_a_field_what_the_kernel_calls_it(notebook):
+    cell = """@ti.data_oriented
+class Grid:
+    def __init__(self):
+        self.a, self.b, self.c = ti.field(ti.f32), ti.field(ti.f32, name="heat"), ti.field(ti.f32)
+        ti.root.dense(ti.i, 4).dense(ti.i, 16).place(self.a, self.b, self.c)
+
+    @ti.func
+    def blur(self, f, i):
+        return f[i - 1] + f[i] + f[i + 1] + f[i + 2]
+
+    @ti.kernel
+    def step(self, old: ti.template()):
+        for i in self.a:
+            self.a[i] = self.blur(self.b, i) + self.blur(old, i)
+
+grid = Grid()
+grid.step(grid.c)
+"""
+    wanted, code, _ = notebook.lab("--counters off", cell).perform(observe, {"bls": "auto"})
+
+    got, *_ = notebook.lab("--counters off", pasted(cell, code)).perform(observe, {})
+
+    assert code.splitlines()[1:] == ["ti.block_local(self.b)", "ti.block_local(grid.c)"]
+    assert len(got["cached"]) == len(wanted["cached"]) == 2

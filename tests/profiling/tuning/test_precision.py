@@ -93,3 +93,15 @@ def step():
 def test_what_cannot_be_done_says_why(types, arguments, message):
     with pytest.raises(ValueError, match=message):
         Experiment(lambda: oscillators(**types)).quantize(**{"error": 1e-3, "steps": 2} | arguments)
+
+
+def test_a_member_of_a_struct_can_be_quantized_and_an_ndarray_cannot(notebook):
+    cell = """array = ti.ndarray(ti.f32, 4)
+cells = ti.Struct.field({"mass": ti.f32, "at": ti.math.ivec2}, shape=4)
+cells.at.fill(3)
+"""
+    lab = notebook.lab("--quantize cells.at --error 0 --steps 1 --counters off", cell)
+
+    assert lab.quantization.code.startswith("cells_at_type = ti.types.quant.int(bits=2, signed=False")
+    with pytest.raises(ValueError, match="`array` is an ndarray"):
+        lab.quantize("array", error=0)
