@@ -133,6 +133,7 @@ class Field(ABC):
         array = np.empty((*self.shape, len(scalars)), self.dtype.numpy)
         for at, (scalar, storage) in enumerate(zip(scalars, storages, strict=True)):
             scalar._transfer.read_field(storage, scalar.placement, array[..., at])
+            differentiation.tell_read(scalar)
         array = array.reshape(self.shape + self.element_shape)
         if dtype is None:
             return array
@@ -160,6 +161,7 @@ class Field(ABC):
         parts = DeviceArray.of(array).components(len(self.shape))
         for scalar, part in zip(self.scalar_fields(), parts, strict=True):
             scalar._device_transfer.to_array(scalar.storage, scalar.placement, part)
+            differentiation.tell_read(scalar)
         return array
 
     def from_cupy(self, arr: Any) -> None:
@@ -325,6 +327,7 @@ class ScalarField(Field):
         return self.node.tree.storage
 
     def read(self, index: tuple[int, ...]) -> Any:
+        differentiation.tell_read(self, index)
         return self._transfer.read_cell(self.storage, self.placement, index)
 
     def write(self, index: tuple[int, ...], value: Number) -> None:

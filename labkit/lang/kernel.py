@@ -37,6 +37,7 @@ class _Instance(NamedTuple):
     converters: list[tuple[int, arguments.Converter]]
     addresses: list[int]
     watchers: list[weakref.ref[Any]]
+    accesses: differentiation.Accesses
 
 
 class Kernel(Decorated):
@@ -96,7 +97,8 @@ class Kernel(Decorated):
                     for at, form in zip(self._arrays, forms, strict=True)
                     if form.has_grad
                 ]
-            mode = differentiation.active.get()
+            listener = differentiation.active.get()
+            mode = listener if listener is not None and isinstance(listener, differentiation.Mode) else None
             if mode is not None:
                 plain, key = self._instances.get(key), (key, mode.variant)
             instance = self._instances.get(key)
@@ -114,6 +116,8 @@ class Kernel(Decorated):
             params += instance.addresses
             if mode is None:
                 numbers = instance.program.launch(params, arrays)
+                if listener is not None:
+                    listener.launched(instance.accesses, [args[at] for at in self._arrays])
             else:
                 call = differentiation.Call(
                     params, arrays, [args[at] for at in self._arrays], plain and plain.program
@@ -182,9 +186,10 @@ class Kernel(Decorated):
         program: Any = program_of(ir, settings) if mode is None else mode.compile(compilation, ir, program_of)
         if mode is not None:
             is_current = _both(is_current, program.is_current)
+        accesses = differentiation.Accesses.of(compilation, ir)
         watchers = [weakref.ref(watched, evict) for watched in (settings, *compilation.guards.watched)]
         addresses = [storage.address() for storage in compilation.addresses]
-        return _Instance(program, is_current, converters, addresses, watchers)
+        return _Instance(program, is_current, converters, addresses, watchers, accesses)
 
 
 class _Method:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from labkit.lang import dtypes, tracing, word_writes
+from labkit.lang import differentiation, dtypes, tracing, word_writes
 from labkit.lang.expr import cast_scalar
 from labkit.lang.matrix import ARRAY_LIKE, Matrix, as_operand
 from labkit.lang.matrix_type import MatrixType
@@ -60,7 +60,8 @@ class Struct:
 
     @word_writes.together()
     def __setitem__(self, name: str, value: Any) -> None:
-        old = self[name]
+        with differentiation.under(None):  # Only its kind matters, so a tape must not take this for a read.
+            old = self[name]
         if isinstance(old, Struct):
             for key, member in matched(old._members, value).items():
                 old[key] = member

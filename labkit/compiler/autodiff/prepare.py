@@ -7,6 +7,7 @@ from labkit.compiler.autodiff.activity import Activity
 from labkit.compiler.autodiff.markers import Nudged, Pairs, Steered, refusal
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import FieldPlace, Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
@@ -38,6 +39,24 @@ def prepare(kernel: Kernel, pairs: Pairs, stopped: Mapping[Region, Collection[Pl
     if any(type(op) is Nudged for op in kernel.body.walk()):
         kernel = _Nudging(Activity(kernel, pairs).active).run(kernel)
     return kernel
+
+
+def overwritten(kernel: Kernel) -> list[Place]:
+    """The places that the kernel evidently stores to in every cell."""
+    found: list[Place] = []
+    for op in kernel.body.ops:
+        if isinstance(op, ops.Store) and not op.place.ndim:
+            found.append(op.place)
+        elif isinstance(op, ops.Parallel):
+            covered = [(constant(begin), (constant(end) or 0) - 1) for begin, end in op.bounds]
+            found += [
+                store.place
+                for store in op.body.ops
+                if isinstance(store, ops.Store) and isinstance(store.place, FieldPlace)
+                if store.args[1:] == op.body.indices and covered == list(store.place.layout.limits)
+                if not is_sparse(op.follows) or shares_sparsity(op.follows, store.place)
+            ]
+    return found
 
 
 def shares_sparsity(place: Place, derivative: Place) -> bool:
@@ -77,11 +96,12 @@ class _Preparation(Rewriter):
             super().rewrite(op)
             self.loop = None
             return None
+        if isinstance(op, ops.Load) and op.place in self.stopped and op.dtype.is_float:
+            return b.emit(Steered(op.dtype, (self.load(op.place, self.args(op)),)))
         if not isinstance(op, ops.Access) or op.place not in self.pairs:
             return super().rewrite(op)
         if isinstance(op, ops.Load):
-            value = self.load(op.place, self.args(op))
-            return b.emit(Steered(op.dtype, (value,))) if op.place in self.stopped else value
+            return self.load(op.place, self.args(op))
         if op.activates or not is_sparse(op.place):
             return self.write(op)
         if op in self.used:

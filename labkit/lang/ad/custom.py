@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from labkit.lang import differentiation
+from labkit.lang.ad import unrecorded
 from labkit.lang.ad.tape import Tape
+from labkit.lang.ad.watching import Watching
 from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiRuntimeError
 
@@ -51,10 +53,10 @@ def no_grad(func: Function) -> Function:
 
     @functools.wraps(func, updated=())
     def undifferentiated(*args: Any, **kwargs: Any) -> Any:
-        if isinstance(tape := differentiation.active.get(), Tape):
-            return tape.run_unrecorded(lambda: func(*args, **kwargs), None)
-        with differentiation.under(None):
-            return func(*args, **kwargs)
+        mode, call = differentiation.active.get(), functools.partial(func, *args, **kwargs)
+        if isinstance(mode, Tape):
+            return mode.run_unrecorded(call, None)
+        return unrecorded.run(mode, call, has_gradient=False) if isinstance(mode, Watching) else call()
 
     vars(undifferentiated)["grad"] = lambda *args, **kwargs: None
     return undifferentiated

@@ -10,10 +10,9 @@ from labkit.compiler.autodiff.audit import audit, refuse_evident_overwrites
 from labkit.compiler.autodiff.forward import tangent_kernel
 from labkit.compiler.autodiff.jumps import remove_jumps
 from labkit.compiler.autodiff.plan import Plan
-from labkit.compiler.autodiff.prepare import MarkingBuilder, prepare, shares_sparsity
+from labkit.compiler.autodiff.prepare import MarkingBuilder, overwritten, prepare, shares_sparsity
 from labkit.compiler.autodiff.reverse import gradient_kernel
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, is_packed, is_sparse
 from labkit.compiler.passes.bounds_checks import insert_bounds_checks
@@ -109,7 +108,7 @@ class Derivative:
         self.writes = [self.touch(place, op.span) for place, op in writes.items()]
         read = {op.place for op in every if isinstance(op, ops.Load)}
         self.reads = [self._keys.get(place) for place in read if place in self.pairs]
-        self.renewed = [self._keys.get(place) for place in _overwritten(kernel) if place not in read]
+        self.renewed = [self._keys.get(place) for place in overwritten(kernel) if place not in read]
         position: dict[Buffer, int] = {buffer: at for at, buffer in enumerate(kernel.buffers)}
         moved = {op.place for op in activity.involved if isinstance(op, ops.Access) and is_sparse(op.place)}
         self.sparse_trees = {
@@ -121,23 +120,6 @@ class Derivative:
             (position[op.place.buffer], op.span) for op in every if type(op) is ops.Deactivate
         ]
         return activity
-
-
-def _overwritten(kernel: Kernel) -> list[Place]:
-    found: list[Place] = []
-    for op in kernel.body.ops:
-        if isinstance(op, ops.Store) and not op.place.ndim:
-            found.append(op.place)
-        elif isinstance(op, ops.Parallel):
-            covered = [(constant(begin), (constant(end) or 0) - 1) for begin, end in op.bounds]
-            found += [
-                store.place
-                for store in op.body.ops
-                if isinstance(store, ops.Store) and isinstance(store.place, FieldPlace)
-                if store.args[1:] == op.body.indices and covered == list(store.place.layout.limits)
-                if not is_sparse(op.follows) or shares_sparsity(op.follows, store.place)
-            ]
-    return found
 
 
 class Tangent(Derivative):

@@ -78,4 +78,4 @@ class FwdMode(Watching):
     def written(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
         super().written(field, index)
         if self.replaces_used_values(field, index):
-            self.forget_derivative(field, index)
+            self.forget_derivative(field, index, self.is_update(field, index))

@@ -30,7 +30,7 @@ class KernelGradient:
 class _Backwards(Watching):
     variant = "grad"
 
-    def __init__(self, outer: differentiation.Mode | None) -> None:
+    def __init__(self, outer: differentiation.Listener | None) -> None:
         super().__init__()
         self._outer = outer
 

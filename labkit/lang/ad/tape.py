@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from labkit.compiler.autodiff.audit import OVERWRITE_HINT, Sum
 from labkit.compiler.ir.ops import Kernel
 from labkit.lang import companions, differentiation, tracing
-from labkit.lang.ad import clearing
+from labkit.lang.ad import clearing, unrecorded
 from labkit.lang.ad.derivatives import Taped
 from labkit.lang.ad.grad_check import GradCheck
 from labkit.lang.ad.watching import Watching, keys_of, require_none_open
@@ -120,8 +120,7 @@ class Tape(Watching):
         if self._check:
             self._check.add(function)
         self.blind_until = self.time
-        with differentiation.under(None):
-            result = function()
+        result = unrecorded.run(self, function, has_gradient=gradient is not None)
         if gradient is not None:
             self._entries.append(gradient)
         return result
@@ -129,11 +128,12 @@ class Tape(Watching):
     def written(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
         super().written(field, index)
         if self.replaces_used_values(field, index):
-            self._entries.append(partial(self.forget_derivative, field, index))
+            self._entries.append(partial(self.forget_derivative, field, index, self.is_update(field, index)))
         elif index and field.leaf in self.inputs:
             self._entries.append(partial(self._set_aside, field, index))
         if self._check:
-            self._check.add_write(field, index)
+            with differentiation.under(None):
+                self._check.add_write(field, index)
 
     def _set_aside(self, field: ScalarField, index: tuple[int, ...]) -> None:
         """A cell of an input was set between launches. Its gradient is by the first value that mattered."""

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from labkit.lang import companions, differentiation
 from labkit.lang.ad.derivatives import Derivative, Key, Touch
 from labkit.lang.differentiation import Call, Mode
@@ -39,7 +42,8 @@ class Watching(Mode):
     """`lost` has the memory that holds values which have lost their derivative, and says how they got there.
 
     Launches have read the `inputs` and written the `outputs`. `changed` has the `time` of each field's last
-    change. After `blind_until`, no kernel has run unseen.
+    change. After `blind_until`, no kernel has run unseen. Python has `seen` these outputs since the last
+    launch.
     """
 
     kind: companions.Kind = "grad"
@@ -48,6 +52,7 @@ class Watching(Mode):
         self.lost: dict[Key, str] = {}
         self.inputs: set[Key] = set()
         self.outputs: set[Key] = set()
+        self.seen: set[tuple[ScalarField, tuple[int, ...] | None]] = set()
         self.changed: dict[Key, int] = {}
         self.time = self.blind_until = 0
         self._arrays: dict[Key, Any] = {}  # Kept alive, because their ids are keys.
@@ -60,6 +65,7 @@ class Watching(Mode):
             for position, span in derivative.deactivations:
                 self.deactivated(trees[position], span)
         self.time += 1
+        self.seen.clear()
         for key in derivative.reads:
             self.inputs.update(keys_of(key, call.given))
         for write in derivative.writes:
@@ -99,6 +105,18 @@ class Watching(Mode):
             hint = "deactivate them before their first use, or set them to zero instead"
             raise TaichiRuntimeError(describe(problem, span, hint))
 
+    def read(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
+        if field.leaf in self.outputs:
+            self.seen.add((field, index))
+
+    def is_update(self, field: ScalarField, index: tuple[int, ...] | None) -> bool:
+        """Whether Python has just read what it wrote to, as in `loss[None] /= n`, and did not reset it."""
+        if (field, index) not in self.seen:
+            return False
+        self.seen.remove((field, index))
+        values = _values(field, index)
+        return bool((values != (values[0] if len(values) > 1 else 0)).any())
+
     def written(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
         self.changed[field.leaf] = self.time
         if not index:
@@ -108,10 +126,15 @@ class Watching(Mode):
         """Whether a write from Python may end the life of values that kernels have made or read."""
         return field.leaf in self.outputs or (not index and field.leaf in self.inputs)
 
-    def forget_derivative(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
-        """What Python has written in their place depends on nothing."""
+    def forget_derivative(self, field: ScalarField, index: tuple[int, ...] | None, is_update: bool) -> None:
+        """What Python has written in their place depends on nothing, unless it is an update."""
         companion = field.companions.get(self.kind)
         if companion is not None and companion.is_placed:
+            if is_update and _values(companion, index).any():
+                name = f"`{field.name}`" if field.name else "a field"
+                problem = f"Python read {name} and wrote to it again, which loses a derivative"
+                hint = "change it in a kernel, or write it in a `ti.ad.no_grad` function to mean a constant"
+                raise TaichiRuntimeError(hinted(problem, hint))
             with differentiation.under(None):
                 companion.fill(0) if index is None else companion.write(index, 0.0)
 
@@ -124,6 +147,7 @@ class Watching(Mode):
             with differentiation.under(None):
                 target.copy_from(source)
             for scalar in target.scalar_fields():
+                self.seen.discard((scalar, None))
                 self.written(scalar, None)
             return True
         if target.element_shape != source.element_shape:
@@ -138,7 +162,12 @@ class Watching(Mode):
         return True
 
 
+def _values(field: ScalarField, index: tuple[int, ...] | None) -> NDArray[Any]:
+    with differentiation.under(None):
+        return np.ravel(field.to_numpy() if index is None else field.read(index))
+
+
 def require_none_open(what: str) -> None:
-    if differentiation.active.get() is not None:
+    if isinstance(differentiation.active.get(), Mode):
         problem = f"a `{what}` cannot be opened inside a `Tape` or a `FwdMode`"
         raise TaichiRuntimeError(hinted(problem, "there are no second derivatives; use `ti.ad.no_grad`"))

@@ -81,6 +81,9 @@ def attribute(guards: Guards, owner: Any, name: str, owner_name: str) -> Any:
         return getattr(owner.load(), name)
     if isinstance(owner, Field | ArrayArgument) and name == "fill":
         return lambda val: _fill(guards, owner, val, owner_name)
+    is_for_list = isinstance(owner, Field) and name in ("append", "length", "deactivate")
+    if is_for_list and (only_list := sparse.list_of(owner, (), "list")):
+        return getattr(only_list, name)
     if isinstance(owner, Matrix | Struct):
         guards.whole(owner)
         return getattr(owner, name)

@@ -155,7 +155,7 @@ def _items(
     items = []
     for node in nodes:
         if isinstance(node, ast.Starred):
-            items += evaluate(frame, node.value)
+            items.extend(evaluate(frame, node.value))  # `+=` would add a vector entry by entry.
         else:
             items.append(one(frame, node))
     return items

@@ -248,6 +248,15 @@ in_kernel("print(Complex(1, 2) == Complex(1, 2))")  #> 0
 in_kernel("z = ti.zero(Complex(1, 2))")  #> TaichiTypeError
 in_kernel("shapes[0].z = Shape()")  #> TaichiTypeError
 
+# %% a field that is one list
+found = ti.field(int)
+ti.root.dynamic(ti.i, 16).place(found)
+in_kernel("found.append(3); found.append(4); print(found.length(), found[1])")  #> 2 4
+in_kernel("found.deactivate(); print(found.length())")  #> 0
+
+# %% a starred vector
+in_kernel("v = tm.ivec2(1, 2); print(ti.Vector([*v, 3]), ti.Vector([7, *v]), max(0, *v))")  #!> [1, 2, 3] [7, 1, 2] 2
+
 # %% profiler (CPU only)
 ti.init(ti.cpu, kernel_profiler=True)
 
