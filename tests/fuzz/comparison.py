@@ -17,7 +17,7 @@ from labkit.compiler.ir.builder import Builder
 from labkit.compiler.options import OPTIMIZATIONS, Options
 from labkit.compiler.pipeline import Recipe
 from labkit.lang import tracing
-from labkit.runtime import config, cpu_executable, random_stream
+from labkit.runtime import config, cpu_executable, kernel_cache, random_stream
 from tests.fuzz.programs import is_large
 
 TOLERANCE = 1e-5  # For `rough` alone, relative and absolute. All else must be equal.
@@ -131,6 +131,8 @@ def run(source, seed, way):
         with ExitStack() as patches:
             patches.enter_context(config.using(settings))
             patches.enter_context(mock.patch.object(cpu_executable, "host", lambda: way.target))
+            # The cache's key knows nothing of what is patched here, or broken by a test.
+            patches.enter_context(mock.patch.object(kernel_cache, "fetch", lambda *args: (args[-1](), False)))
             if way is INTERPRETER:  # Nothing is folded, so that folding is tested too.
                 patches.enter_context(mock.patch.object(tracing, "Builder", partial(Builder, optimize=False)))
             if way.eager:
