@@ -9,6 +9,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the course inside the package; a clone has it beside the package.
 COURSE = _PACKAGE / "course" if (_PACKAGE / "course").is_dir() else _PACKAGE.parent / "notebooks"
+_FIRST_NOTEBOOK = "00_start/1_first_experiment.ipynb"
 
 
 def copy_course(folder: Path) -> list[Path]:
@@ -41,5 +42,8 @@ def run(given: argparse.Namespace) -> None:
     except OSError as error:
         sys.exit(f"labkit: cannot copy the course to {folder}: {error}")
     print(f"The course is in {folder} ({len(copied)} new files).", flush=True)
+    options = list(given.passed_on)
+    if folder / _FIRST_NOTEBOOK in copied and not any("default_url" in option for option in options):
+        options.append(f"--LabApp.default_url=/lab/tree/{_FIRST_NOTEBOOK}")
     os.chdir(folder)
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", *given.passed_on])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", *options])

@@ -1,6 +1,7 @@
 """The chart of an experiment: one bar per configuration."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 
 from labkit.profiling.knobs import KNOBS, show_value
@@ -11,7 +12,7 @@ from labkit.viz.sketch import Sketch, text_width
 # Positions are in CSS pixels from the top left.
 _ROW, _SECOND_LINE = 21, 27
 _TIME_BARS, _VERDICT, _MISS_BARS, _MISS_TEXT = 170, 180, 115, 50
-_LONGEST_LABEL = 44
+_LABEL_CHARACTERS, _LABEL_LINES, _LABEL_LINE_HEIGHT = 30, 4, 14
 _MOST_LABELLED = 32
 _THIN_ROWS_HEIGHT = 300
 _LEGEND = ("Time per step: median and quartiles.", "A tick marks the reference, timed beside each.")
@@ -33,6 +34,12 @@ def label(measurement: Measurement) -> str:
         changes[name] if name == "layout" else f"{name}={show_value(name, changes[name])}" for name in names
     ]
     return ", ".join(words) or "as written"
+
+
+def label_lines(measurement: Measurement) -> list[str]:
+    """Wrapped and not cut, because neighbouring bars often differ only in their last words."""
+    words = " ".join(label(measurement).split())
+    return textwrap.wrap(words, _LABEL_CHARACTERS, max_lines=_LABEL_LINES, placeholder=" …")
 
 
 def show_time(milliseconds: float) -> str:
@@ -64,15 +71,17 @@ def draw_chart(
     groups: dict[Measurement | None, list[Measurement]] = {}
     for each in measurements:
         groups.setdefault((each.baseline or each) if each.step else None, []).append(each)
-    labels = {each: shorten(label(each)) for each in _worth_words(measurements, current)}
+    labels = {each: label_lines(each) for each in _worth_words(measurements, current)}
     headed = [key for key, group in groups.items() if len(groups) > 1 and labels.keys() & group]
     unlabelled = len(measurements) - len(labels)
     thin = min(_THIN_ROWS_HEIGHT / max(unlabelled, 1), 5)
-    left = 14 + max(map(text_width, labels.values()))
+    heights = dict.fromkeys(measurements, thin)
+    heights |= {each: _ROW + _LABEL_LINE_HEIGHT * (len(lines) - 1) for each, lines in labels.items()}
+    left = 14 + max(text_width(line) for lines in labels.values() for line in lines)
 
     right, top = left + _TIME_BARS + _VERDICT, _SECOND_LINE + 12.0
     width = right + (_MISS_BARS + _MISS_TEXT) * with_misses
-    sketch = Sketch(width, top + _ROW * (len(headed) + len(labels)) + thin * unlabelled + 4)
+    sketch = Sketch(width, top + _ROW * len(headed) + sum(heights.values()) + 4)
     for middle, words in zip((_ROW / 2, _SECOND_LINE), _LEGEND, strict=True):
         sketch.text(6, middle, words, FAINT)
     misses = {each: _misses(each) for each in measurements if with_misses and each.counts}
@@ -85,20 +94,20 @@ def draw_chart(
         scale = _TIME_BARS / max(map(_reach, group))
         most = max((count for each in group for count in misses.get(each, {}).values()), default=0)
         for each in group:
-            height = _ROW if each in labels else thin
+            middle, height = top + heights[each] / 2, min(heights[each], _ROW)
             if each is current:
-                sketch.bar(0, width, top + height / 2, height, _HIGHLIGHT)
-            _draw_row(sketch, each, labels.get(each), left, scale, top + height / 2, height)
+                sketch.bar(0, width, middle, heights[each], _HIGHLIGHT)
+            _draw_row(sketch, each, labels.get(each, []), left, scale, middle, height)
             if misses.get(each):
-                _draw_misses(sketch, misses[each], right, _MISS_BARS / max(most, 1), top + height / 2, height)
-            top += height
+                _draw_misses(sketch, misses[each], right, _MISS_BARS / max(most, 1), middle, height)
+            top += heights[each]
     return sketch.picture()
 
 
 def _draw_row(
     sketch: Sketch,
     row: Measurement,
-    name: str | None,
+    name: Sequence[str],
     left: float,
     scale: float,
     middle: float,
@@ -114,8 +123,10 @@ def _draw_row(
         if name and row.baseline_step:
             tick = left + scale * row.baseline_step.median
             sketch.bar(tick - 0.7, tick + 0.7, middle, 0.9 * height, FAINT)
+    for number, line in enumerate(name):
+        below = _LABEL_LINE_HEIGHT * (number - (len(name) - 1) / 2)
+        sketch.text(left - 6 - text_width(line), middle + below, line, INK)
     if name:
-        sketch.text(left - 6 - text_width(name), middle, name, INK)
         sketch.text(end + 6, middle, said, RED if colour == RED else INK)
 
 
@@ -168,7 +179,7 @@ def _reach(measurement: Measurement) -> float:
     return max(measurement.step.high, beside) if measurement.step else 1
 
 
-def shorten(text: str, longest: int = _LONGEST_LABEL) -> str:
+def shorten(text: str, longest: int) -> str:
     text = " ".join(text.split())
     return text if len(text) <= longest else text[: longest - 1] + "…"
 

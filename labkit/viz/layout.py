@@ -114,7 +114,7 @@ def _corner(placement: Placement) -> NDArray[np.int64]:
 def _draw_paths(panels: Sequence[tuple[str, NDArray[Any], NDArray[Any]]]) -> Picture:
     if not panels:
         raise ValueError("name at least one field, as in memory_order(x=x)")
-    tallest = max(addresses.shape[0] / max(addresses.shape) for _, addresses, _ in panels) * _SIDE
+    tallest = max(_cell_aspect(each) * len(each) / max(each.shape) for _, each, _ in panels) * _SIDE
     width, height = len(panels) * (_SIDE + _GAP), tallest + _TITLE + 6
     figure = new_figure(width, height)
     for at, (title, addresses, moments) in enumerate(panels):
@@ -124,7 +124,14 @@ def _draw_paths(panels: Sequence[tuple[str, NDArray[Any], NDArray[Any]]]) -> Pic
         axes.set_title(title, size=9, color=INK, parse_math=False)
         visited = moments.ravel().argsort(kind="stable")
         draw_path(axes, addresses, visited[addresses.flat[visited] >= 0])
+        axes.set_aspect(_cell_aspect(addresses))
     return to_picture(figure)
+
+
+def _cell_aspect(addresses: NDArray[Any]) -> float:
+    """A single row is drawn taller, or its numbers would hide its colours."""
+    rows, columns = addresses.shape
+    return max(columns / 6, 1.0) if rows == 1 else 1.0
 
 
 def draw_path(axes: Axes, addresses: NDArray[Any], visited: NDArray[Any]) -> None:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.measurement import Accuracy, Measurement
-from labkit.viz.chart import label, show_time, verdict
+from labkit.viz.chart import label, shorten, show_time, verdict
 from labkit.viz.picture import FAINT, INK, SHARPNESS, Picture, encode, new_figure, show_bytes, to_picture
 from labkit.viz.plots import finish_axes
 from labkit.viz.views import problem
@@ -120,20 +120,19 @@ def _error_axis(errors: Sequence[float]) -> tuple[list[float], dict[int, str]]:
 
 
 def _name_points(axes: Axes, points: Sequence[tuple[Measurement, float, float]]) -> None:
-    """A name that would cover an earlier one moves by a line, or else is left out."""
+    """Each set of variables is named once. A name that would cover another moves by a line, or is dropped."""
     varied = _varied(each for each, _, _ in points)
     low, high = axes.get_ylim()
-    apart, taken = _TEXT_HEIGHT * (high - low) / (_HEIGHT - _TOP - _BOTTOM), list[float]()
+    apart, taken = _TEXT_HEIGHT * (high - low) / (_HEIGHT - _TOP - _BOTTOM), dict[str, float]()
     for measurement, x, y in points:
-        free = [at for at in (y, y + apart, y - apart) if all(abs(at - t) > 0.99 * apart for t in taken)]
-        if free:
-            taken.append(free[0])
+        words = ", ".join(f"{name}={measurement.values[name]}" for name in varied) or label(measurement)
+        near = (y, y + apart, y - apart)
+        free = [at for at in near if all(abs(at - other) > 0.99 * apart for other in taken.values())]
+        if free and words not in taken:
+            taken[words] = free[0]
             side, shift = ("right", -8) if x > 0.52 * axes.get_xlim()[1] else ("left", 8)
-            written = ", ".join(f"{name}={measurement.values[name]}" for name in varied)
-            words = label(measurement) if measurement.changes or not varied else written
-            words = words if len(words) <= _LONGEST_LABEL else words[: _LONGEST_LABEL - 1] + "…"
             axes.annotate(
-                words,
+                shorten(words, _LONGEST_LABEL),
                 (x, free[0]),
                 (shift, 0),
                 textcoords="offset points",

@@ -1,7 +1,8 @@
 """What the panel shows of one measurement, as HTML and pictures. All of the user's text is escaped here."""
 
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import Any
 
@@ -62,7 +63,8 @@ def source_html(kernels: Sequence[KernelRecord], counts: Counts | None = None) -
     heat = Heat(counts) if counts else None
     pieces = []
     for file, first_line, text in sources:
-        markup = highlight(text, PythonLexer(), HtmlFormatter(linenos="inline", linenostart=first_line))
+        formatter = HtmlFormatter(linenos="inline", linenostart=first_line, linespans="labkit-line")
+        markup = highlight(text, PythonLexer(), formatter)
         pieces.append(heat.with_gutter(markup, file) if heat else markup)
     return "".join(pieces) + (hint(heat.legend) if heat else "") or hint("The step launches no kernel.")
 
@@ -73,11 +75,28 @@ def notes_html(kernels: Sequence[KernelRecord]) -> str:
 
 def chosen_notes_html(kernels: Sequence[KernelRecord], is_chosen: Callable[[str], bool]) -> str:
     notes = [
-        f"<li><code>{escape(each.name)}</code> {escape(note)}</li>"
+        f"<li><code>{escape(each.name)}</code> {_with_code(note)}</li>"
         for each in kernels
-        for note in filter(is_chosen, each.notes)
+        for note in merge_notes(filter(is_chosen, each.notes))
     ]
     return f'<ul class="labkit-notes">{"".join(notes)}</ul>' if notes else ""
+
+
+def merge_notes(notes: Iterable[str]) -> list[str]:
+    """In the order of the source. A note that several lines share appears once."""
+    lines_of: dict[str, list[int]] = {}
+    for note in notes:
+        placed = re.fullmatch(r"line (\d+): (.*)", note, re.DOTALL)
+        lines_of.setdefault(placed[2] if placed else note, []).extend([int(placed[1])] if placed else [])
+    merged = []
+    for lines, text in sorted((sorted(set(lines)), text) for text, lines in lines_of.items()):
+        place = f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}: "
+        merged.append(place * bool(lines) + text)
+    return merged
+
+
+def _with_code(note: str) -> str:
+    return re.sub("`([^`]+)`", r"<code>\1</code>", escape(note))
 
 
 def is_on_caching(note: str) -> bool:

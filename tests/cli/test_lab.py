@@ -22,9 +22,18 @@ def test_lab_copies_the_course_and_starts_jupyterlab_there(started, tmp_path):
 
     ((folder, arguments),) = started
     assert os.path.samefile(folder, tmp_path / "my course")
-    assert arguments[-2:] == ["jupyterlab", "--port=8890"]
+    assert arguments[-3:-1] == ["jupyterlab", "--port=8890"]
     assert {path.name for path in (tmp_path / "my course").iterdir()} >= {"00_start", "02_snode_layouts"}
     assert not (tmp_path / "my course" / "conftest.py").exists()
+
+
+def test_only_the_first_start_opens_the_first_notebook(started, tmp_path):
+    cli.main(["lab", str(tmp_path)])
+    cli.main(["lab", str(tmp_path)])
+
+    (_, first), (_, second) = started
+    assert (tmp_path / first[-1].removeprefix("--LabApp.default_url=/lab/tree/")).is_file()
+    assert second[-1] == "jupyterlab"
 
 
 def test_a_second_copy_overwrites_nothing_and_fills_the_gaps(tmp_path):

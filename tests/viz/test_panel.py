@@ -124,6 +124,20 @@ def test_bars_are_as_long_as_their_times():
     assert lengths.max() / lengths.min() == pytest.approx(2, rel=0.04)
 
 
+def test_a_long_label_keeps_the_words_that_tell_it_apart():
+    changes = {"layout": "column_major", "block_dim": 1024, "threads": 1, "without": "vectorize", "bits": 16}
+    long, short = Measurement(changes, {}, None, Timing(1, 1, 1)), timed(1.0)
+
+    assert " ".join(chart.label_lines(long)) == chart.label(long)
+    assert chart.draw_chart([long], None).width < chart.draw_chart([short], None).width + 200
+
+
+def test_a_note_of_several_lines_is_said_once():
+    notes = ["line 12: scatter", "line 9: gather", "line 10: scatter", "runs serially"]
+
+    assert views.merge_notes(notes) == ["runs serially", "line 9: gather", "lines 10, 12: scatter"]
+
+
 def test_a_chart_of_many_configurations_stays_small():
     reference = timed(1.0)
     every = [reference, *(timed(1 + step / 100, reference) for step in range(1, 500))]
