@@ -30,7 +30,7 @@ class Level:
     def smooth(self, colour: ti.i32):
         """Half a sweep of red-black Gauss-Seidel."""
         for cell in ti.grouped(self.z):
-            if self.inside[cell] and (cell[0] + cell[1] + cell[2]) % 2 == colour:
+            if self.inside[cell] and cell.sum() % 2 == colour:
                 self.z[cell] = (self.r[cell] + neighbours(self.z, cell)) / 6
 
     @ti.kernel
