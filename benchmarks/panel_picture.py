@@ -21,8 +21,10 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).parents[1]
-PATIENCE_S = 300
+PATIENCE_S = 120
 IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+# The listed layouts miss about equally often, so two that do not are added, as a slider would.
+MORE_BARS = 'lab.run(layout="morton")\nlab.run(layout="aos")'
 SERVER_OPTIONS = (
     "--ip=127.0.0.1",
     "--port=0",
@@ -63,10 +65,10 @@ def serve(cells: list[str]) -> Iterator[str]:
 
 
 def photograph(url: str) -> Image.Image:
-    """The panel without its tabs, after a move of the layout slider."""
+    """The panel without its tabs, once every cell has run."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1340, "height": 1400}, device_scale_factor=2)
+        page = browser.new_page(viewport={"width": 1400, "height": 1400}, device_scale_factor=2)
         page.set_default_timeout(PATIENCE_S * 1000)
         expect.set_options(timeout=PATIENCE_S * 1000)
         page.goto(url)
@@ -74,16 +76,18 @@ def photograph(url: str) -> Image.Image:
         page.evaluate("jupyterapp.shell.collapseLeft()")
         page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
         panel = page.locator(".labkit-panel")
-        expect(panel.locator(".labkit-heat").first).to_be_visible()
+        expect(panel.locator(".labkit-current").first).to_contain_text("aos")
+        page.wait_for_function(IDLE)
+        expect(panel.locator(".labkit-heat[title]").first).to_be_visible()
         page.add_style_tag(
-            content=".labkit-panel { padding: 10px } .labkit-panel .widget-tab { display: none }"
+            content=".labkit-panel { padding: 10px; max-width: none } .labkit-panel .widget-tab { display: none }"
         )
         return Image.open(io.BytesIO(panel.screenshot()))
 
 
 def main() -> None:
     cells = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    with serve(cells) as url:
+    with serve([*cells, MORE_BARS]) as url:
         picture = photograph(url)
     path = ROOT / "docs" / "panel.png"
     picture.convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
