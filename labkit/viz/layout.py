@@ -163,7 +163,7 @@ def _trees(fields: Sequence[FieldRecord]) -> tuple[list[TreeLayout], dict[Leaf, 
     for field in fields:
         for at, (layout, leaf) in enumerate(field.components):
             layouts[id(layout)] = layout
-            names[leaf] = field.name if len(field.components) == 1 else f"{field.name}.{at}"
+            names.setdefault(leaf, field.name if len(field.components) == 1 else f"{field.name}.{at}")
     return list(layouts.values()), names
 
 

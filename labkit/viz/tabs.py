@@ -1,6 +1,7 @@
 """The panel's tabs. Only the open one is drawn."""
 
 import base64
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any
@@ -75,9 +76,12 @@ class Tabs:
     def _draw_field(self, measurement: Measurement) -> None:
         fields = {field.name: field for field in measurement.fields if field.picture is not None}
         chosen = _choose(self.field, fields)
-        self.image.value = (
-            _image(views.draw_field(fields[chosen])) if fields else views.hint("No field to show.")
-        )
+        if not fields:
+            self.image.value = views.hint("No field to show.")
+        elif math.prod(fields[chosen].shape) == 1 and not fields[chosen].window:
+            self.image.value = views.single_cell_html(fields[chosen])
+        else:
+            self.image.value = _image(views.draw_field(fields[chosen]))
 
     def _draw_code(self, measurement: Measurement) -> None:
         self.notes.value = views.notes_html(measurement.kernels)

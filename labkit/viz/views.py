@@ -163,6 +163,12 @@ def _cell_text(column: str, value: Any) -> str:
     return str(value).partition(":" if column == "error" else "\n")[0][:80]
 
 
+def single_cell_html(field: FieldRecord) -> str:
+    assert field.picture is not None
+    what = "The norm of " * (len(field.components) > 1) + f"<code>{escape(field.name)}</code>"
+    return f"{what} after one step: {field.picture.item():.6g}"
+
+
 def draw_field(field: FieldRecord) -> Picture:
     """The kept sample of a field: a curve for one axis, or else an image whose rows are the first index."""
     assert field.picture is not None

@@ -138,6 +138,23 @@ def test_a_note_of_several_lines_is_said_once():
     assert views.merge_notes(notes) == ["runs serially", "line 9: gather", "lines 10, 12: scatter"]
 
 
+def test_a_field_of_one_cell_shows_as_a_number():
+    def setup():
+        total = ti.field(ti.f32, shape=())
+
+        @ti.kernel
+        def add():
+            total[None] += 2.5
+
+        return add
+
+    panel = Panel(Experiment(setup, counters="off"))
+    panel.sweep([])
+    panel.tabs.widget.selected_index = 2
+    assert panel.tabs.image.value.endswith("after one step: 2.5")
+    panel.close()
+
+
 def test_a_chart_of_many_configurations_stays_small():
     reference = timed(1.0)
     every = [reference, *(timed(1 + step / 100, reference) for step in range(1, 500))]

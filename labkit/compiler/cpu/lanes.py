@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.spread import Spread, Value
@@ -94,7 +95,9 @@ class Lanes:
         elif isinstance(place, FieldPlace) and place.ndim == 2 and fastest_axis(place.layout) == 0:
             reason = f"`{name}` is column-major"
         else:
-            (base, first), (other, second) = offset.parts[:2]
-            distance = f"{abs(second - first) * place.dtype.nbytes} bytes" if base is other else "far"
+            distance = "far"
+            if all(base is offset.parts[0][0] for base, _ in offset.parts):
+                gaps = {abs(second - first) for (_, first), (_, second) in pairwise(offset.parts)}
+                distance = "up to " * (len(gaps) > 1) + f"{max(gaps) * place.dtype.nbytes} bytes"
             reason = f"successive iterations' cells of `{name}` lie {distance} apart"
         self.notes.append(Note(self.b.span, f"{action}, because {reason}"))

@@ -47,6 +47,17 @@ def test_a_loop_across_the_memory_order_gets_a_note():
     assert "`v`" not in Launch(memory_order).notes
 
 
+def test_the_note_on_an_uneven_gather_names_its_widest_gap():
+    u, v = ti.field(ti.f32, 64), ti.field(ti.f32, 8192)
+
+    @ti.kernel
+    def pairs():
+        for i in u:
+            u[i] = v[i // 2 * 256 + i % 2 * 64]
+
+    assert "cells of `v` lie up to 768 bytes apart" in Launch(pairs).notes
+
+
 def test_more_than_two_billion_cells_have_their_own_addresses():
     n = 2**31 + 64
     x = ti.field(ti.u8, n)
