@@ -68,7 +68,7 @@ def photograph(url: str) -> Image.Image:
     """The panel without its tabs, once every cell has run."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1400, "height": 1400}, device_scale_factor=2)
+        page = browser.new_page(viewport={"width": 1440, "height": 1400}, device_scale_factor=2)
         page.set_default_timeout(PATIENCE_S * 1000)
         expect.set_options(timeout=PATIENCE_S * 1000)
         page.goto(url)
@@ -80,7 +80,7 @@ def photograph(url: str) -> Image.Image:
         page.wait_for_function(IDLE)
         expect(panel.locator(".labkit-heat[title]").first).to_be_visible()
         page.add_style_tag(
-            content=".labkit-panel { padding: 10px; max-width: none } .labkit-panel .widget-tab { display: none }"
+            content=".labkit-panel { padding: 10px } .labkit-panel .widget-tab { display: none }"
         )
         return Image.open(io.BytesIO(panel.screenshot()))
 
@@ -90,7 +90,7 @@ def main() -> None:
     with serve([*cells, MORE_BARS]) as url:
         picture = photograph(url)
     path = ROOT / "docs" / "panel.png"
-    picture.convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
+    picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
     print(f"{path}: {picture.width} × {picture.height} pixels, {path.stat().st_size:,} bytes")
 
 
