@@ -159,7 +159,7 @@ def draw_path(axes: Axes, addresses: NDArray[Any], visited: NDArray[Any]) -> Non
 
 
 def _trees(fields: Sequence[FieldRecord]) -> tuple[list[TreeLayout], dict[Leaf, str]]:
-    layouts, names = {}, {}
+    layouts, names = {}, dict[Leaf, str]()
     for field in fields:
         for at, (layout, leaf) in enumerate(field.components):
             layouts[id(layout)] = layout
