@@ -1,12 +1,12 @@
 """The source of a kernel or a function, kept as it was when the function was first decorated."""
 
 import ast
-import inspect
 import linecache
-import tokenize
 import weakref
 from collections import Counter
+from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from types import FunctionType
 from typing import Any
 
@@ -24,8 +24,26 @@ class Source:
         self._lines = linecache.getlines(self.file, function.__globals__) or magic_cells.lines_of(code)
 
     @cached_property
+    def _statement(self) -> tuple[str, ast.stmt]:
+        """It ends at the first line that is indented no deeper, and before which the text is complete.
+
+        `inspect.getblock` would load Python's tokenizer, which adds a fifth to a small kernel's first call.
+        """
+        lines = self._lines[self._first_line - 1 :]
+        depth = _indentation(lines[0]) if lines else 0
+        code = [(at, line) for at, line in enumerate(lines) if line.strip()[:1] not in ("", "#")]
+        for (last, _), (_, following) in pairwise([*code, (0, "")]):
+            if _indentation(following) <= depth:
+                text = "".join(lines[: last + 1])
+                with suppress(SyntaxError):
+                    # Under a heading, an indented definition keeps its columns.
+                    node = ast.parse(("if 1:\n" if depth else "\n") + text).body[0]
+                    return text, node.body[0] if isinstance(node, ast.If) else node
+        return "", ast.Pass()
+
+    @property
     def text(self) -> str:
-        return "".join(inspect.getblock(self._lines[self._first_line - 1 :]))
+        return self._statement[0]
 
     @cached_property
     def definition(self) -> ast.FunctionDef:
@@ -35,12 +53,7 @@ class Source:
                 "define it in a file, a notebook or IPython; Python keeps none for its own prompt or `exec`"
             )
             raise TaichiCompilationError(hinted(f"cannot find the source of `{self.name}`", hint))
-        try:
-            # Under a heading, an indented definition keeps its columns.
-            node = ast.parse(("if 1:\n" if self.text[:1].isspace() else "\n") + self.text).body[0]
-        except (SyntaxError, IndexError, tokenize.TokenError):
-            node = ast.Pass()
-        node = node.body[0] if isinstance(node, ast.If) else node
+        node = self._statement[1]
         if not isinstance(node, ast.FunctionDef) or node.name != self.name:
             problem = f"{self.file}:{self._first_line} does not hold the definition of `{self.name}`"
             raise TaichiSyntaxError(
@@ -80,6 +93,10 @@ class Source:
                 case ast.Call():
                     written += [*node.args, *(keyword.value for keyword in node.keywords)]
         return frozenset([*(name for name, count in stores.items() if count > 1), *map(_root_name, written)])
+
+
+def _indentation(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 def _root_name(node: ast.expr) -> str:

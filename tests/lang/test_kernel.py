@@ -244,3 +244,21 @@ def test_kernels_in_ipython_cells(tmp_path, monkeypatch):
     for cell in cells:
         shell.run_cell(cell).raise_error()
     assert (shell.user_ns["old"], shell.user_ns["new"]) == (2, 3)
+
+
+def test_a_definition_may_have_lines_that_are_indented_less_than_itself():
+    # fmt: off
+    @ti.kernel
+    def odd(
+        x: int,
+    ) -> int:
+        """A docstring
+with a line at the margin."""
+    # So is this comment.
+        y = (x +
+1)
+
+        return y
+    # fmt: on
+
+    assert odd(2) == 3
