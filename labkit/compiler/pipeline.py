@@ -43,8 +43,9 @@ Stage = tuple[str, bool, Callable[[Kernel], Kernel]]
 
 def define(kernel: Kernel, options: Options) -> Kernel:
     """Give a kernel its full meaning, without optimizing it."""
-    kernel = place_local_arrays(kernel)
-    return activate_on_write(insert_bounds_checks(lower_random(kernel), debug=options.debug))
+    # A launch passes a key if the kernel as written draws, so no draw may be dropped before this.
+    kernel = place_local_arrays(lower_random(kernel))
+    return activate_on_write(insert_bounds_checks(kernel, debug=options.debug))
 
 
 def for_interpreter(kernel: Kernel, options: Options) -> Kernel:

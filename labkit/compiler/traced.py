@@ -10,6 +10,7 @@ from labkit.compiler.cpu.schedule import schedule
 from labkit.compiler.cpu.warps import flatten_loops, schedule_warps
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.passes.local_arrays import scalarize_local_arrays
+from labkit.compiler.passes.random import lower_random
 from labkit.compiler.passes.trace import AccessSite, insert_flop_traces, insert_traces
 from labkit.compiler.pipeline import Recipe, cpu_stages, cuda_stages, for_scheduling
 from labkit.types.scalars import DataType
@@ -34,7 +35,7 @@ class TracedCode:
 def compile_traced(recipe: Recipe, build: Build) -> TracedCode:
     options, target = recipe.options, recipe.target
     if build == "warps":
-        *_, (_, kernel) = cuda_stages(scalarize_local_arrays(recipe.kernel), options)
+        *_, (_, kernel) = cuda_stages(scalarize_local_arrays(lower_random(recipe.kernel)), options)
         kernel, accesses = insert_traces(expand_maths(flatten_loops(kernel, options)))
         kernel = schedule_warps(kernel, target)
     else:

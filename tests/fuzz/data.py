@@ -176,5 +176,8 @@ class Data:
                 self.lines += [f"{word} = ti.BitpackedFields({size})"]
             used += bits
             shared = bits in (28, 42, 56) and grid.members[0].shape and self.rng.random() < 0.5
+            shared = shared and any(
+                line.startswith(f"{grid.name} =") and "quant.float" in line for line in self.lines
+            )
             self.lines += [f"{word}.place({grid.name}{', shared_exponent=True' * bool(shared)})"]
         return names
