@@ -110,15 +110,16 @@ def test_more_than_the_stack_holds_is_refused(monkeypatch):
         stack_kernel(ti.field(int, 40), 257)()
 
 
-def test_a_draw_that_only_an_unused_vector_takes_does_not_shift_the_arguments(backend):
+def test_a_draw_in_a_branch_that_folds_away_does_not_shift_the_arguments(backend):
     x = ti.field(ti.i32, 4)
 
     @ti.kernel
     def fill(n: int) -> int:
         for i in x:
-            unused = ti.Vector.zero(ti.i32, 70)
-            unused[3] = ti.random(ti.i32)
-            x[i] = n
+            large = ti.Vector.zero(ti.i32, 70)
+            if large[3] == 1:
+                x[i] = ti.random(ti.i32)
+            x[i] += n
         return n
 
     assert fill(5) == 5 and x.to_numpy().tolist() == [5] * 4
