@@ -5,7 +5,7 @@ from collections import defaultdict
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import facts_of, linear_form
 from labkit.compiler.ir.ops import Op
-from labkit.compiler.ir.places import ArrayPlace, FieldPlace, TablePlace, is_sparse
+from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace, TablePlace, is_sparse
 
 
 def indices_of(access: ops.Access) -> tuple[Op, ...]:
@@ -17,15 +17,18 @@ def is_swap(op: Op) -> bool:
     return isinstance(op, ops.Updating) and op.kind == "swap"
 
 
+def changed_trees(loop: ops.Parallel) -> set[Buffer]:
+    """Those in which the loop activates, deactivates or appends."""
+    return {op.place.buffer for op in loop.body.walk() if isinstance(op, ops.TreeOp) and op.effects().writes}
+
+
 def conditional_own_stores(loop: ops.Parallel) -> list[ops.Store]:
     """The stores in branches, to fields of which each iteration writes only the cell at its own indices."""
-    changed_trees = {
-        op.place.buffer for op in loop.body.walk() if isinstance(op, ops.TreeOp) and op.effects().writes
-    }
+    changed = changed_trees(loop)
     certain, stores = set(loop.body.ops), []
     for place, accesses in LoopAccesses(loop).by_resource.items():
         writes = [op for op in accesses if not isinstance(op, ops.Load)]
-        if isinstance(place, FieldPlace) and place.buffer not in changed_trees:
+        if isinstance(place, FieldPlace) and place.buffer not in changed:
             own = [op for op in writes if isinstance(op, ops.Store) and indices_of(op) == loop.body.indices]
             stores += [op for op in own if op not in certain] if own == writes else []
     return stores

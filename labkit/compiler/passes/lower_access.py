@@ -14,7 +14,7 @@ from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.activate_on_write import sparse_places
 from labkit.compiler.passes.bounds_checks import in_range, offset_type, widened
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.compiler.passes.loop_accesses import conditional_own_stores, indices_of
+from labkit.compiler.passes.loop_accesses import changed_trees, conditional_own_stores, indices_of
 from labkit.compiler.sparse import activation, housekeeping
 from labkit.compiler.sparse.heap import TreeHeap
 from labkit.compiler.sparse.neighbours import Neighbours
@@ -208,9 +208,7 @@ class _Lowering(Rewriter):
 
     def find_neighbours(self, loop: ops.Parallel, neighbours: Neighbours) -> None:
         """Walk to the blocks that the loop's accesses can reach, in the trees that it does not change."""
-        changed = {
-            op.place.buffer for op in loop.body.walk() if isinstance(op, ops.TreeOp) and op.effects().writes
-        }
+        changed = changed_trees(loop)
         for op in loop.body.walk():
             if isinstance(op, ops.Access) and is_sparse(op.place) and op.place.buffer not in changed:
                 tree, offsets = self.tree(op.place), neighbours.offsets(op.place, indices_of(op))
