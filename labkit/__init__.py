@@ -9,18 +9,98 @@ from typing import Any as _Any
 from labkit import types
 from labkit.lang import ad, algorithms, math, particles, profiler, quant
 from labkit.lang import types as _types
-from labkit.lang.bitpacking import BitpackedFields
-from labkit.lang.caching import assume_in_range, block_local, cache_read_only, mesh_local
-from labkit.lang.cells import get_addr
-from labkit.lang.declaring import Layout, field
-from labkit.lang.decompositions import polar_decompose, svd
-from labkit.lang.eigen import eig, sym_eig
-from labkit.lang.field import Field, MatrixField, ScalarField
+from labkit.lang.fields.bitpacking import BitpackedFields
+from labkit.lang.fields.caching import assume_in_range, block_local, cache_read_only, mesh_local
+from labkit.lang.fields.cells import get_addr
+from labkit.lang.fields.declaring import Layout, field
+from labkit.lang.fields.field import Field, MatrixField, ScalarField
+from labkit.lang.fields.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
+from labkit.lang.fields.shapes import axes
+from labkit.lang.fields.snode import FieldsBuilder, SNode, root
+from labkit.lang.fields.sparse import (
+    activate,
+    append,
+    deactivate,
+    deactivate_all_snodes,
+    is_active,
+    length,
+    no_activate,
+    rescale_index,
+)
+from labkit.lang.fields.struct_field import StructField
 from labkit.lang.frontend.elements import mesh_patch_idx
-from labkit.lang.func import Func as _Func
-from labkit.lang.func import PyFunc as _PyFunc
-from labkit.lang.func import data_oriented
-from labkit.lang.functions import (
+from labkit.lang.intrinsics import (
+    atomic_add,
+    atomic_and,
+    atomic_max,
+    atomic_min,
+    atomic_mul,
+    atomic_or,
+    atomic_sub,
+    atomic_xor,
+    bit_vectorize,
+    block_dim,
+    grouped,
+    loop_config,
+    ndrange,
+    static,
+    static_assert,
+    static_print,
+)
+from labkit.lang.kernels.func import Func as _Func
+from labkit.lang.kernels.func import PyFunc as _PyFunc
+from labkit.lang.kernels.func import data_oriented
+from labkit.lang.kernels.kernel import Kernel as _Kernel
+from labkit.lang.kernels.signatures import ref, template
+from labkit.lang.linalg.decompositions import polar_decompose, svd
+from labkit.lang.linalg.eigen import eig, sym_eig
+from labkit.lang.linalg.solve import solve
+from labkit.lang.linalg.steering import stop_grad
+from labkit.lang.meshes.mesh import Mesh
+from labkit.lang.meshes.patcher import Patcher
+from labkit.lang.mistakes import PrecisionWarning
+from labkit.lang.startup import (
+    CRITICAL,
+    DEBUG,
+    ERROR,
+    INFO,
+    TRACE,
+    WARN,
+    amdgpu,
+    arm64,
+    cfg,
+    cpu,
+    cuda,
+    dx11,
+    dx12,
+    gles,
+    gpu,
+    init,
+    metal,
+    opengl,
+    reset,
+    set_logging_level,
+    sync,
+    vulkan,
+    x64,
+    x86_64,
+)
+from labkit.lang.types import (
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint1,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from labkit.lang.unavailable import missing_attribute as _missing_attribute
+from labkit.lang.values.functions import (
     abs,
     acos,
     asin,
@@ -51,87 +131,8 @@ from labkit.lang.functions import (
     tanh,
     zero,
 )
-from labkit.lang.intrinsics import (
-    atomic_add,
-    atomic_and,
-    atomic_max,
-    atomic_min,
-    atomic_mul,
-    atomic_or,
-    atomic_sub,
-    atomic_xor,
-    bit_vectorize,
-    block_dim,
-    grouped,
-    loop_config,
-    ndrange,
-    static,
-    static_assert,
-    static_print,
-)
-from labkit.lang.kernel import Kernel as _Kernel
-from labkit.lang.matrix import Matrix, Vector
-from labkit.lang.meshes.mesh import Mesh
-from labkit.lang.meshes.patcher import Patcher
-from labkit.lang.mistakes import PrecisionWarning
-from labkit.lang.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
-from labkit.lang.signatures import ref, template
-from labkit.lang.snode import FieldsBuilder, SNode, axes, root
-from labkit.lang.solve import solve
-from labkit.lang.sparse import (
-    activate,
-    append,
-    deactivate,
-    deactivate_all_snodes,
-    is_active,
-    length,
-    no_activate,
-    rescale_index,
-)
-from labkit.lang.startup import (
-    CRITICAL,
-    DEBUG,
-    ERROR,
-    INFO,
-    TRACE,
-    WARN,
-    amdgpu,
-    arm64,
-    cfg,
-    cpu,
-    cuda,
-    dx11,
-    dx12,
-    gles,
-    gpu,
-    init,
-    metal,
-    opengl,
-    reset,
-    set_logging_level,
-    sync,
-    vulkan,
-    x64,
-    x86_64,
-)
-from labkit.lang.steering import stop_grad
-from labkit.lang.struct import Struct, dataclass
-from labkit.lang.struct_field import StructField
-from labkit.lang.types import (
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint1,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
-from labkit.lang.unavailable import missing_attribute as _missing_attribute
+from labkit.lang.values.matrix import Matrix, Vector
+from labkit.lang.values.struct import Struct, dataclass
 from labkit.types.errors import (
     TaichiAssertionError,
     TaichiCompilationError,

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from labkit.lang.arrays import ArrayType
-from labkit.lang.field import Field, ScalarField
-from labkit.lang.kernel import Kernel
-from labkit.lang.ndarray import ndarray
-from labkit.lang.signatures import template
+from labkit.lang.fields.arrays import ArrayType
+from labkit.lang.fields.field import Field, ScalarField
+from labkit.lang.fields.ndarray import ndarray
+from labkit.lang.kernels.kernel import Kernel
+from labkit.lang.kernels.signatures import template
 from labkit.lang.unavailable import missing_attribute
 from labkit.runtime import config
 from labkit.types.errors import TaichiIndexError, TaichiRuntimeTypeError

@@ -17,7 +17,7 @@ from labkit.types.scalars import Number
 
 if TYPE_CHECKING:
     from labkit.lang.ad.derivatives import Derivative
-    from labkit.lang.field import Field, ScalarField
+    from labkit.lang.fields.field import Field, ScalarField
     from labkit.lang.frontend.compilation import Compilation
 
 ProgramOf = Callable[[Kernel, Config], Program]

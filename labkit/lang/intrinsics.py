@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from labkit.lang import tracing
-from labkit.lang.expr import Expr, type_of
-from labkit.lang.matrix import ARRAY_LIKE, Matrix, Vector
 from labkit.lang.mistakes import hinted
-from labkit.lang.references import Reference, loaded
+from labkit.lang.values.expr import Expr, type_of
+from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, Vector
+from labkit.lang.values.references import Reference, loaded
 from labkit.runtime.config import MAX_THREADS
 from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import i32

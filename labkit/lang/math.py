@@ -6,8 +6,8 @@ from functools import partial
 from math import e, inf, nan, pi
 from typing import Any
 
-from labkit.lang import arithmetic, functions
-from labkit.lang.functions import (
+from labkit.lang.values import arithmetic, functions
+from labkit.lang.values.functions import (
     acos,
     asin,
     atan2,
@@ -25,8 +25,8 @@ from labkit.lang.functions import (
     tan,
     tanh,
 )
-from labkit.lang.matrix import Matrix, Vector, as_matrix, as_operand, elementwise
-from labkit.lang.matrix_type import matrix, vector
+from labkit.lang.values.matrix import Matrix, Vector, as_matrix, as_operand, elementwise
+from labkit.lang.values.matrix_type import matrix, vector
 from labkit.types.scalars import u32
 
 vec2, vec3, vec4 = (vector(n, float) for n in (2, 3, 4))

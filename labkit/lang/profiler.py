@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
-from labkit.lang import companions
+from labkit.lang.fields import companions
 from labkit.runtime import config, launch_log
 from labkit.runtime.memory import Storage
 

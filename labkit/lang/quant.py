@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from labkit.lang import dtypes
 from labkit.lang.mistakes import hinted
+from labkit.lang.values import dtypes
 from labkit.runtime import config
 from labkit.types.quantized import (
     EXPONENT_BITS,

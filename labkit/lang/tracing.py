@@ -18,10 +18,11 @@ from labkit.types.scalars import u64
 from labkit.types.span import Span
 
 if TYPE_CHECKING:
-    from labkit.lang.field import Field, ScalarField
+    from labkit.lang.fields.field import Field, ScalarField
+    from labkit.lang.fields.snode import SNode
+    from labkit.lang.fields.trees import Tree
     from labkit.lang.frontend.elements import Element
-    from labkit.lang.func import Func
-    from labkit.lang.snode import SNode, Tree
+    from labkit.lang.kernels.func import Func
 
 
 class LoopHints(NamedTuple):

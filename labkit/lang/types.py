@@ -4,12 +4,13 @@
 
 from typing import Any
 
-from labkit.lang import dtypes, quant
-from labkit.lang.argpack import argpack
-from labkit.lang.arrays import ArrayType as ndarray
-from labkit.lang.matrix_type import matrix, vector
-from labkit.lang.signatures import ref, template
-from labkit.lang.struct import struct
+from labkit.lang import quant
+from labkit.lang.fields.arrays import ArrayType as ndarray
+from labkit.lang.kernels.argpack import argpack
+from labkit.lang.kernels.signatures import ref, template
+from labkit.lang.values import dtypes
+from labkit.lang.values.matrix_type import matrix, vector
+from labkit.lang.values.struct import struct
 from labkit.types.scalars import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 
 float16, float32, float64 = f16, f32, f64

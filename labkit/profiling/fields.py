@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang.field import Field
+from labkit.lang.fields.field import Field
 from labkit.layouts.tree import Leaf, Node, TreeLayout
 from labkit.profiling.active_cells import inside
 from labkit.profiling.activity import Activity, Window, describe_activity, project, shown_axes

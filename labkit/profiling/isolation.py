@@ -12,7 +12,7 @@ from unittest import mock
 
 import numpy as np
 
-from labkit.lang.snode import sparse_trees
+from labkit.lang.fields.trees import sparse_trees
 from labkit.profiling.fields import storages_of
 from labkit.profiling.reach import reach
 from labkit.profiling.snapshot import Entries, Part, RandomState, Snapshot, Tree, part_for

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Iterable
 
 from labkit.compiler.options import Options
-from labkit.lang.field import Field, ScalarField
+from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.intrinsics import grouped
-from labkit.lang.kernel import Kernel
-from labkit.lang.signatures import template
+from labkit.lang.kernels.kernel import Kernel
+from labkit.lang.kernels.signatures import template
 from labkit.runtime import config
 from labkit.types.scalars import i64
 

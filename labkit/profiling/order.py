@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang.field import Field
+from labkit.lang.fields.field import Field
 from labkit.profiling.active_cells import cell_addresses
 from labkit.profiling.knobs import with_options
 from labkit.runtime import config

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from labkit.compiler.ir import ops
 from labkit.compiler.passes.patches.order import slot_table
-from labkit.lang.arranging import Arrangement
-from labkit.lang.field import Field
-from labkit.lang.matrix import Matrix
-from labkit.lang.struct import Struct, members_of
+from labkit.lang.fields.arranging import Arrangement
+from labkit.lang.fields.field import Field
+from labkit.lang.values.matrix import Matrix
+from labkit.lang.values.struct import Struct, members_of
 from labkit.profiling.activity import describe_activity
 from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.knobs import Traits

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang.snode import sparse_trees
+from labkit.lang.fields.trees import sparse_trees
 from labkit.layouts.sparsity import UNIT_BYTES
 from labkit.layouts.tree import TreeLayout
 from labkit.runtime.memory import Storage

@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from labkit.lang import companions
-from labkit.lang.field import Field
-from labkit.lang.matrix import Matrix
+from labkit.lang.fields import companions
+from labkit.lang.fields.field import Field
+from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.meshes.mesh import ElementSet, Mesh, attributes_within
-from labkit.lang.ndarray import Ndarray
-from labkit.lang.struct import Struct
+from labkit.lang.values.matrix import Matrix
+from labkit.lang.values.struct import Struct
 from labkit.profiling.snapshot import (
     CONTAINERS,
     Attribute,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from labkit.lang.field import Field, ScalarField
+from labkit.lang.fields.field import Field, ScalarField
 from labkit.profiling.active_cells import active_cells, inside
 from labkit.profiling.decoding import decoded
 from labkit.profiling.pages import occupied_bytes

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
-from labkit.lang.kernel import Kernel
+from labkit.lang.kernels.kernel import Kernel
 from labkit.profiling.reach import Names, names_read, names_used, reach
 
 

@@ -11,9 +11,9 @@ from typing import Any
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.compiler.options import Options
-from labkit.lang import companions
-from labkit.lang.arranging import Arrangement, arranging
-from labkit.lang.bitpacking import unquantized
+from labkit.lang.fields import companions
+from labkit.lang.fields.arranging import Arrangement, arranging
+from labkit.lang.fields.bitpacking import unquantized
 from labkit.layouts.presets import Preset, parse_preset
 from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.isolation import Guard, Sandbox, hiding_trees

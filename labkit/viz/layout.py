@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from numpy.typing import NDArray
 
-from labkit.lang.field import Field
+from labkit.lang.fields.field import Field
 from labkit.layouts.packing import Word
 from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, Node, TreeLayout

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.colors import ListedColormap
 
-from labkit.lang.field import Field
+from labkit.lang.fields.field import Field
 from labkit.profiling.activity import Activity
 from labkit.profiling.fields import FieldRecord, describe_now
 from labkit.viz.picture import BLUE, FAINT, INK, Picture, new_figure, to_picture

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 
-from labkit.lang.field import Field
+from labkit.lang.fields.field import Field
 from labkit.layouts.packing import BitRange, Word
 from labkit.profiling.fields import FieldRecord, describe_field
 from labkit.viz.layout import TINTS, held_words

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.lang.arranging import arranging
+from labkit.lang.fields.arranging import arranging
 from labkit.layouts.presets import parse_preset
 from labkit.runtime import config
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.lang.arranging import arranging
+from labkit.lang.fields.arranging import arranging
 from labkit.layouts.declarations import as_written
 from labkit.layouts.tree import Node
 from labkit.types.scalars import SCALAR_TYPES

@@ -5,7 +5,7 @@ import pytest
 
 import labkit as ti
 from labkit.examples.mesh_shapes import shuffled, torus
-from labkit.lang.bitpacking import unquantized
+from labkit.lang.fields.bitpacking import unquantized
 
 quant = ti.types.quant
 NODES = {

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
-from labkit.lang import companions, differentiation, tracing
-from labkit.lang.field import ScalarField
+from labkit.lang import differentiation, tracing
+from labkit.lang.fields import companions
+from labkit.lang.fields.field import ScalarField
 from labkit.runtime import config
 from labkit.runtime.memory import Storage
 

@@ -19,9 +19,9 @@ from labkit.compiler.passes.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.order_notes import base_name
 from labkit.compiler.passes.random import lower_random, uses_random
 from labkit.compiler.passes.simplify import simplify
-from labkit.lang import companions
 from labkit.lang.differentiation import ProgramOf
-from labkit.lang.field import ScalarField
+from labkit.lang.fields import companions
+from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.mistakes import hinted
 from labkit.runtime.program import Program

@@ -11,7 +11,7 @@ from labkit.lang.ad import clearing
 from labkit.lang.ad.derivatives import Tangent
 from labkit.lang.ad.watching import Watching, require_none_open
 from labkit.lang.differentiation import Call, ProgramOf
-from labkit.lang.field import ScalarField
+from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang.field import Field, ScalarField
-from labkit.lang.ndarray import Ndarray
+from labkit.lang.fields.field import Field, ScalarField
+from labkit.lang.fields.ndarray import Ndarray
 from labkit.runtime import observer, random_stream
 from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple, Self
 
 from labkit.compiler.autodiff.audit import OVERWRITE_HINT, Sum
 from labkit.compiler.ir.ops import Kernel
-from labkit.lang import companions, differentiation, tracing
+from labkit.lang import differentiation, tracing
 from labkit.lang.ad import clearing, unrecorded
 from labkit.lang.ad.derivatives import Taped
 from labkit.lang.ad.grad_check import GradCheck
 from labkit.lang.ad.watching import Watching, keys_of, require_none_open
 from labkit.lang.differentiation import Call, ProgramOf
-from labkit.lang.field import Field, ScalarField
+from labkit.lang.fields import companions
+from labkit.lang.fields.field import Field, ScalarField
+from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.mistakes import hinted
-from labkit.lang.ndarray import Ndarray
 from labkit.runtime import config, random_stream
 from labkit.runtime.memory import Storage
 from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError, describe

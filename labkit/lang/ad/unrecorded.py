@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from labkit.lang import companions, differentiation
+from labkit.lang import differentiation
 from labkit.lang.ad.derivatives import Key
 from labkit.lang.ad.watching import Watching, keys_of
 from labkit.lang.differentiation import Accesses, Listener
-from labkit.lang.field import ScalarField
+from labkit.lang.fields import companions
+from labkit.lang.fields.field import ScalarField
 
 
 def run(mode: Watching, function: Callable[[], Any], *, has_gradient: bool) -> Any:

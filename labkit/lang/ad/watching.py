@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang import companions, differentiation
+from labkit.lang import differentiation
 from labkit.lang.ad.derivatives import Derivative, Key, Touch
 from labkit.lang.differentiation import Call, Mode
-from labkit.lang.field import Field, ScalarField
+from labkit.lang.fields import companions
+from labkit.lang.fields.field import Field, ScalarField
+from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.intrinsics import grouped, static
-from labkit.lang.kernel import Kernel
+from labkit.lang.kernels.kernel import Kernel
+from labkit.lang.kernels.signatures import template
 from labkit.lang.mistakes import hinted
-from labkit.lang.ndarray import Ndarray
-from labkit.lang.signatures import template
 from labkit.runtime.memory import Storage
 from labkit.types.errors import TaichiRuntimeError, describe
 from labkit.types.span import Span

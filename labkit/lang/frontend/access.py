@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from labkit.lang import cells, components, sparse
-from labkit.lang.arrays import ArrayArgument
-from labkit.lang.expr import Expr
-from labkit.lang.field import Field
+from labkit.lang.fields import cells, sparse
+from labkit.lang.fields.arrays import ArrayArgument
+from labkit.lang.fields.field import Field
 from labkit.lang.frontend import iteration, text
 from labkit.lang.frontend.elements import Element, ElementVariable, Neighbours, element_of
 from labkit.lang.frontend.guards import Guards
 from labkit.lang.frontend.plain_python import guard_method
-from labkit.lang.func import Func
-from labkit.lang.matrix import Matrix
+from labkit.lang.kernels.func import Func
 from labkit.lang.meshes.mesh import ElementSet
 from labkit.lang.mistakes import hinted
-from labkit.lang.references import MatrixReference, Reference, StructReference, loaded
-from labkit.lang.struct import Struct
+from labkit.lang.values import components
+from labkit.lang.values.expr import Expr
+from labkit.lang.values.matrix import Matrix
+from labkit.lang.values.references import MatrixReference, Reference, StructReference, loaded
+from labkit.lang.values.struct import Struct
 from labkit.types.errors import TaichiTypeError
 
 

@@ -5,12 +5,13 @@ from typing import Any
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op, Region
-from labkit.lang import arithmetic, tracing
-from labkit.lang.expr import SCALARS, Expr, to_op
+from labkit.lang import tracing
 from labkit.lang.frontend.elements import Element
-from labkit.lang.matrix import Matrix, assemble, elementwise
 from labkit.lang.mistakes import hinted
-from labkit.lang.struct import Struct, mapped, matched, members_of
+from labkit.lang.values import arithmetic
+from labkit.lang.values.expr import SCALARS, Expr, to_op
+from labkit.lang.values.matrix import Matrix, assemble, elementwise
+from labkit.lang.values.struct import Struct, mapped, matched, members_of
 from labkit.types.errors import TaichiTypeError
 
 

@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from labkit.lang import arithmetic, dtypes, functions
-from labkit.lang.expr import Expr
 from labkit.lang.frontend import elements, text
-from labkit.lang.matrix import Matrix
 from labkit.lang.mistakes import hinted
+from labkit.lang.values import arithmetic, dtypes, functions
+from labkit.lang.values.expr import Expr
+from labkit.lang.values.matrix import Matrix
 from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import DataType
 

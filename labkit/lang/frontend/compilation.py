@@ -11,22 +11,23 @@ from typing import Any
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import Buffer
 from labkit.compiler.ir.verifier import verify
-from labkit.lang import dtypes, functions, tracing
-from labkit.lang.arrays import ArrayArgument, ArrayForm, ArrayType
-from labkit.lang.expr import Expr, to_op
+from labkit.lang import tracing
+from labkit.lang.fields.arrays import ArrayArgument, ArrayForm, ArrayType
 from labkit.lang.frontend import errors, results
 from labkit.lang.frontend.branching import merged
 from labkit.lang.frontend.frame import Frame
 from labkit.lang.frontend.guards import Guards
 from labkit.lang.frontend.jumps import run_time_jumps
 from labkit.lang.frontend.statements import execute
-from labkit.lang.func import Decorated, Func
-from labkit.lang.matrix import assemble
-from labkit.lang.matrix_type import MatrixType
+from labkit.lang.kernels.func import Decorated, Func
+from labkit.lang.kernels.signatures import template
 from labkit.lang.mistakes import PrecisionWarning, hinted
-from labkit.lang.references import StructReference, loaded
-from labkit.lang.signatures import template
-from labkit.lang.struct import StructType, assembled
+from labkit.lang.values import dtypes, functions
+from labkit.lang.values.expr import Expr, to_op
+from labkit.lang.values.matrix import assemble
+from labkit.lang.values.matrix_type import MatrixType
+from labkit.lang.values.references import StructReference, loaded
+from labkit.lang.values.struct import StructType, assembled
 from labkit.runtime.config import Config
 from labkit.types.errors import InternalError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import void

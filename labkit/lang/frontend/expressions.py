@@ -7,17 +7,18 @@ from functools import partial
 from types import BuiltinMethodType, MethodType
 from typing import Any
 
-from labkit.lang import arithmetic, intrinsics
-from labkit.lang.expr import Expr, truth
+from labkit.lang import intrinsics
 from labkit.lang.frontend import access, builtins, text
 from labkit.lang.frontend.branching import merged, only_if
 from labkit.lang.frontend.frame import Frame
 from labkit.lang.frontend.iteration import unrolled
 from labkit.lang.frontend.plain_python import guard_call, guard_method
-from labkit.lang.func import Func
-from labkit.lang.matrix import Matrix, elementwise
+from labkit.lang.kernels.func import Func
 from labkit.lang.mistakes import also, hinted
-from labkit.lang.references import Reference, loaded
+from labkit.lang.values import arithmetic
+from labkit.lang.values.expr import Expr, truth
+from labkit.lang.values.matrix import Matrix, elementwise
+from labkit.lang.values.references import Reference, loaded
 from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import DataType
 

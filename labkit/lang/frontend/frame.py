@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from labkit.compiler.ir.ops import Label
-from labkit.lang.expr import SCALARS, Expr, common_type, to_op
 from labkit.lang.frontend.branching import Exit
 from labkit.lang.frontend.elements import Element, held
 from labkit.lang.frontend.plain_python import MISSING, cell_value
-from labkit.lang.func import Decorated
 from labkit.lang.intrinsics import static
-from labkit.lang.large_locals import LargeLocal, is_large
-from labkit.lang.matrix import Matrix, assemble
+from labkit.lang.kernels.func import Decorated
 from labkit.lang.mistakes import hinted
-from labkit.lang.references import Local, MatrixReference, StructReference
-from labkit.lang.struct import Struct, members_of
+from labkit.lang.values.expr import SCALARS, Expr, common_type, to_op
+from labkit.lang.values.large_locals import LargeLocal, is_large
+from labkit.lang.values.matrix import Matrix, assemble
+from labkit.lang.values.references import Local, MatrixReference, StructReference
+from labkit.lang.values.struct import Struct, members_of
 from labkit.types.errors import TaichiNameError
 
 if TYPE_CHECKING:

@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from labkit.lang.field import Field
-from labkit.lang.func import Decorated
-from labkit.lang.matrix import Matrix
-from labkit.lang.matrix_type import MatrixType
-from labkit.lang.struct import Struct, members_of
+from labkit.lang.fields.field import Field
+from labkit.lang.kernels.func import Decorated
+from labkit.lang.values.matrix import Matrix
+from labkit.lang.values.matrix_type import MatrixType
+from labkit.lang.values.struct import Struct, members_of
 from labkit.types.scalars import DataType
 
 PLAIN = (int, float, complex, str, bytes, NoneType, np.generic, range, DataType, MatrixType)

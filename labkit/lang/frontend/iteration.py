@@ -10,13 +10,13 @@ from typing import Any
 from labkit.compiler import dense
 from labkit.compiler.ir.ops import Const, Label, Op, Slot
 from labkit.compiler.ir.places import FieldPlace, is_sparse
-from labkit.lang import arithmetic, tracing
-from labkit.lang.arrays import ArrayArgument
-from labkit.lang.caching import caching_of
-from labkit.lang.cells import index_op
-from labkit.lang.declaring import component_names
-from labkit.lang.expr import Expr, to_op, type_of
-from labkit.lang.field import Field, PlacedNode
+from labkit.lang import tracing
+from labkit.lang.fields.arrays import ArrayArgument
+from labkit.lang.fields.caching import caching_of
+from labkit.lang.fields.cells import index_op
+from labkit.lang.fields.declaring import component_names
+from labkit.lang.fields.field import Field, PlacedNode
+from labkit.lang.fields.snode import SNode
 from labkit.lang.frontend.builtins import Range
 from labkit.lang.frontend.elements import Enumerated, MeshFor, Neighbours
 from labkit.lang.frontend.frame import OpenLoop
@@ -25,8 +25,9 @@ from labkit.lang.frontend.plain_python import guard_method
 from labkit.lang.intrinsics import ndrange
 from labkit.lang.meshes.mesh import ElementSet
 from labkit.lang.mistakes import also, hinted
-from labkit.lang.snode import SNode
 from labkit.lang.tracing import LoopHints
+from labkit.lang.values import arithmetic
+from labkit.lang.values.expr import Expr, to_op, type_of
 from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError
 from labkit.types.scalars import i32, i64, u64
 

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from labkit.lang.field import Field
+from labkit.lang.fields.field import Field
 from labkit.lang.frontend.guards import CONTAINERS, PLAIN, Guards, is_fixed_module
-from labkit.lang.func import Decorated
-from labkit.lang.matrix import Matrix
+from labkit.lang.kernels.func import Decorated
+from labkit.lang.values.matrix import Matrix
 
 MISSING = object()
 _LIBRARY_FOLDERS = (

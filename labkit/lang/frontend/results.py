@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from labkit.compiler.ir.ops import Op
-from labkit.lang import dtypes, functions
-from labkit.lang.components import describe_shape
-from labkit.lang.expr import to_op
-from labkit.lang.matrix import Matrix, assemble
-from labkit.lang.matrix_type import MatrixType
+from labkit.lang.kernels.signatures import Signature
 from labkit.lang.mistakes import hinted
-from labkit.lang.signatures import Signature
-from labkit.lang.struct import StructType, assembled, leaf_values, leaves
+from labkit.lang.values import dtypes, functions
+from labkit.lang.values.components import describe_shape
+from labkit.lang.values.expr import to_op
+from labkit.lang.values.matrix import Matrix, assemble
+from labkit.lang.values.matrix_type import MatrixType
+from labkit.lang.values.struct import StructType, assembled, leaf_values, leaves
 from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import DataType, Number, u1
 

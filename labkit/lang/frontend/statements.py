@@ -7,9 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from labkit.compiler.ir.ops import Label
-from labkit.lang import dtypes, functions
-from labkit.lang.expr import Expr, common_type, to_op
-from labkit.lang.field import Field
+from labkit.lang.fields.field import Field
 from labkit.lang.frontend import iteration, results, text
 from labkit.lang.frontend.branching import Exit
 from labkit.lang.frontend.expressions import (
@@ -26,11 +24,13 @@ from labkit.lang.frontend.expressions import (
 from labkit.lang.frontend.frame import Frame, OpenLoop
 from labkit.lang.frontend.jumps import LOOP_JUMPS, run_time_jumps
 from labkit.lang.intrinsics import grouped
-from labkit.lang.matrix import Matrix, as_operand, assemble
-from labkit.lang.matrix_type import MatrixType
 from labkit.lang.mistakes import also, counted, hinted
-from labkit.lang.references import Reference
-from labkit.lang.struct import StructType
+from labkit.lang.values import dtypes, functions
+from labkit.lang.values.expr import Expr, common_type, to_op
+from labkit.lang.values.matrix import Matrix, as_operand, assemble
+from labkit.lang.values.matrix_type import MatrixType
+from labkit.lang.values.references import Reference
+from labkit.lang.values.struct import StructType
 from labkit.types.errors import TaichiAssertionError, TaichiSyntaxError, TaichiTypeError
 
 _ATOMIC_KINDS = {

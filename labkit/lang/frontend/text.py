@@ -10,10 +10,10 @@ import numpy as np
 
 from labkit.compiler.ir.ops import Message, Op, Slot
 from labkit.lang import tracing
-from labkit.lang.expr import Expr
-from labkit.lang.matrix import Matrix
 from labkit.lang.mistakes import hinted
-from labkit.lang.struct import Struct, members_of
+from labkit.lang.values.expr import Expr
+from labkit.lang.values.matrix import Matrix
+from labkit.lang.values.struct import Struct, members_of
 from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
 
 _PERCENT = re.compile(r"%([-+ #0]*)(\d*(?:\.\d+)?)[hl]*([a-zA-Z%])")

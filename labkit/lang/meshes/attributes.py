@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from labkit.lang import struct_field
-from labkit.lang.declaring import Layout
-from labkit.lang.field import Field
+from labkit.lang.fields import struct_field
+from labkit.lang.fields.declaring import Layout
+from labkit.lang.fields.field import Field
 from labkit.lang.meshes.tables import Numbering
-from labkit.lang.struct import StructType
+from labkit.lang.values.struct import StructType
 
 
 def make_attributes(

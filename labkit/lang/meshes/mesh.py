@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.lang import tracing
-from labkit.lang.declaring import Layout
-from labkit.lang.field import Field
+from labkit.lang.fields.declaring import Layout
+from labkit.lang.fields.field import Field
 from labkit.lang.meshes.attributes import make_attributes
 from labkit.lang.meshes.tables import MeshTables, Numbering
 from labkit.lang.mistakes import counted, hinted

@@ -15,9 +15,9 @@ from typing import NamedTuple
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace
-from labkit.lang.field import ScalarField
+from labkit.lang.fields.field import ScalarField
+from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.mistakes import hinted
-from labkit.lang.ndarray import Ndarray
 from labkit.lang.particles.particle_set import ParticleSet
 from labkit.layouts.packing import Member, Packing, Word
 from labkit.layouts.placement import Level, Placement

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from labkit.lang.algorithms import Array, Index, Template
-from labkit.lang.field import Field, ScalarField
-from labkit.lang.functions import cast
+from labkit.lang.fields.field import Field, ScalarField
+from labkit.lang.fields.ndarray import Ndarray, ndarray
 from labkit.lang.intrinsics import atomic_add
-from labkit.lang.kernel import Kernel
+from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.mistakes import hinted
-from labkit.lang.ndarray import Ndarray, ndarray
 from labkit.lang.particles.radix import sort_by_key
+from labkit.lang.values.functions import cast
 from labkit.types.scalars import i32, u32
 
 MOST_CELLS = 1 << 30

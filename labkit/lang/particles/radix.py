@@ -4,10 +4,10 @@ Each thread takes one chunk of the keys in order. That needs no atomic, and give
 """
 
 from labkit.lang.algorithms import Array, Index, Template
-from labkit.lang.functions import cast
+from labkit.lang.fields.ndarray import Ndarray, ndarray
 from labkit.lang.intrinsics import atomic_max, loop_config
-from labkit.lang.kernel import Kernel
-from labkit.lang.ndarray import Ndarray, ndarray
+from labkit.lang.kernels.kernel import Kernel
+from labkit.lang.values.functions import cast
 from labkit.runtime import config
 from labkit.types.scalars import i32, u32
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from labkit.lang.arranging import Arrangement
+from labkit.lang.fields.arranging import Arrangement
 from labkit.profiling.counters.counts import CountersUnavailableError
 from labkit.profiling.isolation import Guard, Sandbox, exclusive, no_printing
 from labkit.profiling.subjects import SetUpFunction

@@ -11,10 +11,10 @@ import pandas as pd
 import psutil
 
 from labkit.compiler.cpu.llvm_trace import IDLE_RECORD, ZERO_OFFSET
-from labkit.lang.declaring import field
+from labkit.lang.fields.declaring import field
 from labkit.lang.intrinsics import static
-from labkit.lang.kernel import Kernel
-from labkit.lang.matrix import Vector
+from labkit.lang.kernels.kernel import Kernel
+from labkit.lang.values.matrix import Vector
 from labkit.profiling.counters.geometry import machine_caches
 from labkit.profiling.counters.replay import Replay, replaying
 from labkit.profiling.counters.sources import Method, knob_values

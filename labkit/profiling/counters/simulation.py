@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from labkit.compiler.passes.trace import AccessKind, AccessSite
-from labkit.lang.field import Field
+from labkit.lang.fields.field import Field
 from labkit.profiling.counters import native
 from labkit.profiling.counters.addresses import AddressSpace
 from labkit.profiling.counters.counts import ACCESSES, Counts, Origin

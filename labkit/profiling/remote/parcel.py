@@ -15,9 +15,10 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from labkit.lang import snode
-from labkit.lang.field import ScalarField
-from labkit.lang.func import Decorated
+from labkit.lang.fields import snode
+from labkit.lang.fields.field import ScalarField
+from labkit.lang.fields.trees import Tree, sparse_trees
+from labkit.lang.kernels.func import Decorated
 from labkit.lang.meshes.mesh import MeshState
 from labkit.profiling import snapshot
 from labkit.profiling.isolation import Sandbox, no_printing
@@ -43,9 +44,9 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return _root, ()
         if isinstance(value, Storage):
             return _storage, (value.nbytes, value.heap, snapshot.Tree(value).read())
-        if isinstance(value, snode.Tree):
+        if isinstance(value, Tree):
             state = vars(value) | {"root": value.root() or snode.Root()}
-            return object.__new__, (snode.Tree,), state, None, None, _fill_tree
+            return object.__new__, (Tree,), state, None, None, _fill_tree
         if isinstance(value, ScalarField):
             return object.__new__, (ScalarField,), vars(value), None, None, _fill_field
         if isinstance(value, MeshState):
@@ -65,10 +66,10 @@ def _storage(nbytes: int, heap: Any, contents: Any) -> Storage:
     return storage
 
 
-def _fill_tree(tree: snode.Tree, state: dict[str, Any]) -> None:
+def _fill_tree(tree: Tree, state: dict[str, Any]) -> None:
     vars(tree).update(state, root=weakref.ref(state["root"]))
     if (storage := state["_storage"]) and storage.heap and storage.alive:
-        snode.sparse_trees.add(tree)
+        sparse_trees.add(tree)
 
 
 def _fill_field(field: ScalarField, state: dict[str, Any]) -> None:

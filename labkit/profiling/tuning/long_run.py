@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang import snode
-from labkit.lang.arranging import arranging
-from labkit.lang.bitpacking import unquantized
-from labkit.lang.field import Field
+from labkit.lang.fields import snode
+from labkit.lang.fields.arranging import arranging
+from labkit.lang.fields.bitpacking import unquantized
+from labkit.lang.fields.field import Field
 from labkit.layouts.declarations import as_written
 from labkit.profiling.accuracy import errors
 from labkit.profiling.fields import memory_bytes, name_fields

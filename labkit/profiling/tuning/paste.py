@@ -9,8 +9,8 @@ from typing import Any
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.passes.order_notes import base_name
-from labkit.lang.declaring import component_names
-from labkit.lang.field import Field
+from labkit.lang.fields.declaring import component_names
+from labkit.lang.fields.field import Field
 from labkit.layouts.tree import Leaf, Node
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.subjects import Expression

@@ -1,0 +1,99 @@
+"""Lets the lab choose the trees of the fields that a cell declares with `shape=`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from labkit.lang.fields import snode, trees
+from labkit.layouts.declarations import Arranger, Declaration, as_written
+from labkit.runtime import sparse_transfer, transfer
+from labkit.types.errors import InternalError
+
+if TYPE_CHECKING:
+    from labkit.lang.fields.field import Field
+
+
+class Arrangement:
+    """`fields` lists every field that was made, in order, and `declared` those made with `shape=`.
+
+    `types` replaces the types that some are declared with, by their positions in `fields`.
+    """
+
+    def __init__(self, arranger: Arranger, types: Mapping[int, Any] | None = None) -> None:
+        self.types = types or {}
+        self.fields: list[Field] = []
+        self.declared: dict[Field, Declaration] = {}
+        self._arranger = arranger
+        self._pending: list[tuple[Field, Declaration]] = []
+
+    def add(self, field: "Field", declaration: Declaration | None) -> None:
+        self.fields.append(field)
+        if declaration is not None:
+            self.declared[field] = declaration
+            self._pending.append((field, declaration))
+            for scalar, leaf in zip(field.scalar_fields(), declaration.leaves, strict=True):
+                scalar.attach(leaf, self)
+
+    def settle(self) -> None:
+        """Give all pending fields their trees."""
+        with trees.first_use:
+            if not self._pending:
+                return
+            tops = self._arranger([declaration for _, declaration in self._pending])
+            placed = [pair for top in tops for pair in snode.root.adopt(top)]
+            holders = dict(placed)
+            scalars = [scalar for field, _ in self._pending for scalar in field.scalar_fields()]
+            if len(holders) != len(placed) or any(scalar.leaf not in holders for scalar in scalars):
+                raise InternalError("an arranger must put every leaf in exactly one tree")
+            for scalar in scalars:
+                scalar.attach(scalar.leaf, holders[scalar.leaf])
+            self._pending.clear()
+
+    def move(self, arranger: Arranger) -> None:
+        """Give the declared fields new trees, with their data. Only non-zeros activate sparse cells."""
+        self.settle()
+        moving = [(field, each) for field, each in self.declared.items() if each.shape]
+        moving = [(field, each) for field, each in moving if not field.scalar_fields()[0].numbering]
+        scalars = [scalar for field, _ in moving for scalar in field.scalar_fields()]
+        old = [(scalar.storage, scalar.placement) for scalar in scalars]
+        self._arranger, self._pending = arranger, moving
+        self.settle()
+        for scalar, (storage, placement) in zip(scalars, old, strict=True):
+            values = np.empty(placement.shape, placement.dtype.numpy)
+            (sparse_transfer if placement.packing else transfer).read_field(storage, placement, values)
+            scalar.from_numpy(values)
+        for storage, _ in old:
+            storage.free("the lab has moved it to another layout")  # Its kernels then compile anew.
+
+
+_active: ContextVar[Arrangement | None] = ContextVar("labkit_arrangement", default=None)
+
+
+@contextmanager
+def arranging(arranger: Arranger, types: Mapping[int, Any] | None = None) -> Iterator[Arrangement]:
+    """Fields declared with `shape=` wait until one is used or the context ends, and are arranged together."""
+    arrangement = Arrangement(arranger, types)
+    token = _active.set(arrangement)
+    try:
+        yield arrangement
+    finally:
+        _active.reset(token)
+    arrangement.settle()
+
+
+def next_type(written: Any) -> Any:
+    """The type of the field that is being declared."""
+    active = _active.get()
+    return active.types.get(len(active.fields), written) if active else written
+
+
+def register(field: "Field", declaration: Declaration | None) -> None:
+    """Announce a new field."""
+    active = _active.get()
+    arrangement = active or Arrangement(as_written)
+    arrangement.add(field, declaration)
+    if active is None:
+        arrangement.settle()

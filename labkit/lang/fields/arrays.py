@@ -1,0 +1,209 @@
+"""Ndarrays, and NumPy and CuPy arrays, as the arguments of kernels."""
+
+import copy
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from labkit.compiler.ir.facts import Facts
+from labkit.compiler.ir.ops import Op, Param
+from labkit.compiler.ir.places import ArrayPlace, Buffer
+from labkit.lang import tracing
+from labkit.lang.fields.ndarray import Ndarray
+from labkit.lang.mistakes import hinted
+from labkit.lang.values import dtypes
+from labkit.lang.values.components import Shape, describe_shape
+from labkit.lang.values.expr import Expr
+from labkit.lang.values.matrix_type import MatrixType
+from labkit.runtime.cuda.arrays import Array, DeviceArray, byte_range, is_on_device
+from labkit.runtime.resident import ResidentArray
+from labkit.types.errors import TaichiRuntimeTypeError
+from labkit.types.scalars import FROM_NUMPY, DataType, i32, i64
+
+_SHORT_AXIS = 4
+
+
+class ArrayMismatchError(TaichiRuntimeTypeError, ValueError):
+    """An argument is not the array that its annotation asks for. Taichi raises either class."""
+
+
+class ArrayForm(NamedTuple):
+    """What a kernel is specialized on. A `huge` array has an axis that is too long for i32.
+
+    The array has `ndim` axes and then the element's. Its shape ends in `fixed_sizes`, which holds the
+    element and any short axes before it, so that an (n, 3) array vectorizes across its rows.
+    """
+
+    dtype: DataType
+    ndim: int
+    element_shape: Shape
+    fixed_sizes: Shape
+    contiguous: bool
+    huge: bool
+    overlaps: bool
+    has_grad: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayType:
+    """`ti.types.ndarray`. With a vector or matrix `dtype`, the last axes hold one element.
+
+    `ndim` leaves those axes out. `boundary="clamp"` moves an index out of range to the nearest element.
+    """
+
+    dtype: Any = None
+    ndim: int | None = None
+    needs_grad: bool | None = None
+    boundary: str = "unsafe"
+    element_dim: int | None = None
+    element_shape: Shape | None = None
+    field_dim: None = None
+
+    def __post_init__(self) -> None:
+        if self.field_dim is not None:
+            raise ValueError("`field_dim` is now called `ndim`")
+        if sizes := self.element_shape or (None,) * (self.element_dim or 0):  # Taichi's older spelling.
+            object.__setattr__(
+                self, "dtype", MatrixType(tuple(sizes), getattr(self.dtype, "scalar", self.dtype))
+            )
+        if self.dtype is not None and not isinstance(self.dtype, MatrixType):
+            dtypes.resolve(self.dtype)
+        if self.boundary not in ("unsafe", "clamp"):
+            raise ValueError(f"`boundary` is 'unsafe' or 'clamp', not {self.boundary!r}")
+
+
+def described(name: str, argument: Any, backend: str) -> DeviceArray | ResidentArray:
+    """An argument that is not a NumPy array."""
+    if isinstance(argument, Ndarray):
+        return argument.resident
+    if not is_on_device(argument):
+        raise ArrayMismatchError(
+            f"`{name}` takes a `ti.ndarray` or a NumPy or CuPy array, not `{type(argument).__name__}`"
+        )
+    if backend != "cuda":
+        problem = f"the array for `{name}` is on the GPU, but kernels run on the CPU"
+        raise TaichiRuntimeTypeError(hinted(problem, "call `ti.init(arch=ti.cuda)`, or pass `array.get()`"))
+    return DeviceArray.of(argument)
+
+
+def _may_overlap(a: Array, b: Array | ResidentArray) -> bool:
+    if isinstance(b, ResidentArray):
+        return False
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return np.may_share_memory(a, b)
+    first, second = byte_range(a), byte_range(b)
+    return first.start < second.stop and second.start < first.stop
+
+
+def examine(
+    name: str, annotation: ArrayType, position: int, arrays: Sequence[Array | ResidentArray], has_grad: bool
+) -> tuple[ArrayForm, list[int]]:
+    """The form of one of a call's arrays, and the values of its `ArrayArgument.params`."""
+    array, overlaps = arrays[position], False
+    scalar = annotation.dtype.scalar if isinstance(annotation.dtype, MatrixType) else annotation.dtype
+    wanted = None if scalar is None else dtypes.resolve(scalar)
+    if isinstance(array, ResidentArray):
+        overlaps = sum(other is array for other in arrays) > 1
+        has_grad = has_grad and annotation.needs_grad is not False
+        return _examined(
+            name, annotation, wanted, array.dtype, array.shape, None, overlaps, array.element_shape, has_grad
+        )
+    if isinstance(annotation.dtype, MatrixType):
+        wanted = None  # As in Taichi, the array's own scalar type counts.
+    flags = array.flags
+    if not flags.aligned:
+        raise ValueError(hinted(f"the array for `{name}` is not aligned to its type", "pass `array.copy()`"))
+    for at, other in enumerate(arrays):
+        if at != position and _may_overlap(array, other):
+            overlaps = True
+    strides = None if flags.c_contiguous else array.strides
+    return _examined(name, annotation, wanted, array.dtype, array.shape, strides, overlaps)
+
+
+@functools.lru_cache(maxsize=1024)
+def _examined(
+    name: str,
+    annotation: ArrayType,
+    wanted: DataType | None,
+    given: np.dtype[Any],
+    shape: Shape,
+    strides: Shape | None,
+    overlaps: bool,
+    element: Shape | None = None,
+    has_grad: bool = False,
+) -> tuple[ArrayForm, list[int]]:
+    """Only an ndarray knows the shape of its `element`."""
+    dtype = FROM_NUMPY.get(given)
+    if dtype is None:
+        hint = "convert it with `astype` to booleans, integers or floats in this machine's byte order"
+        raise TaichiRuntimeTypeError(hinted(f"`{name}` cannot take an array of {given.str}", hint))
+    if annotation.needs_grad and not has_grad:
+        problem = f"`{name}` takes an array with a gradient"
+        raise ArrayMismatchError(hinted(problem, "make it with `ti.ndarray(..., needs_grad=True)`"))
+    if wanted not in (None, dtype):
+        raise ArrayMismatchError(f"`{name}` takes an array of {wanted}, not of {dtype}")
+    sizes = annotation.dtype.sizes if isinstance(annotation.dtype, MatrixType) else ()
+    if element is not None and annotation.dtype is None:
+        sizes = element
+    elif element is not None and len(element) != len(sizes):
+        problem = (
+            f"`{name}` takes an array of {annotation.dtype}, but each element is {describe_shape(element)}"
+        )
+        raise ArrayMismatchError(problem)
+    free = ndim = len(shape) - len(sizes)
+    fits = ndim >= 0 and all(size in (None, n) for size, n in zip(sizes, shape[ndim:], strict=True))
+    if not fits or annotation.ndim not in (None, ndim):
+        axes = ["..."] if annotation.ndim is None else ["_"] * annotation.ndim
+        raise ValueError(
+            f"`{name}` takes an array of shape ({', '.join([*axes, *map(str, sizes)])}), not {shape}"
+        )
+    while free > 1 and 0 < shape[free - 1] <= _SHORT_AXIS:
+        free -= 1
+    steps = [stride // dtype.nbytes for stride in strides or ()]
+    overlaps = overlaps or (strides is not None and _overlaps_itself(shape, steps))
+    huge = max(shape, default=0) > i32.max
+    return ArrayForm(dtype, ndim, shape[ndim:], shape[free:], not steps, huge, overlaps, has_grad), [
+        *shape[:free],
+        *steps,
+    ]
+
+
+def _overlaps_itself(shape: Shape, steps: list[int]) -> bool:
+    """Whether two indices may name one element, as in a broadcast array or a sliding window."""
+    reach = 1
+    for step, size in sorted(zip(map(abs, steps), shape, strict=True)):
+        if size > 1 and step < reach:
+            return True
+        reach += step * max(size - 1, 0)
+    return False
+
+
+class ArrayArgument:
+    """An array as a kernel sees it."""
+
+    def __init__(self, name: str, form: ArrayForm, *, clamps: bool) -> None:
+        b = tracing.current().b
+        size_type = i64 if form.huge else i32
+        known = Facts(0, size_type.max)
+        free = form.ndim + len(form.element_shape) - len(form.fixed_sizes)
+        sizes = [Param(i64, name=f"{name}.shape[{axis}]", facts=known) for axis in range(free)]
+        whole: list[Op] = [*sizes, *(b.const(n, i64) for n in form.fixed_sizes)]
+        steps = (
+            [] if form.contiguous else [Param(i64, name=f"{name}.strides[{a}]") for a in range(len(whole))]
+        )
+        self.params = sizes + steps
+        self.place = ArrayPlace(
+            name, Buffer(name, "array"), form.dtype, tuple(whole), tuple(steps) or None, form.overlaps
+        )
+        self.dtype, self.element_shape, self.clamps = form.dtype, form.element_shape, clamps
+        self.shape = tuple(Expr(b.cast(size, size_type)) for size in whole[: form.ndim])
+        self.grad: ArrayArgument | None = None
+        if form.has_grad:
+            self.grad = copy.copy(self)
+            self.grad.place = replace(self.place, name=f"{name}.grad", buffer=Buffer(f"{name}.grad", "array"))
+
+    def __repr__(self) -> str:
+        return f"<array `{self.place.name}`>"

@@ -1,0 +1,101 @@
+"""Subscripts of fields and arrays inside kernels."""
+
+import itertools
+from typing import Any
+
+from labkit.compiler import dense
+from labkit.compiler.ir.ops import Op
+from labkit.compiler.ir.places import FieldPlace
+from labkit.lang import tracing
+from labkit.lang.fields.arrays import ArrayArgument
+from labkit.lang.fields.declaring import component_names
+from labkit.lang.fields.field import Field
+from labkit.lang.fields.struct_field import StructField
+from labkit.lang.mistakes import counted, hinted
+from labkit.lang.values import arithmetic
+from labkit.lang.values.components import integer_index
+from labkit.lang.values.expr import Expr, to_op
+from labkit.lang.values.matrix import ARRAY_LIKE
+from labkit.lang.values.references import Cell, Reference, StructReference, gather
+from labkit.types.errors import TaichiIndexError, TaichiSyntaxError, TaichiTypeError
+from labkit.types.scalars import i32, i64, u64
+
+
+def flattened(key: Any) -> list[Any]:
+    if isinstance(key, slice):
+        raise TaichiSyntaxError(hinted("fields and arrays cannot be sliced", "loop over the indices"))
+    if isinstance(key, ARRAY_LIKE):
+        return [index for part in key for index in flattened(part)]
+    return [] if key is None else [integer_index(key)]
+
+
+def index_op(index: Any) -> Op:
+    """A literal index is an i32 if it fits, and a truth value counts as 0 or 1."""
+    if type(index) is Expr:
+        return to_op(index, i32) if index.dtype.bits == 1 else index.op
+    return to_op(index, i32 if i32.min <= index <= i32.max else i64)
+
+
+def index_ops(key: Any, ndim: int, name: str) -> list[Op]:
+    indices = flattened(key)
+    if len(indices) != ndim:
+        problem = f"`{name}` has {counted(ndim, 'axis', 'axes')} but is indexed with {len(indices)}"
+        example = ", ".join("ijklmnopqrst"[:ndim]) or "None"
+        raise TaichiIndexError(hinted(problem, f"give one index per axis, as in `{name}[{example}]`"))
+    return [index_op(index) for index in indices]
+
+
+def field_cell(field: Field, key: Any, name: str) -> Reference:
+    if isinstance(field, StructField):
+        index_ops(key, len(field.shape), field.name or name)
+        members = {part: field_cell(each, key, f"{name}.{part}") for part, each in field.field_dict.items()}
+        return StructReference(field.struct_type.kind, members)
+    places, exempt = places_of(field, name), tracing.current().exempt
+    indices = _as_stored(field, index_ops(key, len(field.shape), field.name or name))
+    pairs = zip(places, field.scalar_fields(), strict=True)
+    return gather(
+        field.element_shape, [Cell(place, indices, scalar.leaf not in exempt) for place, scalar in pairs]
+    )
+
+
+def _as_stored(field: Field, indices: list[Op]) -> list[Op]:
+    numbering = field.scalar_fields()[0].numbering
+    return [numbering.slot_of(indices[0])] if numbering else indices
+
+
+def places_of(field: Field, name: str) -> list[FieldPlace]:
+    return [
+        tracing.current().place(scalar, path, suffix)
+        for path, part in field.named_parts(field.name or name).items()
+        for scalar, suffix in zip(part.scalar_fields(), component_names(part.element_shape), strict=True)
+    ]
+
+
+def array_cell(array: ArrayArgument, key: Any, name: str) -> Reference:
+    b, indices = tracing.current().b, index_ops(key, len(array.shape), name)
+    if array.clamps:
+        indices = [
+            arithmetic.minimum(arithmetic.maximum(Expr(index), 0), size - 1).op
+            for index, size in zip(indices, array.shape, strict=True)
+        ]
+    elements = itertools.product(*map(range, array.element_shape))
+    cells = [Cell(array.place, [*indices, *(b.const(at, i32) for at in element)]) for element in elements]
+    return gather(array.element_shape, cells)
+
+
+def get_addr(f: Field, indices: Any) -> Any:
+    """The address of a cell, as a u64."""
+    scalar, trace = f.scalar_fields()[0], tracing.active.get()
+    layout = scalar.placement
+    if layout.is_sparse:
+        raise TaichiTypeError(
+            "`ti.get_addr` takes a dense field; the cells of a sparse one have no fixed address"
+        )
+    if trace is None:
+        cell = f.checked_index(indices)
+        offset = layout.element_offset((scalar.numbering.order.slots[cell],) if scalar.numbering else cell)
+        return scalar.storage.address() + offset * layout.element_type.nbytes
+    b, at = trace.b, _as_stored(f, index_ops(indices, len(layout.shape), f.name or "field"))
+    positions = [b.sub(b.cast(index, i64), low) for index, low in zip(at, layout.origin, strict=True)]
+    nbytes = b.mul(dense.element_offset(b, layout, positions, i64), layout.element_type.nbytes)
+    return Expr(b.add(trace.address(scalar.storage), b.cast(nbytes, u64)))

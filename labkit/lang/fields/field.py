@@ -1,0 +1,432 @@
+"""Fields, and their use from Python."""
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labkit.lang import differentiation, tracing
+from labkit.lang.fields import companions
+from labkit.lang.fields.arranging import Arrangement
+from labkit.lang.fields.snode import SNode
+from labkit.lang.meshes.reordering import ReorderedTransfer
+from labkit.lang.meshes.tables import Numbering
+from labkit.lang.mistakes import also, hinted
+from labkit.lang.unavailable import missing_attribute
+from labkit.lang.values import components, dtypes, word_writes
+from labkit.lang.values.components import Shape
+from labkit.lang.values.matrix import Matrix, assemble, entries_for
+from labkit.layouts.meshes.patches import Order
+from labkit.layouts.packing import Slot
+from labkit.layouts.placement import Placement
+from labkit.layouts.tree import Leaf, TreeLayout
+from labkit.runtime import config, field_kernels, sparse_transfer, transfer
+from labkit.runtime.cuda import copies, stream
+from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
+from labkit.runtime.memory import Storage
+from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError
+from labkit.types.quantized import QuantType
+from labkit.types.scalars import DataType, Number
+
+
+class IndexCountError(IndexError, AssertionError):
+    """A field got the wrong number of indices from Python. Taichi raises `AssertionError`."""
+
+
+def _cell_value(value: Any, dtype: DataType) -> Number:
+    value = dtypes.number(value)
+    if isinstance(value, float) and not dtype.is_float and not value.is_integer():
+        raise TypeError(hinted(f"a field of {dtype} cannot hold {value}", "round it with `int` or `round`"))
+    return dtypes.converted(value, dtype)
+
+
+class Field(ABC):
+    """An array of scalars, vectors or matrices. `element_shape` is that of one cell's value."""
+
+    dtype: DataType
+    name: str
+    element_shape: Shape = ()
+
+    @abstractmethod
+    def scalar_fields(self) -> tuple["ScalarField", ...]:
+        """One for each component, row by row."""
+
+    def named_parts(self, name: str) -> dict[str, "Field"]:
+        """The field under this name, or for a field of structs, its scalar, vector and matrix members."""
+        return {name: self}
+
+    @property
+    def shape(self) -> Shape:
+        shapes = {scalar.leaf.shape or () for scalar in self.scalar_fields()}
+        if len(shapes) > 1:
+            raise TaichiRuntimeError(f"the components of a field must have one shape, not {sorted(shapes)}")
+        return shapes.pop()
+
+    @property
+    def quant(self) -> QuantType | None:
+        """The type of a quantized field, whose `dtype` is the compute type."""
+        slot = self.scalar_fields()[0].slot
+        return slot.type if slot else None
+
+    @property
+    def snode(self) -> "PlacedNode":
+        return PlacedNode(self.scalar_fields()[0])
+
+    def parent(self, n: int = 1) -> Any:
+        return self.snode.parent(n)
+
+    def companion(self, kind: companions.Kind) -> Any:
+        """The field of the same form that holds derivatives, placed or not. None if there can be none."""
+        return None
+
+    @property
+    def grad(self) -> Any:
+        return self.companion("grad")
+
+    @property
+    def dual(self) -> Any:
+        return self.companion("dual")
+
+    def checked_index(self, key: Any) -> tuple[int, ...]:
+        tracing.require_python_scope("a field in a plain Python function", "make the function a `ti.func`")
+        parts = () if key is None else key if isinstance(key, tuple | list | Matrix | np.ndarray) else (key,)
+        if not all(hasattr(part, "__index__") for part in parts):
+            problem = f"a field takes integer indices, not {key!r}"
+            raise TypeError(hinted(problem, "for slices, use `to_numpy()` and `from_numpy()`"))
+        index, layout = tuple(map(operator.index, parts)), self.scalar_fields()[0].placement
+        if len(index) != len(layout.shape):
+            raise IndexCountError(f"a field of shape {layout.shape} cannot take the index {list(index)}")
+        if not layout.contains(index):
+            start = f", from {layout.origin}" if any(layout.origin) else ""
+            raise also(IndexError, TaichiAssertionError)(
+                f"index {list(index)} is out of range: the field's shape is {layout.shape}{start}"
+            )
+        return index
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        index = self.checked_index(key)
+        entries = [_cell_value(entry, self.dtype) for entry in entries_for(self.element_shape, value)]
+        if self.quant:
+            order = self._stored_order
+            stored = (int(order.slots[index]),) if order else index
+            return self._word_by_word(field_kernels.write_cell, entries, stored)
+        for scalar, entry in zip(self.scalar_fields(), entries, strict=True):
+            scalar.write(index, entry)
+
+    def fill(self, val: Any) -> None:
+        """Set every cell. In a kernel, this is a loop over the field."""
+        tracing.require_python_scope("`fill` in a plain Python function", "make the function a `ti.func`")
+        entries = [dtypes.converted(entry, self.dtype) for entry in entries_for(self.element_shape, val)]
+        if self.quant:
+            return self._word_by_word(field_kernels.fill, entries)
+        for scalar, entry in zip(self.scalar_fields(), entries, strict=True):
+            scalar._transfer.write_field(scalar.storage, scalar.placement, np.array(entry, self.dtype.numpy))
+            differentiation.tell_written(scalar)
+
+    def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
+        """A copy. The axes of a vector or matrix come last."""
+        tracing.require_python_scope("`to_numpy`")
+        scalars = self.scalar_fields()
+        storages = [scalar.storage for scalar in scalars]
+        array = np.empty((*self.shape, len(scalars)), self.dtype.numpy)
+        for at, (scalar, storage) in enumerate(zip(scalars, storages, strict=True)):
+            scalar._transfer.read_field(storage, scalar.placement, array[..., at])
+            differentiation.tell_read(scalar)
+        array = array.reshape(self.shape + self.element_shape)
+        if dtype is None:
+            return array
+        return array.astype(dtype.numpy if isinstance(dtype, DataType) else dtype, copy=False)
+
+    def from_numpy(self, arr: Any) -> None:
+        tracing.require_python_scope("`from_numpy`")
+        array, scalars = np.asarray(arr), self.scalar_fields()
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"a field holds real numbers, not an array of {array.dtype}")
+        self._require_shape(array.shape)
+        array = dtypes.converted_array(array, self.dtype).reshape(*self.shape, len(scalars))
+        if self.quant:
+            stored = array[self._stored_order.ids] if self._stored_order else array
+            parts = [stored[..., at] for at in range(len(scalars))]
+            return self._word_by_word(field_kernels.from_arrays, parts)
+        for at, scalar in enumerate(scalars):
+            scalar._transfer.write_field(scalar.storage, scalar.placement, array[..., at])
+            differentiation.tell_written(scalar)
+
+    def to_cupy(self) -> Any:
+        """As `to_numpy`, but the copy is a CuPy array, and is made on the GPU."""
+        tracing.require_python_scope("`to_cupy`")
+        array = stream.current().device.new_array(self.shape + self.element_shape, self.dtype.numpy)
+        parts = DeviceArray.of(array).components(len(self.shape))
+        for scalar, part in zip(self.scalar_fields(), parts, strict=True):
+            scalar._device_transfer.to_array(scalar.storage, scalar.placement, part)
+            differentiation.tell_read(scalar)
+        return array
+
+    def from_cupy(self, arr: Any) -> None:
+        """As `from_numpy`, for a CuPy array of the field's own type."""
+        tracing.require_python_scope("`from_cupy`")
+        if not is_on_device(arr):
+            raise TypeError(f"`from_cupy` takes a CuPy array, not `{type(arr).__name__}`")
+        array = DeviceArray.of(arr)
+        if array.dtype != self.dtype.numpy:
+            problem = f"the field needs an array of {self.dtype}, not of {array.dtype}"
+            raise TypeError(hinted(problem, "convert it with `astype`"))
+        if not array.flags.aligned:
+            raise ValueError(hinted("the array is not aligned to its type", "pass `array.copy()`"))
+        self._require_shape(array.shape)
+        if self.quant and self._stored_order:
+            return self.from_numpy(arr.get())
+        if self.quant:
+            return self._word_by_word(field_kernels.from_arrays, list(array.components(len(self.shape))))
+        for scalar, part in zip(self.scalar_fields(), array.components(len(self.shape)), strict=True):
+            scalar._device_transfer.from_array(scalar.storage, scalar.placement, part)
+            differentiation.tell_written(scalar)
+
+    @property
+    def _stored_order(self) -> Order | None:
+        numbering = self.scalar_fields()[0].numbering
+        return numbering.order if numbering else None
+
+    def _word_by_word(self, write: Callable[..., None], parts: Sequence[Any], *index: Any) -> None:
+        """Write a part to each component, at an index or everywhere. Those in one word go together."""
+
+        def write_word(members: list[tuple[ScalarField, Any]]) -> None:
+            write([(each.storage, each.placement) for each, _ in members], [p for _, p in members], *index)
+            for each, _ in members:
+                differentiation.tell_written(each, *index)
+
+        with word_writes.together():
+            for scalar, part in zip(self.scalar_fields(), parts, strict=True):
+                slot = scalar.leaf.slot
+                word = (scalar.node, slot.pack, scalar.dtype) if slot else scalar
+                word_writes.add((word, write, index), write_word, (scalar, part))
+
+    def _require_shape(self, shape: Shape) -> None:
+        if shape not in {self.shape + element for element in self._array_elements()}:
+            raise also(ValueError, AssertionError)(
+                f"the field needs an array of shape {self.shape + self.element_shape}, not {shape}"
+            )
+
+    def _array_elements(self) -> list[Shape]:
+        """The shapes that a cell's value may have in an array."""
+        return [self.element_shape]
+
+    def copy_from(self, other: "Field") -> None:
+        if not isinstance(other, Field):
+            raise TypeError(f"`copy_from` takes a field, not `{type(other).__name__}`")
+        if self.shape != other.shape:
+            raise ValueError(f"cannot copy a field of shape {other.shape} to one of shape {self.shape}")
+        if (mode := differentiation.active.get()) is not None and mode.copied(self, other):
+            return
+        pairs = list(zip(self.scalar_fields(), other.scalar_fields(), strict=False))
+        if self.element_shape == other.element_shape and all(
+            f.placement.is_sparse and not f.numbering for pair in pairs for f in pair
+        ):
+            self._word_by_word(field_kernels.copy, [(each.storage, each.placement) for _, each in pairs])
+        elif config.current().backend == "cuda" and self.dtype is other.dtype:
+            self.from_cupy(other.to_cupy())
+        else:
+            self.from_numpy(other.to_numpy())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return self.to_numpy(dtype=dtype)
+
+    def __iter__(self) -> NoReturn:
+        hint = "write `for i in x` in a kernel, or use `x.to_numpy()`"
+        raise NotImplementedError(hinted("Python cannot loop over a field", hint))
+
+    def __str__(self) -> str:
+        usable = tracing.active.get() is None and all(scalar.is_placed for scalar in self.scalar_fields())
+        is_vast = usable and self.scalar_fields()[0].placement.is_sparse and math.prod(self.shape) > 1 << 24
+        return str(self.to_numpy()) if usable and not is_vast else repr(self)
+
+    def __repr__(self) -> str:
+        placed = all(scalar.is_placed for scalar in self.scalar_fields())
+        element = "".join(f"{n} x " for n in self.element_shape) + str(self.quant or self.dtype)
+        return f"<field of {element}, {f'shape {self.shape}' if placed else 'not placed'}>"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise missing_attribute("field", name)
+
+
+class ScalarField(Field):
+    """`needs` lists the companions that it was declared with. `role` says which it is, if it is one."""
+
+    needs: Sequence[companions.Kind] = ()
+    role: companions.Kind | None = None
+    numbering: Numbering | None = None
+    """Of a mesh's attribute that is stored in patch order. Its placement then goes by slot, not by id."""
+
+    def __init__(self, dtype: DataType, name: str = "", slot: Slot | None = None) -> None:
+        self.dtype, self.name, self.slot = dtype, name, slot
+        self._leaf: Leaf | None = None
+        self._holder: SNode | Arrangement | None = None
+        self.companions: dict[companions.Kind, ScalarField] = {}
+
+    def scalar_fields(self) -> tuple["ScalarField", ...]:
+        return (self,)
+
+    def attach(self, leaf: Leaf, holder: SNode | Arrangement) -> None:
+        """Take a place in a node, or wait for an arrangement to choose one."""
+        self._leaf, self._holder = leaf, holder
+        companions.placed[leaf] = self
+        if self.role:
+            companions.in_use[self.role].add(self)
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.dtype.is_float and self.role is None and self.slot is None
+
+    def companion(self, kind: companions.Kind) -> "ScalarField | None":
+        if kind not in self.companions and self.is_differentiable:
+            self.companions[kind] = ScalarField(self.dtype, self.name and f"{self.name}.{kind}")
+            self.companions[kind].role, self.companions[kind].numbering = kind, self.numbering
+        return self.companions.get(kind)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its tree can still gain fields."""
+        return not isinstance(self._holder, SNode) or self._holder.tree.is_open
+
+    @property
+    def is_placed(self) -> bool:
+        return self._leaf is not None
+
+    @property
+    def leaf(self) -> Leaf:
+        if self._leaf is None:
+            hint = "declare it with `shape=`, or place it, as in `ti.root.dense(ti.i, n).place(x)`"
+            if self.role:
+                hint = f"use `shape=` and `needs_{self.role}=True`, or call `ti.root.lazy_{self.role}()`"
+            raise TaichiRuntimeError(hinted(f"this {self.role or 'field'} has not been placed", hint))
+        return self._leaf
+
+    @property
+    def node(self) -> SNode:
+        """The node whose cells hold this field."""
+        _, holder = self.leaf, self._holder
+        if isinstance(holder, Arrangement):
+            holder.settle()
+        assert isinstance(self._holder, SNode)
+        return self._holder
+
+    @property
+    def tree_layout(self) -> TreeLayout:
+        return self.node.tree.layout
+
+    @property
+    def placement(self) -> Placement:
+        return self.tree_layout.placements[self.leaf]
+
+    @property
+    def storage(self) -> Storage:
+        return self.node.tree.storage
+
+    def read(self, index: tuple[int, ...]) -> Any:
+        differentiation.tell_read(self, index)
+        return self._transfer.read_cell(self.storage, self.placement, index)
+
+    def write(self, index: tuple[int, ...], value: Number) -> None:
+        self._transfer.write_cell(self.storage, self.placement, index, value)
+        differentiation.tell_written(self, index)
+
+    @property
+    def _transfer(self) -> Any:
+        stored = sparse_transfer if self.slot or self.placement.is_sparse else transfer
+        return ReorderedTransfer(stored, self.numbering.order, self.dtype) if self.numbering else stored
+
+    @property
+    def _device_transfer(self) -> Any:
+        return self._transfer if self.slot or self.placement.is_sparse or self.numbering else copies
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.read(self.checked_index(key))
+
+
+class MatrixField(Field):
+    """A field of vectors or of matrices."""
+
+    def __init__(self, element_shape: Shape, scalars: Sequence[ScalarField], name: str = "") -> None:
+        self.element_shape, self._scalars = element_shape, tuple(scalars)
+        self.dtype, self.name = scalars[0].dtype, name
+        self.n, self.m = (*element_shape, 1)[:2]
+        self.ndim = len(element_shape)
+        self._companions: dict[companions.Kind, MatrixField] = {}
+
+    def scalar_fields(self) -> tuple[ScalarField, ...]:
+        return self._scalars
+
+    def companion(self, kind: companions.Kind) -> "MatrixField | None":
+        if kind not in self._companions:
+            scalars = [each for scalar in self._scalars if (each := scalar.companion(kind)) is not None]
+            if scalars:
+                name = self.name and f"{self.name}.{kind}"
+                self._companions[kind] = MatrixField(self.element_shape, scalars, name)
+        return self._companions.get(kind)
+
+    def get_scalar_field(self, *indices: int) -> ScalarField:
+        """One component, which shares this field's memory."""
+        index = tuple(map(operator.index, indices))
+        _, (position,) = components.locate((self.n, self.m), (*index, 0) if len(index) == 1 else index)
+        assert isinstance(position, int)
+        return self._scalars[position]
+
+    def __getitem__(self, key: Any) -> Any:
+        """A live view: it reads and writes the field."""
+        return assemble(self.element_shape, _Cell(self._scalars, self.checked_index(key)))
+
+    def _array_elements(self) -> list[Shape]:
+        return [(self.n, self.m), (self.n,)] if self.m == 1 else [self.element_shape]
+
+    def to_numpy(self, keep_dims: bool = False, dtype: Any = None) -> NDArray[Any]:  # type: ignore[override]
+        """A copy. A single column has no axis of its own, unless `keep_dims`."""
+        return super().to_numpy(dtype).reshape(self.shape + self._array_elements()[0 if keep_dims else -1])
+
+
+class _Cell(Sequence[Any]):
+    """The components of one cell, as the entries of a `Matrix`."""
+
+    def __init__(self, scalars: tuple[ScalarField, ...], index: tuple[int, ...]) -> None:
+        self._scalars, self._at = scalars, index
+
+    def __len__(self) -> int:
+        return len(self._scalars)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._scalars[position].read(self._at)
+
+    def __setitem__(self, position: int, value: Any) -> None:
+        scalar = self._scalars[position]
+        if scalar.slot:
+            scalar[self._at] = value
+        else:
+            scalar.write(self._at, _cell_value(value, scalar.dtype))
+
+
+class PlacedNode:
+    """A field, seen as a leaf of its tree."""
+
+    def __init__(self, field: ScalarField) -> None:
+        self.field = field
+
+    @property
+    def shape(self) -> Shape:
+        return self.field.shape
+
+    def parent(self, n: int = 1) -> Any:
+        return self.field.node.parent(n - 1) if n > 0 else self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PlacedNode) and other.field is self.field
+
+    def __hash__(self) -> int:
+        return hash(self.field)
+
+    def __repr__(self) -> str:
+        return f"{self.field.node!r}.place({self.field!r})"

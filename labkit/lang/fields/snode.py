@@ -1,0 +1,293 @@
+"""The nodes and roots from which users build SNode trees."""
+
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from labkit.lang import tracing
+from labkit.lang.fields.shapes import Axis, integers, positive_sizes
+from labkit.lang.fields.trees import Draft, Tree, sparse_trees
+from labkit.lang.mistakes import hinted
+from labkit.lang.unavailable import missing_attribute
+from labkit.layouts.placement import Placement
+from labkit.layouts.sparsity import MAX_HASH_AXES, UNBOUNDED, Kind
+from labkit.layouts.tree import Leaf, Node
+from labkit.types.errors import TaichiRuntimeError
+
+if TYPE_CHECKING:
+    from labkit.lang.fields.bitpacking import BitStruct
+    from labkit.lang.fields.field import Field, ScalarField
+
+
+class _Container:
+    """What roots and nodes have in common."""
+
+    def child(self, draft: Draft) -> "SNode":
+        raise NotImplementedError
+
+    def dense(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
+        """Add an array of cells. One size stands for all the axes."""
+        return self.child(Draft(self._extents(axes, dimensions)))
+
+    def pointer(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
+        """Add an array of cells that take memory only while they are active."""
+        return self.child(Draft(self._extents(axes, dimensions), kind="pointer"))
+
+    def bitmasked(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
+        """Add an array of cells, with a bit for each that says whether it is active."""
+        return self.child(Draft(self._extents(axes, dimensions), kind="bitmasked"))
+
+    def hash(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
+        """Add a hash table of cells. Along axes that start here, indices outside the shape work too."""
+        extents = self._extents(axes, dimensions)
+        if len(self._axes() | dict(extents).keys()) > MAX_HASH_AXES:
+            raise TaichiRuntimeError(f"a hash node and the nodes above it have at most {MAX_HASH_AXES} axes")
+        return self.child(Draft(extents, kind="hash"))
+
+    def dynamic(self, axis: Sequence[Axis], dimension: int, chunk_size: int | None = None) -> "SNode":
+        """Add a list of at most `dimension` cells, which gets memory for `chunk_size` of them at a time."""
+        extents = self._extents(axis, dimension)
+        if len(extents) != 1 or extents[0][0] in self._axes():
+            raise TaichiRuntimeError("a dynamic node has one axis, which no node above it may use")
+        capacity = extents[0][1]
+        if capacity > UNBOUNDED:
+            raise TaichiRuntimeError(f"a dynamic node holds at most {UNBOUNDED} cells, not {capacity}")
+        # Near the square root, neither a list's table of chunks nor its first chunk is large.
+        default = max(16, 1 << (capacity.bit_length() + 1) // 2)
+        (chunk,) = positive_sizes(default if chunk_size is None else chunk_size)
+        return self.child(Draft(extents, kind="dynamic", chunk=min(chunk, capacity)))
+
+    def lazy_grad(self) -> None:
+        """Give a `grad` to every float field below, unless its tree is in use already."""
+        self._place_lazily("grad")
+
+    def lazy_dual(self) -> None:
+        """As `lazy_grad`, for `dual`."""
+        self._place_lazily("dual")
+
+    def _place_lazily(self, kind: Any) -> None:
+        from labkit.lang.fields import companions  # It needs this module.
+
+        assert isinstance(self, Root | SNode)
+        companions.place_lazily(self, kind)
+
+    def quant_array(self, axes: Sequence[Axis], dimensions: Any, max_num_bits: int) -> "SNode":
+        """Add an array of cells that all lie in one word, for one field of a quantized type."""
+        from labkit.lang.fields.bitpacking import QuantArray  # It builds on this module.
+
+        return QuantArray(self.dense(axes, dimensions), max_num_bits)
+
+    def bit_array(self, axes: Sequence[Axis], dimensions: Any, num_bits: int) -> "SNode":
+        return self.quant_array(axes, dimensions, num_bits)
+
+    def bit_struct(self, num_bits: int) -> "BitStruct":
+        """Add a word to each cell, for fields of quantized types."""
+        from labkit.lang.fields.bitpacking import BitStruct
+
+        return BitStruct(self if isinstance(self, SNode) else self.child(Draft(())), num_bits)
+
+    def _axes(self) -> set[int]:
+        return set()
+
+    def _extents(self, axes: Sequence[Axis], dimensions: Any) -> tuple[tuple[int, int], ...]:
+        if not isinstance(axes, Sequence) or not all(isinstance(axis, Axis) for axis in axes):
+            raise TypeError(f"the axes of a node are written like `ti.ij` or `ti.axes(0, 1)`, not {axes!r}")
+        sizes = positive_sizes(dimensions, len(axes))
+        sizes = sizes * len(axes) if len(sizes) == 1 else sizes
+        if len(sizes) != len(axes) or len(set(axes)) != len(axes):
+            raise TaichiRuntimeError(f"a node needs one size for each of its distinct axes, not {sizes}")
+        return tuple(sorted(zip((axis.number for axis in axes), sizes, strict=True)))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise missing_attribute(type(self).__name__, name)
+
+
+class SNode(_Container):
+    def __init__(self, tree: Tree, draft: Draft, above: "SNode | Root") -> None:
+        self.tree, self._draft, self._above = tree, draft, above
+
+    def child(self, draft: Draft) -> "SNode":
+        self.tree.require_open()
+        lists = {axis for above in self._path() if above.kind == "dynamic" for axis, _ in above.extents}
+        if lists & dict(draft.extents).keys():
+            raise TaichiRuntimeError("no other node on its path may use the axis of a dynamic node")
+        self._draft.children.append(draft)
+        return SNode(self.tree, draft, self)
+
+    def morton(self, enabled: bool = True) -> Self:
+        """Store this node's cells in Z-order."""
+        self.tree.require_open()
+        if self.kind in ("dynamic", "hash"):
+            raise TaichiRuntimeError(
+                f"the cells of a {self.kind} node have no fixed order, so no Z-order either"
+            )
+        self._draft.morton = enabled
+        return self
+
+    def place(self, *fields: "Field | Sequence[Field]", offset: Any = None, shape: Any = None) -> Self:
+        """Put fields in each cell of this node. With an `offset`, their indices start there.
+
+        With a `shape`, they end there, and the node's further cells are padding that nothing sees.
+        """
+        self.tree.require_open()
+        scalars = list(scalars_in(fields))
+        if len(set(scalars)) != len(scalars) or any(scalar.is_placed for scalar in scalars):
+            problem = "this field has been placed already"
+            raise TaichiRuntimeError(hinted(problem, "declare it without `shape=`, and place it once"))
+        ndim = len(self.shape)
+        origin = (0,) * ndim if offset is None else integers("offsets", offset, ndim)
+        if len(origin) != ndim:
+            raise TaichiRuntimeError(f"the offset {origin} does not fit a field of shape {self.shape}")
+        sizes = self.shape if shape is None else positive_sizes(shape, ndim)
+        if len(sizes) != ndim or any(map(operator.gt, sizes, self.shape)):
+            raise TaichiRuntimeError(f"a field of shape {sizes} does not fit a node of shape {self.shape}")
+        for scalar in scalars:
+            leaf = Leaf(scalar.dtype, sizes, origin, scalar.name, unbounded=shape is None, slot=scalar.slot)
+            self.hold(scalar, leaf)
+        return self
+
+    def hold(self, scalar: "ScalarField", leaf: Leaf) -> None:
+        self._draft.children.append(leaf)
+        scalar.attach(leaf, self)
+
+    def _path(self) -> list[Draft]:
+        return [*(self._above._path() if isinstance(self._above, SNode) else []), self._draft]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The cells of this node and those above it, along each axis that they use."""
+        extents = [extent for draft in self._path() for extent in draft.extents]
+        return tuple(math.prod(n for a, n in extents if a == axis) for axis in sorted(dict(extents)))
+
+    def _axes(self) -> set[int]:
+        return {axis for draft in self._path() for axis, _ in draft.extents}
+
+    @property
+    def kind(self) -> Kind:
+        return self._draft.kind
+
+    @property
+    def description(self) -> Node:
+        """Asking for it ends the building of the tree."""
+        self.tree.close()
+        return self._draft.finished
+
+    @property
+    def cells(self) -> Placement:
+        """The layout of a field that has one value in each cell of this node."""
+        return self.tree.layout.cells[self.description]
+
+    def leaves(self) -> list[Leaf]:
+        """The scalar fields in this node and below it."""
+        return self.description.leaves()
+
+    def deactivate_all(self) -> None:
+        """Deactivate every cell of this node and of those below it."""
+        tracing.require_python_scope("`deactivate_all`", "loop over the node and call `ti.deactivate`")
+        self.tree.deactivate_all(self.description)
+
+    def parent(self, n: int = 1) -> Any:
+        return self._above.parent(n - 1) if n > 0 else self
+
+    def __repr__(self) -> str:
+        steps = (f"{d.kind}({dict(d.extents)}){'.morton()' * d.morton}" for d in self._path())
+        return ".".join([repr(self.parent(len(self._path()))), *steps])
+
+
+def scalars_in(fields: Sequence[Any]) -> Iterator[Any]:
+    for item in fields:
+        if isinstance(item, list | tuple):
+            yield from scalars_in(item)
+        elif hasattr(item, "scalar_fields"):
+            yield from item.scalar_fields()
+        else:
+            raise ValueError(f"only fields can be placed, not {item!r}")
+
+
+class Root(_Container):
+    """Each child of a root is a tree of its own."""
+
+    shape = ()
+
+    def child(self, draft: Draft) -> SNode:
+        return SNode(Tree(draft, self), draft, self)
+
+    def place(self, *fields: "Field | Sequence[Field]", offset: Any = None) -> Self:
+        """Place fields that have no axes."""
+        self.child(Draft(())).place(*fields, offset=offset)
+        return self
+
+    def parent(self, n: int = 1) -> Self | None:
+        return None if n > 0 else self
+
+    def deactivate_all(self) -> None:
+        """Deactivate every cell of this root's sparse nodes."""
+        tracing.require_python_scope("`deactivate_all`")
+        for tree in list(sparse_trees):
+            if tree.root() is self:
+                tree.deactivate_all()
+
+    def adopt(self, top: Node) -> Iterator[tuple[Leaf, SNode]]:
+        """Make a tree from a description, and give the node that holds each leaf."""
+        return _adopt(self, top)
+
+    def __repr__(self) -> str:
+        return "ti.root"
+
+
+def _adopt(above: _Container, node: Node) -> Iterator[tuple[Leaf, SNode]]:
+    draft = Draft(node.extents, node.morton, node.kind, node.chunk)
+    snode = above.child(draft)
+    for child in node.children:
+        if isinstance(child, Leaf):
+            draft.children.append(child)
+            yield child, snode
+        else:
+            yield from _adopt(snode, child)
+
+
+root = Root()
+
+
+class SNodeTree:
+    """The trees of a finalized `FieldsBuilder`."""
+
+    def __init__(self, trees: list[Tree]) -> None:
+        self._trees: list[Tree] | None = trees
+
+    def destroy(self) -> None:
+        """Free the memory of the fields now, with the kernels that were compiled for them."""
+        if self._trees is None:
+            raise TaichiRuntimeError("this SNode tree has been destroyed already")
+        for tree in self._trees:
+            tree.destroy()
+        self._trees = None
+
+
+class FieldsBuilder(Root):
+    """A root whose fields can be destroyed together."""
+
+    def __init__(self) -> None:
+        self._trees: list[Tree] | None = []
+
+    def _open_trees(self) -> list[Tree]:
+        if self._trees is None:
+            raise TaichiRuntimeError(hinted("this FieldsBuilder is finalized", "make a new one"))
+        return self._trees
+
+    def child(self, draft: Draft) -> SNode:
+        snode = super().child(draft)
+        self._open_trees().append(snode.tree)
+        return snode
+
+    def finalize(self, raise_warning: bool = True) -> SNodeTree:
+        trees, self._trees = self._open_trees(), None
+        for tree in trees:
+            tree.close()
+        return SNodeTree(trees)
+
+    def __repr__(self) -> str:
+        return "FieldsBuilder()"

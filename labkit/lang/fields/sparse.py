@@ -1,0 +1,175 @@
+"""What kernels can ask of sparse nodes, and do to them."""
+
+from typing import Any
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.ops import Op, Slot
+from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.passes.bounds_checks import in_range
+from labkit.lang import tracing
+from labkit.lang.fields import companions
+from labkit.lang.fields.cells import flattened, index_ops, places_of
+from labkit.lang.fields.field import Field, PlacedNode
+from labkit.lang.fields.snode import SNode
+from labkit.lang.fields.trees import sparse_trees
+from labkit.lang.mistakes import counted, hinted
+from labkit.lang.values.expr import Expr
+from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, assemble
+from labkit.lang.values.references import Cell, loaded
+from labkit.lang.values.struct import Struct, members_of
+from labkit.types.errors import OutOfRangeError, TaichiTypeError
+from labkit.types.scalars import i32, u1, void
+
+
+def _node(what: str, node: Any) -> SNode:
+    """A field stands for the node that holds it."""
+    if isinstance(node, PlacedNode):
+        node = node.field
+    if isinstance(node, Field):
+        node = node.scalar_fields()[0].node
+    if not isinstance(node, SNode):
+        hint = "pass what `pointer`, `bitmasked`, `dynamic` or `hash` returned, or `x.parent()`"
+        raise TaichiTypeError(hinted(f"`ti.{what}` takes an SNode, not `{type(node).__name__}`", hint))
+    return node
+
+
+def _cells(what: str, node: SNode) -> FieldPlace:
+    return tracing.current(f"`ti.{what}`").node_place(node, f"{node.kind} node")
+
+
+def is_active(node: Any, indices: Any) -> Expr:
+    """Whether a cell of the node, in the node's own coordinates, is active."""
+    place = _cells("is_active", _node("is_active", node))
+    at, b = index_ops(indices, place.ndim, place.name), tracing.current().b
+    return Expr(
+        b.emit(ops.IsActive(u1, tuple(at), place=place)) if place.layout.is_sparse else in_range(b, place, at)
+    )
+
+
+def activate(node: Any, indices: Any) -> None:
+    """Activate a cell of the node, and the cells above it."""
+    place = _cells("activate", _node("activate", node))
+    at = index_ops(indices, place.ndim, place.name)
+    if place.layout.is_sparse:
+        tracing.current().b.emit(ops.Activate(void, tuple(at), place=place))
+
+
+def deactivate(node: Any, indices: Any) -> None:
+    """Deactivate a cell of the node with all below it. For a dynamic node, empty one list."""
+    node = _node("deactivate", node)
+    if node.kind == "dynamic":
+        _list("deactivate", node, indices).deactivate()
+        return
+    if node.kind == "dense":
+        hint = "deactivate the sparse node above it, with indices from `ti.rescale_index`"
+        raise TaichiTypeError(hinted("a cell of a dense node cannot be deactivated", hint))
+    place = _cells("deactivate", node)
+    tracing.current().b.emit(
+        ops.Deactivate(void, tuple(index_ops(indices, place.ndim, place.name)), place=place)
+    )
+
+
+def deactivate_all_snodes() -> None:
+    """Deactivate every cell of every sparse node."""
+    tracing.require_python_scope("`ti.deactivate_all_snodes`")
+    for tree in list(sparse_trees):
+        tree.deactivate_all()
+
+
+def no_activate(*nodes: Any) -> None:
+    """In the rest of this kernel, a write to an inactive cell under these nodes is dropped."""
+    tracing.current("`ti.no_activate`").exempt.update(
+        leaf for node in nodes for leaf in _node("no_activate", node).leaves()
+    )
+
+
+def rescale_index(a: Any, b: Any, I: Any) -> Any:  # noqa: E741
+    """Convert indices of the field or node `a` into those of `b`."""
+    if not all(isinstance(each, Field | SNode | PlacedNode) for each in (a, b)):
+        raise TaichiTypeError("the first two arguments of `ti.rescale_index` are fields or SNodes")
+    indices = flattened(loaded(I))
+    for axis, (source, target) in enumerate(zip(a.shape[: len(indices)], b.shape, strict=False)):
+        indices[axis] = (
+            indices[axis] // (source // target) if source > target else indices[axis] * (target // source)
+        )
+    return assemble((len(indices),), indices)
+
+
+class DynamicList:
+    """One list of a dynamic node, such as `x[i]` of a field that has the axes i and j."""
+
+    def __init__(self, node: SNode, members: list[FieldPlace], indices: Any, name: str) -> None:
+        self._members, self._name = members, name
+        self._cells = tracing.current().node_place(node, name)
+        axis = self._axis = self._cells.layout.list_axis or 0
+        given = flattened(indices)
+        if len(given) == self._cells.ndim:
+            del given[axis]
+        at = index_ops(given, self._cells.ndim - 1, f"the list of {name}")
+        self._start = tracing.current().b.const(self._cells.layout.origin[axis], i32)
+        self._at = (*at[:axis], self._start, *at[axis:])
+
+    def length(self) -> Expr:
+        return Expr(tracing.current().b.emit(ops.Length(i32, self._at, place=self._cells)))
+
+    def deactivate(self) -> None:
+        tracing.current().b.emit(ops.Deactivate(void, self._at, place=self._cells))
+
+    def append(self, value: Any) -> Expr:
+        """Add a cell at the end, and give the old length."""
+        b, values = tracing.current().b, _entries(loaded(value))
+        if len(values) != len(self._members):
+            wanted = counted(len(self._members), "number")
+            raise TaichiTypeError(f"a cell of `{self._name}` holds {wanted}, not {len(values)}")
+        old = b.emit(ops.Append(i32, self._at, place=self._cells))
+        capacity, others = (
+            self._cells.layout.shape[self._axis],
+            [*self._at[: self._axis], *self._at[self._axis + 1 :]],
+        )
+        where = [part for index in others for part in (", ", Slot(index.dtype))][1:]
+        message = (
+            f"cannot append to `{self._name}` at index [",
+            *where,
+            f"]: the list is full, with {capacity} cells",
+        )
+        fits = b.within(old, 0, capacity - 1)
+        b.check(fits, OutOfRangeError, message, others, hint="make the dynamic node longer", fatal=False)
+        cell: list[Op] = list(self._at)
+        cell[self._axis] = b.add(old, self._start)
+        for place, entry in zip(self._members, values, strict=True):
+            Cell(place, cell).store(entry)
+        return Expr(old)
+
+
+def _entries(value: Any) -> list[Any]:
+    if isinstance(value, Matrix):
+        return list(value.entries)
+    if isinstance(value, Struct):
+        value = list(members_of(value).values())
+    return [entry for part in value for entry in _entries(part)] if isinstance(value, ARRAY_LIKE) else [value]
+
+
+def list_of(field: Field, key: Any, name: str) -> DynamicList | None:
+    """What `field[key]` means if it leaves out the axis of a dynamic node."""
+    node = field.scalar_fields()[0].node
+    if node.kind != "dynamic" or len(flattened(key)) != len(field.shape) - 1:
+        return None
+    return DynamicList(node, places_of(field, name), key, field.name or name)
+
+
+def _list(what: str, node: Any, indices: Any) -> DynamicList:
+    node, trace = _node(what, node), tracing.current(f"`ti.{what}`")
+    if node.kind != "dynamic":
+        raise TaichiTypeError(f"`ti.{what}` takes a dynamic node, not a {node.kind} one")
+    tree = node.tree
+    leaves = [leaf for leaf in node.leaves() if not companions.is_companion(leaf)]
+    members = [trace.leaf_place(leaf, tree, leaf.name or "list") for leaf in leaves]
+    return DynamicList(node, members, indices, "list")
+
+
+def append(node: Any, indices: Any, val: Any) -> Expr:
+    return _list("append", node, indices).append(val)
+
+
+def length(node: Any, indices: Any) -> Expr:
+    return _list("length", node, indices).length()

@@ -1,0 +1,101 @@
+"""The life of an SNode tree. It is laid out, and gets its memory, when it is first used.
+
+Fields refer to nodes and nodes to their tree, never the other way, so a tree goes with its last field.
+"""
+
+import threading
+import weakref
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, NoReturn
+
+from labkit.lang import differentiation
+from labkit.lang.mistakes import hinted
+from labkit.layouts.sparsity import Kind
+from labkit.layouts.tree import Leaf, Node, TreeLayout, lay_out
+from labkit.runtime import field_kernels
+from labkit.runtime.memory import Storage, heap_limit
+from labkit.types.errors import TaichiRuntimeError
+
+if TYPE_CHECKING:
+    from labkit.lang.fields.snode import Root
+
+first_use = threading.RLock()
+"""Held while fields are arranged, laid out or given memory."""
+
+
+@dataclass(eq=False)
+class Draft:
+    """A node that can still gain children."""
+
+    extents: tuple[tuple[int, int], ...]
+    morton: bool = False
+    kind: Kind = "dense"
+    chunk: int = 1
+    children: list["Draft | Leaf"] = field(default_factory=list)
+
+    @cached_property
+    def finished(self) -> Node:
+        children = tuple(c if isinstance(c, Leaf) else c.finished for c in self.children)
+        return Node(self.extents, children, self.morton, self.kind, self.chunk)
+
+
+sparse_trees: "weakref.WeakSet[Tree]" = weakref.WeakSet()
+"""Those that have memory."""
+
+
+class Tree:
+    """One child of a root, with all below it."""
+
+    def __init__(self, top: Draft, root: "Root") -> None:
+        self._top, self.root = top, weakref.ref(root)
+        self._layout: TreeLayout | None = None
+        self._storage: Storage | None = None
+
+    @property
+    def layout(self) -> TreeLayout:
+        return self._layout or self.close()
+
+    def close(self) -> TreeLayout:
+        with first_use:
+            self._layout = self._layout or lay_out(self._top.finished, heap_limit())
+            return self._layout
+
+    @property
+    def storage(self) -> Storage:
+        if self._storage is None:
+            with first_use:
+                self._storage = self._storage or Storage(self.layout.nbytes, self.layout.heap)
+                if self.layout.heap:
+                    sparse_trees.add(self)
+        return self._storage
+
+    def deactivate_all(self, node: Node | None = None) -> None:
+        """Deactivate every cell of a node, or of the top one, and of those below it."""
+        node = node or self.layout.root
+        if node.kind != "dense":
+            if (mode := differentiation.active.get()) is not None:
+                mode.deactivated(self.storage)
+            field_kernels.deactivate_all(self.storage, self.layout.cells[node])
+            return
+        for child in node.children:
+            if isinstance(child, Node):
+                self.deactivate_all(child)
+
+    @property
+    def is_open(self) -> bool:
+        return self._layout is None
+
+    def require_open(self) -> None:
+        if not self.is_open:
+            problem = "this SNode tree cannot change any more, because it is finalized or in use"
+            raise TaichiRuntimeError(hinted(problem, "start a new tree from `ti.root`"))
+
+    def destroy(self) -> None:
+        with first_use:
+            self._storage = self._storage or Storage(0)
+            self._storage.free("its SNode tree was destroyed")
+            sparse_trees.discard(self)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(hinted("a field cannot be pickled or deep-copied", "use `to_numpy` or `copy_from`"))

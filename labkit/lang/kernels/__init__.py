@@ -1,0 +1,1 @@
+"""`ti.kernel` and `ti.func`: their source, their signatures and their calls."""

@@ -1,0 +1,94 @@
+"""Checks the arguments of a kernel's call, and turns them into numbers and into a key for its code."""
+
+import math
+import sys
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from labkit.lang.frontend.guards import PLAIN
+from labkit.lang.mistakes import ArgumentRangeError, also, hinted
+from labkit.lang.values import dtypes
+from labkit.lang.values.components import describe_shape
+from labkit.lang.values.matrix import Matrix, as_matrix
+from labkit.lang.values.matrix_type import MatrixType
+from labkit.types.errors import TaichiRuntimeTypeError
+from labkit.types.scalars import DataType, Number
+
+_COMPARED_BY_VALUE = (*PLAIN, tuple, list, dict, np.ndarray, Matrix)
+
+Converter = Callable[[Any, list[Number]], None]
+"""Appends the numbers of one argument."""
+
+
+def converter(name: str, annotation: Any) -> Converter:
+    """For a scalar or matrix type, under the current defaults."""
+    if isinstance(annotation, MatrixType):
+        return _matrix_converter(name, annotation)
+    dtype = dtypes.resolve(annotation)
+    native = float if dtype.is_float else int
+    high = float(np.finfo(dtype.numpy).max) if dtype.is_float else dtype.max
+    low = -high if dtype.is_float else dtype.min
+
+    def convert(value: Any, numbers: list[Number]) -> None:
+        numbers.append(
+            value if type(value) is native and low <= value <= high else _number(name, dtype, value)
+        )
+
+    return convert
+
+
+def _number(name: str, dtype: DataType, value: Any) -> Number:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if not isinstance(value, dtypes.NUMBERS) or (
+        isinstance(value, float | np.floating) and not dtype.is_float
+    ):
+        problem = f"`{name}` takes a value of type {dtype}, not `{type(value).__name__}`"
+        hint = "convert it, or change the annotation; fields and objects need `ti.template()`"
+        raise also(TaichiRuntimeTypeError, AttributeError)(hinted(problem, hint))
+    number = dtypes.number(value)
+    if not dtype.is_float:
+        if dtype.min <= number <= dtype.max:
+            return int(number)
+    elif isinstance(number, float) and not math.isfinite(number):
+        return number
+    elif abs(number) <= sys.float_info.max and math.isfinite(dtype.wrap(float(number))):
+        return dtype.wrap(float(number))
+    raise ArgumentRangeError(
+        hinted(f"{number} does not fit `{name}`, of type {dtype}", "annotate a wider type")
+    )
+
+
+def _matrix_converter(name: str, annotation: MatrixType) -> Converter:
+    shape, convert_entry = annotation.shape, converter(name, annotation.scalar)
+
+    def convert(value: Any, numbers: list[Number]) -> None:
+        try:
+            matrix = as_matrix(value)
+        except (TypeError, ValueError):
+            matrix = None
+        if matrix is None or matrix.shape != shape:
+            given = f"`{type(value).__name__}`" if matrix is None else describe_shape(matrix.shape)
+            raise also(TaichiRuntimeTypeError, IndexError)(
+                f"`{name}` takes {describe_shape(shape)}, not {given}"
+            )
+        for entry in matrix.entries:
+            convert_entry(entry, numbers)
+
+    return convert
+
+
+def template_key(value: Any) -> object:
+    """Equal for arguments that may share code. It keeps no object alive, and guards check the rest."""
+    if not isinstance(value, _COMPARED_BY_VALUE):
+        return (id(value.__func__), id(value.__self__)) if type(value) is MethodType else id(value)
+    if isinstance(value, PLAIN):
+        return type(value), repr(value)
+    if isinstance(value, dict):
+        return template_key(list(value.items()))
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype, value.tobytes()
+    return type(value), *map(template_key, value)

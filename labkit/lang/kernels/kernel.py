@@ -1,0 +1,246 @@
+"""`ti.kernel`: a function that is compiled for each configuration and set of template arguments."""
+
+import dataclasses
+import gc
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import MethodType
+from typing import Any, NamedTuple
+
+from numpy import ndarray
+
+from labkit.compiler.autodiff.prepare import MarkingBuilder
+from labkit.compiler.ir import ops
+from labkit.lang import differentiation, tracing
+from labkit.lang.fields.arrays import ArrayForm, ArrayType, described, examine
+from labkit.lang.fields.ndarray import Ndarray
+from labkit.lang.frontend import results
+from labkit.lang.frontend.compilation import Compilation
+from labkit.lang.frontend.guards import Check
+from labkit.lang.kernels import arguments
+from labkit.lang.kernels.func import Decorated
+from labkit.lang.kernels.signatures import template
+from labkit.lang.mistakes import hinted
+from labkit.runtime import config
+from labkit.runtime.program import Program
+from labkit.runtime.resident import ResidentArray
+from labkit.types.errors import InternalError, TaichiRuntimeTypeError, TaichiSyntaxError
+from labkit.types.scalars import Number
+
+
+class _Instance(NamedTuple):
+    """`watchers` drop it when something that it was compiled for dies."""
+
+    program: Any  # A `Program`, or what a mode of differentiation has compiled in its place.
+    is_current: Check
+    converters: list[tuple[int, arguments.Converter]]
+    addresses: list[int]
+    watchers: list[weakref.ref[Any]]
+    accesses: differentiation.Accesses
+
+
+class Kernel(Decorated):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        names = [name for name, _ in self.signature.leaves]
+        annotations = [annotation for _, annotation in self.signature.leaves]
+        self._is_method = bool(self.class_name) and annotations[:1] == [None]
+        if self._is_method:
+            annotations[0] = template()
+        if None in annotations:
+            name = names[annotations.index(None)]
+            hint = f"write `{name}: ti.f32`, `{name}: int`, or `{name}: ti.template()` for a field"
+            raise TaichiSyntaxError(hinted(f"the parameter `{name}` of `{self.__name__}` needs a type", hint))
+        self._names, self._annotations = names, annotations
+        self._templates = [at for at, kind in enumerate(annotations) if isinstance(kind, template)]
+        self._arrays = [at for at, kind in enumerate(annotations) if isinstance(kind, ArrayType)]
+        self._instances: dict[object, _Instance] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if tracing.active.get() is not None:
+                problem = f"the kernel `{self.__name__}` cannot be called from another kernel"
+                raise TaichiSyntaxError(hinted(problem, "call it from Python, or make it a `ti.func`"))
+            signature, settings = self.signature, config.current()
+            if kwargs or len(args) != signature.positional:
+                args = signature.bind(args, kwargs)
+            if signature.has_structs:
+                args = signature.leaf_values(args)
+            key: object = id(settings)
+            arrays: Sequence[Any] = ()
+            forms: Sequence[ArrayForm] = ()
+            sizes: Sequence[list[int]] = ()
+            if self._templates:
+                key = key, *[arguments.template_key(args[at]) for at in self._templates]
+            if self._arrays:
+                arrays = [
+                    args[at]
+                    if isinstance(args[at], ndarray)
+                    else described(self._names[at], args[at], settings.backend)
+                    for at in self._arrays
+                ]
+                examined = [
+                    examine(
+                        self._names[at],
+                        self._annotations[at],
+                        position,
+                        arrays,
+                        getattr(args[at], "grad", None) is not None,
+                    )
+                    for position, at in enumerate(self._arrays)
+                ]
+                forms, sizes = zip(*examined, strict=True)
+                key = key, *forms
+                arrays += [
+                    args[at].grad.resident
+                    for at, form in zip(self._arrays, forms, strict=True)
+                    if form.has_grad
+                ]
+            listener = differentiation.active.get()
+            mode = listener if listener is not None and isinstance(listener, differentiation.Mode) else None
+            if mode is not None:
+                plain, key = self._instances.get(key), (key, mode.variant)
+            instance = self._instances.get(key)
+            if instance is None or not instance.is_current(args):
+                # Another thread may call `ti.init` meanwhile.
+                with config.using(settings), _collection_paused():
+                    instance = self._instances[key] = self._compile(key, settings, args, forms, mode)
+            params: list[Number] = []
+            for at, convert in instance.converters:
+                convert(args[at], params)
+            if arrays:
+                self._refuse_read_only(instance.program, arrays)
+                for sizes_of_one in sizes:
+                    params += sizes_of_one
+            params += instance.addresses
+            if mode is None:
+                numbers = instance.program.launch(params, arrays)
+                if listener is not None:
+                    listener.launched(instance.accesses, [args[at] for at in self._arrays])
+            else:
+                call = differentiation.Call(
+                    params, arrays, [args[at] for at in self._arrays], plain and plain.program
+                )
+                numbers = mode.launch(instance.program, call)
+        except InternalError:
+            raise
+        except Exception as error:
+            raise error.with_traceback(None) from error.__cause__  # The compiler's frames help no user.
+        return None if signature.result is None else results.to_python(signature.result, iter(numbers))
+
+    @property
+    def grad(self) -> Callable[..., None]:
+        return _gradient_of(self)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(_Method(self, instance), instance)
+
+    def _refuse_read_only(self, program: Program, arrays: Sequence[Any]) -> None:
+        for position in program.written_arrays:
+            if type(arrays[position]) is not ResidentArray and not arrays[position].flags.writeable:
+                name = self._names[self._arrays[position]]
+                problem = f"`{self.__name__}` writes to `{name}`, but that array is read-only"
+                raise ValueError(hinted(problem, "pass `array.copy()`"))
+
+    def _compile(
+        self,
+        key: object,
+        settings: config.Config,
+        args: Sequence[Any],
+        forms: Sequence[ArrayForm],
+        mode: differentiation.Mode | None,
+    ) -> _Instance:
+        if self._is_method and not getattr(args[0], "_data_oriented", False):
+            problem = f"the kernel `{self.__qualname__}` is a method of a class that is not data-oriented"
+            raise TaichiSyntaxError(hinted(problem, "decorate the class with `@ti.data_oriented`"))
+        for at in self._templates:
+            if isinstance(args[at], Ndarray):
+                problem = f"`{self._names[at]}` is a template, which cannot be an ndarray"
+                raise TaichiRuntimeTypeError(hinted(problem, "annotate it `ti.types.ndarray()`"))
+        started = time.perf_counter()
+        converters = [
+            (at, arguments.converter(name, kind))
+            for at, (name, kind) in enumerate(zip(self._names, self._annotations, strict=True))
+            if not isinstance(kind, template | ArrayType)
+        ]
+        compilation = Compilation(self, settings)
+        if mode is not None:
+            compilation.b = MarkingBuilder()
+        ir = compilation.run(self._annotations, args, forms)
+        is_current, evict = compilation.guards.check(), _evicter(weakref.ref(self), key)
+
+        def program_of(kernel: ops.Kernel, under: config.Config) -> Program:
+            nonlocal started
+            program = Program(
+                kernel,
+                {buffer: storage for storage, buffer in compilation.trees.items()},
+                dataclasses.replace(under),  # A copy, or the instance would keep its own key alive.
+                source=compilation.source_text,
+                front_end_seconds=time.perf_counter() - started,
+                on_release=evict,
+            )
+            started = time.perf_counter()
+            return program
+
+        program: Any = program_of(ir, settings) if mode is None else mode.compile(compilation, ir, program_of)
+        if mode is not None:
+            is_current = _both(is_current, program.is_current)
+        accesses = differentiation.Accesses.of(compilation, ir)
+        watchers = [weakref.ref(watched, evict) for watched in (settings, *compilation.guards.watched)]
+        addresses = [storage.address() for storage in compilation.addresses]
+        return _Instance(program, is_current, converters, addresses, watchers, accesses)
+
+
+class _Method:
+    """The function of a bound kernel. It knows the object, so that `solver.step.grad` is bound too."""
+
+    def __init__(self, kernel: Kernel, instance: Any) -> None:
+        self.__wrapped__, self._instance = kernel, instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+    @property
+    def grad(self) -> Callable[..., None]:
+        return _gradient_of(MethodType(self.__wrapped__, self._instance))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("__wrapped__"), name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Method) and other.__wrapped__ is self.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+
+def _gradient_of(kernel: Callable[..., Any]) -> Callable[..., None]:
+    from labkit.lang.ad.kernel_grad import KernelGradient  # It needs this module.
+
+    return KernelGradient(kernel)
+
+
+@contextmanager
+def _collection_paused() -> Iterator[None]:
+    """The IR is many short-lived objects, which would set off a search of everything in the process."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _both(check: Check, holds: Callable[[], bool]) -> Check:
+    return lambda args: check(args) and holds()
+
+
+def _evicter(reference: weakref.ref[Kernel], key: object) -> Callable[..., None]:
+    def evict(*_: object) -> None:
+        if (kernel := reference()) is not None:
+            kernel._instances.pop(key, None)
+
+    return evict

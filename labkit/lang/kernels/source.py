@@ -1,0 +1,117 @@
+"""The source of a kernel or a function, kept as it was when the function was first decorated."""
+
+import ast
+import linecache
+import weakref
+from collections import Counter
+from contextlib import suppress
+from functools import cached_property
+from itertools import pairwise
+from types import FunctionType
+from typing import Any
+
+from labkit.lang.kernels import magic_cells
+from labkit.lang.mistakes import hinted
+from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError
+from labkit.types.span import Span
+
+
+class Source:
+    def __init__(self, function: FunctionType) -> None:
+        code = function.__code__
+        self.file, self.name, self._first_line = code.co_filename, code.co_name, code.co_firstlineno
+        linecache.checkcache(self.file)
+        self._lines = linecache.getlines(self.file, function.__globals__) or magic_cells.lines_of(code)
+
+    @cached_property
+    def _statement(self) -> tuple[str, ast.stmt]:
+        """It ends at the first line that is indented no deeper, and before which the text is complete.
+
+        `inspect.getblock` would load Python's tokenizer, which adds a fifth to a small kernel's first call.
+        """
+        lines = self._lines[self._first_line - 1 :]
+        depth = _indentation(lines[0]) if lines else 0
+        code = [(at, line) for at, line in enumerate(lines) if line.strip()[:1] not in ("", "#")]
+        for (last, _), (_, following) in pairwise([*code, (0, "")]):
+            if _indentation(following) <= depth:
+                text = "".join(lines[: last + 1])
+                with suppress(SyntaxError):
+                    # Under a heading, an indented definition keeps its columns.
+                    node = ast.parse(("if 1:\n" if depth else "\n") + text).body[0]
+                    return text, node.body[0] if isinstance(node, ast.If) else node
+        return "", ast.Pass()
+
+    @property
+    def text(self) -> str:
+        return self._statement[0]
+
+    @cached_property
+    def definition(self) -> ast.FunctionDef:
+        """The syntax tree. Its line numbers count from the definition; `span` gives those of the file."""
+        if not self._lines:
+            hint = (
+                "define it in a file, a notebook or IPython; Python keeps none for its own prompt or `exec`"
+            )
+            raise TaichiCompilationError(hinted(f"cannot find the source of `{self.name}`", hint))
+        node = self._statement[1]
+        if not isinstance(node, ast.FunctionDef) or node.name != self.name:
+            problem = f"{self.file}:{self._first_line} does not hold the definition of `{self.name}`"
+            raise TaichiSyntaxError(
+                hinted(problem, "write it with `def`; if the file has changed, reload it")
+            )
+        return node
+
+    def span(self, node: Any) -> Span:
+        """The first line of a node."""
+        span: Span | None = node.__dict__.get("span")
+        if span is None:
+            line = node.lineno + self._first_line - 2
+            text = self._lines[line - 1].rstrip()
+            start, end = node.col_offset, node.end_col_offset if node.end_lineno == node.lineno else None
+            if not text.isascii():
+                start, end = (len(text.encode()[:at].decode(errors="ignore")) for at in (start, end))
+            span = node.span = Span(self.file, line, start, end or len(text), text)
+        return span
+
+    @cached_property
+    def changing(self) -> frozenset[str]:
+        """The names that may change after their first value. A callee may write to any argument."""
+        stores = Counter(arg.arg for arg in ast.walk(self.definition.args) if isinstance(arg, ast.arg))
+        written: list[ast.expr] = []
+        for node in (node for statement in self.definition.body for node in ast.walk(statement)):
+            match node:
+                case ast.Name(ctx=ast.Store()):
+                    stores[node.id] += 1
+                case ast.AugAssign():
+                    written.append(node.target)
+                case (
+                    ast.Subscript(ctx=ast.Store())
+                    | ast.Attribute(ctx=ast.Store())
+                    | ast.Attribute(attr="fill")
+                ):
+                    written.append(node)
+                case ast.Call():
+                    written += [*node.args, *(keyword.value for keyword in node.keywords)]
+        return frozenset([*(name for name, count in stores.items() if count > 1), *map(_root_name, written)])
+
+
+def _indentation(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _root_name(node: ast.expr) -> str:
+    while isinstance(node, ast.Subscript | ast.Attribute | ast.Starred):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+_by_code: dict[int, Source] = {}
+
+
+def capture(function: FunctionType) -> Source:
+    """Functions that one `def` makes share a source, even if its file is edited between them."""
+    key = id(function.__code__)
+    if key not in _by_code:
+        _by_code[key] = Source(function)
+        weakref.finalize(function.__code__, _by_code.pop, key, None)
+    return _by_code[key]

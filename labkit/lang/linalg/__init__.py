@@ -1,0 +1,1 @@
+"""Decompositions and linear systems of small matrices."""

@@ -1,0 +1,1 @@
+"""Scalars, vectors, matrices and structs, the operations on them, and references to them."""

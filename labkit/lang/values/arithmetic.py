@@ -1,0 +1,284 @@
+"""Operations on scalars. Python works them out if no operand is a run-time value."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from labkit.compiler.ir import semantics
+from labkit.compiler.ir.ops import Const, Label, Op, Slot
+from labkit.lang import tracing
+from labkit.lang.mistakes import also, hinted
+from labkit.lang.values import dtypes
+from labkit.lang.values.expr import Expr, to_op, truth, type_of
+from labkit.types.errors import TaichiAssertionError, TaichiTypeError
+from labkit.types.scalars import DataType, f64, i32, integer_type, promote, u1
+
+Binary = Callable[[Any, Any], Any]
+
+_MAX_MULTIPLIED_EXPONENT = 32
+
+
+def emit(kind: str, dtype: DataType, *operands: Any) -> Expr:
+    return Expr(tracing.current().b.arith(kind, *[to_op(operand, dtype) for operand in operands]))
+
+
+def _are_known(a: Any, b: Any) -> bool:
+    return type(a) is not Expr and type(b) is not Expr
+
+
+def _countable(dtype: DataType) -> DataType:
+    """Truth values count as integers, so that a sum of comparisons counts them."""
+    return dtypes.resolve(int) if dtype is u1 else dtype
+
+
+def _numeric_type(a: Any, b: Any) -> DataType:
+    left, right = type_of(a), type_of(b)
+    return _countable(left if left is right else promote(left, right))
+
+
+def _real(dtype: DataType) -> DataType:
+    return dtype if dtype.is_float else dtypes.resolve(float)
+
+
+def _integral(symbol: str, dtype: DataType) -> DataType:
+    if dtype.is_float:
+        problem = f"`{symbol}` takes integers, not an {dtype}"
+        raise TaichiTypeError(hinted(problem, "convert with `ti.cast` or `ti.bit_cast`"))
+    return dtype
+
+
+def _in_python(kind: str, *operands: Any) -> Any:
+    """A float function that gives NaN or infinity where Python's own would raise."""
+    return semantics.evaluate(kind, f64, f64, [dtypes.number(operand) for operand in operands])
+
+
+def _numeric(kind: str, python: Binary) -> Binary:
+    return lambda a, b: python(a, b) if _are_known(a, b) else emit(kind, _numeric_type(a, b), a, b)
+
+
+def _bitwise(kind: str, symbol: str, python: Binary) -> Binary:
+    def apply(a: Any, b: Any) -> Any:
+        if _are_known(a, b):
+            return python(a, b)
+        return emit(kind, _integral(symbol, promote(type_of(a), type_of(b))), a, b)
+
+    return apply
+
+
+def _shift(kind: str, symbol: str, python: Binary) -> Binary:
+    def apply(a: Any, b: Any) -> Any:
+        if _are_known(a, b):
+            return python(a, b)
+        _integral(symbol, type_of(b))
+        return emit(kind, _countable(_integral(symbol, type_of(a))), a, b)
+
+    return apply
+
+
+def _extreme(kind: str, python: Binary, logical: str) -> Binary:
+    def apply(a: Any, b: Any) -> Any:
+        dtype = promote(type_of(a), type_of(b))
+        if _are_known(a, b):
+            return _in_python(kind, a, b) if dtype.is_float else python(a, b)
+        return emit(logical if dtype is u1 else kind, dtype, a, b)
+
+    return apply
+
+
+def real_function(kind: str) -> Callable[..., Any]:
+    """A function of floats. Integers are converted to the default float type."""
+
+    def apply(*operands: Any) -> Any:
+        if _are_known(operands[0], operands[-1]):
+            return _in_python(kind, *operands)
+        return emit(kind, _real(_numeric_type(operands[0], operands[-1])), *operands)
+
+    return apply
+
+
+add = _numeric("add", operator.add)
+sub = _numeric("sub", operator.sub)
+mul = _numeric("mul", operator.mul)
+less = _numeric("lt", operator.lt)
+less_equal = _numeric("le", operator.le)
+equal = _numeric("eq", operator.eq)
+not_equal = _numeric("ne", operator.ne)
+bit_and = _bitwise("and", "&", operator.and_)
+bit_or = _bitwise("or", "|", operator.or_)
+bit_xor = _bitwise("xor", "^", operator.xor)
+shift_left = _shift("shl", "<<", operator.lshift)
+shift_right = _shift("shr", ">>", operator.rshift)
+minimum = _extreme("min", min, "and")
+maximum = _extreme("max", max, "or")
+truediv = real_function("div")
+sqrt = real_function("sqrt")
+floor = real_function("floor")
+_trunc = real_function("trunc")
+_real_power = real_function("pow")
+
+
+def negate(a: Any) -> Any:
+    return emit("neg", _countable(a.dtype), a) if type(a) is Expr else -a
+
+
+def absolute(a: Any) -> Any:
+    if type(a) is not Expr:
+        return abs(a)
+    return emit("abs", a.dtype, a) if a.dtype.is_signed else a
+
+
+def bit_not(a: Any) -> Any:
+    if type(a) is not Expr:
+        return not a if isinstance(a, bool) else ~a
+    return emit("not", _integral("~", a.dtype), a)
+
+
+def logical_not(a: Any) -> Any:
+    return emit("not", u1, Expr(truth(a))) if type(a) is Expr else not a
+
+
+def select(condition: Any, yes: Any, no: Any) -> Any:
+    dtype = promote(type_of(yes), type_of(no))
+    if type(condition) is not Expr and _are_known(yes, no):
+        chosen = yes if condition else no
+        return float(chosen) if dtype.is_float else chosen
+    return Expr(tracing.current().b.select(truth(condition), to_op(yes, dtype), to_op(no, dtype)))
+
+
+def _divide_integers(kind: str, a: Any, b: Any) -> Expr:
+    builder, dtype = tracing.current().b, _numeric_type(a, b)
+    divisor = to_op(b, dtype)
+    builder.check(builder.arith("ne", divisor, 0), ZeroDivisionError, ("integer division or modulo by zero",))
+    return Expr(builder.arith(kind, to_op(a, dtype), divisor))
+
+
+def floordiv(a: Any, b: Any) -> Any:
+    if _are_known(a, b):
+        return a // b
+    return floor(truediv(a, b)) if _numeric_type(a, b).is_float else _divide_integers("floordiv", a, b)
+
+
+def mod(a: Any, b: Any) -> Any:
+    if _are_known(a, b):
+        return a % b
+    return (
+        _remainder(a, b, floordiv(a, b), b) if _numeric_type(a, b).is_float else _divide_integers("mod", a, b)
+    )
+
+
+def _remainder(a: Any, b: Any, quotient: Any, sign: Any) -> Any:
+    """`a - b * quotient`, with the sign of `sign`. A quotient that was rounded up would give it the other."""
+    rest = select(quotient == 0, a, a - b * quotient)
+    return select(select(sign < 0, rest > 0, rest < 0), 0, rest)
+
+
+def raw_div(a: Any, b: Any) -> Any:
+    if _numeric_type(a, b).is_float:
+        return truediv(a, b)
+    if _are_known(a, b):
+        return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+    return _divide_integers("truncdiv", a, b)
+
+
+def raw_mod(a: Any, b: Any) -> Any:
+    if _numeric_type(a, b).is_float:
+        return _remainder(a, b, _trunc(truediv(a, b)), a)
+    return a - b * raw_div(a, b) if _are_known(a, b) else _divide_integers("truncmod", a, b)
+
+
+def power(base: Any, exponent: Any) -> Any:
+    whole = not type_of(exponent).is_float
+    if _are_known(base, exponent):
+        exact = whole and exponent >= 0 and not type_of(base).is_float
+        return base**exponent if exact else _real_power(base, exponent)
+    dtype = _countable(type_of(base)) if whole else _numeric_type(base, exponent)
+    base = Expr(to_op(base, dtype))
+    if type(exponent) is Expr and type(exponent.op) is Const:
+        exponent = exponent.op.value
+    if type(exponent) is Expr:
+        return _power_by_loop(base.op, exponent) if whole else _real_power(base, exponent)
+    if whole or (abs(exponent) <= _MAX_MULTIPLIED_EXPONENT and exponent == int(exponent)):
+        return _power_by_products(base, int(exponent))
+    return sqrt(base) if exponent == 0.5 else emit("pow", dtype, base, exponent)
+
+
+_NEGATIVE_POWER_HINT = "make the base a float"
+
+
+def _power_by_products(base: Expr, exponent: int) -> Any:
+    if exponent < 0:
+        if not base.dtype.is_float:
+            raise also(TaichiTypeError, RuntimeError)(
+                hinted("an integer cannot be raised to a negative power", _NEGATIVE_POWER_HINT)
+            )
+        return 1 / _power_by_products(base, -exponent)
+    if exponent <= 1:
+        return base if exponent else Expr(to_op(1, base.dtype))
+    root = _power_by_products(base, exponent // 2)
+    return root * root * base if exponent % 2 else root * root
+
+
+def _power_by_loop(base: Op, exponent: Expr) -> Expr:
+    b, label = tracing.current().b, Label("power")
+    natural = (exponent >= 0).op
+    count = to_op(exponent, _countable(exponent.dtype))
+    if not base.dtype.is_float:
+        message = ("an integer cannot be raised to the negative power ", Slot(count.dtype))
+        b.check(natural, TaichiAssertionError, message, [count], hint=_NEGATIVE_POWER_HINT)
+    bits = b.var("bits", _unsigned(absolute(Expr(count))).op)
+    square, product = b.var("square", base), b.var("product", b.const(1, base.dtype))
+    with b.loop(label, frozenset({bits, square, product})):
+        with b.if_(b.arith("eq", b.get(bits), 0)):
+            b.leave(label)
+        odd = b.cast(b.arith("and", b.get(bits), 1), u1)
+        b.set(product, b.select(odd, b.mul(b.get(product), b.get(square)), b.get(product)))
+        b.set(square, b.mul(b.get(square), b.get(square)))
+        b.set(bits, b.arith("shr", b.get(bits), 1))
+    result = b.get(product)
+    return Expr(b.select(natural, result, b.arith("div", 1, result)) if base.dtype.is_float else result)
+
+
+def _unsigned(a: Expr) -> Expr:
+    return a.cast(integer_type(a.dtype.bits, signed=False))
+
+
+def _typed_integer(symbol: str, a: Any) -> Expr:
+    tracing.current(f"`{symbol}`")
+    return Expr(to_op(a, _countable(_integral(symbol, type_of(a)))))
+
+
+def shift_right_logical(a: Any, b: Any) -> Any:
+    a = _typed_integer("ti.bit_shr", a)
+    return shift_right(_unsigned(a), b).cast(a.dtype)
+
+
+def count_bits(kind: str, a: Any) -> Expr:
+    a = _typed_integer(kind, a)
+    return emit(kind, a.dtype, a)
+
+
+def bit_cast(a: Any, dtype: DataType) -> Expr:
+    b = tracing.current("`ti.bit_cast`").b
+    source = to_op(a)
+    if source.dtype.bits != dtype.bits:
+        problem = f"`ti.bit_cast` cannot turn the {source.dtype.bits} bits of {source.dtype} into {dtype}"
+        raise TaichiTypeError(hinted(problem, "choose a type of the same width, or use `ti.cast`"))
+    return Expr(b.bitcast(source, dtype))
+
+
+def frexp(a: Any) -> tuple[Any, Any]:
+    if type(a) is not Expr:
+        return math.frexp(a)
+    a = a.cast(_real(a.dtype))
+    dtype, word = a.dtype, integer_type(a.dtype.bits, signed=False)
+    digits = {16: 10, 32: 23, 64: 52}[dtype.bits]
+    ones = (1 << dtype.bits - 1 - digits) - 1
+    bias = ones // 2 - 1
+    subnormal = abs(a) < Expr(to_op(2.0**-bias, dtype))
+    bits = bit_cast(select(subnormal, emit("mul", dtype, a, 2.0**digits), a), word)
+    field = emit("and", word, bits >> digits, ones)
+    fraction = bit_cast(emit("or", word, bits ^ field << digits, bias << digits), dtype)
+    exponent = field.cast(i32) - select(subnormal, bias + digits, bias)
+    special = (a == 0) | (field == ones)
+    return select(special, a, fraction), select(special, 0, exponent).cast(i32)

@@ -1,0 +1,121 @@
+"""Which entries of a vector or matrix a subscript or a swizzle names. Entries are numbered row by row."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from labkit.compiler.ir.ops import Const, Message, Op, Slot
+from labkit.lang import tracing
+from labkit.lang.mistakes import also, counted, hinted
+from labkit.lang.values import arithmetic
+from labkit.lang.values.expr import Expr, common_type, to_op, type_of
+from labkit.types.errors import OutOfRangeError, TaichiIndexError, TaichiSyntaxError, TaichiTypeError
+from labkit.types.scalars import i32
+
+Shape = tuple[int, ...]
+_SWIZZLE_LETTERS = ("xyzw", "rgba", "stpq")
+
+
+def describe_shape(shape: Shape) -> str:
+    if not shape:
+        return "a scalar"
+    return f"a vector of {shape[0]}" if len(shape) == 1 else f"a {shape[0]} x {shape[1]} matrix"
+
+
+class Choice(NamedTuple):
+    """An entry that is chosen when the kernel runs."""
+
+    shape: Shape
+    indices: tuple[Any, ...]
+
+    def options(self) -> list[tuple[Op, int]]:
+        """Each entry that may be meant, after the condition under which it is."""
+        b = tracing.current().b
+        axes = [
+            [(b.within(index.op, at, at), at) for at in range(size)]
+            if type(index) is Expr
+            else [(b.all([]), index)]
+            for index, size in zip(self.indices, self.shape, strict=True)
+        ]
+        return [
+            (b.all([test for test, _ in parts]), _flat(self.shape, [at for _, at in parts]))
+            for parts in itertools.product(*axes)
+        ]
+
+    def inside(self) -> Op:
+        b, pairs = tracing.current().b, zip(self.indices, self.shape, strict=True)
+        return b.all([b.within(to_op(at), 0, size - 1) for at, size in pairs])
+
+    def flat(self) -> Op:
+        """The entry's number, if it is `inside`."""
+        return to_op(_flat(self.shape, [Expr(to_op(at, i32)) for at in self.indices]), i32)
+
+    def check(self, action: str) -> None:
+        b = tracing.current().b
+        indices = [to_op(index) for index in self.indices]
+        slots: Message = tuple(part for at in indices for part in (", ", Slot(at.dtype)))
+        message = (f"{action} {describe_shape(self.shape)} at index [", *slots[1:], "] is out of range")
+        b.check(self.inside(), OutOfRangeError, message, indices, hint="test the index first", fatal=False)
+
+    def pick(self, entries: Sequence[Any]) -> Expr:
+        """The chosen one of these values, or 0 out of range."""
+        if tracing.current().config.options.debug:
+            self.check("read of")
+        result = Expr(to_op(0, common_type(entries)))
+        for condition, position in self.options():
+            result = arithmetic.select(Expr(condition), Expr(to_op(entries[position], result.dtype)), result)
+        return result
+
+
+def _flat(shape: Shape, index: Sequence[Any]) -> Any:
+    return index[0] if len(shape) == 1 else index[0] * shape[1] + index[1]
+
+
+def integer_index(index: Any) -> Any:
+    if type(index) is not int and type_of(index).is_float:
+        problem = f"an index must be an integer, not an {type_of(index)}"
+        raise TaichiTypeError(hinted(problem, "convert it with `int(...)`, or divide with `//`"))
+    return index if type(index) is Expr else int(index)
+
+
+def _position(index: Any, size: int, shape: Shape) -> Any:
+    index = integer_index(index)
+    if type(index) is Expr:
+        return int(index.op.value) if type(index.op) is Const and 0 <= index.op.value < size else index
+    if index < 0 and tracing.active.get() is not None:
+        raise TaichiSyntaxError(hinted("kernels do not take negative indices", "count from 0"))
+    if not -size <= index < size:
+        raise TaichiIndexError(f"index {index} is out of range for {describe_shape(shape)}")
+    return index % size
+
+
+def locate(shape: Shape, key: Any) -> tuple[Shape, list[int | Choice]]:
+    """The shape of `matrix[key]`, and where each of its entries comes from."""
+    key = key if isinstance(key, tuple) else (key,)
+    if len(key) != len(shape):
+        problem = f"{describe_shape(shape)} takes {counted(len(shape), 'index', 'indices')}, not {len(key)}"
+        raise also(TaichiIndexError, AssertionError)(
+            hinted(problem, "write `v[i]`, `m[i, j]`, or `m[i, :]` for a row")
+        )
+    axes = [
+        range(size)[index] if isinstance(index, slice) else [_position(index, size, shape)]
+        for index, size in zip(key, shape, strict=True)
+    ]
+    result = tuple(len(axis) for axis in axes if isinstance(axis, range))
+    if 0 in result:
+        raise TaichiIndexError(f"this slice of {describe_shape(shape)} is empty")
+    return result, [
+        Choice(shape, index) if Expr in map(type, index) else _flat(shape, index)
+        for index in itertools.product(*axes)
+    ]
+
+
+def swizzle(shape: Shape, name: str) -> tuple[Shape, list[int | Choice]] | None:
+    """As `locate`, for an attribute such as `xy`. None if the name is no swizzle."""
+    letters = next((group for group in _SWIZZLE_LETTERS if not name.strip(group)), None)
+    if letters is None or len(shape) != 1 or len(name) > 4:
+        return None
+    if max(map(letters.index, name)) >= shape[0]:
+        problem = f"{describe_shape(shape)} has no `{name}`"
+        raise TaichiSyntaxError(hinted(problem, f"its entries are {', '.join(letters[: shape[0]])}"))
+    return (len(name),) if name[1:] else (), [letters.index(letter) for letter in name]

@@ -1,0 +1,103 @@
+"""The functions of the `ti` namespace on numbers. They apply to each entry of a vector or matrix."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from labkit.lang import tracing
+from labkit.lang.mistakes import counted
+from labkit.lang.values import arithmetic, dtypes
+from labkit.lang.values.expr import Expr, cast_scalar, type_of
+from labkit.lang.values.matrix import elementwise
+from labkit.lang.values.matrix_type import MatrixType
+from labkit.lang.values.struct import StructType
+from labkit.types.errors import TaichiTypeError
+
+
+def _lifted(name: str, scalar: Callable[..., Any], arity: int = 1) -> Callable[..., Any]:
+    def function(*operands: Any) -> Any:
+        if len(operands) != arity:
+            raise TaichiTypeError(f"`ti.{name}` takes {counted(arity, 'argument')}, not {len(operands)}")
+        return elementwise(scalar, *operands)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def _rounding(kind: str) -> Callable[..., Any]:
+    real = arithmetic.real_function(kind)
+
+    def function(x: Any, dtype: Any = None) -> Any:
+        whole = elementwise(lambda a: real(a) if type_of(a).is_float else a, x)
+        return whole if dtype is None else cast(whole, dtype)
+
+    function.__name__ = function.__qualname__ = kind
+    return function
+
+
+sin, cos, tan, asin, acos, tanh, exp, log, sqrt = (
+    _lifted(kind, arithmetic.real_function(kind))
+    for kind in ("sin", "cos", "tan", "asin", "acos", "tanh", "exp", "log", "sqrt")
+)
+atan2 = _lifted("atan2", arithmetic.real_function("atan2"), 2)
+rsqrt = _lifted("rsqrt", lambda a: arithmetic.truediv(1, arithmetic.sqrt(a)))
+floor, ceil, _round_away = map(_rounding, ("floor", "ceil", "round"))
+abs = _lifted("abs", arithmetic.absolute)
+pow = _lifted("pow", arithmetic.power, 2)
+raw_div = _lifted("raw_div", arithmetic.raw_div, 2)
+raw_mod = _lifted("raw_mod", arithmetic.raw_mod, 2)
+bit_shr = _lifted("bit_shr", arithmetic.shift_right_logical, 2)
+select = _lifted("select", arithmetic.select, 3)
+frexp = arithmetic.frexp
+
+
+def round(x: Any, dtype: Any = None) -> Any:
+    """Halves go away from zero. As in Taichi, those of a Python value go to the even neighbour."""
+    if isinstance(x, dtypes.NUMBERS) or tracing.active.get() is None:
+        x = elementwise(lambda a: dtypes.number(np.round(a)), x)
+    return _round_away(x, dtype)
+
+
+def min(first: Any, *others: Any) -> Any:
+    return reduce(lambda a, b: elementwise(arithmetic.minimum, a, b), others, first)
+
+
+def max(first: Any, *others: Any) -> Any:
+    return reduce(lambda a, b: elementwise(arithmetic.maximum, a, b), others, first)
+
+
+def cast(obj: Any, dtype: Any) -> Any:
+    if isinstance(dtype, MatrixType | StructType):
+        return dtype.cast(obj)
+    return elementwise(lambda a: cast_scalar(a, dtypes.resolve(dtype)), obj)
+
+
+def bit_cast(obj: Any, dtype: Any) -> Any:
+    return elementwise(lambda a: arithmetic.bit_cast(a, dtypes.resolve(dtype)), obj)
+
+
+def zero(x: Any) -> Any:
+    """Zero, in the type and shape of `x`."""
+    return elementwise(lambda a: cast_scalar(0, type_of(a)), x)
+
+
+def one(x: Any) -> Any:
+    """Ones, in the type and shape of `x`."""
+    return elementwise(lambda a: cast_scalar(1, type_of(a)), x)
+
+
+def random(dtype: Any = float) -> Expr:
+    """A float in [0, 1), or any integer of the type."""
+    return Expr(tracing.current("`ti.random`").b.random(dtypes.resolve(dtype)))
+
+
+def randn(dt: Any = None) -> Any:
+    """A sample of the standard normal distribution, by the Box-Muller transform."""
+    dtype = dtypes.resolve(dt or float)
+    if not dtype.is_float:
+        raise TaichiTypeError(f"`ti.randn` gives floats, not {dtype}")
+    radius = sqrt(-2 * log(1 - random(dtype)))
+    return (radius * cos(math.tau * random(dtype))).cast(dtype)

@@ -1,0 +1,78 @@
+"""Local vectors and matrices that are too large to choose an entry of with one `select` for each."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.local_arrays import AtomicAt, GetAt, LocalArray, SetAt
+from labkit.compiler.ir.ops import Op
+from labkit.lang import tracing
+from labkit.lang.values.components import Choice, Shape
+from labkit.lang.values.expr import Expr
+from labkit.lang.values.references import Local, MatrixReference, Reference, ScalarReference, combined, gather
+from labkit.types.scalars import i32, void
+
+MOST_IN_REGISTERS = 64
+
+
+def is_large(count: int) -> bool:
+    """Derivatives, which come from a builder of their own, are taken of plain locals only."""
+    return count > MOST_IN_REGISTERS and type(tracing.current().b) is Builder
+
+
+class LargeLocal(MatrixReference):
+    def __init__(self, name: str, shape: Shape, initial: Sequence[Op]) -> None:
+        trace = tracing.current()
+        ((commonest, _),) = Counter(initial).most_common(1)
+        self.array = trace.b.emit(LocalArray(commonest.dtype, (commonest,), name=name, length=len(initial)))
+        self.in_parallel = trace.in_parallel
+        entries = [_Entry(self, at) for at in range(len(initial))]
+        for entry, value in zip(entries, initial, strict=True):
+            if value is not commonest:
+                entry.write(value)
+        super().__init__(shape, entries)
+
+    def part(self, shape: Shape, positions: list[int | Choice]) -> Reference:
+        return gather(shape, [_Entry(self, position) for position in positions])
+
+
+class _Entry(ScalarReference):
+    loses_precision = Local.loses_precision
+
+    def __init__(self, whole: LargeLocal, position: int | Choice) -> None:
+        self._array, self._in_parallel = whole.array, whole.in_parallel
+        self._position, self.dtype = position, whole.array.dtype
+
+    def _locate(self, action: str | None) -> tuple[Op, Op]:
+        """Whether the entry exists, and its index, which is 0 if not."""
+        b, position = tracing.current().b, self._position
+        if isinstance(position, int):
+            return b.all([]), b.const(position, i32)
+        if action:
+            position.check(action)
+        return position.inside(), b.select(position.inside(), position.flat(), 0)
+
+    def load(self) -> Expr:
+        trace = tracing.current()
+        inside, index = self._locate("read of" if trace.config.options.debug else None)
+        return Expr(trace.b.select(inside, trace.b.emit(GetAt(self.dtype, (self._array, index))), 0))
+
+    def write(self, value: Op) -> None:
+        b, (inside, index) = tracing.current().b, self._locate("write to")
+        if isinstance(self._position, int):
+            b.emit(SetAt(void, (self._array, index, value)))
+            return
+        with b.if_(inside):
+            b.emit(SetAt(void, (self._array, index, value)))
+
+    def update(self, kind: str, value: Op) -> Op:
+        trace = tracing.current()
+        if self._in_parallel or not trace.in_parallel:
+            before = self.load().op
+            self.write(combined(kind, before, value))
+            return before
+        b, (inside, index) = trace.b, self._locate("write to")
+        old = b.var("old", b.const(0, self.dtype))
+        with b.if_(inside):
+            b.set(old, b.emit(AtomicAt(self.dtype, (self._array, index, value), kind=kind)))
+        return b.get(old)

@@ -1,0 +1,423 @@
+"""Small vectors and matrices. Their entries are Python numbers or run-time values."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labkit.lang import tracing
+from labkit.lang.mistakes import also, hinted
+from labkit.lang.values import arithmetic, components, dtypes, word_writes
+from labkit.lang.values.components import Choice, Shape, describe_shape
+from labkit.lang.values.expr import SCALARS, Expr, Operators, cast_scalar, common_type, to_op
+from labkit.types.errors import TaichiCompilationError, TaichiIndexError, TaichiTypeError
+
+if TYPE_CHECKING:
+    from labkit.lang.fields.field import MatrixField
+    from labkit.lang.fields.ndarray import Ndarray
+
+
+class Matrix(Operators):
+    """`entries` holds the rows one after another. A vector has a `shape` of one axis."""
+
+    __slots__ = ("entries", "shape")
+    entries: Any
+    shape: Shape
+
+    def __init__(self, arr: Any, dt: Any = None) -> None:
+        if not isinstance(arr, ARRAY_LIKE):
+            raise TaichiTypeError(f"a vector or matrix is made from a list, not from `{type(arr).__name__}`")
+        self.shape, entries = _flatten(arr)
+        if not 1 <= len(self.shape) <= 2 or not entries:
+            raise ValueError(f"a vector or matrix has one or two axes that are not empty, not {self.shape}")
+        if dt is None:
+            self.entries = unified(entries)
+        else:
+            self.entries = [cast_scalar(entry, dtypes.resolve(dt)) for entry in entries]
+
+    # Shape and entries
+
+    @property
+    def n(self) -> int:
+        return self.shape[0]
+
+    @property
+    def m(self) -> int:
+        return self.shape[1] if len(self.shape) == 2 else 1
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def get_shape(self) -> Shape:
+        return self.shape
+
+    def __len__(self) -> int:
+        return self.n
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.to_list())
+
+    def to_list(self) -> list[Any]:
+        entries, m = list(self.entries), self.m
+        return entries if self.ndim == 1 else [entries[at : at + m] for at in range(0, len(entries), m)]
+
+    def to_numpy(self) -> NDArray[Any]:
+        return np.array([dtypes.number(entry) for entry in self.entries]).reshape(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.to_numpy(), dtype)
+
+    def __repr__(self) -> str:
+        return str(self.to_list() if Expr in map(type, self.entries) else self.to_numpy())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return assemble, (self.shape, list(self.entries))
+
+    def _read(self, shape: Shape, positions: list[int | Choice]) -> Any:
+        entries = self.entries
+        return assemble(shape, [entries[at] if isinstance(at, int) else at.pick(entries) for at in positions])
+
+    @word_writes.together()
+    def _write(self, shape: Shape, positions: list[int | Choice], value: Any) -> None:
+        for position, entry in zip(positions, entries_for(shape, value), strict=True):
+            self.entries[position] = entry if type(entry) is Expr else dtypes.number(entry)
+
+    def _key(self, key: Any) -> Any:
+        """Outside kernels, one index of a matrix names a row."""
+        is_row = self.ndim == 2 and not isinstance(key, tuple) and tracing.active.get() is None
+        return (key, slice(None)) if is_row else key
+
+    def __getitem__(self, key: Any) -> Any:
+        shape, positions = components.locate(self.shape, self._key(key))
+        if shape and self._key(key) is not key:
+            return assemble(shape, _Row(self.entries, positions))
+        return self._read(shape, positions)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._write(*components.locate(self.shape, self._key(key)), value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Matrix.__slots__ and (found := components.swizzle(self.shape, name)):
+            return self._read(*found)
+        if name in tuple("xyzw"):
+            raise also(TaichiIndexError, AttributeError)(
+                hinted(f"a matrix has no `{name}`", "write `m[i, j]`")
+            )
+        raise AttributeError(f"a vector or matrix has no attribute `{name}`")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in Matrix.__slots__ and (found := components.swizzle(self.shape, name)):
+            self._write(*found, value)
+        else:
+            object.__setattr__(self, name, value)
+
+    def fill(self, value: Any) -> None:
+        self._write(self.shape, list(range(len(self.entries))), value)
+
+    # Entry by entry
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        if isinstance(operands[0], _OPERANDS) and isinstance(operands[-1], _OPERANDS):
+            return elementwise(getattr(arithmetic, name), *operands)
+        return NotImplemented
+
+    def cast(self, dtype: Any) -> Any:
+        dtype = dtypes.resolve(dtype)
+        return assemble(self.shape, [cast_scalar(entry, dtype) for entry in self.entries])
+
+    # Reductions
+
+    def sum(self) -> Any:
+        return reduce(arithmetic.add, self.entries)
+
+    def max(self) -> Any:
+        return reduce(arithmetic.maximum, self.entries)
+
+    def min(self) -> Any:
+        return reduce(arithmetic.minimum, self.entries)
+
+    def any(self) -> Any:
+        return reduce(arithmetic.bit_or, (self != 0).entries)
+
+    def all(self) -> Any:
+        return reduce(arithmetic.bit_and, (self != 0).entries)
+
+    def norm_sqr(self) -> Any:
+        return (self * self).sum()
+
+    def norm(self, eps: Any = 0) -> Any:
+        """`sqrt(norm_sqr() + eps)`."""
+        return arithmetic.sqrt(_plus(self.norm_sqr(), eps))
+
+    def norm_inv(self, eps: Any = 0) -> Any:
+        return arithmetic.truediv(1, self.norm(eps))
+
+    def normalized(self, eps: Any = 0) -> Any:
+        """The vector over `norm() + eps`."""
+        self._require_vector("normalized")
+        return self * arithmetic.truediv(1, _plus(self.norm(), eps))
+
+    # Linear algebra
+
+    def _require_vector(self, method: str, other: Any = None) -> None:
+        if self.ndim != 1 or (other is not None and other.shape != self.shape):
+            given = " and ".join(describe_shape(v.shape) for v in (self, other) if v is not None)
+            wanted = "a vector" if other is None else "two vectors of one length"
+            raise TaichiTypeError(f"`{method}` takes {wanted}, not {given}")
+
+    def _square_rows(self, method: str, largest: float = math.inf) -> list[list[Any]]:
+        if self.shape != (self.n, self.n) or self.n > largest:
+            limit = f" of up to {largest} x {largest}" if largest < math.inf else ""
+            raise TaichiCompilationError(
+                f"`{method}` takes a square matrix{limit}, not {describe_shape(self.shape)}"
+            )
+        return self.to_list()
+
+    def dot(self, other: Any) -> Any:
+        other = as_matrix(other)
+        self._require_vector("dot", other)
+        return _dot(self.entries, other.entries)
+
+    def cross(self, other: Any) -> Any:
+        other = as_matrix(other)
+        self._require_vector("cross", other)
+        a, b = self.to_list(), other.to_list()
+        if self.n == 2:
+            return a[0] * b[1] - a[1] * b[0]
+        if self.n != 3:
+            raise TaichiCompilationError(f"`cross` takes vectors of 2 or 3, not of {self.n}")
+        return assemble((3,), [a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))])
+
+    def outer_product(self, other: Any) -> Any:
+        other = as_matrix(other)
+        for vector in (self, other):
+            vector._require_vector("outer_product")
+        return assemble(
+            (self.n, other.n), [arithmetic.mul(a, b) for a in self.entries for b in other.entries]
+        )
+
+    def __matmul__(self, other: Any) -> Any:
+        if not isinstance(other, ARRAY_LIKE):
+            return NotImplemented
+        other = as_matrix(other)
+        if self.shape[-1] != other.n:
+            problem = f"cannot multiply {describe_shape(self.shape)} by {describe_shape(other.shape)}"
+            raise TaichiCompilationError(
+                hinted(problem, "the left needs as many columns as the right has rows")
+            )
+        rows = self.to_list() if self.ndim == 2 else [self.to_list()]
+        entries = list(other.entries)
+        columns = [entries[at :: other.m] for at in range(other.m)]
+        return assemble(
+            self.shape[:-1] + other.shape[1:], [_dot(row, col) for row in rows for col in columns]
+        )
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return as_matrix(other) @ self if isinstance(other, ARRAY_LIKE) else NotImplemented
+
+    def transpose(self) -> Any:
+        if self.ndim == 1:
+            hint = "for `a @ b.transpose()`, write `a.outer_product(b)`"
+            raise TaichiCompilationError(hinted("a vector has no transpose", hint))
+        return assemble(self.shape[::-1], [entry for column in zip(*self, strict=True) for entry in column])
+
+    def trace(self) -> Any:
+        return reduce(arithmetic.add, [row[at] for at, row in enumerate(self._square_rows("trace"))])
+
+    def determinant(self) -> Any:
+        return _determinant(self._square_rows("determinant", 4))
+
+    def inverse(self) -> Any:
+        rows, n = self._square_rows("inverse", 4), self.n
+        if not common_type(self.entries).is_float:
+            return self.cast(float).inverse()
+        adjugate = [_cofactor(rows, j, i) for i in range(n) for j in range(n)]
+        return assemble(self.shape, adjugate) * arithmetic.truediv(1, _determinant(rows))
+
+    # Constructors
+
+    @staticmethod
+    def zero(dt: Any, n: int, m: int | None = None) -> "Matrix":
+        return Matrix(np.zeros((n,) if m is None else (n, m), int), dt)
+
+    @staticmethod
+    def one(dt: Any, n: int, m: int | None = None) -> "Matrix":
+        return Matrix(np.ones((n,) if m is None else (n, m), int), dt)
+
+    @staticmethod
+    def unit(n: int, i: Any, dt: Any = None) -> "Matrix":
+        if type(i) is not Expr and not 0 <= i < n:
+            raise TaichiCompilationError(f"a vector of {n} has no axis {i}")
+        return Matrix([i == at for at in range(n)], dt or int)
+
+    @staticmethod
+    def identity(dt: Any, n: int) -> "Matrix":
+        return Matrix(np.eye(n, dtype=int), dt)
+
+    @staticmethod
+    def diag(dim: int, val: Any) -> "Matrix":
+        zero = cast_scalar(0, val.dtype) if type(val) is Expr else 0
+        return Matrix([[val if i == j else zero for j in range(dim)] for i in range(dim)])
+
+    @staticmethod
+    def rows(rows: Sequence[Any]) -> "Matrix":
+        matrix = Matrix(rows)
+        if matrix.ndim != 2:
+            raise TaichiCompilationError("rows and columns must be given as a list of vectors or of lists")
+        return matrix
+
+    @staticmethod
+    def cols(cols: Sequence[Any]) -> Any:
+        return Matrix.rows(cols).transpose()
+
+    @classmethod
+    def field(cls, n: int, m: int, dtype: Any, *args: Any, **options: Any) -> "MatrixField":
+        """A field of n x m matrices. It takes the options of `ti.field`."""
+        from labkit.lang.fields.declaring import matrix_field
+
+        return matrix_field((n, m), dtype, *args, **options)
+
+    @classmethod
+    def ndarray(cls, n: int, m: int, dtype: Any, shape: Any, needs_grad: bool = False) -> "Ndarray":
+        from labkit.lang.values.matrix_type import matrix
+
+        return matrix(n, m, dtype).ndarray(shape, needs_grad)
+
+
+class Vector(Matrix):
+    __slots__ = ()
+
+    @classmethod
+    def field(cls, n: int, dtype: Any, *args: Any, **options: Any) -> "MatrixField":  # type: ignore[override]
+        """A field of vectors of n. It takes the options of `ti.field`."""
+        from labkit.lang.fields.declaring import matrix_field
+
+        return matrix_field((n,), dtype, *args, **options)
+
+    @classmethod
+    def ndarray(cls, n: int, dtype: Any, shape: Any, needs_grad: bool = False) -> "Ndarray":  # type: ignore[override]
+        from labkit.lang.values.matrix_type import vector
+
+        return vector(n, dtype).ndarray(shape, needs_grad)
+
+
+class _Row(Sequence[Any]):
+    """Some entries of a matrix, so that `m[i][j] = value` reaches the matrix."""
+
+    def __init__(self, entries: Any, positions: list[Any]) -> None:
+        self._entries, self._positions = entries, positions
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._entries[self._positions[at]]
+
+    def __setitem__(self, at: int, value: Any) -> None:
+        self._entries[self._positions[at]] = value
+
+
+ARRAY_LIKE = (Matrix, list, tuple, range, np.ndarray)
+_OPERANDS = (*ARRAY_LIKE, *SCALARS)
+_set_shape, _set_entries = (vars(Matrix)[name].__set__ for name in ("shape", "entries"))
+
+
+def assemble(shape: Shape, entries: Sequence[Any]) -> Any:
+    """A scalar, vector or matrix of entries that are known to be right."""
+    if not shape:
+        return entries[0]
+    matrix = object.__new__(Vector if len(shape) == 1 else Matrix)
+    _set_shape(matrix, shape)
+    _set_entries(matrix, entries)
+    return matrix
+
+
+def _flatten(value: Any) -> tuple[Shape, list[Any]]:
+    if isinstance(value, Matrix):
+        return value.shape, list(value.entries)
+    if isinstance(value, np.ndarray):
+        return value.shape, value.ravel().tolist()
+    if not isinstance(value, ARRAY_LIKE):
+        return (), [value]
+    parts = [_flatten(part) for part in value]
+    shapes = {shape for shape, _ in parts}
+    if len(shapes) > 1:
+        raise ValueError("the rows of a matrix must have one length, and the entries of a vector be scalars")
+    return (len(parts), *next(iter(shapes), ())), [entry for _, entries in parts for entry in entries]
+
+
+def unified(entries: Sequence[Any]) -> list[Any]:
+    """The entries in one type. They stay Python numbers if they all are."""
+    if Expr in map(type, entries):
+        dtype = common_type(entries)
+        return [Expr(to_op(entry, dtype)) for entry in entries]
+    numbers = [dtypes.number(entry) for entry in entries]
+    kinds = set(map(type, numbers))
+    return numbers if len(kinds) == 1 else list(map(float if float in kinds else int, numbers))
+
+
+def as_matrix(value: Any) -> Matrix:
+    return value if isinstance(value, Matrix) else Matrix(value)
+
+
+def as_operand(value: Any) -> Any:
+    """A scalar or a `Matrix`. Lists and NumPy arrays stand for vectors and matrices."""
+    if isinstance(value, Expr | Matrix):
+        return value
+    is_array = isinstance(value, ARRAY_LIKE) and getattr(value, "shape", None) != ()
+    return Matrix(value) if is_array else dtypes.number(value)
+
+
+def entries_for(shape: Shape, value: Any) -> Sequence[Any]:
+    """What assigning `value` puts in each entry of a target of this shape. A scalar goes into all."""
+    value = as_operand(value)
+    if not isinstance(value, Matrix):
+        return [value] * math.prod(shape)
+    if value.shape != shape:
+        problem = f"cannot assign {describe_shape(value.shape)} to {describe_shape(shape)}"
+        raise also(TaichiTypeError, IndexError, AssertionError)(
+            hinted(problem, "a variable keeps the shape of its first value, and a field its own")
+        )
+    return list(value.entries)
+
+
+def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
+    """Apply a function of scalars to each entry. Scalar operands are repeated."""
+    kinds = set(map(type, operands))
+    if np.ndarray in kinds and kinds.isdisjoint((Matrix, Vector)) and tracing.active.get() is None:
+        return np.vectorize(function)(*operands)[()]
+    values = [as_operand(operand) for operand in operands]
+    shapes = [value.shape for value in values if isinstance(value, Matrix)]
+    if not shapes:
+        return function(*values)
+    if len(set(shapes)) > 1:
+        problem = f"cannot combine {' with '.join(map(describe_shape, shapes))} entry by entry"
+        raise also(TaichiTypeError, ValueError)(
+            hinted(problem, "the shapes must be equal; the matrix product is `@`")
+        )
+    count = math.prod(shapes[0])
+    columns = [value.entries if isinstance(value, Matrix) else [value] * count for value in values]
+    return assemble(shapes[0], list(map(function, *columns)))
+
+
+def _plus(value: Any, eps: Any) -> Any:
+    return value if type(eps) is int and eps == 0 else value + eps
+
+
+def _dot(a: Iterable[Any], b: Iterable[Any]) -> Any:
+    return reduce(arithmetic.add, map(arithmetic.mul, a, b))
+
+
+def _cofactor(rows: list[list[Any]], i: int, j: int) -> Any:
+    minor = _determinant([row[:j] + row[j + 1 :] for row in rows[:i] + rows[i + 1 :]])
+    return -minor if (i + j) % 2 else minor
+
+
+def _determinant(rows: list[list[Any]]) -> Any:
+    if len(rows) <= 1:
+        return rows[0][0] if rows else 1
+    return _dot(rows[0], [_cofactor(rows, 0, j) for j in range(len(rows))])

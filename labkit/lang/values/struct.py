@@ -1,0 +1,259 @@
+"""Structs: named members, each a scalar, a vector, a matrix or a struct. In a kernel they become scalars."""
+
+import inspect
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from labkit.lang import differentiation, tracing
+from labkit.lang.mistakes import also, hinted
+from labkit.lang.values import dtypes, word_writes
+from labkit.lang.values.expr import cast_scalar
+from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, as_operand
+from labkit.lang.values.matrix_type import MatrixType
+from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
+
+if TYPE_CHECKING:
+    from labkit.lang.fields.struct_field import StructField
+
+
+class Struct:
+    """`ti.Struct(a=1, b=2.0)` or `ti.Struct({...})`. Each struct type has a subclass, with its methods."""
+
+    __slots__ = ("__weakref__", "_members")
+    _members: MutableMapping[str, Any]
+    methods: ClassVar[Mapping[str, Any]] = {}
+
+    def __init__(self, *args: Any, **members: Any) -> None:
+        if args and (members or len(args) > 1 or not isinstance(args[0], Mapping)):
+            raise TaichiSyntaxError("`ti.Struct` takes its members by name, or in one dict")
+        self._members = {name: _member(value) for name, value in (args[0] if args else members).items()}
+
+    @classmethod
+    def _of(cls, members: MutableMapping[str, Any]) -> "Struct":
+        """A struct of members that are known to be right."""
+        struct = object.__new__(cls)
+        struct._members = members
+        return struct
+
+    def __getattribute__(self, name: str) -> Any:
+        """A member hides an attribute, so that one may be called `items` or `keys`."""
+        if not name.startswith("__") and name in (members := object.__getattribute__(self, "_members")):
+            return members[name]
+        return object.__getattribute__(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(_no_member(self, name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_members" or name not in self._members:
+            object.__setattr__(self, name, value)
+        else:
+            self[name] = value
+
+    def __getitem__(self, name: str) -> Any:
+        if not isinstance(name, str):
+            raise TypeError(f"the members of a struct have names, not the index {name!r}")
+        if name not in self._members:
+            raise KeyError(_no_member(self, name))
+        return self._members[name]
+
+    @word_writes.together()
+    def __setitem__(self, name: str, value: Any) -> None:
+        with differentiation.under(None):  # Only its kind matters, so a tape must not take this for a read.
+            old = self[name]
+        if isinstance(old, Struct):
+            for key, member in matched(old._members, value).items():
+                old[key] = member
+        elif isinstance(old, Matrix):
+            old.fill(value)
+        else:
+            self._members[name] = value
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __bool__(self) -> bool:
+        tracing.require_python_scope("the truth of a struct", "test one of its members")
+        return True
+
+    @property
+    def entries(self) -> MutableMapping[str, Any]:
+        return self._members
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self._members)
+
+    @property
+    def items(self) -> list[tuple[str, Any]]:
+        return list(self._members.items())
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: _plain(value) for name, value in self._members.items()}
+
+    def __repr__(self) -> str:
+        return str(Struct.to_dict(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self)._of, (dict(self._members),)
+
+    @staticmethod
+    def field(members: Mapping[str, Any], *args: Any, **options: Any) -> "StructField":
+        """A field of structs with these names and types. It takes the options of `ti.field`."""
+        return StructType(members).field(*args, **options)
+
+
+def _member(value: Any) -> Any:
+    if isinstance(value, Struct | Mapping):
+        return mapped(_member, value) if isinstance(value, Struct) else Struct(value)
+    return Matrix(value) if isinstance(value, ARRAY_LIKE) and getattr(value, "shape", None) != () else value
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Struct):
+        return Struct.to_dict(value)
+    return value.to_list() if isinstance(value, Matrix) else value
+
+
+def _no_member(struct: Struct, name: str) -> str:
+    return f"this struct has no member `{name}`, only {', '.join(struct._members)}"
+
+
+def members_of(struct: Struct) -> Mapping[str, Any]:
+    return struct._members
+
+
+def mapped(function: Callable[[Any], Any], struct: Struct) -> Struct:
+    """A struct of the same type, with the function's result for each member."""
+    return type(struct)._of({name: function(value) for name, value in struct._members.items()})
+
+
+def matched(names: Mapping[str, Any], value: Any) -> dict[str, Any]:
+    """The members of a struct or a dict that has just these names, in their order."""
+    members = value._members if isinstance(value, Struct) else value
+    if not isinstance(members, Mapping):
+        raise TaichiTypeError(f"expected a struct of {', '.join(names)}, not a number, vector or list")
+    if members.keys() != names.keys():
+        raise also(TaichiTypeError, TaichiSyntaxError, KeyError)(
+            f"expected a struct of {', '.join(names)}, not of {', '.join(members)}"
+        )
+    return {name: members[name] for name in names}
+
+
+class StructType:
+    """`members` gives the type of each member. Its values are of the class `kind`."""
+
+    def __init__(
+        self, members: Mapping[str, Any], name: str = "Struct", methods: Mapping[str, Any] | None = None
+    ) -> None:
+        self.members, self.methods, self.__name__ = dict(members), dict(methods or {}), name
+        for member in self.members.values():
+            self._check(member)
+        self.kind: type[Struct] = type(
+            name, (Struct,), {**self.methods, "methods": self.methods, "__slots__": ()}
+        )
+
+    def _check(self, member: Any) -> None:
+        if not isinstance(member, MatrixType | StructType):
+            dtypes.value_type(member)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Struct:
+        """Members come by position or by name, and the rest are zero."""
+        given = dict(zip(self.members, args, strict=False))
+        ignored = [*(["more values"] if len(args) > len(given) else []), *(kwargs.keys() & given.keys())]
+        if ignored := ignored + sorted(kwargs.keys() - self.members.keys()):
+            problem = f"`{self.__name__}` takes {', '.join(self.members)} once each"
+            warnings.warn(f"{problem}, and ignores {', '.join(ignored)}", stacklevel=2)
+        given = kwargs | given
+        return self.kind._of({name: self._made(kind, given.get(name)) for name, kind in self.members.items()})
+
+    def _made(self, kind: Any, value: Any) -> Any:
+        value = 0 if value is None else value
+        if isinstance(kind, StructType):
+            return kind.cast(value) if isinstance(value, Struct | Mapping) else kind(value)
+        if isinstance(kind, MatrixType):
+            return kind(value)
+        if isinstance(as_operand(value), Matrix):
+            raise TaichiTypeError(f"a scalar member of `{self.__name__}` cannot hold a vector or matrix")
+        return cast_scalar(value, dtypes.value_type(kind))
+
+    def cast(self, value: Any) -> Struct:
+        """Convert a struct or a dict that has these members."""
+        return self(**matched(self.members, value))
+
+    def filled_with_scalar(self, value: Any) -> Struct:
+        kinds = self.members.values()
+        return self(
+            *(kind.filled_with_scalar(value) if type(kind) is StructType else value for kind in kinds)
+        )
+
+    def field(self, *args: Any, **options: Any) -> "StructField":
+        from labkit.lang.fields.struct_field import declare
+
+        return declare(self, *args, **options)
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return type(value) is self.kind
+
+    def __getattr__(self, name: str) -> Any:
+        """A method is reached through its class too, as a static one usually is."""
+        if name not in vars(self).get("methods", ()):
+            raise AttributeError(f"a struct type has no attribute `{name}`")
+        return getattr(self.kind, name)
+
+    def __repr__(self) -> str:
+        members = (f"{name}={getattr(kind, '__name__', kind)}" for name, kind in self.members.items())
+        return f"{self.__name__}({', '.join(members)})"
+
+
+def struct(**members: Any) -> StructType:
+    return StructType(members)
+
+
+def leaves(name: str, kind: Any) -> Iterator[tuple[str, Any]]:
+    """The name and the type of each part of a type that is not itself a struct."""
+    if not isinstance(kind, StructType):
+        yield name, kind
+        return
+    for key, member in kind.members.items():
+        yield from leaves(f"{name}.{key}", member)
+
+
+def leaf_values(kind: Any, value: Any) -> Iterator[Any]:
+    """The value of each of `leaves`."""
+    if not isinstance(kind, StructType):
+        yield value
+        return
+    for key, member in matched(kind.members, value).items():
+        yield from leaf_values(kind.members[key], member)
+
+
+def assembled(kind: Any, leaf: Callable[[Any], Any]) -> Any:
+    """The inverse of `leaf_values`: `leaf` gives the next value, for its type."""
+    if not isinstance(kind, StructType):
+        return leaf(kind)
+    return kind.kind._of({key: assembled(member, leaf) for key, member in kind.members.items()})
+
+
+def dataclass(cls: type) -> StructType:
+    """Make a struct type of a class: its annotations are the members, and its functions the methods."""
+    from labkit.lang.kernels.signatures import evaluated
+
+    namespace = sys._getframe(1).f_globals
+    members = {
+        name: evaluated(annotation, cls.__qualname__, namespace)
+        for base in reversed(cls.__mro__)
+        for name, annotation in inspect.get_annotations(base).items()
+    }
+    if defaults := [name for name in members if hasattr(cls, name)]:
+        problem = f"the member `{defaults[0]}` of `{cls.__name__}` cannot have a default"
+        raise TaichiSyntaxError(hinted(problem, "members that are not given are zero"))
+    methods = {
+        name: value
+        for base in reversed(cls.__mro__[:-1])
+        for name, value in vars(base).items()
+        if name != "__init__" and (callable(value) or not name.startswith("__"))
+    }
+    return StructType(members, cls.__name__, methods)
