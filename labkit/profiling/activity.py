@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.layouts.active_cells import active_cells, inside
 from labkit.layouts.tree import Node, TreeLayout
-from labkit.profiling.active_cells import active_cells, inside
 from labkit.runtime.memory import Storage
 
 _SIDE = 128
@@ -40,7 +40,7 @@ def describe_activity(storage: Storage, layout: TreeLayout) -> dict[Node, Activi
         placement, depth = layout.placements[node.leaves()[0]], len(layout.cells[node].levels)
         axes, scales = placement.axes_above(depth), placement.cells_below(depth)
         shape = tuple(-(-size // scale) for size, scale in zip(placement.shape, scales, strict=True))
-        positions: Any = active_cells(storage, placement, depth).positions // scales
+        positions: Any = active_cells(storage.for_reading(), placement, depth).positions // scales
         pixels, size, (shown, starts, stops) = project(positions, shape, shown_axes(placement.shape))
         picture = np.zeros(size, np.bool_)
         picture.flat[pixels] = True

@@ -9,7 +9,7 @@ import numpy as np
 from labkit.profiling.accuracy import Errors
 from labkit.profiling.comparison import Agreement
 from labkit.profiling.counters.counts import Counts
-from labkit.profiling.fields import FieldRecord
+from labkit.profiling.field_records import FieldRecord
 
 # The same configuration differs by this much from one allocation to the next, however steady its samples.
 _LEAST_NOISE = 0.05

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.lang.fields.field import Field
-from labkit.profiling.active_cells import cell_addresses
+from labkit.layouts.active_cells import cell_addresses
 from labkit.profiling.knobs import with_options
 from labkit.runtime import config
 
@@ -16,7 +16,9 @@ def byte_offsets(field: Field) -> NDArray[np.int64]:
 
     A vector or matrix field has one more axis, for its components. An inactive cell has -1.
     """
-    offsets = [cell_addresses(scalar.storage, scalar.placement) for scalar in field.scalar_fields()]
+    offsets = [
+        cell_addresses(scalar.storage.for_reading(), scalar.placement) for scalar in field.scalar_fields()
+    ]
     if numbering := field.scalar_fields()[0].numbering:
         offsets = [each[numbering.order.slots] for each in offsets]
     return offsets[0] if len(offsets) == 1 else np.stack(offsets, axis=-1)

@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.lang.fields.trees import sparse_trees
+from labkit.layouts.active_cells import masked_ranges
 from labkit.layouts.sparsity import UNIT_BYTES
 from labkit.layouts.tree import TreeLayout
 from labkit.runtime.memory import Storage
 
 PAGE_BYTES = 4096
-_CELLS_PER_MASK_WORD = 32
 
 Span = tuple[int, int]
 
@@ -48,10 +48,7 @@ def _may_hold(storage: Storage, count: int) -> NDArray[np.bool_]:
     node = layout and layout.cells[layout.root].levels[0].sparse
     if not node or node.kind != "bitmasked":
         return np.ones(count, np.bool_)
-    mask = storage.for_reading()[node.table_byte : node.table_byte + 4 * node.slots].view(np.uint32)
-    size = _CELLS_PER_MASK_WORD * node.cell_bytes
-    starts = node.cells_byte + size * np.flatnonzero(mask)
-    starts, stops = np.r_[0, starts, node.table_byte], np.r_[node.cells_byte, starts + size, storage.nbytes]
+    starts, stops = masked_ranges(storage.for_reading(), node)
     opened, closed = (
         np.bincount(np.minimum(pages, count), minlength=count + 1)
         for pages in (starts // PAGE_BYTES, -(-stops // PAGE_BYTES))

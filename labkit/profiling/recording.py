@@ -9,7 +9,7 @@ from typing import Any
 
 from labkit.profiling.accuracy import errors, judge
 from labkit.profiling.comparison import Agreement, same_size
-from labkit.profiling.fields import describe_field
+from labkit.profiling.field_records import describe_field
 from labkit.profiling.isolation import Guard, Sandbox
 from labkit.profiling.knobs import KNOBS, Traits
 from labkit.profiling.measurement import Accuracy, KernelRecord, Measurement, Source, Timing

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from labkit.lang.fields.field import Field, ScalarField
-from labkit.profiling.active_cells import active_cells, inside
+from labkit.layouts.active_cells import active_cells, inside
 from labkit.profiling.decoding import decoded
 from labkit.profiling.pages import occupied_bytes
 
@@ -59,7 +59,7 @@ def _suits_an_array(scalar: ScalarField) -> bool:
 
 def _non_zeros(scalar: ScalarField, component: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
     placement = scalar.placement
-    cells, stored = active_cells(scalar.storage, placement), placement.element_type
+    cells, stored = active_cells(scalar.storage.for_reading(), placement), placement.element_type
     values = scalar.storage.for_reading().view(stored.numpy)[cells.addresses // stored.nbytes]
     if placement.packing:
         values = decoded(placement, values, cells.positions)

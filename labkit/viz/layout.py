@@ -20,7 +20,7 @@ from labkit.layouts.packing import Word
 from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, Node, TreeLayout
 from labkit.profiling.activity import Activity
-from labkit.profiling.fields import FieldRecord, describe_field, describe_now
+from labkit.profiling.field_records import FieldRecord, describe_field, describe_now
 from labkit.profiling.order import byte_offsets
 from labkit.viz.picture import FAINT, INK, Html, Picture, new_figure, show_bytes, to_picture
 from labkit.viz.sparsity import AXES, show_activity

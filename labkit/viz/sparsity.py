@@ -7,7 +7,7 @@ from matplotlib.colors import ListedColormap
 
 from labkit.lang.fields.field import Field
 from labkit.profiling.activity import Activity
-from labkit.profiling.fields import FieldRecord, describe_now
+from labkit.profiling.field_records import FieldRecord, describe_now
 from labkit.viz.picture import BLUE, FAINT, INK, Picture, new_figure, to_picture
 
 AXES = "ijklmnopqrst"

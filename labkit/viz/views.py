@@ -14,7 +14,7 @@ from pygments.lexers import PythonLexer
 
 from labkit.profiling.counters.counts import COMMON, PARTICULAR, Counts
 from labkit.profiling.experiment import Experiment
-from labkit.profiling.fields import FieldRecord
+from labkit.profiling.field_records import FieldRecord
 from labkit.profiling.frame import build_frame
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.measurement import KernelRecord, Measurement

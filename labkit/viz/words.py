@@ -6,7 +6,7 @@ from html import escape
 
 from labkit.lang.fields.field import Field
 from labkit.layouts.packing import BitRange, Word
-from labkit.profiling.fields import FieldRecord, describe_field
+from labkit.profiling.field_records import FieldRecord, describe_field
 from labkit.viz.layout import TINTS, held_words
 from labkit.viz.picture import FAINT, INK, Html
 

@@ -5,9 +5,9 @@ import psutil
 import pytest
 
 import labkit as ti
+from labkit.layouts.active_cells import active_cells
 from labkit.layouts.sparsity import Record
 from labkit.profiling import Experiment, byte_offsets
-from labkit.profiling.active_cells import active_cells
 from labkit.profiling.comparison import compare
 from labkit.profiling.pages import occupied_bytes
 from labkit.profiling.scattered import Scattered
@@ -239,7 +239,7 @@ def test_a_bitmasked_root_takes_only_the_pages_that_hold_something():
     assert not list(saved.changed())
     assert psutil.Process().memory_info().rss - before < 64 << 20
     assert (x[100, 200, 300], x[500, 1, 2]) == (1, 0)
-    assert len(active_cells(x.storage, x.placement).addresses) == 128
+    assert len(active_cells(x.storage.for_reading(), x.placement).addresses) == 128
 
 
 def test_memory_follows_the_active_blocks():
@@ -277,12 +277,12 @@ def test_the_cells_read_from_the_bytes_are_those_that_a_loop_visits(tree):
             out[i + 1, j - 2] = 1
 
     visit(visited)
-    cells = active_cells(x.storage, x.placement)
+    cells = active_cells(x.storage.for_reading(), x.placement)
     assert sorted(cells.positions.tolist()) == np.argwhere(visited).tolist()
     held = x.storage.for_reading().view(np.int32)[cells.addresses // 4]
     assert np.array_equal(held, values[tuple(cells.positions.T)])
     node.parent(2 if tree != "dynamic" else 1).deactivate_all()
-    assert not len(active_cells(x.storage, x.placement).addresses)
+    assert not len(active_cells(x.storage.for_reading(), x.placement).addresses)
 
 
 def stencil(hinted=True):

@@ -4,7 +4,7 @@ import pytest
 import labkit as ti
 from labkit import viz
 from labkit.profiling import Experiment, counters
-from labkit.profiling.fields import describe_now
+from labkit.profiling.field_records import describe_now
 from labkit.viz.panel import Panel
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from labkit.compiler.cpu.llvm_trace import OFFSET_BITS, ZERO_OFFSET
-from labkit.profiling.active_cells import cell_addresses
+from labkit.layouts.active_cells import cell_addresses
 from labkit.profiling.counters.counts import Counts
 from labkit.profiling.counters.geometry import Caches, parse_caches
 from labkit.profiling.counters.replay import replaying
@@ -86,7 +86,7 @@ def _describe(
         site, own = sites[numbers[0]], np.isin(which, numbers)
         layout = site.access.layout
         if layout and site.storage and site.storage.alive and layout.cells <= MOST_CELLS and own.any():
-            grid = cell_addresses(site.storage, layout)
+            grid = cell_addresses(site.storage.for_reading(), layout)
             if (
                 grids.setdefault(site.origin.field or "", np.where(grid < 0, -1, site.base + grid)).shape
                 == grid.shape

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from labkit.layouts.placement import Level, Placement, extract_bits
 from labkit.layouts.sparsity import UNIT_BYTES, UNIT_WORDS, HashNode, Sparsity
-from labkit.runtime.memory import Storage
 
 Integers = NDArray[Any]
+Bytes = NDArray[np.uint8]
+
+_CELLS_PER_MASK_WORD = 32
 
 
 class ActiveCells(NamedTuple):
@@ -24,9 +26,9 @@ class ActiveCells(NamedTuple):
         return ActiveCells(self.positions[chosen], self.addresses[chosen])
 
 
-def active_cells(storage: Storage, placement: Placement, depth: int | None = None) -> ActiveCells:
+def active_cells(memory: Bytes, placement: Placement, depth: int | None = None) -> ActiveCells:
     """Those of a field, or the first cell of the field in each active cell of its first `depth` levels."""
-    words = storage.for_reading()[: storage.nbytes // 4 * 4].view(np.uint32)
+    words = memory[: len(memory) // 4 * 4].view(np.uint32)
     dtype = np.int32 if max(placement.cells_below(0), default=0) < 1 << 31 else np.int64
     cells = ActiveCells(np.zeros((1, len(placement.shape)), dtype), np.zeros(1, np.int64))
     lengths = None
@@ -46,7 +48,7 @@ def active_cells(storage: Storage, placement: Placement, depth: int | None = Non
         parents, numbers, entries = _entries(words, tables, node.slots)
         if node.kind == "bitmasked":
             holders, bits = np.unpackbits(entries[:, None].view(np.uint8), 1, bitorder="little").nonzero()
-            parents, numbers = parents[holders], 32 * numbers[holders] + bits
+            parents, numbers = parents[holders], _CELLS_PER_MASK_WORD * numbers[holders] + bits
             addresses = cells.addresses[parents] + numbers * level.cell_bytes
         else:
             addresses = _handles(entries) * UNIT_BYTES
@@ -59,14 +61,22 @@ def active_cells(storage: Storage, placement: Placement, depth: int | None = Non
     return cells
 
 
-def cell_addresses(storage: Storage, placement: Placement) -> Integers:
+def cell_addresses(memory: Bytes, placement: Placement) -> Integers:
     """The byte of each cell, as an array of the field's shape. That of an inactive cell is -1."""
     if not placement.is_sparse:
         return placement.element_offsets() * placement.element_type.nbytes
-    cells, addresses = active_cells(storage, placement), np.full(placement.shape, -1)
+    cells, addresses = active_cells(memory, placement), np.full(placement.shape, -1)
     cells = cells.where(inside(cells.positions, placement.shape))
     addresses[tuple(cells.positions.T)] = cells.addresses
     return addresses
+
+
+def masked_ranges(memory: Bytes, node: Sparsity) -> tuple[Integers, Integers]:
+    """For a bitmasked root, the starts and the stops of ranges of bytes outside which the tree is zero."""
+    mask = memory[node.table_byte : node.table_byte + 4 * node.slots].view(np.uint32)
+    size = _CELLS_PER_MASK_WORD * node.cell_bytes
+    starts = node.cells_byte + size * np.flatnonzero(mask)
+    return np.r_[0, starts, node.table_byte], np.r_[node.cells_byte, starts + size, len(memory)]
 
 
 def inside(positions: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.bool_]:
