@@ -1,14 +1,14 @@
 """The loops over the steps of a parallel loop: this worker's chunks, their rows, and each row's steps."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.facts import facts_of
+from labkit.compiler.ir.facts import constant, facts_of
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.options import Options
 from labkit.types.scalars import i32, i64, void
@@ -35,14 +35,37 @@ class Steps:
     lanes: int
     options: Options
 
+    @property
+    def block_dim(self) -> int | None:
+        return self.options.block_dim or self.loop.block_dim
+
+    @property
+    def step_work(self) -> int:
+        return max(cost.work(self.loop.body), 1) * self.lanes
+
+    @property
+    def is_too_small_to_share(self) -> bool:
+        """Whether threads would gain nothing from chunks of less than a step."""
+        return self.lanes <= self.block_dim if self.block_dim else self.step_work <= cost.THREADED_WORK
+
     @contextmanager
     def by_block(
         self, outer: list[Op], row_steps: Op, enter_block: Callable[[Op], None]
     ) -> Iterator[tuple[list[Op], Op]]:
         """As `by_row`, with a whole sparse block for a row."""
         b, (blocks, *inner) = self.b, [*outer, row_steps]
-        with self.by_row([blocks], reduce(b.mul, [b.const(1, i64), *inner]), enter_block) as (row, step):
-            *counters, last = row + decoded(b, step, inner)
+        block_steps = reduce(b.mul, [b.const(1, i64), *inner])
+        whole = replace(self, lanes=self.lanes * facts_of(block_steps).high)
+        with ExitStack() as nest:
+            if whole.is_too_small_to_share:
+                _, block = nest.enter_context(whole.by_row([], blocks, enter_block))
+                enter_block(block)
+                step: Op = b.const(0, i32)
+                if constant(block_steps) != 1:
+                    step = nest.enter_context(b.for_(step, b.cast(block_steps, i32)))
+            else:
+                (block,), step = nest.enter_context(self.by_row([blocks], block_steps, enter_block))
+            *counters, last = block, *decoded(b, step, inner)
             yield counters, last
 
     @contextmanager
@@ -73,17 +96,15 @@ class Steps:
 
     @contextmanager
     def share(self, steps: Op) -> Iterator[tuple[Op, Op]]:
-        b, loop, lanes = self.b, self.loop, self.lanes
-        threads = loop.threads or self.options.threads
+        b, block_dim, step_work = self.b, self.block_dim, self.step_work
+        threads = self.loop.threads or self.options.threads
         if threads == 1:
             yield b.const(0, i64), steps
             return
-        step_work = max(cost.work(loop.body), 1) * lanes
         workers = b.select(
             b.within(steps, cost.THREADED_WORK // step_work, i64.max), b.const(threads, i64), 1
         )
-        block_dim = self.options.block_dim or loop.block_dim
-        chunk: Op = b.const(-(-(block_dim or 0) // lanes), i64)
+        chunk: Op = b.const(-(-(block_dim or 0) // self.lanes), i64)
         if not block_dim:
             even = b.arith("floordiv", steps, threads * CHUNKS_PER_WORKER)
             chunk = b.arith("max", even, max(MIN_CHUNK_WORK // step_work, 1))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from labkit.compiler.ir import facts
-from labkit.compiler.ir.facts import as_interval, constant, facts_of, split_constant
+from labkit.compiler.ir.facts import Linear, as_interval, constant, facts_of, split_constant
 from labkit.compiler.ir.ops import Arith, Const, Op
 from labkit.layouts.placement import deposit_bits, extract_bits
 from labkit.types.scalars import DataType, u1
@@ -95,6 +95,7 @@ def fold_division(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]
 
     `(n * q + r) // n` is `q + r // n`, which recovers the counters of a loop over blocks. A small
     offset that cannot leave the block moves outside, so that neighbours share one division.
+    `(k * q + c) // (k * n)` is `(q + c // k) // n`, which finds a block's parent from its coordinate.
     """
     value, size = args[0], constant(args[1])
     if size is None or size <= 0:
@@ -117,10 +118,14 @@ def fold_division(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]
     if near and facts_of(base).phase == 0:
         part = b.arith(kind, b.add(base, far), args[1])
         return part if kind == "floordiv" else b.add(part, near)
+    if kind == "floordiv" and len(form.terms) == 1:
+        ((term, scale),) = form.terms.items()
+        if scale > 1 and size % scale == 0 and _is_exactly(value, {term}, reduced := Linear({term: 1}, form.constant // scale)):
+            return b.arith(kind, b.linear(*reduced, dtype), size // scale)
     return None
 
 
-def _is_exactly(op: Op, terms: set[Op], form: facts.Linear) -> bool:
+def _is_exactly(op: Op, terms: set[Op], form: Linear) -> bool:
     """Whether `op`, which is these terms of `form` and its constant, fits its type."""
     low = high = form.constant
     for term in terms:

@@ -215,3 +215,4 @@ class _Lowering(Rewriter):
                 if offsets is not None:
                     neighbours.handle(tree, op.place, offsets)
                     self.nearby[op] = partial(neighbours.walk, tree, op.place, offsets)
+        neighbours.trust_own_block(self.tree(neighbours.followed))

@@ -39,7 +39,7 @@ class Neighbours:
         """The block of the cell at these offsets. `steps` is its distance in blocks along the first axes."""
         b, axis = tree.b, len(steps)
         if axis == len(offsets):
-            key = (place.buffer, place.layout.levels[_block_depth(place) - 1].sparse, steps)
+            key = _key(place, steps)
             if key not in self.handles:
                 parts = zip(self.positions, self.scales, steps, strict=True)
                 corner = [b.mul(b.add(b.arith("floordiv", at, size), step), size) for at, size, step in parts]
@@ -53,10 +53,19 @@ class Neighbours:
         step = b.arith("floordiv", b.add(b.arith("mod", self.positions[axis], size), offset), size)
         return b.select(b.arith("eq", step, offset // size), near, far)
 
+    def trust_own_block(self, tree: TreeHeap) -> None:
+        """A listed block has memory, so writes to it need no test."""
+        if own := self.handles.get(_key(self.followed, (0,) * len(self.indices))):
+            tree.b.assume(tree.is_set(own))
+
     def walk(self, tree: TreeHeap, place: FieldPlace, offsets: list[int], positions: list[Op]) -> Walk:
         walk = Walk(tree, place.layout, positions)
         walk.enter(_block_depth(place) - 1, self.handle(tree, place, offsets))
         return walk
+
+
+def _key(place: FieldPlace, steps: tuple[int, ...]) -> object:
+    return place.buffer, place.layout.levels[_block_depth(place) - 1].sparse, steps
 
 
 def _block_depth(place: FieldPlace) -> int:
