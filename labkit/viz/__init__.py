@@ -2,10 +2,12 @@
 
 from labkit.viz.accesses import access_paths, hits_and_misses
 from labkit.viz.comparing import machines
-from labkit.viz.layout import access_order, cache_lines, memory_order, tree
+from labkit.viz.lines import cache_lines
 from labkit.viz.meshes import patches, poses
+from labkit.viz.orders import access_order, memory_order
 from labkit.viz.plots import curves, gallery, roofline, side_by_side
 from labkit.viz.sparsity import active_blocks
+from labkit.viz.trees import tree
 from labkit.viz.words import bit_layout
 
 __all__ = [

@@ -17,14 +17,27 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from labkit.profiling.counters import Accesses
-from labkit.viz.layout import draw_path
-from labkit.viz.picture import FAINT, INK, PIXELS_PER_INCH, RED, Picture, new_figure, to_picture
+from labkit.viz.orders import draw_path
+from labkit.viz.picture import (
+    FAINT,
+    INK,
+    ORANGE,
+    PALE,
+    PURPLE,
+    RED,
+    YELLOW,
+    Picture,
+    add_axes,
+    new_figure,
+    set_title,
+    to_picture,
+)
 
-_SIDE, _TITLE, _LEGEND, _GAP = 250, 38, 30, 56
+_SIDE, _TITLE, _LEGEND, _GAP = 250, 40, 30, 56
 _LONGEST_PATH_SIDE, _LONGEST_OUTLINED_SIDE = 32, 64
 _MOST_PANELS = 8
 _HIT, _UNTOUCHED = "#9fd4b5", "#e0e0e0"
-_MISSES = ("#f2c14e", "#ef8a3c", "#b0529c")  # Served by the second level, the third and the fourth.
+_MISSES = (YELLOW, ORANGE, PURPLE)  # Served by the second level, the third and the fourth.
 
 
 class _Panel(NamedTuple):
@@ -129,19 +142,14 @@ def _figure(panels: Sequence[_Panel], height: float) -> Figure:
 
 
 def _axes(figure: Figure, column: int, top: float, height: float) -> Axes:
-    """Positions are in CSS pixels."""
-    whole_width, whole_height = figure.get_size_inches() * PIXELS_PER_INCH
-    left, bottom = _GAP + column * (_SIDE + _GAP), whole_height - top - height
-    return figure.add_axes(
-        (left / whole_width, bottom / whole_height, _SIDE / whole_width, height / whole_height)
-    )
+    return add_axes(figure, _GAP + column * (_SIDE + _GAP), top, _SIDE, height)
 
 
 def _grid_axes(figure: Figure, column: int, panel: _Panel, height: float) -> Axes:
     axes = _axes(figure, column, _TITLE, height)
     axes.set_anchor("N")
     axes.set_axis_off()
-    axes.set_title(panel.caption, size=8.5, color=INK, parse_math=False)
+    set_title(axes, panel.caption)
     return axes
 
 
@@ -158,7 +166,7 @@ def _draw_timeline(axes: Axes, panel: _Panel) -> None:
     start = panel.addresses[panel.addresses >= 0].min() // panel.line_bytes * panel.line_bytes
     heights = (panel.rows.address.to_numpy() - start) / panel.line_bytes
     lines = int(max((panel.addresses.max() - start) // panel.line_bytes, heights.max())) + 1
-    axes.barh(np.arange(0, lines, 2), len(heights) + 1, 1, left=-1, align="edge", color="#eceff3")
+    axes.barh(np.arange(0, lines, 2), len(heights) + 1, 1, left=-1, align="edge", color=PALE)
     colours = panel.rows.served_by.map(_colours(panel)).tolist()
     size = float(np.clip(1200 / len(heights), 2, 20))
     axes.scatter(np.arange(len(heights)), heights + 2 / panel.line_bytes, size, colours, linewidths=0)

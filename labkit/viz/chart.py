@@ -6,8 +6,19 @@ from collections.abc import Mapping, Sequence
 
 from labkit.profiling.knobs import KNOBS, show_value
 from labkit.profiling.measurement import Measurement
-from labkit.viz.picture import BLUE, FAINT, GREEN, GREY, INK, RED, Picture, show_count
+from labkit.viz.picture import (
+    BLUE,
+    FAINT,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    RED,
+    YELLOW,
+    Picture,
+)
 from labkit.viz.sketch import Sketch, text_width
+from labkit.viz.text import show_count, show_time
 
 # Positions are in CSS pixels from the top left.
 _ROW, _SECOND_LINE = 21, 27
@@ -20,8 +31,8 @@ _HIGHLIGHT, _AMBER = "#fff3c4", "#e39b2d"
 # Each level's misses are among those of the one before, so its bar lies over that one's.
 _MISSES = {
     "sectors": ("sectors", "#8fc1b5"),
-    "l1_misses": ("L1", "#f2c14e"),
-    "l2_misses": ("L2", "#ef8a3c"),
+    "l1_misses": ("L1", YELLOW),
+    "l2_misses": ("L2", ORANGE),
     "llc_misses": ("last", "#9c3d2e"),
 }
 
@@ -40,12 +51,6 @@ def label_lines(measurement: Measurement) -> list[str]:
     """Wrapped and not cut, because neighbouring bars often differ only in their last words."""
     words = " ".join(label(measurement).split())
     return textwrap.wrap(words, _LABEL_CHARACTERS, max_lines=_LABEL_LINES, placeholder=" …")
-
-
-def show_time(milliseconds: float) -> str:
-    if milliseconds >= 999.5:
-        return f"{milliseconds / 1e3:.3g} s"
-    return f"{milliseconds:.3g} ms" if milliseconds >= 0.1 else f"{milliseconds * 1e3:.3g} µs"
 
 
 def verdict(measurement: Measurement) -> tuple[str, str]:
@@ -177,11 +182,6 @@ def _reach(measurement: Measurement) -> float:
     """The longest time that its row draws."""
     beside = measurement.baseline_step.median if measurement.baseline_step else 0
     return max(measurement.step.high, beside) if measurement.step else 1
-
-
-def shorten(text: str, longest: int) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
 def _heading(baseline: Measurement | None) -> str:

@@ -7,11 +7,19 @@ from typing import Any
 import pandas as pd
 
 from labkit.profiling.knobs import show_value
-from labkit.viz.chart import shorten, show_time
-from labkit.viz.picture import BLUE, FAINT, GREEN, INK, RED, Picture
+from labkit.viz.picture import (
+    BLUE,
+    FAINT,
+    GREEN,
+    INK,
+    ORANGE,
+    RED,
+    Picture,
+)
 from labkit.viz.sketch import Sketch, text_width
+from labkit.viz.text import shorten, show_time
 
-_COLOURS = (BLUE, "#ef8a3c", GREEN, "#8e6bbf", "#9c6b3d", "#d670ad", "#4bb5b0", FAINT)
+_COLOURS = (BLUE, ORANGE, GREEN, "#8e6bbf", "#9c6b3d", "#d670ad", "#4bb5b0", FAINT)
 _ROW, _GAP, _BARS, _WORDS = 16, 7, 300, 230
 _MOST_CONFIGURATIONS, _LONGEST_LABEL, _LONGEST_LEGEND = 24, 48, 90
 _START = "as written"

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from html import escape
 
 from labkit.profiling.counters import Counts
-from labkit.viz.picture import show_count
+from labkit.viz.text import show_count
 
 _LINE_NUMBER = re.compile(r'<span class="linenos">\s*(\d+)</span>')  # As Pygments writes it.
 _MEASURES = {"l1_misses": "first-level misses", "sectors": "sectors"}

@@ -11,7 +11,14 @@ from numpy.typing import NDArray
 
 from labkit.lang.meshes.mesh import Mesh
 from labkit.lang.mistakes import counted
-from labkit.viz.picture import BLUE, INK, RED, Picture, new_figure, to_picture
+from labkit.viz.picture import (
+    BLUE,
+    RED,
+    Picture,
+    new_figure,
+    set_title,
+    to_picture,
+)
 
 Array = NDArray[Any]
 
@@ -65,9 +72,7 @@ def patches(mesh: Mesh, patch: int | None = None) -> Picture:
 
     triangles, ids = _skin(elements)
     _draw(whole, Camera(points), points, triangles, _PALETTE[owners[ids] % len(_PALETTE)])
-    whole.set_title(
-        f"{len(elements):,} {noun} in {counted(owners.max() + 1, 'patch', 'patches')}", size=9, color=INK
-    )
+    set_title(whole, f"{len(elements):,} {noun} in {counted(owners.max() + 1, 'patch', 'patches')}")
 
     own = elements[owners == patch]
     triangles, _ = _skin(own)
@@ -81,7 +86,7 @@ def patches(mesh: Mesh, patch: int | None = None) -> Picture:
         area = np.clip(4000 / len(vertices), 0.5, 18)
         part.scatter(x, y, area, colour, linewidths=0, label=f"{chosen.sum():,} vertices {label}")
     figure.legend(fontsize=8, frameon=False, loc="lower center", bbox_to_anchor=(0.75, 0), ncols=2)
-    part.set_title(f"Patch {patch}: {len(own):,} {noun}", size=9, color=INK)
+    set_title(part, f"Patch {patch}: {len(own):,} {noun}")
     return to_picture(figure)
 
 
@@ -99,7 +104,7 @@ def poses(mesh: Mesh, positions: Mapping[str, Array]) -> Picture:
         axes = figure.add_axes((at / len(positions), 0, 1 / len(positions), 0.88))
         _draw(axes, camera, points, triangles, np.tile(_PALETTE[0], (len(triangles), 1)))
         axes.set(xlim=(0, 1), ylim=(0, 1), adjustable="box")
-        axes.set_title(title, size=9, color=INK, parse_math=False)
+        set_title(axes, title)
     return to_picture(figure)
 
 

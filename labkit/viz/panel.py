@@ -15,9 +15,12 @@ from labkit.runtime.progress import Progress
 from labkit.viz import views
 from labkit.viz.chart import draw_chart
 from labkit.viz.controls import Controls
-from labkit.viz.picture import Html
+from labkit.viz.picture import (
+    Html,
+)
+from labkit.viz.table import table_html
 from labkit.viz.tabs import Tabs
-from labkit.viz.trade_off import accuracy_html, with_trade_off
+from labkit.viz.trade_off import with_trade_off
 
 _SECONDS_BETWEEN_SWEEP_DRAWINGS = 0.5
 
@@ -94,10 +97,13 @@ class Panel:
         self.experiment.progress = None
         _close(self.widget)
 
+    @property
+    def _is_busy(self) -> bool:
+        return self.progress.layout.display is None
+
     def _follow(self, measurement: Measurement) -> None:
         self._current = measurement
-        sweeping = self.progress.layout.display is None
-        if not sweeping or time.monotonic() > self._next_drawing:
+        if not self._is_busy or time.monotonic() > self._next_drawing:
             self._draw()
             self._next_drawing = time.monotonic() + _SECONDS_BETWEEN_SWEEP_DRAWINGS
 
@@ -114,21 +120,15 @@ class Panel:
         self.chart.layout.width = f"{chart.width}px"
         self.chart.value, self.chart.layout.visibility = chart.png, None
         why_uncached = self.experiment.why_inert("bls", [current.values["bls"]])
-        self.status.value = views.summary_html(current) + views.block_local_html(current, why_uncached)
-        self.status.value += accuracy_html(current)
+        self.status.value = views.status_html(current, why_uncached)
         self.controls.show(self.experiment.configuration(current))
-        self.source.value = views.source_html(current.kernels or measurements[0].kernels, current.counts)
-        self.source.value += views.chosen_notes_html(
-            current.kernels, lambda note: not views.is_on_caching(note)
-        )
+        self.source.value = views.source_html(current, measurements[0])
         self._draw_tab()
         rows = [(each, each.counts is not None) for each in measurements]
         if self._saved and rows != self._saved_rows:
             self._saved_rows = rows
             self._saved[0].update(chart)
-            self._saved[1].update(
-                Html(f'<div class="labkit-saved">{views.table_html(self.experiment)}</div>')
-            )
+            self._saved[1].update(Html(f'<div class="labkit-saved">{table_html(self.experiment)}</div>'))
 
     def _run_chosen(self) -> None:
         with self._showing_errors():
@@ -146,7 +146,7 @@ class Panel:
         try:
             yield
         except KeyboardInterrupt:
-            if self.progress.layout.display is None:
+            if self._is_busy:
                 raise
             self._draw()
             self.status.value = views.problem("Interrupted. The finished rows are kept.")

@@ -4,12 +4,15 @@ import io
 from dataclasses import dataclass
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
 INK, FAINT, GREY = "#212121", "#6b7280", "#a8b0bb"
 BLUE, GREEN, RED = "#4c8dc9", "#2f9e63", "#d1453b"
+YELLOW, ORANGE, PURPLE, PALE = "#f2c14e", "#ef8a3c", "#b0529c", "#eceff3"
+TINTS = ("#cfe3f7", "#fde0c2", "#d2efd9", "#f6d3d6", "#e3d9f3", "#f3ecc0", "#cdeeee", "#e4e4e4")
 PIXELS_PER_INCH = 96
 SHARPNESS = 1.5
 """Pixels of a picture per CSS pixel."""
@@ -46,6 +49,24 @@ def new_figure(width: float, height: float) -> Figure:
     return Figure(size, dpi=PIXELS_PER_INCH * SHARPNESS, facecolor="white")
 
 
+def add_axes(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
+    """Positions are in CSS pixels from the top left."""
+    across, down = figure.get_size_inches() * PIXELS_PER_INCH
+    return figure.add_axes((left / across, 1 - (top + height) / down, width / across, height / down))
+
+
+def set_title(axes: Axes, title: str) -> None:
+    axes.set_title(title, size=9, color=INK, parse_math=False)
+
+
+def finish_axes(axes: Axes, x_label: str, y_label: str = "") -> None:
+    axes.set_xlabel(x_label, size=8.5, color=FAINT, parse_math=False)
+    axes.set_ylabel(y_label, size=8.5, color=FAINT, parse_math=False)
+    axes.tick_params(labelsize=8)
+    axes.grid(color=PALE)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
 def to_picture(figure: Figure) -> Picture:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
@@ -58,13 +79,3 @@ def encode(image: Image.Image) -> Picture:
     image.putpalette([255 if level > 250 else level for level in image.getpalette() or ()])  # A true white.
     image.save(png, "png")
     return Picture(png.getvalue(), round(image.width / SHARPNESS))
-
-
-def show_count(count: float) -> str:
-    power = min((len(str(round(float(f"{count:.3g}")))) - 1) // 3, 4)
-    return f"{count / 1000**power:.3g}{('', 'k', 'M', 'G', 'T')[power]}"
-
-
-def show_bytes(count: float) -> str:
-    power = min(max(int(count).bit_length() - 1, 0) // 10, 4)
-    return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

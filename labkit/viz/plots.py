@@ -1,20 +1,36 @@
 """Plots for the notebooks: a prediction beside its count and time, the roofline, images and curves."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 from numpy.typing import NDArray
 
+from labkit.lang import mistakes
 from labkit.profiling.counters import Limits
-from labkit.viz.picture import BLUE, FAINT, GREEN, INK, RED, Picture, new_figure, to_picture
+from labkit.viz.picture import (
+    BLUE,
+    FAINT,
+    GREEN,
+    INK,
+    ORANGE,
+    PURPLE,
+    RED,
+    Picture,
+    add_axes,
+    finish_axes,
+    new_figure,
+    set_title,
+    to_picture,
+)
 
-_COLOURS = (BLUE, GREEN, "#ef8a3c", "#b0529c", RED)
+_COLOURS = (BLUE, GREEN, ORANGE, PURPLE, RED)
 _MOST_UPRIGHT_LETTERS = 50
 _GALLERY_WIDTH, _LARGEST_IMAGE, _CAPTION = 880, 280, 24
 
@@ -38,10 +54,10 @@ def side_by_side(*, predicted: Table, counted: Table, measured: Table, log: bool
     for at, name in enumerate(counted):
         colour = _COLOURS[at % len(_COLOURS)]
         left.plot(cases, predicted.iloc[:, at], color=colour, linewidth=1, alpha=0.6)
-        left.plot(cases, counted[name], "o", color=colour, markersize=max(8 - 2 * at, 3), label=str(name))
+        left.plot(cases, counted[name], "o", color=colour, markersize=max(8 - 2 * at, 3))
     for at, name in enumerate(measured):
         colour = (INK, *_COLOURS)[at % len(_COLOURS)]
-        right.plot(cases, measured[name], "o-", color=colour, linewidth=1, markersize=4, label=str(name))
+        right.plot(cases, measured[name], "o-", color=colour, linewidth=1, markersize=4)
     labels = [str(case) for case in counted.index]
     slant = 45 * (max(map(len, labels)) * len(labels) > _MOST_UPRIGHT_LETTERS)
     for axes, title in ((left, "Predicted (lines) and simulated (dots)"), (right, "Measured")):
@@ -52,8 +68,10 @@ def side_by_side(*, predicted: Table, counted: Table, measured: Table, log: bool
             _label_log_axis(axes.yaxis)
         else:
             axes.set_ylim(-0.04 * top, 1.2 * top)
-        axes.legend(fontsize=8, frameon=False, loc="upper left", ncols=3)
-        finish_axes(axes, title, str(counted.index.name or ""), "")
+        set_title(axes, title)
+        finish_axes(axes, str(counted.index.name or ""))
+    _legend(left, left.lines[1::2], counted, loc="upper left", ncols=3)
+    _legend(right, right.lines, measured, loc="upper left", ncols=3)
     if left.get_ylim()[1] > 1e4:
         left.yaxis.set_major_formatter(EngFormatter())
     return to_picture(figure)
@@ -95,8 +113,8 @@ def roofline(limits: Limits, **steps: pd.DataFrame) -> Picture:
     axes.set(xlim=(low, high), ylim=(None, 2.5 * max([peak, *(rate for _, rate in points.values())])))
     for axis in (axes.xaxis, axes.yaxis):
         _label_log_axis(axis)
-    title = f"Roofline, measured with {limits.threads} thread{'s' * (limits.threads > 1)}"
-    finish_axes(axes, title, "operations per byte of memory traffic (simulated)", "GFLOP/s (measured)")
+    set_title(axes, f"Roofline, measured with {mistakes.counted(limits.threads, 'thread')}")
+    finish_axes(axes, "operations per byte of memory traffic (simulated)", "GFLOP/s (measured)")
     return to_picture(figure)
 
 
@@ -107,11 +125,11 @@ def gallery(images: Mapping[str, NDArray[Any]]) -> Picture:
     side = min(_GALLERY_WIDTH / len(images), _LARGEST_IMAGE)
     figure = new_figure(side * len(images), side + _CAPTION)
     for at, (title, image) in enumerate(images.items()):
-        axes = figure.add_axes(((at + 0.02) / len(images), 0, 0.96 / len(images), side / (side + _CAPTION)))
+        axes = add_axes(figure, (at + 0.02) * side, _CAPTION, 0.96 * side, side)
         pixels = np.clip(np.swapaxes(image, 0, 1), 0, 1)
         axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, origin="lower", interpolation="bilinear")
         axes.set(xticks=[], yticks=[])
-        axes.set_title(title, size=9, color=INK, parse_math=False)
+        set_title(axes, title)
     png = io.BytesIO()
     figure.savefig(png, format="png")  # The palette of a chart would cut gradients into bands.
     return Picture(png.getvalue(), round(side * len(images)))
@@ -124,23 +142,20 @@ def curves(table: Table, y_label: str, *, log: bool = False) -> Picture:
     figure.set_layout_engine("constrained")
     axes = figure.subplots()
     for at, name in enumerate(frame):
-        axes.plot(frame.index, frame[name], color=_COLOURS[at % len(_COLOURS)], label=str(name))
+        axes.plot(frame.index, frame[name], color=_COLOURS[at % len(_COLOURS)])
     axes.set_yscale("log" if log else "linear")
-    axes.legend(fontsize=8, frameon=False)
-    finish_axes(axes, "", str(frame.index.name or ""), y_label)
+    _legend(axes, axes.lines, frame)
+    finish_axes(axes, str(frame.index.name or ""), y_label)
     return to_picture(figure)
+
+
+def _legend(axes: Axes, lines: Sequence[Line2D], frame: pd.DataFrame, **placing: Any) -> None:
+    legend = axes.legend(lines, [str(name) for name in frame], fontsize=8, frameon=False, **placing)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
 
 
 def _label_log_axis(axis: Axis) -> None:
     axis.set_major_locator(LogLocator(subs=(1, 3)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(NullLocator())
-
-
-def finish_axes(axes: Axes, title: str, x_label: str, y_label: str) -> None:
-    axes.set_title(title, size=9, color=INK)
-    axes.set_xlabel(x_label, size=8.5, color=FAINT, parse_math=False)
-    axes.set_ylabel(y_label, size=8.5, color=FAINT)
-    axes.tick_params(labelsize=8)
-    axes.grid(color="#eceff3")
-    axes.spines[["top", "right"]].set_visible(False)

@@ -8,13 +8,22 @@ from matplotlib.colors import ListedColormap
 from labkit.lang.fields.field import Field
 from labkit.profiling.activity import Activity
 from labkit.profiling.field_records import FieldRecord, describe_now
-from labkit.viz.picture import BLUE, FAINT, INK, Picture, new_figure, to_picture
+from labkit.viz.picture import (
+    BLUE,
+    FAINT,
+    PALE,
+    Picture,
+    add_axes,
+    new_figure,
+    set_title,
+    to_picture,
+)
+from labkit.viz.text import AXES
 
-AXES = "ijklmnopqrst"
-_SIDE, _TITLE, _LEFT, _BOTTOM = 190, 36, 66, 22
+_SIDE, _TITLE, _LEFT, _BOTTOM = 190, 40, 66, 22
 _MOST_PANELS, _PANELS_PER_ROW = 8, 4
 _MOST_RULED = 32
-_COLOURS = ListedColormap(["#eceff3", BLUE])
+_COLOURS = ListedColormap([PALE, BLUE])
 
 
 def active_blocks(**fields: Field) -> Picture:
@@ -42,18 +51,14 @@ def draw_activity(fields: Sequence[FieldRecord]) -> Picture:
     del panels[_MOST_PANELS:]
     side = _SIDE if any(activity.picture.ndim == 2 for _, activity in panels) else _SIDE // 8
     rows, row_height = -(-len(panels) // _PANELS_PER_ROW), _TITLE + side + _BOTTOM
-    width, height = (
-        min(max(len(panels), 1), _PANELS_PER_ROW) * (_LEFT + _SIDE) + 30,
-        max(rows, 1) * row_height,
-    )
-    figure = new_figure(width, height)
+    columns = min(max(len(panels), 1), _PANELS_PER_ROW)
+    figure = new_figure(columns * (_LEFT + _SIDE) + 30, max(rows, 1) * row_height)
     for at, (title, activity) in enumerate(panels):
         row, column = divmod(at, _PANELS_PER_ROW)
-        left, bottom = column * (_LEFT + _SIDE) + _LEFT, (rows - 1 - row) * row_height + _BOTTOM
-        axes = figure.add_axes((left / width, bottom / height, _SIDE / width, side / height))
+        axes = add_axes(figure, column * (_LEFT + _SIDE) + _LEFT, row * row_height + _TITLE, _SIDE, side)
         picture = np.atleast_2d(activity.picture)
         axes.imshow(picture, _COLOURS, vmin=0, vmax=1, aspect="auto", interpolation="nearest", origin="upper")
-        axes.set_title(title, size=8.5, color=INK, parse_math=False)
+        set_title(axes, title)
         axes.set(xticks=[], yticks=[], frame_on=False)
         axes.tick_params(length=0, labelsize=7.5, labelcolor=FAINT)
         ends = reversed(list(zip(*activity.window, strict=True)))

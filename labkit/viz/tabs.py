@@ -10,9 +10,16 @@ import ipywidgets as widgets
 
 from labkit.profiling.experiment import Experiment
 from labkit.profiling.measurement import Measurement
-from labkit.viz import layout, views
-from labkit.viz.picture import Picture
+from labkit.viz import views
+from labkit.viz.field_image import draw_field, single_cell_html
+from labkit.viz.lines import LINE_BYTES, cache_lines_html
+from labkit.viz.orders import draw_memory_order
+from labkit.viz.picture import (
+    Picture,
+)
 from labkit.viz.sparsity import draw_activity
+from labkit.viz.table import table_html
+from labkit.viz.trees import tree_html
 from labkit.viz.words import words_html
 
 _MOST_ORDERS_DRAWN = 3
@@ -50,7 +57,7 @@ class Tabs:
             self._showing = False
 
     def _draw_table(self, measurement: Measurement) -> None:
-        self.table.value = views.table_html(self._experiment, measurement)
+        self.table.value = table_html(self._experiment, measurement)
 
     def _draw_layout(self, measurement: Measurement) -> None:
         fields = measurement.fields
@@ -58,17 +65,15 @@ class Tabs:
             self.layout.value = views.hint("This configuration has no fields.")
             return
         with_cells = [field for field in fields if field.shape][:_MOST_ORDERS_DRAWN] or fields[:1]
-        parts, whose = {"SNode trees": layout.tree_html(fields)}, "tree"
+        parts, whose = {"SNode trees": tree_html(fields)}, "tree"
         if words := words_html(fields):
             parts["Words, with the highest bit on the left: s is a sign, e an exponent"] = words
         if any(tree.placements[leaf].is_sparse for field in fields for tree, leaf in field.components):
             parts["Active cells of each sparse node, after one step"] = _image(draw_activity(fields))
             whose = "tree, or of one of its blocks"
         parts |= {
-            "Memory order, from violet to yellow": _image(layout.draw_memory_order(with_cells)),
-            f"The first {layout.LINE_BYTES}-byte cache lines of each {whose}": layout.cache_lines_html(
-                fields, 2
-            ),
+            "Memory order, from violet to yellow": _image(draw_memory_order(with_cells)),
+            f"The first {LINE_BYTES}-byte cache lines of each {whose}": cache_lines_html(fields, 2),
         }
         boxes = "".join(f"<div>{views.hint(title)}{part}</div>" for title, part in parts.items())
         self.layout.value = f'<div style="display:flex;flex-wrap:wrap;gap:12px 32px">{boxes}</div>'
@@ -79,9 +84,9 @@ class Tabs:
         if not fields:
             self.image.value = views.hint("No field to show.")
         elif math.prod(fields[chosen].shape) == 1 and not fields[chosen].window:
-            self.image.value = views.single_cell_html(fields[chosen])
+            self.image.value = single_cell_html(fields[chosen])
         else:
-            self.image.value = _image(views.draw_field(fields[chosen]))
+            self.image.value = _image(draw_field(fields[chosen]))
 
     def _draw_code(self, measurement: Measurement) -> None:
         self.notes.value = views.notes_html(measurement.kernels)

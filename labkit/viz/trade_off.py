@@ -3,7 +3,6 @@
 import io
 import math
 from collections.abc import Iterable, Sequence
-from html import escape
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -11,33 +10,25 @@ from PIL import Image
 
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.measurement import Accuracy, Measurement
-from labkit.viz.chart import label, shorten, show_time, verdict
-from labkit.viz.picture import FAINT, INK, SHARPNESS, Picture, encode, new_figure, show_bytes, to_picture
-from labkit.viz.plots import finish_axes
-from labkit.viz.views import problem
+from labkit.viz.chart import label, verdict
+from labkit.viz.picture import (
+    FAINT,
+    INK,
+    SHARPNESS,
+    Picture,
+    add_axes,
+    encode,
+    finish_axes,
+    new_figure,
+    to_picture,
+)
+from labkit.viz.text import shorten, show_bytes, show_time
 
 _HEIGHT, _TOP, _BOTTOM = 250, 26, 40
 _LEAST_WIDTH, _LEFT, _BETWEEN, _RIGHT = 520, 56, 18, 10
 _TEXT_HEIGHT = 11
-_LONGEST_LABEL, _MOST_FIELDS_NAMED = 30, 4
+_LONGEST_LABEL = 30
 _RING = "#e0b000"
-
-
-def accuracy_html(measurement: Measurement) -> str:
-    """One sentence on a quantized configuration against its unquantized run."""
-    accuracy, why_not = measurement.accuracy, measurement.accuracy_error
-    if accuracy is None:
-        return problem(f"The error is unknown, as the cell fails unquantized: {why_not}") if why_not else ""
-    wrong = sorted(
-        ((each.relative, name) for name, each in accuracy.errors.items() if each.largest), reverse=True
-    )
-    listed = ", ".join(f"{error:.2g} in {name}" for error, name in wrong[:_MOST_FIELDS_NAMED])
-    text = (
-        f"Against the same cell unquantized: {f'relative error {listed}' if wrong else 'no error'}; "
-        f"{show_bytes(measurement.memory_bytes)} in place of {show_bytes(accuracy.exact_bytes)}; "
-        f"{show_time(accuracy.step.median)} in place of {show_time(accuracy.exact_step.median)}."
-    )
-    return f"<div>{escape(text)}</div>"
 
 
 def with_trade_off(
@@ -78,7 +69,7 @@ def _draw(
     """Each point is a share of its own unquantized run, which was timed beside it."""
     figure, each_width = new_figure(width, _HEIGHT), (width - _LEFT - _BETWEEN - _RIGHT) / 2
     memory, time = (
-        figure.add_axes((left / width, _BOTTOM / _HEIGHT, each_width / width, 1 - (_TOP + _BOTTOM) / _HEIGHT))
+        add_axes(figure, left, _TOP, each_width, _HEIGHT - _TOP - _BOTTOM)
         for left in (_LEFT, _LEFT + each_width + _BETWEEN)
     )
     title = "Error against the same cell unquantized: relative RMS, of the worst field"
@@ -101,7 +92,7 @@ def _draw(
         axes.set(xlim=(0, 1.08 * max(1, *shares)), ylim=(min(ticks) - 0.4, max(ticks) + 0.4))
         axes.set_yticks(list(ticks), [words if axes is memory else "" for words in ticks.values()])
         axes.xaxis.set_major_locator(MaxNLocator(5))
-        finish_axes(axes, "", words, "")
+        finish_axes(axes, words)
     named = sorted(zip(points, sizes, heights, strict=True), key=lambda point: point[0] is not current)
     _name_points(memory, named)
     memory.set_zorder(1)  # A long name may reach into the other plot.

@@ -7,13 +7,18 @@ from html import escape
 from labkit.lang.fields.field import Field
 from labkit.layouts.packing import BitRange, Word
 from labkit.profiling.field_records import FieldRecord, describe_field
-from labkit.viz.layout import TINTS, held_words
-from labkit.viz.picture import FAINT, INK, Html
+from labkit.viz.picture import (
+    FAINT,
+    INK,
+    TINTS,
+    YELLOW,
+    Html,
+)
+from labkit.viz.trees import named_trees, words_under
 
 _BIT_PIXELS = 13
 _MOST_WORDS = 12
 _LETTERS = {"sign": "s", "exponent": "e", "unused": "·"}
-_SHARED = "#f2c14e"
 _CELL = "padding:0;text-align:center;font:11px/1.5 sans-serif;overflow:hidden;white-space:nowrap"
 
 
@@ -27,9 +32,20 @@ def bit_layout(**fields: Field) -> Html:
 
 def words_html(fields: Sequence[FieldRecord]) -> str:
     """Empty if no field is quantized."""
-    words = held_words(fields)
+    words = _held_words(fields)
     more = f"<div>and {len(words) - _MOST_WORDS} more words</div>" * (len(words) > _MOST_WORDS)
     return "".join(_word_html(word, names) for word, names in words[:_MOST_WORDS]) + more
+
+
+def _held_words(fields: Sequence[FieldRecord]) -> list[tuple[Word, dict[int, str]]]:
+    """The words that hold the fields, each with the names of those members that are among the fields."""
+    layouts, names = named_trees(fields)
+    return [
+        (word, {number: names[leaf] for number, leaf in enumerate(leaves) if leaf in names})
+        for layout in layouts
+        for word, leaves in words_under(layout.root)
+        if names.keys() & leaves
+    ]
 
 
 def _word_html(word: Word, names: Mapping[int, str]) -> str:
@@ -58,7 +74,7 @@ def _word_html(word: Word, names: Mapping[int, str]) -> str:
 
 def _tint(bits: BitRange) -> str:
     if len(bits.members) != 1:
-        return _SHARED if bits.members else "#f3f4f6"
+        return YELLOW if bits.members else "#f3f4f6"
     return TINTS[(bits.members[0] + bits.cell % 2) % len(TINTS)]
 
 

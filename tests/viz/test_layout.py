@@ -5,7 +5,7 @@ import pytest
 import labkit as ti
 from labkit import viz
 from labkit.profiling import Experiment, byte_offsets, one_at_a_time
-from labkit.viz import layout, views
+from labkit.viz import field_image, lines, orders
 
 
 def test_the_tree_is_drawn_as_it_was_built():
@@ -55,6 +55,6 @@ def test_fields_of_any_shape_can_be_drawn(shape):
 
     fields = Experiment(setup).measurements[0].fields
     assert {field.name for field in fields} == {"x", "m"}
-    assert layout.draw_memory_order(fields).png.startswith(b"\x89PNG")
-    assert "<table" in layout.cache_lines_html(fields, 2)
-    assert all(views.draw_field(field).png for field in fields)
+    assert orders.draw_memory_order(fields).png.startswith(b"\x89PNG")
+    assert "<table" in lines.cache_lines_html(fields, 2)
+    assert all(field_image.draw_field(field).png for field in fields)

@@ -9,7 +9,7 @@ import labkit as ti
 from labkit.examples.mesh_normals import MeshNormals
 from labkit.examples.mesh_shapes import block, sheet, shuffled
 from labkit.profiling import Experiment, byte_offsets
-from labkit.viz import layout, meshes, views
+from labkit.viz import lines, meshes, orders, views
 
 
 def pixels(picture):
@@ -66,8 +66,8 @@ def test_pictures_of_a_reordered_attribute_go_by_id(monkeypatch):
     mesh = ti.Patcher.from_arrays(*shuffled(block(3, 3, 3)), patch_size=8)
     mesh.verts.place({"w": ti.f32}, reorder=True)
     offsets = byte_offsets(mesh.verts.w)
-    shown = re.findall(r"w<br>(\d+)", layout.cache_lines(4, w=mesh.verts.w)._repr_html_())
+    shown = re.findall(r"w<br>(\d+)", lines.cache_lines(4, w=mesh.verts.w)._repr_html_())
     assert list(map(int, shown)) == offsets.argsort().tolist() != sorted(map(int, shown))
-    monkeypatch.setattr(layout, "_draw_paths", lambda panels: panels)
-    ((_, addresses, _),) = layout.memory_order(w=mesh.verts.w)
+    monkeypatch.setattr(orders, "_draw_paths", lambda panels: panels)
+    ((_, addresses, _),) = orders.memory_order(w=mesh.verts.w)
     assert addresses[0].argsort().tolist() == offsets[:16].argsort().tolist()
