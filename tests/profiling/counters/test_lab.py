@@ -13,7 +13,7 @@ from labkit.profiling.counters.counts import Origin
 from labkit.profiling.measurement import Measurement, Timing
 from labkit.viz import chart, views
 from labkit.viz.panel import Panel
-from labkit.viz.picture import show_count
+from labkit.viz.text import show_count
 
 CACHES = "64/1K:4,4K:8"
 CELLS = 96 * 96
