@@ -1,6 +1,13 @@
 """A position in the user's source."""
 
+import sys
 from typing import NamedTuple
+
+
+def shown_file(file: str) -> str:
+    """A cell goes by its name in tracebacks, such as `Cell In[3]`, since its path is a temporary one."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return " ".join((shell and shell.compile.format_code_name(file)) or [file])
 
 
 class Span(NamedTuple):
@@ -12,8 +19,12 @@ class Span(NamedTuple):
     end: int
     text: str
 
+    @property
+    def where(self) -> str:
+        return f"{shown_file(self.file)}:{self.line}"
+
     def annotate(self, problem: str) -> str:
         """The problem, over the line with carets under this span."""
         indent = len(self.text) - len(self.text.lstrip())
         carets = " " * (self.start - indent) + "^" * max(self.end - self.start, 1)
-        return f"{self.file}:{self.line}: {problem}\n    {self.text.strip()}\n    {carets}"
+        return f"{self.where}: {problem}\n    {self.text.strip()}\n    {carets}"

@@ -13,7 +13,7 @@ from typing import Any
 from labkit.lang.kernels import magic_cells
 from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError
-from labkit.types.span import Span
+from labkit.types.span import Span, shown_file
 
 
 class Source:
@@ -55,7 +55,9 @@ class Source:
             raise TaichiCompilationError(hinted(f"cannot find the source of `{self.name}`", hint))
         node = self._statement[1]
         if not isinstance(node, ast.FunctionDef) or node.name != self.name:
-            problem = f"{self.file}:{self._first_line} does not hold the definition of `{self.name}`"
+            problem = (
+                f"{shown_file(self.file)}:{self._first_line} does not hold the definition of `{self.name}`"
+            )
             raise TaichiSyntaxError(
                 hinted(problem, "write it with `def`; if the file has changed, reload it")
             )
