@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labkit.profiling.comparison import Agreement, compare
-from labkit.profiling.scattered import Values, side_by_side
+from labkit.profiling.comparison import Agreement, compare, distances, side_by_side
+from labkit.profiling.scattered import Values
 
 # Another order of operations rounds some values the other way, which moves an error a little.
 _SLACK = 1.1
@@ -38,13 +38,12 @@ def errors(result: Mapping[str, Values], exact: Mapping[str, Values]) -> Errors:
 
 def _error(result: Values, exact: Values) -> FieldError:
     got, wanted = (np.ravel(each).astype(np.float64) for each in side_by_side(result, exact))
+    difference = distances(got, wanted)
+    if not np.isfinite(difference).all():
+        return FieldError(math.inf, math.inf)
+    if not difference.any():
+        return FieldError()
     with np.errstate(all="ignore"):
-        difference = abs(got - wanted)
-        difference[(got == wanted) | (np.isnan(got) & np.isnan(wanted))] = 0
-        if not np.isfinite(difference).all():
-            return FieldError(math.inf, math.inf)
-        if not difference.any():
-            return FieldError()
         size = np.linalg.norm(wanted[np.isfinite(wanted)])
         return FieldError(float(np.linalg.norm(difference) / size), float(difference.max()))
 

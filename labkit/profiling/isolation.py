@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 
 from labkit.lang.fields.trees import sparse_trees
+from labkit.profiling.appending import ListOrders
 from labkit.profiling.fields import storages_of
 from labkit.profiling.reach import reach
 from labkit.profiling.snapshot import Entries, Part, RandomState, Snapshot, Tree, part_for
@@ -60,6 +61,7 @@ class Guard(Observer):
     def __init__(self, *snapshots: Snapshot) -> None:
         self._snapshots = snapshots
         self.own: weakref.WeakSet[Storage] = weakref.WeakSet()
+        self.list_orders = ListOrders()
 
     def allocated(self, storage: Storage) -> None:
         self.own.add(storage)
@@ -70,6 +72,7 @@ class Guard(Observer):
                 snapshot.add([Tree(target)])
 
     def launched(self, program: Program, seconds: float) -> None:
+        self.list_orders.launched(program)
         for storage in program.storages():
             self.before_write(storage)
 

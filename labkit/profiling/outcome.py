@@ -13,6 +13,7 @@ from labkit.lang.fields.field import Field
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.struct import Struct, members_of
 from labkit.profiling.activity import describe_activity
+from labkit.profiling.appending import ListOrders
 from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.knobs import Traits
 from labkit.profiling.pages import layout_of, occupied_bytes
@@ -37,6 +38,7 @@ class Outcome:
         programs: Collection[Program],
         changed: Snapshot,
         value: object,
+        list_orders: ListOrders,
     ) -> None:
         own = [field for each in created for field in each.fields]
         kinds = [scalar.quant for field in own for scalar in field.scalar_fields()]
@@ -63,7 +65,7 @@ class Outcome:
         for name, on_device in reached.device_arrays.items():
             if (part := DeviceElements(on_device)).key in changed_keys:
                 arrays[name] = view_like(on_device, part.read())
-        self.result = {name: values_of(field) for name, field in compared.items()}
+        self.result = {name: values_of(field, list_orders) for name, field in compared.items()}
         self.result |= {name: a for name, a in (arrays | returned(value)).items() if a.dtype.kind in "biuf"}
 
         declared = set().union(*(storages_of(field) for each in created for field in each.declared))

@@ -1,6 +1,7 @@
 """The values of a sparse field, without an array of its whole shape."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +11,28 @@ from numpy.typing import NDArray
 
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.layouts.active_cells import active_cells, inside
+from labkit.layouts.placement import Placement
+from labkit.profiling.appending import ListOrders, list_node
 from labkit.profiling.decoding import decoded
 from labkit.profiling.pages import occupied_bytes
+from labkit.runtime.memory import Storage
 
 # Reading a cell with its position takes this many times its own bytes. A whole array takes a compilation.
 _POSITION_COST = 16
 _WORTH_COMPILING_BYTES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Lists:
+    """The elements of a dynamic node, list by list. `columns` has each scalar that is placed under it.
+
+    A row of `owners` names the list of an element. `own` are the columns of one field.
+    """
+
+    owners: NDArray[np.int64]
+    columns: tuple[NDArray[Any], ...]
+    own: tuple[int, ...]
+    is_unordered: bool
 
 
 @dataclass(frozen=True)
@@ -28,6 +45,7 @@ class Scattered:
     shape: tuple[int, ...]
     positions: NDArray[np.int64]
     values: NDArray[Any]
+    lists: Lists | None = None
 
     def split(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """The whole array, and the values outside it."""
@@ -39,14 +57,15 @@ class Scattered:
 Values = NDArray[Any] | Scattered
 
 
-def values_of(field: Field) -> Values:
-    """A copy, whose last axis is the component."""
+def values_of(field: Field, orders: ListOrders | None = None) -> Values:
+    """A copy, whose last axis is the component. With `orders`, that of a dynamic node has its `lists`."""
     scalars = field.scalar_fields()
     shape = (*field.shape, len(scalars))
-    if all(map(_suits_an_array, scalars)):
+    lists = orders and _lists(scalars, orders)
+    if not lists and all(map(_suits_an_array, scalars)):
         return field.to_numpy().reshape(shape)
     positions, values = zip(*(_non_zeros(scalar, at) for at, scalar in enumerate(scalars)), strict=True)
-    return Scattered(shape, np.concatenate(positions), np.concatenate(values))
+    return Scattered(shape, np.concatenate(positions), np.concatenate(values), lists)
 
 
 def _suits_an_array(scalar: ScalarField) -> bool:
@@ -57,32 +76,38 @@ def _suits_an_array(scalar: ScalarField) -> bool:
     return held > _WORTH_COMPILING_BYTES and placement.cells * scalar.dtype.nbytes <= _POSITION_COST * held
 
 
+def _active(storage: Storage, placement: Placement) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    """The position and the value of each active cell."""
+    memory, stored = storage.for_reading(), placement.element_type
+    positions, addresses = active_cells(memory, placement)
+    values = memory.view(stored.numpy)[addresses // stored.nbytes]
+    return positions, decoded(placement, values, positions) if placement.packing else values
+
+
 def _non_zeros(scalar: ScalarField, component: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
-    placement = scalar.placement
-    cells, stored = active_cells(scalar.storage.for_reading(), placement), placement.element_type
-    values = scalar.storage.for_reading().view(stored.numpy)[cells.addresses // stored.nbytes]
-    if placement.packing:
-        values = decoded(placement, values, cells.positions)
+    positions, values = _active(scalar.storage, scalar.placement)
     kept = np.flatnonzero(values)
-    components = np.full(len(kept), component, cells.positions.dtype)
-    return np.column_stack([cells.positions.take(kept, axis=0), components]), values[kept]
+    components = np.full(len(kept), component, positions.dtype)
+    return np.column_stack([positions.take(kept, axis=0), components]), values[kept]
 
 
-def side_by_side(a: Values, b: Values) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Two arrays that hold the same cells in the same order. Cells that are zero in both may be missing."""
-    if not isinstance(a, Scattered):
-        return side_by_side(b, a)[::-1] if isinstance(b, Scattered) else (a, b)
-    if not isinstance(b, Scattered):
-        array, outside = a.split()
-        if not len(outside):
-            return array, b
-        return np.append(array, outside), np.append(b, np.zeros(len(outside), b.dtype))
-    if np.array_equal(a.positions, b.positions):
-        return a.values, b.values
-    numbers = numbered(np.concatenate([a.positions, b.positions]))
-    first, second = (np.zeros(numbers.max(initial=-1) + 1, each.values.dtype) for each in (a, b))
-    first[numbers[: len(a.values)]], second[numbers[len(a.values) :]] = a.values, b.values
-    return first, second
+def _lists(scalars: Sequence[ScalarField], orders: ListOrders) -> Lists | None:
+    first = scalars[0]
+    axis, node = first.placement.list_axis, list_node(first.placement)
+    if axis is None or node is None:
+        return None
+    members = {leaf: each for leaf, each in first.tree_layout.placements.items() if list_node(each) is node}
+    if (
+        any(each.leaf not in members for each in scalars)
+        or len({each.shape for each in members.values()}) > 1
+    ):
+        return None
+    positions, columns = zip(*(_active(first.storage, each) for each in members.values()), strict=True)
+    owners = np.delete(positions[0], axis, axis=1)
+    order = np.lexsort((positions[0][:, axis], *owners.T))
+    own = tuple(list(members).index(each.leaf) for each in scalars)
+    is_unordered = orders.is_unordered(first.storage, node)
+    return Lists(owners[order], tuple(each[order] for each in columns), own, is_unordered)
 
 
 def numbered(positions: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -15,6 +15,7 @@ from labkit.lang.fields import companions
 from labkit.lang.fields.arranging import Arrangement, arranging
 from labkit.lang.fields.bitpacking import unquantized
 from labkit.layouts.presets import Preset, parse_preset
+from labkit.profiling.appending import storages_by_buffer
 from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.isolation import Guard, Sandbox, hiding_trees
 from labkit.profiling.knobs import KNOBS, configure
@@ -94,7 +95,11 @@ class Trial:
         self._changed = self._start.changed()
         self._keeps_fields = not _feeds_back(self.launches, watcher.tree_writes)
         self._can_repeat = True
-        self.outcome = Outcome(reach(root), (created, created_by_step), self.launches, self._changed, value)
+        for program, _ in watcher.launches:
+            guard.list_orders.launched(program)
+        self.outcome = Outcome(
+            reach(root), (created, created_by_step), self.launches, self._changed, value, guard.list_orders
+        )
         self._keeps_fields &= not self._list_in_advance()
 
     def _list_in_advance(self) -> bool:
@@ -228,10 +233,9 @@ def _feeds_back(launches: Mapping[Program, int], tree_writes: int) -> bool:
     """
     read, written, kernel_writes = set(), set(), 0
     for program, count in launches.items():
-        trees = [buffer for buffer in program.kernel.buffers if buffer.kind == "tree"]
-        if len(trees) != len(storages := program.storages()):
+        if (storage_of := storages_by_buffer(program)) is None:
             return True
-        storage_of, written_trees = dict(zip(trees, storages, strict=True)), set()
+        written_trees = set()
         for op in program.kernel.body.walk():
             if isinstance(op, ops.TreeOp) and op.effects().writes:
                 return True

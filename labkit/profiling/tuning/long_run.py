@@ -14,6 +14,7 @@ from labkit.lang.fields.bitpacking import unquantized
 from labkit.lang.fields.field import Field
 from labkit.layouts.declarations import as_written
 from labkit.profiling.accuracy import errors
+from labkit.profiling.appending import ListOrders
 from labkit.profiling.fields import memory_bytes, name_fields
 from labkit.profiling.isolation import Sandbox
 from labkit.profiling.outcome import returned
@@ -49,13 +50,17 @@ class _Run(NamedTuple):
     made: list[Field]
     arrays: dict[str, NDArray[Any]]
     step: Any
+    list_orders: ListOrders
 
     def results(self, value: object, watch: Sequence[str]) -> dict[str, Values]:
         every = self.fields | self.arrays | returned(value)
         if unknown := [name for name in watch if name not in every]:
             raise ValueError(f"{unknown[0]!r} is not among the results: {', '.join(every)}")
         chosen = {name: every[name] for name in watch or every}
-        return {name: values_of(it) if isinstance(it, Field) else it.copy() for name, it in chosen.items()}
+        return {
+            name: values_of(it, self.list_orders) if isinstance(it, Field) else it.copy()
+            for name, it in chosen.items()
+        }
 
 
 class LongRun:
@@ -120,7 +125,7 @@ class LongRun:
             reached = reach(root)
             fields = name_fields(reached.fields, created.fields)
             arrays = {name: each for name, each in reached.arrays.items() if each.dtype.kind in "biuf"}
-            yield _Run(fields, created.fields, arrays, step)
+            yield _Run(fields, created.fields, arrays, step, guard.list_orders)
 
 
 def _choose(run: _Run, name: str) -> Chosen:
