@@ -13,14 +13,13 @@ import psutil
 from numpy.typing import NDArray
 
 from labkit.compiler.ir.places import PADDING_BYTES
-from labkit.layouts.sparsity import UNIT_BYTES, Heap, Record
+from labkit.layouts.sparsity import DEVICE_HEAP_BYTES, UNIT_BYTES, Heap, Record
 from labkit.runtime import config, observer
 from labkit.runtime.cuda import stream
-from labkit.runtime.cuda.device import Allocation
+from labkit.runtime.device_copy import DeviceCopy, ShortenedCopy
 from labkit.types.errors import TaichiRuntimeError
 
 _PAGE = 4096
-_DEVICE_HEAP_BYTES = 1 << 30
 # Large blocks start at different cache lines of a page. Otherwise the same cell of every field
 # would compete for one cache set, and a load would wait for stores to addresses 4096 bytes apart.
 _STAGGER = 64 * 17
@@ -69,12 +68,12 @@ def _reserved(nbytes: int, heap: Heap) -> NDArray[np.uint8]:
 
 
 def heap_limit() -> int:
-    """The most that the blocks of one new sparse tree may take. A GPU must set it all aside at once."""
+    """The most that the blocks of one new sparse tree may take."""
     settings = config.current()
     if settings.sparse_tree_bytes is not None:
         return settings.sparse_tree_bytes
     return (
-        _DEVICE_HEAP_BYTES if settings.backend == "cuda" else min(psutil.virtual_memory().total // 2, 1 << 35)
+        DEVICE_HEAP_BYTES if settings.backend == "cuda" else min(psutil.virtual_memory().total // 2, 1 << 35)
     )
 
 
@@ -93,6 +92,7 @@ class Copies:
 
     def __init__(self, nbytes: int, heap: Heap | None, *, start_on_device: bool) -> None:
         self.nbytes, self._heap, self._most_units = nbytes, heap, 0
+        self._asked_bytes = config.current().sparse_tree_bytes
         self.host_is_current, self.device_is_current = not start_on_device, start_on_device
         _ = self._device if start_on_device else self._host  # So that a lack of memory shows now.
 
@@ -105,8 +105,26 @@ class Copies:
         return stream.current()
 
     @cached_property
-    def _device(self) -> Allocation:
-        return self._stream.zeroed(self.nbytes)
+    def _device(self) -> DeviceCopy:
+        held = self._heap_for_device()
+        if self._heap is None or held is None:
+            return DeviceCopy(self._stream, self.nbytes)
+        return ShortenedCopy(self._stream, self._heap, held)
+
+    def _heap_for_device(self) -> Heap | None:
+        """What a GPU holds of a heap that was sized for the host, or None for all of it."""
+        if self._heap is None:
+            return None
+        limit = max(DEVICE_HEAP_BYTES, self._asked_bytes or 0, config.current().sparse_tree_bytes or 0)
+        quota = max(self._heap.quota_within(limit), 2 * self._most_units)
+        return self._heap.shortened(quota) if quota < self._heap.quota else None
+
+    def _upload(self) -> None:
+        parts, held = self.parts(ever=True), self._heap_for_device()
+        if self._device.nbytes < (held.nbytes if held else self.nbytes):
+            del self._device  # The tree has grown on the host, or its limit has been raised.
+        for part in parts:
+            self._device.write(part, self._host.bytes[part])
 
     def parts(self, *, ever: bool = False) -> list[slice]:
         """The bytes that are in use, or with `ever`, that have been in either copy. The rest are zeros."""
@@ -126,7 +144,7 @@ class Copies:
             with self._stream.lock:
                 if not self.host_is_current:
                     for part in self.parts(ever=True):
-                        self._stream.read(self._device.ptr + part.start, self._host.bytes[part])
+                        self._device.read(part, self._host.bytes[part])
                 self.host_is_current = True
                 self.device_is_current &= not writes
         return self._host
@@ -136,8 +154,7 @@ class Copies:
         if not self.device_is_current or (writes and self.host_is_current):
             with self._stream.lock:
                 if not self.device_is_current:
-                    for part in self.parts(ever=True):
-                        self._stream.write(self._device.ptr + part.start, self._host.bytes[part])
+                    self._upload()
                 departures += 1
                 self.device_is_current = True
                 self.host_is_current &= not writes
@@ -148,15 +165,17 @@ class Copies:
         if self.host_is_current or self._is_most(part):
             return self.on_host(writes=False).bytes[part]
         fetched = np.empty(part.stop - part.start, np.uint8)
-        self._stream.read(self._device.ptr + part.start, fetched)
+        self._device.read(part, fetched)
         return fetched
 
     def write(self, part: slice, values: NDArray[np.uint8]) -> None:
         """Set some bytes in each current copy."""
+        if self.device_is_current and not self._device.holds(part):
+            self.on_host(writes=True)
         if self.host_is_current:
             self._host.bytes[part] = values
         if self.device_is_current:
-            self._stream.write(self._device.ptr + part.start, values)
+            self._device.write(part, values)
 
     @contextmanager
     def edit(self, part: slice, *, overwrites: bool) -> Iterator[NDArray[np.uint8]]:
@@ -171,7 +190,7 @@ class Copies:
         except BaseException:
             self.device_is_current = not self.host_is_current
             raise
-        self._stream.write(self._device.ptr + part.start, edited)
+        self._device.write(part, edited)
 
     def _is_most(self, part: slice) -> bool:
         """Then the whole tree moves, so that a field's other components need no transfer of their own."""
@@ -228,10 +247,13 @@ class Storage:
 
     def restore(self, saved: list[NDArray[np.uint8]]) -> None:
         """Put back a copy of `contents`, wherever the tree now is, and unseen by any observer."""
-        for number, part in enumerate(self.copies.parts(ever=True)):
-            kept = saved[number] if number < len(saved) else np.empty(0, np.uint8)
-            grown = part.stop - part.start - len(kept)
-            self.copies.write(part, np.pad(kept, (0, grown)) if grown else kept)
+        starts = [part.start for part in self.heap.parts_in_use(0)] if self.heap else [0]
+        sizes = {part.start: part.stop - part.start for part in self.copies.parts(ever=True)}
+        for start, kept in itertools.zip_longest(starts, saved, fillvalue=np.empty(0, np.uint8)):
+            grown = sizes.get(start, 0) - len(kept)
+            values = np.pad(kept, (0, grown)) if grown > 0 else kept
+            if len(values):
+                self.copies.write(slice(start, start + len(values)), values)
 
     def free(self, why: str) -> None:
         """`why` completes "because ..." in the error that later uses raise."""

@@ -3,6 +3,8 @@ import pytest
 
 import labkit as ti
 from labkit.compiler.cpu.target import host
+from labkit.lang.fields import trees
+from labkit.runtime import memory
 from tests.compiler.stages import Launch, options
 
 
@@ -219,6 +221,59 @@ def test_running_out_of_blocks_raises_and_leaves_the_tree_usable(backend):
     node.deactivate_all()
     diagonal(1)
     assert census(node) == 32
+
+
+def made_for_the_cpu():
+    """A hash tree with the limit of a machine of 8 GiB."""
+    ti.init(arch=ti.cpu)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trees, "heap_limit", lambda: 1 << 32)
+        x, node = blocks("hash", block=16)
+        x[-5, 3] = 7
+    return x, node
+
+
+@ti.kernel
+def write_row(x: ti.template(), count: int):
+    for i in range(count):
+        x[16 * i, 0] = i + 1
+
+
+def test_a_tree_that_was_made_for_the_cpu_takes_only_a_gpus_limit_there(emulator):
+    x, node = made_for_the_cpu()
+    write_row(x, 5)
+    ti.init(arch=ti.cuda)
+    before = emulator.allocated_bytes()
+    write_row(x, 9)
+    assert 2**30 < emulator.allocated_bytes() - before < 1.05 * 2**30
+    assert (x[-5, 3], x[128, 0], census(node)) == (7, 9, 10)
+    saved, used = [part.copy() for part in x.storage.contents()], x.storage.used_bytes
+    for arch in (ti.cuda, ti.cpu, ti.cuda):  # Blocks that one side has freed, the other reuses.
+        node.deactivate_all()
+        ti.init(arch=arch)
+        write_row(x, 10)
+        assert (x[-5, 3], x[144, 0], census(node)) == (0, 10, 10)
+    assert x.storage.used_bytes < used + 2048
+    x.storage.restore(saved)
+    write_row(x, 1)
+    assert (x[-5, 3], x[144, 0], census(node)) == (7, 0, 10)
+
+
+def test_the_gpus_part_of_a_heap_is_a_limit_and_grows_with_the_tree(emulator, monkeypatch):
+    monkeypatch.setattr(memory, "DEVICE_HEAP_BYTES", 1 << 16)
+    x, node = made_for_the_cpu()
+    ti.init(arch=ti.cuda)
+    with pytest.raises(MemoryError, match="on a GPU"):
+        write_row(x, 100)
+        ti.sync()
+    ti.init(arch=ti.cpu)
+    write_row(x, 200)
+    ti.init(arch=ti.cuda)
+    write_row(x, 300)
+    assert (x[-5, 3], x[16 * 299, 0], census(node)) == (7, 300, 301)
+    fresh = memory.Storage(x.storage.nbytes, x.storage.heap)
+    fresh.restore(x.storage.contents())
+    assert all(np.array_equal(*pair) for pair in zip(fresh.contents(), x.storage.contents(), strict=True))
 
 
 def test_a_stencil_walks_to_each_block_once_and_neither_gathers_nor_activates():
