@@ -6,7 +6,7 @@ A block is named by its handle, its distance from the start in units. Handle 0 i
 through an inactive cell needs no branch. There are no addresses inside, so a tree can be copied or moved.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal
 
@@ -16,12 +16,14 @@ UNIT_BYTES = 64
 UNIT_WORDS = UNIT_BYTES // 4
 MAX_RECORDS = 84  # Each has three of the values of a mark.
 MAX_UNITS = 1 << 30
+DEVICE_HEAP_BYTES = 1 << 30
+"""The usual limit of a heap on a GPU, which must set it all aside at once."""
 UNBOUNDED = 1 << 30
 """Along an unbounded axis, indices run from minus this to just below it."""
 
 
 class Record(IntEnum):
-    """The i32 words of a record. Record 0 is the tree's own, and has only the first two."""
+    """The i32 words of a record. Record 0 is the tree's own, and has only the first two and the last two."""
 
     USED_UNITS = 0
     BLOCK_UNITS = 1
@@ -35,6 +37,8 @@ class Record(IntEnum):
     FREE_LENGTH = 9
     FREE = 10
     FREE_CAPACITY = 11
+    WITHHELD_UNITS = 12  # What a GPU's copy lacks of the heap's `end`,
+    WITHHELD_QUOTA = 13  # and of its `quota`.
 
 
 class HashNode(IntEnum):
@@ -53,12 +57,28 @@ MAX_HASH_AXES = UNIT_WORDS - HashNode.KEY
 
 @dataclass(frozen=True)
 class Heap:
-    """Positions in units. Blocks may take `quota` of them; the rest is for lists."""
+    """Positions in units. Blocks may take `quota` of them; the rest is for lists.
+
+    Each unit of blocks may need `list_share` units of lists.
+    """
 
     records: int
     start: int
     end: int
     quota: int
+    list_share: float
+
+    def quota_within(self, nbytes: int) -> int:
+        """The quota under a limit for blocks and lists together."""
+        return min(-(-int(nbytes / (1 + self.list_share)) // UNIT_BYTES), self.quota)
+
+    @property
+    def may_be_shortened(self) -> bool:
+        return self.quota_within(DEVICE_HEAP_BYTES) < self.quota
+
+    def shortened(self, quota: int) -> "Heap":
+        lost = self.quota - quota
+        return replace(self, end=self.end - lost - int(self.list_share * lost), quota=quota)
 
     @property
     def nbytes(self) -> int:

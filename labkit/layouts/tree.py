@@ -115,7 +115,7 @@ def lay_out(root: Node, most_heap_bytes: int = 1 << 32) -> TreeLayout:
     full = sizes.most_blocks(root)
     blocks = _units(min(full and 2 * full + affordable // _SLACK_SHARE, affordable))
     lists = math.ceil(list_share * (blocks + start)) + 4 * (axes + 1) * records
-    heap = Heap(zeros, start, start + blocks + lists, blocks)
+    heap = Heap(zeros, start, start + blocks + lists, blocks, list_share)
     if heap.end > MAX_UNITS:
         raise MemoryError(
             f"a sparse tree spans at most {MAX_UNITS * UNIT_BYTES >> 30} GiB; use pointer nodes"

@@ -103,8 +103,14 @@ class TreeHeap:
     def is_set(self, word: Op) -> Op:
         return self.b.arith("ne", word, 0)
 
+    def _held(self, units: int, withheld: Record) -> Op:
+        """A size of the heap, less what this copy of the tree lacks."""
+        whole = self.b.const(units, i32)
+        return self.b.sub(whole, self.read(self.word(0, withheld))) if self.heap.may_be_shortened else whole
+
     def mark_of(self, handle: Op) -> Op:
-        return self.b.add(self.offset(handle), self.heap.end * UNIT_BYTES - self.heap.start)
+        b, end = self.b, self.offset(self._held(self.heap.end, Record.WITHHELD_UNITS))
+        return b.add(self.offset(handle), b.sub(b.mul(end, UNIT_BYTES), self.heap.start))
 
     def set_mark(self, handle: Op, mark: int) -> None:
         self.write(self.mark_of(handle), mark, self.is_set(handle), dtype=u8)
@@ -115,23 +121,25 @@ class TreeHeap:
         with self.b.block(label, ops.LaneByLane):
             yield label
 
-    def _charge(self, counter: Record, units: Op, limit: int) -> tuple[Op, Op]:
+    def _charge(self, counter: Record, units: Op, most: int, withheld: Record) -> tuple[Op, Op]:
         """Add to one of the tree's counters if it stays within a limit. Give whether, and its old value."""
-        b, word = self.b, self.word(0, counter)
+        b, word, limit = self.b, self.word(0, counter), self._held(most, withheld)
         has_room = b.arith("le", units, b.sub(limit, self.read(word)))
         before = self.update("add", word, units, has_room)
-        fits = b.all([has_room, b.within(before, 0, limit), b.arith("le", units, b.sub(limit, before))])
+        fits = b.all([has_room, b.within(before, 0, most), b.arith("le", units, b.sub(limit, before))])
         self.update("min", word, limit, b.all([has_room, b.arith("not", fits)]))
         return fits, before
 
     def take(self, units: Op) -> Op:
         """Fresh zeros from the end of the heap, or 0 if there is no room."""
-        fits, before = self._charge(Record.USED_UNITS, units, self.heap.end - self.heap.start)
+        room = self.heap.end - self.heap.start
+        fits, before = self._charge(Record.USED_UNITS, units, room, Record.WITHHELD_UNITS)
         return self.b.select(fits, self.b.add(before, self.heap.start), 0)
 
     def require(self, handle: Op) -> None:
         size = self.heap.quota * UNIT_BYTES / 2**20
-        message = (f"the sparse tree of `{self.buffer.name}` has used all of its {size:,.1f} MiB",)
+        on_gpu = ", or on a GPU, of the part that it has there" * self.heap.may_be_shortened
+        message = (f"the sparse tree of `{self.buffer.name}` has used all of its {size:,.1f} MiB{on_gpu}",)
         hint = "raise `device_memory_GB` in `ti.init`, or deactivate cells; a loop cannot reuse what it frees"
         self.b.check(self.is_set(handle), MemoryError, message, hint=hint)
 
@@ -146,7 +154,10 @@ class TreeHeap:
             b.set(handle, self.read(b.add(free, self.offset(slot)), b.arith("lt", slot, length)))
             self.set_mark(b.get(handle), 0)
         with b.if_(b.arith("eq", b.get(handle), 0)):
-            with b.if_(self._charge(Record.BLOCK_UNITS, b.const(units, i32), self.heap.quota)[0]):
+            fits, _ = self._charge(
+                Record.BLOCK_UNITS, b.const(units, i32), self.heap.quota, Record.WITHHELD_QUOTA
+            )
+            with b.if_(fits):
                 b.set(handle, self.take(b.const(units, i32)))
             self.update("add", self.word(number, Record.MOST_ACTIVE), 1, self.is_set(b.get(handle)))
         return b.get(handle)
