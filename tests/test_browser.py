@@ -83,3 +83,10 @@ def test_a_slider_changes_the_chart_and_the_saved_notebook(server, page, tmp_pat
     _, picture, table = (output.data for output in nbformat.read(path, 4).cells[1].outputs)
     assert "image/png" in picture and "blocked:4" in table["text/html"]
     assert path.stat().st_size < 40_000
+
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    page.reload()
+    expect(page.locator(".labkit-saved")).to_be_visible()
+    error = page.get_by_text("model not found")
+    expect(error).to_be_attached()
+    expect(error).to_be_hidden()

@@ -2,29 +2,20 @@
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from labkit.profiling.knobs import KNOBS, show_value
 from labkit.profiling.measurement import Measurement
-from labkit.viz.picture import (
-    BLUE,
-    FAINT,
-    GREEN,
-    GREY,
-    INK,
-    ORANGE,
-    RED,
-    YELLOW,
-    Picture,
-)
+from labkit.viz.picture import BLUE, FAINT, GREEN, GREY, INK, ORANGE, RED, YELLOW, Picture
 from labkit.viz.sketch import Sketch, text_width
-from labkit.viz.text import show_count, show_time
+from labkit.viz.text import shorten, show_count, show_time
 
 # Positions are in CSS pixels from the top left.
 _ROW, _SECOND_LINE = 21, 27
 _TIME_BARS, _VERDICT, _MISS_BARS, _MISS_TEXT = 170, 180, 115, 50
 _LABEL_CHARACTERS, _LABEL_LINES, _LABEL_LINE_HEIGHT = 30, 4, 14
-_MOST_LABELLED = 32
+_MOST_LABELLED, _LONGEST_HEADING = 32, 60
+_LONGEST_WHISKER = 1.3  # Times the longest bar.
 _THIN_ROWS_HEIGHT = 300
 _LEGEND = ("Time per step: median and quartiles.", "A tick marks the reference, timed beside each.")
 _HIGHLIGHT, _AMBER = "#fff3c4", "#e39b2d"
@@ -47,10 +38,19 @@ def label(measurement: Measurement) -> str:
     return ", ".join(words) or "as written"
 
 
-def label_lines(measurement: Measurement) -> list[str]:
-    """Wrapped and not cut, because neighbouring bars often differ only in their last words."""
-    words = " ".join(label(measurement).split())
-    return textwrap.wrap(words, _LABEL_CHARACTERS, max_lines=_LABEL_LINES, placeholder=" …")
+def varied_variables(measurements: Iterable[Measurement]) -> list[str]:
+    return list(dict.fromkeys(name for each in measurements for name in each.changes if name not in KNOBS))
+
+
+def label_lines(measurement: Measurement, variables: Sequence[str] = ()) -> list[str]:
+    """Wrapped and not cut, because neighbouring bars often differ only in their last words.
+
+    The cell as written also gives its values of `variables`, to compare with those of the other bars.
+    """
+    words = label(measurement)
+    if variables and not measurement.changes:
+        words += f" ({', '.join(f'{name}={measurement.values[name]}' for name in variables)})"
+    return textwrap.wrap(" ".join(words.split()), _LABEL_CHARACTERS, max_lines=_LABEL_LINES, placeholder=" …")
 
 
 def verdict(measurement: Measurement) -> tuple[str, str]:
@@ -76,7 +76,8 @@ def draw_chart(
     groups: dict[Measurement | None, list[Measurement]] = {}
     for each in measurements:
         groups.setdefault((each.baseline or each) if each.step else None, []).append(each)
-    labels = {each: label_lines(each) for each in _worth_words(measurements, current)}
+    variables = varied_variables(measurements)
+    labels = {each: label_lines(each, variables) for each in _worth_words(measurements, current)}
     headed = [key for key, group in groups.items() if len(groups) > 1 and labels.keys() & group]
     unlabelled = len(measurements) - len(labels)
     thin = min(_THIN_ROWS_HEIGHT / max(unlabelled, 1), 5)
@@ -94,9 +95,9 @@ def draw_chart(
         _draw_misses_legend(sketch, misses, right)
     for baseline, group in groups.items():
         if baseline in headed:
-            sketch.text(6, top + _ROW / 2, _heading(baseline), FAINT)
+            sketch.text(6, top + _ROW / 2, _heading(baseline, filter(None, groups)), FAINT)
             top += _ROW
-        scale = _TIME_BARS / max(map(_reach, group))
+        scale = _TIME_BARS / _full_scale(group)
         most = max((count for each in group for count in misses.get(each, {}).values()), default=0)
         for each in group:
             middle, height = top + heights[each] / 2, min(heights[each], _ROW)
@@ -120,13 +121,16 @@ def _draw_row(
 ) -> None:
     (said, colour), end = verdict(row), left
     if row.step:
-        low, median, high, end = (left + scale * time for time in (*row.step, _reach(row)))
+        edge, tick = left + _TIME_BARS, left + scale * (row.baseline_step or row.step).median
+        low, median, high = (left + scale * time for time in row.step)
+        end = max(min(high, edge), tick)
         said = f"{show_time(row.step.median)}   {said}"
         sketch.bar(left, median, middle, 0.68 * height, colour)
         if name:
-            sketch.bar(low, high, middle, 1.4, INK)
+            sketch.bar(low, min(high, edge), middle, 1.4, INK)
+        if name and high > edge + 1:
+            sketch.text(edge - 4, middle - 1, "▸", INK)
         if name and row.baseline_step:
-            tick = left + scale * row.baseline_step.median
             sketch.bar(tick - 0.7, tick + 0.7, middle, 0.9 * height, FAINT)
     for number, line in enumerate(name):
         below = _LABEL_LINE_HEIGHT * (number - (len(name) - 1) / 2)
@@ -178,14 +182,26 @@ def _worth_words(measurements: Sequence[Measurement], current: Measurement | Non
     return {reference, *ranked[:3], *measurements[-8:], current or reference}
 
 
-def _reach(measurement: Measurement) -> float:
-    """The longest time that its row draws."""
-    beside = measurement.baseline_step.median if measurement.baseline_step else 0
-    return max(measurement.step.high, beside) if measurement.step else 1
+def _full_scale(group: Sequence[Measurement]) -> float:
+    """The time at the right edge. A wide spread is cut there, or it would squeeze all the bars."""
+    steps = [each.step for each in group if each.step]
+    ticks = [each.baseline_step for each in group if each.baseline_step]
+    longest = max((each.median for each in (*steps, *ticks)), default=1)
+    return max([longest, *(min(each.high, _LONGEST_WHISKER * longest) for each in steps)])
 
 
-def _heading(baseline: Measurement | None) -> str:
+def _heading(baseline: Measurement | None, baselines: Iterable[Measurement]) -> str:
+    """Names the fields and arrays whose shapes set this size apart from the others."""
     if baseline is None:
         return "Failed"
-    shapes = dict.fromkeys(" × ".join(map(str, shape)) for shape in baseline.shapes.values() if shape)
-    return f"Size {', '.join(list(shapes)[:3])}"
+    shapes = {name: shape for name, shape in baseline.shapes.items() if shape}
+    differing = {name for other in baselines for name in shapes if other.shapes.get(name) != shapes[name]}
+    names_of: dict[tuple[int, ...], list[str]] = {}
+    for name, shape in shapes.items():
+        if name in differing or not differing:
+            names_of.setdefault(shape, []).append(name)
+    sizes = (
+        f"{', '.join(names[:2])}{', …' * (len(names) > 2)}: {' × '.join(f'{n:,}' for n in shape)}"
+        for shape, names in names_of.items()
+    )
+    return shorten(f"Size of {'; '.join(sizes)}", _LONGEST_HEADING) if shapes else "No size"

@@ -7,15 +7,7 @@ from typing import Any
 import pandas as pd
 
 from labkit.profiling.knobs import show_value
-from labkit.viz.picture import (
-    BLUE,
-    FAINT,
-    GREEN,
-    INK,
-    ORANGE,
-    RED,
-    Picture,
-)
+from labkit.viz.picture import BLUE, FAINT, GREEN, INK, ORANGE, RED, Picture
 from labkit.viz.sketch import Sketch, text_width
 from labkit.viz.text import shorten, show_time
 

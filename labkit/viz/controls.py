@@ -40,11 +40,17 @@ class Controls:
                     if show_value(name, value) not in slider.options:
                         slider.options = self._offer(name, [*self._choices[name].values(), value])
                     slider.value = show_value(name, value)
-                    reason = self._experiment.why_inert(name)
-                    slider.disabled = bool(reason)
-                    slider.tooltip = f"No effect: {reason}." if reason else slider.tooltip
+                    why_stuck = self._why_stuck(name)
+                    slider.disabled = bool(why_stuck)
+                    slider.tooltip = why_stuck or (KNOBS[name].help if name in KNOBS else "")
         finally:
             self._showing = False
+
+    def _why_stuck(self, name: str) -> str:
+        if reason := self._experiment.why_inert(name):
+            return f"No effect: {reason}."
+        option = KNOBS[name].flag + " " if name in KNOBS else f"--set {name}="
+        return f"It has only one value. List others with {option}A,B." * (len(self._choices[name]) == 1)
 
     def _has_choice(self, name: str, values: list[Any]) -> bool:
         """A knob that offers nothing, such as `arch`, gets a slider once another value is asked for."""
@@ -60,7 +66,6 @@ class Controls:
             description=name,
             options=self._offer(name, offered if is_complete else values + offered),
             value=show_value(name, values[0]),
-            tooltip=KNOBS[name].help if name in KNOBS else "",
             continuous_update=False,
             _dom_classes=["labkit-control"],
         )
@@ -79,6 +84,9 @@ def _near(values: list[Any]) -> Iterable[Any]:
     if all(type(value) is bool for value in values):
         return False, True
     if all(type(value) in (int, float) and value > 0 for value in values):
-        least = min(values)
-        return max(least // 2, 1) if type(least) is int else least / 2, 2 * max(values)
+        least, most = min(values), max(values)
+        if type(least) is int:
+            return max(least // 2, 1), 2 * most
+        # Floats up to 1 are often shares, which mean nothing past it.
+        return least / 2, 2 * most if most > 1 else min(2 * most, type(most)(1))
     return ()

@@ -10,11 +10,7 @@ from labkit.lang.fields.field import Field
 from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, TreeLayout
 from labkit.profiling.field_records import FieldRecord, describe_field
-from labkit.viz.picture import (
-    INK,
-    TINTS,
-    Html,
-)
+from labkit.viz.picture import INK, TINTS, Html
 from labkit.viz.trees import allocation, named_trees, words_under
 
 LINE_BYTES = 64

@@ -11,14 +11,7 @@ from numpy.typing import NDArray
 
 from labkit.lang.meshes.mesh import Mesh
 from labkit.lang.mistakes import counted
-from labkit.viz.picture import (
-    BLUE,
-    RED,
-    Picture,
-    new_figure,
-    set_title,
-    to_picture,
-)
+from labkit.viz.picture import BLUE, RED, Picture, new_figure, set_title, to_picture
 
 Array = NDArray[Any]
 

@@ -114,6 +114,7 @@ def draw_path(axes: Axes, addresses: NDArray[Any], visited: NDArray[Any]) -> Non
     )
     axes.add_collection(LineCollection(list(steps[~is_jump]), colors=INK, linewidths=thickness))
     if addresses.size <= _MOST_NUMBERED and max(addresses.shape) <= _SMALLEST_WINDOW:
+        disc = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0}
+        size = min(88 / max(addresses.shape), 7)
         for number, (x, y) in enumerate(points):
-            disc = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0}
-            axes.text(x, y, str(number), size=7, color=INK, ha="center", va="center", bbox=disc)
+            axes.text(x, y, str(number), size=size, color=INK, ha="center", va="center", bbox=disc)

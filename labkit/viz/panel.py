@@ -15,20 +15,22 @@ from labkit.runtime.progress import Progress
 from labkit.viz import views
 from labkit.viz.chart import draw_chart
 from labkit.viz.controls import Controls
-from labkit.viz.picture import (
-    Html,
-)
+from labkit.viz.picture import Html
 from labkit.viz.table import table_html
 from labkit.viz.tabs import Tabs
 from labkit.viz.trade_off import with_trade_off
 
 _SECONDS_BETWEEN_SWEEP_DRAWINGS = 0.5
+_NO_KERNEL = "Run this cell to get the controls."
+# With the kernel gone, JupyterLab puts "model not found" in the panel's place, two outputs above the table.
+_LOST_PANEL = ".jp-OutputArea-child:has(+ * + * .labkit-saved):not(:has(.labkit-panel)) .jp-OutputArea-output"
+_SAVED_STYLE = f'{_LOST_PANEL} > * {{display: none}} {_LOST_PANEL}::after {{content: "{_NO_KERNEL}"}}'
 
 
 class _Root(widgets.VBox):  # type: ignore[misc]
     def __repr__(self) -> str:
         """A saved notebook holds this, and the default would spell out every child."""
-        return "Run this cell to get the controls."
+        return _NO_KERNEL
 
 
 class Panel:
@@ -128,7 +130,10 @@ class Panel:
         if self._saved and rows != self._saved_rows:
             self._saved_rows = rows
             self._saved[0].update(chart)
-            self._saved[1].update(Html(f'<div class="labkit-saved">{table_html(self.experiment)}</div>'))
+            table = table_html(self.experiment)
+            self._saved[1].update(
+                Html(f'<div class="labkit-saved"><style>{_SAVED_STYLE}</style>{table}</div>')
+            )
 
     def _run_chosen(self) -> None:
         with self._showing_errors():

@@ -150,7 +150,8 @@ def curves(table: Table, y_label: str, *, log: bool = False) -> Picture:
 
 
 def _legend(axes: Axes, lines: Sequence[Line2D], frame: pd.DataFrame, **placing: Any) -> None:
-    legend = axes.legend(lines, [str(name) for name in frame], fontsize=8, frameon=False, **placing)
+    style = {"fontsize": 8, "frameon": False, "handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 0.8}
+    legend = axes.legend(lines, [str(name) for name in frame], **style | placing)
     for text in legend.get_texts():
         text.set_parse_math(False)
 

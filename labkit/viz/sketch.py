@@ -6,11 +6,7 @@ import math
 from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFont
 
-from labkit.viz.picture import (
-    SHARPNESS,
-    Picture,
-    encode,
-)
+from labkit.viz.picture import SHARPNESS, Picture, encode
 
 _FONT = ImageFont.truetype(str(findfont("DejaVu Sans")), 12 * SHARPNESS)
 

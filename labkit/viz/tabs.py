@@ -14,9 +14,7 @@ from labkit.viz import views
 from labkit.viz.field_image import draw_field, single_cell_html
 from labkit.viz.lines import LINE_BYTES, cache_lines_html
 from labkit.viz.orders import draw_memory_order
-from labkit.viz.picture import (
-    Picture,
-)
+from labkit.viz.picture import Picture
 from labkit.viz.sparsity import draw_activity
 from labkit.viz.table import table_html
 from labkit.viz.trees import tree_html

@@ -2,15 +2,14 @@
 
 import io
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from labkit.profiling.knobs import KNOBS
 from labkit.profiling.measurement import Accuracy, Measurement
-from labkit.viz.chart import label, verdict
+from labkit.viz.chart import label, varied_variables, verdict
 from labkit.viz.picture import (
     FAINT,
     INK,
@@ -39,7 +38,7 @@ def with_trade_off(
     Only a variable can change a type, so until one is varied there is no trade to show.
     """
     measured = {each: each.accuracy for each in measurements if each.accuracy}
-    if not measured or not _varied(measurements):
+    if not measured or not varied_variables(measurements):
         return chart
     alike = [each for each in measured if current and _size(each) is _size(current)]
     chosen = current if current in measured else (alike or list(measured))[-1]
@@ -53,10 +52,6 @@ def with_trade_off(
     both.paste(top)
     both.paste(bottom, (0, top.height))
     return encode(both)
-
-
-def _varied(measurements: Iterable[Measurement]) -> list[str]:
-    return list(dict.fromkeys(name for each in measurements for name in each.changes if name not in KNOBS))
 
 
 def _size(measurement: Measurement) -> Measurement:
@@ -112,7 +107,7 @@ def _error_axis(errors: Sequence[float]) -> tuple[list[float], dict[int, str]]:
 
 def _name_points(axes: Axes, points: Sequence[tuple[Measurement, float, float]]) -> None:
     """Each set of variables is named once. A name that would cover another moves by a line, or is dropped."""
-    varied = _varied(each for each, _, _ in points)
+    varied = varied_variables(each for each, _, _ in points)
     low, high = axes.get_ylim()
     apart, taken = _TEXT_HEIGHT * (high - low) / (_HEIGHT - _TOP - _BOTTOM), dict[str, float]()
     for measurement, x, y in points:

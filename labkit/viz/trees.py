@@ -11,9 +11,7 @@ from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, Node, TreeLayout
 from labkit.profiling.activity import Activity
 from labkit.profiling.field_records import FieldRecord, describe_now
-from labkit.viz.picture import (
-    Html,
-)
+from labkit.viz.picture import Html
 from labkit.viz.sparsity import show_activity
 from labkit.viz.text import AXES, show_bytes
 

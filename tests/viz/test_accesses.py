@@ -96,3 +96,7 @@ def test_predictions_counts_and_times_stand_side_by_side(figure_of):
     assert [line.get_ydata().tolist() for line in (*left.lines, *right.lines)] == [[1, 2], [2, 4], [3, 6]]
     with pytest.raises(ValueError, match="needs a prediction"):
         viz.side_by_side(**series | {"predicted": pd.Series([1])})
+
+
+def test_names_in_a_plot_stay_text():
+    assert viz.curves(pd.DataFrame({"$^$": [1, 2]}), "$^$").png

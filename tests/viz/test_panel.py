@@ -8,7 +8,7 @@ import labkit as ti
 from labkit.profiling import Experiment
 from labkit.profiling.comparison import Agreement
 from labkit.profiling.measurement import Measurement, Timing
-from labkit.viz import chart, views
+from labkit.viz import chart, field_image, views
 from labkit.viz.panel import Panel
 
 
@@ -100,6 +100,22 @@ def test_a_knob_without_effect_is_disabled():
     )
 
 
+def shaded(share=0.6, name="plain"):
+    return lambda: (share, name)
+
+
+def test_a_share_stays_within_one_and_a_slider_with_one_value_says_how_to_get_more():
+    lab = Experiment(shaded)
+    panel = Panel(lab, lab.combinations({"share": [0.1], "name": ["plain"]}))
+    panel.sweep([])
+    share, name = panel.controls.sliders["share"], panel.controls.sliders["name"]
+
+    assert share.options == ("0.05", "0.1", "0.6", "1.0")
+    assert name.disabled and "--set name=" in name.tooltip
+    lab.run(name="other")
+    assert not name.disabled and not name.tooltip
+
+
 def timed(milliseconds, baseline=None, **rest):
     step = Timing(milliseconds, milliseconds, milliseconds)
     return Measurement({"n": milliseconds}, {}, None, step, baseline, baseline and baseline.step, **rest)
@@ -115,13 +131,35 @@ def test_only_a_matching_result_outside_the_noise_is_called_faster():
     assert "labkit-problem" in views.summary_html(wrong)
 
 
-def test_bars_are_as_long_as_their_times():
+@pytest.mark.parametrize("third_quartile", [4.0, 400.0])
+def test_bars_are_as_long_as_their_times_however_wide_a_spread(third_quartile):
     reference = timed(1.0)
-    picture = chart.draw_chart([reference, timed(2.0, reference), timed(4.0, reference)], None)
+    slowest = timed(4.0, reference)
+    slowest.step = Timing(4.0, 4.0, third_quartile)
+    picture = chart.draw_chart([reference, timed(2.0, reference), slowest], None)
     pixels = np.asarray(Image.open(io.BytesIO(picture.png)).convert("RGB"), int)
     blue = (abs(pixels - [0x4C, 0x8D, 0xC9]).max(axis=2) < 12).sum(axis=1)
     lengths = blue[blue > 20]
-    assert lengths.max() / lengths.min() == pytest.approx(2, rel=0.04)
+    assert lengths.max() / lengths.min() == pytest.approx(2, rel=0.04) and lengths.max() > 150
+
+
+def test_a_heading_names_what_sets_a_size_apart():
+    few, many = (timed(1.0, shapes={"u": (160, 160), "tiles": (n,), "total": ()}) for n in (10, 2000))
+
+    assert chart._heading(many, [few, many]) == "Size of tiles: 2,000"
+    assert chart._heading(few, [few]) == "Size of u: 160 × 160; tiles: 10"
+
+
+def test_the_image_of_a_field_has_the_fields_own_indices(monkeypatch):
+    def setup():
+        x = ti.field(ti.f32, shape=(4, 1, 8), offset=(-2, 0, 100))
+        return lambda: x.fill(1)
+
+    monkeypatch.setattr(field_image, "to_picture", lambda figure: figure.axes[0])
+    axes = field_image.draw_field(Experiment(setup, counters="off").measurements[0].fields[0])
+
+    assert (axes.get_ylabel(), axes.get_ylim()) == ("i", (1.5, -2.5))
+    assert (axes.get_xlabel(), axes.get_xlim()) == ("k", (99.5, 107.5))
 
 
 def test_a_long_label_keeps_the_words_that_tell_it_apart():
@@ -130,6 +168,13 @@ def test_a_long_label_keeps_the_words_that_tell_it_apart():
 
     assert " ".join(chart.label_lines(long)) == chart.label(long)
     assert chart.draw_chart([long], None).width < chart.draw_chart([short], None).width + 200
+
+
+def test_the_bar_of_the_cell_as_written_gives_the_values_that_the_others_vary():
+    reference = Measurement({}, {"n": 8, "m": 2, "layout": "as_written"})
+    variables = chart.varied_variables([reference, Measurement({"n": 4, "layout": "aos"}, {})])
+
+    assert chart.label_lines(reference, variables) == ["as written (n=8)"]
 
 
 def test_a_note_of_several_lines_is_said_once():
