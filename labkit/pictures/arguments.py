@@ -10,12 +10,26 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 
 
-class ShapeError(ValueError, AssertionError):
-    """An array does not fit. Taichi programs catch this as an `AssertionError`."""
+class ShapeError(ValueError, AssertionError, IndexError):
+    """An array does not fit. Taichi raises one or another of these classes, and its programs catch them."""
+
+
+class KindError(ShapeError, TypeError, AttributeError):
+    """An argument is not the kind of thing that was asked for. Likewise."""
+
+
+def one_number(value: Any, meaning: str) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise KindError(f"{meaning} is a number, not {value!r:.60}") from None
 
 
 def as_array(data: Any) -> NDArray[Any]:
-    return np.asarray(data.to_numpy() if hasattr(data, "to_numpy") else data)
+    array = np.asarray(data.to_numpy() if hasattr(data, "to_numpy") else data)
+    if not array.ndim and not isinstance(data, np.ndarray):
+        raise KindError(f"expected an array or a field with at least one axis, not {data!r:.60}")
+    return array
 
 
 def rgb_to_hex(c: Any) -> Any:
@@ -43,7 +57,10 @@ def one_radius(radius: float) -> float:
 
 def one_point(point: Any) -> NDArray[np.float64]:
     """As a batch of one."""
-    return np.array([[point[0], point[1]]], np.float64)
+    try:
+        return np.array([[point[0], point[1]]], np.float64)
+    except (TypeError, ValueError, IndexError):
+        raise KindError(f"a point or a direction is a pair of numbers, not {point!r:.60}") from None
 
 
 def points(**named: Any) -> list[NDArray[np.float64]]:
@@ -53,7 +70,7 @@ def points(**named: Any) -> list[NDArray[np.float64]]:
         array = as_array(data)
         count = len(arrays[0]) if arrays else None
         if array.shape[1:] not in ((2,), (2, 1)) or count not in (None, len(array)):
-            raise ShapeError(f"`{name}` must have shape ({count or 'n'}, 2), not {array.shape}")
+            raise KindError(f"`{name}` must have shape ({count or 'n'}, 2), not {array.shape}")
         arrays.append(array.reshape(-1, 2).astype(np.float64))
     return arrays
 

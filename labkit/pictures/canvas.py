@@ -13,12 +13,14 @@ from PIL import Image, ImageDraw, ImageFont
 
 from labkit.pictures.arguments import (
     Floats,
+    KindError,
     ShapeError,
     as_array,
     colors,
     from_palette,
     hex_to_rgb,
     one_color,
+    one_number,
     one_point,
     one_radius,
     points,
@@ -36,7 +38,7 @@ class Canvas:
         try:
             width, height = map(operator.index, res if np.iterable(res) else (res, res))
         except (TypeError, ValueError):
-            raise TypeError(f"`res` must be an integer or a pair of integers, not {res!r}") from None
+            raise KindError(f"`res` must be an integer or a pair of integers, not {res!r}") from None
         if min(width, height) < 1:
             raise ValueError(f"`res` must be positive, not {res!r}")
         self.res, self.background_color = (width, height), background_color
@@ -163,7 +165,7 @@ class Canvas:
             raise TypeError(f"the text must be a string, not {content!r}")
         rgb, height = hex_to_rgb(one_color(color)), self.res[1]
         x, y = one_point(pos)[0] * self.res
-        if not (abs(x) < 1e6 and abs(y) < 1e6):
+        if not (one_number(font_size, "`font_size`") > 0 and abs(x) < 1e6 and abs(y) < 1e6):
             return
         mask = Image.new("L", self.res)
         baseline = (round(x), round(height - y + _EM_PER_LINE * font_size))
@@ -196,7 +198,7 @@ def _grid(name: str, data: Any, cell: tuple[int, ...]) -> NDArray[np.float64]:
     array = as_array(data)
     if array.ndim < 2 or array.shape[2:] != cell:
         wanted = ", ".join(["m", "n", *map(str, cell)])
-        raise ShapeError(f"`{name}` must have shape ({wanted}), not {array.shape}")
+        raise KindError(f"`{name}` must have shape ({wanted}), not {array.shape}")
     return array.astype(np.float64)
 
 

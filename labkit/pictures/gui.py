@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from labkit.pictures import images, inputs
+from labkit.pictures.arguments import one_number
 from labkit.pictures.canvas import Canvas
 from labkit.pictures.inputs import Control, EventType, Inputs, matches_key
 from labkit.pictures.screens import Screen, in_notebook, open_screen
@@ -126,7 +127,7 @@ class GUI(Canvas):
 
     def slider(self, text: str, minimum: float, maximum: float, step: float | None = None) -> Control:
         """Its `value` starts at `minimum`, and can be read and set."""
-        bounds = float(minimum), float(maximum)
+        bounds = one_number(minimum, "`minimum`"), one_number(maximum, "`maximum`")
         if not all(map(math.isfinite, bounds)):
             raise ValueError(f"the ends of a slider must be finite, not {bounds}")
         # Taichi ignores the step, so its programs pass 1 for a range from 0 to 1.

@@ -1,6 +1,7 @@
 """Image files. An image is indexed `[x, y]` or `[x, y, channel]`, with y pointing up."""
 
 import io
+import numbers
 import os
 from typing import Any
 
@@ -8,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from labkit.pictures.arguments import ShapeError, as_array
+from labkit.pictures.arguments import KindError, ShapeError, as_array
 
 FileName = str | os.PathLike[str]
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
-class PictureFileError(OSError, RuntimeError):
+class PictureFileError(OSError, RuntimeError, ValueError):
     """An image or a video cannot be read or written. Taichi programs catch this as a `RuntimeError`."""
 
 
@@ -82,7 +83,9 @@ def imwrite(img: Any, filename: FileName) -> None:
 def imread(filename: FileName, channels: int = 0) -> NDArray[np.uint8]:
     """An array of shape (width, height, channels). With `channels=0` it has as many as the file."""
     if channels not in range(5):
-        raise ValueError(f"`channels` must be from 0 to 4, not {channels!r}")
+        raise PictureFileError(f"`channels` must be from 0 to 4, not {channels!r}")
+    if not isinstance(filename, str | bytes | os.PathLike) and not hasattr(filename, "read"):
+        raise KindError(f"`imread` takes the name of a file, not {filename!r:.60}")
     picture = load(filename)
     if channels:
         picture = picture.convert(_MODES[channels])
@@ -93,6 +96,8 @@ def imresize(img: Any, w: int, h: int | None = None) -> NDArray[Any]:
     """Resize by repeating or leaving out pixels. The result is square unless `h` is given."""
     array = as_array(img)
     h = w if h is None else h
+    if not all(isinstance(size, numbers.Integral) for size in (w, h)):
+        raise KindError(f"the new size must be whole numbers of pixels, not {w!r} x {h!r}")
     if array.ndim < 2 or min(w, h, *array.shape[:2]) < 1:
         raise ShapeError(f"cannot resize an image of shape {array.shape} to {w} x {h}")
     columns, rows = np.arange(w) * array.shape[0] // w, np.arange(h) * array.shape[1] // h

@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from labkit.pictures.arguments import one_number
+
 _MOST_UNREAD_EVENTS = 10_000
 WHEEL_NOTCH = 120
 
@@ -57,7 +59,7 @@ class Control:
 
     @value.setter
     def value(self, value: float) -> None:
-        self._value = float(value)
+        self._value = one_number(value, "the value of a control")
 
     @property
     def caption(self) -> str:

@@ -21,7 +21,14 @@ from labkit.pictures.screens import Screen
 _MOST_UNSEEN_FRAMES = 6  # The browser reports every third frame that it has drawn.
 _PAUSE_SECONDS = 0.05
 _SECONDS_BETWEEN_UPDATES = 0.008  # The Jupyter server drops messages beyond 1000 a second.
+_SECONDS_BETWEEN_STILLS = 2.0
 _NOTHING = {"text/html": ""}
+# Saved just before the widget. Without its kernel the widget is an error message, which this hides.
+_MARK = ".jp-OutputArea-child:has(.labkit-before-gui)"
+_HIDE_DEAD_WIDGET = {
+    "text/html": f'<style class="labkit-before-gui">{_MARK}, {_MARK} + :not(:has(.labkit-gui))'
+    " { display: none; }</style>"
+}
 
 
 class _View(anywidget.AnyWidget):
@@ -56,7 +63,7 @@ class NotebookScreen(Screen):
         self._hears_while_busy = False
         self._picture: Image.Image | None = None
         self._is_sent, self._sent, self._seen = True, 0, 0
-        self._next_update = 0.0
+        self._next_update = self._next_still = 0.0
         self._live: Any = None
         self._still: Any = None
         self._cell: Any = None
@@ -76,7 +83,10 @@ class NotebookScreen(Screen):
             return
         if self._picture and not self._is_sent:
             self._next_update = time.monotonic() + _SECONDS_BETWEEN_UPDATES
-            self._send(images.encode(self._picture, "jpeg", quality=90, subsampling=0))
+            self._send(jpeg := images.encode(self._picture, "jpeg", quality=90, subsampling=0))
+            if time.monotonic() > self._next_still:  # The notebook may be saved while the picture moves.
+                self._next_still = time.monotonic() + _SECONDS_BETWEEN_STILLS
+                self._still.update({"image/jpeg": jpeg}, raw=True)
         self._send_panel()
 
     def receive_at_once(self, content: dict[str, Any]) -> None:
@@ -168,6 +178,8 @@ class NotebookScreen(Screen):
         self._in_cell = True
         self._send_panel()
         self._cell = self._shell.kernel.get_parent().get("metadata", {}).get("cellId")
+        display(_HIDE_DEAD_WIDGET, raw=True)
+        self._next_still = time.monotonic() + _SECONDS_BETWEEN_STILLS
         self._live = display(self._view, display_id=True)
         self._still = display(_NOTHING, raw=True, display_id=True)
         self._shell.events.register("post_run_cell", self._after_cell)

@@ -17,6 +17,7 @@ from labkit.pictures.images import FileName, PictureFileError
 
 DEFAULT_CRF = 20
 _GIF_PALETTE = "split[a][b];[a]palettegen[palette];[b][palette]paletteuse"
+_H264 = ("-c:v", "libx264", "-pix_fmt", "yuv420p")
 _EVEN_SIZE = "crop=trunc(iw/2)*2:trunc(ih/2)*2:0:0"  # Players need 4:2:0 colour, which needs even sides.
 
 
@@ -45,16 +46,7 @@ def join_frames(
     if Path(output).suffix.lower() == ".gif":
         encoding = ["-vf", f"{scale},{_GIF_PALETTE}"]
     else:
-        encoding = [
-            "-vf",
-            f"{scale},{_EVEN_SIZE}",
-            "-c:v",
-            "libx264",
-            "-pix_fmt",
-            "yuv420p",
-            "-crf",
-            str(crf),
-        ]
+        encoding = ["-vf", f"{scale},{_EVEN_SIZE}", *_H264, "-crf", str(crf)]
     _ffmpeg([*source, "-i", "pipe:", *encoding], output, pixels())
 
 

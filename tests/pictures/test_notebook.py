@@ -77,5 +77,12 @@ def test_a_loop_in_a_cell_and_an_animation_both_see_input(server, page, tmp_path
     expect(second.get_by_text("Stop")).to_be_disabled()
 
     page.evaluate("jupyterapp.commands.execute('docmanager:save')")
-    _, saved = nbformat.read(path, 4).cells[0].outputs
+    *_, saved = nbformat.read(path, 4).cells[0].outputs
     assert Image.open(io.BytesIO(base64.b64decode(saved.data["image/png"]))).getpixel((0, 0)) == (255, 0, 0)
+
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    page.reload()
+    outputs = page.locator(".jp-Cell").nth(2).locator(".jp-OutputArea-child")
+    expect(outputs.nth(1)).to_contain_text("model not found")
+    expect(outputs.nth(1)).to_be_hidden()
+    expect(outputs.locator("img")).to_be_visible()
