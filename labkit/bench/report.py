@@ -13,7 +13,6 @@ from PIL import Image
 from labkit.bench.chart import draw
 from labkit.profiling import describe_machine
 from labkit.runtime import config
-from labkit.runtime.cuda import stream
 from labkit.viz.picture import Picture
 
 
@@ -51,7 +50,6 @@ class Report:
         frame = pd.DataFrame(rows).astype(dict.fromkeys(("ours", "published", "limit"), float))
         frame["passed"] = (frame.ours <= frame.limit).astype("boolean").mask(frame.limit.isna())
         frame.attrs.update(describe_machine(), arch=config.current().backend)
-        frame.attrs["machine"]["gpu"] = stream.device_name()
         image = None
         if findings.image is not None:
             image = Image.fromarray(np.rot90(255 * findings.image.clip(0, 1)).round().astype(np.uint8))

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import operator
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -197,10 +198,8 @@ class Experiment:
     def combinations(self, values: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
         """Check the listed values, give their variables columns, and list the distinct configurations."""
         parsed = self._parsed(values)
-        if (
-            count := np.prod([len(each) for each in parsed.values()], dtype=float)
-        ) > MOST_CONFIGURATIONS_AT_ONCE:
-            raise ValueError(f"{count:,.0f} combinations are more than {MOST_CONFIGURATIONS_AT_ONCE:,}")
+        if (count := math.prod(map(len, parsed.values()))) > MOST_CONFIGURATIONS_AT_ONCE:
+            raise ValueError(f"{count:,} combinations are more than {MOST_CONFIGURATIONS_AT_ONCE:,}")
         self._declare(parsed)
         every = (dict(zip(parsed, chosen, strict=True)) for chosen in itertools.product(*parsed.values()))
         return list({_key(each): each for each in every}.values())
@@ -327,7 +326,7 @@ class Experiment:
 
 
 def _listed(values: Iterable[Any]) -> list[Any]:
-    return [values] if isinstance(values, str) else list(values)
+    return list(values) if np.iterable(values) and not isinstance(values, str) else [values]
 
 
 def check_variable(name: str, variables: Iterable[str]) -> None:

@@ -1,12 +1,12 @@
 """The results frame: one row per configuration and kernel."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
-from labkit.profiling.counters.counts import COMMON, PARTICULAR, column_types, columns_for
+from labkit.profiling.counters.counts import COMMON, PARTICULAR, column_types, columns_for, typed_frame
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.measurement import Measurement
 from labkit.profiling.subjects import Expression
@@ -39,7 +39,7 @@ def build_frame(measurements: Iterable[Measurement], variables: Sequence[str]) -
     rows = [row for measurement in measurements for row in _rows(measurement, quantized)]
     dtypes = {**_CONFIGURATION, **dict.fromkeys(variables), **_MEASURED}
     unknown = [name for name in _ONLY_IF_KNOWN if all(row.get(name) is None for row in rows)]
-    return _frame(rows, {name: kind for name, kind in dtypes.items() if name not in unknown})
+    return typed_frame(rows, {name: kind for name, kind in dtypes.items() if name not in unknown})
 
 
 def build_attribution(
@@ -49,34 +49,28 @@ def build_attribution(
     counted = {each: each.counts for each in measurements if each.counts}
     columns = {f"{name}_value" if name in by else name: name for name in (*KNOBS, *variables)}
     rows = [
-        {column: each.values[name] for column, name in columns.items()}
+        {column: _settings(each)[name] for column, name in columns.items()}
         | row
         | {"counter_source": counts.source}
         for each, counts in counted.items()
         for row in counts.rows(by)
     ]
     counters = column_types([*by, *columns_for(counted.values()), "counter_source"])
-    return _frame(
+    return typed_frame(
         rows, _CONFIGURATION | {column: _CONFIGURATION.get(column) for column in columns} | counters
     )
 
 
-def _frame(rows: Sequence[dict[str, Any]], dtypes: Mapping[str, Any]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {name: _column([row.get(name) for row in rows], kind) for name, kind in dtypes.items()}
-    )
-
-
-def _column(values: list[Any], dtype: Any) -> "pd.Series[Any]":
-    return pd.Series(
-        [str(value) if isinstance(value, Expression) else value for value in values], dtype=dtype
-    )
+def _settings(measurement: Measurement) -> dict[str, Any]:
+    return {
+        name: str(each) if isinstance(each, Expression) else each for name, each in measurement.values.items()
+    }
 
 
 def _rows(measurement: Measurement, quantized: bool) -> Iterator[dict[str, Any]]:
     # Only variables with a column of their own may pass: a cell is free to assign `error` or `loads`.
     shared = {
-        name: value for name, value in measurement.values.items() if name in KNOBS or name not in COLUMNS
+        name: value for name, value in _settings(measurement).items() if name in KNOBS or name not in COLUMNS
     }
     counts = measurement.counts
     counted = {row["kernel"]: row for row in counts.rows(["kernel"])} if counts else {}

@@ -8,7 +8,7 @@ from labkit.profiling.counters.replay import Replay
 from labkit.profiling.counters.sources import Method
 from labkit.profiling.isolation import Sandbox, exclusive
 from labkit.profiling.knobs import Traits
-from labkit.profiling.measurement import Measurement
+from labkit.profiling.measurement import Measurement, described
 from labkit.profiling.recording import measure
 from labkit.runtime.progress import Progress, console_progress
 
@@ -29,7 +29,7 @@ class Request(NamedTuple):
     as_written: dict[str, Any]
 
     def failed(self, error: Exception) -> Answer:
-        return Measurement(self.changes, self.as_written | self.changes, error=_described(error)), None
+        return Measurement(self.changes, self.as_written | self.changes, error=described(error)), None
 
 
 def time_one(sandbox: Sandbox, request: Request, baselines: Iterable[Measurement]) -> Answer:
@@ -51,8 +51,4 @@ def add_counts(sandbox: Sandbox, method: Method, measurement: Measurement, progr
     except CountersUnavailableError as error:
         measurement.counter_error = str(error)
     except Exception as error:
-        measurement.counter_error = _described(error)
-
-
-def _described(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"
+        measurement.counter_error = described(error)

@@ -9,18 +9,20 @@ import llvmlite.binding
 import psutil
 
 from labkit.runtime.config import available_cores
+from labkit.runtime.cuda import stream
 
 
 def describe_machine() -> dict[str, Any]:
-    """The machine, its caches and the versions, as plain data. Caches are known on Linux only."""
+    """The machine, its caches and the versions, as plain data. The GPU is None unless it is in use."""
     return {
         "machine": {
             "cpu": _cpu_name(),
             "cores": available_cores(),
             "memory_bytes": psutil.virtual_memory().total,
             "system": f"{platform.system()} {platform.machine()}",
+            "gpu": stream.device_name(),
         },
-        "caches": _data_caches(),
+        "caches": data_caches(),
         "versions": {
             "python": platform.python_version(),
             "llvm": ".".join(map(str, llvmlite.binding.llvm_version_info)),
@@ -36,7 +38,8 @@ def _cpu_name() -> str:
     return f"{next(names, platform.machine())} ({target})"
 
 
-def _data_caches() -> dict[str, dict[str, int]]:
+def data_caches() -> dict[str, dict[str, int]]:
+    """They are known on Linux only."""
     caches = {}
     for size in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")):
         kind, level, line, ways = (

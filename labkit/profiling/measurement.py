@@ -15,6 +15,11 @@ from labkit.profiling.field_records import FieldRecord
 _LEAST_NOISE = 0.05
 
 
+def described(error: Exception) -> str:
+    """As a row holds it."""
+    return f"{type(error).__name__}: {error}"
+
+
 class Timing(NamedTuple):
     """The quartiles of some samples, in milliseconds."""
 

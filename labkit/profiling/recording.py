@@ -12,7 +12,7 @@ from labkit.profiling.comparison import Agreement, same_size
 from labkit.profiling.field_records import describe_field
 from labkit.profiling.isolation import Guard, Sandbox
 from labkit.profiling.knobs import KNOBS, Traits
-from labkit.profiling.measurement import Accuracy, KernelRecord, Measurement, Source, Timing
+from labkit.profiling.measurement import Accuracy, KernelRecord, Measurement, Source, Timing, described
 from labkit.profiling.trial import Trial
 from labkit.runtime.program import Program
 
@@ -44,23 +44,18 @@ def measure(
         theirs = baseline.accuracy.errors if baseline.accuracy else {}
         agreement, is_coarser = judge(outcome.result, trials[1].outcome.result, own, theirs)
     trials += [exact] if exact else []
-    for each in trials:
-        each.outcome.result.clear()
-    time_in_turn(trials)
+    step, *others = time_in_turn(trials)
     baseline_step = None
     if baseline is not None:
-        baseline_step = Timing.of(trials[1].step_seconds)
+        baseline_step = others[0]
         baseline.retake(baseline_step, {name: Timing.of(s) for name, s in trials[1].launch_seconds.items()})
-    accuracy = None
-    if exact is not None:
-        step, exact_step = Timing.of(trial.step_seconds), Timing.of(exact.step_seconds)
-        accuracy = Accuracy(own, step, exact.outcome.memory_bytes, exact_step, is_coarser)
+    accuracy = exact and Accuracy(own, step, exact.outcome.memory_bytes, others[-1], is_coarser)
     knobs = {name: changes.get(name, knob.as_written(trial.config)) for name, knob in KNOBS.items()}
     measurement = Measurement(
         changes=changes,
         pinned=pinned,
         values={**trial.values, **knobs},
-        step=Timing.of(trial.step_seconds),
+        step=step,
         baseline=baseline,
         baseline_step=baseline_step,
         agreement=agreement,
@@ -81,16 +76,20 @@ def _unquantized_twin(
     try:
         return Trial(sandbox, guard, settings, exact=True) if trial.outcome.has_bits_to_lose else None, None
     except Exception as error:
-        return None, f"{type(error).__name__}: {error}"
+        return None, described(error)
 
 
-def time_in_turn(trials: Sequence[Trial]) -> None:
+def time_in_turn(trials: Sequence[Trial]) -> list[Timing]:
+    """The time of each one's step. Their results are dropped first, to free the memory."""
+    for trial in trials:
+        trial.outcome.result.clear()
     started = time.perf_counter()
     for done in range(_ROUNDS):
         if done >= _FEWEST_ROUNDS and time.perf_counter() - started > _PATIENCE_SECONDS:
-            return
+            break
         for trial in trials:
             trial.time_one_round()
+    return [Timing.of(trial.step_seconds) for trial in trials]
 
 
 def _kernel_records(trial: Trial) -> tuple[KernelRecord, ...]:

@@ -37,13 +37,13 @@ def measure(small: bool) -> Findings:
     )
     quantity = f"a solve on {n}^3, ms"
     rows += [Row(quantity, "labkit", ours), Row(quantity, "Numba, one thread", theirs)]
-    if not on_cuda():
+    if on_cuda():
+        rows.append(Row("speed-up", "over Numba on the CPU", theirs / ours, _PUBLISHED_SPEEDUP))
+    else:
         with with_knobs(threads=1):
             alone = median_ms(solver.solve)
         rows.append(Row(quantity, "labkit, one thread", alone))
         rows.append(Row("speed-up", "over Numba, one thread each", theirs / alone, _PUBLISHED_SPEEDUP))
-    else:
-        rows.append(Row("speed-up", "over Numba on the CPU", theirs / ours, _PUBLISHED_SPEEDUP))
     about = (
         "Poisson's equation in a hollow ball, to a residual of 1e-6. The published speed-up is over a"
         " specialized solver; ours is over the same algorithm in Numba."

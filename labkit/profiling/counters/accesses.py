@@ -87,10 +87,8 @@ def _describe(
         layout = site.access.layout
         if layout and site.storage and site.storage.alive and layout.cells <= MOST_CELLS and own.any():
             grid = cell_addresses(site.storage.for_reading(), layout)
-            if (
-                grids.setdefault(site.origin.field or "", np.where(grid < 0, -1, site.base + grid)).shape
-                == grid.shape
-            ):
+            drawn = grids.setdefault(site.origin.field or "", np.where(grid < 0, -1, site.base + grid))
+            if drawn.shape == grid.shape:
                 order, wanted = grid.ravel().argsort(), offsets[own] * layout.dtype.nbytes
                 nearest = order.take(np.searchsorted(grid.ravel(), wanted, sorter=order), mode="clip")
                 cells[own] = np.where(grid.flat[nearest] == wanted, nearest, -1)

@@ -84,15 +84,19 @@ class Counts:
 
     def _frame(self, by: Sequence[str]) -> pd.DataFrame:
         rows = [row | {"counter_source": self.source} for row in self.rows(by)]
-        dtypes = column_types([*by, *columns_for([self]), "counter_source"])
-        frame = pd.DataFrame(
-            {name: pd.Series([row.get(name) for row in rows], dtype=dtypes[name]) for name in dtypes}
-        )
+        frame = typed_frame(rows, column_types([*by, *columns_for([self]), "counter_source"]))
         frame.attrs["method"] = self.method
         return frame
 
     def __repr__(self) -> str:
         return f"{self.kernels.to_string(index=False)}\n{self.method}"
+
+
+def typed_frame(rows: Sequence[Mapping[str, Any]], dtypes: Mapping[str, Any]) -> pd.DataFrame:
+    """The columns in `dtypes`, with NA where a row lacks one. A type of None is inferred."""
+    return pd.DataFrame(
+        {name: pd.Series([row.get(name) for row in rows], dtype=dtype) for name, dtype in dtypes.items()}
+    )
 
 
 def columns_for(counts: Iterable[Counts]) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from labkit.profiling.machine import describe_machine
+from labkit.profiling.machine import data_caches
 
 MOST_LEVELS = 4
 MOST_WAYS = 1024
@@ -66,7 +66,7 @@ TYPICAL = Caches(64, [(32 << 10, 8), (1 << 20, 16), (16 << 20, 16)])
 
 def machine_caches() -> Caches:
     """This machine's, or `TYPICAL` where the system does not tell."""
-    known = list(describe_machine()["caches"].values())[:MOST_LEVELS]
+    known = list(data_caches().values())[:MOST_LEVELS]
     if not known or not all(level["bytes"] for level in known):
         return TYPICAL
     line_bytes = known[0]["line_bytes"] or TYPICAL.line_bytes

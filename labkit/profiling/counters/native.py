@@ -27,9 +27,7 @@ SHARED = -1  # In `holders`: several threads may have the line. 0 is none, and w
 
 BASE, SIZE_SHIFT, WRITES, ROW = range(4)  # The columns of `sites`.
 SETS, WAYS, START, STRIDE = range(4)  # Of `levels`. Thread w's slots begin at START + w * STRIDE.
-ACCESSES, USED, WRITE_BACKS, INVALIDATIONS, MISSES = range(
-    5
-)  # Of `counts`, with one for each level's misses.
+ACCESSES, USED, WRITE_BACKS, INVALIDATIONS, MISSES = range(5)  # Of `counts`. Each level has its MISSES.
 REQUESTS, SECTORS, REPEATS = range(2, 5)  # Of `counts` in the GPU's model.
 
 Array = Any

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 import psutil
@@ -52,7 +52,7 @@ def profile(replay: Replay, progress: Progress) -> Counts:
         with path.open("wb") as file:
             replay.run(recorded_step.Recorder(file))
         output = _output_of([*command, str(path), "cuda", "2"])
-    launches = Counter(program.name for program in replay.launches.elements())
+    launches = replay.launches_by_name
     kernels = {identifier(name): name for name in launches}
     tasks = parse_report(output)
     tallies = {}

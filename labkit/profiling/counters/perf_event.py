@@ -78,7 +78,7 @@ def count_events(replay: Replay) -> Counts:
         replay.run_as_timed(meter.launch)
         while meter.launches and time.perf_counter() < deadline:
             replay.run_as_timed(meter.launch)
-    launches = Counter(program.name for program in replay.launches.elements())
+    launches = replay.launches_by_name
     tallies = {
         Origin(kernel): {
             column: count * launches[kernel] / meter.launches[kernel]

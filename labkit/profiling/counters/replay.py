@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import statistics
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -42,6 +43,10 @@ class Replay(Trial):
         if self.config.backend == "cuda":
             self.config = dataclasses.replace(self.config, backend="cpu")
         return prepared
+
+    @property
+    def launches_by_name(self) -> Counter[str]:
+        return Counter(program.name for program in self.launches.elements())
 
     def run(self, stand_in: StandIn) -> None:
         """Run the step once, from the state that the set-up left."""

@@ -12,7 +12,6 @@ from labkit.profiling.isolation import Sandbox, exclusive
 from labkit.profiling.machine import describe_machine
 from labkit.profiling.measurement import Host, Measurement
 from labkit.profiling.remote.parcel import pack, unpack, unpack_subject
-from labkit.runtime.cuda import stream
 
 _latest: dict[str, Sandbox] = {}
 """The experiment that this process last worked for, by its token."""
@@ -35,12 +34,10 @@ def measure(
     measurement, traits = jobs.time_one(sandbox, request, baselines)
     if counting and measurement.kernels:
         jobs.add_counts(sandbox, counting, measurement, lambda *_: None)
-    description = describe_machine()
-    description["machine"]["gpu"] = stream.device_name()
     sent = dataclasses.replace(
         measurement,
         baseline=None,
         kernels=tuple(dataclasses.replace(each, listings=(), cuda_c=()) for each in measurement.kernels),
-        host=Host(socket.gethostname(), get_worker().address, description),
+        host=Host(socket.gethostname(), get_worker().address, describe_machine()),
     )
     return (sent, traits), baselines.index(measurement.baseline) if measurement.baseline else None

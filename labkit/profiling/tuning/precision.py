@@ -12,6 +12,7 @@ import pandas as pd
 
 from labkit.lang import quant
 from labkit.profiling.isolation import Sandbox
+from labkit.profiling.measurement import described
 from labkit.profiling.tuning.long_run import Chosen, LongRun, Verdict
 from labkit.profiling.tuning.paste import spell
 from labkit.runtime.progress import Progress
@@ -30,6 +31,20 @@ Types = dict[str, QuantType]
 DEFAULT_STEPS = 100
 # A kernel may store more than the values between two steps show.
 _HEADROOM = 4
+
+
+class _Uncut(pd.DataFrame):
+    """Shows its text in full. pandas would cut a type off after 50 characters."""
+
+    @property
+    def _constructor(self) -> "type[_Uncut]":
+        return _Uncut
+
+    def __repr__(self) -> str:
+        return self.to_string()
+
+    def _repr_html_(self) -> str:
+        return self.to_html()
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,11 +122,11 @@ def narrowest(
             try:
                 verdicts[key] = run.judge(types, bound)
             except Exception as error:  # Coarse values may send an index out of range.
-                verdicts[key] = Verdict(math.inf, f"{type(error).__name__}: {error}", 0, 0)
+                verdicts[key] = Verdict(math.inf, described(error), 0, 0)
         return verdicts[key].error <= bound
 
     types = descend({name: _ladders(each, *run.ranges[name]) for name, each in run.chosen.items()}, holds)
-    trials = pd.DataFrame(
+    trials = _Uncut(
         {
             f"{name}_type": _spelt(dict(key)[name]) if name in dict(key) else "as written"
             for name in run.chosen

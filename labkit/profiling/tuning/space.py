@@ -53,8 +53,8 @@ def space_for(
     return Space(axes)
 
 
-def usual_axes(sandbox: Sandbox) -> list[tuple[str, Sequence[Any]]]:
-    """Runs the step as written, to see what can affect it."""
+def usual_axes(sandbox: Sandbox, arches: Sequence[str]) -> list[tuple[str, Sequence[Any]]]:
+    """Runs the step as written, to see what can affect it on any of `arches`."""
     with sandbox.repeats({}) as guard:
         trial = Trial(sandbox, guard, {})
         traits, used = trial.outcome.traits, {each for p in trial.launches for each in p.storages()}
@@ -67,7 +67,7 @@ def usual_axes(sandbox: Sandbox) -> list[tuple[str, Sequence[Any]]]:
             orders = () if ndim == 1 else _ORDERS if ndim == 2 else _ORDERS_OF_VOLUMES
             axes += [("layout", _distinct(orders, declared)), ("layout", _distinct(_GROUPINGS, declared))]
         if traits.parallel_loops:
-            axes.append(("block_dim", _BLOCK_DIMS["cuda" if trial.config.backend == "cuda" else "cpu"]))
+            axes.append(("block_dim", [each for arch in arches for each in _BLOCK_DIMS[arch]]))
         if traits.struct_fors or traits.hints:
             axes.append(("bls", ("auto", "off") if traits.hints else ("auto",)))
         return axes

@@ -83,7 +83,8 @@ def tune(
     start = lab.measure({name: lab.as_written[name] for name in listed})
     if start.step is None:
         raise RuntimeError(f"there is nothing to tune, because the reference failed: {start.error}")
-    space = space_for(lab.perform(usual_axes), listed, lab.as_written)
+    arches = [*listed.get("arch", ()), lab.as_written["arch"]]
+    space = space_for(lab.perform(usual_axes, arches), listed, lab.as_written)
     search, durations, contenders = Search(space.sizes), [0.0], []
     for point in search:
         now = monotonic()
@@ -156,7 +157,7 @@ def time_together(sandbox: Sandbox, every: Sequence[dict[str, Any]]) -> list[Tim
     timings: list[Timing] = []
     for settings in every[1:]:
         with sandbox.repeats([every[0], settings]) as guard:
-            first, other = _in_turn([Trial(sandbox, guard, each) for each in (every[0], settings)])
+            first, other = time_in_turn([Trial(sandbox, guard, each) for each in (every[0], settings)])
         timings = timings or [first]
         timings.append(Timing(*(time * timings[0].median / first.median for time in other)))
     return timings
@@ -165,12 +166,5 @@ def time_together(sandbox: Sandbox, every: Sequence[dict[str, Any]]) -> list[Tim
 def _confirm(sandbox: Sandbox, pinned: dict[str, Any], changes: dict[str, Any]) -> tuple[Timing, Timing, str]:
     with sandbox.repeats(changes) as guard:
         trials = [Trial(sandbox, guard, each) for each in ({}, pinned | changes)]
-        before, after = _in_turn(trials)
+        before, after = time_in_turn(trials)
         return before, after, code_for(trials[1], pinned | changes)
-
-
-def _in_turn(trials: Sequence[Trial]) -> list[Timing]:
-    for each in trials:
-        each.outcome.result.clear()
-    time_in_turn(trials)
-    return [Timing.of(each.step_seconds) for each in trials]

@@ -21,6 +21,8 @@ _LEAST_FALL, _LEAST_SHARE_OF_COST = 0.15, 0.05
 
 def explain(start: Measurement, winner: Measurement) -> str:
     """Names the two largest falls. It says so where no counter explains the gain."""
+    if "arch" in winner.changes:
+        return "It runs on another processor, whose counters do not compare with those of the start."
     if not (start.counts and winner.counts):
         reason = winner.counter_error or start.counter_error or "they are off"
         return f"No counters say why: {reason}."

@@ -168,6 +168,6 @@ def test_impossible_caches_are_refused(text, complaint):
     ],
 )
 def test_what_the_system_does_not_tell_is_assumed(monkeypatch, told, expected):
-    monkeypatch.setattr("labkit.profiling.counters.geometry.describe_machine", lambda: {"caches": told})
+    monkeypatch.setattr("labkit.profiling.counters.geometry.data_caches", lambda: told)
 
     assert machine_caches() == expected

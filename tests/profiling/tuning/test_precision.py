@@ -45,6 +45,8 @@ def test_the_pasted_type_keeps_the_bound_and_one_bit_less_does_not():
     assert largest_error(60, x_type=kind) == pytest.approx(long.error, rel=1e-3) and long.error <= 1e-2
     assert largest_error(60, x_type=ti.types.quant.fixed(kind.bits - 1, max_value=2.0)) > 1e-2
     assert (long.memory_bytes, long.written_bytes) == (64 * 6, 64 * 8)
+    for shown in (repr(long.trials), long.trials[long.trials.holds]._repr_html_()):
+        assert long.code.split(" = ")[1].split("  #")[0] in shown
 
 
 def test_errors_that_add_up_take_more_bits_and_a_hopeless_field_stays():

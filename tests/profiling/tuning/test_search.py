@@ -63,7 +63,7 @@ class World:
         self.now, self.cost, self.lucky = 0.0, cost, lucky or cost
         monkeypatch.setattr(tuner, "monotonic", lambda: self.now)
         monkeypatch.setattr(jobs, "measure", self.measure)
-        monkeypatch.setattr(tuner, "_in_turn", lambda trials: [steady(cost(t._settings)) for t in trials])
+        monkeypatch.setattr(tuner, "time_in_turn", lambda trials: [steady(cost(t._settings)) for t in trials])
 
     def measure(self, sandbox, guard, changes, pinned, baselines):
         self.now += 1
