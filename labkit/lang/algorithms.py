@@ -10,6 +10,7 @@ from labkit.lang.fields.ndarray import ndarray
 from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.kernels.signatures import template
 from labkit.lang.unavailable import missing_attribute
+from labkit.lang.values import word_writes
 from labkit.runtime import config
 from labkit.types.errors import TaichiIndexError, TaichiRuntimeTypeError
 from labkit.types.scalars import i32
@@ -28,12 +29,14 @@ def parallel_sort(keys: Field, values: Field | None = None) -> None:
         shapes = " and ".join(str(field.shape) for field in fields)
         raise TaichiIndexError(f"`parallel_sort` takes fields of one axis and one length, not of {shapes}")
     parts = dict.fromkeys(scalar for field in fields for scalar in field.scalar_fields())
-    if config.current().backend == "cuda":
+    # The device moves one part at a time, but floats that share an exponent must move together.
+    if config.current().backend == "cuda" and not any(part.quant for part in parts):
         _sort_on_device(keys, list(parts))
         return
     order = np.argsort(keys.to_numpy(), kind="stable")
-    for part in parts:
-        part.from_numpy(part.to_numpy()[order])
+    with word_writes.together():
+        for part in parts:
+            part.from_numpy(part.to_numpy()[order])
 
 
 def _sort_on_device(keys: ScalarField, parts: list[ScalarField]) -> None:

@@ -72,3 +72,13 @@ def test_sorting_is_stable_and_puts_nan_last(backend):
     ti.algorithms.parallel_sort(keys, values)
     np.testing.assert_array_equal(keys.to_numpy(), np.sort(given))
     np.testing.assert_array_equal(values.at.to_numpy(), np.argsort(given, kind="stable"))
+
+
+def test_sorting_keeps_floats_that_share_an_exponent(backend):
+    keys, values = ti.field(ti.i32, 2), ti.Vector.field(2, ti.types.quant.float(exp=6, frac=8))
+    word = ti.BitpackedFields(32).place(values, shared_exponent=True)
+    ti.root.dense(ti.i, 2).place(word)
+    keys.from_numpy(np.array([1, 0]))
+    values.from_numpy(np.array([[1024.0, 512], [1, 0.5]]))
+    ti.algorithms.parallel_sort(keys, values)
+    assert values.to_numpy().tolist() == [[1, 0.5], [1024, 512]]
