@@ -161,7 +161,7 @@ _sys.modules["labkit.algorithms"] = algorithms
 _sys.modules["labkit.math"] = math
 _sys.modules["labkit.particles"] = particles
 _sys.modules["labkit.profiler"] = profiler
-vars(types).update({name: value for name, value in vars(_types).items() if not name.startswith("_")})
+vars(types).update({name: getattr(_types, name) for name in _types.__all__})
 vars(types)["__getattr__"] = lambda name: __getattr__(name, "ti.types")
 
 

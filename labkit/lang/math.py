@@ -1,7 +1,5 @@
 """The namespace `ti.math`: vector types and functions in the manner of GLSL."""
 
-# ruff: noqa: F401
-
 from functools import partial
 from math import e, inf, nan, pi
 from typing import Any
@@ -28,6 +26,18 @@ from labkit.lang.values.functions import (
 from labkit.lang.values.matrix import Matrix, Vector, as_matrix, as_operand, elementwise
 from labkit.lang.values.matrix_type import matrix, vector
 from labkit.types.scalars import u32
+
+# fmt: off
+__all__ = [
+    "acos", "asin", "atan2", "cconj", "cdiv", "ceil", "cexp", "cinv", "clamp", "clog", "clz", "cmul", "cos",
+    "cpow", "cross", "csqrt", "degrees", "determinant", "distance", "dot", "e", "exp", "eye", "floor",
+    "fract", "inf", "inverse", "isinf", "isnan", "ivec2", "ivec3", "ivec4", "length", "log", "log2", "mat2",
+    "mat3", "mat4", "max", "min", "mix", "mod", "nan", "normalize", "pi", "popcnt", "pow", "radians",
+    "reflect", "refract", "rot_by_axis", "rot_yaw_pitch_roll", "rotation2d", "rotation3d", "round", "scale",
+    "sign", "sin", "smoothstep", "sqrt", "step", "tan", "tanh", "translate", "uvec2", "uvec3", "uvec4",
+    "vdir", "vec2", "vec3", "vec4",
+]
+# fmt: on
 
 vec2, vec3, vec4 = (vector(n, float) for n in (2, 3, 4))
 ivec2, ivec3, ivec4 = (vector(n, int) for n in (2, 3, 4))
@@ -215,7 +225,3 @@ def cpow(z: Any, n: Any) -> Any:
 
 def csqrt(z: Any) -> Any:
     return sqrt(length(z)) * vdir(atan2(z[1], z[0]) / 2)
-
-
-_HELPERS = "Any Matrix Vector arithmetic as_matrix as_operand elementwise functions matrix partial u32 vector"
-__all__ = [name for name in dir() if not name.startswith("_") and name not in _HELPERS.split()]

@@ -102,7 +102,9 @@ active: ContextVar[Trace | None] = ContextVar("labkit_trace", default=None)
 def current(what: str = "a run-time value") -> Trace:
     trace = active.get()
     if trace is None:
-        raise TaichiSyntaxError(f"{what} can only be used inside a `ti.kernel` or a `ti.func`")
+        raise also(TaichiSyntaxError, IndexError, AssertionError)(
+            f"{what} can only be used inside a `ti.kernel` or a `ti.func`"
+        )
     return trace
 
 

@@ -1,7 +1,5 @@
 """What users find in `ti.types`."""
 
-# ruff: noqa: F401
-
 from typing import Any
 
 from labkit.lang import quant
@@ -12,6 +10,46 @@ from labkit.lang.values import dtypes
 from labkit.lang.values.matrix_type import matrix, vector
 from labkit.lang.values.struct import struct
 from labkit.types.scalars import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+
+# fmt: off
+__all__ = [
+    "argpack",
+    "f16",
+    "f32",
+    "f64",
+    "float16",
+    "float32",
+    "float64",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "is_integral",
+    "is_real",
+    "is_signed",
+    "matrix",
+    "ndarray",
+    "quant",
+    "ref",
+    "struct",
+    "template",
+    "u1",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "uint1",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "vector",
+]
+# fmt: on
 
 float16, float32, float64 = f16, f32, f64
 int8, int16, int32, int64 = i8, i16, i32, i64

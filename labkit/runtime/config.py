@@ -1,14 +1,14 @@
 """The settings under which kernels are compiled and run."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from labkit.compiler.options import Options
+from labkit.runtime.context import setting
 from labkit.types.scalars import DataType, f32, i32
 
 MAX_THREADS = 1024
@@ -53,11 +53,6 @@ def replace_current(config: Config) -> None:
         _override.set(config)
 
 
-@contextmanager
-def using(config: Config) -> Iterator[None]:
+def using(config: Config) -> AbstractContextManager[None]:
     """Make `config` current for a while, in this thread only."""
-    token = _override.set(config)
-    try:
-        yield
-    finally:
-        _override.reset(token)
+    return setting(_override, config)

@@ -1,11 +1,12 @@
 """The launches that the kernel profiler has timed."""
 
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from math import inf
+
+from labkit.runtime.context import setting
 
 MOST_RECORDS = 1_000_000
 
@@ -53,11 +54,6 @@ def record(kernel: str, seconds: float) -> None:
     log.clock += seconds
 
 
-@contextmanager
-def set_aside() -> Iterator[None]:
+def set_aside() -> AbstractContextManager[None]:
     """Inside, this thread has a log of its own, which is then dropped."""
-    token = _override.set(Log())
-    try:
-        yield
-    finally:
-        _override.reset(token)
+    return setting(_override, Log())

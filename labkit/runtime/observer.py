@@ -1,9 +1,10 @@
 """Lets the lab watch launches and writes, in the thread that asks."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
+
+from labkit.runtime.context import setting
 
 if TYPE_CHECKING:
     from labkit.runtime.cuda.arrays import Array
@@ -30,10 +31,5 @@ class Observer:
 active: ContextVar[Observer | None] = ContextVar("labkit_observer", default=None)
 
 
-@contextmanager
-def observing(observer: Observer | None) -> Iterator[None]:
-    token = active.set(observer)
-    try:
-        yield
-    finally:
-        active.reset(token)
+def observing(observer: Observer | None) -> AbstractContextManager[None]:
+    return setting(active, observer)

@@ -1,12 +1,13 @@
 """Lets a counter run the launches of a step in its own way, while an observer is watching."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from labkit.runtime.context import setting
 from labkit.types.scalars import Number
 
 if TYPE_CHECKING:
@@ -28,10 +29,5 @@ StandIn = Callable[[Launch], tuple[Number, ...]]
 active: ContextVar[StandIn | None] = ContextVar("labkit_stand_in", default=None)
 
 
-@contextmanager
-def standing_in(stand_in: StandIn) -> Iterator[None]:
-    token = active.set(stand_in)
-    try:
-        yield
-    finally:
-        active.reset(token)
+def standing_in(stand_in: StandIn) -> AbstractContextManager[None]:
+    return setting(active, stand_in)

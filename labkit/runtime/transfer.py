@@ -36,7 +36,7 @@ def write_field(storage: Storage, layout: Placement, values: NDArray[Any]) -> No
 
 
 def read_cell(storage: Storage, layout: Placement, index: tuple[int, ...]) -> Any:
-    return elements(storage.copies.read(_cell(layout, index)), layout).item()
+    return storage.copies.read(_cell(layout, index)).view(layout.dtype.numpy).item()
 
 
 def write_cell(storage: Storage, layout: Placement, index: tuple[int, ...], value: Number) -> None:
@@ -55,16 +55,11 @@ def _extent(layout: Placement) -> slice:
     return slice(layout.first_byte, layout.first_byte + (last + 1) * layout.dtype.nbytes * bool(layout.cells))
 
 
-def elements(memory: NDArray[np.uint8], layout: Placement) -> NDArray[Any]:
-    """A tree's memory as elements of the field's type, for `Placement.element_offset` to index."""
-    return memory.view(layout.dtype.numpy)
-
-
 def _slabs(memory: NDArray[np.uint8], layout: Placement) -> Iterator[tuple[Any, NDArray[Any], Any]]:
     """Parts of the field in its `_extent`: a slice of its indices, an array, and the subscript into that."""
     if layout.cells == 0:
         return
-    cells = elements(memory, layout)
+    cells = memory.view(layout.dtype.numpy)
     digits = [digit for level in layout.digits for digit in level]
     if len({digit.axis for digit in digits}) == len(digits) and not any(d.morton_mask for d in digits):
         strides = {digit.axis: digit.stride * cells.itemsize for digit in digits}

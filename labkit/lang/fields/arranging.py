@@ -10,6 +10,7 @@ import numpy as np
 from labkit.lang.fields import snode, trees
 from labkit.layouts.declarations import Arranger, Declaration, as_written
 from labkit.runtime import sparse_transfer, transfer
+from labkit.runtime.context import setting
 from labkit.types.errors import InternalError
 
 if TYPE_CHECKING:
@@ -76,11 +77,8 @@ _active: ContextVar[Arrangement | None] = ContextVar("labkit_arrangement", defau
 def arranging(arranger: Arranger, types: Mapping[int, Any] | None = None) -> Iterator[Arrangement]:
     """Fields declared with `shape=` wait until one is used or the context ends, and are arranged together."""
     arrangement = Arrangement(arranger, types)
-    token = _active.set(arrangement)
-    try:
+    with setting(_active, arrangement):
         yield arrangement
-    finally:
-        _active.reset(token)
     arrangement.settle()
 
 

@@ -1,8 +1,8 @@
 """Puts quantized fields into words: `ti.BitpackedFields`, and the nodes `bit_struct` and `quant_array`."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -10,6 +10,7 @@ from labkit.lang.fields.snode import SNode, scalars_in
 from labkit.lang.mistakes import hinted
 from labkit.lang.values import dtypes
 from labkit.layouts.packing import WORD_BITS, Pack, Slot, Word, default_slots, word_of
+from labkit.runtime.context import setting
 from labkit.types.errors import TaichiRuntimeError, TaichiTypeError
 from labkit.types.quantized import QuantFloat, QuantType
 from labkit.types.scalars import DataType
@@ -20,17 +21,12 @@ if TYPE_CHECKING:
 _unquantized = ContextVar("labkit_unquantized", default=False)
 
 
-@contextmanager
-def unquantized() -> Iterator[None]:
+def unquantized() -> AbstractContextManager[None]:
     """Inside, a field that is declared with a quantized type of more than one bit gets the compute type.
 
     Words and quantized arrays take it as a plain neighbour, so a program becomes its own reference.
     """
-    token = _unquantized.set(True)
-    try:
-        yield
-    finally:
-        _unquantized.reset(token)
+    return setting(_unquantized, True)
 
 
 def storage_for(spec: Any, components: int) -> tuple[DataType, Sequence[Slot | None]]:

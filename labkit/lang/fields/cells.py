@@ -10,6 +10,7 @@ from labkit.lang import tracing
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.declaring import component_names
 from labkit.lang.fields.field import Field
+from labkit.lang.fields.shapes import AXIS_LETTERS
 from labkit.lang.fields.struct_field import StructField
 from labkit.lang.mistakes import counted, hinted
 from labkit.lang.values import arithmetic
@@ -40,7 +41,7 @@ def index_ops(key: Any, ndim: int, name: str) -> list[Op]:
     indices = flattened(key)
     if len(indices) != ndim:
         problem = f"`{name}` has {counted(ndim, 'axis', 'axes')} but is indexed with {len(indices)}"
-        example = ", ".join("ijklmnopqrst"[:ndim]) or "None"
+        example = ", ".join(AXIS_LETTERS[:ndim]) or "None"
         raise TaichiIndexError(hinted(problem, f"give one index per axis, as in `{name}[{example}]`"))
     return [index_op(index) for index in indices]
 

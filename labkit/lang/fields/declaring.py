@@ -7,13 +7,11 @@ from typing import Any
 from labkit.lang import tracing
 from labkit.lang.fields import arranging, bitpacking, companions
 from labkit.lang.fields.field import Field, MatrixField, ScalarField
-from labkit.lang.fields.shapes import integers, positive_sizes
+from labkit.lang.fields.shapes import AXIS_LETTERS, integers, positive_sizes
 from labkit.lang.values.matrix_type import MatrixType, checked_shape
 from labkit.layouts.declarations import Declaration
 from labkit.layouts.tree import Leaf
 from labkit.types.errors import TaichiSyntaxError
-
-_AXIS_LETTERS = "ijklmnopqrst"
 
 
 class Layout(enum.Enum):
@@ -89,7 +87,7 @@ def component_names(element_shape: tuple[int, ...]) -> list[str]:
 
 
 def _axis_order(order: str | None, ndim: int) -> tuple[int, ...]:
-    letters = _AXIS_LETTERS[:ndim]
+    letters = AXIS_LETTERS[:ndim]
     if order is not None and sorted(order) != list(letters):
         raise TaichiSyntaxError(f"`order` must name each of the axes {letters!r} once, not {order!r}")
     return tuple(map(letters.index, order or letters))

@@ -18,6 +18,8 @@ from labkit.lang.values.matrix_type import MatrixType
 from labkit.runtime.resident import ResidentArray
 from labkit.types.errors import TaichiIndexError, TaichiRuntimeError, TaichiRuntimeTypeError
 
+_AS_ARGUMENT = "pass it to a parameter that is annotated `ti.types.ndarray()`"
+
 
 class Ndarray:
     """`cells` is a row-major field that holds the values, and `resident` its memory as kernels take it."""
@@ -86,12 +88,6 @@ class Ndarray:
             )
         self.cells.copy_from(other.cells)
 
-    def __copy__(self) -> "Ndarray":
-        """It shares the memory."""
-        shallow = object.__new__(type(self))
-        vars(shallow).update(vars(self))
-        return shallow
-
     def __deepcopy__(self, memo: dict[int, Any]) -> "Ndarray":
         deep = type(self)(self.element_type, self.shape, needs_grad=self.grad is not None)
         deep.copy_from(self)
@@ -112,9 +108,6 @@ class Ndarray:
 
         def __getattr__(self, name):
             raise missing_attribute("ndarray", name)
-
-
-_AS_ARGUMENT = "pass it to a parameter that is annotated `ti.types.ndarray()`"
 
 
 class ScalarNdarray(Ndarray):

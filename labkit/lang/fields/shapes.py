@@ -6,7 +6,8 @@ from typing import Any
 
 from labkit.types.errors import TaichiRuntimeError
 
-MAX_AXES = 12
+AXIS_LETTERS = "ijklmnopqrst"
+MAX_AXES = len(AXIS_LETTERS)
 
 
 @dataclass(frozen=True)

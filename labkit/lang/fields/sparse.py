@@ -3,9 +3,9 @@
 from typing import Any
 
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.ops import Op, Slot
+from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace
-from labkit.compiler.passes.bounds_checks import in_range
+from labkit.compiler.passes.bounds_checks import in_range, listed
 from labkit.lang import tracing
 from labkit.lang.fields import companions
 from labkit.lang.fields.cells import flattened, index_ops, places_of
@@ -122,16 +122,10 @@ class DynamicList:
             wanted = counted(len(self._members), "number")
             raise TaichiTypeError(f"a cell of `{self._name}` holds {wanted}, not {len(values)}")
         old = b.emit(ops.Append(i32, self._at, place=self._cells))
-        capacity, others = (
-            self._cells.layout.shape[self._axis],
-            [*self._at[: self._axis], *self._at[self._axis + 1 :]],
-        )
-        where = [part for index in others for part in (", ", Slot(index.dtype))][1:]
-        message = (
-            f"cannot append to `{self._name}` at index [",
-            *where,
-            f"]: the list is full, with {capacity} cells",
-        )
+        capacity = self._cells.layout.shape[self._axis]
+        others = [*self._at[: self._axis], *self._at[self._axis + 1 :]]
+        where = (f"cannot append to `{self._name}` at index [", *listed(others))
+        message = (*where, f"]: the list is full, with {capacity} cells")
         fits = b.within(old, 0, capacity - 1)
         b.check(fits, OutOfRangeError, message, others, hint="make the dynamic node longer", fatal=False)
         cell: list[Op] = list(self._at)

@@ -50,13 +50,9 @@ def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _scalars(values: Any) -> Any:
-    return (
-        values.entries
-        if isinstance(values, Matrix)
-        else values
-        if isinstance(values, list | tuple)
-        else [values]
-    )
+    if isinstance(values, Matrix):
+        return values.entries
+    return values if isinstance(values, list | tuple) else [values]
 
 
 def _truth_of(combine: arithmetic.Binary) -> Callable[[Any], Any]:

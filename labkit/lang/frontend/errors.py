@@ -18,7 +18,7 @@ _CALLS_SHOWN = 8
 def located(error: Exception, span: Span | None, calls: Sequence[tuple[str, Span | None]]) -> Exception:
     """`calls` names each `ti.func` that was being inlined, with where it was called, the outermost first."""
     frames = traceback.extract_tb(error.__traceback__)
-    in_compiler = frames[-1].filename.startswith(_OURS[-1])
+    in_compiler = frames[-1].filename.startswith(str(_PACKAGE / "compiler"))
     problem, hint = split_hint(str(error))
     kind: type[Exception] = type(error) if isinstance(error, _KEPT) else TaichiCompilationError
     if isinstance(error, MemoryError):

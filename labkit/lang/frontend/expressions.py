@@ -5,12 +5,12 @@ import operator
 from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 from types import BuiltinMethodType, MethodType
-from typing import Any
+from typing import Any, NoReturn
 
 from labkit.lang import intrinsics
 from labkit.lang.frontend import access, builtins, text
 from labkit.lang.frontend.branching import merged, only_if
-from labkit.lang.frontend.frame import Frame
+from labkit.lang.frontend.frame import Binding, Frame
 from labkit.lang.frontend.iteration import unrolled
 from labkit.lang.frontend.plain_python import guard_call, guard_method
 from labkit.lang.kernels.func import Func
@@ -124,8 +124,12 @@ def assign_name(frame: Frame, name: str, value: Any) -> None:
     elif binding is None or name == "_":
         frame.declare(name, value)
     else:
-        problem = f"`{name}` is {binding.fixed or 'a compile-time value'}, which cannot be assigned"
-        raise also(TaichiSyntaxError, RuntimeError)(hinted(problem, "copy it to a variable of another name"))
+        refuse_assignment(name, binding)
+
+
+def refuse_assignment(name: str, binding: Binding) -> NoReturn:
+    problem = f"`{name}` is {binding.fixed or 'a compile-time value'}, which cannot be assigned"
+    raise also(TaichiSyntaxError, RuntimeError)(hinted(problem, "copy it to a variable of another name"))
 
 
 # Names, containers and strings

@@ -67,9 +67,8 @@ class Frame:
 
     def local(self, name: str) -> Binding | None:
         for scope in reversed(self.scopes):
-            binding: Binding | None = scope.get(name)
-            if binding:
-                return binding
+            if name in scope:
+                return scope[name]
         return None
 
     def lookup(self, name: str) -> Any:

@@ -24,6 +24,7 @@ _LIBRARY_FOLDERS = (
     str(Path(__file__).parents[1]),
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
 )
+_NOT_SEARCHED = (*PLAIN, Field, Decorated, Matrix, np.ndarray, MethodType)
 _IMPLICIT_READERS = ("__getitem__", "__getattr__", "__iter__", "__len__", "__bool__")
 
 
@@ -95,9 +96,7 @@ class _Search:
 
     def _members(self, owner: Any, names: list[str]) -> Iterator[Any]:
         """The attributes of these names that exist, found without running any of the owner's code."""
-        if isinstance(owner, (*PLAIN, Field, Decorated, Matrix, np.ndarray, MethodType)) or is_fixed_module(
-            owner
-        ):
+        if isinstance(owner, _NOT_SEARCHED) or is_fixed_module(owner):
             return
         for name in names:
             member = inspect.getattr_static(owner, name, MISSING)

@@ -17,6 +17,7 @@ from labkit.lang.frontend.expressions import (
     condition,
     evaluate,
     refer,
+    refuse_assignment,
     spelling,
     unpacked,
     unsupported,
@@ -33,6 +34,7 @@ from labkit.lang.values.references import Reference
 from labkit.lang.values.struct import StructType
 from labkit.types.errors import TaichiAssertionError, TaichiSyntaxError, TaichiTypeError
 
+_SERIALIZE_HINT = "put `ti.loop_config(serialize=True)` before the loop"
 _ATOMIC_KINDS = {
     ast.Add: "add",
     ast.Sub: "sub",
@@ -84,8 +86,7 @@ def _target(frame: Frame, node: ast.expr) -> Reference:
     binding = frame.local(node.id) if isinstance(node, ast.Name) else None
     target = refer(frame, node)
     if binding and binding.fixed:
-        problem = f"`{spelling(node)}` is {binding.fixed}, which cannot be assigned"
-        raise TaichiSyntaxError(hinted(problem, "copy it to a variable of another name"))
+        refuse_assignment(spelling(node), binding)
     if not isinstance(target, Reference):
         problem = f"`{spelling(node)}` cannot be assigned in a kernel"
         hint = "kernels change their own variables, fields and arrays; keep a shared scalar in `x[None]`"
@@ -222,10 +223,8 @@ def _for(frame: Frame, node: ast.For) -> Jump | None:
         return _unroll(frame, node, iterable)
     is_grouped, named = isinstance(iterable, grouped), node.iter
     if is_grouped:
-        iterable, named = (
-            iterable.domain,
-            named.args[0] if isinstance(named, ast.Call) and named.args else named,
-        )
+        iterable = iterable.domain
+        named = named.args[0] if isinstance(named, ast.Call) and named.args else named
     domain = iteration.domain_of(iterable, spelling(named))
     if is_grouped and domain.elements is not None:
         raise TaichiSyntaxError(hinted("the elements of a mesh cannot be grouped", "leave out `ti.grouped`"))
@@ -285,9 +284,6 @@ def _break(frame: Frame, node: ast.Break) -> Jump:
 def _continue(frame: Frame, node: ast.Continue) -> Jump:
     frame.at(node)
     return _leave(frame, frame.loops[-1].on_continue, Jump.CONTINUE)
-
-
-_SERIALIZE_HINT = "put `ti.loop_config(serialize=True)` before the loop"
 
 
 def _return(frame: Frame, node: ast.Return) -> Jump:

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from labkit.compiler.ir.ops import Const, Message, Op, Slot
+from labkit.compiler.ir.ops import Const, Op
+from labkit.compiler.passes.bounds_checks import listed
 from labkit.lang import tracing
 from labkit.lang.mistakes import also, counted, hinted
 from labkit.lang.values import arithmetic
@@ -53,8 +54,7 @@ class Choice(NamedTuple):
     def check(self, action: str) -> None:
         b = tracing.current().b
         indices = [to_op(index) for index in self.indices]
-        slots: Message = tuple(part for at in indices for part in (", ", Slot(at.dtype)))
-        message = (f"{action} {describe_shape(self.shape)} at index [", *slots[1:], "] is out of range")
+        message = (f"{action} {describe_shape(self.shape)} at index [", *listed(indices), "] is out of range")
         b.check(self.inside(), OutOfRangeError, message, indices, hint="test the index first", fatal=False)
 
     def pick(self, entries: Sequence[Any]) -> Expr:

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from labkit.runtime.context import setting
+
 Write = Callable[[list[Any]], None]
 
 _waiting: ContextVar[dict[Hashable, tuple[Write, list[Any]]] | None] = ContextVar("waiting", default=None)
@@ -17,11 +19,8 @@ def together() -> Iterator[None]:
         yield
         return
     waiting: dict[Hashable, tuple[Write, list[Any]]] = {}
-    token = _waiting.set(waiting)
-    try:
+    with setting(_waiting, waiting):
         yield
-    finally:
-        _waiting.reset(token)
     for write, members in waiting.values():
         write(members)
 

@@ -19,7 +19,7 @@ ti.sqrt(np.ones((2, 1, 1)))  #> [[[1.0]], [[1.0]]]
 ti.max(np.array([1, 5]), 2)  #> [2, 5]
 ti.select(1, 2, 3)  #> 2
 ti.raw_div(7, 2), ti.raw_mod(7, 2)  #> [3, 1]
-ti.random()  #!> TaichiSyntaxError
+ti.random()  #> IndexError
 ti.randn()  #> TaichiSyntaxError
 ti.atomic_add(1, 2)  #> TaichiSyntaxError
 ti.static(3)  #> 3
