@@ -44,7 +44,7 @@ def in_range(b: Builder, place: Place, indices: Sequence[Op]) -> Op:
     return b.all(tests)
 
 
-def _listed(values: Sequence[Op]) -> list[str | Slot]:
+def listed(values: Sequence[Op]) -> list[str | Slot]:
     return [part for value in values for part in (", ", Slot(value.dtype))][1:]
 
 
@@ -65,7 +65,7 @@ class _CheckInsertion(Rewriter):
     def check(self, action: str, place: Place, indices: tuple[Op, ...]) -> None:
         message = [
             f"{action} `{place.name}` at index [",
-            *_listed(indices),
+            *listed(indices),
             "] is out of range: its shape is ",
         ]
         values = list(indices)
@@ -79,7 +79,7 @@ class _CheckInsertion(Rewriter):
                 f"{layout.shape}, from {layout.origin}" if any(layout.origin) else str(layout.shape)
             )
         else:
-            message += ["(", *_listed(place.shape), ",)" if place.ndim == 1 else ")"]
+            message += ["(", *listed(place.shape), ",)" if place.ndim == 1 else ")"]
             values += map(self.value, place.shape)
         hint = "test the index first, or clamp it with `ti.min` and `ti.max`"
         condition = in_range(self.b, place, indices)
