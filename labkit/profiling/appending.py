@@ -11,6 +11,7 @@ from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
 
 _Node = tuple[Buffer, Sparsity | None]
+_Slots = defaultdict[_Node, set[ops.Op]]
 
 
 def list_node(placement: Placement) -> Sparsity | None:
@@ -44,10 +45,10 @@ class ListOrders:
 
 def _leaves_unordered(kernel: ops.Kernel) -> dict[_Node, bool]:
     """False for the lists that it may sort or rewrite. To update each element where it is changes nothing."""
-    effects = {}
+    effects: dict[_Node, bool] = {}
     for top in kernel.body.ops:
         is_parallel = isinstance(top, ops.Parallel) and not top.is_serial
-        appended, loaded, stored = set[_Node](), defaultdict(set), defaultdict(set)
+        appended, loaded, stored = set[_Node](), _Slots(set), _Slots(set)
         for op in (top, *(each for region in top.regions for each in region.walk())):
             if not (isinstance(op, ops.Append | ops.Load | ops.Store) and isinstance(op.place, FieldPlace)):
                 continue

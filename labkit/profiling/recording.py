@@ -49,7 +49,7 @@ def measure(
     if baseline is not None:
         baseline_step = others[0]
         baseline.retake(baseline_step, {name: Timing.of(s) for name, s in trials[1].launch_seconds.items()})
-    accuracy = exact and Accuracy(own, step, exact.outcome.memory_bytes, others[-1], is_coarser)
+    accuracy = Accuracy(own, step, exact.outcome.memory_bytes, others[-1], is_coarser) if exact else None
     knobs = {name: changes.get(name, knob.as_written(trial.config)) for name, knob in KNOBS.items()}
     measurement = Measurement(
         changes=changes,

@@ -61,7 +61,7 @@ def values_of(field: Field, orders: ListOrders | None = None) -> Values:
     """A copy, whose last axis is the component. With `orders`, that of a dynamic node has its `lists`."""
     scalars = field.scalar_fields()
     shape = (*field.shape, len(scalars))
-    lists = orders and _lists(scalars, orders)
+    lists = _lists(scalars, orders) if orders else None
     if not lists and all(map(_suits_an_array, scalars)):
         return field.to_numpy().reshape(shape)
     positions, values = zip(*(_non_zeros(scalar, at) for at, scalar in enumerate(scalars)), strict=True)

@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
+from labkit.types.span import shown_file
+
 ACCESSES = ("loads", "stores", "atomics")
 COMMON = (*ACCESSES, "l1_misses", "l2_misses", "llc_misses", "dram_bytes", "line_use")
 """The columns that every frame has."""
@@ -69,7 +71,8 @@ class Counts:
         """Counts per launch, for each value of some of `Origin`'s members, of which the kernel is first."""
         groups: dict[tuple[Any, ...], list[Mapping[str, float]]] = {}
         for origin, tally in self.tallies.items():
-            key = tuple(getattr(origin, name) for name in by)
+            shown = origin._replace(file=origin.file and shown_file(origin.file))
+            key = tuple(getattr(shown, name) for name in by)
             if len(by) == 1 or origin.field is not None:
                 groups.setdefault(key, []).append(tally)
         if "line" in by:
