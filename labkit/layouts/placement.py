@@ -1,6 +1,7 @@
 """Where the cells of one scalar field lie in its tree's memory."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -31,18 +32,14 @@ class Level:
     @cached_property
     def morton_masks(self) -> tuple[int, ...]:
         """For each entry of `extents`, the bits of the Z-order cell number that hold its coordinate."""
-        return morton_masks([extent for _, extent in self.extents])
-
-
-def morton_masks(extents: list[int]) -> tuple[int, ...]:
-    widths = [(extent - 1).bit_length() for extent in extents]
-    masks, position = [0] * len(widths), 0
-    for bit in range(max(widths, default=0)):
-        for entry in reversed(range(len(widths))):
-            if bit < widths[entry]:
-                masks[entry] |= 1 << position
-                position += 1
-    return tuple(masks)
+        widths = [(extent - 1).bit_length() for _, extent in self.extents]
+        masks, position = [0] * len(widths), 0
+        for bit in range(max(widths, default=0)):
+            for entry in reversed(range(len(widths))):
+                if bit < widths[entry]:
+                    masks[entry] |= 1 << position
+                    position += 1
+        return tuple(masks)
 
 
 def deposit_bits(value: Any, mask: int) -> Any:
@@ -89,6 +86,18 @@ class Placement:
     heap: Heap | None = None
     unbounded: tuple[int, ...] = ()
     packing: Packing | None = None
+
+    @classmethod
+    def plain(
+        cls,
+        dtype: DataType,
+        shape: tuple[int, ...],
+        origin: tuple[int, ...] | None = None,
+        extents: Iterable[tuple[int, int]] | None = None,
+    ) -> "Placement":
+        """A dense field with a buffer to itself. It is row-major, unless it is given a level's `extents`."""
+        level = Level(tuple(extents or enumerate(shape)), False, dtype.nbytes)
+        return cls(dtype, shape, origin or (0,) * len(shape), (level,), 0)
 
     @property
     def element_type(self) -> DataType:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.layouts.meshes.patches import Order
-from labkit.layouts.placement import Level, Placement
+from labkit.layouts.placement import Placement
 from labkit.runtime import transfer
 from labkit.runtime.cuda import copies
 from labkit.runtime.cuda.arrays import DeviceArray
@@ -52,5 +52,4 @@ class ReorderedTransfer:
     def _staging(self) -> tuple[tuple[Storage, Placement], NDArray[Any]]:
         """A plain field and an array, through which values pass between the GPU and the host."""
         values = np.empty(len(self.order.ids), self.dtype.numpy)
-        level = Level(((0, len(values)),), False, values.itemsize)
-        return (Storage(values.nbytes), Placement(self.dtype, values.shape, (0,), (level,), 0)), values
+        return (Storage(values.nbytes), Placement.plain(self.dtype, values.shape)), values

@@ -14,7 +14,7 @@ from labkit.compiler.ir.places import TablePlace
 from labkit.lang import tracing
 from labkit.layouts.meshes.patches import Order, Patches
 from labkit.layouts.meshes.topology import KINDS, relation_name
-from labkit.layouts.placement import Level, Placement
+from labkit.layouts.placement import Placement
 from labkit.runtime.memory import Storage
 from labkit.runtime.progress import Progress, console_progress
 from labkit.types.scalars import i32, u16, u32
@@ -35,8 +35,7 @@ class Table:
         values = np.ascontiguousarray(values if values.size else np.zeros(1, values.dtype))
         self.name, self.limit = name, max(limit, 1)
         self.shape: tuple[int, ...] = values.shape
-        level = Level(tuple(enumerate(values.shape)), False, values.itemsize)
-        self._layout = Placement(_TYPES[values.dtype], values.shape, (0,) * values.ndim, (level,), 0)
+        self._layout = Placement.plain(_TYPES[values.dtype], values.shape)
         self._storage = Storage(values.nbytes)
         self._storage.copies.write(slice(0, values.nbytes), values.reshape(-1).view(np.uint8))
 

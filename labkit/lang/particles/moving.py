@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from labkit.compiler import scratch
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace
@@ -20,7 +21,7 @@ from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.mistakes import hinted
 from labkit.lang.particles.particle_set import ParticleSet
 from labkit.layouts.packing import Member, Packing, Word
-from labkit.layouts.placement import Level, Placement
+from labkit.layouts.placement import Placement
 from labkit.runtime import config
 from labkit.runtime.cuda import stream
 from labkit.runtime.memory import Storage
@@ -144,11 +145,8 @@ def _spans(member: Member) -> Iterator[tuple[int, int]]:
 def _copy(fields: list[FieldPlace], staging: Buffer, rows: int, is_back: bool, *, is_listed: bool) -> Kernel:
     """The particles' cells either follow the `first`, or are listed in a second array."""
     b, first, count, dtype = Builder(), Param(i32, name="first"), Param(i64, name="count"), fields[0].dtype
-    row_bytes = len(fields) * dtype.nbytes
-    row = Placement(dtype, (rows,), (0,), (Level(((0, rows),), False, row_bytes),), 0)
-    staged = [
-        FieldPlace("row", staging, replace(row, first_byte=at)) for at in range(0, row_bytes, dtype.nbytes)
-    ]
+    rows_of_fields = scratch.interleaved("rows", ["row"] * len(fields), Placement.plain(dtype, (rows,)))
+    staged = [replace(place, buffer=staging) for place in rows_of_fields]
     sources, cells = (ArrayPlace(name, Buffer(name, "array"), i32, (count,)) for name in ("sources", "cells"))
     with b.parallel([(b.const(0, i32), b.cast(count, i32))]) as (k,):
         cell = b.load(cells, (k,)) if is_listed else b.add(first, k)

@@ -14,7 +14,7 @@ from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import DeviceArray
 from labkit.runtime.cuda.executable import CudaExecutable
 from labkit.runtime.memory import Storage
-from labkit.types.scalars import Number, i32, i64
+from labkit.types.scalars import Number, i64
 
 Action = Literal["fill", "to_array", "from_array"]
 
@@ -63,9 +63,7 @@ def _executable(
     strides = tuple(Param(i64, name="stride") for _ in shape)
     array = ArrayPlace("array", Buffer("array", "array"), layout.dtype, shape, strides)
     value = Param(layout.dtype, name="value")
-    bounds = dense.index_bounds(b, layout)
-    with b.parallel(bounds or [(b.const(0, i32), b.const(1, i32))], follows=field if bounds else None) as at:
-        cell = at[: len(bounds)]
+    with dense.each_cell(b, layout, follows=field) as cell:
         element = [b.sub(index, low) for index, low in zip(cell, layout.origin, strict=True)]
         if action == "to_array":
             b.store(array, element, b.load(field, cell))

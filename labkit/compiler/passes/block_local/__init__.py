@@ -11,9 +11,10 @@ from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.block_local.blocks import obstacle, split_into_blocks
-from labkit.compiler.passes.block_local.plan import Plan, refusals
+from labkit.compiler.passes.block_local.plan import Plan
 from labkit.compiler.passes.block_local.tiles import Tiling
 from labkit.compiler.passes.dead_code import remove_dead_code
+from labkit.compiler.passes.local_storage import refusals
 from labkit.compiler.passes.order_notes import base_name
 
 
@@ -34,10 +35,8 @@ def cache_blocks(kernel: Kernel, options: Options, *, on_gpu: bool) -> Kernel:
             plan, outcome = _plan(task, loop, options)
             notes += [Note(loop.span, text) for text in (*outcome, *remarks)]
             if plan and plan.tiles:
-                task, rewriter = (
-                    plan.blocked.task,
-                    Tiling(plan, None if on_gpu else options.threads, options.block_dim),
-                )
+                task = plan.blocked.task
+                rewriter = Tiling(plan, None if on_gpu else options.threads, options.block_dim)
             task = task.clone((), read_only=read_only, span=loop.span)
         rewriter.inline(Region([task]))
         tasks += rewriter.b.body.ops
@@ -51,11 +50,11 @@ def cache_blocks(kernel: Kernel, options: Options, *, on_gpu: bool) -> Kernel:
 def _plan(task: ops.Task, loop: ops.Parallel, options: Options) -> tuple[Plan | None, list[str]]:
     hinted, auto = loop.caching.block_local, options.bls == "auto"
     if options.bls == "off":
-        return None, refusals(hinted, "block-local storage is off")
+        return None, refusals("block_local", hinted, "block-local storage is off")
     if not hinted and not auto:
         return None, []
     if reason := obstacle(loop):
-        return None, refusals(hinted, reason)
+        return None, refusals("block_local", hinted, reason)
     blocked = split_into_blocks(task)
     plan = Plan(blocked, hinted, auto=auto) if blocked else None
     return plan, plan.notes if plan else []

@@ -4,8 +4,7 @@ A block is one container of the followed field's last node: a box of cells, or o
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from labkit.compiler import dense
@@ -16,9 +15,12 @@ from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.bounds_checks import in_range
 from labkit.compiler.passes.dead_code import live_part
+from labkit.compiler.passes.local_storage import (
+    partial_results,
+)
 from labkit.compiler.passes.order_notes import base_name
 from labkit.layouts.placement import Placement
-from labkit.types.scalars import i32, u1, u8, void
+from labkit.types.scalars import i32, u1, u8
 
 
 @dataclass(frozen=True)
@@ -150,16 +152,3 @@ class _Splitter(Rewriter):
                         self.loop_body(loop, cell)
                 else:
                     self.loop_body(loop, cell)
-
-
-@contextmanager
-def partial_results(rewriter: Rewriter, loop: ops.Parallel) -> Iterator[None]:
-    """Inside, each reduction of the loop has an accumulator for one block, which then joins the loop's."""
-    b, values = rewriter.b, rewriter.values
-    olds = dict.fromkeys(op.args[0] for op in loop.body.walk() if isinstance(op, ops.Accumulate))
-    wholes = {old: rewriter.value(old) for old in olds}
-    values.update({old: b.append(old.clone(())) for old in olds})
-    yield
-    for old, whole in wholes.items():
-        b.emit(ops.Accumulate(void, (whole, b.emit(ops.Total(whole.dtype, (values[old],))))))
-        values[old] = whole

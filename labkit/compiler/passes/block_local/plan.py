@@ -1,23 +1,18 @@
 """Decides which fields of a loop get a tile, and says so, or why not."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from labkit.compiler.ir import cost, ops
-from labkit.compiler.ir.ops import Op, Region
+from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.passes.block_local.blocks import Blocked
 from labkit.compiler.passes.block_local.footprints import Box, Footprints, cells_of
+from labkit.compiler.passes.local_storage import MAX_SHARED_BYTES, MIN_REUSE, executions, refusals
 from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.compiler.passes.order_notes import base_name
 from labkit.types.scalars import i32
-
-MAX_TILE_BYTES = 44 * 1024
-"""For all the tiles of a loop. CUDA gives a block 48 KB, and reductions need some."""
-
-MIN_REUSE = 2
-"""A field without a hint is cached if each cell of its tile is used this often, on average."""
 
 
 @dataclass(eq=False)
@@ -55,35 +50,24 @@ def _activation(place: FieldPlace) -> object:
     return _last_node(place), activated_together(place), layout.origin, layout.limits
 
 
-def _uses(region: Region, times: int = 1) -> Counter[Op]:
-    counts: Counter[Op] = Counter(dict.fromkeys(region.ops, times))
-    for op in region.ops:
-        for inner in op.regions:
-            counts.update(_uses(inner, times * cost.repeats(op)))
-    return counts
-
-
-def refusals(places: Iterable[FieldPlace], reason: str) -> list[str]:
-    return [f"block_local: `{base_name(place)}` is not cached, because {reason}" for place in places]
-
-
 class Plan:
     """With `auto`, fields that are reused get a tile as well as the `hinted` ones."""
 
     def __init__(self, blocked: Blocked, hinted: Iterable[FieldPlace], *, auto: bool) -> None:
         self.blocked, self.found = blocked, LoopAccesses(blocked.cells)
-        self.footprints, self.uses = Footprints(blocked.cells), _uses(blocked.cells.body)
+        self.footprints = Footprints(blocked.cells)
+        self.uses = dict(executions(blocked.cells.body, cost.UNKNOWN_TRIPS))
         self.notes: list[str] = []
         self._tiles: dict[object, Tile] = {}
-        self._room = MAX_TILE_BYTES
+        self._room = MAX_SHARED_BYTES
         used = [place for place in self.found.by_resource if isinstance(place, FieldPlace)]
         names, hinted = set(map(base_name, used)), dict.fromkeys(hinted)
         for place in hinted:
             if place in used:
                 if reason := self._add(place, wanted=True):
-                    self.notes += refusals([place], reason)
+                    self.notes += refusals("block_local", [place], reason)
             elif base_name(place) not in names:
-                self.notes += refusals([place], "no cell of it is accessed in the loop")
+                self.notes += refusals("block_local", [place], "no cell of it is accessed in the loop")
         for place in used if auto else ():
             if place not in hinted:
                 self._add(place, wanted=False)
@@ -108,12 +92,10 @@ class Plan:
             return f"sums of {place.dtype} are too narrow for a tile"
         if not place.ndim:
             return "it has a single cell"
-        footprint = self.footprints.of(accesses, MAX_TILE_BYTES // place.dtype.nbytes)
+        footprint = self.footprints.of(accesses, MAX_SHARED_BYTES // place.dtype.nbytes)
         if footprint is None:
-            return (
-                f"its indices are not known to stay within {MAX_TILE_BYTES:,} bytes for a block; "
-                "use smaller blocks, or `ti.assume_in_range`"
-            )
+            problem = f"its indices are not known to stay within {MAX_SHARED_BYTES:,} bytes for a block"
+            return f"{problem}; use smaller blocks, or `ti.assume_in_range`"
         box, members = footprint
         uses = self.blocked.size * sum(self.uses[op] for op in members)
         if not wanted and (uses < MIN_REUSE * cells_of(box) or not any(reach.anchor for reach in box)):
@@ -122,7 +104,7 @@ class Plan:
         needs_marks = key[-1] is not None and key not in self._tiles
         nbytes = cells_of(box) * (place.dtype.nbytes + i32.nbytes * needs_marks)
         if nbytes > self._room:
-            return f"its tile of {_shape(box)} cells does not fit in the {MAX_TILE_BYTES:,} bytes of a block"
+            return f"its tile of {_shape(box)} cells does not fit in a block's {MAX_SHARED_BYTES:,} bytes"
         self._room -= nbytes
         tile = self._tiles.setdefault(key, Tile(box, adds))
         tile.places.append(place)

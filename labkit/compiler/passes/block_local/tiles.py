@@ -10,19 +10,20 @@ An access that may miss its tile is tested, and goes to the field if it does.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 
+from labkit.compiler import scratch
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import Facts, constant
 from labkit.compiler.ir.ops import Op, Region
-from labkit.compiler.ir.places import Buffer, FieldPlace, interleaved_bytes
+from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.block_local.footprints import Reach, cells_of, sum_of
+from labkit.compiler.passes.block_local.footprints import Reach, sum_of
 from labkit.compiler.passes.block_local.marks import marking_updates
 from labkit.compiler.passes.block_local.plan import Plan, Tile
 from labkit.compiler.passes.loop_accesses import indices_of
-from labkit.layouts.placement import Level, Placement
+from labkit.layouts.placement import Placement
 from labkit.types.scalars import DataType, i32, void
 
 MIN_SHARED_TESTS = 4  # This many accesses around one cell are tested at once, and their code is doubled.
@@ -102,23 +103,11 @@ class Tiling(Rewriter):
 
     def places(self, tile: Tile, names: list[str], dtype: DataType) -> list[FieldPlace]:
         """The CPU adds to the fields of one cell as a vector, so it interleaves those."""
-        interleaves = bool(self.workers) and tile.adds
-        field_bytes = cells_of(tile.box) * dtype.nbytes
-        cell_bytes = interleaved_bytes(dtype, len(names)) if interleaves else dtype.nbytes
-        nbytes = cells_of(tile.box) * cell_bytes if interleaves else field_bytes * len(names)
         shape = tuple(reach.extent for reach in tile.box)
-        extents = tuple((axis + len(self.owner), shape[axis]) for axis in _axis_order(tile))
-        levels: tuple[Level, ...] = (Level(extents, False, cell_bytes),)
-        if self.workers:
-            nbytes = (nbytes + 191) // 64 * 64  # Whole cache lines, and one between for the prefetcher.
-            levels, shape = (Level(((0, self.workers),), False, nbytes), *levels), (self.workers, *shape)
-        buffer = Buffer("tile", "scratch" if self.workers else "shared", nbytes * (self.workers or 1))
-        self.buffers.append(buffer)
-        layout = Placement(dtype, shape, (0,) * len(shape), levels, 0)
-        step = dtype.nbytes if interleaves else field_bytes
-        return [
-            FieldPlace(name, buffer, replace(layout, first_byte=n * step)) for n, name in enumerate(names)
-        ]
+        each = Placement.plain(dtype, shape, extents=[(axis, shape[axis]) for axis in _axis_order(tile)])
+        places = scratch.local("tile", names, each, self.workers, interleave=tile.adds)
+        self.buffers.append(places[0].buffer)
+        return places
 
     @contextmanager
     def each_cell(self, tile: Tile, row: int) -> Iterator[list[Op]]:

@@ -11,11 +11,11 @@ from labkit.compiler.ir.ops import Kernel, Note, Region
 from labkit.compiler.ir.places import TablePlace
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
-from labkit.compiler.passes.block_local.plan import MAX_TILE_BYTES
 from labkit.compiler.passes.dead_code import live_part
+from labkit.compiler.passes.local_storage import MAX_SHARED_BYTES, refusals
 from labkit.compiler.passes.patches.caches import Caching, block_threads
 from labkit.compiler.passes.patches.order import InPatchOrder, slot_table
-from labkit.compiler.passes.patches.plan import Plan, Room, refusals
+from labkit.compiler.passes.patches.plan import Plan, Room
 
 CPU_ROOM = Room(most=1 << 20, spare=32 << 10, has_own_cache=True)
 """Hints may fill a core's second-level cache. The compiler's own choice stays inside the first level."""
@@ -59,15 +59,16 @@ def _plan(
 ) -> tuple[Plan | None, list[str]]:
     hinted, patches = loop.caching.mesh_local, loop.caching.patches
     if options.bls == "off":
-        return None, refusals(hinted, "block-local storage is off")
+        return None, refusals("mesh_local", hinted, "block-local storage is off")
     if patches is None:
-        return None, refusals(hinted, "the loop is not over the elements of a mesh")
+        return None, refusals("mesh_local", hinted, "the loop is not over the elements of a mesh")
     if not by_slot:
-        return None, refusals(hinted, "the loop does not use it at the neighbours of its element")
+        return None, refusals(
+            "mesh_local", hinted, "the loop does not use it at the neighbours of its element"
+        )
     room = CPU_ROOM
     if gpu:
-        room = Room(
-            MAX_TILE_BYTES, min(gpu.free_shared_bytes(block_threads(loop, patches.largest)), MAX_TILE_BYTES)
-        )
+        spare = gpu.free_shared_bytes(block_threads(loop, patches.largest))
+        room = Room(MAX_SHARED_BYTES, min(spare, MAX_SHARED_BYTES))
     plan = Plan(loop, patches, room, auto=options.bls == "auto")
     return plan, plan.notes

@@ -11,26 +11,28 @@ its halo aside. A second task hands those to their owners, always in the same or
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
+from labkit.compiler import scratch
 from labkit.compiler.cuda.target import WARP
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.facts import Facts
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.patches import Neighbourhood
-from labkit.compiler.ir.places import Buffer, FieldPlace, TablePlace
+from labkit.compiler.ir.places import FieldPlace, TablePlace
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.block_local.blocks import partial_results
+from labkit.compiler.passes.local_storage import (
+    partial_results,
+)
 from labkit.compiler.passes.patches.plan import Cache, Column, Plan
-from labkit.layouts.placement import Level, Placement
+from labkit.layouts.placement import Placement
 from labkit.types.scalars import i32
 
-MAX_BLOCK_THREADS = 256
+MOST_PATCH_THREADS = 256
 
 
 def block_threads(loop: ops.Parallel, largest_patch: int) -> int:
     """The GPU threads that share a patch."""
-    return loop.block_dim or min(largest_patch + -largest_patch % WARP, MAX_BLOCK_THREADS)
+    return loop.block_dim or min(largest_patch + -largest_patch % WARP, MOST_PATCH_THREADS)
 
 
 class Caching(Rewriter):
@@ -42,7 +44,7 @@ class Caching(Rewriter):
         self.cache_of = {op: cache for cache in plan.caches for op in cache.accesses}
         self.copies = {cache: self.allocate(cache) for cache in plan.caches}
         self.aside = {
-            cache: self.interleaved(cache, "halo sums", cache.neighbourhood.halo.layout.cells)
+            cache: self.allocate_halo_sums(cache)
             for cache in plan.caches
             if cache.kind and (workers or 1) > 1 and plan.loop.threads != 1 and plan.holds_every_update(cache)
         }
@@ -67,34 +69,16 @@ class Caching(Rewriter):
     # Memory
 
     def allocate(self, cache: Cache) -> list[FieldPlace]:
-        capacity, dtype = cache.neighbourhood.local.limit, cache.dtype
-        if self.workers:
-            return self.interleaved(cache, "patch", capacity, self.workers)
-        self.buffers.append(Buffer("patch", "shared", capacity * dtype.nbytes * len(cache.columns)))
-        layout = Placement(dtype, (capacity,), (0,), (Level(((0, capacity),), False, dtype.nbytes),), 0)
-        return [
-            FieldPlace(place.name, self.buffers[-1], replace(layout, first_byte=n * capacity * dtype.nbytes))
-            for n, (place, _) in enumerate(cache.columns)
-        ]
+        each = Placement.plain(cache.dtype, (cache.neighbourhood.local.limit,))
+        places = scratch.local("patch", cache.names, each, self.workers, interleave=True)
+        self.buffers.append(places[0].buffer)
+        return places
 
-    def interleaved(
-        self, cache: Cache, name: str, count: int, workers: int | None = None
-    ) -> list[FieldPlace]:
-        """The CPU moves four adjacent cells at once, so three get a fourth beside them."""
-        names, size = [column.place.name for column in cache.columns], cache.dtype.nbytes
-        names += names[-1:] * (len(names) % 4 == 3)
-        shape: tuple[int, ...] = (count,)
-        levels: tuple[Level, ...] = (Level(((int(bool(workers)), count),), False, size * len(names)),)
-        nbytes = count * size * len(names)
-        if workers:
-            nbytes = (nbytes + 191) // 64 * 64  # Whole cache lines, and one between for the prefetcher.
-            levels, shape = (Level(((0, workers),), False, nbytes), *levels), (workers, count)
-        self.buffers.append(Buffer(name, "scratch", nbytes * (workers or 1)))
-        layout = Placement(cache.dtype, shape, (0,) * len(shape), levels, 0)
-        return [
-            FieldPlace(each, self.buffers[-1], replace(layout, first_byte=n * size))
-            for n, each in enumerate(names)
-        ]
+    def allocate_halo_sums(self, cache: Cache) -> list[FieldPlace]:
+        each = Placement.plain(cache.dtype, cache.neighbourhood.halo.layout.shape)
+        places = scratch.interleaved("halo sums", cache.names, each)
+        self.buffers.append(places[0].buffer)
+        return places
 
     # Around the elements
 
@@ -160,20 +144,16 @@ class Caching(Rewriter):
     def fill(self, cache: Cache, slot: Op, local: tuple[Op, ...]) -> None:
         b, copies = self.b, self.copies[cache]
         if cache.kind:
-            values = [self.identity(cache)] * len(copies)
+            values = [b.const(semantics.identity(cache.kind, cache.dtype), cache.dtype)] * len(copies)
         else:
             values = [b.load(column.place, self.cell(cache, column, slot)) for column in cache.columns]
-        for copy, value in zip(copies, values, strict=False):
+        for copy, value in zip(copies, values, strict=True):
             b.store(copy, local, value)
 
-    def identity(self, cache: Cache) -> Op:
-        assert cache.kind is not None
-        return self.b.const(semantics.identity(cache.kind, cache.dtype), cache.dtype)
-
     def flush(self, cache: Cache, slot: Op, local: tuple[Op, ...], in_halo: Op | None) -> None:
-        sums = [self.b.load(copy, local) for copy in self.copies[cache][: len(cache.columns)]]
+        sums = [self.b.load(copy, local) for copy in self.copies[cache]]
         if in_halo and cache in self.aside:
-            for place, value in zip(self.aside[cache], sums, strict=False):
+            for place, value in zip(self.aside[cache], sums, strict=True):
                 self.b.store(place, [in_halo], value)
         else:
             self.update(cache, slot, sums)
@@ -193,7 +173,7 @@ class Caching(Rewriter):
                 reached = cache.neighbourhood
                 with self.each_in(self.part(reached.incoming_starts, patch)) as entry:
                     at = b.load(reached.incoming, [entry])
-                    sums = [b.load(place, [at]) for place in places[: len(cache.columns)]]
+                    sums = [b.load(place, [at]) for place in places]
                     self.update(cache, b.load(reached.halo, [at]), sums)
 
     # Accesses
@@ -204,10 +184,7 @@ class Caching(Rewriter):
             local = self.local(b.sub(self.value(self.plan.loop.body.indices[0]), self.first), reached)
         else:
             local = *self.worker, b.cast(b.load(reached.local, self.args(neighbour)[::-1]), i32)
-        copies, position = self.copies[cache], cache.columns.index(column)
+        copy = self.copies[cache][cache.columns.index(column)]
         if isinstance(op, ops.Load):
-            return b.load(copies[position], local)
-        if position + 1 == len(cache.columns) < len(copies):
-            b.emit(op.clone((self.identity(cache), *local), place=copies[-1], contended=False))
-        args = (self.value(op.args[0]), *local)
-        return b.emit(op.clone(args, place=copies[position], contended=not self.workers))
+            return b.load(copy, local)
+        return b.emit(op.clone((self.value(op.args[0]), *local), place=copy, contended=not self.workers))

@@ -1,16 +1,19 @@
 """Decides which attributes of a mesh-for get a cache in each patch, and says so, or why not."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from labkit.compiler.ir import cost, ops
-from labkit.compiler.ir.ops import Op, Region
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.patches import Neighbourhood, Patches
 from labkit.compiler.ir.places import FieldPlace, TablePlace
-from labkit.compiler.passes.block_local.plan import MIN_REUSE
-from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
+from labkit.compiler.passes.local_storage import (
+    MIN_REUSE,
+    executions,
+    refusals,
+)
+from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of, is_swap
 from labkit.compiler.passes.order_notes import base_name
 from labkit.types.scalars import DataType
 
@@ -55,18 +58,9 @@ class Cache:
     columns: list[Column] = field(default_factory=list)
     accesses: dict[Op, tuple[Column, Op | None]] = field(default_factory=dict)
 
-
-def refusals(places: Iterable[FieldPlace], reason: str) -> list[str]:
-    return [f"mesh_local: `{base_name(place)}` is not cached, because {reason}" for place in places]
-
-
-def _executions(region: Region, times: float, row: float) -> Iterator[tuple[Op, float]]:
-    """How often each op runs for one element, where a loop of unknown length runs along a `row`."""
-    for op in region.ops:
-        yield op, times
-        is_open = isinstance(op, ops.For | ops.Loop) and cost.constant_trips(op) is None
-        for inner in op.regions:
-            yield from _executions(inner, times * (row if is_open else cost.repeats(op)), row)
+    @property
+    def names(self) -> list[str]:
+        return [column.place.name for column in self.columns]
 
 
 class Plan:
@@ -79,23 +73,25 @@ class Plan:
         self._taken = 0
         self._elements = patches.starts.limit - 1
         rows = [each.targets.layout.cells / self._elements for each in patches.neighbourhoods]
-        self._executions = dict(_executions(loop.body, 1, max(rows, default=1)))
+        self._executions = dict(executions(loop.body, max(rows, default=1)))
         attributes: defaultdict[object, list[FieldPlace]] = defaultdict(list)
         for place in self.found.by_resource:
             if isinstance(place, FieldPlace) and not isinstance(place, TablePlace):
                 attributes[base_name(place), place.layout.shape].append(place)
-        hinted = dict.fromkeys((base_name(p), p.layout.shape) for p in loop.caching.mesh_local)
-        for key in hinted:
-            reason = (
-                self._add(attributes[key], room.most) if key in attributes else "the loop does not use it"
-            )
-            self.notes += [f"mesh_local: `{key[0]}` is not cached, because {reason}"] if reason else []
+        hinted = {(base_name(place), place.layout.shape): place for place in loop.caching.mesh_local}
+        for key, place in hinted.items():
+            if key not in attributes:
+                self.notes += refusals("mesh_local", [place], "the loop does not use it")
+            elif reason := self._add(attributes[key], room.most):
+                self.notes += refusals("mesh_local", [place], reason)
         others = [places for key, places in attributes.items() if auto and key not in hinted]
         for places in sorted(filter(self._pays, others), key=self._priority, reverse=True):
             if room.has_own_cache and self._is_read_in_patch_order(places):
-                self.notes += refusals(places, "it is reordered and only read, so a copy would gain nothing")
-            elif reason := self._add(places, room.spare):
-                self.notes += refusals(places, reason)
+                reason = "it is reordered and only read, so a copy would gain nothing"
+            else:
+                reason = self._add(places, room.spare)
+            if reason:
+                self.notes += refusals("mesh_local", places, reason)
 
     @property
     def caches(self) -> list[Cache]:
@@ -147,7 +143,7 @@ class Plan:
             return "it is sparse"
         if all(isinstance(op, ops.Load) for op in accesses):
             return None
-        if any(isinstance(op, ops.Atomic) and op.kind == "swap" for op in accesses):
+        if any(map(is_swap, accesses)):
             return "its quantized values change one by one, in their words"
         if not self.found.blind_kind(accesses):
             return "the loop neither only reads it nor only accumulates in it"

@@ -1,0 +1,43 @@
+"""What the tiles of `block_local` and the caches of `patches` have in common."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from labkit.compiler.ir import cost, ops
+from labkit.compiler.ir.ops import Op, Region
+from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.passes.order_notes import base_name
+from labkit.types.scalars import void
+
+MAX_SHARED_BYTES = 44 * 1024
+"""For all the tiles or caches of a loop. CUDA gives a block 48 KB, and reductions need some."""
+
+MIN_REUSE = 2
+"""A field without a hint is cached if each cell of its copy is used this often, on average."""
+
+
+def refusals(hint: str, places: Iterable[FieldPlace], reason: str) -> list[str]:
+    return [f"{hint}: `{base_name(place)}` is not cached, because {reason}" for place in places]
+
+
+def executions(region: Region, open_trips: float, times: float = 1) -> Iterator[tuple[Op, float]]:
+    """How often each op runs in one run of a region, if a loop of unknown length has `open_trips`."""
+    for op in region.ops:
+        yield op, times
+        is_open = isinstance(op, ops.For | ops.Loop) and cost.constant_trips(op) is None
+        for inner in op.regions:
+            yield from executions(inner, open_trips, times * (open_trips if is_open else cost.repeats(op)))
+
+
+@contextmanager
+def partial_results(rewriter: Rewriter, loop: ops.Parallel) -> Iterator[None]:
+    """Inside, each reduction of the loop has an accumulator for one block, which then joins the loop's."""
+    b, values = rewriter.b, rewriter.values
+    olds = dict.fromkeys(op.args[0] for op in loop.body.walk() if isinstance(op, ops.Accumulate))
+    wholes = {old: rewriter.value(old) for old in olds}
+    values.update({old: b.append(old.clone(())) for old in olds})
+    yield
+    for old, whole in wholes.items():
+        b.emit(ops.Accumulate(void, (whole, b.emit(ops.Total(whole.dtype, (values[old],))))))
+        values[old] = whole

@@ -1,0 +1,70 @@
+"""Lays out the memory in which a pass keeps its own copies of some fields."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from labkit.compiler.ir.places import Buffer, FieldPlace
+from labkit.layouts.placement import Level, Placement
+
+_LINE_BYTES = 64
+
+
+def cell_set(place: FieldPlace) -> object:
+    """Equal for fields whose loops visit the same cells, so that one loop can merge their copies."""
+    layout = place.layout
+    nodes = [
+        (level.sparse, *layout.cells_below(depth))
+        for depth, level in enumerate(layout.levels, 1)
+        if level.sparse
+    ]
+    return layout.shape, layout.origin, place.buffer if nodes else None, *nodes
+
+
+def interleaved(name: str, fields: Sequence[str], each: Placement) -> list[FieldPlace]:
+    """A new buffer, in which every cell holds all the fields. `each` is one of them alone, in one level."""
+    size = each.dtype.nbytes
+    return _places(name, fields, each, size * len(fields), size)
+
+
+def local(
+    name: str, fields: Sequence[str], each: Placement, workers: int | None, *, interleave: bool
+) -> list[FieldPlace]:
+    """Copies for each of the CPU's `workers`, whose number is one more index, the first.
+
+    With None they are a GPU's shared memory, in which the fields always lie one after another.
+    """
+    size = each.dtype.nbytes
+    if workers and interleave:
+        # The CPU moves four adjacent numbers at once, so three get a fourth beside them.
+        return _places(name, fields, each, size * (len(fields) + (len(fields) % 4 == 3)), size, workers)
+    return _places(name, fields, each, size, size * _stored_cells(each), workers, is_shared=not workers)
+
+
+def _stored_cells(each: Placement) -> int:
+    return math.prod(count for _, count in each.levels[0].extents)
+
+
+def _places(
+    name: str,
+    fields: Sequence[str],
+    each: Placement,
+    cell_bytes: int,
+    field_step: int,
+    workers: int | None = None,
+    *,
+    is_shared: bool = False,
+) -> list[FieldPlace]:
+    nbytes = max(cell_bytes * _stored_cells(each), field_step * len(fields))
+    extents = tuple((axis + bool(workers), count) for axis, count in each.levels[0].extents)
+    layout = replace(each, levels=(Level(extents, False, cell_bytes),))
+    if workers:
+        # Whole cache lines, and two more, which the prefetcher would take from the next worker.
+        nbytes += -nbytes % _LINE_BYTES + 2 * _LINE_BYTES
+        levels = (Level(((0, workers),), False, nbytes), *layout.levels)
+        layout = Placement(each.dtype, (workers, *each.shape), (0, *each.origin), levels, 0)
+    buffer = Buffer(name, "shared" if is_shared else "scratch", nbytes * (workers or 1))
+    return [
+        FieldPlace(field, buffer, replace(layout, first_byte=number * field_step))
+        for number, field in enumerate(fields)
+    ]
