@@ -137,6 +137,11 @@ def _steps(b: Builder, kind: QuantFixed, value: Op, signed: bool, rounding: Roun
 
 def signed_steps(b: Builder, kind: QuantFixed, term: Op) -> Op:
     """As `_steps_in`, with the sign, which takes one more bit than the type has."""
+    is_wide = term.dtype is f32 and not _is_short(f32, kind.bits)
+    if is_wide and _is_binary(kind) and kind.rounding == "nearest":
+        # The quotient and its limits are exact in f32, of which a vector holds twice as many.
+        quotient = _clamped(b, _quotient(b, kind, term), -(2.0**kind.bits), 2.0**kind.bits)
+        return _whole(b, b.cast(quotient, f64), "nearest", kind.bits)
     return _steps(b, replace(kind, bits=kind.bits + 1), term, True, kind.rounding)
 
 

@@ -10,7 +10,7 @@ import pytest
 import labkit as ti
 from labkit.profiling.knobs import with_options
 from labkit.runtime import config
-from tests.compiler.quant.watching import kernel_of, last_launch
+from tests.compiler.quant.watching import kernel_of, last_launch, notes_of
 
 quant = ti.types.quant
 
@@ -64,6 +64,28 @@ def accesses(body, *without):
 )
 def test_accesses_that_remain(body, without, expected):
     assert accesses(body, *without.split()) == expected
+
+
+@pytest.mark.parametrize(("bits", "sparse"), [(16, True), (25, False), (32, True)])
+def test_plain_sums_give_the_bits_of_compare_and_swap(backend, bits, sparse):
+    rng, kind = np.random.default_rng(bits), quant.fixed(bits, max_value=128.0)
+    terms, at = ti.Vector.field(4, ti.f32, 203), ti.field(ti.i32, 203)
+    values = rng.integers(-99, 99, (203, 4)) * kind.scale / 2  # Half of them lie between two steps.
+    values[::3] = rng.uniform(-1, 1, (68, 4))
+    values[:2] = [[np.nan, np.inf, -1e30, -100], [0, 1, -1, 200]]
+    terms.from_numpy(values.astype(np.float32))
+    at.from_numpy(np.r_[30, 30, rng.integers(0, 8, 201)].astype(np.int32))
+    results = []
+    for without in ((), ("demote_atomics",)):
+        grid = ti.Vector.field(4, kind)
+        (ti.root.pointer if sparse else ti.root.dense)(ti.i, 8).dense(ti.i, 4).place(grid)
+        k = kernel_of(["for p in at:", "    grid[at[p]] += terms[p]"], grid=grid, at=at, terms=terms)
+        with config.using(with_options(config.current(), without=frozenset(without))):
+            notes = notes_of(lambda k=k: k(0))
+        assert backend == "interpreter" or ("plain integers" in notes) == (not without)
+        results.append(grid.to_numpy())
+    np.testing.assert_equal(*results)
+    assert results[0][30].tolist() == pytest.approx([0, 128, -128, 100], abs=0.01)
 
 
 def statement(rng):
