@@ -55,7 +55,7 @@ class Module:
         real = getattr(self._real, name)
         if isinstance(real, ModuleType):
             return Module(real, self._fakes)
-        if isinstance(real, int) or name in ("CUDARuntimeError", "Stream"):
+        if isinstance(real, int) or name in ("CUDARuntimeError", "CUDADriverError", "Stream"):
             return real
         return checked(real, getattr(self._fakes, name))
 

@@ -134,6 +134,29 @@ def test_memory_is_taken_back_from_cupys_pool_before_giving_up(fakes):
     assert held.ptr and not fakes.pool
 
 
+def test_a_launch_without_room_for_its_locals_raises_memory_error_and_leaves_no_sums(fakes, monkeypatch):
+    bins, launch = ti.field(ti.f32, 2), fakes.launchKernel
+
+    @ti.kernel
+    def count(n: ti.i32):
+        for i in range(n):
+            bins[i % 2] += 1
+
+    def only_the_first_task(**args):
+        if "launch" in fakes.calls:
+            # CuPy asks the driver for an error's name, and there may be no driver.
+            error = cupy.cuda.driver.CUDADriverError.__new__(cupy.cuda.driver.CUDADriverError)
+            error.status = 2
+            raise error
+        launch(**args)
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError, match="no room for this kernel's locals"):
+        patch.setattr(fakes, "launchKernel", only_the_first_task)
+        count(10)
+    count(4)
+    assert bins.to_numpy().tolist() == [2, 2]
+
+
 def test_a_gpu_that_nvrtc_has_dropped_is_named(fakes):
     fakes.properties.update(major=6, minor=1)
     with pytest.raises(CudaUnavailableError, match="cannot compile for the Stand-in, an sm_61"):

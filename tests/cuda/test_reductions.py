@@ -77,6 +77,22 @@ def test_a_histogram_does_not_stall(cuda, known_length):
     assert bins.to_numpy().tolist() == [10_000] * 3
 
 
+def test_a_sparse_histogram_does_not_stall(cuda):
+    bins = ti.field(ti.f16)
+    ti.root.pointer(ti.i, 4).bitmasked(ti.i, 4).place(bins)
+
+    @ti.kernel
+    def count(n: ti.i32):
+        for i in range(n):
+            bins[i % 2 * 9] += 1
+
+    count(6000)
+    count(6000)
+    assert bins.to_numpy().tolist() == [6000 * (i in (0, 9)) for i in range(16)]
+    bins.fill(1)  # It touches only the active cells.
+    assert bins.to_numpy().nonzero()[0].tolist() == [0, 9]
+
+
 def test_a_thread_that_fails_still_joins_the_reduction(cuda):
     total = ti.field(ti.i32, ())
 

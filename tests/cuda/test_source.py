@@ -80,6 +80,26 @@ def test_a_thread_that_waits_for_another_uses_volatile_accesses_and_fences(cuda,
     assert "__restrict__" not in source
 
 
+@pytest.mark.parametrize("is_parallel", [True, False])
+def test_a_cell_is_loaded_again_after_it_is_deactivated(code_of, is_parallel):
+    """The tree's pointer clears it. Under `__restrict__`, NVRTC would keep the first value."""
+    x, y = ti.field(ti.f32), ti.field(ti.f32, 64)
+    cells = ti.root.bitmasked(ti.i, 64)
+    cells.place(x)
+
+    @ti.kernel
+    def drain():
+        ti.loop_config(serialize=not is_parallel)
+        for i in range(64):
+            before = x[i]
+            ti.deactivate(cells, i)
+            y[i] = before + x[i]
+
+    source = statements(code_of(drain))
+    assert source.count("load_volatile(&x_[") == 2 and "store_volatile(&tree_of_x_[" in source
+    assert re.findall(r"__restrict__ (\w+)", source) == ["y_"]
+
+
 def test_a_loop_on_its_own_cell_pays_for_no_fence(code_of):
     x = ti.field(ti.i32, 64)
 

@@ -14,7 +14,6 @@ MAX_GRID_THREADS = 1 << 30  # Then a 32-bit counter can take one more stride wit
 BATCH = 4
 BATCHED_WORK = 80
 BATCHED_TRIPS = 1 << 16
-_RESIDENT_THREADS, _RESIDENT_BLOCKS = 2048, 32  # The most that any multiprocessor holds.
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ def plan_grid(task: ops.Task, kernel: Kernel, options: Options, target: GpuTarge
     trips = None if count is not None else _host_trips(task, loop, kernel)
     most_blocks = MAX_GRID_THREADS // (threads * batch)
     if any(isinstance(op, ops.Total) for op in task.body.ops) or (count is None and trips is None):
-        most_blocks = target.multiprocessors * min(_RESIDENT_THREADS // threads, _RESIDENT_BLOCKS)
+        most_blocks = target.multiprocessors * target.resident_blocks(threads)
     grid = Grid(threads, most_blocks, batch, trips, cooperative=bool(nested))
     if count is not None:
         grid = replace(grid, most_blocks=grid.blocks_for(count))

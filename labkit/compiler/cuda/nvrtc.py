@@ -76,7 +76,8 @@ def compile_cubin(source: str, architecture: int) -> Cubin:
     """Division, square roots and subnormal numbers follow IEEE 754, as is NVRTC's default."""
     headers = 1, [header().encode()], [HEADER_NAME.encode()]
     (program,) = _call("nvrtcCreateProgram", source.encode(), b"kernel.cu", *headers)
-    options = [f"-arch=sm_{architecture}", "-std=c++17", "-lineinfo", "--ptxas-options=-v"]
+    # NVRTC's own cache would start the driver, which does not survive `fork`, and could skip ptxas's report.
+    options = [f"-arch=sm_{architecture}", "-std=c++17", "-lineinfo", "--no-cache", "--ptxas-options=-v"]
     try:
         (status,) = _library().nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
         log = _output(program, "ProgramLog").decode(errors="replace").rstrip("\0")

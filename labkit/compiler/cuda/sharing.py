@@ -21,12 +21,15 @@ class Sharing(NamedTuple):
 
 def find_sharing(task: ops.Task) -> Sharing:
     everything = list(task.body.walk())
-    written = frozenset(op.place.resource for op in everything if isinstance(op, ops.Writing | ops.Updating))
+    accesses = [op for op in everything if isinstance(op, ops.Access)]
+    written = frozenset(op.place.resource for op in accesses if isinstance(op, ops.Writing | ops.Updating))
     used = {arg for op in everything for arg in op.args}
     volatile: set[object] = set()
     # C++ assumes that cells of different types do not overlap.
-    if len({op.place.dtype for op in everything if isinstance(op, ops.Access) and _overlaps(op)}) > 1:
+    if len({op.place.dtype for op in accesses if op.place.resource is ArrayPlace}) > 1:
         volatile.add(ArrayPlace)
+    # Deactivation clears cells through the tree's own pointers, and not through those of its fields.
+    volatile.update(op.place.resource for op in accesses if TreePart(op.place.buffer, "contents") in written)
     for loop in everything if task.loop else ():
         if isinstance(loop, ops.LaneByLane):
             # A sparse tree's own waits use atomics, and what they wait for tells that it is complete.
@@ -36,13 +39,9 @@ def find_sharing(task: ops.Task) -> Sharing:
             polls = [op for op in _looks_at_others(loop) if op in used and op.place.resource in written]
             varying = _varying(loop)
             if any(op.args[0] not in varying for op in polls):
-                return Sharing(written, written, waits=True)
+                return Sharing(written, written | volatile, waits=True)
             volatile.update(op.place.resource for op in polls)
     return Sharing(written, frozenset(volatile), waits=False)
-
-
-def _overlaps(access: ops.Access) -> bool:
-    return access.place.resource is ArrayPlace
 
 
 def _looks_at_others(loop: ops.Loop) -> list[ops.Access]:

@@ -19,7 +19,12 @@ class GpuTarget:
     architecture: int = 90
     multiprocessors: int = 132
 
+    def resident_blocks(self, threads: int) -> int:
+        """The most blocks of so many threads that a multiprocessor holds."""
+        _, most_threads, most_blocks = _RESIDENT.get(self.architecture, _RESIDENT_ELSEWHERE)
+        return min(max(most_threads // threads, 1), most_blocks)
+
     def free_shared_bytes(self, threads: int) -> int:
         """The shared memory that a block of so many threads can take without lowering the occupancy."""
-        kib, most_threads, most_blocks = _RESIDENT.get(self.architecture, _RESIDENT_ELSEWHERE)
-        return kib * 1024 // min(max(most_threads // threads, 1), most_blocks) - _RESERVED_BYTES
+        kib, _, _ = _RESIDENT.get(self.architecture, _RESIDENT_ELSEWHERE)
+        return kib * 1024 // self.resident_blocks(threads) - _RESERVED_BYTES

@@ -4,15 +4,15 @@ An f32 cell stops growing at 2**24 times its terms. So the loop adds to an f64 c
 adds that to the field and zeroes it again. It runs after demotion, on whole accesses.
 """
 
-from labkit.compiler import dense
+from labkit.compiler import dense, scratch
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.ops import Kernel, Op
-from labkit.compiler.ir.places import Buffer, FieldPlace
+from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.compiler.passes.order_notes import base_name
-from labkit.layouts.placement import Level, Placement
-from labkit.types.scalars import f16, f32, f64, i32
+from labkit.layouts.placement import Placement
+from labkit.types.scalars import f16, f32, f64
 
 
 def widen_long_sums(kernel: Kernel) -> Kernel:
@@ -22,19 +22,20 @@ def widen_long_sums(kernel: Kernel) -> Kernel:
 
 
 def _long_sums(loop: ops.Parallel) -> list[FieldPlace]:
-    found, updates, trips = (
-        LoopAccesses(loop),
-        cost.updates_per_iteration(loop.body),
-        cost.constant_trips(loop),
-    )
-    return [
-        place
-        for place, accesses in found.by_resource.items()
-        if isinstance(place, FieldPlace) and place.dtype in (f16, f32) and found.blind_kind(accesses) == "add"
-        if not place.layout.is_sparse
-        and (cells := place.layout.cells)
-        and cost.is_long_sum(cells, trips, updates[place])
-    ]
+    found, updates = LoopAccesses(loop), cost.updates_per_iteration(loop.body)
+    places = []
+    for place, accesses in found.by_resource.items():
+        if (
+            isinstance(place, FieldPlace)
+            and place.dtype in (f16, f32)
+            and found.blind_kind(accesses) == "add"
+        ):
+            cells = place.layout.cells * (not place.layout.unbounded)
+            # A sparse loop's trips are those of its whole domain, and say nothing of what will be active.
+            trips = None if is_sparse(loop.follows) and is_sparse(place) else cost.constant_trips(loop)
+            if cells and cost.is_long_sum(cells, trips, updates[place]):
+                places.append(place)
+    return places
 
 
 class _Widening(Rewriter):
@@ -50,8 +51,8 @@ class _Widening(Rewriter):
             places = _long_sums(op.loop) if op.loop else []
             self.copies = {place: self.copy_of(place) for place in places}
             super().rewrite(op)
-            for ranges in dict.fromkeys(map(_ranges, places)):
-                self.merge([place for place in places if _ranges(place) == ranges])
+            for cells in dict.fromkeys(map(scratch.cell_set, places)):
+                self.merge([place for place in places if scratch.cell_set(place) == cells])
             return None
         if isinstance(op, ops.Atomic) and (copy := self.copies.get(op.place)):
             self.note(f"`{base_name(copy)}` is summed in an f64 copy, which is added to it after the loop")
@@ -60,22 +61,16 @@ class _Widening(Rewriter):
         return super().rewrite(op)
 
     def copy_of(self, place: FieldPlace) -> FieldPlace:
-        shape, origin = _ranges(place)
-        self.buffers.append(Buffer("sums", "scratch", place.layout.cells * f64.nbytes))
-        levels = (Level(tuple(enumerate(shape)), False, f64.nbytes),)
-        return FieldPlace(place.name, self.buffers[-1], Placement(f64, shape, origin, levels, 0))
+        each = Placement.plain(f64, place.layout.shape, place.layout.origin)
+        (copy,) = scratch.interleaved("sums", [place.name], each)
+        self.buffers.append(copy.buffer)
+        return copy
 
     def merge(self, group: list[FieldPlace]) -> None:
-        b = self.b
-        with b.task():
-            whole = dense.index_bounds(b, group[0].layout)
-            with b.parallel(whole or [(b.const(0, i32), b.const(1, i32))]) as counters:
-                cell = counters[: len(whole)]
-                for place in group:
-                    total = b.add(b.cast(b.load(place, cell), f64), b.load(self.copies[place], cell))
-                    b.store(place, cell, b.cast(total, place.dtype))
-                    b.store(self.copies[place], cell, b.const(0, f64))
-
-
-def _ranges(place: FieldPlace) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    return place.layout.shape, place.layout.origin
+        """The loop has activated the cells of a sparse field that it added to, so those are enough."""
+        b, first = self.b, group[0]
+        with b.task(), dense.each_cell(b, first.layout, first if first.layout.is_sparse else None) as cell:
+            for place in group:
+                total = b.add(b.cast(b.load(place, cell), f64), b.load(self.copies[place], cell))
+                b.store(place, cell, b.cast(total, place.dtype), activates=False)
+                b.store(self.copies[place], cell, b.const(0, f64))

@@ -13,7 +13,7 @@ from labkit.compiler.cuda.target import GpuTarget
 from labkit.runtime.cuda.device import Allocation
 
 _STREAM = 0
-_OUT_OF_MEMORY, _NO_DRIVER = 2, 35  # cudaErrorMemoryAllocation, cudaErrorInsufficientDriver
+_OUT_OF_MEMORY, _NO_DRIVER = 2, 35  # As numbered by CUDA's runtime, and the first by its driver too.
 
 
 def open_gpu() -> "CupyDevice":
@@ -103,7 +103,15 @@ class CupyDevice:
 
     def launch(self, function: Any, blocks: int, threads: int, parameters: int) -> None:
         self._enter()
-        self._driver.launchKernel(function, blocks, 1, 1, threads, 1, 1, 0, _STREAM, parameters, 0)
+        try:
+            self._driver.launchKernel(function, blocks, 1, 1, threads, 1, 1, 0, _STREAM, parameters, 0)
+        except self._driver.CUDADriverError as error:
+            if error.status != _OUT_OF_MEMORY:
+                raise
+            raise MemoryError(
+                f"the {self.name} has no room for this kernel's locals, which it keeps for all the threads"
+                " that it can hold; put large vectors and matrices in fields"
+            ) from None
 
     def wait(self) -> None:
         self._enter()

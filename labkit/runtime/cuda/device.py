@@ -45,7 +45,10 @@ class Device(Protocol):
         """Gives a function's handle by its name. Handles are valid for as long as that look-up is kept."""
 
     def launch(self, function: Any, blocks: int, threads: int, parameters: int) -> None:
-        """`parameters` is the host address of a pointer to each argument. They are read at once."""
+        """`parameters` is the host address of a pointer to each argument. They are read at once.
+
+        Raises `MemoryError` if there is no room for the threads' locals.
+        """
 
     def wait(self) -> None:
         """Return when the queued work is done."""

@@ -117,7 +117,7 @@ class CudaExecutable:
                     self._enqueue(params)
                 if staged:
                     staged.finish(written)
-            except KeyboardInterrupt:
+            except (KeyboardInterrupt, MemoryError):
                 # Only some tasks may have run, and the next launch must not find their sums.
                 queue.settle()
                 queue.clean(self._reporter)
