@@ -143,6 +143,7 @@ class Caching(Rewriter):
 
     def fill(self, cache: Cache, slot: Op, local: tuple[Op, ...]) -> None:
         b, copies = self.b, self.copies[cache]
+        values: list[Op]
         if cache.kind:
             values = [b.const(semantics.identity(cache.kind, cache.dtype), cache.dtype)] * len(copies)
         else:
