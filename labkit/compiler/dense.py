@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Op
+from labkit.compiler.ir.places import FieldPlace
 from labkit.layouts.placement import Digit, Placement
 from labkit.types.scalars import DataType, i32, i64
 
@@ -18,6 +19,15 @@ def index_type(layout: Placement) -> DataType:
 def index_bounds(b: Builder, layout: Placement) -> list[tuple[Op, Op]]:
     dtype = index_type(layout)
     return [(b.const(low, dtype), b.const(high + 1, dtype)) for low, high in layout.limits]
+
+
+@contextmanager
+def each_cell(b: Builder, layout: Placement, follows: FieldPlace | None = None) -> Iterator[tuple[Op, ...]]:
+    """Open a parallel loop over a field's indices, of which it may have none."""
+    bounds = index_bounds(b, layout)
+    once = [(b.const(0, i32), b.const(1, i32))]
+    with b.parallel(bounds or once, follows=follows if bounds else None) as at:
+        yield at[: len(bounds)]
 
 
 def element_offset(b: Builder, layout: Placement, positions: Sequence[Op], dtype: DataType) -> Op:

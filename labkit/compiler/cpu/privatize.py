@@ -6,23 +6,21 @@ cache line. The copy of a sparse field is dense: the loop still activates the fi
 are merged. A loop that is tiny, or still mostly float atomics, gets one thread, and nothing contends.
 """
 
-import math
 from collections import Counter, defaultdict
-from dataclasses import replace
 from functools import reduce
 from itertools import chain
 
-from labkit.compiler import dense
+from labkit.compiler import dense, scratch
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace, interleaved_bytes, is_sparse
+from labkit.compiler.ir.places import ArrayPlace, FieldPlace, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.compiler.passes.order_notes import base_name
-from labkit.layouts.placement import Level, Placement
+from labkit.layouts.placement import Placement
 from labkit.types.scalars import DataType, f64, i32, i64
 
 MERGED_CELLS_PER_ATOMIC = 8  # Merging this many cells costs about as much as one atomic.
@@ -55,17 +53,6 @@ def _is_faster_alone(work: int, atomics: int, threads: int) -> bool:
     rest = (work - atomics * cost.ATOMIC_WORK) / LANES_GAIN
     alone, shared = rest + atomics * PLAIN_UPDATE_WORK, (rest + atomics * cost.ATOMIC_WORK) / threads
     return threads > 1 and atomics > 0 and MARGIN * alone < shared
-
-
-def _active_cells(place: FieldPlace) -> object:
-    """Equal for fields whose loops visit the same cells."""
-    layout = place.layout
-    nodes = [
-        (level.sparse, *layout.cells_below(depth))
-        for depth, level in enumerate(layout.levels, 1)
-        if level.sparse
-    ]
-    return layout.shape, layout.origin, place.buffer if nodes else None, *nodes
 
 
 class _Privatizer(Rewriter):
@@ -140,28 +127,18 @@ class _Privatizer(Rewriter):
             fits = 0 < nbytes <= (min(room, MAX_GUESSED_BYTES) if is_guess else room)
             if fits and (dtype is not place.dtype or (pays and self.threads > 1)):
                 room -= nbytes
-                groups[dtype, _active_cells(place)].append(place)
+                groups[dtype, scratch.cell_set(place)].append(place)
         return [(dtype, group) for (dtype, _), group in groups.items()]
 
     def interleaved_copies(self, dtype: DataType, group: list[FieldPlace]) -> list[FieldPlace]:
         """Dense places with one more index, the first, for the thread."""
         layout = group[0].layout
-        cell_bytes = interleaved_bytes(dtype, len(group))
         # Rows and planes whose length is a power of two would compete for a few cache sets.
         extents = [n + (axis > 0 and n % 32 == 0) for axis, n in enumerate(layout.shape)]
-        # Whole cache lines for each thread, and one between, which the prefetcher would take.
-        copy_bytes = (math.prod(extents) * cell_bytes + 191) // 64 * 64
-        buffer = Buffer("copies", "scratch", copy_bytes * self.threads)
-        self.buffers.append(buffer)
-        levels = (
-            Level(((0, self.threads),), False, copy_bytes),
-            Level(tuple(enumerate(extents, 1)), False, cell_bytes),
-        )
-        copy = Placement(dtype, (self.threads, *layout.shape), (0, *layout.origin), levels, 0)
-        return [
-            FieldPlace(place.name, buffer, replace(copy, first_byte=member * dtype.nbytes))
-            for member, place in enumerate(group)
-        ]
+        each = Placement.plain(dtype, layout.shape, layout.origin, enumerate(extents))
+        copies = scratch.local("copies", [place.name for place in group], each, self.threads, interleave=True)
+        self.buffers.append(copies[0].buffer)
+        return copies
 
     def writes(self, op: Op) -> None:
         return None

@@ -35,6 +35,7 @@ from labkit.types.scalars import i32, i64
 SMALL_BODY = 160  # Up to this many ops, two registers' worth of lanes hide latency without spilling.
 MAX_UNROLLED_OPS = 480
 LARGE_BODY = 200  # Beyond this many, a general body that is rarely needed is not vectorized.
+OPS_PER_MASKED_ACCESS = 32  # With this much work for each access, its mask costs next to nothing.
 RARE_TAIL_STEPS = 64  # In a nested loop that usually has this many steps, half as many count as large.
 
 
@@ -54,6 +55,11 @@ class Tail(NamedTuple):
         count = b.cast(b.arith("min", remaining, shape.share), i32)
         positions = vector_ops.const_vector(b, shape.offsets()[shape.split], i32)
         return cls(b.within(count, shape.share, i32.max), positions, count)
+
+
+def _mask_tail(lanes: Lanes, tail: Tail | None) -> None:
+    lanes.has_tail = tail is not None
+    lanes.mask = lanes.b.arith("lt", tail.positions, tail.length) if tail else None
 
 
 def _vectors_of_indices(lanes: Lanes, shape: LaneShape, starts: list[Op]) -> Iterator[list[Value]]:
@@ -78,6 +84,12 @@ def _must_stay_scalar(body: Region) -> str | None:
             if any(isinstance(inner, ops.Update) and inner in used for inner in inside):
                 return "one iteration may wait for another's atomic"
     return None
+
+
+def _is_mostly_arithmetic(body: Region) -> bool:
+    others = [op for op in body.ops if not isinstance(op, ops.Arith | ops.Trace)]
+    is_straight = all(isinstance(op, ops.Read | ops.Write) for op in others)
+    return is_straight and cost.size(body) >= OPS_PER_MASKED_ACCESS * len(others)
 
 
 class Scheduler(Rewriter):
@@ -185,7 +197,9 @@ class Scheduler(Rewriter):
         b, body = self.b, loop.body
         bound: dict[Op, Value] = {**self.values, **self.vector_sums}
         bound.update(zip(body.indices, indices, strict=True))
-        if fast is None and tail is None:
+        if fast is None and (tail is None or _is_mostly_arithmetic(body)):
+            # A second version for whole steps would double the time to compile, and be no faster.
+            _mask_tail(lanes, tail)
             vectorize(body, lanes, bound)
             return
         done, general = Label("done"), Label("general")
@@ -198,8 +212,7 @@ class Scheduler(Rewriter):
                 b.leave(done)
             # What the general body must do slowly happens too rarely to be worth a note.
             lanes.notes = []
-            lanes.has_tail = tail is not None
-            lanes.mask = b.arith("lt", tail.positions, tail.length) if tail else None
+            _mask_tail(lanes, tail)
             is_long = self.depth > 1 and (loop.block_dim or 0) >= RARE_TAIL_STEPS * lanes.count
             large = LARGE_BODY // 2 if is_long else LARGE_BODY
             if cost.size(body) <= large or (fast and fast.has_edges) or (tail and len(indices) > 1):

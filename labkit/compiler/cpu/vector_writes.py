@@ -51,10 +51,25 @@ def _runs(addresses: Iterable[int], longest: int) -> Iterator[range]:
 
 
 def _has_padded_cells(place: Place) -> bool:
-    """A thread's own copies and tiles keep three fields in cells of four."""
+    """A thread's own copies and tiles pad their cells to whole vectors of four."""
     if not isinstance(place, FieldPlace) or place.buffer.kind != "scratch" or not place.layout.levels:
         return False
-    return place.layout.levels[-1].cell_bytes == 4 * place.dtype.nbytes
+    return place.layout.levels[-1].cell_bytes % (4 * place.dtype.nbytes) == 0
+
+
+def _before_widening(values: dict[int, Op]) -> tuple[list[ops.Arith], dict[int, Op]]:
+    """The steps that make all these 64-bit vectors from 32-bit ones, and those, if there are any.
+
+    Transposing the narrow ones takes half the shuffles and registers, and gives twice as many cells a lane.
+    """
+    steps: list[ops.Arith] = []
+    while isinstance(first := next(iter(values.values())), ops.Arith) and first.dtype.bits == 64:
+        shapes = {(type(op), op.attributes(), op.dtype, op.args[1:]) for op in values.values()}
+        if len(shapes) > 1 or any(arg.lanes > 1 for arg in first.args[1:]) or first.lanes == 1:
+            break
+        steps.insert(0, first)
+        values = {at: op.args[0] for at, op in values.items()}
+    return steps if len({op.dtype for op in values.values()}) == 1 and first.dtype.bits == 32 else [], values
 
 
 class VectorWrites:
@@ -167,8 +182,13 @@ class VectorWrites:
             return
         place = next(iter(batch.places.values()))
         tile = tile_size(lanes, place)
-        if batch.kind == "add" and _has_padded_cells(place):
-            batch = self.with_padding(batch)
+        if batch.kind and _has_padded_cells(place):
+            batch = self.with_padding(batch, batch.kind)
+        widening, narrow = _before_widening(batch.values)
+        if widening and tile > 1 and lanes.count % 4 == 0:
+            tile, batch = 4, replace(batch, values=narrow)
+        else:
+            widening = []
         runs = list(_runs(sorted(batch.values), tile))
         if len(runs) == len(batch.values) or not isinstance(base, Spread):
             lanes.note_scattered("scatter", place, base)
@@ -179,15 +199,18 @@ class VectorWrites:
             for lane, address in enumerate(addresses):
                 first = lane - lane % len(run)
                 cells = permute(b, [(rows[lane - first], first + column) for column in range(len(run))])
+                for step in widening:
+                    cells = b.arith(step.kind, cells, *step.args[1:], dtype=step.dtype)
                 self.store(batch, batch.places[run.start], b.add(address, run.start), cells)
 
-    def with_padding(self, batch: _Batch) -> _Batch:
-        """Add nothing to the padding too. Whole cells are one vector each, and never half overlap."""
+    def with_padding(self, batch: _Batch, kind: str) -> _Batch:
+        """Update the padding too, with nothing. Whole cells are one vector each, and never half overlap."""
         values, places = dict(batch.values), dict(batch.places)
         for first in batch.values:
             if first % 4 == 0 and {first + 1, first + 2} <= values.keys() and first + 3 not in values:
                 places[first + 3] = places[first]
-                values[first + 3] = self.b.const(0, places[first].dtype)
+                dtype = places[first].dtype
+                values[first + 3] = self.b.const(semantics.identity(kind, dtype), dtype)
         return replace(batch, values=values, places=places)
 
     def masked(self, batch: _Batch, mask: Op) -> None:

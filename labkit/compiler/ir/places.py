@@ -106,11 +106,6 @@ class ArrayPlace:
 Place = FieldPlace | ArrayPlace
 
 
-def interleaved_bytes(dtype: DataType, fields: int) -> int:
-    """Of a cell in which the CPU adds to several fields at once. Three are padded to a vector of four."""
-    return dtype.nbytes * (4 if fields == 3 else fields)
-
-
 def is_sparse(place: object) -> TypeGuard[FieldPlace]:
     return isinstance(place, FieldPlace) and place.layout.is_sparse
 

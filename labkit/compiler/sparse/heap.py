@@ -14,7 +14,7 @@ from labkit.compiler.ir.facts import Facts
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.ir.places import Buffer, FieldPlace, Role, TreePart
 from labkit.compiler.passes.bounds_checks import offset_type
-from labkit.layouts.placement import Level, Placement
+from labkit.layouts.placement import Placement
 from labkit.layouts.sparsity import UNIT_BYTES, UNIT_WORDS, Heap, Record
 from labkit.types.scalars import DataType, i32, u1, u8, void
 
@@ -44,7 +44,7 @@ class TreeHeap:
     def place(self, role: Role, dtype: DataType = i32) -> FieldPlace:
         if (role, dtype) not in self._places:
             count = self.buffer.nbytes // dtype.nbytes
-            layout = Placement(dtype, (count,), (0,), (Level(((0, count),), False, dtype.nbytes),), 0)
+            layout = Placement.plain(dtype, (count,))
             name = f"tree of {self.buffer.name}"
             self._places[role, dtype] = FieldPlace(name, self.buffer, layout, TreePart(self.buffer, role))
         return self._places[role, dtype]

@@ -198,3 +198,37 @@ def test_a_conditional_store_rewrites_idle_lanes_only_in_the_iterations_own_cell
     expected = np.full(y.shape, 7)
     expected[:, shift : 5 + shift] = np.where(values[:, :5], np.arange(5), 7)
     np.testing.assert_array_equal(y.to_numpy(), expected)
+
+
+@pytest.mark.parametrize(("rounds", "versions"), [(4, 2), (40, 1)])
+def test_a_body_of_mostly_arithmetic_serves_its_own_tail(rounds, versions):
+    x = ti.field(ti.u32, 100)
+
+    @ti.kernel
+    def scramble():
+        for i in range(3, 90):
+            value = x[i] + ti.u32(i)
+            for _ in ti.static(range(rounds)):
+                value ^= value << 3
+            x[i] = value
+
+    assert len(reads(Launch(scramble).ir("vectorized"))) == versions
+    want = np.arange(100, dtype=np.uint32)
+    for _ in range(rounds):
+        want ^= want << 3
+    np.testing.assert_array_equal(x.to_numpy(), np.r_[[0] * 3, want[3:90], [0] * 10])
+
+
+def test_terms_are_transposed_before_they_are_widened():
+    terms, at, sums = ti.Vector.field(4, ti.i32, 64), ti.field(ti.i32, 64), ti.Vector.field(4, ti.i64, 8)
+    values, cells = RNG.integers(-(2**31), 2**31, (64, 4)), RNG.integers(0, 8, 64)
+    terms.from_numpy(values.astype(np.int32))
+    at.from_numpy(cells.astype(np.int32))
+
+    @ti.kernel
+    def scatter():
+        for p in at:
+            sums[at[p]] += ti.cast(terms[p], ti.i64) * 3
+
+    assert reads(Launch(scatter, vector_width=8).fast_path()).count("i64x4") == 8
+    np.testing.assert_array_equal(sums.to_numpy(), [3 * values[cells == n].sum(axis=0) for n in range(8)])
