@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from labkit.compiler.autodiff.prepare import overwritten
+from labkit.compiler.ir import ops
 from labkit.lang import differentiation
 from labkit.lang.ad.derivatives import Key
 from labkit.lang.ad.watching import Watching, keys_of
-from labkit.lang.differentiation import Accesses, Listener
+from labkit.lang.differentiation import Listener
 from labkit.lang.fields import companions
-from labkit.lang.fields.field import ScalarField
+from labkit.lang.fields.field import Field, ScalarField
 
 
 def run(mode: Watching, function: Callable[[], Any], *, has_gradient: bool) -> Any:
@@ -27,15 +29,24 @@ class _Unrecorded(Listener):
         self._writes: set[Key] = set()
         self._replaced: dict[tuple[ScalarField, tuple[int, ...] | None], None] = {}
 
-    def launched(self, accesses: Accesses, given: Sequence[Any]) -> None:
-        self._reads.update(key for each in accesses.reads for key in keys_of(each, given))
-        self._writes.update(key for each in accesses.writes for key in keys_of(each, given))
-        for leaf in accesses.overwritten:
+    def launch(self, program: Any, call: Any) -> Any:
+        keys, every = call.names.keys, list(program.kernel.body.walk())
+        reads = [keys.get(op.place) for op in every if isinstance(op, ops.Load)]
+        writes = [keys.get(op.place) for op in every if isinstance(op, ops.Store | ops.Atomic)]
+        self.launched((reads, writes, [keys[place] for place in overwritten(program.kernel)]), call.given)
+        return program.launch(call.params, call.arrays)
+
+    def launched(self, accesses: Any, given: Sequence[Any]) -> None:
+        reads, writes, whole = accesses
+        self._reads.update(key for each in reads for key in keys_of(each, given))
+        self._writes.update(key for each in writes for key in keys_of(each, given))
+        for leaf in whole:
             if (field := companions.placed.get(leaf)) is not None:
                 self.written(field, None)
 
-    def read(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
-        self._reads.add(field.leaf)
+    def read(self, field: Field, index: tuple[int, ...] | None, value: Any = None) -> Any:
+        self._reads.update(each.leaf for each in field.scalar_fields())
+        return value
 
     def written(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
         self._writes.add(field.leaf)

@@ -106,9 +106,12 @@ class Watching(Mode):
             hint = "deactivate them before their first use, or set them to zero instead"
             raise TaichiRuntimeError(describe(problem, span, hint))
 
-    def read(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
-        if field.leaf in self.outputs:
-            self.seen.add((field, index))
+    def deactivating(self, tree: Storage, deactivate: object) -> None:
+        self.deactivated(tree)
+
+    def read(self, field: Field, index: tuple[int, ...] | None, value: Any = None) -> Any:
+        self.seen.update((each, index) for each in field.scalar_fields() if each.leaf in self.outputs)
+        return value
 
     def is_update(self, field: ScalarField, index: tuple[int, ...] | None) -> bool:
         """Whether Python has just read what it wrote to, as in `loss[None] /= n`, and did not reset it."""
