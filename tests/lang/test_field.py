@@ -244,3 +244,10 @@ def test_arranged_fields_are_freed_without_the_collector(without_collector):
     storage = weakref.ref(x.storage)
     del x
     assert storage() is None
+
+
+def test_a_field_that_is_not_placed_says_so_under_either_class():
+    for x in (ti.field(ti.f32), ti.Struct.field({"a": ti.f32})):
+        with pytest.raises(ti.TaichiRuntimeError, match="has not been placed") as raised:
+            _ = x.shape
+        assert isinstance(raised.value, AttributeError)

@@ -4,7 +4,7 @@ import pytest
 import labkit as ti
 from labkit.compiler.cpu.target import host
 from labkit.lang.fields import trees
-from labkit.runtime import memory
+from labkit.runtime import launch_log, memory
 from tests.compiler.stages import Launch, options
 
 
@@ -429,3 +429,16 @@ def test_the_neighbours_of_a_block_are_looked_up_outside_the_loop_over_its_cells
     assert "read @treeof" not in per_vector
     want = np.pad(values, 9)[8:32, 10:34, :24] * (values > 0)
     np.testing.assert_array_equal(u.to_numpy(), want)
+
+
+def test_components_under_one_node_share_the_kernels_that_copy_them(backend):
+    x = ti.Matrix.field(3, 6, ti.i32)
+    node = ti.root.pointer(ti.i, 4)
+    node.dense(ti.i, 2).place(x)
+    values = np.zeros((8, 3, 6), np.int32)
+    values[0], values[5, 2, 5] = np.arange(18).reshape(3, 6), 7
+    launch_log.compilations.clear()
+    x.from_numpy(values)
+    np.testing.assert_array_equal(x.to_numpy(), values)
+    assert len(launch_log.compilations) == 4  # Two each way, for 16 components and for 2.
+    assert census(node) == 2

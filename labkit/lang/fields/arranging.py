@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from labkit.lang.fields import snode, trees
+from labkit.lang.values import word_writes
 from labkit.layouts.declarations import Arranger, Declaration, as_written
 from labkit.runtime import sparse_transfer, transfer
 from labkit.runtime.context import setting
@@ -58,15 +59,20 @@ class Arrangement:
         self.settle()
         moving = [(field, each) for field, each in self.declared.items() if each.shape]
         moving = [(field, each) for field, each in moving if not field.scalar_fields()[0].numbering]
-        scalars = [scalar for field, _ in moving for scalar in field.scalar_fields()]
-        old = [(scalar.storage, scalar.placement) for scalar in scalars]
-        self._arranger, self._pending = arranger, moving
+        old = {each: (each.storage, each.placement) for field, _ in moving for each in field.scalar_fields()}
+        self._arranger, self._pending = arranger, list(moving)
         self.settle()
-        for scalar, (storage, placement) in zip(scalars, old, strict=True):
-            values = np.empty(placement.shape, placement.dtype.numpy)
-            (sparse_transfer if placement.packing else transfer).read_field(storage, placement, values)
-            scalar.from_numpy(values)
-        for storage, _ in old:
+        for field, _ in moving:
+            with word_writes.together():
+                for scalar in field.scalar_fields():
+                    storage, placement = old[scalar]
+                    values = np.empty(placement.shape, placement.dtype.numpy)
+                    (sparse_transfer if placement.packing else transfer).read_field(
+                        storage, placement, values
+                    )
+                    if values.view(np.uint8).any():  # A new tree holds zeros, so they need no kernel.
+                        scalar.from_numpy(values)
+        for storage, _ in old.values():
             storage.free("the lab has moved it to another layout")  # Its kernels then compile anew.
 
 

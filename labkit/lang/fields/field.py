@@ -3,29 +3,27 @@
 import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labkit.lang import differentiation, tracing
-from labkit.lang.fields import companions
+from labkit.lang.fields import companions, transfers
 from labkit.lang.fields.arranging import Arrangement
 from labkit.lang.fields.snode import SNode
-from labkit.lang.meshes.reordering import ReorderedTransfer
 from labkit.lang.meshes.tables import Numbering
 from labkit.lang.mistakes import also, hinted
 from labkit.lang.unavailable import missing_attribute
-from labkit.lang.values import components, dtypes, word_writes
+from labkit.lang.values import components, dtypes
 from labkit.lang.values.components import Shape
 from labkit.lang.values.matrix import Matrix, assemble, entries_for
-from labkit.layouts.meshes.patches import Order
 from labkit.layouts.packing import Slot
 from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, TreeLayout
-from labkit.runtime import config, field_kernels, sparse_transfer, transfer
-from labkit.runtime.cuda import copies, stream
+from labkit.runtime import config
+from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
 from labkit.runtime.memory import Storage
 from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError
@@ -42,6 +40,10 @@ def _cell_value(value: Any, dtype: DataType) -> Number:
     if isinstance(value, float) and not dtype.is_float and not value.is_integer():
         raise TypeError(hinted(f"a field of {dtype} cannot hold {value}", "round it with `int` or `round`"))
     return dtypes.converted(value, dtype)
+
+
+def _components(array: NDArray[Any]) -> list[NDArray[Any]]:
+    return [array[..., at] for at in range(array.shape[-1])]
 
 
 class Field(ABC):
@@ -110,31 +112,21 @@ class Field(ABC):
     def __setitem__(self, key: Any, value: Any) -> None:
         index = self.checked_index(key)
         entries = [_cell_value(entry, self.dtype) for entry in entries_for(self.element_shape, value)]
-        if self.quant:
-            order = self._stored_order
-            stored = (int(order.slots[index]),) if order else index
-            return self._word_by_word(field_kernels.write_cell, entries, stored)
-        for scalar, entry in zip(self.scalar_fields(), entries, strict=True):
-            scalar.write(index, entry)
+        transfers.write_cell(self.scalar_fields(), entries, index)
 
     def fill(self, val: Any) -> None:
         """Set every cell. In a kernel, this is a loop over the field."""
         tracing.require_python_scope("`fill` in a plain Python function", "make the function a `ti.func`")
         entries = [dtypes.converted(entry, self.dtype) for entry in entries_for(self.element_shape, val)]
-        if self.quant:
-            return self._word_by_word(field_kernels.fill, entries)
-        for scalar, entry in zip(self.scalar_fields(), entries, strict=True):
-            scalar._transfer.write_field(scalar.storage, scalar.placement, np.array(entry, self.dtype.numpy))
-            differentiation.tell_written(scalar)
+        transfers.fill(self.scalar_fields(), entries)
 
     def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
         """A copy. The axes of a vector or matrix come last."""
         tracing.require_python_scope("`to_numpy`")
         scalars = self.scalar_fields()
-        storages = [scalar.storage for scalar in scalars]
         array = np.empty((*self.shape, len(scalars)), self.dtype.numpy)
-        for at, (scalar, storage) in enumerate(zip(scalars, storages, strict=True)):
-            scalar._transfer.read_field(storage, scalar.placement, array[..., at])
+        transfers.to_numpy(scalars, _components(array))
+        for scalar in self.scalar_fields():
             differentiation.tell_read(scalar)
         array = array.reshape(self.shape + self.element_shape)
         if dtype is None:
@@ -148,21 +140,14 @@ class Field(ABC):
             raise TypeError(f"a field holds real numbers, not an array of {array.dtype}")
         self._require_shape(array.shape)
         array = dtypes.converted_array(array, self.dtype).reshape(*self.shape, len(scalars))
-        if self.quant:
-            stored = array[self._stored_order.ids] if self._stored_order else array
-            parts = [stored[..., at] for at in range(len(scalars))]
-            return self._word_by_word(field_kernels.from_arrays, parts)
-        for at, scalar in enumerate(scalars):
-            scalar._transfer.write_field(scalar.storage, scalar.placement, array[..., at])
-            differentiation.tell_written(scalar)
+        transfers.from_numpy(scalars, _components(array))
 
     def to_cupy(self) -> Any:
         """As `to_numpy`, but the copy is a CuPy array, and is made on the GPU."""
         tracing.require_python_scope("`to_cupy`")
         array = stream.current().device.new_array(self.shape + self.element_shape, self.dtype.numpy)
-        parts = DeviceArray.of(array).components(len(self.shape))
-        for scalar, part in zip(self.scalar_fields(), parts, strict=True):
-            scalar._device_transfer.to_array(scalar.storage, scalar.placement, part)
+        transfers.to_device(self.scalar_fields(), list(DeviceArray.of(array).components(len(self.shape))))
+        for scalar in self.scalar_fields():
             differentiation.tell_read(scalar)
         return array
 
@@ -178,32 +163,9 @@ class Field(ABC):
         if not array.flags.aligned:
             raise ValueError(hinted("the array is not aligned to its type", "pass `array.copy()`"))
         self._require_shape(array.shape)
-        if self.quant and self._stored_order:
+        if self.quant and self.scalar_fields()[0].numbering:
             return self.from_numpy(arr.get())
-        if self.quant:
-            return self._word_by_word(field_kernels.from_arrays, list(array.components(len(self.shape))))
-        for scalar, part in zip(self.scalar_fields(), array.components(len(self.shape)), strict=True):
-            scalar._device_transfer.from_array(scalar.storage, scalar.placement, part)
-            differentiation.tell_written(scalar)
-
-    @property
-    def _stored_order(self) -> Order | None:
-        numbering = self.scalar_fields()[0].numbering
-        return numbering.order if numbering else None
-
-    def _word_by_word(self, write: Callable[..., None], parts: Sequence[Any], *index: Any) -> None:
-        """Write a part to each component, at an index or everywhere. Those in one word go together."""
-
-        def write_word(members: list[tuple[ScalarField, Any]]) -> None:
-            write([(each.storage, each.placement) for each, _ in members], [p for _, p in members], *index)
-            for each, _ in members:
-                differentiation.tell_written(each, *index)
-
-        with word_writes.together():
-            for scalar, part in zip(self.scalar_fields(), parts, strict=True):
-                slot = scalar.leaf.slot
-                word = (scalar.node, slot.pack, scalar.dtype) if slot else scalar
-                word_writes.add((word, write, index), write_word, (scalar, part))
+        transfers.from_device(self.scalar_fields(), list(array.components(len(self.shape))))
 
     def _require_shape(self, shape: Shape) -> None:
         if shape not in {self.shape + element for element in self._array_elements()}:
@@ -222,11 +184,10 @@ class Field(ABC):
             raise ValueError(f"cannot copy a field of shape {other.shape} to one of shape {self.shape}")
         if (mode := differentiation.active.get()) is not None and mode.copied(self, other):
             return
-        pairs = list(zip(self.scalar_fields(), other.scalar_fields(), strict=False))
-        if self.element_shape == other.element_shape and all(
-            f.placement.is_sparse and not f.numbering for pair in pairs for f in pair
-        ):
-            self._word_by_word(field_kernels.copy, [(each.storage, each.placement) for _, each in pairs])
+        mine, theirs = self.scalar_fields(), other.scalar_fields()
+        is_alike = self.element_shape == other.element_shape and len(mine) == len(theirs)
+        if is_alike and all(each.placement.is_sparse and not each.numbering for each in (*mine, *theirs)):
+            transfers.copy_sparse(mine, theirs)
         elif config.current().backend == "cuda" and self.dtype is other.dtype:
             self.from_cupy(other.to_cupy())
         else:
@@ -252,6 +213,8 @@ class Field(ABC):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
+            if hasattr(type(self), name):  # The property has raised, as the field is not placed.
+                return object.__getattribute__(self, name)
             raise missing_attribute("field", name)
 
 
@@ -304,7 +267,8 @@ class ScalarField(Field):
             hint = "declare it with `shape=`, or place it, as in `ti.root.dense(ti.i, n).place(x)`"
             if self.role:
                 hint = f"use `shape=` and `needs_{self.role}=True`, or call `ti.root.lazy_{self.role}()`"
-            raise TaichiRuntimeError(hinted(f"this {self.role or 'field'} has not been placed", hint))
+            problem = f"this {self.role or 'field'} has not been placed"
+            raise also(TaichiRuntimeError, AttributeError)(hinted(problem, hint))
         return self._leaf
 
     @property
@@ -330,20 +294,10 @@ class ScalarField(Field):
 
     def read(self, index: tuple[int, ...]) -> Any:
         differentiation.tell_read(self, index)
-        return self._transfer.read_cell(self.storage, self.placement, index)
+        return transfers.read_cell(self, index)
 
     def write(self, index: tuple[int, ...], value: Number) -> None:
-        self._transfer.write_cell(self.storage, self.placement, index, value)
-        differentiation.tell_written(self, index)
-
-    @property
-    def _transfer(self) -> Any:
-        stored = sparse_transfer if self.slot or self.placement.is_sparse else transfer
-        return ReorderedTransfer(stored, self.numbering.order, self.dtype) if self.numbering else stored
-
-    @property
-    def _device_transfer(self) -> Any:
-        return self._transfer if self.slot or self.placement.is_sparse or self.numbering else copies
+        transfers.write_cell((self,), (value,), index)
 
     def __getitem__(self, key: Any) -> Any:
         return self.read(self.checked_index(key))
@@ -403,10 +357,7 @@ class _Cell(Sequence[Any]):
 
     def __setitem__(self, position: int, value: Any) -> None:
         scalar = self._scalars[position]
-        if scalar.slot:
-            scalar[self._at] = value
-        else:
-            scalar.write(self._at, _cell_value(value, scalar.dtype))
+        scalar.write(self._at, _cell_value(value, scalar.dtype))
 
 
 class PlacedNode:

@@ -78,7 +78,9 @@ in_kernel("ti.field(int, 2)")  #> RuntimeError
 # %% use before placing (CPU only)
 x = ti.field(int)
 x[0]  #> RuntimeError
-x.shape  #!> TaichiRuntimeError
+x.shape  #> AttributeError
+x.to_numpy()  #> AttributeError
+hasattr(x, "shape")  #> False
 in_kernel("x[0] = 1")  #> RuntimeError
 
 # %% trees (CPU only)
