@@ -75,7 +75,7 @@ def _lowering(options: Options, *, on_gpu: bool) -> list[Stage]:
         (
             "accesses lowered",
             True,
-            partial(lower_access, share=share, simplify=simplifies, by_block=not on_gpu),
+            partial(lower_access, share=share, simplify=simplifies, on_cpu=not on_gpu),
         ),
         ("simplified again", simplifies, simplify),
         ("reciprocals shared", options.fast_math, share_reciprocals),

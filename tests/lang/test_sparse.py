@@ -442,3 +442,39 @@ def test_components_under_one_node_share_the_kernels_that_copy_them(backend):
     np.testing.assert_array_equal(x.to_numpy(), values)
     assert len(launch_log.compilations) == 4  # Two each way, for 16 components and for 2.
     assert census(node) == 2
+
+
+@pytest.mark.parametrize(("blocks_across", "in_parallel"), [(64, False), (512, True)])
+def test_a_table_is_listed_in_order_unless_it_is_large(blocks_across, in_parallel):
+    x, total = ti.field(ti.i32), ti.field(ti.i32, ())
+    ti.root.pointer(ti.ij, blocks_across).pointer(ti.ij, 4).dense(ti.ij, 2).place(x)
+    cells = sorted({(8 * i, 8 * j) for i, j in np.random.default_rng(0).integers(0, 64, (50, 2)).tolist()})
+    for number, cell in enumerate(cells, 1):
+        x[cell] = number
+
+    @ti.kernel
+    def add_up():
+        for i, j in x:
+            total[None] += x[i, j]
+
+    assert ("parallel scalar" in Launch(add_up).ir("accesses lowered")) == in_parallel
+    assert total[None] == sum(range(len(cells) + 1))
+
+
+def test_threads_share_a_block_only_if_it_is_large():
+    def rows_are_clamped(block):
+        x, _ = blocks(block=block)
+        x[0, 0] = 1
+
+        @ti.kernel
+        def count_up():
+            for i, j in x:
+                x[i, j] += 1
+
+        vector_code = Launch(count_up).ir("vectorized").rpartition("task:")[2]
+        assert x.to_numpy().sum() == block**2 + 1
+        assert " if " not in vector_code  # A listed block has memory.
+        return " = max " in vector_code.partition("chunks")[2]
+
+    assert not rows_are_clamped(8)
+    assert rows_are_clamped(512)

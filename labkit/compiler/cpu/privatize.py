@@ -7,14 +7,13 @@ are merged. A loop that is tiny, or still mostly float atomics, gets one thread,
 """
 
 from collections import Counter, defaultdict
-from functools import reduce
 from itertools import chain
 
 from labkit.compiler import dense, scratch
 from labkit.compiler.ir import cost, ops
-from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.loop_bounds import empty_unless, iterations
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import ArrayPlace, FieldPlace, is_sparse
+from labkit.compiler.ir.places import FieldPlace, Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
@@ -34,18 +33,6 @@ def privatize(kernel: Kernel, options: Options) -> Kernel:
         assert isinstance(task, ops.Task)
         privatizer.task(task)
     return remove_dead_code(privatizer.finish(kernel))
-
-
-def iterations(b: Builder, bounds: list[tuple[Op, Op]]) -> Op:
-    return reduce(b.mul, [extent(b, begin, end) for begin, end in bounds])
-
-
-def extent(b: Builder, begin: Op, end: Op) -> Op:
-    """The length of a range, as an i64."""
-    length = b.sub(b.cast(end, i64), b.cast(begin, i64))
-    return b.arith(
-        "max", b.select(b.arith("lt", begin, end), length, 0) if end.dtype.bits == 64 else length, 0
-    )
 
 
 def _is_faster_alone(work: int, atomics: int, threads: int) -> bool:
@@ -80,9 +67,7 @@ class _Privatizer(Rewriter):
         updates = cost.updates_per_iteration(loop.body)
         groups = self.groups(loop, trips, updates) if updates and self.demotes else []
         # An integer's atomic is one instruction, but a float's is a loop of compare-and-swap.
-        on_floats = all(
-            isinstance(place, FieldPlace | ArrayPlace) and place.dtype.is_float for place in updates
-        )
+        on_floats = all(place.dtype.is_float for place in updates)
         may_choose = self.demotes and on_floats and not groups and not loop.threads
         if may_choose and _is_faster_alone(cost.work(loop.body), updates.total(), self.threads):
             self.threads = 1
@@ -90,7 +75,7 @@ class _Privatizer(Rewriter):
         if not updates:
             hinted = loop.clone(loop.args, threads=self.threads)
             body = Region([hinted if op is loop else op for op in task.body.ops])
-            b.append(task.clone((), regions=(body,)))
+            b.append(task.with_regions(body))
             return
         self.copies, self.trip_range = {}, (0, i64.max)
         places = [place for _, group in groups for place in group]
@@ -108,7 +93,7 @@ class _Privatizer(Rewriter):
             self.merge(task, loop, group)
 
     def groups(
-        self, loop: ops.Parallel, trips: int | None, updates: Counter[object]
+        self, loop: ops.Parallel, trips: int | None, updates: Counter[Place]
     ) -> list[tuple[DataType, list[FieldPlace]]]:
         """The fields to copy, by the type of the copy and their cells."""
         found = LoopAccesses(loop)
@@ -148,11 +133,8 @@ class _Privatizer(Rewriter):
         b = self.b
         if self.trip_range == (0, i64.max):
             return wanted
-        runs = b.within(
-            iterations(b, [(self.value(x), self.value(y)) for x, y in loop.bounds]), *self.trip_range
-        )
-        (begin, end), *inner = wanted
-        return [(begin, b.select(runs, end, begin)), *inner]
+        trips = iterations(b, [(self.value(begin), self.value(end)) for begin, end in loop.bounds])
+        return empty_unless(b, b.within(trips, *self.trip_range), wanted)
 
     def rewrite(self, op: Op) -> Op | None:
         b = self.b

@@ -17,7 +17,6 @@ from labkit.compiler.cpu.interior import Interior, interior
 from labkit.compiler.cpu.lane_shape import LaneShape
 from labkit.compiler.cpu.lanes import Lanes
 from labkit.compiler.cpu.per_block import split_per_block
-from labkit.compiler.cpu.privatize import extent
 from labkit.compiler.cpu.spread import Value
 from labkit.compiler.cpu.steps import Steps
 from labkit.compiler.cpu.target import Target
@@ -26,6 +25,7 @@ from labkit.compiler.ir import cost, ops, semantics
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.local_arrays import GetAt, SetAt
+from labkit.compiler.ir.loop_bounds import extent
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
@@ -143,7 +143,7 @@ class Scheduler(Rewriter):
         """The loop without what it can do once for each sparse block, and that part."""
         per_block, rest = split_per_block(loop) if known[1:] and all(known[1:]) else (Region(), loop.body)
         if per_block.ops:
-            lean = loop.clone(loop.args, regions=(rest,), _effects=None)
+            lean = loop.with_regions(rest)
             # Lanes that span blocks cannot share their walks.
             if not LaneShape.fitting(known, self.width(lean, known[-1])).spans_first_counter:
                 return lean, per_block

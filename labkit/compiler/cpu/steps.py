@@ -1,7 +1,7 @@
 """The loops over the steps of a parallel loop: this worker's chunks, their rows, and each row's steps."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -9,6 +9,7 @@ from labkit.compiler.cpu import vector_ops
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant, facts_of
+from labkit.compiler.ir.loop_bounds import decoded
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.options import Options
 from labkit.types.scalars import i32, i64, void
@@ -17,13 +18,8 @@ CHUNKS_PER_WORKER = 16
 MIN_CHUNK_WORK = 30_000
 
 
-def decoded(b: Builder, flat: Op, lengths: list[Op]) -> list[Op]:
-    """The counters of nested loops at their `flat`th iteration."""
-    counters: list[Op] = []
-    for length in lengths[:0:-1]:
-        counters.insert(0, b.arith("mod", flat, b.cast(length, flat.dtype)))
-        flat = b.arith("floordiv", flat, b.cast(length, flat.dtype))
-    return [flat, *counters] if lengths else []
+def _each(b: Builder, begin: Op, end: Op) -> AbstractContextManager[Op]:
+    return nullcontext(begin) if (constant(begin), constant(end)) == (0, 1) else b.for_(begin, end)
 
 
 @dataclass(frozen=True)
@@ -60,9 +56,7 @@ class Steps:
             if whole.is_too_small_to_share:
                 _, block = nest.enter_context(whole.by_row([], blocks, enter_block))
                 enter_block(block)
-                step: Op = b.const(0, i32)
-                if constant(block_steps) != 1:
-                    step = nest.enter_context(b.for_(step, b.cast(block_steps, i32)))
+                step = nest.enter_context(_each(b, b.const(0, i32), b.cast(block_steps, i32)))
             else:
                 (block,), step = nest.enter_context(self.by_row([blocks], block_steps, enter_block))
             *counters, last = block, *decoded(b, step, inner)
@@ -78,7 +72,7 @@ class Steps:
             narrow = i32 if facts_of(row_steps).high * self.lanes <= i32.max + 1 else i64
             if not outer:
                 begin, end = (b.cast(b.arith("min", at, row_steps), narrow) for at in (first, last))
-                with b.for_(begin, end) as step:
+                with _each(b, begin, end) as step:
                     yield [], step
                 return
             begin, end = (

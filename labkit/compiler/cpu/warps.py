@@ -4,15 +4,14 @@ from functools import reduce
 
 from labkit.compiler.cpu.interior import Interior
 from labkit.compiler.cpu.lanes import Lanes
-from labkit.compiler.cpu.privatize import extent
 from labkit.compiler.cpu.schedule import Scheduler, Tail
 from labkit.compiler.cpu.spread import Value
-from labkit.compiler.cpu.steps import decoded
 from labkit.compiler.cpu.target import Target
 from labkit.compiler.cpu.vectorize import vectorize
 from labkit.compiler.cuda.target import MAX_BLOCK_THREADS, WARP
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import facts_of
+from labkit.compiler.ir.loop_bounds import decoded, extent
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options

@@ -8,6 +8,7 @@ from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.local_arrays import LocalArray
 from labkit.compiler.ir.ops import Op, Region
+from labkit.compiler.ir.places import Place
 
 UNKNOWN_TRIPS = 1000
 """What a loop of unknown length is taken for."""
@@ -69,9 +70,9 @@ def usual_ops(region: Region) -> Iterator[Op]:
             yield from usual_ops(inner)
 
 
-def updates_per_iteration(region: Region, times: int = 1) -> Counter[object]:
+def updates_per_iteration(region: Region, times: int = 1) -> Counter[Place]:
     """The contended atomics on each place that one run of a region is likely to make."""
-    counts: Counter[object] = Counter()
+    counts: Counter[Place] = Counter()
     for op in region.ops:
         if isinstance(op, ops.Atomic) and op.contended:
             counts[op.place] += times

@@ -120,7 +120,11 @@ def fold_division(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]
         return part if kind == "floordiv" else b.add(part, near)
     if kind == "floordiv" and len(form.terms) == 1:
         ((term, scale),) = form.terms.items()
-        if scale > 1 and size % scale == 0 and _is_exactly(value, {term}, reduced := Linear({term: 1}, form.constant // scale)):
+        if (
+            scale > 1
+            and size % scale == 0
+            and _is_exactly(value, {term}, reduced := Linear({term: 1}, form.constant // scale))
+        ):
             return b.arith(kind, b.linear(*reduced, dtype), size // scale)
     return None
 

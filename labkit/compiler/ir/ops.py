@@ -34,7 +34,7 @@ OBSERVABLE = Effects(observable=True)
 
 @dataclass(eq=False, repr=False)
 class Op:
-    """`lanes` is 1 until the CPU vectorizer has run. `facts` is set on scalar integers."""
+    """`lanes` is 1 until the CPU vectorizer has run. `facts` holds of an integer, in all its lanes."""
 
     dtype: DataType
     args: tuple["Op", ...] = ()
@@ -435,6 +435,9 @@ class Structure(Op):
         if self._effects is None:
             self._effects = self._find_effects()
         return self._effects
+
+    def with_regions(self, *regions: Region) -> Self:
+        return self.clone(self.args, regions=regions, _effects=None)
 
     def _find_effects(self) -> Effects:
         return combined_effects([region.effects() for region in self.regions])

@@ -113,4 +113,4 @@ class Rewriter:
             case _:
                 with b.region(forget=None) as body:
                     self.loop_body(op, ())
-                b.emit(op.clone(args, regions=(body,), _effects=None))
+                b.emit(op.clone(args).with_regions(body))

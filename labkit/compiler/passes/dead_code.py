@@ -63,7 +63,7 @@ def live_part(body: Region) -> Region:
 
     def sweep(region: Region) -> Region:
         kept = [
-            op.clone(op.args, regions=tuple(map(sweep, op.regions)), _effects=None) if op.regions else op
+            op.with_regions(*map(sweep, op.regions)) if isinstance(op, ops.Structure) else op
             for op in region.ops
             if op in live
         ]

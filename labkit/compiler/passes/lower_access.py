@@ -8,6 +8,7 @@ from labkit.compiler import dense
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
+from labkit.compiler.ir.loop_bounds import empty_unless
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
@@ -15,21 +16,23 @@ from labkit.compiler.passes.activate_on_write import sparse_places
 from labkit.compiler.passes.bounds_checks import in_range, offset_type, widened
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import changed_trees, conditional_own_stores, indices_of
-from labkit.compiler.sparse import activation, housekeeping
+from labkit.compiler.sparse import activation
+from labkit.compiler.sparse.garbage import collect_garbage
 from labkit.compiler.sparse.heap import TreeHeap
+from labkit.compiler.sparse.lists import ActiveCells, refresh_lists
 from labkit.compiler.sparse.neighbours import Neighbours
 from labkit.compiler.sparse.walk import Walk
 from labkit.types.scalars import i32, i64, void
 
 
 def lower_access(
-    kernel: Kernel, *, share: bool = True, simplify: bool = True, by_block: bool = False
+    kernel: Kernel, *, share: bool = True, simplify: bool = True, on_cpu: bool = False
 ) -> Kernel:
     """Without `share`, each access finds its cell from scratch, as if by a call. Without `simplify`,
-    the arithmetic stays as each access spelt it. `by_block` is for a back end that runs a sparse block
-    on one thread, and can look up its neighbours once.
+    the arithmetic stays as each access spelt it. The CPU runs a sparse block on one thread, and so
+    can look up its neighbours once.
     """
-    lowering = _Lowering(share, simplify, by_block and share and simplify)
+    lowering = _Lowering(share, simplify, on_cpu)
     for place in sparse_places(kernel):
         assert place.layout.heap is not None
         lowering.trees[place.buffer] = TreeHeap(lowering.b, place.buffer, place.layout.heap)
@@ -65,9 +68,10 @@ def _own(b: Builder, size: Op) -> Op:
 
 
 class _Lowering(Rewriter):
-    def __init__(self, share: bool, simplify: bool, by_block: bool) -> None:
+    def __init__(self, share: bool, simplify: bool, on_cpu: bool) -> None:
         super().__init__(optimize=simplify)
-        self.share, self.by_block = share, by_block
+        self.share, self.on_cpu = share, on_cpu
+        self.by_block = on_cpu and share and simplify
         self.nearby: dict[Op, Callable[[list[Op]], Walk]] = {}  # For accesses whose block is known.
         self.trees: dict[Buffer, TreeHeap] = {}
         self.top: ops.Parallel | None = None  # The task's loop.
@@ -94,7 +98,7 @@ class _Lowering(Rewriter):
 
     def task(self, task: ops.Task) -> None:
         if task.loop and is_sparse(task.loop.follows):
-            housekeeping.refresh_lists(self.tree(task.loop.follows), task.loop.follows.layout)
+            refresh_lists(self.tree(task.loop.follows), task.loop.follows.layout, on_cpu=self.on_cpu)
         self.top = task.loop
         super().rewrite(task)
         deactivated = {
@@ -106,7 +110,7 @@ class _Lowering(Rewriter):
             if isinstance(op, ops.Deactivate)
         }
         for (_, node), place in deactivated.items():
-            housekeeping.collect_garbage(self.tree(place), node)
+            collect_garbage(self.tree(place), node)
 
     def walks(self, place: FieldPlace, indices: Sequence[Op]) -> Callable[[], Walk]:
         return lambda: Walk(self.tree(place), place.layout, _positions(self.b, place, indices))
@@ -173,11 +177,10 @@ class _Lowering(Rewriter):
 
     def struct_for(self, loop: ops.Parallel, field: FieldPlace) -> None:
         b, layout, depth = self.b, field.layout, len(field.layout.levels)
-        cells = housekeeping.ActiveCells(self.tree(field), layout, depth, depth) if layout.is_sparse else None
+        cells = ActiveCells(self.tree(field), layout, depth, depth) if layout.is_sparse else None
         bounds = cells.bounds if cells else dense.counter_bounds(b, layout)
         if loop.args and bounds:
-            (begin, end), *inner = bounds
-            bounds = [(begin, b.select(b.arith("lt", *self.args(loop)[:2]), end, begin)), *inner]
+            bounds = empty_unless(b, b.arith("lt", *self.args(loop)[:2]), bounds)
         counters: tuple[Op, ...]
         with ExitStack() as nest:
             if loop.is_serial:

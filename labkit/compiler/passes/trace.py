@@ -65,7 +65,7 @@ def _edited(kernel: Kernel, edit: Callable[[list[Op]], Iterator[Op]]) -> Kernel:
 
     def visit(region: Region) -> Region:
         members = [
-            op.clone(op.args, regions=tuple(map(visit, op.regions)), _effects=None) if op.regions else op
+            op.with_regions(*map(visit, op.regions)) if isinstance(op, ops.Structure) else op
             for op in edit(region.ops)
         ]
         return Region(members, region.indices)

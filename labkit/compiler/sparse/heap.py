@@ -130,18 +130,18 @@ class TreeHeap:
         self.update("min", word, limit, b.all([has_room, b.arith("not", fits)]))
         return fits, before
 
-    def take(self, units: Op) -> Op:
+    def _take(self, units: Op) -> Op:
         """Fresh zeros from the end of the heap, or 0 if there is no room."""
         room = self.heap.end - self.heap.start
         fits, before = self._charge(Record.USED_UNITS, units, room, Record.WITHHELD_UNITS)
         return self.b.select(fits, self.b.add(before, self.heap.start), 0)
 
-    def require(self, handle: Op) -> None:
+    def require(self, has_room: Op) -> None:
         size = self.heap.quota * UNIT_BYTES / 2**20
         on_gpu = ", or on a GPU, of the part that it has there" * self.heap.may_be_shortened
         message = (f"the sparse tree of `{self.buffer.name}` has used all of its {size:,.1f} MiB{on_gpu}",)
         hint = "raise `device_memory_GB` in `ti.init`, or deactivate cells; a loop cannot reuse what it frees"
-        self.b.check(self.is_set(handle), MemoryError, message, hint=hint)
+        self.b.check(has_room, MemoryError, message, hint=hint)
 
     def allocate(self, number: int, units: int) -> Op:
         """A zeroed block, a freed one if there is any, or 0 if there is no room."""
@@ -158,7 +158,7 @@ class TreeHeap:
                 Record.BLOCK_UNITS, b.const(units, i32), self.heap.quota, Record.WITHHELD_QUOTA
             )
             with b.if_(fits):
-                b.set(handle, self.take(b.const(units, i32)))
+                b.set(handle, self._take(b.const(units, i32)))
             self.update("add", self.word(number, Record.MOST_ACTIVE), 1, self.is_set(b.get(handle)))
         return b.get(handle)
 
@@ -174,7 +174,7 @@ class TreeHeap:
             with b.if_(b.arith("eq", old, 0)):
                 new = self.allocate(number, units)
                 self.update("and", entry, 0, b.arith("eq", new, 0))
-                self.require(new)
+                self.require(self.is_set(new))
                 prepare(new)
                 self.write(self.word(number, Record.CHANGED), 1)
                 self.update("or", entry, b.mul(new, 2))
@@ -194,7 +194,10 @@ class TreeHeap:
         b, needed = self.b, self.read(self.word(number, Record.MOST_ACTIVE))
         with b.if_(b.arith("lt", self.read(self.word(number, capacity_word)), needed)):
             groups = b.add(b.arith("floordiv", needed, UNIT_WORDS // 2), 1)  # Twice what is needed.
-            handle = self.take(b.mul(groups, entry_words))
-            self.require(handle)
+            units, used = b.mul(groups, entry_words), self.read(self.word(0, Record.USED_UNITS))
+            room = self._held(self.heap.end - self.heap.start, Record.WITHHELD_UNITS)
+            self.require(b.arith("le", units, b.sub(room, used)))
+            self.write(self.word(0, Record.USED_UNITS), b.add(used, units))
+            handle = b.add(used, self.heap.start)
             self.write(self.word(number, handle_word), handle)
             self.write(self.word(number, capacity_word), b.mul(groups, UNIT_WORDS))

@@ -38,6 +38,18 @@ def test_the_counters_of_a_blocked_loop_come_back_without_division():
     assert (b.arith("floordiv", i, 5), b.arith("mod", i, 5)) == (block, cell)
 
 
+@pytest.mark.parametrize(
+    ("offset", "size", "divisor"), [(0, 128, 16), (-8, 128, 16), (8, 24, 3), (0, 12, 12)]
+)
+def test_a_block_finds_its_parent_from_its_own_coordinate(offset, size, divisor):
+    b, block = Builder(), Param(i32, name="block", facts=Facts(-40, 40))
+    kernel = returning(b, (block,), b.arith("floordiv", b.add(b.mul(block, 8), offset), size))
+
+    assert f", {divisor}\n  return" in print_ir(kernel)
+    for n in range(-40, 41):
+        assert interpret(kernel, [n], {}) == ((8 * n + offset) // size,)
+
+
 def test_tests_of_one_index_merge_and_decide_those_inside():
     b, i = Builder(), Param(i32, name="i")
     inner = b.all([b.arith("lt", 0, i), b.arith("lt", i, 99)])
