@@ -2,10 +2,12 @@
 
 The parallel loop is the default. But in `for i in range(n): for j in range(n): x[i, j]`, lanes along
 `i` would gather, so an inner loop whose iterations are independent takes them instead, as a nested
-`Parallel`. And where lanes would mostly wait for each other and work one by one, none are used.
+`Parallel`. Where lanes would mostly wait for each other and work one by one, they run ahead in an inner
+loop that searches, and otherwise none are used.
 """
 
 from labkit.compiler.cpu.divergence import Divergence
+from labkit.compiler.cpu.searches import first_stop, is_search
 from labkit.compiler.ir import cost, ops, semantics
 from labkit.compiler.ir.facts import linear_form
 from labkit.compiler.ir.ops import Kernel, Op, Region
@@ -53,10 +55,10 @@ def _looks_at_earlier_iterations(loop: ops.Parallel) -> ops.Access | None:
 class _Along:
     """What lanes along one index of a loop would have to do one by one."""
 
-    def __init__(self, loop: ops.Structure, index: Op) -> None:
-        self.loop, self.index = loop, index
-        self.divergence = Divergence(loop.body, [index])
-        self.begins = {op.body.indices[0]: op.args[0] for op in loop.body.walk() if isinstance(op, ops.For)}
+    def __init__(self, body: Region, index: Op) -> None:
+        self.index = index
+        self.divergence = Divergence(body, [index])
+        self.begins = {op.body.indices[0]: op.args[0] for op in body.walk() if isinstance(op, ops.For)}
 
     def stride(self, subscript: Op) -> int | None:
         total = 0
@@ -97,22 +99,30 @@ def _choose(loop: ops.Parallel) -> set[Op] | None:
     if not innermost or not loop.body.indices or not loop.vectorize:
         return None
     axis = fastest_axis(loop.follows.layout) if loop.follows else None
-    outer = _Along(loop, loop.body.indices[-1 if axis is None else axis])
+    outer = _Along(loop.body, loop.body.indices[-1 if axis is None else axis])
     better: set[Op] = set()
     losing = 0
     for inner in innermost:
         serial, work = outer.serial_ops(inner.body), cost.work(inner.body)
         if not serial or cost.repeats(inner) < MIN_INNER_TRIPS:
             continue
-        remaining = serial
-        if isinstance(inner, ops.For) and _reductions(inner) is not None:
-            remaining = _Along(inner, inner.body.indices[0]).serial_ops(inner.body)
         diverges = outer.divergence.diverges(inner)
-        gathers_less = 2 * remaining < serial and work >= ARITHMETIC_PER_SERIAL_OP * remaining
-        # Along a list of neighbours, lanes gather no more than across lists, and do not wait for the longest.
-        if gathers_less or (diverges and remaining < serial):
-            better.add(inner)
-        if inner in better or (diverges and work < ARITHMETIC_PER_SERIAL_OP * serial):
+        mostly_waits = diverges and work < ARITHMETIC_PER_SERIAL_OP * serial
+        if is_search(inner):
+            tests = Region(inner.body.ops[:-1])
+            along = _Along(tests, inner.body.indices[0])
+            if (
+                mostly_waits
+                and sum(along.is_serial(op) for op in tests.ops if isinstance(op, ops.Load)) < serial
+            ):
+                better.add(inner)
+        elif isinstance(inner, ops.For) and _reductions(inner) is not None:
+            remaining = _Along(inner.body, inner.body.indices[0]).serial_ops(inner.body)
+            gathers_less = 2 * remaining < serial and work >= ARITHMETIC_PER_SERIAL_OP * remaining
+            # Along a list of neighbours, lanes gather no more than across lists, and wait for no longer one.
+            if gathers_less or (diverges and remaining < serial):
+                better.add(inner)
+        if inner in better or mostly_waits:
             losing += work * cost.repeats(inner)
     return better if 2 * losing > sum(cost.work(op.body) * cost.repeats(op) for op in innermost) else None
 
@@ -189,6 +199,9 @@ class _Rewrite(Rewriter):
                     "the loop is not vectorized: its inner loops differ in length, and work lane by lane"
                 )
             return super().rewrite(op.clone(op.args, vectorize=False))
+        if isinstance(op, ops.For) and op in self.inner and is_search(op):
+            self.note("the lanes run ahead in this inner loop, to the iteration that ends it")
+            return super().rewrite(op.clone((first_stop(self, op), op.args[1])))
         if isinstance(op, ops.For) and op in self.inner:
             self.parallelize(op)
             return None

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.facts import Facts
 from labkit.compiler.ir.ops import Effects, Op
 from labkit.types.scalars import DataType, Number
 
@@ -75,7 +76,9 @@ class Require(Op):
 
 
 def const_vector(b: Builder, values: Sequence[Number], dtype: DataType) -> Op:
-    return b.emit(ConstVector(dtype, lanes=len(values), values=tuple(map(dtype.wrap, values))))
+    wrapped = tuple(map(dtype.wrap, values))
+    known = None if dtype.is_float else Facts(int(min(wrapped)), int(max(wrapped)))
+    return b.emit(ConstVector(dtype, lanes=len(values), values=wrapped, facts=known))
 
 
 def permute(b: Builder, picks: Sequence[tuple[Op, int]]) -> Op:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import reduce
 from typing import TypeVar
 
@@ -11,36 +10,13 @@ from labkit.compiler.ir.facts import Facts, facts_of
 from labkit.compiler.ir.folding import RULES
 from labkit.compiler.ir.ops import Arith, Const, Index, Label, Op, Region
 from labkit.compiler.ir.places import FieldPlace, Place, TablePlace
+from labkit.compiler.ir.scope import Scope
 from labkit.types.scalars import DataType, Number, i64, u1, void
 from labkit.types.span import Span
 
 AnyOp = TypeVar("AnyOp", bound=Op)
 Operand = Op | Number
 """A Python number takes the type of the op beside it."""
-
-
-@dataclass
-class _Scope:
-    """What is known at the end of a region that is being built."""
-
-    region: Region
-    # For each `Var` and memory resource, the value that reading it would give, by the read's key.
-    contents: dict[object, dict[object, Op]] = field(default_factory=dict)
-    ranges: dict[Op, tuple[int, int]] = field(default_factory=dict)
-    numbered: list[object] = field(default_factory=list)
-    ended: bool = False
-    # What `outer` knows holds here too, except of the `forgotten` resources. Copying it would be quadratic.
-    outer: "_Scope | None" = None
-    forgotten: set[object] = field(default_factory=set)
-
-    def content(self, resource: object, key: object) -> Op | None:
-        scope: _Scope | None = self
-        while scope is not None:
-            found = scope.contents.get(resource, {}).get(key)
-            if found or resource in scope.forgotten:
-                return found
-            scope = scope.outer
-        return None
 
 
 class Builder:
@@ -53,7 +29,7 @@ class Builder:
         self.body = Region()
         self.span: Span | None = None
         self.optimize = optimize
-        self._scope = _Scope(self.body)
+        self._scope = Scope(self.body)
         self._numbered: dict[object, Op] = {}
         self._constants: dict[object, Const] = {}
 
@@ -94,7 +70,7 @@ class Builder:
             if scalar and kind in RULES and (dtype is not u1 or kind not in ("add", "sub", "mul", "neg")):
                 result = RULES[kind](self, kind, dtype, args)
             if result is None:
-                known = facts.infer(kind, dtype, args) if lanes == 1 and not dtype.is_float else None
+                known = None if dtype.is_float else facts.infer(kind, dtype, args)
                 if known and scalar and known.low == known.high:
                     return self.const(known.low, dtype)
                 result = self.append(Arith(dtype, args, kind=kind, lanes=lanes, facts=known))
@@ -316,29 +292,12 @@ class Builder:
 
     def range_of(self, value: Op) -> tuple[int, int]:
         """The range of an integer here, which is narrower than its facts under a condition on it."""
-        ranges, known = self._scope.ranges, facts_of(value)
-        if value in ranges:
-            return ranges[value]
-        base, offset = facts.split_constant(value)
-        if offset and base in ranges:
-            low, high = (end + offset for end in ranges[base])
-            if value.dtype.min <= low and high <= value.dtype.max:
-                return low, high
-        return known.low, known.high
+        return self._scope.range_of(value)
 
     def assume(self, condition: Op) -> None:
         """Take the condition as true for the rest of the region."""
-        if not self.optimize or condition.lanes > 1:
-            return
-        ranges = self._scope.ranges
-        for part in (condition, *facts.conjuncts(condition)):
-            ranges[part] = (1, 1)
-            if interval := facts.as_interval(part):
-                value, low, high = interval
-                least, most = self.range_of(value)
-                ranges[value] = (max(low, least), min(high, most))
-            elif type(part) is Arith and part.kind == "not":
-                ranges[part.args[0]] = (0, 0)
+        if self.optimize and condition.lanes == 1:
+            self._scope.assume(condition)
 
     @contextmanager
     def region(
@@ -346,7 +305,7 @@ class Builder:
     ) -> Iterator[Region]:
         """Open a region, in which the contents of `forget`, or with None of everything, are unknown."""
         outer = self._scope
-        scope = self._scope = _Scope(Region([], indices), ranges=dict(outer.ranges), ended=outer.ended)
+        scope = self._scope = Scope(Region([], indices), ranges=dict(outer.ranges), ended=outer.ended)
         if forget is not None:
             scope.outer, scope.forgotten = outer, set(forget)
         try:

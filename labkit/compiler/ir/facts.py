@@ -45,7 +45,7 @@ def _fit(dtype: DataType, low: int, high: int, step: int = 1, phase: int = 0) ->
 
 
 def infer(kind: str, dtype: DataType, args: tuple[Op, ...]) -> Facts:
-    """The facts of a scalar integer `Arith`."""
+    """The facts of an integer `Arith`."""
     if dtype.bits == 1 or args[0].dtype.is_float:
         return anything(dtype)
     a = facts_of(args[0])

@@ -6,6 +6,7 @@ from tests.compiler.stages import Launch
 
 N = 70
 VALUES = np.random.default_rng(0).integers(0, 9, (N, N)).astype(np.int32)
+AHEAD = "the lanes run ahead"
 INNER = "the lanes run along this inner loop"
 
 
@@ -52,7 +53,7 @@ def test_an_inner_loop_that_depends_on_its_last_iteration_stays_serial():
         np.testing.assert_array_equal(result.to_numpy(), VALUES.cumsum(axis=1))
 
 
-def test_lanes_that_would_wait_and_work_one_by_one_are_not_used():
+def test_lanes_run_ahead_in_trial_division():
     @ti.kernel
     def count_primes(n: int) -> int:
         count = 0
@@ -66,8 +67,66 @@ def test_lanes_that_would_wait_and_work_one_by_one_are_not_used():
         return count
 
     launch = Launch(count_primes, 1000)
-    assert "not vectorized" in launch.notes
+    assert AHEAD in launch.notes
     assert launch.result == 168
+
+
+def test_lanes_that_would_wait_and_work_one_by_one_are_not_used():
+    parent, root = ti.field(ti.i32, N), ti.field(ti.i32, N)
+    parent.from_numpy(np.arange(N, dtype=np.int32) - 3)
+
+    @ti.kernel
+    def find_roots():
+        for i in root:
+            k = i
+            while parent[k] >= 0:
+                k = parent[k]
+            root[i] = k
+
+    assert "not vectorized" in Launch(find_roots).notes
+    np.testing.assert_array_equal(root.to_numpy(), np.arange(N) % 3)
+
+
+@pytest.mark.parametrize(("begin", "end"), [(0, N), (3, 35), (5, 20), (-40, 2 * N), (50, 10)])
+@pytest.mark.parametrize("dtype", [ti.i32, ti.i64])
+def test_a_search_finds_the_first_hit_wherever_it_is(begin, end, dtype):
+    a, found = ti.field(ti.i32, (N, N)), ti.field(ti.i32, N)
+    a.from_numpy(np.triu(np.ones((N, N), np.int32), 1))
+
+    @ti.kernel
+    def first_in_each_row(begin: dtype, end: dtype):
+        for i in found:
+            found[i] = -1
+            for j in range(begin, end):
+                if a[i, j] > 0:
+                    found[i] = j
+                    break
+
+    assert AHEAD in Launch(first_in_each_row, begin, end).notes
+    firsts = np.maximum(np.arange(N) + 1, begin)
+    np.testing.assert_array_equal(found.to_numpy(), np.where(firsts < min(end, N), firsts, -1))
+
+
+def test_a_search_raises_only_for_an_iteration_that_it_reaches():
+    divisors = ti.field(ti.i32, (N, N))
+    divisors.fill(7)
+
+    @ti.kernel
+    def search() -> int:
+        total = 0
+        for i in range(N):
+            for j in range(N):
+                if 100 % divisors[i, j] == 0:
+                    total += j
+                    break
+        return total
+
+    divisors[3, 20], divisors[3, 21] = 5, 0
+    launch = Launch(search)
+    assert (AHEAD in launch.notes, launch.result) == (True, 20)
+    divisors[3, 19] = 0
+    with pytest.raises(ZeroDivisionError):
+        search()
 
 
 def test_lanes_run_along_lists_of_neighbours():

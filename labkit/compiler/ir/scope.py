@@ -1,0 +1,53 @@
+"""What a `Builder` knows at its current position: the contents of memory, and the ranges of integers."""
+
+from dataclasses import dataclass, field
+
+from labkit.compiler.ir import facts
+from labkit.compiler.ir.facts import facts_of
+from labkit.compiler.ir.ops import Arith, Op, Region
+
+
+@dataclass
+class Scope:
+    """What is known at the end of a region that is being built."""
+
+    region: Region
+    # For each `Var` and memory resource, the value that reading it would give, by the read's key.
+    contents: dict[object, dict[object, Op]] = field(default_factory=dict)
+    ranges: dict[Op, tuple[int, int]] = field(default_factory=dict)
+    numbered: list[object] = field(default_factory=list)
+    ended: bool = False
+    # What `outer` knows holds here too, except of the `forgotten` resources. Copying it would be quadratic.
+    outer: "Scope | None" = None
+    forgotten: set[object] = field(default_factory=set)
+
+    def content(self, resource: object, key: object) -> Op | None:
+        scope: Scope | None = self
+        while scope is not None:
+            found = scope.contents.get(resource, {}).get(key)
+            if found or resource in scope.forgotten:
+                return found
+            scope = scope.outer
+        return None
+
+    def range_of(self, value: Op) -> tuple[int, int]:
+        ranges, known = self.ranges, facts_of(value)
+        if value in ranges:
+            return ranges[value]
+        base, offset = facts.split_constant(value)
+        if offset and base in ranges:
+            low, high = (end + offset for end in ranges[base])
+            if value.dtype.min <= low and high <= value.dtype.max:
+                return low, high
+        return known.low, known.high
+
+    def assume(self, condition: Op) -> None:
+        ranges = self.ranges
+        for part in (condition, *facts.conjuncts(condition)):
+            ranges[part] = (1, 1)
+            if interval := facts.as_interval(part):
+                value, low, high = interval
+                least, most = self.range_of(value)
+                ranges[value] = (max(low, least), min(high, most))
+            elif type(part) is Arith and part.kind == "not":
+                ranges[part.args[0]] = (0, 0)
