@@ -5,15 +5,14 @@ buffers' addresses, then the results, with numbers widened to 64 bits. The `labk
 run-time support in `runtime/support.ll`.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.llvm_arith import Arithmetic
 from labkit.compiler.cpu.llvm_half import half_conversions
+from labkit.compiler.cpu.llvm_loops import Loops
 from labkit.compiler.cpu.llvm_memory import Memory
-from labkit.compiler.cpu.llvm_text import FunctionText, Reg
+from labkit.compiler.cpu.llvm_text import FRAME, WORKER, FunctionText, Reg
 from labkit.compiler.cpu.llvm_trace import append_records
 from labkit.compiler.cpu.target import Target
 from labkit.compiler.ir import ops, semantics
@@ -26,10 +25,6 @@ from labkit.types.errors import InternalError
 from labkit.types.scalars import DataType, f64, i64, u64, void
 
 ENTRY_POINT = "run"
-FUEL = 1 << 22
-"""Ops between two polls for an interrupt: about a millisecond."""
-
-_FRAME, _WORKER = Reg("ptr", "%frame"), Reg("i64", "%worker")
 
 
 def slot_type(dtype: DataType) -> DataType:
@@ -69,39 +64,15 @@ def print_module(kernel: Kernel, target: Target) -> tuple[str, list[Site]]:
     return "\n".join(lines) + "\n", sites
 
 
-def _unpolled_work(region: Region) -> int:
-    """The most that a region can do outside its loops that poll."""
-    total = len(region.ops)
-    for op in region.ops:
-        if op.regions:
-            inner = sum(map(_unpolled_work, op.regions))
-            total += inner if _polls(op, inner) else inner * _most_repeats(op)
-    return total
-
-
-def _most_repeats(op: Op) -> int:
-    if isinstance(op, ops.Loop | vector_ops.Chunks):
-        return FUEL
-    if isinstance(op, ops.For | vector_ops.EachLane):
-        known = facts_of(op.body.indices[0])
-        return known.high - known.low + 1
-    return 1
-
-
-def _polls(op: Op, body_work: int) -> bool:
-    return _most_repeats(op) > 1 and _most_repeats(op) * max(body_work, 1) >= FUEL // 16
-
-
 class _TaskPrinter:
     def __init__(self, kernel: Kernel, text: FunctionText, sites: list[Site], name: str) -> None:
         self.kernel, self.text, self.sites, self.name = kernel, text, sites, name
         self.regs: dict[object, Reg] = {}
         self.exits: dict[Label, str] = {}
-        self.fuel = text.slot("i64")
+        self.loops = Loops(text, name)
 
     def function(self, task: Op) -> str:
         text = self.text
-        text.do(f"store i64 {FUEL}, {self.fuel}")
         for position, param in enumerate(self.kernel.params):
             wide = slot_type(param.dtype)
             loaded = text.let(text.type(wide), f"load {text.type(wide)}, {self.frame_slot(position)}")
@@ -110,11 +81,11 @@ class _TaskPrinter:
             self.regs[buffer] = text.let("ptr", f"load ptr, {self.frame_slot(position)}")
         self.region(task.regions[0])
         text.jump("exit", "exit")
-        head = f"define internal void @{self.name}({_FRAME}, {_WORKER}) noinline #0 {{"
+        head = f"define internal void @{self.name}({FRAME}, {WORKER}) noinline #0 {{"
         return "\n".join([head, *text.entry, *text.lines, "  ret void", "}"])
 
     def frame_slot(self, position: int) -> Reg:
-        return self.text.let("ptr", f"getelementptr i64, {_FRAME}, i64 {position}")
+        return self.text.let("ptr", f"getelementptr i64, {FRAME}, i64 {position}")
 
     def value(self, op: Op, lanes: int | None = None) -> Reg:
         """An operand, repeated in each of `lanes` if it is a scalar."""
@@ -125,16 +96,6 @@ class _TaskPrinter:
 
     def guard(self, op: Op) -> Reg | None:
         return None if constant(op) == 1 else self.text.to_bits(self.value(op), op.lanes)
-
-    @contextmanager
-    def only_if(self, condition: Reg | None, *, rarely: bool = False) -> Iterator[None]:
-        if condition is None:
-            yield
-            return
-        after = self.text.fresh("after")
-        self.text.branch(condition, self.text.fresh("then"), after, rarely=rarely)
-        yield
-        self.text.jump(after, after)
 
     def region(self, region: Region) -> None:
         for op in region.ops:
@@ -184,7 +145,7 @@ class _TaskPrinter:
             case GetAt():
                 return text.let(type_, f"load {type_}, {self.entry(op)}")
             case ops.Worker():
-                return text.convert("trunc", _WORKER, type_)
+                return text.convert("trunc", WORKER, type_)
             case vector_ops.ConstVector():
                 return Reg(
                     type_, f"<{', '.join(text.literal(value, op.dtype, op.lanes) for value in op.values)}>"
@@ -247,14 +208,14 @@ class _TaskPrinter:
         elif isinstance(op, ops.Update):
             old = text.slot(text.type(op.dtype))
             text.do(f"store {text.const(0, op.dtype)}, {old}")
-            with self.only_if(guard):
+            with text.only_if(guard):
                 update = memory.swap if op.kind == "swap" else partial(memory.update, op.kind)
                 found = update(pointer, *map(self.value, op.args[2:]), contended=op.contended)
                 text.do(f"store {found}, {old}")
             self.regs[op] = text.let(text.type(op.dtype), f"load {text.type(op.dtype)}, {old}")
         else:
             whole = op.args[1].lanes == 1
-            with self.only_if(guard if whole else None):
+            with text.only_if(guard if whole else None):
                 memory.write(pointer, None if whole else guard, self.value(op.args[2]))
 
     def statement(self, op: Op) -> None:
@@ -275,25 +236,20 @@ class _TaskPrinter:
                 text.jump("exit")
             case ops.Trace():
                 offset, guard = op.args[0], self.guard(op.args[1])
-                with self.only_if(
+                with text.only_if(
                     append_records(text, op.site, offset, self.value(offset), guard), rarely=True
                 ):
-                    self.leave_if(text.call("i1", "labkit_trace_full", _WORKER))
+                    text.leave_if(text.call("i1", "labkit_trace_full", WORKER))
             case ops.Print():
-                self.leave_if(text.call("i1", "labkit_log", _WORKER, *self.record(op, op.args)))
+                text.leave_if(text.call("i1", "labkit_log", WORKER, *self.record(op, op.args)))
             case ops.Check():
-                with self.only_if(text.let("i1", f"xor {self.value(op.args[0])}, true"), rarely=True):
-                    text.call("void", "labkit_fail", _WORKER, *self.record(op, op.args[1:]))
+                with text.only_if(text.let("i1", f"xor {self.value(op.args[0])}, true"), rarely=True):
+                    text.call("void", "labkit_fail", WORKER, *self.record(op, op.args[1:]))
                     if op.fatal:
                         text.call("void", "labkit_stop")
                         text.jump("exit")
             case _:
                 raise InternalError(f"no CPU code for {op!r}")
-
-    def leave_if(self, must_stop: Reg) -> None:
-        go_on = self.text.fresh("go_on")
-        self.text.do(f"br {must_stop}, label %exit, label %{go_on}")
-        self.text.start(go_on)
 
     def widened(self, op: Op) -> Reg:
         return Arithmetic(self.text, op.dtype, 1).convert(self.value(op), slot_type(op.dtype))
@@ -321,65 +277,10 @@ class _TaskPrinter:
         elif isinstance(op, ops.Block):
             self.region(op.body)
         else:
-            head = text.fresh("loop")
-            with self.iteration(op, head, after):
+            with self.loops.iterations(op, [self.value(arg) for arg in op.args], after) as indices:
+                self.regs.update(zip(op.body.indices, indices, strict=True))
                 self.region(op.body)
-                self.poll(op)
         text.jump(after, after)
-
-    @contextmanager
-    def iteration(self, op: ops.Structure, head: str, after: str) -> Iterator[None]:
-        """Start a loop at `head`, bind its indices, and go to `after` when it is done."""
-        text, args = self.text, [self.value(arg) for arg in op.args]
-        if isinstance(op, ops.For):
-            counter, arithmetic = text.slot(args[0].type), Arithmetic(text, op.args[0].dtype, 1)
-            text.do(f"store {args[0]}, {counter}")
-            text.branch(arithmetic.apply("lt", args), head, after)
-            index = self.regs[op.body.indices[0]] = text.let(args[0].type, f"load {args[0].type}, {counter}")
-            yield
-            following = text.binary(
-                "add nsw" if arithmetic.dtype.is_signed else "add nuw", index, arithmetic.const(1)
-            )
-            text.do(f"store {following}, {counter}")
-            text.do(f"br {arithmetic.compare('ne', following, args[1])}, label %{head}, label %{after}")
-            text.start(text.fresh("unreachable"))
-            return
-        if isinstance(op, vector_ops.EachLane):
-            lanes = op.args[0].lanes
-            bits = text.convert("bitcast", text.to_bits(args[0], lanes), f"i{lanes}")
-            waiting = text.slot("i64")
-            text.do(f"store {text.convert('zext', bits, 'i64')}, {waiting}")
-            text.jump(head, head)
-            left = text.let("i64", f"load i64, {waiting}")
-            text.branch(text.let("i1", f"icmp ne {left}, 0"), text.fresh("lane"), after)
-            text.do(
-                f"store {text.binary('and', left, text.binary('sub', left, text.const(1, i64)))}, {waiting}"
-            )
-            lowest = text.call("i64", "llvm.cttz.i64", left, Reg("i1", "true"))
-            self.regs[op.body.indices[0]] = text.convert("trunc", lowest, "i32")
-        elif isinstance(op, vector_ops.Chunks):
-            steps, chunk, _ = args
-            text.call("void", "labkit_share", _WORKER, Reg("ptr", f"@{self.name}"), _FRAME, *args)
-            text.jump(head, head)
-            claimed = text.call("i64", "labkit_claim", _WORKER)
-            text.branch(text.let("i1", f"icmp sge {claimed}, 0"), text.fresh("chunk"), after)
-            first = text.binary("mul", claimed, chunk)
-            last = Arithmetic(text, i64, 1).apply("min", (text.binary("add", first, chunk), steps))
-            self.regs.update(zip(op.body.indices, (first, last), strict=True))
-        else:
-            text.jump(head, head)
-        yield
-        text.jump(head)
-
-    def poll(self, loop: ops.Structure) -> None:
-        text, work = self.text, _unpolled_work(loop.body)
-        if not _polls(loop, work):
-            return
-        left = text.binary("sub", text.let("i64", f"load i64, {self.fuel}"), text.const(work + 8, i64))
-        text.do(f"store {left}, {self.fuel}")
-        with self.only_if(text.let("i1", f"icmp slt {left}, 0"), rarely=True):
-            text.do(f"store i64 {FUEL}, {self.fuel}")
-            self.leave_if(text.call("i1", "labkit_poll", _WORKER))
 
 
 def _is_rare(region: Region) -> bool:

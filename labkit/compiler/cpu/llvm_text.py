@@ -1,7 +1,8 @@
 """Writes the text of LLVM functions: values, blocks, types and constants."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from labkit.compiler.cpu.target import Target
@@ -18,6 +19,10 @@ class Reg(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
+
+
+FRAME, WORKER = Reg("ptr", "%frame"), Reg("i64", "%worker")
+"""The arguments of every task's function."""
 
 
 def vector_of(element: str, lanes: int) -> str:
@@ -77,6 +82,21 @@ class FunctionText:
         """Go on in the block `yes`."""
         self.do(f"br {condition}, label %{yes}, label %{no}{', !prof !0' * rarely}")
         self.start(yes)
+
+    @contextmanager
+    def only_if(self, condition: Reg | None, *, rarely: bool = False) -> Iterator[None]:
+        if condition is None:
+            yield
+            return
+        after = self.fresh("after")
+        self.branch(condition, self.fresh("then"), after, rarely=rarely)
+        yield
+        self.jump(after, after)
+
+    def leave_if(self, must_stop: Reg) -> None:
+        go_on = self.fresh("go_on")
+        self.do(f"br {must_stop}, label %exit, label %{go_on}")
+        self.start(go_on)
 
     def call(self, result: str, name: str, *args: Reg, flags: str = "") -> Reg:
         self.declarations[name] = f"declare {result} @{name}({', '.join(arg.type for arg in args)})"
