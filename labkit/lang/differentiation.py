@@ -4,10 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from labkit.compiler.autodiff.prepare import overwritten
-from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Place
 from labkit.runtime.config import Config
@@ -20,6 +18,8 @@ if TYPE_CHECKING:
     from labkit.lang.fields.field import Field, ScalarField
     from labkit.lang.frontend.compilation import Compilation
 
+Value = TypeVar("Value")
+
 ProgramOf = Callable[[Kernel, Config], Program]
 """Compiles IR for the trees of the kernel that is being differentiated."""
 
@@ -31,49 +31,58 @@ class Call(NamedTuple):
     arrays: Sequence[Any]
     given: Sequence[Any]
     plain: Program | None
+    names: "Names"
 
 
-class Accesses(NamedTuple):
-    """The memory of a kernel, as the `Leaf` of a scalar field or the position of an array argument."""
+class Names(NamedTuple):
+    """Of a kernel's memory. `keys` has the `Leaf` of each scalar field and the position of each array.
 
-    reads: list[Any]
-    writes: list[Any]
-    overwritten: list[Any]
+    `stopped` has what `ti.stop_grad` names anywhere in it.
+    """
+
+    keys: dict[Place, Any]
+    stopped: set[Place]
 
     @classmethod
-    def of(cls, compilation: "Compilation", kernel: Kernel) -> "Accesses":
+    def of(cls, compilation: "Compilation") -> "Names":
         keys: dict[Place, Any] = {place: leaf for leaf, place in compilation.places.items()}
         keys |= {array.place: position for position, array in enumerate(compilation.arrays)}
-        accesses = [op for op in kernel.body.walk() if isinstance(op, ops.Access)]
-        reads = {op.place for op in accesses if isinstance(op, ops.Load)}
-        writes = {op.place for op in accesses if isinstance(op, ops.Store | ops.Atomic)}
-        groups = (reads, writes, overwritten(kernel))
-        return cls(*([keys[place] for place in group if place in keys] for group in groups))
+        return cls(keys, compilation.stopped)
 
 
-class Listener(ABC):
-    """Kernels run as usual under it, unless it is a `Mode`."""
+class Listener:
+    """Kernels are compiled as usual under it, unless it is a `Mode`.
 
-    @abstractmethod
-    def read(self, field: "ScalarField", index: tuple[int, ...] | None) -> None:
-        """Python has read one cell of a field, or all."""
+    An `index` names one cell, or with None all.
+    """
 
-    @abstractmethod
+    def read(self, field: "Field", index: tuple[int, ...] | None, value: Any) -> Any:
+        """What Python gets for a value that it has read."""
+        return value
+
+    def computed(self, kind: str, result: Any, operands: Sequence[Any]) -> Any:
+        """What Python gets for the result of an `Arith` that labkit has worked out for it."""
+        return result
+
+    def writing(self, field: "Field", index: tuple[int, ...] | None, values: Any) -> None:
+        """Python is about to write a list of a number for each component, or an array."""
+
     def written(self, field: "ScalarField", index: tuple[int, ...] | None) -> None:
-        """Python has written one cell of a field, or all."""
+        """Python has written."""
 
-    def launched(self, accesses: Accesses, given: Sequence[Any]) -> None:  # noqa: B027
-        """A kernel has run as usual."""
-
-    def deactivated(self, tree: Storage) -> None:  # noqa: B027
+    def deactivating(self, tree: Storage, deactivate: Callable[[], None]) -> None:
         """Python is about to deactivate cells of a tree."""
 
     def copied(self, target: "Field", source: "Field") -> bool:
         """Whether it has done this `copy_from` itself."""
         return False
 
+    def launch(self, program: Any, call: Call) -> tuple[Number, ...]:
+        """Run a kernel's `Program`, or what a `Mode` has compiled in its place."""
+        return program.launch(call.params, call.arrays)  # type: ignore[no-any-return]
 
-class Mode(Listener):
+
+class Mode(Listener, ABC):
     """Modes with equal `variant`s share what they compile."""
 
     variant: object
@@ -81,10 +90,6 @@ class Mode(Listener):
     @abstractmethod
     def compile(self, compilation: "Compilation", kernel: Kernel, program_of: ProgramOf) -> "Derivative":
         """What stands for the kernel's program."""
-
-    @abstractmethod
-    def launch(self, derivative: Any, call: Call) -> tuple[Number, ...]:
-        pass
 
 
 active: ContextVar[Listener | None] = ContextVar("labkit_differentiation", default=None)
@@ -99,9 +104,17 @@ def under(mode: Listener | None) -> Iterator[None]:
         active.reset(token)
 
 
-def tell_read(field: "ScalarField", index: tuple[int, ...] | None = None) -> None:
+def tell_read(field: "Field", index: tuple[int, ...] | None, value: Value) -> Value:
+    return value if (mode := active.get()) is None else mode.read(field, index, value)
+
+
+def tell_computed(kind: str, result: Value, operands: Sequence[Any]) -> Value:
+    return result if (mode := active.get()) is None else mode.computed(kind, result, operands)
+
+
+def tell_writing(field: "Field", index: tuple[int, ...] | None, values: Any) -> None:
     if (mode := active.get()) is not None:
-        mode.read(field, index)
+        mode.writing(field, index, values)
 
 
 def tell_written(field: "ScalarField", index: tuple[int, ...] | None = None) -> None:

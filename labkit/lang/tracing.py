@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Note, Param
-from labkit.compiler.ir.places import Buffer, FieldPlace, TablePlace
+from labkit.compiler.ir.places import Buffer, FieldPlace, Place, TablePlace
 from labkit.lang.mistakes import also, hinted
 from labkit.layouts.tree import Leaf, Node
 from labkit.runtime.config import Config
@@ -52,6 +52,7 @@ class Trace(ABC):
         self.trees: dict[Storage, Buffer] = {}
         self.addresses: dict[Storage, Param] = {}
         self.exempt: set[Leaf] = set()  # From activation on write.
+        self.stopped: set[Place] = set()  # By `ti.stop_grad`.
         self.tables: dict[object, TablePlace] = {}  # Of meshes.
         self.visited: Element | None = None  # By the innermost mesh-for.
         self.places: dict[Leaf | Node, FieldPlace] = {}

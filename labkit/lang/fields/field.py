@@ -111,13 +111,17 @@ class Field(ABC):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         index = self.checked_index(key)
-        entries = [_cell_value(entry, self.dtype) for entry in entries_for(self.element_shape, value)]
+        given = entries_for(self.element_shape, value)
+        entries = [_cell_value(entry, self.dtype) for entry in given]
+        differentiation.tell_writing(self, index, given)
         transfers.write_cell(self.scalar_fields(), entries, index)
 
     def fill(self, val: Any) -> None:
         """Set every cell. In a kernel, this is a loop over the field."""
         tracing.require_python_scope("`fill` in a plain Python function", "make the function a `ti.func`")
-        entries = [dtypes.converted(entry, self.dtype) for entry in entries_for(self.element_shape, val)]
+        given = entries_for(self.element_shape, val)
+        entries = [dtypes.converted(entry, self.dtype) for entry in given]
+        differentiation.tell_writing(self, None, given)
         transfers.fill(self.scalar_fields(), entries)
 
     def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
@@ -126,20 +130,20 @@ class Field(ABC):
         scalars = self.scalar_fields()
         array = np.empty((*self.shape, len(scalars)), self.dtype.numpy)
         transfers.to_numpy(scalars, _components(array))
-        for scalar in self.scalar_fields():
-            differentiation.tell_read(scalar)
-        array = array.reshape(self.shape + self.element_shape)
+        array = differentiation.tell_read(self, None, array.reshape(self.shape + self.element_shape))
         if dtype is None:
             return array
         return array.astype(dtype.numpy if isinstance(dtype, DataType) else dtype, copy=False)
 
     def from_numpy(self, arr: Any) -> None:
         tracing.require_python_scope("`from_numpy`")
-        array, scalars = np.asarray(arr), self.scalar_fields()
+        given, scalars = np.asanyarray(arr), self.scalar_fields()
+        array = np.asarray(given)
         if array.dtype.kind not in "biuf":
             raise TypeError(f"a field holds real numbers, not an array of {array.dtype}")
         self._require_shape(array.shape)
         array = dtypes.converted_array(array, self.dtype).reshape(*self.shape, len(scalars))
+        differentiation.tell_writing(self, None, given)
         transfers.from_numpy(scalars, _components(array))
 
     def to_cupy(self) -> Any:
@@ -147,9 +151,7 @@ class Field(ABC):
         tracing.require_python_scope("`to_cupy`")
         array = stream.current().device.new_array(self.shape + self.element_shape, self.dtype.numpy)
         transfers.to_device(self.scalar_fields(), list(DeviceArray.of(array).components(len(self.shape))))
-        for scalar in self.scalar_fields():
-            differentiation.tell_read(scalar)
-        return array
+        return differentiation.tell_read(self, None, array)
 
     def from_cupy(self, arr: Any) -> None:
         """As `from_numpy`, for a CuPy array of the field's own type."""
@@ -165,6 +167,7 @@ class Field(ABC):
         self._require_shape(array.shape)
         if self.quant and self.scalar_fields()[0].numbering:
             return self.from_numpy(arr.get())
+        differentiation.tell_writing(self, None, arr)
         transfers.from_device(self.scalar_fields(), list(array.components(len(self.shape))))
 
     def _require_shape(self, shape: Shape) -> None:
@@ -293,8 +296,8 @@ class ScalarField(Field):
         return self.node.tree.storage
 
     def read(self, index: tuple[int, ...]) -> Any:
-        differentiation.tell_read(self, index)
-        return transfers.read_cell(self, index)
+        value = transfers.read_cell(self, index)
+        return differentiation.tell_read(self, index, value)
 
     def write(self, index: tuple[int, ...], value: Number) -> None:
         transfers.write_cell((self,), (value,), index)
@@ -357,7 +360,9 @@ class _Cell(Sequence[Any]):
 
     def __setitem__(self, position: int, value: Any) -> None:
         scalar = self._scalars[position]
-        scalar.write(self._at, _cell_value(value, scalar.dtype))
+        entry = _cell_value(value, scalar.dtype)
+        differentiation.tell_writing(scalar, self._at, [value])
+        scalar.write(self._at, entry)
 
 
 class PlacedNode:

@@ -6,7 +6,7 @@ Fields refer to nodes and nodes to their tree, never the other way, so a tree go
 import threading
 import weakref
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NoReturn
 
 from labkit.lang import differentiation
@@ -74,9 +74,10 @@ class Tree:
         """Deactivate every cell of a node, or of the top one, and of those below it."""
         node = node or self.layout.root
         if node.kind != "dense":
+            deactivate = partial(field_kernels.deactivate_all, self.storage, self.layout.cells[node])
             if (mode := differentiation.active.get()) is not None:
-                mode.deactivated(self.storage)
-            field_kernels.deactivate_all(self.storage, self.layout.cells[node])
+                mode.deactivating(self.storage, deactivate)
+            deactivate()
             return
         for child in node.children:
             if isinstance(child, Node):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from labkit.lang import differentiation
 from labkit.lang.frontend.guards import PLAIN
 from labkit.lang.mistakes import ArgumentRangeError, also, hinted
 from labkit.lang.values import dtypes
@@ -56,7 +57,7 @@ def _number(name: str, dtype: DataType, value: Any) -> Number:
     elif isinstance(number, float) and not math.isfinite(number):
         return number
     elif abs(number) <= sys.float_info.max and math.isfinite(dtype.wrap(float(number))):
-        return dtype.wrap(float(number))
+        return differentiation.tell_computed("cast", dtype.wrap(float(number)), [number])
     raise ArgumentRangeError(
         hinted(f"{number} does not fit `{name}`, of type {dtype}", "annotate a wider type")
     )

@@ -38,7 +38,7 @@ class _Instance(NamedTuple):
     converters: list[tuple[int, arguments.Converter]]
     addresses: list[int]
     watchers: list[weakref.ref[Any]]
-    accesses: differentiation.Accesses
+    names: differentiation.Names
 
 
 class Kernel(Decorated):
@@ -100,6 +100,7 @@ class Kernel(Decorated):
                 ]
             listener = differentiation.active.get()
             mode = listener if listener is not None and isinstance(listener, differentiation.Mode) else None
+            plain = None
             if mode is not None:
                 plain, key = self._instances.get(key), (key, mode.variant)
             instance = self._instances.get(key)
@@ -115,15 +116,12 @@ class Kernel(Decorated):
                 for sizes_of_one in sizes:
                     params += sizes_of_one
             params += instance.addresses
-            if mode is None:
+            if listener is None:
                 numbers = instance.program.launch(params, arrays)
-                if listener is not None:
-                    listener.launched(instance.accesses, [args[at] for at in self._arrays])
             else:
-                call = differentiation.Call(
-                    params, arrays, [args[at] for at in self._arrays], plain and plain.program
-                )
-                numbers = mode.launch(instance.program, call)
+                given = [args[at] for at in self._arrays]
+                call = differentiation.Call(params, arrays, given, plain and plain.program, instance.names)
+                numbers = listener.launch(instance.program, call)
         except InternalError:
             raise
         except Exception as error:
@@ -187,10 +185,10 @@ class Kernel(Decorated):
         program: Any = program_of(ir, settings) if mode is None else mode.compile(compilation, ir, program_of)
         if mode is not None:
             is_current = _both(is_current, program.is_current)
-        accesses = differentiation.Accesses.of(compilation, ir)
+        names = differentiation.Names.of(compilation)
         watchers = [weakref.ref(watched, evict) for watched in (settings, *compilation.guards.watched)]
         addresses = [storage.address() for storage in compilation.addresses]
-        return _Instance(program, is_current, converters, addresses, watchers, accesses)
+        return _Instance(program, is_current, converters, addresses, watchers, names)
 
 
 class _Method:

@@ -24,12 +24,13 @@ _LEAST_GAP = {16: 2.0**-5, 32: 2.0**-11, 64: 2.0**-26}
 
 def stop_grad(x: Any) -> None:
     """In the block that holds this call, before it too, what is read from `x` counts as a constant."""
-    b = tracing.current("`ti.stop_grad`").b
+    trace = tracing.current("`ti.stop_grad`")
     if not isinstance(x, Field | ArrayArgument):
         raise TaichiTypeError(f"`ti.stop_grad` takes a field or an array, not `{type(x).__name__}`")
-    if isinstance(b, MarkingBuilder):
-        for place in places_of(x, "field") if isinstance(x, Field) else [x.place]:
-            b.stop_gradient(place)
+    for place in places_of(x, "field") if isinstance(x, Field) else [x.place]:
+        trace.stopped.add(place)
+        if isinstance(trace.b, MarkingBuilder):
+            trace.b.stop_gradient(place)
 
 
 def _is_differentiating() -> bool:
@@ -69,7 +70,8 @@ def _apart(rising: Sequence[Any], size: Any) -> list[Any]:
 def svd(a: Any, u: Matrix, s: Matrix, v: Matrix) -> tuple[Matrix, Matrix, Matrix]:
     """At equal singular values, `U` and `V` have no derivatives, though `U @ f(S) @ V.transpose()` has.
 
-    Its gradient is the limit from distinct values. So where `U` or `V` carry one, the values are moved apart.
+    Its gradient is the limit from distinct values. So where `U` or `V` carry one, it is taken at values
+    that are moved apart.
     """
     if not _is_differentiating():
         return u, s, v

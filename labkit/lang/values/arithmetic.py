@@ -7,7 +7,7 @@ from typing import Any
 
 from labkit.compiler.ir import semantics
 from labkit.compiler.ir.ops import Const, Label, Op, Slot
-from labkit.lang import tracing
+from labkit.lang import differentiation, tracing
 from labkit.lang.mistakes import also, hinted
 from labkit.lang.values import dtypes
 from labkit.lang.values.expr import Expr, to_op, truth, type_of
@@ -50,7 +50,8 @@ def _integral(symbol: str, dtype: DataType) -> DataType:
 
 def _in_python(kind: str, *operands: Any) -> Any:
     """A float function that gives NaN or infinity where Python's own would raise."""
-    return semantics.evaluate(kind, f64, f64, [dtypes.number(operand) for operand in operands])
+    numbers = [dtypes.number(operand) for operand in operands]
+    return differentiation.tell_computed(kind, semantics.evaluate(kind, f64, f64, numbers), numbers)
 
 
 def _numeric(kind: str, python: Binary) -> Binary:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.compiler.ir import semantics
+from labkit.lang import differentiation
 from labkit.runtime import config
 from labkit.types.errors import TaichiTypeError
 from labkit.types.quantized import QuantType
@@ -49,9 +50,17 @@ def number(value: Any) -> Number:
         value = value[()]
     if isinstance(value, np.bool_):
         return bool(value)
+    if isinstance(value, float | np.floating):
+        return differentiation.tell_computed("cast", float(value), [value])
     if isinstance(value, NUMBERS):
-        return float(value) if isinstance(value, float | np.floating) else int(value)
+        return int(value)
     raise TaichiTypeError(f"expected a number, not a value of type `{type(value).__name__}`")
+
+
+def as_float(value: Any) -> float:
+    """Unlike `float`, this keeps the derivative of a number that a tape follows."""
+    value = number(value)
+    return value if isinstance(value, float) else float(value)
 
 
 def converted(value: Any, dtype: DataType) -> Number:

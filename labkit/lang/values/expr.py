@@ -110,7 +110,8 @@ def type_of(value: Any) -> DataType:
     """The type of a run-time scalar, or the one that a literal takes."""
     if type(value) is Expr:
         return value.op.dtype
-    return dtypes.resolve(type(dtypes.number(value)))
+    number = dtypes.number(value)
+    return dtypes.resolve(float if isinstance(number, float) else type(number))
 
 
 def common_type(values: Iterable[Any]) -> DataType:
@@ -137,7 +138,9 @@ def cast_scalar(value: Any, dtype: DataType) -> Any:
     """A run-time value in a kernel, and a Python number outside."""
     if type(value) is Expr or tracing.active.get() is not None:
         return Expr(to_op(value, dtype))
-    return float(dtypes.number(value)) if dtype.is_float else dtypes.converted(value, dtype)
+    if not dtype.is_float:
+        return dtypes.converted(value, dtype)
+    return dtypes.as_float(value)
 
 
 def truth(value: Any) -> Op:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang import tracing
+from labkit.lang import differentiation, tracing
 from labkit.lang.mistakes import also, hinted
 from labkit.lang.values import arithmetic, components, dtypes, word_writes
 from labkit.lang.values.components import Choice, Shape, describe_shape
@@ -66,7 +66,8 @@ class Matrix(Operators):
         return entries if self.ndim == 1 else [entries[at : at + m] for at in range(0, len(entries), m)]
 
     def to_numpy(self) -> NDArray[Any]:
-        return np.array([dtypes.number(entry) for entry in self.entries]).reshape(self.shape)
+        numbers = [dtypes.number(entry) for entry in self.entries]
+        return differentiation.tell_computed("array", np.array(numbers).reshape(self.shape), numbers)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.to_numpy(), dtype)
@@ -356,8 +357,9 @@ def unified(entries: Sequence[Any]) -> list[Any]:
         dtype = common_type(entries)
         return [Expr(to_op(entry, dtype)) for entry in entries]
     numbers = [dtypes.number(entry) for entry in entries]
-    kinds = set(map(type, numbers))
-    return numbers if len(kinds) == 1 else list(map(float if float in kinds else int, numbers))
+    if len(set(map(type, numbers))) == 1:
+        return numbers
+    return list(map(dtypes.as_float if any(isinstance(n, float) for n in numbers) else int, numbers))
 
 
 def as_matrix(value: Any) -> Matrix:
