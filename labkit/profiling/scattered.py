@@ -50,7 +50,8 @@ class Scattered:
     def split(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """The whole array, and the values outside it."""
         array, fits = np.zeros(self.shape, self.values.dtype), inside(self.positions, self.shape)
-        array[tuple(self.positions[fits].T)] = self.values[fits]
+        kept = slice(None) if fits.all() else fits  # Selecting rows costs more than all the rest.
+        array[tuple(self.positions[kept].T)] = self.values[kept]
         return array, self.values[~fits]
 
 
