@@ -46,6 +46,7 @@ from labkit.lang.intrinsics import (
     static,
     static_assert,
     static_print,
+    stop_grad,
 )
 from labkit.lang.kernels.func import Func as _Func
 from labkit.lang.kernels.func import PyFunc as _PyFunc
@@ -55,7 +56,6 @@ from labkit.lang.kernels.signatures import ref, template
 from labkit.lang.linalg.decompositions import polar_decompose, svd
 from labkit.lang.linalg.eigen import eig, sym_eig
 from labkit.lang.linalg.solve import solve
-from labkit.lang.linalg.steering import stop_grad
 from labkit.lang.meshes.mesh import Mesh
 from labkit.lang.meshes.patcher import Patcher
 from labkit.lang.mistakes import PrecisionWarning

@@ -1,14 +1,15 @@
 """What kernels and fields must tell a `Tape`, a `FwdMode` or a `kernel.grad` that is open in this thread."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Place
 from labkit.runtime.config import Config
+from labkit.runtime.context import setting
 from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
 from labkit.types.scalars import Number
@@ -95,13 +96,8 @@ class Mode(Listener, ABC):
 active: ContextVar[Listener | None] = ContextVar("labkit_differentiation", default=None)
 
 
-@contextmanager
-def under(mode: Listener | None) -> Iterator[None]:
-    token = active.set(mode)
-    try:
-        yield
-    finally:
-        active.reset(token)
+def under(mode: Listener | None) -> AbstractContextManager[None]:
+    return setting(active, mode)
 
 
 def tell_read(field: "Field", index: tuple[int, ...] | None, value: Value) -> Value:

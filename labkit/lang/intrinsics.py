@@ -1,4 +1,4 @@
-"""The parts of the `ti` namespace that speak to the compiler: static evaluation, loops and atomics."""
+"""The parts of the `ti` namespace that speak to the compiler: `static`, loops, `stop_grad` and atomics."""
 
 import itertools
 import math
@@ -7,7 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from labkit.compiler.autodiff.prepare import MarkingBuilder
 from labkit.lang import tracing
+from labkit.lang.fields.arrays import ArrayArgument
+from labkit.lang.fields.cells import places_of
+from labkit.lang.fields.field import Field
 from labkit.lang.mistakes import hinted
 from labkit.lang.values.expr import Expr, type_of
 from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, Vector
@@ -99,6 +103,17 @@ def bit_vectorize(num_bits: int) -> None:
     """The published spelling of the hint. The arrays' own words decide how many cells go together."""
     _count("num_bits", num_bits, 64)
     loop_config(bit_vectorize=num_bits > 1)
+
+
+def stop_grad(x: Any) -> None:
+    """In the block that holds this call, before it too, what is read from `x` counts as a constant."""
+    trace = tracing.current("`ti.stop_grad`")
+    if not isinstance(x, Field | ArrayArgument):
+        raise TaichiTypeError(f"`ti.stop_grad` takes a field or an array, not `{type(x).__name__}`")
+    for place in places_of(x, "field") if isinstance(x, Field) else [x.place]:
+        trace.stopped.add(place)
+        if isinstance(trace.b, MarkingBuilder):
+            trace.b.stop_gradient(place)
 
 
 class Atomic:

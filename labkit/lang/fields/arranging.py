@@ -67,9 +67,8 @@ class Arrangement:
                 for scalar in field.scalar_fields():
                     storage, placement = old[scalar]
                     values = np.empty(placement.shape, placement.dtype.numpy)
-                    (sparse_transfer if placement.packing else transfer).read_field(
-                        storage, placement, values
-                    )
+                    stored = sparse_transfer if placement.packing else transfer
+                    stored.read_field(storage, placement, values)
                     if values.view(np.uint8).any():  # A new tree holds zeros, so they need no kernel.
                         scalar.from_numpy(values)
         for storage, _ in old.values():

@@ -165,10 +165,8 @@ def _examined(
     steps = [stride // dtype.nbytes for stride in strides or ()]
     overlaps = overlaps or (strides is not None and _overlaps_itself(shape, steps))
     huge = max(shape, default=0) > i32.max
-    return ArrayForm(dtype, ndim, shape[ndim:], shape[free:], not steps, huge, overlaps, has_grad), [
-        *shape[:free],
-        *steps,
-    ]
+    form = ArrayForm(dtype, ndim, shape[ndim:], shape[free:], not steps, huge, overlaps, has_grad)
+    return form, [*shape[:free], *steps]
 
 
 def _overlaps_itself(shape: Shape, steps: list[int]) -> bool:

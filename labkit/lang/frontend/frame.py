@@ -67,8 +67,9 @@ class Frame:
 
     def local(self, name: str) -> Binding | None:
         for scope in reversed(self.scopes):
-            if name in scope:
-                return scope[name]
+            binding: Binding | None = scope.get(name)
+            if binding:
+                return binding
         return None
 
     def lookup(self, name: str) -> Any:

@@ -71,33 +71,11 @@ class Kernel(Decorated):
             key: object = id(settings)
             arrays: Sequence[Any] = ()
             forms: Sequence[ArrayForm] = ()
-            sizes: Sequence[list[int]] = ()
             if self._templates:
                 key = key, *[arguments.template_key(args[at]) for at in self._templates]
             if self._arrays:
-                arrays = [
-                    args[at]
-                    if isinstance(args[at], ndarray)
-                    else described(self._names[at], args[at], settings.backend)
-                    for at in self._arrays
-                ]
-                examined = [
-                    examine(
-                        self._names[at],
-                        self._annotations[at],
-                        position,
-                        arrays,
-                        getattr(args[at], "grad", None) is not None,
-                    )
-                    for position, at in enumerate(self._arrays)
-                ]
-                forms, sizes = zip(*examined, strict=True)
+                arrays, forms, sizes = self._examine_arrays(args, settings.backend)
                 key = key, *forms
-                arrays += [
-                    args[at].grad.resident
-                    for at, form in zip(self._arrays, forms, strict=True)
-                    if form.has_grad
-                ]
             listener = differentiation.active.get()
             mode = listener if listener is not None and isinstance(listener, differentiation.Mode) else None
             plain = None
@@ -113,8 +91,7 @@ class Kernel(Decorated):
                 convert(args[at], params)
             if arrays:
                 self._refuse_read_only(instance.program, arrays)
-                for sizes_of_one in sizes:
-                    params += sizes_of_one
+                params += sizes
             params += instance.addresses
             if listener is None:
                 numbers = instance.program.launch(params, arrays)
@@ -134,6 +111,24 @@ class Kernel(Decorated):
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(_Method(self, instance), instance)
+
+    def _examine_arrays(
+        self, args: Sequence[Any], backend: str
+    ) -> tuple[list[Any], list[ArrayForm], list[int]]:
+        """The arrays followed by their gradients, the form of each argument, and all their sizes."""
+        arrays = [
+            args[at] if isinstance(args[at], ndarray) else described(self._names[at], args[at], backend)
+            for at in self._arrays
+        ]
+        forms, sizes, gradients = [], [], []
+        for position, at in enumerate(self._arrays):
+            grad = getattr(args[at], "grad", None)
+            form, own = examine(self._names[at], self._annotations[at], position, arrays, grad is not None)
+            forms.append(form)
+            sizes += own
+            if form.has_grad:
+                gradients.append(args[at].grad.resident)
+        return arrays + gradients, forms, sizes
 
     def _refuse_read_only(self, program: Program, arrays: Sequence[Any]) -> None:
         for position in program.written_arrays:

@@ -1,4 +1,4 @@
-"""Tells differentiation what it cannot see in the arithmetic: `ti.stop_grad`, and the decompositions' rules.
+"""Gives the decompositions their derivatives.
 
 The iterations that find singular values have useless derivatives just where simulations start, at the
 identity. So each result is given the derivative of a proxy, which is linear in the matrix.
@@ -10,27 +10,12 @@ from typing import Any
 from labkit.compiler.autodiff.markers import Nudged, Steered
 from labkit.compiler.autodiff.prepare import MarkingBuilder
 from labkit.lang import tracing
-from labkit.lang.fields.arrays import ArrayArgument
-from labkit.lang.fields.cells import places_of
-from labkit.lang.fields.field import Field
 from labkit.lang.values.expr import Expr, to_op
 from labkit.lang.values.functions import max, select
 from labkit.lang.values.matrix import Matrix, as_matrix, assemble
-from labkit.types.errors import TaichiTypeError
 
 _LEAST_GAP = {16: 2.0**-5, 32: 2.0**-11, 64: 2.0**-26}
 """By the bits of a float, the square root of its precision. A smaller gap would magnify rounding more."""
-
-
-def stop_grad(x: Any) -> None:
-    """In the block that holds this call, before it too, what is read from `x` counts as a constant."""
-    trace = tracing.current("`ti.stop_grad`")
-    if not isinstance(x, Field | ArrayArgument):
-        raise TaichiTypeError(f"`ti.stop_grad` takes a field or an array, not `{type(x).__name__}`")
-    for place in places_of(x, "field") if isinstance(x, Field) else [x.place]:
-        trace.stopped.add(place)
-        if isinstance(trace.b, MarkingBuilder):
-            trace.b.stop_gradient(place)
 
 
 def _is_differentiating() -> bool:

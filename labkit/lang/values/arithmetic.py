@@ -5,6 +5,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from labkit.compiler.ir import semantics
 from labkit.compiler.ir.ops import Const, Label, Op, Slot
 from labkit.lang import differentiation, tracing
@@ -273,7 +275,7 @@ def frexp(a: Any) -> tuple[Any, Any]:
         return math.frexp(a)
     a = a.cast(_real(a.dtype))
     dtype, word = a.dtype, integer_type(a.dtype.bits, signed=False)
-    digits = {16: 10, 32: 23, 64: 52}[dtype.bits]
+    digits = np.finfo(dtype.numpy).nmant
     ones = (1 << dtype.bits - 1 - digits) - 1
     bias = ones // 2 - 1
     subnormal = abs(a) < Expr(to_op(2.0**-bias, dtype))
