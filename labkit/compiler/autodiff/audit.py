@@ -62,9 +62,9 @@ def _sparse_loop(above: tuple[Op, ...]) -> ops.Parallel | None:
     return next((op for op in above if isinstance(op, ops.Parallel) and is_sparse(op.follows)), None)
 
 
-def audit(kernel: Kernel, plan: Plan, *, strict: bool) -> Audit:
+def audit(plan: Plan, *, strict: bool) -> Audit:
     """A `strict` one covers every read of a field with a gradient, needed or not."""
-    activity, forced, sums = plan.activity, set[Op](), dict[object, Sum]()
+    kernel, activity, forced, sums = plan.kernel, plan.activity, set[Op](), dict[object, Sum]()
     groups: dict[Op, object] = {}
     for op, above in _paths(kernel.body):
         loop, is_watched = _sparse_loop(above), strict and getattr(op, "place", None) in activity.pairs
@@ -168,9 +168,9 @@ def _bits(b: Builder, value: Op) -> Op:
     return b.bitcast(value, integer_type(value.dtype.bits, signed=False)) if value.dtype.is_float else value
 
 
-def refuse_evident_overwrites(kernel: Kernel, plan: Plan) -> None:
+def refuse_evident_overwrites(plan: Plan) -> None:
     """For a gradient that no audit precedes: the kernel writes the very cell whose old value it needs."""
-    accesses = [(op, above) for op, above in _paths(kernel.body) if isinstance(op, ops.Access)]
+    accesses = [(op, above) for op, above in _paths(plan.kernel.body) if isinstance(op, ops.Access)]
     writes: dict[object, list[tuple[Op, tuple[Op, ...]]]] = {}
     for op, above in accesses:
         if not isinstance(op, ops.Load):

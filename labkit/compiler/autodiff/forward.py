@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from labkit.compiler.autodiff import rules
-from labkit.compiler.autodiff.activity import Activity, may_diverge
-from labkit.compiler.autodiff.markers import Steered, refusal, require_zero
-from labkit.compiler.autodiff.reverse import ORDER_HINT
+from labkit.compiler.autodiff.activity import Activity
+from labkit.compiler.autodiff.markers import ORDER_HINT, Steered, refusal, require_zero
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.rewriter import Rewriter
@@ -62,10 +61,10 @@ class _Tangents(Rewriter):
         b, total = self.b, None
 
         def values(at: int) -> Op:
-            return self.value(op if at == rules.RESULT else op.args[at])
+            return self.value(rules.value_at(op, at))
 
         for at in self.activity.active_positions(op):
-            seed, diverges = b.cast(self.tangents[op.args[at]], op.dtype), may_diverge(self.activity, op, at)
+            seed, diverges = b.cast(self.tangents[op.args[at]], op.dtype), self.activity.may_diverge(op, at)
             part = rules.chained(b, op.kind, at, seed, values, may_diverge=diverges)
             total = part if total is None else b.add(total, part)
         assert total is not None

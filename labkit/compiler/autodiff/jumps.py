@@ -78,7 +78,7 @@ class _JumpRemoval(Rewriter):
         nests = len(jumps) <= _MOST_NESTED and not any(isinstance(op, ops.Parallel) for op in rest)
         if nests and isinstance(jumping, ops.If) and any(map(_always_jumps, jumping.regions)):
             sides = (side if _always_jumps(side) else Region(side.ops + rest) for side in jumping.regions)
-            super().inline(Region([*before, jumping.clone(jumping.args, regions=tuple(sides))]))
+            super().inline(Region([*before, jumping.with_regions(*sides)]))
         else:
             super().inline(Region([*before, jumping]))
             self.guarded(rest, _exits(jumping))
@@ -91,7 +91,7 @@ class _JumpRemoval(Rewriter):
             last, goes_on = stretch.ops[-1], self.stays(exits)
             if isinstance(last, ops.Parallel):  # It must stay at the top level.
                 guard = ops.If(void, (goes_on,), regions=(Region(last.body.ops), Region()), span=last.span)
-                super().inline(Region([last.clone(last.args, regions=(Region([guard], last.body.indices),))]))
+                super().inline(Region([last.with_regions(Region([guard], last.body.indices))]))
                 continue
             carried = {
                 op: b.var("carried", b.const(0, op.dtype)) for op in stretch.ops if last_use.get(op, 0) > at

@@ -9,6 +9,8 @@ from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import Place
 from labkit.types.errors import TaichiCompilationError, TaichiRuntimeError, describe
 
+ORDER_HINT = "put `ti.loop_config(serialize=True)` before the loop and keep the result in a local"
+
 Pairs = Mapping[Place, Place]
 """For each place that has a derivative, the place that holds it."""
 
@@ -18,7 +20,7 @@ class Steered(Op):
 
 
 class Nudged(Op):
-    """Is `args[1]` if a derivative passes through any of `args[2:]`, and else `args[0]`."""
+    """Is `args[0]`, but derivatives that pass through any of `args[2:]` are right only at `args[1]`."""
 
 
 @dataclass(eq=False, repr=False)

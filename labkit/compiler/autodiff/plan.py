@@ -25,8 +25,8 @@ class Plan:
     """
 
     def __init__(self, kernel: Kernel, activity: Activity) -> None:
-        self.activity = activity
-        self.order = {op: position for position, op in enumerate(kernel.body.walk())}
+        self.kernel, self.activity = kernel, activity
+        self.order = {op: position for position, op in enumerate(activity.ops)}
         self.replays: dict[Region, Slice] = {}
         self.carried: dict[Op, Carried] = {}
         self.entering: dict[Op, list[Op]] = {}
@@ -47,10 +47,7 @@ class Plan:
         if op not in self.activity.involved:
             return ()
         if isinstance(op, ops.Arith):
-            read = {
-                at for each in self.activity.active_positions(op) for at in rules.values_read(op.kind, each)
-            }
-            return [op if at == rules.RESULT else op.args[at] for at in read]
+            return [value for at in self.activity.active_positions(op) for value in rules.values_read(op, at)]
         if isinstance(op, ops.Access):
             return op.args if isinstance(op, ops.Atomic) and op.kind == "mul" else indices_of(op)
         return self._structure(op) if isinstance(op, ops.Structure) else ()

@@ -3,11 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from labkit.compiler.autodiff.activity import Activity
-from labkit.compiler.autodiff.markers import Nudged, Pairs, Steered, refusal
+from labkit.compiler.autodiff.markers import Pairs, Steered, refusal
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import FieldPlace, Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
@@ -35,28 +33,7 @@ class MarkingBuilder(Builder):
 
 
 def prepare(kernel: Kernel, pairs: Pairs, stopped: Mapping[Region, Collection[Place]]) -> Kernel:
-    kernel = _Preparation(pairs, stopped).run(kernel)
-    if any(type(op) is Nudged for op in kernel.body.walk()):
-        kernel = _Nudging(Activity(kernel, pairs).active).run(kernel)
-    return kernel
-
-
-def overwritten(kernel: Kernel) -> list[Place]:
-    """The places that the kernel evidently stores to in every cell."""
-    found: list[Place] = []
-    for op in kernel.body.ops:
-        if isinstance(op, ops.Store) and not op.place.ndim:
-            found.append(op.place)
-        elif isinstance(op, ops.Parallel):
-            covered = [(constant(begin), (constant(end) or 0) - 1) for begin, end in op.bounds]
-            found += [
-                store.place
-                for store in op.body.ops
-                if isinstance(store, ops.Store) and isinstance(store.place, FieldPlace)
-                if store.args[1:] == op.body.indices and covered == list(store.place.layout.limits)
-                if not is_sparse(op.follows) or shares_sparsity(op.follows, store.place)
-            ]
-    return found
+    return _Preparation(pairs, stopped).run(kernel)
 
 
 def shares_sparsity(place: Place, derivative: Place) -> bool:
@@ -130,14 +107,3 @@ class _Preparation(Rewriter):
 
     def load(self, place: Place, indices: Sequence[Op]) -> Op:
         return self.b.recall(place.resource, (place, *indices)) or self.b.load(place, indices)
-
-
-class _Nudging(Rewriter):
-    def __init__(self, active: set[Op]) -> None:
-        super().__init__()
-        self.active = active
-
-    def rewrite(self, op: Op) -> Op | None:
-        if type(op) is Nudged:
-            return self.value(op.args[not self.active.isdisjoint(op.args[2:])])
-        return super().rewrite(op)

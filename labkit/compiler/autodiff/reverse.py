@@ -9,9 +9,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from labkit.compiler.autodiff import rules
-from labkit.compiler.autodiff.activity import may_diverge
 from labkit.compiler.autodiff.checkpoints import backwards
-from labkit.compiler.autodiff.markers import Repeat, require_zero
+from labkit.compiler.autodiff.markers import ORDER_HINT, Repeat, require_zero
 from labkit.compiler.autodiff.plan import Plan
 from labkit.compiler.autodiff.prepare import shares_sparsity
 from labkit.compiler.autodiff.slices import Replay
@@ -22,14 +21,12 @@ from labkit.compiler.passes.bounds_checks import in_range
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
 
-ORDER_HINT = "put `ti.loop_config(serialize=True)` before the loop and keep the result in a local"
-
 Locals = Mapping[Op, Op]
 """The values of some locals at one point."""
 
 
-def gradient_kernel(kernel: Kernel, plan: Plan) -> Kernel:
-    reversal = _Reversal(plan)
+def gradient_kernel(plan: Plan) -> Kernel:
+    kernel, reversal = plan.kernel, _Reversal(plan)
     reversal.reverse(kernel.body, {}, {})
     return remove_dead_code(replace(reversal.finish(kernel), name=f"{kernel.name}.grad", results=()))
 
@@ -129,10 +126,10 @@ class _Reversal(Replay):
 
     def arithmetic(self, op: ops.Arith, adjoint: Op) -> None:
         def values(at: int) -> Op:
-            return self.value(op if at == rules.RESULT else op.args[at])
+            return self.value(rules.value_at(op, at))
 
         for at in self.activity.active_positions(op):
-            diverges = may_diverge(self.activity, op, at)
+            diverges = self.activity.may_diverge(op, at)
             part = rules.chained(self.b, op.kind, at, adjoint, values, may_diverge=diverges)
             self.contribute(op.args[at], self.b.cast(part, op.args[at].dtype))
 

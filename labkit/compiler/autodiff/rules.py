@@ -1,10 +1,10 @@
 """The derivative of each kind of `Arith`. All ops are scalar, so one rule serves both modes."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.ops import Op, Param
+from labkit.compiler.ir.ops import Arith, Const, Op, Param
 from labkit.types.scalars import f64, u1
 
 RESULT = -1
@@ -15,6 +15,9 @@ SINGULAR = frozenset({"div", "sqrt", "log", "pow", "exp", "tan", "asin", "acos",
 """These, or their derivatives, can be infinite or NaN for finite operands."""
 
 _MULTIPLYING = SINGULAR | {"mul", "sin", "cos", "tanh"}
+
+KINDS = _MULTIPLYING | {"add", "sub", "neg", "min", "max", "abs"}
+"""The functions of floats that have a rule."""
 
 
 def chained(b: Builder, kind: str, position: int, seed: Op, values: Values, *, may_diverge: bool) -> Op:
@@ -29,9 +32,26 @@ def chained(b: Builder, kind: str, position: int, seed: Op, values: Values, *, m
     return product
 
 
-@functools.cache
-def values_read(kind: str, position: int) -> frozenset[int]:
+def value_at(op: Op, at: int) -> Op:
+    return op if at == RESULT else op.args[at]
+
+
+def values_read(op: Arith, position: int) -> list[Op]:
     """What `chained` asks its `values` for."""
+    return [value_at(op, at) for at in _positions_read(op.kind, position)]
+
+
+def slope(kind: str, position: int, operands: Sequence[float], result: float) -> float:
+    """The derivative of an op by one operand, at these numbers."""
+    b = Builder()
+    values = [b.const(value, f64) for value in (*operands, result)]
+    folded = _product(b, kind, position, b.const(1, f64), values.__getitem__)
+    assert type(folded) is Const
+    return folded.value
+
+
+@functools.cache
+def _positions_read(kind: str, position: int) -> frozenset[int]:
     asked = set()
 
     def values(at: int) -> Op:

@@ -14,12 +14,16 @@ def clear_all_gradients() -> None:
     clear("grad")
 
 
+def in_use(kind: companions.Kind) -> list[ScalarField]:
+    """The companions that have memory."""
+    return [each for each in list(companions.in_use[kind]) if not each.is_open and each.storage.alive]
+
+
 def clear(kind: companions.Kind) -> None:
     tracing.require_python_scope("clearing the gradients")
     trees: defaultdict[Storage, list[ScalarField]] = defaultdict(list)
-    for companion in list(companions.in_use[kind]):
-        if not companion.is_open and companion.storage.alive:
-            trees[companion.storage].append(companion)
+    for companion in in_use(kind):
+        trees[companion.storage].append(companion)
     with differentiation.under(None):
         for storage, members in trees.items():
             is_all = len(members) == len(members[0].tree_layout.placements) and not storage.heap

@@ -1,15 +1,22 @@
-"""Python functions whose kernels a tape does not record, with a gradient of the user's or none."""
+"""`ti.ad.grad_replaced`: a Python function whose kernels a tape does not record, with the user's gradient."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from labkit.lang import differentiation
-from labkit.lang.ad import unrecorded
+from labkit.lang.ad.derivatives import Derivative
+from labkit.lang.ad.footprint import Footprint
+from labkit.lang.ad.keys import Key, field_of, has_companion, keys_of, quoted
+from labkit.lang.ad.losses import Loss
 from labkit.lang.ad.tape import Tape
-from labkit.lang.ad.watching import Watching
+from labkit.lang.ad.unrecorded import Origin, Sources, Unrecorded
+from labkit.lang.differentiation import Call
 from labkit.lang.mistakes import hinted
+from labkit.runtime import random_stream
+from labkit.runtime.program import Program
 from labkit.types.errors import TaichiRuntimeError
+from labkit.types.scalars import Number
 
 Function = Callable[..., Any]
 
@@ -25,10 +32,17 @@ def grad_replaced(func: Function) -> Function:
         tape, gradient = differentiation.active.get(), vars(replaced)["grad"]
         if not isinstance(tape, Tape):
             return func(*args, **kwargs)
+        name = getattr(func, "__name__", "it")
         if gradient is None:
-            problem = f"`{func.__name__}` has no gradient"
-            raise TypeError(hinted(problem, f"define one with `@ti.ad.grad_for({func.__name__})`"))
-        return tape.run_unrecorded(lambda: func(*args, **kwargs), lambda: gradient(*args, **kwargs))
+            raise TypeError(hinted(f"`{name}` has no gradient", f"define one with `@ti.ad.grad_for({name})`"))
+        if tape.check:
+            tape.check.journal.add_call(functools.partial(func, *args, **kwargs))
+        heard = Replaced(tape, name)
+        with differentiation.under(heard):
+            result = func(*args, **kwargs)
+        heard.finish()
+        tape.add_gradient(functools.partial(heard.reverse, functools.partial(gradient, *args, **kwargs)))
+        return result
 
     vars(replaced)["grad"] = None
     return replaced
@@ -48,15 +62,133 @@ def grad_for(primal: Function) -> Callable[[Function], Function]:
     return decorate
 
 
-def no_grad(func: Function) -> Function:
-    """The kernels that this function calls are not differentiated."""
+class Replaced(Unrecorded):
+    """One call of a function with a custom gradient.
 
-    @functools.wraps(func, updated=())
-    def undifferentiated(*args: Any, **kwargs: Any) -> Any:
-        mode, call = differentiation.active.get(), functools.partial(func, *args, **kwargs)
-        if isinstance(mode, Tape):
-            return mode.run_unrecorded(call, None)
-        return unrecorded.run(mode, call, has_gradient=False) if isinstance(mode, Watching) else call()
+    `claims` is what recorded kernels would raise about values that it has left where there is no gradient.
+    `taken` has such values that its own kernels have read, by the kernel's name and the memory.
+    """
 
-    vars(undifferentiated)["grad"] = lambda *args, **kwargs: None
-    return undifferentiated
+    mode: Tape
+
+    def __init__(self, tape: Tape, name: str) -> None:
+        super().__init__(tape)
+        self.name, self.stream = name, random_stream.get_state()
+        self.claims: dict[str, Loss] = {}
+        self.taken: dict[tuple[str, Key], Loss] = {}
+        self._drawn: list[tuple[Program, tuple[Number, ...], int]] = []
+
+    def matters(self, key: Key) -> bool:
+        return key in self.mode.losses.lost or has_companion(field_of(key), "grad")
+
+    def unfollowed(self, number: Any) -> Sources:
+        """An array may have been through a library that keeps no links."""
+        return self.read_by_python if number is None else frozenset()
+
+    def _loss(self, sources: Sources, target: str) -> Loss | None:
+        """Of values with these sources, if they are kept without a gradient."""
+        earlier = [self.mode.losses.lost[key] for key in sources if key in self.mode.losses.lost]
+        paired = frozenset(key for key in sources if has_companion(field_of(key), "grad"))
+        if not (paired or earlier):
+            return None
+        how = f"`{self.name}` leaves what depends on a field with a grad in {target}, which has none"
+        how = how if paired else earlier[0].how
+        return Loss(how, paired.union(*(loss.sources for loss in earlier)), self.claims)
+
+    def run(self, program: Program, footprint: Footprint, call: Call) -> tuple[Number, ...]:
+        for read, _ in footprint.flows:
+            key = keys_of(read.key, call.given)[0]
+            if not has_companion(field_of(key), "grad"):
+                loss = (
+                    self._loss(self.sources[key], f"`{read.name}`")
+                    if key in self.sources
+                    else self.mode.losses.lost.get(key)
+                )
+                if loss:
+                    self.taken[program.name, key] = loss
+        results = super().run(program, footprint, call)
+        if (drawn := program.drawn.get(tuple(call.params))) is not None:
+            self._drawn.append((program, tuple(call.params), drawn))
+        return results
+
+    def finish(self) -> None:
+        super().finish()
+        tape, losses = self.mode, self.mode.losses
+        tape.inputs |= self.reads
+        tape.outputs.update(self.sources)
+        tape.problems[self.owner] = self._problem_with
+        found = {
+            key: self._loss(sources - {key}, quoted(field_of(key)) if key not in self.arrays else "an array")
+            for key, sources in self.sources.items()
+            if not has_companion(field_of(key), "grad")
+        }
+        for key, loss in found.items():
+            if key not in self.sources[key]:
+                losses.lost.pop(key, None)
+            if loss:
+                losses.add([key], loss)
+
+    def _problem_with(self, trace: Origin) -> str | None:
+        loss = self._loss(trace.sources, "a value in Python")
+        return loss and loss.message("grad")
+
+    def reverse(self, gradient: Callable[[], object]) -> None:
+        """Run the custom gradient, with the function's random numbers, and see that it has lost nothing."""
+        heard, stream = CustomGradient(self), random_stream.get_state()
+        for program, params, key in self._drawn:
+            program.remember_key(params, key)
+        random_stream.set_state(self.stream)
+        try:
+            with differentiation.under(heard):
+                gradient()
+        finally:
+            random_stream.set_state(stream)
+        self.mode.results.update(
+            field for key in heard.sources if key not in self.mode.changed and (field := field_of(key))
+        )
+        if not (heard.sources or heard.has_reversed):  # A gradient that does nothing declares constants.
+            return
+        own = set(map(_gradient_key, self.sources))
+        for message, loss in self.claims.items():
+            if not heard.accounts_for(loss, own):
+                raise TaichiRuntimeError(message)
+        for message, loss in heard.dropped.items():
+            if not heard.accounts_for(loss):
+                if loss.claims is self.claims:
+                    raise TaichiRuntimeError(message)
+                loss.refuse(message)
+
+
+class CustomGradient(Unrecorded):
+    """Its `sources` are of what it does by hand. `dropped` is what its calls of `kernel.grad` would raise."""
+
+    def __init__(self, function: Replaced) -> None:
+        super().__init__(function.mode)
+        self.function, self.journals, self.has_reversed = function, [], False
+        self.dropped: dict[str, Loss] = {}
+
+    def keep(self, tree: object) -> None:
+        pass
+
+    def unfollowed(self, number: Any) -> Sources:
+        return self.read_by_python
+
+    def reversing(self, derivative: Derivative, given: Sequence[Any]) -> None:
+        self.has_reversed = True
+        for read, write in derivative.flows:
+            loss = self.function.taken.get((derivative.name, keys_of(read.key, given)[0]))
+            if loss and write.is_paired:
+                self.dropped[loss.message("grad", read, write.name)] = loss
+
+    def accounts_for(self, loss: Loss, ignored: Collection[Key] = ()) -> bool:
+        """Whether it has itself carried some other gradient to that of a source."""
+        for target in filter(None, map(_gradient_key, loss.sources)):
+            for key in self.sources.get(target, frozenset()).difference([target], ignored):
+                if (field := field_of(key)) is not None and field.role == "grad":
+                    return True
+        return False
+
+
+def _gradient_key(key: Key) -> Key | None:
+    field = field_of(key)
+    return field.companions["grad"].leaf if field is not None and has_companion(field, "grad") else None

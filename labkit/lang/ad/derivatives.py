@@ -1,191 +1,210 @@
 """A kernel, compiled for one mode of differentiation."""
 
-from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
+from labkit.compiler.autodiff import nudging
 from labkit.compiler.autodiff.activity import Activity
+from labkit.compiler.autodiff.arguments import read_from_array
 from labkit.compiler.autodiff.audit import audit, refuse_evident_overwrites
 from labkit.compiler.autodiff.forward import tangent_kernel
 from labkit.compiler.autodiff.jumps import remove_jumps
 from labkit.compiler.autodiff.plan import Plan
-from labkit.compiler.autodiff.prepare import MarkingBuilder, overwritten, prepare, shares_sparsity
+from labkit.compiler.autodiff.prepare import MarkingBuilder, prepare, shares_sparsity
 from labkit.compiler.autodiff.reverse import gradient_kernel
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel
-from labkit.compiler.ir.places import Buffer, FieldPlace, Place, is_packed, is_sparse
+from labkit.compiler.ir.places import Buffer, Place, is_packed, is_sparse
 from labkit.compiler.passes.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.order_notes import base_name
 from labkit.compiler.passes.random import lower_random, uses_random
 from labkit.compiler.passes.simplify import simplify
-from labkit.lang.differentiation import ProgramOf
+from labkit.lang.ad.footprint import Footprint, program_beside
+from labkit.lang.ad.keys import Key, field_of
+from labkit.lang.differentiation import Names, ProgramOf
 from labkit.lang.fields import companions
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.mistakes import hinted
+from labkit.runtime.config import Config
 from labkit.runtime.program import Program
 from labkit.types.errors import TaichiRuntimeError
-from labkit.types.span import Span
-
-Key = Hashable
-"""Names memory across kernels: the `Leaf` of a scalar field, or the position of an array argument."""
 
 
-class Touch(NamedTuple):
-    """One access, and whether its place has a derivative."""
+class Subject(NamedTuple):
+    """What the derivatives of a kernel are made from. `absent` are the companions that are not placed."""
 
-    key: Key
-    name: str
-    span: Span | None
-    is_paired: bool
+    kernel: Kernel
+    keys: dict[Place, Key]
+    pairs: dict[Place, Place]
+    absent: list[ScalarField]
+    config: Config
+    is_strict: bool
+    arguments: Place | None = None
+
+    @classmethod
+    def of(
+        cls, compilation: Compilation, kernel: Kernel, kind: companions.Kind, strict: bool = False
+    ) -> Self:
+        pairs, absent = _pair(compilation, kernel, kind)
+        assert isinstance(compilation.b, MarkingBuilder)
+        kernel = prepare(replace(kernel, buffers=compilation.buffers), pairs, compilation.b.stopped)
+        settings = replace(compilation.config)  # A copy, or the kernel's instance would keep its key alive.
+        return cls(kernel, Names.of(compilation).keys, pairs, absent, settings, strict)
+
+    def with_arguments(self, positions: tuple[int, ...]) -> "Subject":
+        kernel, values, derivatives = read_from_array(self.kernel, positions)
+        keys = {**self.keys, values: sum(type(key) is int for key in self.keys.values())}
+        return self._replace(
+            kernel=kernel, keys=keys, pairs={**self.pairs, values: derivatives}, arguments=values
+        )
 
 
-class Derivative:
+def _pair(
+    compilation: Compilation, kernel: Kernel, kind: companions.Kind
+) -> tuple[dict[Place, Place], list[ScalarField]]:
+    pairs: dict[Place, Place] = {}
+    absent = []
+    accessed = {op.place for op in kernel.body.walk() if isinstance(op, ops.Access)}
+    for leaf, place in list(compilation.places.items()):
+        field = field_of(leaf) if place in accessed else None
+        if field is None or (companion := field.companion(kind)) is None:
+            continue
+        name = base_name(place)
+        if companion.is_placed:
+            pairs[place] = compilation.place(companion, f"{name}.{kind}", place.name[len(name) :])
+            if companion.placement.limits != field.placement.limits:
+                raise TaichiRuntimeError(f"`{name}.{kind}` must be placed with the shape of `{name}`")
+        elif kind in field.needs:
+            problem = f"`{name}` needs a {kind}, but `{name}.{kind}` has not been placed"
+            raise TaichiRuntimeError(hinted(problem, f"place it too, or call `ti.root.lazy_{kind}()`"))
+        else:
+            absent.append(companion)
+    if kind == "grad":
+        pairs |= {array.place: array.grad.place for array in compilation.arrays if array.grad}
+    return pairs, absent
+
+
+class Derivative(Footprint):
     """`program` runs in the kernel's place.
 
-    `flows` has the pairs of a read and a write that depends on it, where one has no derivative. `renewed`
-    is what the kernel overwrites as a whole. `sparse_trees` are those whose deactivation would lose
-    derivatives, and `deactivations` those that it deactivates, each by its position among the buffers.
+    If it `reports_nudges`, it computes with exact singular values, and takes one more array to say whether
+    its derivatives need those of `nudged` instead. `sparse_trees` are those whose deactivation would lose
+    derivatives, by their positions among the buffers.
     """
 
     program: Program
 
-    def __init__(self, compilation: Compilation, kernel: Kernel, kind: companions.Kind) -> None:
-        self.name, self.kind = kernel.name, kind
-        self._absent: list[ScalarField] = []
-        self._keys: dict[Place, Key] = {place: leaf for leaf, place in compilation.places.items()}
-        self._keys |= {array.place: position for position, array in enumerate(compilation.arrays)}
-        self.pairs = self._pair(compilation, kernel)
-        self.companion_keys = [
-            (leaf, place.name) for leaf, place in compilation.places.items() if place in self.pairs.values()
-        ]
-        assert isinstance(compilation.b, MarkingBuilder)
-        self._kernel = prepare(
-            replace(kernel, buffers=compilation.buffers), self.pairs, compilation.b.stopped
-        )
+    def __init__(self, subject: Subject, program_of: ProgramOf, *, nudges: bool = False) -> None:
+        self.subject, self.name = subject, subject.kernel.name
+        self._with_arguments: dict[tuple[int, ...], Self] = {}
+        kernel = nudging.settle_unneeded(subject.kernel, subject.pairs)
+        self.reports_nudges = not nudges and nudging.may_nudge(kernel)
+        self._compile(nudging.exact(kernel) if self.reports_nudges else nudging.nudged(kernel), program_of)
+
+    def _compile(self, kernel: Kernel, program_of: ProgramOf) -> None:
+        raise NotImplementedError
 
     @property
     def written_arrays(self) -> list[int]:
-        return self.program.written_arrays
+        """Among the kernel's own."""
+        own = sum(type(key) is int for key in self.subject.keys.values())
+        return [position for position in self.program.written_arrays if position < own]
 
     def is_current(self) -> bool:
         """False once a field has gained the companion that it lacked."""
-        return not any(companion.is_placed for companion in self._absent)
+        return not any(companion.is_placed for companion in self.subject.absent)
 
-    def _pair(self, compilation: Compilation, kernel: Kernel) -> dict[Place, Place]:
-        pairs: dict[Place, Place] = {}
-        accessed = {op.place for op in kernel.body.walk() if isinstance(op, ops.Access)}
-        for leaf, place in list(compilation.places.items()):
-            field = companions.placed.get(leaf) if place in accessed else None  # type: ignore[arg-type]
-            if field is None or (companion := field.companion(self.kind)) is None:
-                continue
-            name = base_name(place)
-            if companion.is_placed:
-                pairs[place] = compilation.place(companion, f"{name}.{self.kind}", place.name[len(name) :])
-                if companion.placement.limits != field.placement.limits:
-                    raise TaichiRuntimeError(
-                        f"`{name}.{self.kind}` must be placed with the shape of `{name}`"
-                    )
-            elif self.kind in field.needs:
-                problem = f"`{name}` needs a {self.kind}, but `{name}.{self.kind}` has not been placed"
-                raise TaichiRuntimeError(
-                    hinted(problem, f"place it too, or call `ti.root.lazy_{self.kind}()`")
-                )
-            else:
-                self._absent.append(companion)
-        if self.kind == "grad":
-            pairs |= {array.place: array.grad.place for array in compilation.arrays if array.grad}
-        return pairs
+    def with_arguments(self, positions: tuple[int, ...]) -> Self:
+        """The derivative that also goes through these parameters. It takes two more arrays for them."""
+        if positions not in self._with_arguments:
+            self._with_arguments[positions] = type(self)(self.subject.with_arguments(positions), self._beside)
+        return self._with_arguments[positions]
 
-    def touch(self, place: Place, span: Span | None) -> Touch:
-        return Touch(self._keys.get(place), base_name(place), span, place in self.pairs)
+    @cached_property
+    def nudged(self) -> Self:
+        return type(self)(self.subject, self._beside, nudges=True)
+
+    def _beside(self, kernel: Kernel, settings: Config) -> Program:
+        return program_beside(self.program, kernel, settings)
 
     def _analyse(self, kernel: Kernel) -> Activity:
-        activity, every = Activity(kernel, self.pairs), list(kernel.body.walk())
-        self.flows = [tuple(self.touch(op.place, op.span) for op in flow) for flow in activity.flows()]
-        writes = {op.place: op for op in reversed(every) if isinstance(op, ops.Store | ops.Atomic)}
-        self.writes = [self.touch(place, op.span) for place, op in writes.items()]
-        read = {op.place for op in every if isinstance(op, ops.Load)}
-        self.reads = [self._keys.get(place) for place in read if place in self.pairs]
-        self.renewed = [self._keys.get(place) for place in overwritten(kernel) if place not in read]
+        pairs = self.subject.pairs
+        activity = Activity(kernel, pairs)
+        Footprint.__init__(self, kernel, activity, self.subject.keys, pairs)
+        self.flows = [(read, write) for read, write in self.flows if not (read.is_paired and write.is_paired)]
+        self.uses_arguments = any(
+            op.place is self.subject.arguments for op in activity.reads if op in activity.active
+        )
         position: dict[Buffer, int] = {buffer: at for at, buffer in enumerate(kernel.buffers)}
         moved = {op.place for op in activity.involved if isinstance(op, ops.Access) and is_sparse(op.place)}
-        self.sparse_trees = {
-            position[place.buffer]
-            for place in moved
-            if self.kind == "grad" or not shares_sparsity(place, self.pairs[place])
-        }
-        self.deactivations = [
-            (position[op.place.buffer], op.span) for op in every if type(op) is ops.Deactivate
-        ]
+        self.sparse_trees = {position[place.buffer] for place in moved if self._needs_cells_of(place)}
         return activity
+
+    def _needs_cells_of(self, place: Place) -> bool:
+        return True
 
 
 class Tangent(Derivative):
-    def __init__(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> None:
-        super().__init__(compilation, kernel, "dual")
-        self.program = program_of(
-            tangent_kernel(self._kernel, self._analyse(self._kernel)), compilation.config
-        )
+    def _compile(self, kernel: Kernel, program_of: ProgramOf) -> None:
+        self.program = program_of(tangent_kernel(kernel, self._analyse(kernel)), self.subject.config)
+
+    def _needs_cells_of(self, place: Place) -> bool:
+        """Duals that are deactivated with their values are rightly zero."""
+        return not shares_sparsity(place, self.subject.pairs[place])
 
 
 class _Reverse(Derivative):
     """If the kernel `draws` random numbers, its key follows its parameters, so that it can be used again."""
 
-    def __init__(self, compilation: Compilation, kernel: Kernel) -> None:
-        super().__init__(compilation, kernel, "grad")
-        self.draws, settings = uses_random(kernel), compilation.config
-        kernel = lower_random(self._kernel)
+    def _planned(self, kernel: Kernel) -> Plan:
+        self.draws, settings = uses_random(kernel), self.subject.config
+        kernel = lower_random(kernel)
         if settings.options.debug:  # Simplifying moves reads, so their checks must exist first.
             kernel = insert_bounds_checks(kernel, debug=True)
         self._settings = replace(settings, options=replace(settings.options, debug=False))
-        self._kernel = remove_jumps(simplify(kernel))
-
-    def _planned(self) -> Plan:
-        return Plan(self._kernel, self._analyse(self._kernel))
+        kernel = remove_jumps(simplify(kernel))
+        return Plan(kernel, self._analyse(kernel))
 
 
 class Gradient(_Reverse):
     """For `kernel.grad`. It `redraws` if it needs the random numbers that the kernel drew."""
 
-    def __init__(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> None:
-        super().__init__(compilation, kernel)
-        plan = self._planned()
-        refuse_evident_overwrites(self._kernel, plan)
-        self.program = program_of(gradient_kernel(self._kernel, plan), self._settings)
-        self.no_results = (0,) * len(kernel.results)
-        self.redraws = self.draws and self._kernel.params[-1] in plan.inputs
+    def _compile(self, kernel: Kernel, program_of: ProgramOf) -> None:
+        plan = self._planned(kernel)
+        refuse_evident_overwrites(plan)
+        self.program = program_of(gradient_kernel(plan), self._settings)
+        self.redraws = self.draws and plan.kernel.params[-1] in plan.inputs
 
 
 class Taped(_Reverse):
-    """The results of `program` end in those of `checking`. There is no `gradient` if it would do nothing."""
+    """The results of `program` end in those of `checking`. The other two are compiled when needed."""
 
-    def __init__(
-        self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf, *, strict: bool
-    ) -> None:
-        super().__init__(compilation, kernel)
-        plan = self._planned()
-        recording, checking, self.sums = audit(self._kernel, plan, strict=strict)
-        self.result_count = len(kernel.results)
+    def _compile(self, kernel: Kernel, program_of: ProgramOf) -> None:
+        self._plan = self._planned(kernel)
+        recording, self._checking, self.sums = audit(self._plan, strict=self.subject.is_strict)
         self.program = program_of(recording, self._settings)
-        self._checking = checking
         audited = [place for covered in self.sums for place in covered.places]
-        self.audited = [self._keys.get(place) for place in audited]
+        self.audited = [self.subject.keys.get(place) for place in audited]
         self.always_audits = not all(map(_is_only_written_in_sight, audited, self.audited))
-        self.gradient = None
-        if plan.activity.involved:
-            self.gradient = program_of(gradient_kernel(self._kernel, plan), self._settings)
+
+    @cached_property
+    def gradient(self) -> Program | None:
+        """None if it would do nothing."""
+        return (
+            self._beside(gradient_kernel(self._plan), self._settings)
+            if self._plan.activity.involved
+            else None
+        )
 
     @cached_property
     def checking(self) -> Program:
-        """The audit. It is compiled when something has first written to what the kernel read."""
         assert self._checking is not None
-        trees = dict(zip(self._checking.buffers, self.program.storages(), strict=False))
-        return Program(self._checking, trees, self.program.config, source=self.program.source)
+        return self._beside(self._checking, self._settings)
 
 
-def _is_only_written_in_sight(place: Place, key: Any) -> bool:
+def _is_only_written_in_sight(place: Place, key: Key) -> bool:
     """Whether a tape hears of each change to a place. Not so for arrays, activation or gradients."""
-    field = companions.placed.get(key) if isinstance(place, FieldPlace) else None
+    field = field_of(key)
     return field is not None and not (field.role or is_sparse(place) or is_packed(place))

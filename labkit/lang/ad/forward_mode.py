@@ -1,6 +1,7 @@
 """`ti.ad.FwdMode`: kernels compute derivatives along one direction as they run."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,10 +9,14 @@ import numpy as np
 from labkit.compiler.ir.ops import Kernel
 from labkit.lang import differentiation, tracing
 from labkit.lang.ad import clearing
-from labkit.lang.ad.derivatives import Tangent
-from labkit.lang.ad.watching import Watching, require_none_open
-from labkit.lang.differentiation import Call, ProgramOf
-from labkit.lang.fields.field import ScalarField
+from labkit.lang.ad.cells import Cells, Index
+from labkit.lang.ad.derivatives import Subject, Tangent
+from labkit.lang.ad.followed import Link
+from labkit.lang.ad.keys import Key, field_of
+from labkit.lang.ad.steps import Step, Write
+from labkit.lang.ad.watching import Launch, Watching, require_none_open
+from labkit.lang.differentiation import ProgramOf
+from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError
@@ -35,6 +40,7 @@ class FwdMode(Watching):
         super().__init__()
         self.loss, self.param, self.seed, self.clear_gradients = loss, param, seed, clear_gradients
         self._open = ExitStack()
+        self._used: set[tuple[Key, Index]] = set()  # Cells that are evidently no longer inputs to be set.
 
     def __enter__(self) -> Self:
         tracing.require_python_scope("`ti.ad.FwdMode`")
@@ -65,17 +71,62 @@ class FwdMode(Watching):
         self._open.enter_context(differentiation.under(self))
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._open.close()
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        with self._open:
+            if error_type is None:
+                self._settle()
+        self.journals.clear()
+        self.nudging = None
+
+    def _settle(self) -> None:
+        """Make the duals right, if they need singular values to be moved apart."""
+        if self.needs_nudges():
+            with self.nudged(clearing.in_use("dual")):
+                assert self.nudging is not None
+                self.nudging.start_anew()
 
     def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> Tangent:
-        return Tangent(compilation, kernel, program_of)
+        return Tangent(Subject.of(compilation, kernel, "dual"), program_of)
 
-    def launch(self, derivative: Tangent, call: Call) -> tuple[Number, ...]:
-        self.watch(derivative, call)
-        return derivative.program.launch(call.params, call.arrays)
+    def run(self, launch: Launch) -> tuple[Number, ...]:
+        self._used.update((key, None) for key in launch.derivative.swept)
+        if self.nudging:
+            if any(_is_dual(field_of(read.key)) for read in launch.derivative.reads):
+                self._settle()
+            self.nudging.add_launch(
+                launch.derivative.program, launch.call.arrays, partial(self._run, launch, True)
+            )
+        return self._run(launch, nudges=False)
 
-    def written(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
-        super().written(field, index)
-        if self.replaces_used_values(field, index):
-            self.forget_derivative(field, index, self.is_update(field, index))
+    def _run(self, launch: Launch, nudges: bool) -> tuple[Number, ...]:
+        exact: Tangent = launch.derivative
+        derivative = exact.nudged if nudges and exact.reports_nudges else exact
+        return derivative.program.launch(launch.call.params, self.arrays_for(derivative, launch))
+
+    def read(self, field: Field, index: Index, value: Any) -> Any:
+        if not (_is_dual(field.scalar_fields()[0]) and self.needs_nudges()):
+            return super().read(field, index, value)
+        self._settle()
+        with differentiation.under(None):
+            if index is not None:
+                return field[index]  # type: ignore[index]
+            return Field.to_numpy(field) if isinstance(value, np.ndarray) else field.to_cupy()
+
+    def take(self, step: Step) -> None:
+        if self.nudging:
+            if isinstance(step, Write):
+                self.nudging.keep([step.cells.of("dual").field.storage])
+            self.nudging.add(step.forward)
+        step.forward()
+
+    def overwritten(self, where: Cells, link: Link | None = None, problem: str | None = None) -> None:
+        leaf, index = where.field.leaf, where.where if isinstance(where.where, tuple) else None
+        if link:
+            self._used.add((leaf, None))
+            self.handled.add(leaf)
+        if (leaf, None) in self._used or (leaf, index) in self._used or self.replaces_used_values(where):
+            self.add(Write(where, link, problem))
+
+
+def _is_dual(field: ScalarField | None) -> bool:
+    return field is not None and field.role == "dual"

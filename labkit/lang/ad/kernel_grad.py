@@ -1,13 +1,18 @@
 """`kernel.grad`: one kernel's gradient, which adds to what the `grad` fields hold."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from labkit.compiler.ir.ops import Kernel
+from labkit.compiler.passes.order_notes import base_name
 from labkit.lang import differentiation
-from labkit.lang.ad.derivatives import Gradient
+from labkit.lang.ad.custom import CustomGradient
+from labkit.lang.ad.derivatives import Gradient, Subject
+from labkit.lang.ad.hearing import Hearing
+from labkit.lang.ad.losses import Loss, Losses
 from labkit.lang.ad.watching import Watching
-from labkit.lang.differentiation import Call, ProgramOf
+from labkit.lang.differentiation import Call, Mode, ProgramOf
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiRuntimeError
@@ -27,24 +32,35 @@ class KernelGradient:
             self.__wrapped__(*args, **kwargs)
 
 
-class _Backwards(Watching):
+class _Backwards(Mode):
     variant = "grad"
 
     def __init__(self, outer: differentiation.Listener | None) -> None:
-        super().__init__()
         self._outer = outer
 
     def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> Gradient:
-        return Gradient(compilation, kernel, program_of)
+        return Gradient(Subject.of(compilation, kernel, "grad"), program_of, nudges=True)
 
     def launch(self, derivative: Gradient, call: Call) -> tuple[Number, ...]:
-        self.watch(derivative, call)
+        outer, losses = self._outer, Losses("grad")
+        losses.follow(derivative, call.given)
         key = call.plain.drawn.get(tuple(call.params)) if call.plain and derivative.redraws else None
         if key is None and derivative.redraws:
             problem = f"`{derivative.name}.grad` needs the random numbers of a call with the same arguments"
             raise TaichiRuntimeError(hinted(problem, f"call `{derivative.name}` first, or use `ti.ad.Tape`"))
-        if isinstance(self._outer, Watching):
-            for leaf, name in derivative.companion_keys:
-                self._outer.lost[leaf] = f"`{derivative.name}.grad` writes to `{name}`"
-        derivative.program.launch([*call.params, *[key or 0] * derivative.draws], call.arrays)
-        return derivative.no_results
+        if isinstance(outer, Watching):
+            for place in derivative.subject.pairs.values():
+                if place in derivative.subject.keys:
+                    how = (
+                        f"`{derivative.name}.grad` writes to `{base_name(place)}`, which has no {outer.kind}"
+                    )
+                    outer.losses.add([derivative.subject.keys[place]], Loss(how))
+        elif isinstance(outer, CustomGradient):
+            outer.reversing(derivative, call.given)
+        launch = partial(
+            derivative.program.launch, [*call.params, *[key or 0] * derivative.draws], call.arrays
+        )
+        for journal in outer.journals if isinstance(outer, Hearing) else ():
+            journal.add_launch(derivative.program, call.arrays, launch)
+        launch()
+        return (0,) * len(derivative.results)

@@ -2,17 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from labkit.compiler.autodiff.audit import OVERWRITE_HINT, Sum
 from labkit.compiler.ir.ops import Kernel
+from labkit.compiler.passes.order_notes import base_name
 from labkit.lang import differentiation, tracing
-from labkit.lang.ad import clearing, unrecorded
-from labkit.lang.ad.derivatives import Taped
+from labkit.lang.ad import clearing
+from labkit.lang.ad.cells import Cells
+from labkit.lang.ad.derivatives import Subject, Taped
+from labkit.lang.ad.followed import Link
 from labkit.lang.ad.grad_check import GradCheck
-from labkit.lang.ad.watching import Watching, keys_of, require_none_open
-from labkit.lang.differentiation import Call, ProgramOf
+from labkit.lang.ad.journal import Action
+from labkit.lang.ad.keys import keys_of
+from labkit.lang.ad.steps import Step, Write
+from labkit.lang.ad.watching import Launch, Watching, require_none_open
+from labkit.lang.differentiation import ProgramOf
 from labkit.lang.fields import companions
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.fields.ndarray import Ndarray
@@ -24,14 +34,15 @@ from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError, descri
 from labkit.types.scalars import Number
 
 
-class _Launch(NamedTuple):
+@dataclass
+class _Recorded:
     """`params` end in the random key, if there is one. `tallies` is what the audit must give again."""
 
+    launch: Launch
     derivative: Taped
     params: tuple[Number, ...]
-    call: Call
-    tallies: tuple[Number, ...]
     time: int
+    tallies: tuple[Number, ...] = ()
 
 
 class Tape(Watching):
@@ -41,6 +52,8 @@ class Tape(Watching):
     a gradient needs raises. With `validation` and `debug=True`, so does overwriting any that was read.
     `grad_check` lists f64 fields whose gradients are compared with finite differences.
     """
+
+    kind = "grad"
 
     def __init__(
         self,
@@ -53,10 +66,12 @@ class Tape(Watching):
         self.loss, self.clear_gradients = loss, clear_gradients
         self._strict = bool(validation) and config.current().options.debug
         self.variant = "tape", self._strict
-        self._check = GradCheck(grad_check) if grad_check else None
-        self._entries: list[_Launch | Callable[[], object]] = []
+        self.check = GradCheck(grad_check) if grad_check else None
+        self.results: set[ScalarField] = set()  # Gradients write these.
+        self._blind_until = 0  # Custom gradients may change what the launches up to this time have read.
+        self._entries: list[_Recorded | Action] = []
         self._trees: dict[Taped, list[Storage]] = {}  # The fields must outlive the tape.
-        self._late_inputs: dict[tuple[ScalarField, tuple[int, ...]], Number] = {}
+        self._late_inputs: list[tuple[Cells, NDArray[np.float64]]] = []
         self._open = ExitStack()
         self._entered = self._evaluated = False
 
@@ -70,8 +85,8 @@ class Tape(Watching):
         if self.clear_gradients:
             clearing.clear("grad")
         loss.fill(0)
-        if self._check:
-            self._open.enter_context(self._check.recording())
+        if self.check:
+            self.journals.append(self.check.start(loss))
         self._open.enter_context(differentiation.under(self))
         return self
 
@@ -86,23 +101,33 @@ class Tape(Watching):
             raise TaichiAssertionError("a tape runs its gradients once, when its `with` block ends")
         self._evaluated, loss = True, _loss_field(self.loss)
         with differentiation.under(None):
-            loss.grad.fill(1)
-            for position, entry in reversed(list(enumerate(self._entries))):
-                self._reverse(entry, position) if isinstance(entry, _Launch) else entry()
-            for (gradient, index), value in self._late_inputs.items():
-                if gradient.read(index) == 0:
-                    gradient.write(index, value)
-            if self._check:
-                self._check.run(loss)
-        self._entries.clear()
-        self._trees.clear()
+            if self.nudging:
+                self.results.update(clearing.in_use("grad"))
+            with self.nudged(self.results):
+                loss.grad.fill(1)
+                for position, entry in reversed(list(enumerate(self._entries))):
+                    self._reverse(entry, position) if isinstance(entry, _Recorded) else entry()
+                for gradient, adjoint in reversed(self._late_inputs):
+                    earlier = gradient.get()
+                    gradient.set(np.where(earlier == 0, adjoint, earlier))
+            if self.check:
+                self.check.run(loss)
+        for held in (
+            self._entries,
+            self._trees,
+            self._late_inputs,
+            self.journals,
+            self.results,
+            self.problems,
+        ):
+            held.clear()
+        self.nudging = self.check = None
 
     def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> Taped:
-        return Taped(compilation, kernel, program_of, strict=self._strict)
+        return Taped(Subject.of(compilation, kernel, "grad", self._strict), program_of)
 
-    def launch(self, derivative: Taped, call: Call) -> tuple[Number, ...]:
-        self.watch(derivative, call)
-        params = tuple(call.params)
+    def run(self, launch: Launch) -> tuple[Number, ...]:
+        derivative, call, params = launch.derivative, launch.call, tuple(launch.call.params)
         if derivative.draws:
             key = random_stream.next_key()
             if call.plain:
@@ -110,65 +135,65 @@ class Tape(Watching):
             params = (*params, key)
         if derivative not in self._trees:
             self._trees[derivative] = derivative.program.storages()
-        results = derivative.program.launch((*params, 0, 0), call.arrays)
-        self._entries.append(_Launch(derivative, params, call, results[derivative.result_count :], self.time))
-        if self._check:
-            self._check.add_launch(derivative.program, (*params, 0, 0), call.arrays)
-        return results[: derivative.result_count]
+        entry = _Recorded(launch, derivative, params, self.time)
+        for journal in self.journals:
+            journal.add_launch(
+                derivative.program, call.arrays, partial(self._record, entry, journal is self.nudging)
+            )
+        results = self._record(entry, nudges=False)
+        self._entries.append(entry)
+        return results
 
-    def run_unrecorded(self, function: Callable[[], Any], gradient: Callable[[], object] | None) -> Any:
-        """Call a function whose kernels are not recorded. `gradient` stands for them."""
-        if self._check:
-            self._check.add(function)
-        self.blind_until = self.time
-        result = unrecorded.run(self, function, has_gradient=gradient is not None)
-        if gradient is not None:
-            self._entries.append(gradient)
-        return result
+    def _record(self, entry: _Recorded, nudges: bool) -> tuple[Number, ...]:
+        exact = entry.launch.derivative
+        entry.derivative = derivative = exact.nudged if nudges and exact.reports_nudges else exact
+        numbers = derivative.program.launch((*entry.params, 0, 0), self.arrays_for(derivative, entry.launch))
+        entry.tallies = numbers[len(derivative.results) :]
+        return numbers[: len(derivative.results)]  # type: ignore[no-any-return]
 
-    def written(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
-        super().written(field, index)
-        if self.replaces_used_values(field, index):
-            self._entries.append(partial(self.forget_derivative, field, index, self.is_update(field, index)))
-        elif index and field.leaf in self.inputs:
-            self._entries.append(partial(self._set_aside, field, index))
-        if self._check:
-            with differentiation.under(None):
-                self._check.add_write(field, index)
+    def add_gradient(self, gradient: Callable[[], object]) -> None:
+        """It stands for kernels that were not recorded."""
+        self._blind_until = self.time
+        self._entries.append(gradient)
 
-    def _set_aside(self, field: ScalarField, index: tuple[int, ...]) -> None:
-        """A cell of an input was set between launches. Its gradient is by the first value that mattered."""
-        self._late_inputs[field.grad, index] = field.grad.read(index)
-        field.grad.write(index, 0.0)
+    def take(self, step: Step) -> None:
+        self._entries.append(step.backward)
 
-    def _reverse(self, launch: _Launch, position: int) -> None:
-        derivative, params, call, tallies, time = launch
-        may_differ = derivative.always_audits or time <= self.blind_until
+    def overwritten(self, where: Cells, link: Link | None = None, problem: str | None = None) -> None:
+        if link or self.is_in_use(where.field.leaf):
+            self.handled.add(where.field.leaf)
+            self.add(
+                Write(where, link, problem, None if self.replaces_used_values(where) else self._late_inputs)
+            )
+
+    def _reverse(self, entry: _Recorded, position: int) -> None:
+        derivative, arrays = entry.derivative, self.arrays_for(entry.derivative, entry.launch)
+        may_differ = derivative.always_audits or entry.time <= self._blind_until
         if derivative.sums and (
-            may_differ or any(self.changed.get(key, 0) >= time for key in derivative.audited)
+            may_differ or any(self.changed.get(key, 0) >= entry.time for key in derivative.audited)
         ):
-            found = derivative.checking.launch((*params, 0, tallies[0]), call.arrays)
-            for covered, then, now in zip(derivative.sums, tallies[1:], found[1:], strict=True):
+            found = derivative.checking.launch((*entry.params, 0, entry.tallies[0]), arrays)
+            for covered, then, now in zip(derivative.sums, entry.tallies[1:], found[1:], strict=True):
                 if then != now:
-                    raise TaichiAssertionError(self._overwrite_message(launch, position, covered))
+                    raise TaichiAssertionError(self._overwrite_message(entry, position, covered))
         if derivative.gradient:
-            derivative.gradient.launch(params, call.arrays)
+            derivative.gradient.launch(entry.params, arrays)
 
-    def _overwrite_message(self, launch: _Launch, position: int, covered: Sum) -> str:
-        reads = [launch.derivative.touch(place, covered.span) for place in covered.places]
-        start = f"the gradient of `{launch.derivative.name}` needs"
+    def _overwrite_message(self, entry: _Recorded, position: int, covered: Sum) -> str:
+        name, start = base_name(covered.places[0]), f"the gradient of `{entry.derivative.name}` needs"
         if not covered.of_values:
-            problem = f"{start} the cells of `{reads[0].name}` that were active here, but they have changed"
+            problem = f"{start} the cells of `{name}` that were active here, but they have changed"
             return describe(problem, covered.span, "activate the cells before this kernel runs")
-        keys = {key for read in reads for key in keys_of(read.key, launch.call.given)}
+        read = map(entry.derivative.subject.keys.get, covered.places)
+        keys = {key for each in read for key in keys_of(each, entry.launch.call.given)}
         writers = dict.fromkeys(
-            f"{write.span.file}:{write.span.line}"
-            for entry in self._entries[position:]
-            if isinstance(entry, _Launch)
-            for write in entry.derivative.writes
-            if write.span and not keys.isdisjoint(keys_of(write.key, entry.call.given))
+            write.where
+            for later in self._entries[position:]
+            if isinstance(later, _Recorded)
+            for write in later.derivative.writes
+            if write.span and not keys.isdisjoint(keys_of(write.key, later.launch.call.given))
         )
-        problem = f"{start} the values that this line read from `{reads[0].name}`, but they were overwritten"
+        problem = f"{start} the values that this line read from `{name}`, but they were overwritten"
         return describe(
             f"{problem} (see {', '.join(writers)})" if writers else problem, covered.span, OVERWRITE_HINT
         )

@@ -1,66 +1,175 @@
-"""Hears what a function with a custom gradient, or with none, does to the fields."""
+"""Hears what a function does whose kernels are not differentiated: what comes to depend on what."""
 
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from labkit.compiler.autodiff.prepare import overwritten
-from labkit.compiler.ir import ops
-from labkit.lang import differentiation
-from labkit.lang.ad.derivatives import Key
-from labkit.lang.ad.watching import Watching, keys_of
-from labkit.lang.differentiation import Listener
-from labkit.lang.fields import companions
+import numpy as np
+
+from labkit.compiler.autodiff.dependence import Dependence
+from labkit.lang.ad.cells import Index
+from labkit.lang.ad.followed import Link, Term, followed, plain
+from labkit.lang.ad.footprint import Footprint
+from labkit.lang.ad.hearing import Hearing
+from labkit.lang.ad.keys import Key, keys_of, keys_of_array
+from labkit.lang.ad.watching import Watching
+from labkit.lang.differentiation import Call
 from labkit.lang.fields.field import Field, ScalarField
+from labkit.runtime.memory import Storage
+from labkit.runtime.program import Program
+from labkit.types.scalars import Number
+
+Sources = frozenset[Key]
+"""The memory on whose contents from before the function a value depends."""
+
+_footprints: "weakref.WeakKeyDictionary[Program, Footprint]" = weakref.WeakKeyDictionary()
 
 
-def run(mode: Watching, function: Callable[[], Any], *, has_gradient: bool) -> Any:
-    heard = _Unrecorded()
-    with differentiation.under(heard):
-        result = function()
-    heard.report(mode, has_gradient=has_gradient)
-    return result
+@dataclass(eq=False)
+class Origin:
+    """The trace of values in Python. If they differ from a `read` by a constant at most, it says which."""
+
+    owner: object
+    sources: Sources
+    size: int
+    read: object = None
 
 
-class _Unrecorded(Listener):
-    """A cell or a whole field counts as replaced if it is overwritten before the field is read."""
+class Unrecorded(Hearing):
+    """`sources` has those of the memory that the function has written, and `reads` all that it has read.
 
-    def __init__(self) -> None:
-        self._reads: set[Key] = set()
-        self._writes: set[Key] = set()
-        self._replaced: dict[tuple[ScalarField, tuple[int, ...] | None], None] = {}
+    `mode` is the one that is open around it.
+    """
 
-    def launch(self, program: Any, call: Any) -> Any:
-        keys, every = call.names.keys, list(program.kernel.body.walk())
-        reads = [keys.get(op.place) for op in every if isinstance(op, ops.Load)]
-        writes = [keys.get(op.place) for op in every if isinstance(op, ops.Store | ops.Atomic)]
-        self.launched((reads, writes, [keys[place] for place in overwritten(program.kernel)]), call.given)
+    def __init__(self, mode: Watching) -> None:
+        super().__init__([mode.nudging] if mode.nudging else [])
+        self.mode = mode
+        self.sources: dict[Key, Sources] = {}
+        self.reads: set[Key] = set()
+        self.read_by_python: Sources = frozenset()
+        self.arrays: dict[Key, Any] = {}  # Kept alive, because their ids are keys.
+        self._is_constant = False
+
+    @contextmanager
+    def constant(self) -> Iterator[None]:
+        """What is written inside depends on nothing."""
+        before, self._is_constant = self._is_constant, True
+        try:
+            yield
+        finally:
+            self._is_constant = before
+
+    def sources_of(self, keys: Iterable[Key]) -> Sources:
+        return frozenset[Key]().union(*(self.sources.get(key, (key,)) for key in keys))
+
+    def _flow(self, sources: Sources, keys: Iterable[Key]) -> bool:
+        """Gives whether that is news."""
+        is_news = False
+        for key in keys:
+            known = self.sources.setdefault(key, frozenset({key}))
+            if not (self._is_constant or sources <= known):
+                self.sources[key], is_news = known | sources, True
+        return is_news
+
+    def keep(self, tree: Storage) -> None:
+        for journal in self.mode.journals:  # A check of the gradient calls the function again.
+            journal.keep([tree])
+
+    # Launches
+
+    def launch(self, program: Program, call: Call) -> tuple[Number, ...]:
+        if (footprint := _footprints.get(program)) is None:
+            kernel, (keys, stopped) = program.kernel, call.names
+            footprint = _footprints[program] = Footprint(kernel, Dependence(kernel), keys, stopped=stopped)
+        self._follow(footprint, call)
+        call = call._replace(params=plain(tuple(call.params)), arrays=plain(list(call.arrays)))
+        for journal in self.mode.journals:
+            journal.keep_for(program, call.arrays)
+        for journal in self.journals:
+            journal.add_launch(program, call.arrays, partial(program.launch, call.params, call.arrays))
+        numbers = self.run(program, footprint, call)
+        self.reads.update(key for read in footprint.reads for key in keys_of(read.key, call.given))
+        results = (
+            self.sources_of(key for read in reads for key in keys_of(read.key, call.given))
+            for reads in footprint.results
+        )
+        return tuple(
+            followed(number, Origin(self.owner, sources, 1)) if sources else number
+            for number, sources in zip(numbers, results, strict=True)
+        )
+
+    def run(self, program: Program, footprint: Footprint, call: Call) -> tuple[Number, ...]:
         return program.launch(call.params, call.arrays)
 
-    def launched(self, accesses: Any, given: Sequence[Any]) -> None:
-        reads, writes, whole = accesses
-        self._reads.update(key for each in reads for key in keys_of(each, given))
-        self._writes.update(key for each in writes for key in keys_of(each, given))
-        for leaf in whole:
-            if (field := companions.placed.get(leaf)) is not None:
-                self.written(field, None)
+    def _follow(self, footprint: Footprint, call: Call) -> None:
+        def keys(key: Key) -> list[Key]:
+            return keys_of(key, call.given)
 
-    def read(self, field: Field, index: tuple[int, ...] | None, value: Any = None) -> Any:
-        self._reads.update(each.leaf for each in field.scalar_fields())
-        return value
+        for array in call.given:
+            self.arrays[keys_of_array(array)[0]] = array
+            if link := super().link_of(array):
+                self._flow(link.trace.sources, keys_of_array(array))
+        self.sources |= dict.fromkeys(footprint.renewed, frozenset())
+        self.passed = self._sources_in(call.params)
+        for write in footprint.writes:
+            self._flow(self.passed, keys(write.key))
+        while any(
+            self._flow(self.sources_of(keys(read.key)), keys(write.key)) for read, write in footprint.flows
+        ):
+            pass
 
-    def written(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
-        self._writes.add(field.leaf)
-        if field.leaf not in self._reads:
-            self._replaced[field, index] = None
+    def _sources_in(self, values: Sequence[Any]) -> Sources:
+        return frozenset[Key]().union(
+            *(link.trace.sources for value in values if (link := self.link_of(value)))
+        )
 
-    def report(self, mode: Watching, *, has_gradient: bool) -> None:
-        """Without a gradient, what replaces a value is a constant."""
-        mode.seen.clear()
-        if has_gradient:
-            mode.inputs |= self._reads
-            mode.outputs |= self._writes
-        for field, index in self._replaced:
-            if not has_gradient:
-                mode.written(field, index)
-            elif not index:
-                mode.lost.pop(field.leaf, None)
+    # Values in Python
+
+    def trace_of_read(self, field: Field, index: Index, value: Any) -> Origin | None:
+        leaves = [scalar.leaf for scalar in field.scalar_fields() if scalar.dtype.is_float]
+        sources = self.sources_of(leaves)
+        self.reads.update(leaves)
+        self.read_by_python |= sources
+        return Origin(self.owner, sources, np.size(value)) if any(map(self.matters, sources)) else None
+
+    def matters(self, key: Key) -> bool:
+        """Whether it is worth following what depends on this."""
+        return False
+
+    def derive(self, terms: list[Term], size: int, name: str) -> Origin:
+        traces = [link.trace for link, _ in terms]
+        derived = Origin(self.owner, frozenset[Key]().union(*(trace.sources for trace in traces)), size)
+        (link, slope), *others = terms
+        if not others and slope is not None and np.all(slope == 1) and is_all_of(link):
+            derived.read = link.trace.read
+        return derived
+
+    def link_of(self, value: Any) -> Link | None:
+        if type(value) is np.ndarray and (key := keys_of_array(value)[0]) in self.sources:
+            return Link(Origin(self.owner, self.sources[key], 1), np.zeros(value.shape, np.intp))
+        return super().link_of(value)
+
+    def assigning(self, field: ScalarField, index: Index, link: Link | None, number: Any) -> None:
+        if not index:
+            self.sources[field.leaf] = frozenset()
+        self._flow(link.trace.sources if link else self.unfollowed(number), [field.leaf])
+
+    def unfollowed(self, number: Any) -> Sources:
+        """Those of a plain number, or with None of a plain array."""
+        return frozenset()
+
+    def assigned(self, field: ScalarField, index: Index, link: Link | None) -> None:
+        self._flow(frozenset(), [field.leaf])
+
+    def finish(self) -> None:
+        self.mode.seen.clear()
+        self.mode.changed |= dict.fromkeys(self.sources, self.mode.time)
+
+
+def is_all_of(link: Link, start: int = 0, step: int = 1) -> bool:
+    """Whether it names each `step`th element of its trace, in order."""
+    wanted = np.arange(start, link.trace.size, step)
+    return link.positions is not None and np.array_equal(np.ravel(link.positions), wanted)

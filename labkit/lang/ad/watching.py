@@ -1,159 +1,239 @@
-"""Follows launches in their order, and raises where a derivative would get lost between them."""
+"""What a `Tape` and a `FwdMode` share: they follow derivatives through launches and through Python."""
 
-from collections.abc import Sequence
-from typing import Any
+import sys
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from labkit.lang import differentiation
-from labkit.lang.ad.derivatives import Derivative, Key, Touch
+from labkit.lang.ad import cells
+from labkit.lang.ad.cells import Cells, Index
+from labkit.lang.ad.derivatives import Derivative
+from labkit.lang.ad.followed import Link, Term, followed, plain
+from labkit.lang.ad.hearing import Hearing
+from labkit.lang.ad.journal import Journal
+from labkit.lang.ad.keys import Key, Touch, has_companion, keys_of, keys_of_array, quoted
+from labkit.lang.ad.losses import Loss, Losses
+from labkit.lang.ad.steps import Arguments, Combination, Read, Step, Trace
 from labkit.lang.differentiation import Call, Mode
 from labkit.lang.fields import companions
 from labkit.lang.fields.field import Field, ScalarField
-from labkit.lang.fields.ndarray import Ndarray
-from labkit.lang.intrinsics import grouped, static
-from labkit.lang.kernels.kernel import Kernel
-from labkit.lang.kernels.signatures import template
 from labkit.lang.mistakes import hinted
 from labkit.runtime.memory import Storage
-from labkit.types.errors import TaichiRuntimeError, describe
-from labkit.types.span import Span
+from labkit.runtime.resident import ResidentArray
+from labkit.types.errors import TaichiRuntimeError
+from labkit.types.scalars import Number
+from labkit.types.span import shown_file
+
+_CONSTANT_HINT = "do this in a kernel, or use `float()` or `np.array()` to mean a constant"
 
 
-def keys_of(key: Key, given: Sequence[Any]) -> list[Key]:
-    """What a key stands for in one call."""
-    if type(key) is not int:
-        return [key]
-    array = given[key]
-    if isinstance(array, Ndarray):
-        return [scalar.leaf for scalar in array.cells.scalar_fields()]
-    while getattr(array, "base", None) is not None:
-        array = array.base
-    return [("array", id(array))]
+class Launch(NamedTuple):
+    """`call` has plain numbers, and its arrays end in those for arguments."""
+
+    derivative: Any
+    call: Call
+    arrays: Sequence[Any]
 
 
-@Kernel
-def _copy(target: template(), source: template(), shift: template()):  # type: ignore[no-untyped-def,valid-type]
-    for index in grouped(source):
-        target[[index[axis] + shift[axis] for axis in static(range(len(shift)))]] = source[index]
+class Watching(Hearing, Mode):
+    """Launches have read the `inputs` and written the `outputs`. `changed` has the last `time` of each.
 
-
-class Watching(Mode):
-    """`lost` has the memory that holds values which have lost their derivative, and says how they got there.
-
-    Launches have read the `inputs` and written the `outputs`. `changed` has the `time` of each field's last
-    change. After `blind_until`, no kernel has run unseen. Python has `seen` these outputs since the last
-    launch.
+    Python has `handled` these fields with their derivatives, and `seen` these outputs since the last launch.
+    `nudging` is a journal from the first launch whose derivative could meet equal singular values.
     """
 
-    kind: companions.Kind = "grad"
+    kind: companions.Kind
 
     def __init__(self) -> None:
-        self.lost: dict[Key, str] = {}
+        super().__init__([])
+        self.losses = Losses(self.kind)
         self.inputs: set[Key] = set()
         self.outputs: set[Key] = set()
-        self.seen: set[tuple[ScalarField, tuple[int, ...] | None]] = set()
+        self.handled: set[Key] = set()
+        self.seen: set[tuple[ScalarField, Index]] = set()
         self.changed: dict[Key, int] = {}
-        self.time = self.blind_until = 0
-        self._arrays: dict[Key, Any] = {}  # Kept alive, because their ids are keys.
-        self._sparse_trees: set[Storage] = set()
+        self.time = 0
+        self._untouched: dict[Trace, str] = {}  # Numbers that Python has got and not used, with the line.
+        self.problems: dict[object, Callable[[Any], str | None]] = {}  # For the traces of other owners.
+        self.nudging: Journal | None = None
+        self._needs_nudges: ResidentArray
 
-    def watch(self, derivative: Derivative, call: Call) -> None:
-        if derivative.sparse_trees or derivative.deactivations:
-            trees = derivative.program.storages()
-            self._sparse_trees.update(trees[position] for position in derivative.sparse_trees)
-            for position, span in derivative.deactivations:
-                self.deactivated(trees[position], span)
+    @abstractmethod
+    def take(self, step: Step) -> None:
+        """Python has done this."""
+
+    @abstractmethod
+    def overwritten(self, where: Cells, link: Link | None = None, problem: str | None = None) -> None:
+        """Cells with derivatives have got new values, but not from a kernel that is differentiated."""
+
+    @abstractmethod
+    def run(self, launch: Launch) -> tuple[Number, ...]:
+        """Launch the program, and tell the journals how."""
+
+    def add(self, step: Step) -> None:
+        for journal in self.journals:
+            journal.add(step.shift)
+        self.take(step)
+
+    # Launches
+
+    def launch(self, derivative: Derivative, call: Call) -> tuple[Number, ...]:
+        call, extras = self._with_plain_arrays(call), []
+        links = {at: link for at, value in enumerate(call.params) if (link := self.link_of(value))}
+        call = call._replace(params=plain(tuple(call.params)))
+        if links:
+            derivative = derivative.with_arguments(tuple(links))
+            step = Arguments([*links.values()], [call.params[at] for at in links], derivative.uses_arguments)
+            self.add(step)
+            call, extras = call._replace(given=[*call.given, step.arrays[0]]), [*step.arrays]
+        self.losses.follow(derivative, call.given)
         self.time += 1
         self.seen.clear()
-        for key in derivative.reads:
-            self.inputs.update(keys_of(key, call.given))
+        self._untouched.clear()
+        self.inputs.update(
+            key for read in derivative.reads if read.is_paired for key in keys_of(read.key, call.given)
+        )
         for write in derivative.writes:
             for key in keys_of(write.key, call.given):
                 self.outputs.add(key)
                 self.changed[key] = self.time
-        if self.lost:
-            for key in derivative.renewed:
-                self.lost.pop(key, None)
-        while derivative.flows and any(
-            self._follow(read, write, call.given) for read, write in derivative.flows
-        ):
-            pass
+        if derivative.reports_nudges and self.nudging is None:
+            self.nudging, self._needs_nudges = Journal(), cells.scratch()
+            self.journals.append(self.nudging)
+        numbers = self.run(Launch(derivative, call, [*call.arrays, *extras]))
+        return tuple(map(partial(self._result, derivative, call), numbers, derivative.results))
 
-    def _follow(self, read: Touch, write: Touch, given: Sequence[Any]) -> bool:
-        """Gives whether one more place has been found to hold such values."""
-        if not (read.is_paired or self.lost):
-            return False
-        origin = None if read.is_paired else self.lost.get(keys_of(read.key, given)[0])
-        if origin and write.is_paired:
-            problem = f"a derivative is lost on its way to `{write.name}`: {origin}, which has no {self.kind}"
-            hint = f"declare that with `needs_{self.kind}=True`, or use `ti.stop_grad` to mean a constant"
-            raise TaichiRuntimeError(describe(problem, read.span, hint))
-        targets = keys_of(write.key, given)
-        if not (origin or read.is_paired) or targets[0] in self.lost:
-            return False
-        where = f"{write.span.file}:{write.span.line}" if write.span else "a kernel"
-        origin = origin or f"{where} writes what depends on `{read.name}` to `{write.name}`"
-        self.lost |= dict.fromkeys(targets, origin)
-        if type(write.key) is int:
-            self._arrays[targets[0]] = given[write.key]
-        return True
+    def arrays_for(self, derivative: Derivative, launch: Launch) -> Sequence[Any]:
+        return [*launch.arrays, self._needs_nudges] if derivative.reports_nudges else launch.arrays
 
-    def deactivated(self, tree: Storage, span: Span | None = None) -> None:
-        if tree in self._sparse_trees:
-            problem = "cannot differentiate through the deactivation of cells whose derivatives are in use"
-            hint = "deactivate them before their first use, or set them to zero instead"
-            raise TaichiRuntimeError(describe(problem, span, hint))
+    def _with_plain_arrays(self, call: Call) -> Call:
+        for array in call.given:
+            if self.link_of(array):
+                how = f"{_caller()} passes what it has read from a field as a NumPy array"
+                self.losses.add_array(array, Loss(how))
+        return call._replace(arrays=plain(list(call.arrays)))
 
-    def deactivating(self, tree: Storage, deactivate: object) -> None:
-        self.deactivated(tree)
+    def _result(self, derivative: Derivative, call: Call, number: Number, reads: list[Touch]) -> Number:
+        for read in reads:
+            if read.is_paired or self.losses.of(read, call.given):
+                loss = Loss(f"`{derivative.name}` returns what {read.where} has read from `{read.name}`")
+                return followed(number, self._lost(1, loss.message(self.kind)))  # type: ignore[no-any-return]
+        return number
 
-    def read(self, field: Field, index: tuple[int, ...] | None, value: Any = None) -> Any:
-        self.seen.update((each, index) for each in field.scalar_fields() if each.leaf in self.outputs)
-        return value
+    def needs_nudges(self) -> bool:
+        """Whether a derivative has met equal singular values."""
+        return self.nudging is not None and bool(cells.fetch(self._needs_nudges).any())
 
-    def is_update(self, field: ScalarField, index: tuple[int, ...] | None) -> bool:
-        """Whether Python has just read what it wrote to, as in `loss[None] /= n`, and did not reset it."""
-        if (field, index) not in self.seen:
-            return False
-        self.seen.remove((field, index))
-        values = _values(field, index)
-        return bool((values != (values[0] if len(values) > 1 else 0)).any())
+    @contextmanager
+    def nudged(self, kept: Collection[ScalarField]) -> Iterator[None]:
+        """Inside, the fields are as they would be if equal singular values had been moved apart."""
+        if self.nudging is None or not self.needs_nudges():
+            yield
+            return
+        with self.nudging.detour(kept):
+            self.nudging.rewind()
+            self.nudging.replay()
+            yield
 
-    def written(self, field: ScalarField, index: tuple[int, ...] | None) -> None:
+    def deactivating(self, tree: Storage, deactivate: Callable[[], None]) -> None:
+        self.losses.deactivating(tree)
+        super().deactivating(tree, deactivate)
+
+    # Values in Python
+
+    def derive(self, terms: list[Term], size: int, name: str) -> Trace:
+        trace, problem = Trace(self.owner, size), None
+        if any(term.slope is None for term in terms):
+            problem = hinted(f"{_caller()}: cannot differentiate {name} in Python", _CONSTANT_HINT)
+        self.add(Combination(trace, terms, problem))
+        return self._handed_out(trace)
+
+    def _handed_out(self, trace: Trace) -> Trace:
+        if trace.size == 1:
+            self._untouched[trace] = _caller()
+        return trace
+
+    def writing(self, field: Field, index: Index, values: Any) -> None:
+        """`math.sin` or `np.array` take a number's value unseen. On the line of a write, that is evident."""
+        super().writing(field, index, values)
+        here, vanished = _caller() if self._untouched else "", []
+        while self._untouched and (last := self._untouched.popitem())[1] == here:
+            vanished.append(Term(Link(last[0], 0)))
+        if vanished and np.any(plain(values)):
+            link = Link(self.derive(vanished, 1, "a function that takes plain numbers"), 0)
+            for scalar in field.scalar_fields():
+                self.pending[scalar, index] = self.pending[scalar, index][0], link
+        self._untouched.clear()
+
+    def _lost(self, size: int, problem: str) -> Trace:
+        self.add(Combination(trace := Trace(self.owner, size), [], problem))
+        return trace
+
+    def adopt(self, link: Link) -> Link | None:
+        self._untouched.pop(link.trace, None)
+        if link.trace.owner in self.problems and (problem := self.problems[link.trace.owner](link.trace)):
+            return Link(self._lost(link.trace.size, problem), link.positions)
+        return super().adopt(link)
+
+    def trace_of_read(self, field: Field, index: Index, value: Any) -> Trace | None:
+        scalars, size = field.scalar_fields(), np.size(value)
+        self.seen.update((scalar, index) for scalar in scalars if scalar.leaf in self.outputs)
+        for scalar in scalars:
+            if loss := self.losses.lost.get(scalar.leaf):
+                return self._lost(size, loss.message(self.kind))
+        parts = [Cells(each, index) if has_companion(each, self.kind) else None for each in scalars]
+        if not any(parts):
+            return None
+        if any(each.placement.is_sparse for each in scalars) and not np.all(value):
+            problem = f"{_caller()}: cannot differentiate a read in Python of cells that may be inactive"
+            return self._lost(size, hinted(problem, _CONSTANT_HINT))
+        self.handled.update(scalar.leaf for scalar in scalars)
+        values = np.array(value, np.float64).ravel() if self.journals else None
+        self.add(Read(trace := Trace(self.owner, size), parts, values))
+        return self._handed_out(trace)
+
+    def link_of(self, value: Any) -> Link | None:
+        is_array = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+        if is_array and type(value) is np.ndarray and (loss := self.losses.lost.get(keys_of_array(value)[0])):
+            return Link(self._lost(1, loss.message(self.kind)), np.zeros(value.shape, np.intp))
+        return super().link_of(value)
+
+    def assigned(self, field: ScalarField, index: Index, link: Link | None) -> None:
         self.changed[field.leaf] = self.time
         if not index:
-            self.lost.pop(field.leaf, None)
+            self.losses.lost.pop(field.leaf, None)
+        was_seen = (field, index) in self.seen
+        self.seen.discard((field, index))
+        if has_companion(field, self.kind):
+            where, problem = Cells(field, index), None
+            if was_seen and link is None and not _is_reset(where):
+                problem = f"Python read {quoted(field)} and wrote to it again, which loses a derivative"
+                hint = "change it in a kernel, or read it in a `ti.ad.no_grad` function to mean a constant"
+                problem = hinted(f"{_caller()}: {problem}", hint)
+            self.overwritten(where, link, problem)
+        elif link and field.dtype.is_float:
+            how = f"{_caller()} writes what has a derivative to {quoted(field)}, which has no {self.kind}"
+            self.losses.add([field.leaf], Loss(how))
 
-    def replaces_used_values(self, field: ScalarField, index: tuple[int, ...] | None) -> bool:
-        """Whether a write from Python may end the life of values that kernels have made or read."""
-        return field.leaf in self.outputs or (not index and field.leaf in self.inputs)
+    def replaces_used_values(self, where: Cells) -> bool:
+        """Whether a write ends the life of values that kernels have made or read. Else it sets an input."""
+        is_whole = not isinstance(where.where, np.ndarray) and not where.where
+        return where.field.leaf in self.outputs or (is_whole and where.field.leaf in self.inputs)
 
-    def forget_derivative(self, field: ScalarField, index: tuple[int, ...] | None, is_update: bool) -> None:
-        """What Python has written in their place depends on nothing, unless it is an update."""
-        companion = field.companions.get(self.kind)
-        if companion is not None and companion.is_placed:
-            if is_update and _values(companion, index).any():
-                name = f"`{field.name}`" if field.name else "a field"
-                problem = f"Python read {name} and wrote to it again, which loses a derivative"
-                hint = "change it in a kernel, or write it in a `ti.ad.no_grad` function to mean a constant"
-                raise TaichiRuntimeError(hinted(problem, hint))
-            with differentiation.under(None):
-                companion.fill(0) if index is None else companion.write(index, 0.0)
-
-    def _carries_derivative(self, field: ScalarField) -> bool:
-        companion = field.companions.get(self.kind)
-        return field.leaf in self.lost or (companion is not None and companion.is_placed)
+    def is_in_use(self, key: Key) -> bool:
+        return key in self.outputs or key in self.inputs or key in self.handled
 
     def copied(self, target: Field, source: Field) -> bool:
-        if not any(map(self._carries_derivative, source.scalar_fields())):
-            with differentiation.under(None):
-                target.copy_from(source)
-            for scalar in target.scalar_fields():
-                self.seen.discard((scalar, None))
-                self.written(scalar, None)
-            return True
+        if not any(
+            each.leaf in self.losses.lost or has_companion(each, self.kind) for each in source.scalar_fields()
+        ):
+            self.seen -= {(scalar, None) for scalar in target.scalar_fields()}
+            return super().copied(target, source)
         if target.element_shape != source.element_shape:
             raise ValueError("`copy_from` takes a field with the same kind of element")
         for mine, theirs in zip(target.scalar_fields(), source.scalar_fields(), strict=True):
@@ -161,14 +241,24 @@ class Watching(Mode):
                 raise TaichiRuntimeError(
                     hinted("cannot differentiate a sparse `copy_from`", "copy in a kernel")
                 )
-            origins = zip(mine.placement.origin, theirs.placement.origin, strict=True)
-            _copy(mine, theirs, tuple(to - start for to, start in origins))
+            cells.copy_in_kernel(mine, theirs)
         return True
 
 
-def _values(field: ScalarField, index: tuple[int, ...] | None) -> NDArray[Any]:
-    with differentiation.under(None):
-        return np.ravel(field.to_numpy() if index is None else field.read(index))
+def _is_reset(where: Cells) -> bool:
+    """To zero, or all to one value."""
+    values = where.get()
+    return bool((values == (values[0] if len(values) > 1 else 0)).all())
+
+
+def _caller() -> str:
+    """The user's file and line."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+        ("labkit.lang.", "numpy.", "contextlib")
+    ):
+        frame = frame.f_back
+    return f"{shown_file(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
 def require_none_open(what: str) -> None:

@@ -2,6 +2,7 @@ import pytest
 
 import labkit as ti
 from labkit.lang import startup
+from tests.lang.ad.slopes import real
 
 
 @pytest.fixture(autouse=True)
@@ -12,6 +13,11 @@ def interpreted_in_f64(request, fresh_config, monkeypatch):
     elif "cpu" not in request.fixturenames:
         monkeypatch.setattr(startup, "choose_back_end", lambda _: "interpreter")
     ti.init(default_fp=ti.f64)
+
+
+@pytest.fixture
+def fields(interpreted_in_f64):
+    return real(4, [1.0, -2, 3, -4]), real(4), real()
 
 
 @pytest.fixture

@@ -19,6 +19,10 @@ def gradient(loss, x, run, **options):
     return x.grad.to_numpy()
 
 
+def mode_for(loss, x, forwards):
+    return ti.ad.FwdMode(loss, x, np.ones(x.shape)) if forwards else ti.ad.Tape(loss)
+
+
 def assert_slopes(loss, x, run, *, forwards=True, tolerance=1e-6):
     """`run` must clear what it adds to, except the loss."""
     start = x.to_numpy()

@@ -25,11 +25,6 @@ def clear(target: ti.template()):
         target[i] = 0
 
 
-@pytest.fixture
-def fields(interpreted_in_f64):
-    return real(4, [1.0, -2, 3, -4]), real(4), real()
-
-
 def test_a_simulation_over_many_launches(backend):
     x, v, force, loss = real((21, 5)), real(5), real(5), real()
     start, mass = real(5, np.linspace(0.1, 1, 5)), ti.field(float, 5)

@@ -4,13 +4,8 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from tests.lang.ad.slopes import assert_slopes, real
-from tests.lang.ad.test_soundness import add_up, clear, square
-
-
-@pytest.fixture
-def fields(interpreted_in_f64):
-    return real(4, [1.0, -2, 3, -4]), real(4), real()
+from tests.lang.ad.slopes import assert_slopes, mode_for
+from tests.lang.ad.test_soundness import add_up, square
 
 
 def set_one(field):
@@ -27,44 +22,21 @@ def custom_square_grad(source, target):
     square.grad(source, target)
 
 
-@pytest.mark.parametrize("overwrite", [clear, set_one, lambda y: y.fill(1)])
-def test_what_no_grad_overwrites_is_a_constant(fields, overwrite):
-    x, y, loss = fields
-    assert_slopes(
-        loss, x, lambda: (square(x, y), ti.ad.no_grad(overwrite)(y), add_up(y, loss), add_up(x, loss))
-    )
-
-
-def test_no_grad_may_save_and_restore(fields):
-    x, y, loss = fields
-
-    @ti.ad.no_grad
-    def look_ahead():
-        saved = y.to_numpy()
-        clear(y)
-        y.from_numpy(saved)
-
-    assert_slopes(loss, x, lambda: (square(x, y), look_ahead(), add_up(y, loss)))
-
-
 @pytest.mark.parametrize("overwrite", [set_one, lambda y: y.fill(1)])
 def test_python_overwrites_the_result_of_a_custom_function(fields, overwrite):
     x, y, loss = fields
     assert_slopes(loss, x, lambda: (custom_square(x, y), overwrite(y), add_up(y, loss), add_up(x, loss)))
 
 
-def halve_one(field):
-    field[1] /= 2
+def halve_plainly(field):
+    field[1] = float(field[1]) / 2
 
 
 @pytest.mark.parametrize("forwards", [False, True])
-@pytest.mark.parametrize(
-    "update", [halve_one, lambda y: y.from_numpy(y.to_numpy() / 2), ti.algorithms.parallel_sort]
-)
-def test_an_update_in_python_raises(fields, update, forwards):
+@pytest.mark.parametrize("update", [halve_plainly, lambda y: y.from_numpy(np.array(y) / 2)])
+def test_an_update_by_way_of_plain_values_raises(fields, update, forwards):
     x, y, loss = fields
-    mode = ti.ad.FwdMode(loss, x, [1.0] * 4) if forwards else ti.ad.Tape(loss)
-    with pytest.raises(ti.TaichiRuntimeError, match="wrote to it again"), mode:
+    with pytest.raises(ti.TaichiRuntimeError, match="wrote to it again"), mode_for(loss, x, forwards):
         square(x, y)
         update(y)
         add_up(y, loss)
@@ -80,7 +52,7 @@ def test_python_may_read_and_reset_or_update_what_does_not_matter(fields):
         add_up(y, loss)
         square(x, y)
         add_up(y, loss)
-        halve_one(y)
+        halve_plainly(y)
 
     assert_slopes(loss, x, run, forwards=False)
 
@@ -110,3 +82,25 @@ def test_stop_grad_on_a_field_without_a_gradient(fields):
     with ti.ad.Tape(loss):
         energy()
     np.testing.assert_allclose(x.grad.to_numpy(), [1, 2, 3, 4])
+
+
+def test_python_replaces_a_cell_of_an_input_that_was_used(fields):
+    x, _, loss = fields
+    assert_slopes(loss, x, lambda: (add_up(x, loss), set_one(x), add_up(x, loss)))
+
+
+def test_a_kernel_that_may_return_first_does_not_clear_a_field(fields):
+    x, _, loss = fields
+    plain = ti.field(float, 4)
+
+    @ti.kernel
+    def clear_unless(skips: int):
+        if skips:
+            return
+        for i in plain:
+            plain[i] = 0
+
+    with pytest.raises(ti.TaichiRuntimeError, match="is lost"), ti.ad.Tape(loss):
+        square(x, plain)
+        clear_unless(1)
+        add_up(plain, loss)

@@ -1,0 +1,26 @@
+"""Lets derivatives reach a kernel's scalar arguments, by making it read them from an array."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.ops import Kernel
+from labkit.compiler.ir.places import ArrayPlace, Buffer
+from labkit.compiler.ir.rewriter import Rewriter
+from labkit.types.scalars import f64, i32, i64
+
+
+def extra_array(name: str, *shape: int) -> ArrayPlace:
+    """Of f64. A launch passes it after the kernel's own arrays."""
+    return ArrayPlace(name, Buffer(name, "array"), f64, tuple(Builder().const(n, i64) for n in shape))
+
+
+def read_from_array(kernel: Kernel, positions: Sequence[int]) -> tuple[Kernel, ArrayPlace, ArrayPlace]:
+    """Also gives its two new arrays: the values of these parameters, and their derivatives."""
+    params, rewriter = [kernel.params[at] for at in positions], Rewriter()
+    name, b = ", ".join(param.name for param in params), rewriter.b
+    values, derivatives = extra_array(name, len(params)), extra_array(f"{name}.derivative", len(params))
+    for at, param in enumerate(params):
+        rewriter.values[param] = b.cast(b.load(values, [b.const(at, i32)]), param.dtype)
+    buffers = (*kernel.buffers, values.buffer, derivatives.buffer)
+    return rewriter.run(replace(kernel, buffers=buffers)), values, derivatives

@@ -1,0 +1,98 @@
+"""Which reads each value of a kernel depends on smoothly, so that a derivative could pass between them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from labkit.compiler.autodiff.markers import Nudged, Steered
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.local_arrays import AtomicAt, GetAt, LocalArray, SetAt
+from labkit.compiler.ir.ops import Kernel, Op
+from labkit.types.scalars import u1
+
+_STEPWISE = frozenset({"floor", "ceil", "trunc", "round"})
+
+ASSIGNMENTS = (ops.Set, ops.AtomicLocal, SetAt, AtomicAt)
+"""They change the local `args[0]` by the value `args[-1]`."""
+
+
+class Flow(NamedTuple):
+    """What is written depends smoothly on what was read."""
+
+    read: ops.Access
+    write: ops.Access
+
+
+def smooth_positions(op: Op) -> range:
+    """The operands whose derivatives reach the op's value. Integers count, for the bits of a float."""
+    match op:
+        case ops.Arith():
+            converts = op.kind == "cast" and op.dtype.is_float != op.args[0].dtype.is_float
+            if converts or op.dtype is u1 or op.kind in _STEPWISE:
+                return range(0)
+            return range(op.kind == "select", 1 if op.kind == "copysign" else len(op.args))
+        case ops.Var() | ops.Get() | ops.AtomicLocal() | ops.Expect() | LocalArray() | GetAt() | AtomicAt():
+            return range(1)
+        case Steered():
+            return range(1, len(op.args))
+        case Nudged():
+            return range(2)
+    return range(0)
+
+
+class Dependence:
+    def __init__(self, kernel: Kernel) -> None:
+        self.ops = list(kernel.body.walk())
+        self.reads = [op for op in self.ops if isinstance(op, ops.Load | ops.Atomic)]
+        self.writes = [op for op in self.ops if isinstance(op, ops.Store | ops.Atomic)]
+        self._inputs = {op: [op.args[at] for at in smooth_positions(op)] for op in self.ops}
+        for op in self.ops:
+            if isinstance(op, ASSIGNMENTS):
+                self._inputs[op.args[0]].append(op.args[-1])
+        self._bits: dict[Op, int] = {op: 1 << bit for bit, op in enumerate(self.reads)}
+        self._sources = self._find_sources()
+        self._reads_of = defaultdict[object, int](int)
+        for read in self.reads:
+            self._reads_of[read.place] |= self._bits[read]
+
+    def _find_sources(self) -> dict[Op, int]:
+        """For each value, a bit for each of the reads that it depends on."""
+        sources = defaultdict[Op, int](int, self._bits)
+        changed = True
+        while changed:
+            changed = False
+            for op in self.ops:
+                bits = before = sources[op]
+                for each in self._inputs[op]:
+                    bits |= sources[each]
+                sources[op], changed = bits, changed or bits != before
+        return sources
+
+    def between(self, reads: Iterable[Op], values: Iterable[Op]) -> set[Op]:
+        """The values and locals on a path from one of `reads` to one of `values`."""
+        wanted, pending = sum(self._bits[op] for op in reads), list(values)
+        found: set[Op] = set()
+        while pending:
+            op = pending.pop()
+            if op not in found and self._sources[op] & wanted:
+                found.add(op)
+                pending += self._inputs[op]
+        return found
+
+    def sources(self, value: Op) -> Iterator[ops.Access]:
+        """For each place that a value depends on, the first such read."""
+        for reads in self._reads_of.values():
+            if found := self._sources[value] & reads:
+                yield self.reads[(found & -found).bit_length() - 1]
+
+    def flows(self) -> list[Flow]:
+        """One for each two places."""
+        found: dict[object, Flow] = {}
+        for write in self.writes:
+            for read in self.sources(write.args[0]):
+                found.setdefault((read.place, write.place), Flow(read, write))
+        return list(found.values())
+
+    def returned(self, position: int) -> list[ops.Access]:
+        """The `sources` of one of the kernel's results."""
+        return [read for op in self.ops if type(op) is ops.Return for read in self.sources(op.args[position])]

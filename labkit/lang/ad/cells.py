@@ -1,0 +1,91 @@
+"""Reads, writes and copies cells for a mode of differentiation, which must not hear of that itself."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from labkit.lang import differentiation
+from labkit.lang.fields import companions
+from labkit.lang.fields.arrays import ArrayType
+from labkit.lang.fields.field import ScalarField
+from labkit.lang.intrinsics import grouped, static
+from labkit.lang.kernels.kernel import Kernel
+from labkit.lang.kernels.signatures import template
+from labkit.runtime.memory import Storage
+from labkit.runtime.resident import ResidentArray
+
+Template: Any = template()
+Array: Any = ArrayType()
+
+Index = tuple[int, ...] | None
+"""One cell, or with None all."""
+
+
+class Cells(NamedTuple):
+    """`where` may also be an array with a row for each cell. Their values are a flat array of f64."""
+
+    field: ScalarField
+    where: Index | NDArray[np.int64]
+
+    def of(self, kind: companions.Kind) -> "Cells":
+        return Cells(self.field.companions[kind], self.where)
+
+    def get(self) -> NDArray[np.float64]:
+        with differentiation.under(None):
+            if self.where is None:
+                return np.ravel(self.field.to_numpy(np.float64))
+            if isinstance(self.where, tuple):
+                return np.array([self.field.read(self.where)], np.float64)
+            values = np.empty(len(self.where))
+            _gather(self.field, self.where, values)
+            return values
+
+    def set(self, values: ArrayLike) -> None:
+        """A zero activates no cell."""
+        values = np.ravel(values)
+        with differentiation.under(None):
+            if self.where is None and len(values) == 1 and not values.any():
+                self.field.fill(0)
+            elif self.where is None:
+                self.field.from_numpy(np.resize(values, self.field.shape))
+            elif isinstance(self.where, np.ndarray):
+                _scatter(self.field, self.where, np.resize(values, len(self.where)).astype(np.float64))
+            elif values.any() or self.field.read(self.where):
+                self.field[self.where] = values.item()
+
+
+@Kernel
+def _gather(field: Template, cells: Array, values: Array) -> None:
+    for k in values:
+        values[k] = field[[cells[k, axis] for axis in static(range(len(field.shape)))]]
+
+
+@Kernel
+def _scatter(field: Template, cells: Array, values: Array) -> None:
+    for k in values:
+        index = [cells[k, axis] for axis in static(range(len(field.shape)))]
+        if values[k] != 0 or field[index] != 0:
+            field[index] = values[k]
+
+
+def copy_in_kernel(target: ScalarField, source: ScalarField) -> None:
+    origins = zip(target.placement.origin, source.placement.origin, strict=True)
+    _copy(target, source, tuple(to - start for to, start in origins))
+
+
+@Kernel
+def _copy(target: Template, source: Template, shift: Template) -> None:
+    for index in grouped(source):
+        target[[index[axis] + shift[axis] for axis in static(range(len(shift)))]] = source[index]
+
+
+def scratch(*shape: int) -> ResidentArray:
+    """Zeros of f64 for a kernel to report in. They stay where it runs."""
+    return ResidentArray(Storage(8 * math.prod(shape)), np.dtype(np.float64), shape, ())
+
+
+def fetch(array: ResidentArray, count: int = 1) -> NDArray[np.float64]:
+    """The first numbers of a `scratch` array."""
+    return array.storage.copies.read(slice(0, 8 * count)).view(np.float64).copy()

@@ -1,0 +1,90 @@
+"""What a kernel reads and writes, and what flows from one to the other."""
+
+from collections.abc import Collection, Mapping
+
+from labkit.compiler.autodiff.dependence import Dependence
+from labkit.compiler.autodiff.prepare import shares_sparsity
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.facts import constant
+from labkit.compiler.ir.ops import Kernel
+from labkit.compiler.ir.places import Buffer, FieldPlace, Place, is_sparse
+from labkit.compiler.passes.loop_accesses import indices_of
+from labkit.compiler.passes.order_notes import base_name
+from labkit.lang.ad.keys import Key, Touch
+from labkit.runtime.config import Config
+from labkit.runtime.program import Program
+
+
+class Footprint:
+    """`flows` pairs a read with a write that depends on it. `results` has the reads for each result.
+
+    `swept` is what the kernel reads as a whole, and `renewed` what it overwrites as a whole and never reads.
+    `deactivations` has positions among the buffers. What is read from a `stopped` place is a constant.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        dependence: Dependence,
+        keys: Mapping[Place, Key],
+        paired: Collection[Place] = (),
+        stopped: Collection[Place] = (),
+    ) -> None:
+        def touches(accesses: list[ops.Access]) -> list[Touch]:
+            firsts = {op.place: op for op in reversed(accesses) if op.place in keys}
+            return [
+                Touch(keys[place], base_name(place), op.span, place in paired) for place, op in firsts.items()
+            ]
+
+        loads: list[ops.Access] = [op for op in dependence.reads if isinstance(op, ops.Load)]
+        self.reads, self.writes = touches(loads), touches([*dependence.writes])
+        self.flows = [
+            (read, write)
+            for flow in dependence.flows()
+            if flow.read.place not in stopped
+            for read in touches([flow.read])
+            for write in touches([flow.write])
+        ]
+        self.results = [
+            touches([op for op in dependence.returned(at) if op.place not in stopped])
+            if dtype.is_float
+            else []
+            for at, dtype in enumerate(kernel.results)
+        ]
+        read = {op.place for op in loads}
+        self.swept = [keys[place] for place in _throughout(kernel, ops.Load) if place in keys]
+        self.renewed = [
+            keys[place] for place in _throughout(kernel, ops.Store) if place not in read and place in keys
+        ]
+        position: dict[Buffer, int] = {buffer: at for at, buffer in enumerate(kernel.buffers)}
+        self.deactivations = [
+            (position[op.place.buffer], op.span) for op in dependence.ops if type(op) is ops.Deactivate
+        ]
+
+
+def _throughout(kernel: Kernel, kind: type[ops.Access]) -> list[Place]:
+    """The fields in whose every cell the kernel evidently makes such an access."""
+    found: list[Place] = []
+    for op in kernel.body.ops:
+        loop = op if isinstance(op, ops.Parallel) else None
+        for access in loop.body.ops if loop else [op]:
+            if isinstance(access, kind) and _covers(access, loop):
+                found.append(access.place)
+        if any(type(inner) is ops.Return for region in op.regions for inner in region.walk()):
+            break
+    return found
+
+
+def _covers(access: ops.Access, loop: ops.Parallel | None) -> bool:
+    place = access.place
+    if not isinstance(place, FieldPlace) or loop is None:
+        return isinstance(place, FieldPlace) and not place.ndim
+    covered = [(constant(begin), (constant(end) or 0) - 1) for begin, end in loop.bounds]
+    is_all = indices_of(access) == loop.body.indices and covered == list(place.layout.limits)
+    return is_all and (not is_sparse(loop.follows) or shares_sparsity(loop.follows, place))
+
+
+def program_beside(program: Program, kernel: Kernel, settings: Config) -> Program:
+    """Compile another kernel for the same trees."""
+    trees = dict(zip(kernel.buffers, program.storages(), strict=False))
+    return Program(kernel, trees, settings, source=program.source)
