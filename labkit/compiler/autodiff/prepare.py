@@ -7,9 +7,10 @@ from labkit.compiler.autodiff.markers import Pairs, Steered, refusal
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import FieldPlace, Place, is_sparse
+from labkit.compiler.ir.places import Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.loop_accesses import LoopAccesses
+from labkit.compiler.scratch import cell_set
 from labkit.types.scalars import u1
 
 
@@ -38,12 +39,7 @@ def prepare(kernel: Kernel, pairs: Pairs, stopped: Mapping[Region, Collection[Pl
 
 def shares_sparsity(place: Place, derivative: Place) -> bool:
     """Whether a cell of one is active just when that of the other is."""
-
-    def nodes(field: FieldPlace) -> list[int]:
-        return [level.sparse.number for level in field.layout.levels if level.sparse]
-
-    both_sparse = is_sparse(place) and is_sparse(derivative)
-    return both_sparse and place.buffer is derivative.buffer and nodes(place) == nodes(derivative)  # type: ignore[arg-type]
+    return is_sparse(place) and is_sparse(derivative) and cell_set(place) == cell_set(derivative)
 
 
 class _Preparation(Rewriter):

@@ -210,15 +210,7 @@ class _Reversal(Replay):
             self.contribute(value, b.get(var))
 
     def parallel(self, op: ops.Parallel, entry: Locals, outward: Mapping[Op, Op]) -> None:
-        bounds = [(self.value(begin), self.value(end)) for begin, end in op.bounds]
-        with self.b.parallel(
-            bounds,
-            follows=op.follows,
-            block_dim=op.block_dim,
-            threads=op.threads,
-            vectorize=op.vectorize,
-            caching=lambda: op.caching,
-        ) as indices:
+        with self.parallel_like(op.clone(op.args, bit_vectorize=False)) as indices:
             self.values.update(zip(op.body.indices, indices, strict=True))
             self.loop = LoopAccesses(op)
             self.reverse(op.body, entry, outward)
