@@ -157,7 +157,7 @@ class _Constant(Unrecorded):
         logging, logger = known[places]
         fields = [[_field(key) for key in keys_of(keys[site.place], call.given)] for site in logging.sites]
         rows = min(_LEAST_ROWS + sum(math.prod(each[0].shape) for each in fields), _MOST_ROWS)
-        counter, log = cells.scratch(), cells.scratch(rows, logging.width)
+        counter, log = cells.scratch(), self.mode.log_of(rows, logging.width)
         results = logger.launch([*call.params, rows], [*call.arrays, counter, log])
         count = int(cells.fetch(counter)[0])
         if count > rows:

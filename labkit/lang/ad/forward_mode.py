@@ -76,6 +76,7 @@ class FwdMode(Watching):
             if error_type is None:
                 self._settle()
         self.journals.clear()
+        self.log_of.cache_clear()
         self.nudging = None
 
     def _settle(self) -> None:

@@ -122,6 +122,7 @@ class Tape(Watching):
         ):
             held.clear()
         self.nudging = self.check = None
+        self.log_of.cache_clear()
 
     def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> Taped:
         return Taped(Subject.of(compilation, kernel, "grad", self._strict), program_of)

@@ -51,6 +51,7 @@ class Unrecorded(Hearing):
         self.reads: set[Key] = set()
         self.read_by_python: Sources = frozenset()
         self.arrays: dict[Key, Any] = {}  # Kept alive, because their ids are keys.
+        self.passed: Sources = frozenset()  # To the kernel being launched, as numbers.
         self._is_constant = False
 
     @contextmanager

@@ -4,7 +4,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +60,7 @@ class Watching(Hearing, Mode):
         self.time = 0
         self._untouched: dict[Trace, str] = {}  # Numbers that Python has got and not used, with the line.
         self.problems: dict[object, Callable[[Any], str | None]] = {}  # For the traces of other owners.
+        self.log_of = lru_cache(4)(cells.scratch)  # Zeroing one for each `no_grad` launch would be slow.
         self.nudging: Journal | None = None
         self._needs_nudges: ResidentArray
 

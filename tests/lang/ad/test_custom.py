@@ -104,3 +104,10 @@ def test_each_call_has_its_own_random_numbers(recomputes):
     step, losses = custom(noisy, lambda: (recomputes and noisy(), noisy.grad())), []
     found = gradient(loss, x, lambda: (step(), step(), losses.append(loss[None])))
     assert found == pytest.approx(losses[0])
+
+
+def test_an_empty_gradient_lets_derivatives_pass_an_update(fields):
+    x, y, loss = fields
+    straight_through = custom(lambda: square(y, y), lambda: None)
+    found = gradient(loss, x, lambda: (square(x, y), straight_through(), add_up(y, loss)))
+    assert found.tolist() == [2, -4, 6, -8]
