@@ -1,5 +1,6 @@
 """The driver that all passes share: it rebuilds a kernel op by op through a `Builder`."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from labkit.compiler.ir import ops
@@ -77,6 +78,21 @@ class Rewriter:
         self.values.update(zip(op.body.indices, indices, strict=True))
         self.inline(op.body)
 
+    def parallel_like(
+        self, op: ops.Parallel, writes: frozenset[object] | None = None
+    ) -> AbstractContextManager[tuple[ops.Index, ...]]:
+        """Open a loop with the bounds and the hints of an old one."""
+        return self.b.parallel(
+            [(self.value(begin), self.value(end)) for begin, end in op.bounds],
+            follows=op.follows,
+            block_dim=op.block_dim,
+            threads=op.threads,
+            vectorize=op.vectorize,
+            caching=lambda: op.caching,
+            bit_vectorize=op.bit_vectorize,
+            writes=writes,
+        )
+
     def _rebuild(self, op: ops.Structure, args: tuple[Op, ...]) -> None:
         b = self.b
         match op:
@@ -98,17 +114,7 @@ class Rewriter:
                 with b.for_(args[0], args[1], op.label, self.writes(op)) as index:
                     self.loop_body(op, (index,))
             case ops.Parallel():
-                bounds = list(zip(args[::2], args[1::2], strict=True))
-                with b.parallel(
-                    bounds,
-                    follows=op.follows,
-                    block_dim=op.block_dim,
-                    threads=op.threads,
-                    vectorize=op.vectorize,
-                    caching=lambda: op.caching,
-                    bit_vectorize=op.bit_vectorize,
-                    writes=self.writes(op),
-                ) as indices:
+                with self.parallel_like(op, self.writes(op)) as indices:
                     self.loop_body(op, indices)
             case _:
                 with b.region(forget=None) as body:
