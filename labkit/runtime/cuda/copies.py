@@ -1,4 +1,7 @@
-"""Fills and copies fields on the GPU, with kernels whose IR is built here."""
+"""Fills and copies plain dense fields on the GPU, with kernels whose IR is built here.
+
+Unlike those of `field_kernels`, one serves all fields of a layout, since each costs a run of NVRTC.
+"""
 
 import dataclasses
 import functools
