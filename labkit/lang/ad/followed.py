@@ -60,6 +60,10 @@ class Follower(differentiation.Listener, ABC):
     def adopt(self, link: Link) -> Link | None:
         """None for a value that another has followed, and that is a constant here."""
 
+    def hand_out(self, value: Any, trace: Any) -> Any:
+        """A plain value, as all that `trace` stands for."""
+        return _linked(value, Link(trace, np.arange(np.size(value)).reshape(np.shape(value))))
+
     def link_of(self, value: Any) -> Link | None:
         if not isinstance(value, _Followed):
             return None
@@ -84,7 +88,7 @@ class Follower(differentiation.Listener, ABC):
                 link = Link(link.trace, np.broadcast_to(link.positions, np.shape(result)).ravel())
                 slope = np.broadcast_to(slope, np.shape(result)).ravel() if np.ndim(slope) else slope
             terms.append(Term(link, slope))
-        return followed(result, self.derive(terms, np.size(result), f"`{kind.lstrip('?')}`"))
+        return self.hand_out(result, self.derive(terms, np.size(result), f"`{kind.lstrip('?')}`"))
 
 
 def _slope(kind: str, at: int, operands: list[Any], result: Any) -> Any:
@@ -100,11 +104,6 @@ def _slope(kind: str, at: int, operands: list[Any], result: Any) -> Any:
 
 def _is_real(value: Any) -> bool:
     return type(value) in _SCALARS or (type(value) is np.ndarray and value.dtype.kind == "f")
-
-
-def followed(value: Any, trace: Any) -> Any:
-    """A plain value, as all that `trace` stands for."""
-    return _linked(value, Link(trace, np.arange(np.size(value)).reshape(np.shape(value))))
 
 
 def _linked(value: Any, link: Link) -> Any:
@@ -137,7 +136,9 @@ def _opaque(name: str, result: Any, operands: Any) -> Any:
     if isinstance(result, list | tuple):
         parts = [_opaque(name, part, operands) for part in result]
         return getattr(type(result), "_make", type(result))(parts)
-    kind = "round" if name in _STEPWISE or name in _SHAPE_ONLY else f"?{name}"
+    if name in _SHAPE_ONLY and isinstance(differentiation.active.get(), Follower):
+        return result.view(_Array)  # It has no link, but hears what is assigned to it.
+    kind = "round" if name in _STEPWISE else f"?{name}"
     return differentiation.tell_computed(kind, result, list(_within(operands)))
 
 
@@ -170,6 +171,9 @@ class _Followed:
             return operands[0].rearranged(lambda array: function(array, *operands[1:], **options))
         result = function(*plain(operands), **{key: plain(value) for key, value in options.items()})
         return _opaque(name, result, [operands, *options.values()])
+
+    def astype(self, *args: Any, **options: Any) -> Any:
+        return differentiation.tell_computed("cast", self.plain().astype(*args, **options), [self])
 
     def __repr__(self) -> str:
         return repr(self.plain())
@@ -246,6 +250,10 @@ _SCALARS: dict[type, Any] = {
 _Float = _SCALARS[float]
 
 
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **options: function(*args, **options)
+
+
 def _rearranging(name: str) -> Callable[..., Any]:
     return lambda self, *args, **options: self.rearranged(operator.methodcaller(name, *args, **options))
 
@@ -271,10 +279,11 @@ class _Array(_Followed, np.ndarray[Any, Any]):  # type: ignore[misc]
         return np.ndarray.view(self, np.ndarray)
 
     def links(self) -> list[Link]:
-        if self.dtype.kind != "f" or self.link.trace is None:
+        if self.dtype.kind != "f":
             return []
         if self.original is None or self.edits or self.plain().tobytes() != self.original.tobytes():
-            return [Link(link.trace, None) for links in ([self.link], *self.edits) for link in links]
+            every = (link for links in ([self.link], *self.edits) for link in links)
+            return [Link(link.trace, None) for link in every if link.trace is not None]
         return [self.link]
 
     def edited(self, values: Any) -> None:
@@ -293,7 +302,7 @@ class _Array(_Followed, np.ndarray[Any, Any]):  # type: ignore[misc]
         if isinstance(result, np.ndarray):
             return _Array.of(result, link, original, self.edits if is_view else list(self.edits))
         if self.edits or original is None or original.tobytes() != result.tobytes():
-            link = Link(link.trace, None)
+            return _opaque("a changed array", result, self)
         return _linked(result, link)
 
     def __getitem__(self, key: Any) -> Any:
@@ -306,16 +315,13 @@ class _Array(_Followed, np.ndarray[Any, Any]):  # type: ignore[misc]
     def fill(self, value: Any) -> None:
         self[...] = value
 
-    def astype(self, *args: Any, **options: Any) -> Any:
-        return differentiation.tell_computed("cast", self.plain().astype(*args, **options), [self])
-
-    def dot(self, *args: Any, **options: Any) -> Any:
-        return np.dot(self, *args, **options)
+    # NumPy's own methods would give plain numbers.
+    dot, mean, std, var = map(_method, (np.dot, np.mean, np.std, np.var))
 
     @property
     def T(self) -> Any:
         return self.transpose()
 
-    copy, __copy__, reshape, ravel, flatten, squeeze, transpose = map(
-        _rearranging, ("copy", "copy", "reshape", "ravel", "flatten", "squeeze", "transpose")
+    copy, __copy__, reshape, ravel, flatten, squeeze, transpose, take = map(
+        _rearranging, ("copy", "copy", "reshape", "ravel", "flatten", "squeeze", "transpose", "take")
     )

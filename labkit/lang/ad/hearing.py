@@ -9,7 +9,7 @@ import numpy as np
 
 from labkit.lang import differentiation
 from labkit.lang.ad.cells import Index
-from labkit.lang.ad.followed import Follower, Link, followed, plain
+from labkit.lang.ad.followed import Follower, Link, plain
 from labkit.lang.ad.journal import Journal
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.runtime.memory import Storage
@@ -39,7 +39,7 @@ class Hearing(Follower):
     def read(self, field: Field, index: Index, value: Any) -> Any:
         is_on_host = isinstance(value, float | int | np.ndarray)
         trace = self.trace_of_read(field, index, value if is_on_host else np.zeros(0))
-        return followed(value, trace) if trace and is_on_host else value
+        return self.hand_out(value, trace) if trace and is_on_host else value
 
     def writing(self, field: Field, index: Index, values: Any) -> None:
         scalars = field.scalar_fields()

@@ -11,7 +11,7 @@ import numpy as np
 
 from labkit.compiler.autodiff.dependence import Dependence
 from labkit.lang.ad.cells import Index
-from labkit.lang.ad.followed import Link, Term, followed, plain
+from labkit.lang.ad.followed import Link, Term, plain
 from labkit.lang.ad.footprint import Footprint
 from labkit.lang.ad.hearing import Hearing
 from labkit.lang.ad.keys import Key, keys_of, keys_of_array
@@ -98,7 +98,7 @@ class Unrecorded(Hearing):
             for reads in footprint.results
         )
         return tuple(
-            followed(number, Origin(self.owner, sources, 1)) if sources else number
+            self.hand_out(number, Origin(self.owner, sources, 1)) if sources else number
             for number, sources in zip(numbers, results, strict=True)
         )
 

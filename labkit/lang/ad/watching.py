@@ -1,6 +1,5 @@
 """What a `Tape` and a `FwdMode` share: they follow derivatives through launches and through Python."""
 
-import sys
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,12 +12,13 @@ from labkit.lang import differentiation
 from labkit.lang.ad import cells
 from labkit.lang.ad.cells import Cells, Index
 from labkit.lang.ad.derivatives import Derivative
-from labkit.lang.ad.followed import Link, Term, followed, plain
+from labkit.lang.ad.followed import Link, Term, plain
 from labkit.lang.ad.hearing import Hearing
 from labkit.lang.ad.journal import Journal
 from labkit.lang.ad.keys import Key, Touch, has_companion, keys_of, keys_of_array, quoted
 from labkit.lang.ad.losses import Loss, Losses
 from labkit.lang.ad.steps import Arguments, Combination, Read, Step, Trace
+from labkit.lang.ad.vanishing import Untouched, caller
 from labkit.lang.differentiation import Call, Mode
 from labkit.lang.fields import companions
 from labkit.lang.fields.field import Field, ScalarField
@@ -27,7 +27,6 @@ from labkit.runtime.memory import Storage
 from labkit.runtime.resident import ResidentArray
 from labkit.types.errors import TaichiRuntimeError
 from labkit.types.scalars import Number
-from labkit.types.span import shown_file
 
 _CONSTANT_HINT = "do this in a kernel, or use `float()` or `np.array()` to mean a constant"
 
@@ -58,7 +57,7 @@ class Watching(Hearing, Mode):
         self.seen: set[tuple[ScalarField, Index]] = set()
         self.changed: dict[Key, int] = {}
         self.time = 0
-        self._untouched: dict[Trace, str] = {}  # Numbers that Python has got and not used, with the line.
+        self._untouched = Untouched()
         self.problems: dict[object, Callable[[Any], str | None]] = {}  # For the traces of other owners.
         self.log_of = lru_cache(4)(cells.scratch)  # Zeroing one for each `no_grad` launch would be slow.
         self.nudging: Journal | None = None
@@ -115,7 +114,7 @@ class Watching(Hearing, Mode):
     def _with_plain_arrays(self, call: Call) -> Call:
         for array in call.given:
             if self.link_of(array):
-                how = f"{_caller()} passes what it has read from a field as a NumPy array"
+                how = f"{caller()} passes what it has read from a field as a NumPy array"
                 self.losses.add_array(array, Loss(how))
         return call._replace(arrays=plain(list(call.arrays)))
 
@@ -123,7 +122,7 @@ class Watching(Hearing, Mode):
         for read in reads:
             if read.is_paired or self.losses.of(read, call.given):
                 loss = Loss(f"`{derivative.name}` returns what {read.where} has read from `{read.name}`")
-                return followed(number, self._lost(1, loss.message(self.kind)))  # type: ignore[no-any-return]
+                return self.hand_out(number, self._lost(1, loss.message(self.kind)))  # type: ignore[no-any-return]
         return number
 
     def needs_nudges(self) -> bool:
@@ -150,33 +149,30 @@ class Watching(Hearing, Mode):
     def derive(self, terms: list[Term], size: int, name: str) -> Trace:
         trace, problem = Trace(self.owner, size), None
         if any(term.slope is None for term in terms):
-            problem = hinted(f"{_caller()}: cannot differentiate {name} in Python", _CONSTANT_HINT)
+            problem = hinted(f"{caller()}: cannot differentiate {name} in Python", _CONSTANT_HINT)
         self.add(Combination(trace, terms, problem))
-        return self._handed_out(trace)
-
-    def _handed_out(self, trace: Trace) -> Trace:
-        if trace.size == 1:
-            self._untouched[trace] = _caller()
         return trace
 
+    def hand_out(self, value: Any, trace: Any) -> Any:
+        value = super().hand_out(value, trace)
+        if not isinstance(value, np.ndarray):
+            self._untouched.add(trace, value)
+        return value
+
     def writing(self, field: Field, index: Index, values: Any) -> None:
-        """`math.sin` or `np.array` take a number's value unseen. On the line of a write, that is evident."""
         super().writing(field, index, values)
-        here, vanished = _caller() if self._untouched else "", []
-        while self._untouched and (last := self._untouched.popitem())[1] == here:
-            vanished.append(Term(Link(last[0], 0)))
-        if vanished and np.any(plain(values)):
-            link = Link(self.derive(vanished, 1, "a function that takes plain numbers"), 0)
+        taken = self._untouched.taken_by_write(of_array=not isinstance(values, list))
+        if taken and np.any(plain(values)):
+            trace = self.derive([Term(Link(each, 0)) for each in taken], 1, "a function of plain numbers")
             for scalar in field.scalar_fields():
-                self.pending[scalar, index] = self.pending[scalar, index][0], link
-        self._untouched.clear()
+                self.pending[scalar, index] = self.pending[scalar, index][0], Link(trace, 0)
 
     def _lost(self, size: int, problem: str) -> Trace:
         self.add(Combination(trace := Trace(self.owner, size), [], problem))
         return trace
 
     def adopt(self, link: Link) -> Link | None:
-        self._untouched.pop(link.trace, None)
+        self._untouched.touch(link.trace)
         if link.trace.owner in self.problems and (problem := self.problems[link.trace.owner](link.trace)):
             return Link(self._lost(link.trace.size, problem), link.positions)
         return super().adopt(link)
@@ -191,12 +187,12 @@ class Watching(Hearing, Mode):
         if not any(parts):
             return None
         if any(each.placement.is_sparse for each in scalars) and not np.all(value):
-            problem = f"{_caller()}: cannot differentiate a read in Python of cells that may be inactive"
+            problem = f"{caller()}: cannot differentiate a read in Python of cells that may be inactive"
             return self._lost(size, hinted(problem, _CONSTANT_HINT))
         self.handled.update(scalar.leaf for scalar in scalars)
         values = np.array(value, np.float64).ravel() if self.journals else None
         self.add(Read(trace := Trace(self.owner, size), parts, values))
-        return self._handed_out(trace)
+        return trace
 
     def link_of(self, value: Any) -> Link | None:
         is_array = isinstance(value, np.ndarray) and value.dtype.kind == "f"
@@ -215,10 +211,10 @@ class Watching(Hearing, Mode):
             if was_seen and link is None and not _is_reset(where):
                 problem = f"Python read {quoted(field)} and wrote to it again, which loses a derivative"
                 hint = "change it in a kernel, or read it in a `ti.ad.no_grad` function to mean a constant"
-                problem = hinted(f"{_caller()}: {problem}", hint)
+                problem = hinted(f"{caller()}: {problem}", hint)
             self.overwritten(where, link, problem)
         elif link and field.dtype.is_float:
-            how = f"{_caller()} writes what has a derivative to {quoted(field)}, which has no {self.kind}"
+            how = f"{caller()} writes what has a derivative to {quoted(field)}, which has no {self.kind}"
             self.losses.add([field.leaf], Loss(how))
 
     def replaces_used_values(self, where: Cells) -> bool:
@@ -250,16 +246,6 @@ def _is_reset(where: Cells) -> bool:
     """To zero, or all to one value."""
     values = where.get()
     return bool((values == (values[0] if len(values) > 1 else 0)).all())
-
-
-def _caller() -> str:
-    """The user's file and line."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
-        ("labkit.lang.", "numpy.", "contextlib")
-    ):
-        frame = frame.f_back
-    return f"{shown_file(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
 def require_none_open(what: str) -> None:

@@ -1,0 +1,57 @@
+"""Notices followed numbers whose values `math.sin` or `np.array` took, which no method of theirs hears of."""
+
+import math
+import sys
+import weakref
+from types import FrameType
+from typing import Any
+
+from labkit.types.span import shown_file
+
+_MATHS = frozenset(dir(math))
+
+
+def _user_frame() -> FrameType:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+        ("labkit.lang.", "numpy.", "contextlib")
+    ):
+        frame = frame.f_back
+    return frame
+
+
+def caller() -> str:
+    """The user's file and line."""
+    frame = _user_frame()
+    return f"{shown_file(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+class Untouched:
+    """The numbers that Python has got and has not been heard to use, each with its line, by their traces."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Any, tuple[str, weakref.ref[Any]]] = {}
+
+    def add(self, trace: Any, number: Any) -> None:
+        self._numbers[trace] = caller(), weakref.ref(number)
+
+    def touch(self, trace: Any) -> None:
+        self._numbers.pop(trace, None)
+
+    def clear(self) -> None:
+        self._numbers.clear()
+
+    def taken_by_write(self, *, of_array: bool) -> list[Any]:
+        """The traces of those that evidently went into what Python is writing: they are from the same line.
+
+        For a single number they must also be gone by now, in code that names a function of `math`.
+        """
+        numbers, self._numbers = self._numbers, {}
+        if not numbers or not (of_array or _MATHS.intersection(_user_frame().f_code.co_names)):
+            return []
+        here = caller()
+        return [
+            trace
+            for trace, (line, number) in numbers.items()
+            if line == here and (of_array or number() is None)
+        ]
