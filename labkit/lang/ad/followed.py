@@ -216,6 +216,10 @@ class _Scalar(_Followed):
     __pos__ = _operator("cast", operator.pos)
     __abs__ = _operator("abs", operator.abs)
 
+    def cast(self, dtype: Callable[[Any], Any]) -> Any:
+        """`ti.f32(x)` calls this."""
+        return differentiation.tell_computed("cast", dtype(self.plain()), [self])
+
     def plain(self) -> Any:
         kind: Any = type(self).__bases__[0]
         return kind(kind.__float__(self))
