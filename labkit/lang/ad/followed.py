@@ -320,7 +320,7 @@ class _Array(_Followed, np.ndarray[Any, Any]):  # type: ignore[misc]
         self[...] = value
 
     # NumPy's own methods would give plain numbers.
-    dot, mean, std, var = map(_method, (np.dot, np.mean, np.std, np.var))
+    dot, mean, std, var = _method(np.dot), _method(np.mean), _method(np.std), _method(np.var)
 
     @property
     def T(self) -> Any:
