@@ -145,7 +145,7 @@ def select(condition: Any, yes: Any, no: Any) -> Any:
     dtype = promote(type_of(yes), type_of(no))
     if type(condition) is not Expr and _are_known(yes, no):
         chosen = yes if condition else no
-        return float(chosen) if dtype.is_float else chosen
+        return dtypes.as_float(chosen) if dtype.is_float else chosen
     return Expr(tracing.current().b.select(truth(condition), to_op(yes, dtype), to_op(no, dtype)))
 
 

@@ -341,7 +341,8 @@ def _flatten(value: Any) -> tuple[Shape, list[Any]]:
     if isinstance(value, Matrix):
         return value.shape, list(value.entries)
     if isinstance(value, np.ndarray):
-        return value.shape, value.ravel().tolist()
+        # Under a tape, `tolist` would drop the derivatives.
+        return value.shape, list(value.ravel()) if differentiation.active.get() else value.ravel().tolist()
     if not isinstance(value, ARRAY_LIKE):
         return (), [value]
     parts = [_flatten(part) for part in value]
@@ -387,11 +388,16 @@ def entries_for(shape: Shape, value: Any) -> Sequence[Any]:
     return list(value.entries)
 
 
+def _are_for_numpy(operands: Sequence[Any]) -> bool:
+    has_array = any(isinstance(operand, np.ndarray) for operand in operands)
+    return has_array and not any(isinstance(operand, Matrix) for operand in operands)
+
+
 def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
     """Apply a function of scalars to each entry. Scalar operands are repeated."""
-    kinds = set(map(type, operands))
-    if np.ndarray in kinds and kinds.isdisjoint((Matrix, Vector)) and tracing.active.get() is None:
-        return np.vectorize(function)(*operands)[()]
+    if tracing.active.get() is None and _are_for_numpy(operands):
+        result = np.vectorize(function)(*map(np.asarray, operands))[()]
+        return differentiation.tell_computed("a function of arrays", result, operands)
     values = [as_operand(operand) for operand in operands]
     shapes = [value.shape for value in values if isinstance(value, Matrix)]
     if not shapes:

@@ -66,6 +66,8 @@ def program(fields, run_cell):
         "y[0] = 2 * z[1] / (x[2] + 1) - abs(x[1]) ** 1.5 + z[0] % 0.7",
         "y[1] = ti.sin(z[1]) + np.float64(2) * np.exp(x[0]) + max(z[2], 0)",
         "y.fill(z[1])",
+        "y[0] = ti.f64(z[1]) + ti.select(1, z[0], 0) + ti.Vector(z.to_numpy())[2]",
+        "y[0] = ti.svd(ti.Matrix([[x[0], x[1]], [z[2], z[3]]]))[1][0, 0]",
         "y[0], y[1] = z[1], ti.sin(z[0])",
         "v[0] = [x[0], z[1]]; y[0] = v[0].normalized().x",
         "y[0] = z.to_numpy().take(1).astype(float)",
@@ -91,6 +93,7 @@ def test_copies_and_arithmetic_are_differentiated(fields, program, code):
 
 LOSING = [
     "y[0] = z.to_numpy().sum()",
+    "y.from_numpy(ti.sin(z.to_numpy()))",
     "y[0] = z.to_numpy().mean()",
     "y.from_numpy(np.sin(z.to_numpy()))",
     "y.from_numpy(np.concatenate([x.to_numpy()[:2], z.to_numpy()[:2]]))",
@@ -145,7 +148,16 @@ def test_followed_values_behave_as_plain_ones():
             *map(repr, (cell, array, total, array[0], kept, pickle.loads(pickle.dumps(kept)))),
             f"{cell:.3f} {total:.2f} {total} {array} {round(cell, 2)} {total.item()} {json.dumps(cell)}",
             repr((array.argmax(), array.mean(), array.std(), array @ array, array.tolist(), list(array))),
-            repr((np.histogram(array, 2), array.astype(int), array > 1, ti.Vector([cell, 1]), {cell})),
+            repr(
+                (
+                    np.histogram(array, 2),
+                    array.astype(int),
+                    array > 1,
+                    ti.sin(array),
+                    ti.Vector([cell, 1]),
+                    {cell},
+                )
+            ),
         ]
 
     with ti.ad.Tape(loss):
