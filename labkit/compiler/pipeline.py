@@ -2,26 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from labkit.compiler import quant
-from labkit.compiler.cpu import machine_code
 from labkit.compiler.cpu.lane_choice import choose_lanes
-from labkit.compiler.cpu.llvm_module import print_module
 from labkit.compiler.cpu.long_sums import chain_long_sums
 from labkit.compiler.cpu.maths import expand_maths
 from labkit.compiler.cpu.privatize import privatize
 from labkit.compiler.cpu.reciprocals import share_reciprocals
 from labkit.compiler.cpu.schedule import schedule
 from labkit.compiler.cpu.target import Target
-from labkit.compiler.cuda import c_module, nvrtc
-from labkit.compiler.cuda.c_text import without_repeated_directives
 from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.cuda.wide_sums import widen_long_sums
-from labkit.compiler.ir.messages import Site
-from labkit.compiler.ir.ops import Kernel, Note
-from labkit.compiler.ir.printer import print_ir
+from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.verifier import verify
 from labkit.compiler.options import Options
 from labkit.compiler.passes.activate_on_write import activate_on_write, sparse_places
@@ -119,102 +113,3 @@ def _run(stages: list[Stage], kernel: Kernel) -> Iterator[tuple[str, Kernel]]:
             if os.environ.get("LABKIT_VERIFY_IR"):
                 verify(kernel)
             yield name, kernel
-
-
-def _describe(kernel: Kernel, options: Options, *context: object) -> str:
-    """Equal descriptions give equal code. Spans are part of that, because errors quote them."""
-    spans = [op.span for op in kernel.body.walk()]
-    numbers = {span: number for number, span in enumerate(dict.fromkeys(spans))}
-    positions = [list(numbers), [numbers[span] for span in spans], kernel.notes]
-    # The printed IR leaves out the parts of a sparse tree that the kernel reaches only by freeing them.
-    context = (*context, *(place.layout for place in sparse_places(kernel)))
-    return "\n".join([print_ir(kernel), repr(positions), options.key(), *map(repr, context)])
-
-
-def _added_buffers(before: Kernel, after: Kernel) -> list[int]:
-    return [buffer.nbytes * (buffer.kind != "shared") for buffer in after.buffers[len(before.buffers) :]]
-
-
-@dataclass(frozen=True)
-class CpuCode:
-    """A compiled kernel, as the cache keeps it. `scratch` has the sizes of the buffers that passes added."""
-
-    object_code: bytes
-    sites: list[Site]
-    scratch: list[int]
-    notes: tuple[Note, ...]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that is needed to compile a kernel. It holds no field's memory."""
-
-    kernel: Kernel
-    options: Options
-    target: Target
-
-    def description(self) -> str:
-        return _describe(self.kernel, self.options, self.target)
-
-    def compile(self) -> CpuCode:
-        *_, (_, kernel) = cpu_stages(self.kernel, self.options, self.target)
-        text, sites = print_module(kernel, self.target)
-        scratch = _added_buffers(self.kernel, kernel)
-        return CpuCode(machine_code.object_code(text, self.target), sites, scratch, kernel.notes)
-
-    def listings(self) -> dict[str, str]:
-        """The code after each stage, by the stage's name."""
-        stages = dict(cpu_stages(self.kernel, self.options, self.target))
-        text, _ = print_module(stages["vectorized"], self.target)
-        listings = {name: print_ir(kernel, lines=True) for name, kernel in stages.items()}
-        return {**listings, "LLVM IR": text, "assembly": machine_code.assembly(text, self.target)}
-
-    def cuda_c(self) -> str:
-        """What the kernel would be on the default GPU."""
-        return CudaRecipe(self.kernel, self.options, GpuTarget()).cuda_c()
-
-
-@dataclass(frozen=True)
-class CudaCode:
-    """As `CpuCode`, for a GPU."""
-
-    module: c_module.Module
-    cubin: nvrtc.Cubin
-    scratch: list[int]
-
-
-@dataclass(frozen=True)
-class CudaRecipe:
-    """As `Recipe`, for a GPU. It needs NVRTC, but no GPU."""
-
-    kernel: Kernel
-    options: Options
-    target: GpuTarget
-
-    def description(self) -> str:
-        return _describe(self.kernel, self.options, self.target, nvrtc.version(), nvrtc.header())
-
-    def compile(self) -> CudaCode:
-        *_, (_, kernel) = cuda_stages(self.kernel, self.options, self.target)
-        module = c_module.print_module(kernel, self.options, self.target)
-        cubin = nvrtc.compile_cubin(module.source, self.target.architecture)
-        return CudaCode(module, cubin, _added_buffers(self.kernel, kernel))
-
-    def listings(self) -> dict[str, str]:
-        return {
-            name: print_ir(kernel, lines=True)
-            for name, kernel in cuda_stages(self.kernel, self.options, self.target)
-        }
-
-    def cuda_c(self) -> str:
-        """The source, under what each task takes. Without NVRTC it says why that is not known."""
-        *_, (_, kernel) = cuda_stages(self.kernel, self.options, self.target)
-        module = c_module.print_module(kernel, self.options, self.target)
-        try:
-            resources = nvrtc.compile_cubin(module.source, self.target.architecture).resources
-        except nvrtc.CudaUnavailableError as error:
-            head = [f"// Registers, shared memory and spills are not known. {error}."]
-        else:
-            head = [f"// Compiled by NVRTC {nvrtc.version()} for sm_{self.target.architecture}."]
-            head += [f"// {function.name}: {resources[function.name]}" for function in module.functions]
-        return "\n".join([*head, without_repeated_directives(module.source)])

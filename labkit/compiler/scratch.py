@@ -13,11 +13,7 @@ _LINE_BYTES = 64
 def cell_set(place: FieldPlace) -> object:
     """Equal for fields whose loops visit the same cells, so that one loop can merge their copies."""
     layout = place.layout
-    nodes = [
-        (level.sparse, *layout.cells_below(depth))
-        for depth, level in enumerate(layout.levels, 1)
-        if level.sparse
-    ]
+    nodes = [(node, *layout.cells_below(depth + 1)) for depth, node in layout.sparse_nodes]
     return layout.shape, layout.origin, place.buffer if nodes else None, *nodes
 
 

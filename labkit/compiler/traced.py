@@ -12,7 +12,8 @@ from labkit.compiler.ir.messages import Site
 from labkit.compiler.passes.local_arrays import scalarize_local_arrays
 from labkit.compiler.passes.random import lower_random
 from labkit.compiler.passes.trace import AccessSite, insert_flop_traces, insert_traces
-from labkit.compiler.pipeline import Recipe, cpu_stages, cuda_stages, for_scheduling
+from labkit.compiler.pipeline import cpu_stages, cuda_stages, for_scheduling
+from labkit.compiler.recipes import Recipe
 from labkit.types.scalars import DataType
 
 Build = Literal["accesses", "flops", "warps"]

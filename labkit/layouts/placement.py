@@ -130,6 +130,23 @@ class Placement:
         return any(level.sparse for level in self.levels)
 
     @cached_property
+    def sparse_nodes(self) -> list[tuple[int, Sparsity]]:
+        """Each with the position of its level, from the root down."""
+        return [(depth, level.sparse) for depth, level in enumerate(self.levels) if level.sparse]
+
+    @property
+    def activated_together(self) -> tuple[int, ...]:
+        """Along each axis of a sparse field, how many cells one activation covers."""
+        depth, node = self.sparse_nodes[-1]
+        return tuple(self.cells_below(depth + 1 + (node.kind == "dynamic")))
+
+    @property
+    def fastest_axis(self) -> int | None:
+        """The one along which neighbours lie side by side in memory."""
+        digits = [digit for level in self.digits for digit in level]
+        return digits[-1].axis if digits else None
+
+    @cached_property
     def limits(self) -> tuple[tuple[int, int], ...]:
         """The first and the last valid index along each axis."""
         return tuple(

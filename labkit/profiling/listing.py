@@ -23,7 +23,7 @@ def _count_active(x: template()) -> i64:  # type: ignore[valid-type]
 def sparse_paths(fields: Iterable[Field]) -> list[ScalarField]:
     """One scalar field under each last sparse node."""
     paths = {
-        (scalar.storage, *(level.sparse.number for level in scalar.placement.levels if level.sparse)): scalar
+        (scalar.storage, *(node.number for _, node in scalar.placement.sparse_nodes)): scalar
         for field in fields
         for scalar in field.scalar_fields()
         if scalar.placement.is_sparse and scalar.storage.alive

@@ -8,7 +8,7 @@ from labkit.compiler.cpu.llvm_module import ENTRY_POINT
 from labkit.compiler.cpu.target import host
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.passes.random import uses_random
-from labkit.compiler.pipeline import Recipe
+from labkit.compiler.recipes import Recipe
 from labkit.runtime import kernel_cache
 from labkit.runtime.config import Config
 from labkit.runtime.loader import LoadedCode

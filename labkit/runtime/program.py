@@ -14,6 +14,7 @@ from labkit.compiler.ir.interpreter import interpret
 from labkit.compiler.ir.ops import Kernel, Note
 from labkit.compiler.ir.places import Buffer, is_sparse
 from labkit.compiler.passes.random import uses_random
+from labkit.compiler.recipes import Recipe
 from labkit.runtime import kernel_cache, launch_log, memory, observer, random_stream, stand_ins
 from labkit.runtime.config import Config
 from labkit.runtime.cpu_executable import CpuExecutable
@@ -33,7 +34,7 @@ class Interpreted:
     cached = False
 
     def __init__(self, kernel: Kernel, config: Config) -> None:
-        self.recipe = pipeline.Recipe(kernel, config.options, host())
+        self.recipe = Recipe(kernel, config.options, host())
         self._kernel = pipeline.for_interpreter(kernel, config.options)
 
     def run(self, params: Sequence[Number], addresses: Sequence[int]) -> tuple[Number, ...]:

@@ -24,7 +24,7 @@ from labkit.compiler.cpu.llvm_module import ENTRY_POINT
 from labkit.compiler.cpu.target import host
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Slot
-from labkit.compiler.pipeline import Recipe
+from labkit.compiler.recipes import Recipe
 from labkit.compiler.traced import Build, TracedCode, compile_traced
 from labkit.runtime import kernel_cache
 from labkit.runtime.config import MAX_THREADS

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from labkit.compiler import dense
+from labkit.compiler.indexing import in_range
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Label, Param, Region
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace
-from labkit.compiler.passes.bounds_checks import in_range
 from labkit.layouts.tree import Leaf, Node, lay_out
 from labkit.runtime import config, random_stream, sparse_transfer, transfer
 from labkit.runtime.memory import Storage

@@ -16,10 +16,9 @@ from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel, Op, Param, Region
-from labkit.compiler.ir.places import Place, TablePlace, is_sparse
+from labkit.compiler.ir.places import Place, TablePlace, base_name, is_sparse
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import indices_of
-from labkit.compiler.passes.order_notes import base_name
 from labkit.compiler.passes.random import mix_bits
 from labkit.types.scalars import i64, integer_type, u32, u64
 from labkit.types.span import Span

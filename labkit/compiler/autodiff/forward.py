@@ -16,13 +16,12 @@ def tangent_kernel(kernel: Kernel, activity: Activity) -> Kernel:
 
 
 class _Tangents(Rewriter):
+    adds_writes = True
+
     def __init__(self, activity: Activity) -> None:
         super().__init__()
         self.activity = activity
         self.tangents: dict[Op, Op] = {}
-
-    def writes(self, op: Op) -> None:
-        return None
 
     def tangent(self, value: Op) -> Op:
         return self.tangents[value] if value in self.activity.active else self.b.const(0, value.dtype)

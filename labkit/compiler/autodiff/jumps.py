@@ -45,6 +45,8 @@ def _stretches(rest: Sequence[Op]) -> Iterator[Region]:
 
 
 class _JumpRemoval(Rewriter):
+    adds_writes = True
+
     def __init__(self) -> None:
         super().__init__()
         self.flags: dict[Label, Op] = {}
@@ -57,9 +59,6 @@ class _JumpRemoval(Rewriter):
         self.inline(kernel.body)
         b.return_([b.get(result) for result in self.results])
         return self.finish(kernel)
-
-    def writes(self, op: Op) -> None:
-        return None
 
     def declare(self, label: Label) -> None:
         self.flags[label] = self.b.var("left", self.b.const(0, u1))

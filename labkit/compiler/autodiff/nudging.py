@@ -48,12 +48,11 @@ class _Nudging(Rewriter):
 
 
 class _Reporting(Rewriter):
+    adds_writes = True
+
     def __init__(self) -> None:
         super().__init__()
         self.differs = extra_array("nudged")
-
-    def writes(self, op: Op) -> None:
-        return None
 
     def rewrite(self, op: Op) -> Op | None:
         if type(op) is not Nudged:

@@ -14,10 +14,10 @@ from labkit.compiler.autodiff.markers import ORDER_HINT, Repeat, require_zero
 from labkit.compiler.autodiff.plan import Plan
 from labkit.compiler.autodiff.prepare import shares_sparsity
 from labkit.compiler.autodiff.slices import Replay
+from labkit.compiler.indexing import in_range
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.passes.bounds_checks import in_range
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
 

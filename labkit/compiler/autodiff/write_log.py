@@ -12,11 +12,11 @@ from typing import NamedTuple
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.arguments import extra_array
 from labkit.compiler.autodiff.dependence import ASSIGNMENTS, Dependence, smooth_positions
+from labkit.compiler.indexing import in_range
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer, Place
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.bounds_checks import in_range
 from labkit.compiler.passes.loop_accesses import indices_of
 from labkit.types.scalars import f64, i32, i64
 
@@ -57,6 +57,8 @@ class _Slopes(NamedTuple):
 
 
 class _Logger(Rewriter):
+    adds_writes = True
+
     def __init__(
         self, dependence: Dependence, sites: list[ops.Access], stopped: Collection[Place], width: int
     ) -> None:
@@ -75,9 +77,6 @@ class _Logger(Rewriter):
             self.sites[write] = number, slopes
             for op in slopes.active:
                 self.slopes_of.setdefault(op, []).append(slopes)
-
-    def writes(self, op: Op) -> None:
-        return None
 
     def rewrite(self, op: Op) -> Op | None:
         if op in self.sites:
@@ -112,7 +111,8 @@ class _Logger(Rewriter):
         return unknown
 
     def chained(self, kind: str, seeds: dict[int, Op], operands: tuple[Op, ...], result: Op) -> Op:
-        b, total = self.b, self.b.const(0, f64)
+        b = self.b
+        total: Op = b.const(0, f64)
         values = [b.cast(value, f64) if value.dtype.is_float else value for value in (*operands, result)]
         for at, seed in seeds.items():
             total = b.add(total, rules.chained(b, kind, at, seed, values.__getitem__, may_diverge=True))

@@ -11,10 +11,9 @@ from labkit.compiler.cpu.searches import first_stop, is_search
 from labkit.compiler.ir import cost, ops, semantics
 from labkit.compiler.ir.facts import linear_form
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
-from labkit.compiler.passes.order_notes import base_name, fastest_axis
 from labkit.types.scalars import void
 
 MIN_INNER_TRIPS = 16
@@ -84,7 +83,7 @@ class _Along:
         if not isinstance(op, ops.Access):
             return False
         place = op.place
-        fastest = fastest_axis(place.layout) if isinstance(place, FieldPlace) else place.ndim - 1
+        fastest = place.layout.fastest_axis if isinstance(place, FieldPlace) else place.ndim - 1
         strides = [self.stride(subscript) for subscript in indices_of(op)]
         return any(step is None or abs(step) > 4 * (axis == fastest) for axis, step in enumerate(strides))
 
@@ -98,7 +97,7 @@ def _choose(loop: ops.Parallel) -> set[Op] | None:
     innermost = [op for op in loops if not any(isinstance(x, ops.For | ops.Loop) for x in op.body.walk())]
     if not innermost or not loop.body.indices or not loop.vectorize:
         return None
-    axis = fastest_axis(loop.follows.layout) if loop.follows else None
+    axis = loop.follows.layout.fastest_axis if loop.follows else None
     outer = _Along(loop.body, loop.body.indices[-1 if axis is None else axis])
     better: set[Op] = set()
     losing = 0
@@ -173,6 +172,8 @@ def _combining_kind(assignment: Op, inside: list[Op]) -> str | None:
 
 
 class _Rewrite(Rewriter):
+    adds_writes = True
+
     def __init__(
         self, choices: dict[ops.Parallel, set[Op]], in_order: dict[ops.Parallel, ops.Access]
     ) -> None:
@@ -181,9 +182,6 @@ class _Rewrite(Rewriter):
         self.inner: set[Op] = set()
         self.accumulations: dict[Op, tuple[Op, Op]] = {}
         self.identities: dict[Op, float] = {}
-
-    def writes(self, op: Op) -> None:
-        return None
 
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Parallel) and op in self.in_order:

@@ -10,8 +10,7 @@ from labkit.compiler.cpu.target import Target
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Note, Op
-from labkit.compiler.ir.places import FieldPlace, Place, tree_role
-from labkit.compiler.passes.order_notes import base_name, fastest_axis
+from labkit.compiler.ir.places import FieldPlace, Place, base_name, tree_role
 from labkit.types.scalars import DataType, i32, u1, void
 
 
@@ -92,7 +91,7 @@ class Lanes:
             reason = "vector loads are switched off"
         elif not isinstance(offset, Spread):
             reason = f"the distance between successive iterations' cells of `{name}` is not a known constant"
-        elif isinstance(place, FieldPlace) and place.ndim == 2 and fastest_axis(place.layout) == 0:
+        elif isinstance(place, FieldPlace) and place.ndim == 2 and place.layout.fastest_axis == 0:
             reason = f"`{name}` is column-major"
         else:
             distance = "far"

@@ -13,12 +13,11 @@ from labkit.compiler import dense, scratch
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.loop_bounds import empty_unless, iterations
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import FieldPlace, Place, is_sparse
+from labkit.compiler.ir.places import FieldPlace, Place, base_name, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import LoopAccesses
-from labkit.compiler.passes.order_notes import base_name
 from labkit.layouts.placement import Placement
 from labkit.types.scalars import DataType, f64, i32, i64
 
@@ -43,6 +42,8 @@ def _is_faster_alone(work: int, atomics: int, threads: int) -> bool:
 
 
 class _Privatizer(Rewriter):
+    adds_writes = True
+
     def __init__(self, options: Options) -> None:
         super().__init__()
         self.options = options
@@ -124,9 +125,6 @@ class _Privatizer(Rewriter):
         copies = scratch.local("copies", [place.name for place in group], each, self.threads, interleave=True)
         self.buffers.append(copies[0].buffer)
         return copies
-
-    def writes(self, op: Op) -> None:
-        return None
 
     def bounds(self, loop: ops.Parallel, wanted: list[tuple[Op, Op]]) -> list[tuple[Op, Op]]:
         """`wanted`, made empty unless the iterations of `loop` are in `trip_range`."""

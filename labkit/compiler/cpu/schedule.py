@@ -93,14 +93,13 @@ def _is_mostly_arithmetic(body: Region) -> bool:
 
 
 class Scheduler(Rewriter):
+    adds_writes = True
+
     def __init__(self, options: Options, target: Target) -> None:
         super().__init__()
         self.options, self.target = options, target
         self.vector_sums: dict[Op, Op] = {}
         self.depth = 0  # Of parallel loops.
-
-    def writes(self, op: Op) -> None:
-        return None
 
     def rewrite(self, op: Op) -> Op | None:
         b = self.b

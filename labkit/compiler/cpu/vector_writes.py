@@ -15,8 +15,7 @@ from labkit.compiler.cpu.vector_ops import extract, permute
 from labkit.compiler.cpu.vector_reads import VectorReads, tile_size
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.ops import Note, Op
-from labkit.compiler.ir.places import FieldPlace, Place, tree_role
-from labkit.compiler.passes.order_notes import base_name
+from labkit.compiler.ir.places import FieldPlace, Place, base_name, tree_role
 from labkit.types.scalars import u1, void
 from labkit.types.span import Span
 

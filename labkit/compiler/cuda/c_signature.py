@@ -9,8 +9,7 @@ from labkit.compiler.cuda.sharing import Sharing
 from labkit.compiler.cuda.target import MAX_PARAMETER_BYTES
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op
-from labkit.compiler.ir.places import ArrayPlace, Buffer, Place
-from labkit.compiler.passes.order_notes import base_name
+from labkit.compiler.ir.places import ArrayPlace, Buffer, Place, base_name
 
 SERVICES = ("status", "printed", "failure", "results", "partials", "frame")
 """`frame` is a copy of the frame on the device, for a task whose parameters would pass CUDA's limit."""

@@ -7,10 +7,9 @@ adds that to the field and zeroes it again. It runs after demotion, on whole acc
 from labkit.compiler import dense, scratch
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.ops import Kernel, Op
-from labkit.compiler.ir.places import FieldPlace, is_sparse
+from labkit.compiler.ir.places import FieldPlace, base_name, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.loop_accesses import LoopAccesses
-from labkit.compiler.passes.order_notes import base_name
 from labkit.layouts.placement import Placement
 from labkit.types.scalars import f16, f32, f64
 
@@ -39,12 +38,11 @@ def _long_sums(loop: ops.Parallel) -> list[FieldPlace]:
 
 
 class _Widening(Rewriter):
+    adds_writes = True
+
     def __init__(self) -> None:
         super().__init__()
         self.copies: dict[object, FieldPlace] = {}
-
-    def writes(self, op: Op) -> None:
-        return None
 
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Task):

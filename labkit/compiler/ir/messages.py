@@ -1,9 +1,9 @@
-"""Turns what a `Print` or a failed `Check` reported into text or an exception."""
+"""The messages of `Print` and `Check`, and the text or exception that one becomes with its values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from labkit.compiler.ir.ops import Check, Message, Op, Print
+from labkit.compiler.ir.ops import Check, Message, Op, Print, Slot
 from labkit.types.errors import describe
 from labkit.types.scalars import Number
 from labkit.types.span import Span
@@ -35,3 +35,7 @@ class Site(NamedTuple):
 
     def exception(self, values: Iterable[Number]) -> Exception:
         return self.error(describe(self.text(values), self.span, self.hint))
+
+
+def listed(values: Sequence[Op]) -> list[str | Slot]:
+    return [part for value in values for part in (", ", Slot(value.dtype))][1:]

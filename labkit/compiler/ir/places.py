@@ -116,3 +116,8 @@ def is_packed(place: object) -> TypeGuard[FieldPlace]:
 
 def tree_role(place: Place) -> Role | None:
     return place.part.role if isinstance(place, FieldPlace) and place.part else None
+
+
+def base_name(place: Place) -> str:
+    """The name of the field without its component, so that a vector field gets one note and not three."""
+    return place.name.partition("[")[0] or place.name

@@ -12,6 +12,8 @@ from labkit.compiler.ir.places import Buffer
 class Rewriter:
     """A pass overrides `rewrite` for the ops that it changes. Source spans carry over."""
 
+    adds_writes = False  # Whether a new loop body may write what the old one did not.
+
     def __init__(self, *, optimize: bool = True) -> None:
         self.b = Builder(optimize=optimize)
         self.values: dict[Op, Op] = {}
@@ -71,7 +73,9 @@ class Rewriter:
         return None
 
     def writes(self, op: Op) -> frozenset[object] | None:
-        """What the new body of a loop may write. A pass that adds writes of its own gives None."""
+        """What the new body of a loop may write, or None for anything."""
+        if self.adds_writes:
+            return None
         return frozenset(self.values.get(r, r) if isinstance(r, Op) else r for r in op.effects().writes)
 
     def loop_body(self, op: ops.Structure, indices: tuple[Op, ...]) -> None:

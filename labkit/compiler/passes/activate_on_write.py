@@ -6,12 +6,12 @@ inactive cell does nothing by itself, so after this pass accesses may move or me
 
 from collections.abc import Sequence
 
+from labkit.compiler.indexing import in_range
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import FieldPlace, TreePart, is_packed, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.bounds_checks import in_range
 from labkit.types.scalars import u1, void
 
 
@@ -31,16 +31,11 @@ class _Activation(Rewriter):
     def cells(self, place: FieldPlace, indices: Sequence[Op]) -> list[tuple[object, ...]]:
         """For each sparse node above a cell, what tells the node's cell that holds it from all others."""
         b, layout, cells = self.b, place.layout, []
-        for depth, level in enumerate(layout.levels, 1):
-            if level.sparse:
-                depth += level.sparse.kind == "dynamic"
-                scales = layout.cells_below(depth)
-                positions = (
-                    (b.sub(indices[axis], layout.origin[axis]), axis) for axis in layout.axes_above(depth)
-                )
-                cells.append(
-                    (level.sparse.number, *(b.arith("floordiv", at, scales[axis]) for at, axis in positions))
-                )
+        for at, node in layout.sparse_nodes:
+            depth = at + 1 + (node.kind == "dynamic")
+            scales, axes = layout.cells_below(depth), layout.axes_above(depth)
+            key = [b.arith("floordiv", b.sub(indices[n], layout.origin[n]), scales[n]) for n in axes]
+            cells.append((node.number, *key))
         return cells
 
     def loop_body(self, op: ops.Structure, indices: tuple[Op, ...]) -> None:

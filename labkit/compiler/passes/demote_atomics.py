@@ -6,11 +6,11 @@ for the length of an inner loop. Updates of one cell by all iterations become a 
 
 from collections import defaultdict
 
+from labkit.compiler.indexing import in_range
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.bounds_checks import in_range
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
 from labkit.types.scalars import f64, void
@@ -42,14 +42,13 @@ def _independent_groups(accesses: list[ops.Access]) -> list[list[ops.Access]]:
 
 
 class _Demotion(Rewriter):
+    adds_writes = True
+
     def __init__(self) -> None:
         super().__init__()
         self.owned: set[object] | None = None  # None in serial code, which owns everything.
         self.accumulators: dict[Op, Op] = {}
         self.locals: dict[object, Op] = {}
-
-    def writes(self, op: Op) -> None:
-        return None
 
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Parallel) and not op.is_serial:

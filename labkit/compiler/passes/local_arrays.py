@@ -31,15 +31,14 @@ def scalarize_local_arrays(kernel: Kernel) -> Kernel:
 
 
 class _Placer(Rewriter):
+    adds_writes = True
+
     def __init__(self, kernel: Kernel, in_memory: set[Op]) -> None:
         super().__init__()
         self.in_memory, self.top_level = in_memory, set(kernel.body.ops)
         self.locals: dict[object, list[ops.Var]] = {}
         self.shared: dict[object, FieldPlace] = {}
         self.stack_bytes = 0
-
-    def writes(self, op: Op) -> None:
-        return None
 
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, LocalArray):

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.ops import Op, Region
-from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.order_notes import base_name
 from labkit.types.scalars import void
 
 MAX_SHARED_BYTES = 44 * 1024

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from labkit.compiler import dense
+from labkit.compiler.indexing import in_range, offset_type, widened
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
@@ -13,7 +14,6 @@ from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.activate_on_write import sparse_places
-from labkit.compiler.passes.bounds_checks import in_range, offset_type, widened
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import changed_trees, conditional_own_stores, indices_of
 from labkit.compiler.sparse import activation
@@ -36,6 +36,7 @@ def lower_access(
     for place in sparse_places(kernel):
         assert place.layout.heap is not None
         lowering.trees[place.buffer] = TreeHeap(lowering.b, place.buffer, place.layout.heap)
+    lowering.adds_writes = bool(lowering.trees)
     lowered = lowering.run(kernel)
     return remove_dead_code(lowered) if simplify else lowered
 
@@ -77,9 +78,6 @@ class _Lowering(Rewriter):
         self.top: ops.Parallel | None = None  # The task's loop.
         self.own: dict[Op, tuple[Op, Op]] = {}  # The addresses of stores to the iteration's own cell.
 
-    def writes(self, op: Op) -> frozenset[object] | None:
-        return None if self.trees else super().writes(op)
-
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Load | ops.Store | ops.Atomic):
             return self.access(op)
@@ -102,10 +100,7 @@ class _Lowering(Rewriter):
         self.top = task.loop
         super().rewrite(task)
         deactivated = {
-            (
-                op.place.buffer,
-                [level.sparse for level in op.place.layout.levels if level.sparse][-1],
-            ): op.place
+            (op.place.buffer, op.place.layout.sparse_nodes[-1][1]): op.place
             for op in task.body.walk()
             if isinstance(op, ops.Deactivate)
         }

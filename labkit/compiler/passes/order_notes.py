@@ -5,9 +5,8 @@ from dataclasses import replace
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import linear_form
 from labkit.compiler.ir.ops import Kernel, Note, Op, Region
-from labkit.compiler.ir.places import FieldPlace, Place
+from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.passes.loop_accesses import indices_of
-from labkit.layouts.placement import Placement
 
 
 def note_loop_order(kernel: Kernel) -> Kernel:
@@ -16,7 +15,7 @@ def note_loop_order(kernel: Kernel) -> Kernel:
     def visit(region: Region, fastest: Op | None, walk: str) -> None:
         for op in region.ops:
             if isinstance(op, ops.Parallel) and op.follows:
-                axis = fastest_axis(op.follows.layout)
+                axis = op.follows.layout.fastest_axis
                 index = None if axis is None else op.body.indices[axis]
                 visit(op.body, index, f"the loop follows `{base_name(op.follows)}`, and runs")
             elif isinstance(op, ops.Parallel | ops.For) and op.body.indices:
@@ -25,7 +24,7 @@ def note_loop_order(kernel: Kernel) -> Kernel:
                 axes = [
                     n for n, at in enumerate(indices_of(op)) if fastest in linear_form(at, exact=False).terms
                 ]
-                stored = fastest_axis(op.place.layout)
+                stored = op.place.layout.fastest_axis
                 if axes and stored is not None and stored not in axes:
                     name = base_name(op.place)
                     text = (
@@ -38,13 +37,3 @@ def note_loop_order(kernel: Kernel) -> Kernel:
 
     visit(kernel.body, None, "")
     return replace(kernel, notes=tuple(notes))
-
-
-def fastest_axis(layout: Placement) -> int | None:
-    digits = [digit for level in layout.digits for digit in level]
-    return digits[-1].axis if digits else None
-
-
-def base_name(place: Place) -> str:
-    """The name of the field without its component, so that a vector field gets one note and not three."""
-    return place.name.partition("[")[0] or place.name

@@ -43,15 +43,14 @@ def _absorb(b: Builder, key: Key, value: Op) -> Key:
 
 
 class _RandomLowering(Rewriter):
+    adds_writes = True
+
     def __init__(self, key: Param) -> None:
         super().__init__()
         b = self.b
         self.key: Key = b.cast(key, u32), b.cast(b.arith("shr", key, 32), u32)
         self.draws = b.var("draws", b.const(0, u64))
         self.loops = 0
-
-    def writes(self, op: Op) -> None:
-        return None
 
     def loop_body(self, op: ops.Structure, indices: tuple[Op, ...]) -> None:
         if not isinstance(op, ops.Parallel):

@@ -8,9 +8,8 @@ from typing import Literal, NamedTuple
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.compiler.passes.order_notes import base_name
 from labkit.layouts.placement import Placement
 from labkit.types.scalars import i32, u1, void
 from labkit.types.span import Span

@@ -15,12 +15,11 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
-from labkit.compiler.ir.places import FieldPlace, TreePart, is_packed
+from labkit.compiler.ir.places import FieldPlace, TreePart, base_name, is_packed
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
-from labkit.compiler.passes.order_notes import base_name
 from labkit.compiler.quant import edits, sums
 from labkit.compiler.quant.edits import Edit, Part
 from labkit.compiler.quant.words import Words, locate, packing_of
@@ -70,6 +69,8 @@ class _Batch:
 
 
 class _Lowering(Rewriter):
+    adds_writes = True
+
     def __init__(self, kernel: Kernel, words: Words, options: Options) -> None:
         super().__init__()
         self.words, self.options, self.fuse = words, options, options.uses("store_fusion")
@@ -77,9 +78,6 @@ class _Lowering(Rewriter):
         self.waiting: list[_Batch] = []
         self.contended: set[FieldPlace] = set()
         self.sums: dict[FieldPlace, FieldPlace] = {}  # Of the open task.
-
-    def writes(self, op: Op) -> None:
-        return None
 
     def inline(self, region: Region) -> None:
         outer, self.waiting = self.waiting, []

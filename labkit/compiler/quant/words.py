@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Op
-from labkit.compiler.ir.places import FieldPlace
-from labkit.compiler.passes.order_notes import base_name
+from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.layouts.packing import Packing
 from labkit.types.scalars import i32, i64
 

@@ -36,13 +36,6 @@ def _groups(region: Region) -> list[list[ops.Activate]]:
     return list(groups.values())
 
 
-def _steps(op: ops.Activate) -> list[int]:
-    """Along each axis, how many cells are activated together."""
-    layout = op.place.layout
-    depth, node = [(depth, level.sparse) for depth, level in enumerate(layout.levels, 1) if level.sparse][-1]
-    return layout.cells_below(depth + (node.kind == "dynamic"))
-
-
 def _samples(offsets: range, step: int) -> list[int]:
     """Offsets that meet every block that `offsets` does."""
     return sorted({*offsets[::step], offsets[-1]})
@@ -56,7 +49,9 @@ def _box(group: list[ops.Activate]) -> Box | None:
     box = [range(min(axis), max(axis) + 1) for axis in zip(*offsets, strict=True)]
     if math.prod(map(len, box)) != len(offsets):
         return None
-    needed = math.prod(len(_samples(*axis)) for axis in zip(box, _steps(group[0]), strict=True))
+    needed = math.prod(
+        len(_samples(*axis)) for axis in zip(box, group[0].place.layout.activated_together, strict=True)
+    )
     return box if needed < len(group) else None
 
 
@@ -77,7 +72,7 @@ class _Corners(Rewriter):
         """Only the part of the box that is in range is activated."""
         b, axes, overlaps = self.b, [], []
         for index, offsets, step, (low, high) in zip(
-            first.args, box, _steps(first), first.place.layout.limits, strict=True
+            first.args, box, first.place.layout.activated_together, first.place.layout.limits, strict=True
         ):
             base = self.value(split_constant(index)[0])
             overlaps.append(b.within(base, low - offsets[-1], high - offsets[0]))

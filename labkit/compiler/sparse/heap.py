@@ -8,12 +8,12 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from labkit.compiler.indexing import offset_type
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder, Operand
 from labkit.compiler.ir.facts import Facts
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.ir.places import Buffer, FieldPlace, Role, TreePart
-from labkit.compiler.passes.bounds_checks import offset_type
 from labkit.layouts.placement import Placement
 from labkit.layouts.sparsity import UNIT_BYTES, UNIT_WORDS, Heap, Record
 from labkit.types.scalars import DataType, i32, u1, u8, void

@@ -27,11 +27,7 @@ Item = TypeVar("Item")
 
 
 def _listed_levels(layout: Placement, depth: int) -> list[tuple[int, Sparsity]]:
-    return [
-        (at, level.sparse)
-        for at, level in enumerate(layout.levels[:depth])
-        if level.sparse and level.sparse.is_listed
-    ]
+    return [(at, node) for at, node in layout.sparse_nodes if at < depth and node.is_listed]
 
 
 class ActiveCells:

@@ -70,5 +70,4 @@ def _key(place: FieldPlace, steps: tuple[int, ...]) -> object:
 
 def _block_depth(place: FieldPlace) -> int:
     """The number of levels down to the last one that allocates."""
-    levels = enumerate(place.layout.levels, 1)
-    return max((depth for depth, level in levels if level.sparse and level.sparse.allocates), default=0)
+    return max((depth + 1 for depth, node in place.layout.sparse_nodes if node.allocates), default=0)

@@ -26,7 +26,7 @@ class Walk:
         self.first_level = 0  # Of those inside the block.
 
     def sparse_levels(self, depth: int | None = None) -> Iterator[tuple[int, Sparsity]]:
-        return ((n, level.sparse) for n, level in enumerate(self.layout.levels[:depth]) if level.sparse)
+        return ((at, node) for at, node in self.layout.sparse_nodes if depth is None or at < depth)
 
     def _bounded_axes(self, depth: int) -> set[int]:
         """The axes for which a level above `depth` has taken the high digits."""

@@ -15,9 +15,8 @@ from labkit.compiler.autodiff.prepare import MarkingBuilder, prepare, shares_spa
 from labkit.compiler.autodiff.reverse import gradient_kernel
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel
-from labkit.compiler.ir.places import Buffer, Place, is_packed, is_sparse
+from labkit.compiler.ir.places import Buffer, Place, base_name, is_packed, is_sparse
 from labkit.compiler.passes.bounds_checks import insert_bounds_checks
-from labkit.compiler.passes.order_notes import base_name
 from labkit.compiler.passes.random import lower_random, uses_random
 from labkit.compiler.passes.simplify import simplify
 from labkit.lang.ad.footprint import Footprint, program_beside

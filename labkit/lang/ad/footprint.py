@@ -7,9 +7,8 @@ from labkit.compiler.autodiff.prepare import shares_sparsity
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel
-from labkit.compiler.ir.places import Buffer, FieldPlace, Place, is_sparse
+from labkit.compiler.ir.places import Buffer, FieldPlace, Place, base_name, is_sparse
 from labkit.compiler.passes.loop_accesses import indices_of
-from labkit.compiler.passes.order_notes import base_name
 from labkit.lang.ad.keys import Key, Touch
 from labkit.runtime.config import Config
 from labkit.runtime.program import Program

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from labkit.compiler.ir.ops import Kernel
-from labkit.compiler.passes.order_notes import base_name
+from labkit.compiler.ir.places import base_name
 from labkit.lang import differentiation
 from labkit.lang.ad.custom import CustomGradient
 from labkit.lang.ad.derivatives import Gradient, Subject

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from labkit.compiler.autodiff.audit import OVERWRITE_HINT, Sum
 from labkit.compiler.ir.ops import Kernel
-from labkit.compiler.passes.order_notes import base_name
+from labkit.compiler.ir.places import base_name
 from labkit.lang import differentiation, tracing
 from labkit.lang.ad import clearing
 from labkit.lang.ad.cells import Cells

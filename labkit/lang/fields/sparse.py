@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from labkit.compiler.indexing import in_range
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.messages import listed
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace
-from labkit.compiler.passes.bounds_checks import in_range, listed
 from labkit.lang import tracing
 from labkit.lang.fields import companions
 from labkit.lang.fields.cells import flattened, index_ops, places_of

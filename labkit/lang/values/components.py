@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from labkit.compiler.ir.messages import listed
 from labkit.compiler.ir.ops import Const, Op
-from labkit.compiler.passes.bounds_checks import listed
 from labkit.lang import tracing
 from labkit.lang.mistakes import also, counted, hinted
 from labkit.lang.values import arithmetic

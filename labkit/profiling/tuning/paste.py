@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.places import FieldPlace
-from labkit.compiler.passes.order_notes import base_name
+from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.lang.fields.declaring import component_names
 from labkit.lang.fields.field import Field
 from labkit.layouts.tree import Leaf, Node

@@ -13,7 +13,7 @@ from labkit.compiler.cuda.c_module import Function
 from labkit.compiler.cuda.c_signature import SERVICES
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.passes.random import uses_random
-from labkit.compiler.pipeline import CudaRecipe
+from labkit.compiler.recipes import CudaRecipe
 from labkit.runtime import kernel_cache
 from labkit.runtime.config import Config
 from labkit.runtime.cuda import stream

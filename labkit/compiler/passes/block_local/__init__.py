@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Note, Op, Region
-from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.block_local.blocks import obstacle, split_into_blocks
@@ -15,7 +15,6 @@ from labkit.compiler.passes.block_local.plan import Plan
 from labkit.compiler.passes.block_local.tiles import Tiling
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.local_storage import refusals
-from labkit.compiler.passes.order_notes import base_name
 
 
 def may_cache(kernel: Kernel, options: Options) -> bool:

@@ -8,17 +8,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from labkit.compiler import dense
+from labkit.compiler.indexing import in_range
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.facts import facts_of
 from labkit.compiler.ir.ops import Op
-from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.bounds_checks import in_range
 from labkit.compiler.passes.dead_code import live_part
 from labkit.compiler.passes.local_storage import (
     partial_results,
 )
-from labkit.compiler.passes.order_notes import base_name
 from labkit.layouts.placement import Placement
 from labkit.types.scalars import i32, u1, u8
 
@@ -84,8 +83,7 @@ def split_into_blocks(task: ops.Task) -> Blocked | None:
 
 
 class _Splitter(Rewriter):
-    def writes(self, op: Op) -> None:
-        return None
+    adds_writes = True
 
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Parallel) and op.follows:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import split_constant
 from labkit.compiler.ir.ops import Op, Region
-from labkit.compiler.passes.block_local.plan import Tile, activated_together
+from labkit.compiler.passes.block_local.plan import Tile
 
 Offset = tuple[int, ...]
 
@@ -23,7 +23,7 @@ def marking_updates(region: Region, tile: Tile) -> set[Op]:
             bases, offset = zip(*map(split_constant, op.args[1:]), strict=True)
             groups[stretch, bases].setdefault(offset, op)
     for updates in groups.values():
-        for axis, step in enumerate(activated_together(tile.places[0])):
+        for axis, step in enumerate(tile.places[0].layout.activated_together):
             for offset in sorted(updates):
                 if _is_between(offset, updates, axis, step):
                     del updates[offset]

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.ops import Op
-from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.passes.block_local.blocks import Blocked
 from labkit.compiler.passes.block_local.footprints import Box, Footprints, cells_of
 from labkit.compiler.passes.local_storage import MAX_SHARED_BYTES, MIN_REUSE, executions, refusals
 from labkit.compiler.passes.loop_accesses import LoopAccesses
-from labkit.compiler.passes.order_notes import base_name
 from labkit.types.scalars import i32
 
 
@@ -31,15 +30,8 @@ class Tile:
 
 def _last_node(place: FieldPlace) -> object:
     """What a write to the field must activate. Writes under one node may share an `Activate`."""
-    nodes = [level.sparse for level in place.layout.levels if level.sparse]
-    return (place.buffer, nodes[-1]) if nodes else None
-
-
-def activated_together(place: FieldPlace) -> tuple[int, ...]:
-    """Along each axis of a sparse field, how many cells one activation covers."""
-    levels = enumerate(place.layout.levels, 1)
-    *_, (depth, node) = ((at, level.sparse) for at, level in levels if level.sparse)
-    return tuple(place.layout.cells_below(depth + (node.kind == "dynamic")))
+    nodes = place.layout.sparse_nodes
+    return (place.buffer, nodes[-1][1]) if nodes else None
 
 
 def _activation(place: FieldPlace) -> object:
@@ -47,7 +39,7 @@ def _activation(place: FieldPlace) -> object:
     layout = place.layout
     if not layout.is_sparse:
         return None
-    return _last_node(place), activated_together(place), layout.origin, layout.limits
+    return _last_node(place), layout.activated_together, layout.origin, layout.limits
 
 
 class Plan:

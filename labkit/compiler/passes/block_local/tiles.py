@@ -43,6 +43,8 @@ class _Memory:
 class Tiling(Rewriter):
     """Each of the CPU's `workers` has its own tiles. With None, they are a GPU's shared memory."""
 
+    adds_writes = True
+
     def __init__(self, plan: Plan, workers: int | None, block_dim: int | None) -> None:
         super().__init__()
         self.plan, self.workers = plan, workers
@@ -63,9 +65,6 @@ class Tiling(Rewriter):
         self.owner: tuple[Op, ...] = ()  # The first index of every tile.
         self.doublings = 0
         self.bypasses = False  # Whether the code being emitted is for iterations that miss.
-
-    def writes(self, op: Op) -> None:
-        return None
 
     def rewrite(self, op: Op) -> Op | None:
         if op is self.plan.blocked.cells:

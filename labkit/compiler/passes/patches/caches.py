@@ -38,6 +38,8 @@ def block_threads(loop: ops.Parallel, largest_patch: int) -> int:
 class Caching(Rewriter):
     """Each of the CPU's `workers` has its own caches. With None, they are a GPU's shared memory."""
 
+    adds_writes = True
+
     def __init__(self, plan: Plan, workers: int | None) -> None:
         super().__init__()
         self.plan, self.workers = plan, workers
@@ -50,9 +52,6 @@ class Caching(Rewriter):
         }
         self.worker: tuple[Op, ...] = ()  # The first index of every cache.
         self.first: Op = self.b.const(0, i32)  # The open patch's first slot.
-
-    def writes(self, op: Op) -> None:
-        return None
 
     def rewrite(self, op: Op) -> Op | None:
         if op is self.plan.loop:

@@ -7,14 +7,13 @@ from typing import NamedTuple
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.patches import Neighbourhood, Patches
-from labkit.compiler.ir.places import FieldPlace, TablePlace
+from labkit.compiler.ir.places import FieldPlace, TablePlace, base_name
 from labkit.compiler.passes.local_storage import (
     MIN_REUSE,
     executions,
     refusals,
 )
 from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of, is_swap
-from labkit.compiler.passes.order_notes import base_name
 from labkit.types.scalars import DataType
 
 _PURPOSES = {None: "reading", "add": "adding"}
