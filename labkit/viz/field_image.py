@@ -36,7 +36,7 @@ def draw_field(field: FieldRecord) -> Picture:
         marker = "o" if values.size < 50 or field.window else ""
         axes.plot(positions, values.ravel(), marker=marker, markersize=3, linewidth=1)
     for ruler, axis in zip((axes.xaxis, axes.yaxis), reversed(spans), strict=False):
-        ruler.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+        ruler.set_major_locator(MaxNLocator(5, steps=[1, 2, 5], integer=True, min_n_ticks=1))
         ruler.set_major_formatter("{x:.0f}")
         ruler.set_label_text(AXES[axis], size=8.5, color=FAINT, rotation=0)
     axes.tick_params(labelsize=8)

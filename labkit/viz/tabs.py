@@ -31,7 +31,8 @@ class Tabs:
         self._showing = False
         self._listings: tuple[Measurement | None, dict[str, Callable[[], str]]] = None, {}
         self.table = widgets.HTML(_dom_classes=["labkit-table"])
-        self.layout, self.image, self.notes, self.listing = (widgets.HTML() for _ in range(4))
+        self.notes = widgets.HTML(_dom_classes=["labkit-all-notes"])
+        self.layout, self.image, self.listing = (widgets.HTML() for _ in range(3))
         self.field = widgets.Dropdown(description="field")
         self.stage = widgets.Dropdown(description="stage", layout={"width": "420px"})
         self.widget = widgets.Tab(
@@ -73,8 +74,11 @@ class Tabs:
             "Memory order, from violet to yellow": _image(draw_memory_order(with_cells)),
             f"The first {LINE_BYTES}-byte cache lines of each {whose}": cache_lines_html(fields, 2),
         }
-        boxes = "".join(f"<div>{views.hint(title)}{part}</div>" for title, part in parts.items())
-        self.layout.value = f'<div style="display:flex;flex-wrap:wrap;gap:12px 32px">{boxes}</div>'
+        boxes = "".join(
+            f'<div>{views.hint(title)}<div class="labkit-part">{part}</div></div>'
+            for title, part in parts.items()
+        )
+        self.layout.value = f'<div class="labkit-parts">{boxes}</div>'
 
     def _draw_field(self, measurement: Measurement) -> None:
         fields = {field.name: field for field in measurement.fields if field.picture is not None}
