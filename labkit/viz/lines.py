@@ -1,6 +1,7 @@
 """The table of what the first cache lines of a tree hold."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from html import escape
 
@@ -56,6 +57,9 @@ def cache_lines_html(fields: Sequence[FieldRecord], lines: int) -> str:
 
 def _labels(layouts: Sequence[TreeLayout], names: Mapping[Leaf, str]) -> dict[Leaf, str]:
     """Each member of a word stands for the word. The index under that of a quantized array counts words."""
+    # Sixteen of `mesh.verts.pos.0` do not fit in a row, and `pos.0` is usually enough.
+    short = {leaf: re.sub(r"^(\w+\.)+(?=[^\W\d])", "", name) for leaf, name in names.items()}
+    names = short if len(set(short.values())) == len(short) else names
     labels = dict(names)
     for word, leaves in (each for layout in layouts for each in words_under(layout.root)):
         held = [names[leaf] for leaf in leaves if leaf in names]

@@ -17,11 +17,12 @@ from labkit.layouts.placement import Placement
 from labkit.profiling.field_records import FieldRecord, describe_field
 from labkit.profiling.order import byte_offsets
 from labkit.viz.picture import FAINT, INK, Picture, add_axes, new_figure, set_title, to_picture
+from labkit.viz.text import shorten
 from labkit.viz.trees import allocation
 
-_SIDE, _TITLE, _GAP = 230, 28, 22
+_SIDE, _TITLE_LINE, _GAP = 230, 15, 22
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 16, 64
-_MOST_NUMBERED = 64
+_MOST_NUMBERED, _LONGEST_NAME = 64, 26
 
 
 def memory_order(**fields: Field) -> Picture:
@@ -57,8 +58,9 @@ def draw_memory_order(fields: Sequence[FieldRecord]) -> Picture:
             addresses = np.atleast_2d(placement.axis_offset(0, np.array(field.slots[: addresses.size])))
         rows, columns = addresses.shape
         part = f"{rows} × {columns} cells" if len(field.shape) > 1 else f"{columns} cells"
-        title = field.name + ", one block" * bool(number) + ", reordered" * bool(field.slots)
-        title += f": the first {part}" * (addresses.size != placement.cells)
+        title = shorten(field.name, _LONGEST_NAME)
+        title += ", one block" * bool(number) + ", reordered" * bool(field.slots)
+        title += f"\nthe first {part}" * (addresses.size != placement.cells)
         panels.append((title, addresses, addresses))
     return _draw_paths(panels)
 
@@ -80,9 +82,10 @@ def _draw_paths(panels: Sequence[tuple[str, NDArray[Any], NDArray[Any]]]) -> Pic
     if not panels:
         raise ValueError("name at least one field, as in memory_order(x=x)")
     tallest = max(_cell_aspect(each) * len(each) / max(each.shape) for _, each, _ in panels) * _SIDE
-    figure = new_figure(len(panels) * (_SIDE + _GAP), _TITLE + tallest + 4)
+    top = _TITLE_LINE * (2 + max(title.count("\n") for title, _, _ in panels)) - 2
+    figure = new_figure(len(panels) * (_SIDE + _GAP), top + tallest + 4)
     for at, (title, addresses, moments) in enumerate(panels):
-        axes = add_axes(figure, at * (_SIDE + _GAP) + _GAP / 2, _TITLE, _SIDE, tallest)
+        axes = add_axes(figure, at * (_SIDE + _GAP) + _GAP / 2, top, _SIDE, tallest)
         axes.set_anchor("N")
         axes.set_axis_off()
         set_title(axes, title)

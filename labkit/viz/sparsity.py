@@ -57,6 +57,6 @@ def draw_activity(fields: Sequence[FieldRecord]) -> Picture:
             (axes.xaxis, axes.yaxis), (axes.axvline, axes.axhline), picture.shape[::-1], ends, strict=False
         ):
             ruler.set_ticks([-0.5, (pixels - 1) / 2, pixels - 0.5], [str(start), AXES[axis], str(stop)])
-            for edge in range(1, pixels if pixels <= _MOST_RULED else 0):
+            for edge in range(1, pixels if max(picture.shape) <= _MOST_RULED else 0):
                 rule(edge - 0.5, color="white", linewidth=0.8)
     return to_picture(figure)

@@ -29,6 +29,15 @@ def test_cache_lines_list_the_cells_by_address():
     assert cells == [(f"&lt;p.{component}", str(index)) for index in range(8) for component in range(2)]
 
 
+@pytest.mark.parametrize(
+    ("other", "shown"), [("b.mass", {"pos.0", "mass"}), ("b.pos", {"a.pos.0", "b.pos.0"})]
+)
+def test_cache_lines_drop_the_owners_of_fields_unless_that_makes_two_alike(other, shown):
+    second = ti.Vector.field(2, ti.f32, 4) if other == "b.pos" else ti.field(ti.f32, 4)
+    markup = viz.cache_lines(**{"a.pos": ti.Vector.field(2, ti.f32, 4), other: second}).markup
+    assert shown <= set(re.findall(r">([^<>]*)<br>", markup))
+
+
 def test_a_struct_for_draws_the_same_path_as_memory_and_a_fixed_order_does_not():
     clock = ti.field(ti.i32, shape=())
     follows, fixed = (ti.field(ti.i32, shape=(4, 4), order="ji") for _ in range(2))
