@@ -49,9 +49,10 @@ class Cells(NamedTuple):
             if self.where is None and len(values) == 1 and not values.any():
                 self.field.fill(0)
             elif self.where is None:
-                self.field.from_numpy(np.resize(values, self.field.shape))
+                shape = self.field.shape
+                self.field.from_numpy(np.broadcast_to(values, math.prod(shape)).reshape(shape))
             elif isinstance(self.where, np.ndarray):
-                _scatter(self.field, self.where, np.resize(values, len(self.where)).astype(np.float64))
+                _scatter(self.field, self.where, np.full(len(self.where), values, np.float64))
             elif values.any() or self.field.read(self.where):
                 self.field[self.where] = values.item()
 

@@ -134,7 +134,7 @@ class _Constant(Unrecorded):
         for write in footprint.writes:
             keys = keys_of(write.key, call.given)
             if self.matters(keys[0]):
-                others = (read.key for read, target in footprint.flows if target.key == write.key != read.key)
+                others = footprint.inflows.get(write.key, set()) - {write.key}
                 sources = self.passed | self.sources_of(
                     key for each in others for key in keys_of(each, call.given)
                 )
@@ -214,12 +214,17 @@ class _Constant(Unrecorded):
         old, last = every.old[first], first.copy()
         np.maximum.at(last, cell, np.where(every.new == _New.SCALED, 0, np.arange(len(cell))))
         new = every.new[last]
-        is_back = _cells(field, numbers).get() == old if len(numbers) else np.zeros(0, bool)
+        if (new == _New.CONSTANT).all():  # As after a kernel that clears.
+            if len(numbers):
+                self.mode.overwritten(_cells(field, numbers))
+            return
+        is_back = _cells(field, numbers).get() == old
         # Scaling leaves a zero as it is, but not its derivative.
         is_kept = (new == _New.SAME) | (
             is_back & (new != _New.CONSTANT) & ((new != _New.SCALED) | (old != 0))
         )
-        is_unclear = ~is_kept & np.isin(new, (_New.SCALED, _New.DERIVED)) & (field.leaf in self.mode.outputs)
+        is_computed = (new == _New.SCALED) | (new == _New.DERIVED)
+        is_unclear = ~is_kept & is_computed & (field.leaf in self.mode.outputs)
         problem = hinted(
             f"`{self.name}` computes {quoted(field)} from its old values, which loses a derivative",
             "drop `ti.ad.no_grad`, or use `ti.stop_grad` to mean a constant, or give it a custom gradient",
@@ -245,7 +250,8 @@ def _field(key: Key) -> ScalarField:
 
 
 def _numbers(field: ScalarField, indices: Any) -> NDArray[np.int64]:
-    steps = [math.prod(field.shape[axis + 1 :]) for axis in range(len(field.shape))]
+    shape = field.shape
+    steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     return (np.asarray(indices, np.int64) - np.array(field.placement.origin, np.int64)) @ np.array(
         steps, np.int64
     )

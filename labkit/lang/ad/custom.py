@@ -96,9 +96,10 @@ class Replaced(Unrecorded):
         return Loss(how, paired.union(*(loss.sources for loss in earlier)), self.claims)
 
     def run(self, program: Program, footprint: Footprint, call: Call) -> tuple[Number, ...]:
-        for read, _ in footprint.flows:
+        flowing = set[Key]().union(*footprint.inflows.values())
+        for read in footprint.reads:
             key = keys_of(read.key, call.given)[0]
-            if not has_companion(field_of(key), "grad"):
+            if read.key in flowing and not has_companion(field_of(key), "grad"):
                 loss = (
                     self._loss(self.sources[key], f"`{read.name}`")
                     if key in self.sources

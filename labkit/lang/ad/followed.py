@@ -7,7 +7,9 @@ it. With none open, or through `float()` or `np.array()`, results are plain agai
 import operator
 import sys
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,21 +22,23 @@ from labkit.lang.values.expr import Operators
 _STEPWISE = frozenset({"floor", "ceil", "trunc", "round", "around", "rint", "sign", "floor_divide"})
 _SHAPE_ONLY = frozenset({"zeros_like", "ones_like", "empty_like"})
 _REARRANGING = frozenset({"copy", "reshape", "ravel", "squeeze", "transpose", "swapaxes", "flip", "roll"})
+_EDITING = frozenset({"copyto", "put", "place", "putmask", "put_along_axis", "fill_diagonal"})
+_UNFOLLOWED = np.empty(0)
 _INSPECTIONS: tuple[str, ...] = ("lt", "le", "gt", "ge", "eq", "ne", "hash", "bool", "format", "repr", "str")
 _INSPECTIONS += ("float", "int", "round", "floor", "ceil", "trunc", "floordiv")
+_SCALAR_METHODS: tuple[str, ...] = ("sum", "prod", "mean", "min", "max", "clip", "cumsum", "cumprod", "conj")
+_SCALAR_METHODS += ("conjugate", "reshape", "ravel", "flatten", "squeeze", "transpose", "take", "repeat")
 _KINDS = {"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "positive": "cast"}
 _KINDS |= {"power": "pow", "absolute": "abs", "minimum": "min", "maximum": "max", "remainder": "mod"}
 
-_SLOPES: dict[str, Callable[..., tuple[Any, ...]]] = {
-    "cast": lambda a: (1.0,),
-    "neg": lambda a: (-1.0,),
-    "add": lambda a, b: (1.0, 1.0),
-    "sub": lambda a, b: (1.0, -1.0),
-    "mul": lambda a, b: (b, a),
-    "div": lambda a, b: (1 / b, -a / b / b),
-    "mod": lambda a, b: (1.0, -(a // b)),
+_FIXED_SLOPES = {("cast", 0): 1.0, ("neg", 0): -1.0, ("sub", 0): 1.0, ("sub", 1): -1.0}
+_FIXED_SLOPES |= {("add", 0): 1.0, ("add", 1): 1.0, ("mod", 0): 1.0}
+_SLOPES: dict[tuple[str, int], Callable[[Any, Any], Any]] = {
+    ("div", 0): lambda a, b: 1 / b,
+    ("div", 1): lambda a, b: -a / b / b,
+    ("mod", 1): lambda a, b: -(a // b),
 }
-"""These serve arrays too. Single numbers also have the rules of the compiler."""
+"""By each operand. These serve arrays too. Single numbers also have the rules of the compiler."""
 
 
 class Link(NamedTuple):
@@ -52,6 +56,9 @@ class Term(NamedTuple):
 
 
 class Follower(differentiation.Listener, ABC):
+    def __init__(self) -> None:
+        self.positions_of = lru_cache(8)(np.arange)  # Arrays of one size share them.
+
     @abstractmethod
     def derive(self, terms: list[Term], size: int, name: str) -> Any:
         """The trace of what the function of this name has computed."""
@@ -62,7 +69,8 @@ class Follower(differentiation.Listener, ABC):
 
     def hand_out(self, value: Any, trace: Any) -> Any:
         """A plain value, as all that `trace` stands for."""
-        return _linked(value, Link(trace, np.arange(np.size(value)).reshape(np.shape(value))))
+        positions = self.positions_of(value.size).reshape(value.shape) if isinstance(value, np.ndarray) else 0
+        return _linked(value, Link(trace, positions))
 
     def link_of(self, value: Any) -> Link | None:
         if not isinstance(value, _Followed):
@@ -79,31 +87,41 @@ class Follower(differentiation.Listener, ABC):
         if kind == "cast" and type(operands[0]) is _Float and float.__eq__(operands[0], result) is True:
             return operands[0]
         links = {at: link for at, each in enumerate(operands) if (link := self.link_of(each))}
-        if not links or kind in _STEPWISE or not _is_real(result):
+        if not links or kind in _STEPWISE or not _is_inexact(result):
             return result
-        terms = []
+        terms, values, is_array = [], plain(list(operands)), isinstance(result, np.ndarray)
+        is_complex = any(map(_is_complex, (result, *values)))
         for at, link in links.items():
-            slope = _slope(kind, at, [plain(each) for each in operands], result)
-            if slope is not None:
-                link = Link(link.trace, np.broadcast_to(link.positions, np.shape(result)).ravel())
-                slope = np.broadcast_to(slope, np.shape(result)).ravel() if np.ndim(slope) else slope
+            slope = None if is_complex else _slope(kind, at, values, result)
+            if slope is not None and is_array:
+                link = Link(link.trace, np.broadcast_to(link.positions, result.shape).ravel())
+                slope = np.broadcast_to(slope, result.shape).ravel() if np.ndim(slope) else slope
             terms.append(Term(link, slope))
-        return self.hand_out(result, self.derive(terms, np.size(result), f"`{kind.lstrip('?')}`"))
+        return self.hand_out(result, self.derive(terms, getattr(result, "size", 1), f"`{kind.lstrip('?')}`"))
 
 
 def _slope(kind: str, at: int, operands: list[Any], result: Any) -> Any:
+    if (kind, at) in _FIXED_SLOPES:
+        return _FIXED_SLOPES[kind, at]
+    if kind == "mul":
+        return np.array(operands[1 - at], np.float64)
     if kind == "array":
         return np.arange(result.size).reshape(result.shape) == at
-    if kind in _SLOPES:
+    if (kind, at) in _SLOPES:
         with np.errstate(all="ignore"):
-            return _SLOPES[kind](*(np.array(each, np.float64) for each in operands))[at]
+            return _SLOPES[kind, at](*(np.asarray(each, np.float64) for each in operands))
     if kind in rules.KINDS and not np.ndim(result):
         return rules.slope(kind, at, operands, result)
     return None
 
 
-def _is_real(value: Any) -> bool:
-    return type(value) in _SCALARS or (type(value) is np.ndarray and value.dtype.kind == "f")
+def _is_inexact(value: Any) -> bool:
+    return type(value) in _SCALARS or (type(value) is np.ndarray and value.dtype.kind in "fc")
+
+
+def _is_complex(value: Any) -> bool:
+    """Such values have no slopes, but they are followed, because real ones come of them."""
+    return value.dtype.kind == "c" if isinstance(value, np.ndarray | np.generic) else type(value) is complex
 
 
 def _linked(value: Any, link: Link) -> Any:
@@ -111,7 +129,7 @@ def _linked(value: Any, link: Link) -> Any:
         return _Array.of(value, link, value.copy(), [])
     if type(value) not in _SCALARS:
         return value
-    scalar = _SCALARS[type(value)](value)
+    scalar = type(value).__new__(_SCALARS[type(value)], value)
     scalar.link = link
     return scalar
 
@@ -124,7 +142,7 @@ def plain(value: Any) -> Any:
 
 
 def _within(value: Any) -> Iterator["_Followed"]:
-    if type(value) in (list, tuple):
+    if isinstance(value, list | tuple | deque):
         for part in value:
             yield from _within(part)
     elif isinstance(value, _Followed):
@@ -168,12 +186,16 @@ class _Followed:
     def __array_function__(self, function: Any, _: Any, operands: Any, options: dict[str, Any]) -> Any:
         name = function.__name__
         if name in _REARRANGING and operands and isinstance(operands[0], _Array):
-            return operands[0].rearranged(lambda array: function(array, *operands[1:], **options))
-        result = function(*plain(operands), **{key: plain(value) for key, value in options.items()})
-        return _opaque(name, result, [operands, *options.values()])
-
-    def astype(self, *args: Any, **options: Any) -> Any:
-        return differentiation.tell_computed("cast", self.plain().astype(*args, **options), [self])
+            return operands[0].moved(name, function, operands[1:], options)
+        # A call of the function itself would come back here for what is in other containers.
+        result = _UNFOLLOWED.__array_function__(
+            function, (np.ndarray,), plain(operands), {key: plain(value) for key, value in options.items()}
+        )
+        given = [self, operands, *options.values()]
+        for target in _within(operands[:1] if name in _EDITING else options.get("out")):
+            if isinstance(target, _Array):
+                target.edited(given)
+        return _opaque(name, result, given)
 
     def __repr__(self) -> str:
         return repr(self.plain())
@@ -189,6 +211,10 @@ class _Followed:
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.__copy__()
+
+
+def _astype(self: _Followed, *args: Any, **options: Any) -> Any:
+    return differentiation.tell_computed("cast", self.plain().astype(*args, **options), [self])
 
 
 def _operator(kind: str, function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
@@ -216,13 +242,25 @@ class _Scalar(_Followed):
     __pos__ = _operator("cast", operator.pos)
     __abs__ = _operator("abs", operator.abs)
 
+    def __divmod__(self: Any, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> Any:
+        return other // self, other % self
+
     def cast(self, dtype: Callable[[Any], Any]) -> Any:
         """`ti.f32(x)` calls this."""
         return differentiation.tell_computed("cast", dtype(self.plain()), [self])
 
-    def plain(self) -> Any:
-        kind: Any = type(self).__bases__[0]
-        return kind(kind.__float__(self))
+
+def _unknown(name: str) -> Callable[..., Any]:
+    """A method or an attribute of a number, which would give a plain one."""
+
+    def get(self: _Followed, *args: Any, **options: Any) -> Any:
+        found = getattr(self.plain(), name)
+        return _opaque(name, found(*plain(args), **options) if callable(found) else found, [self, args])
+
+    return get
 
 
 def _inspection(kind: type, name: str) -> Callable[..., Any]:
@@ -245,11 +283,28 @@ def _followed_type(kind: type) -> type:
     methods |= {
         name: _inspection(kind, name) for name in map("__{}__".format, _INSPECTIONS) if hasattr(kind, name)
     }
-    return type(kind.__name__, (kind, _Scalar), methods)
+    is_complex, itself = np.dtype(kind).kind == "c", _Followed.__copy__
+    number = getattr(kind, "__complex__" if is_complex else "__float__")
+    extras = {name: _unknown(name) for name in _SCALAR_METHODS} | {"astype": _astype, "copy": itself}
+    attributes = {"T": itself, "flat": lambda self: self.ravel().flat}
+    if is_complex:
+        attributes |= {"real": _unknown("real"), "imag": _unknown("imag")}
+    else:
+        attributes["real"] = extras["conj"] = extras["conjugate"] = itself
+    every = extras | {name: property(get) for name, get in attributes.items()}
+    return type(
+        kind.__name__,
+        (kind, _Scalar),
+        methods
+        | {name: each for name, each in every.items() if hasattr(kind, name)}
+        | {"plain": lambda self: kind(number(self))}
+        | {"__new__": lambda _, *args: kind(*args)},  # As `statistics` makes its results, with no link.
+    )
 
 
 _SCALARS: dict[type, Any] = {
-    kind: _followed_type(kind) for kind in (float, np.float16, np.float32, np.float64)
+    kind: _followed_type(kind)
+    for kind in (float, np.float16, np.float32, np.float64, complex, np.complex64, np.complex128)
 }
 _Float = _SCALARS[float]
 
@@ -259,7 +314,46 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _rearranging(name: str) -> Callable[..., Any]:
-    return lambda self, *args, **options: self.rearranged(operator.methodcaller(name, *args, **options))
+    return lambda self, *args, **options: self.moved(name, getattr(np.ndarray, name), args, options)
+
+
+class _Flat:
+    """The `flat` of an array. NumPy's own iterator cannot be subclassed."""
+
+    def __init__(self, array: "_Array") -> None:
+        self.base, self._iterator = array, array.plain().flat
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._iterator, name)
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> "_Flat":
+        return self
+
+    def __next__(self) -> Any:
+        position = self._iterator.index
+        next(self._iterator)
+        return self[position]
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.base.rearranged(lambda array: array.flat[plain(key)])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._iterator[plain(key)] = plain(value)
+        self.base.edited(value)
+
+    def copy(self) -> Any:
+        return self.base.flatten()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self.base.ravel() if dtype is None else self.base.ravel().astype(dtype)
+
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = (
+        lambda self, other, name=name: getattr(self._iterator, f"__{name}__")(other)  # type: ignore[misc]
+        for name in _INSPECTIONS[:6]
+    )
 
 
 class _Array(_Followed, np.ndarray[Any, Any]):  # type: ignore[misc]
@@ -283,7 +377,7 @@ class _Array(_Followed, np.ndarray[Any, Any]):  # type: ignore[misc]
         return np.ndarray.view(self, np.ndarray)
 
     def links(self) -> list[Link]:
-        if self.dtype.kind != "f":
+        if self.dtype.kind not in "fc":
             return []
         if self.original is None or self.edits or self.plain().tobytes() != self.original.tobytes():
             every = (link for links in ([self.link], *self.edits) for link in links)
@@ -293,10 +387,18 @@ class _Array(_Followed, np.ndarray[Any, Any]):  # type: ignore[misc]
     def edited(self, values: Any) -> None:
         self.edits.append([link for each in _within(values) if each is not self for link in each.links()[:1]])
 
+    def moved(self, name: str, function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
+        """Positions would go astray in an `out`, and have another order in memory than the values."""
+        extras = [*args, *options.values()]
+        by_memory = name != "copy" and any(type(each) is str and each.upper() in "AK" for each in extras)
+        if by_memory or options.get("out") is not None:
+            return _opaque(name, function(self.plain(), *args, **options), self)
+        return self.rearranged(lambda array: function(array, *args, **options))
+
     def rearranged(self, move: Callable[[Any], Any]) -> Any:
         """`move` only picks and copies elements, so it does the same to their positions."""
         result = move(self.plain())
-        if not isinstance(differentiation.active.get(), Follower) or not _is_real(result):
+        if not isinstance(differentiation.active.get(), Follower) or not _is_inexact(result):
             return result
         is_view = isinstance(result, np.ndarray) and np.may_share_memory(result, self.plain())
         if self.original is None:
@@ -319,7 +421,21 @@ class _Array(_Followed, np.ndarray[Any, Any]):  # type: ignore[misc]
     def fill(self, value: Any) -> None:
         self[...] = value
 
+    def _set_shape(self, shape: Any) -> None:
+        vars(np.ndarray)["shape"].__set__(self, shape)
+        if self.original is not None:
+            self.original = self.original.reshape(shape)
+            self.link = Link(self.link.trace, self.link.positions.reshape(shape))
+
+    def _set_flat(self, value: Any) -> None:
+        self.flat[:] = value
+
+    shape = property(vars(np.ndarray)["shape"].__get__, _set_shape)
+    flat = property(_Flat, _set_flat)
+    astype = _astype
+
     # NumPy's own methods would give plain numbers.
+    trace, put = _method(np.trace), _method(np.put)
     dot, mean, std, var = _method(np.dot), _method(np.mean), _method(np.std), _method(np.var)
 
     @property

@@ -1,6 +1,7 @@
 """What a kernel reads and writes, and what flows from one to the other."""
 
 from collections.abc import Collection, Mapping
+from functools import cached_property
 
 from labkit.compiler.autodiff.dependence import Dependence
 from labkit.compiler.autodiff.prepare import shares_sparsity
@@ -59,6 +60,14 @@ class Footprint:
         self.deactivations = [
             (position[op.place.buffer], op.span) for op in dependence.ops if type(op) is ops.Deactivate
         ]
+
+    @cached_property
+    def inflows(self) -> dict[Key, set[Key]]:
+        """The `flows` as what each written memory depends on."""
+        found: dict[Key, set[Key]] = {}
+        for read, write in self.flows:
+            found.setdefault(write.key, set()).add(read.key)
+        return found
 
 
 def _throughout(kernel: Kernel, kind: type[ops.Access]) -> list[Place]:

@@ -75,9 +75,7 @@ class FwdMode(Watching):
         with self._open:
             if error_type is None:
                 self._settle()
-        self.journals.clear()
-        self.log_of.cache_clear()
-        self.nudging = None
+        self.release()
 
     def _settle(self) -> None:
         """Make the duals right, if they need singular values to be moved apart."""
@@ -117,7 +115,7 @@ class FwdMode(Watching):
         if self.nudging:
             if isinstance(step, Write):
                 self.nudging.keep([step.cells.of("dual").field.storage])
-            self.nudging.add(step.forward)
+            self.nudging.add(step.later("forward"))
         step.forward()
 
     def overwritten(self, where: Cells, link: Link | None = None, problem: str | None = None) -> None:

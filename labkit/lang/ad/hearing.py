@@ -19,6 +19,7 @@ class Hearing(Follower):
     """Each of its traces has its `owner`. `pending` has the number and link of each write under way."""
 
     def __init__(self, journals: list[Journal]) -> None:
+        super().__init__()
         self.journals, self.owner = journals, object()
         self.pending: dict[tuple[ScalarField, Index], tuple[Any, Link | None]] = {}
 

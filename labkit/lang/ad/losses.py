@@ -70,7 +70,7 @@ class Losses:
         if self.lost:
             for key in derivative.renewed:
                 self.lost.pop(key, None)
-        while any(self._spread(read, write, given) for read, write in derivative.flows):
+        while sum(self._spread(read, write, given) for read, write in derivative.flows):
             pass
 
     def _spread(self, read: Touch, write: Touch, given: Sequence[Any]) -> bool:

@@ -4,7 +4,10 @@ A step moves duals `forward`, and gradients `backward`. When a journal repeats a
 it passes on by how much the values have `shift`ed, which is right to first order.
 """
 
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,21 +18,54 @@ from labkit.lang.ad.followed import Link, Term
 from labkit.types.errors import TaichiRuntimeError
 
 
+class Step:
+    def forward(self) -> None:
+        pass
+
+    def backward(self) -> None:
+        pass
+
+    def shift(self) -> None:
+        pass
+
+    def release(self) -> None:
+        """It will not be taken again."""
+
+    def later(self, method: str) -> Callable[[], None]:
+        """One of the above, to be called later."""
+        return getattr(self, method)  # type: ignore[no-any-return]
+
+
 @dataclass(eq=False)
-class Trace:
-    """Stands for `size` numbers in Python. `problem` says why their duals are not known."""
+class Trace(Step):
+    """Stands for `size` numbers in Python, and is the step that made them.
+
+    Only those numbers and later steps keep it alive, so what Python computes and drops costs no memory.
+    `problem` says why their duals are not known.
+    """
 
     owner: object
     size: int
-    derivative: NDArray[np.float64] | None = None  # None is zero.
-    shift: NDArray[np.float64] | None = None
-    problem: str | None = None
+    derivative: NDArray[np.float64] | None = field(default=None, init=False)  # None is zero.
+    moved: NDArray[np.float64] | None = field(default=None, init=False)
+    problem: str | None = field(default=None, init=False)
+
+    def release(self) -> None:
+        self.derivative = self.moved = None
+
+    def later(self, method: str) -> Callable[[], None]:
+        return partial(_if_alive, weakref.ref(self), method)
 
     def add(self, positions: Any, adjoint: NDArray[np.float64]) -> None:
         if adjoint.any():
             if self.derivative is None:
                 self.derivative = np.zeros(self.size)
             np.add.at(self.derivative, np.broadcast_to(positions, adjoint.shape), adjoint)
+
+
+def _if_alive(reference: "weakref.ref[Trace]", method: str) -> None:
+    if trace := reference():
+        getattr(trace, method)()
 
 
 def _picked(values: NDArray[np.float64] | None, link: Link) -> NDArray[np.float64]:
@@ -48,22 +84,10 @@ def _times(values: NDArray[np.float64], slope: Any) -> NDArray[np.float64]:
         return np.where(values == 0, 0, values * slope)
 
 
-class Step:
-    def forward(self) -> None:
-        pass
+@dataclass(eq=False)
+class Read(Trace):
+    """It interleaves its `parts`. One that is None has no derivative. A journal needs the `values`."""
 
-    def backward(self) -> None:
-        pass
-
-    def shift(self) -> None:
-        pass
-
-
-@dataclass
-class Read(Step):
-    """The trace interleaves its `parts`. One that is None has no derivative. A journal needs the `values`."""
-
-    trace: Trace
     parts: list[Cells | None]
     values: NDArray[np.float64] | None = None
 
@@ -71,32 +95,35 @@ class Read(Step):
         return [(slice(at, None, len(self.parts)), cells) for at, cells in enumerate(self.parts) if cells]
 
     def forward(self) -> None:
-        self.trace.derivative = np.zeros(self.trace.size)
+        self.derivative = np.zeros(self.size)
         for part, cells in self._each():
-            self.trace.derivative[part] = cells.of("dual").get()
+            self.derivative[part] = cells.of("dual").get()
 
     def backward(self) -> None:
         for part, cells in self._each():
-            if self.trace.derivative is not None:
-                cells.of("grad").set(cells.of("grad").get() + self.trace.derivative[part])
+            if self.derivative is not None:
+                cells.of("grad").set(cells.of("grad").get() + self.derivative[part])
 
     def shift(self) -> None:
         assert self.values is not None
-        self.trace.shift = np.zeros(self.trace.size)
+        self.moved = np.zeros(self.size)
         for part, cells in self._each():
-            self.trace.shift[part] = cells.get() - self.values[part]
+            self.moved[part] = cells.get() - self.values[part]
+
+    def release(self) -> None:
+        super().release()
+        self.parts, self.values = [], None
 
 
-@dataclass
-class Combination(Step):
-    """`problem` is raised for a derivative that passes a term of unknown slope, or that has no terms."""
+@dataclass(eq=False)
+class Combination(Trace):
+    """`refusal` is raised for a derivative that passes a term of unknown slope, or that has no terms."""
 
-    trace: Trace
     terms: list[Term]
-    problem: str | None = None
+    refusal: str | None = None
 
     def _sum(self, name: str) -> NDArray[np.float64]:
-        total = np.zeros(self.trace.size)
+        total = np.zeros(self.size)
         for link, slope in self.terms:
             if slope is not None:
                 total += _times(_picked(getattr(link.trace, name), link), slope)
@@ -106,23 +133,24 @@ class Combination(Step):
         problems = [link.trace.problem for link, _ in self.terms]
         unknown = (link.trace.derivative for link, slope in self.terms if slope is None)
         if not self.terms or any(map(np.any, unknown)):
-            problems.append(self.problem)
-        self.trace.derivative, self.trace.problem = (
-            self._sum("derivative"),
-            next(filter(None, problems), None),
-        )
+            problems.append(self.refusal)
+        self.derivative, self.problem = self._sum("derivative"), next(filter(None, problems), None)
 
     def backward(self) -> None:
-        if (adjoint := self.trace.derivative) is None:
+        if (adjoint := self.derivative) is None:
             return
-        if self.problem and adjoint.any():
-            raise TaichiRuntimeError(self.problem)
+        if self.refusal and adjoint.any():
+            raise TaichiRuntimeError(self.refusal)
         for link, slope in self.terms:
             if slope is not None:
                 link.trace.add(link.positions, _times(adjoint, slope))
 
     def shift(self) -> None:
-        self.trace.shift = self._sum("shift")
+        self.moved = self._sum("moved")
+
+    def release(self) -> None:
+        super().release()
+        self.terms = []
 
 
 @dataclass
@@ -156,7 +184,7 @@ class Write(Step):
         gradient.set(0)
 
     def shift(self) -> None:
-        if self.link and (moved := _picked(self.link.trace.shift, self.link)).any():
+        if self.link and (moved := _picked(self.link.trace.moved, self.link)).any():
             self.cells.set(self.cells.get() + moved)
 
 
@@ -182,5 +210,5 @@ class Arguments(Step):
 
     def shift(self) -> None:
         self.arrays[0][:] = self.values + np.concatenate(
-            [_picked(each.trace.shift, each) for each in self.links]
+            [_picked(each.trace.moved, each) for each in self.links]
         )

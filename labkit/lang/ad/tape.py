@@ -112,17 +112,10 @@ class Tape(Watching):
                     gradient.set(np.where(earlier == 0, adjoint, earlier))
             if self.check:
                 self.check.run(loss)
-        for held in (
-            self._entries,
-            self._trees,
-            self._late_inputs,
-            self.journals,
-            self.results,
-            self.problems,
-        ):
+        for held in (self._entries, self._trees, self._late_inputs, self.results):
             held.clear()
-        self.nudging = self.check = None
-        self.log_of.cache_clear()
+        self.check = None
+        self.release()
 
     def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> Taped:
         return Taped(Subject.of(compilation, kernel, "grad", self._strict), program_of)
@@ -158,7 +151,7 @@ class Tape(Watching):
         self._entries.append(gradient)
 
     def take(self, step: Step) -> None:
-        self._entries.append(step.backward)
+        self._entries.append(step.later("backward"))
 
     def overwritten(self, where: Cells, link: Link | None = None, problem: str | None = None) -> None:
         if link or self.is_in_use(where.field.leaf):

@@ -25,6 +25,7 @@ from labkit.types.scalars import Number
 Sources = frozenset[Key]
 """The memory on whose contents from before the function a value depends."""
 
+_NONE: Sources = frozenset()
 _footprints: "weakref.WeakKeyDictionary[Program, Footprint]" = weakref.WeakKeyDictionary()
 
 
@@ -64,7 +65,7 @@ class Unrecorded(Hearing):
             self._is_constant = before
 
     def sources_of(self, keys: Iterable[Key]) -> Sources:
-        return frozenset[Key]().union(*(self.sources.get(key, (key,)) for key in keys))
+        return _NONE.union(*(self.sources.get(key, (key,)) for key in keys))
 
     def _flow(self, sources: Sources, keys: Iterable[Key]) -> bool:
         """Gives whether that is news."""
@@ -106,9 +107,6 @@ class Unrecorded(Hearing):
         return program.launch(call.params, call.arrays)
 
     def _follow(self, footprint: Footprint, call: Call) -> None:
-        def keys(key: Key) -> list[Key]:
-            return keys_of(key, call.given)
-
         for array in call.given:
             self.arrays[keys_of_array(array)[0]] = array
             if link := super().link_of(array):
@@ -116,16 +114,16 @@ class Unrecorded(Hearing):
         self.sources |= dict.fromkeys(footprint.renewed, frozenset())
         self.passed = self._sources_in(call.params)
         for write in footprint.writes:
-            self._flow(self.passed, keys(write.key))
-        while any(
-            self._flow(self.sources_of(keys(read.key)), keys(write.key)) for read, write in footprint.flows
-        ):
+            self._flow(self.passed, keys_of(write.key, call.given))
+        flows = [
+            ([key for read in reads for key in keys_of(read, call.given)], keys_of(write, call.given))
+            for write, reads in footprint.inflows.items()
+        ]
+        while sum(self._flow(self.sources_of(reads), writes) for reads, writes in flows):
             pass
 
     def _sources_in(self, values: Sequence[Any]) -> Sources:
-        return frozenset[Key]().union(
-            *(link.trace.sources for value in values if (link := self.link_of(value)))
-        )
+        return _NONE.union(*(link.trace.sources for value in values if (link := self.link_of(value))))
 
     # Values in Python
 
@@ -142,7 +140,7 @@ class Unrecorded(Hearing):
 
     def derive(self, terms: list[Term], size: int, name: str) -> Origin:
         traces = [link.trace for link, _ in terms]
-        derived = Origin(self.owner, frozenset[Key]().union(*(trace.sources for trace in traces)), size)
+        derived = Origin(self.owner, _NONE.union(*(trace.sources for trace in traces)), size)
         (link, slope), *others = terms
         if not others and slope is not None and np.all(slope == 1) and is_all_of(link):
             derived.read = link.trace.read

@@ -20,20 +20,25 @@ def _user_frame() -> FrameType:
     return frame
 
 
+def _line() -> tuple[str, int]:
+    frame = _user_frame()
+    return frame.f_code.co_filename, frame.f_lineno
+
+
 def caller() -> str:
     """The user's file and line."""
-    frame = _user_frame()
-    return f"{shown_file(frame.f_code.co_filename)}:{frame.f_lineno}"
+    file, line = _line()
+    return f"{shown_file(file)}:{line}"
 
 
 class Untouched:
     """The numbers that Python has got and has not been heard to use, each with its line, by their traces."""
 
     def __init__(self) -> None:
-        self._numbers: dict[Any, tuple[str, weakref.ref[Any]]] = {}
+        self._numbers: dict[Any, tuple[tuple[str, int], weakref.ref[Any]]] = {}
 
     def add(self, trace: Any, number: Any) -> None:
-        self._numbers[trace] = caller(), weakref.ref(number)
+        self._numbers[trace] = _line(), weakref.ref(number)
 
     def touch(self, trace: Any) -> None:
         self._numbers.pop(trace, None)
@@ -49,7 +54,7 @@ class Untouched:
         numbers, self._numbers = self._numbers, {}
         if not numbers or not (of_array or _MATHS.intersection(_user_frame().f_code.co_names)):
             return []
-        here = caller()
+        here = _line()
         return [
             trace
             for trace, (line, number) in numbers.items()

@@ -1,5 +1,6 @@
 """What a `Tape` and a `FwdMode` share: they follow derivatives through launches and through Python."""
 
+import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -58,6 +59,7 @@ class Watching(Hearing, Mode):
         self.changed: dict[Key, int] = {}
         self.time = 0
         self._untouched = Untouched()
+        self._traces: weakref.WeakSet[Trace] = weakref.WeakSet()
         self.problems: dict[object, Callable[[Any], str | None]] = {}  # For the traces of other owners.
         self.log_of = lru_cache(4)(cells.scratch)  # Zeroing one for each `no_grad` launch would be slow.
         self.nudging: Journal | None = None
@@ -77,8 +79,21 @@ class Watching(Hearing, Mode):
 
     def add(self, step: Step) -> None:
         for journal in self.journals:
-            journal.add(step.shift)
+            journal.add(step.later("shift"))
+        if isinstance(step, Trace):
+            self._traces.add(step)
         self.take(step)
+
+    def release(self) -> None:
+        """At the end. Python may keep the mode and its values, but they must keep nothing else."""
+        self._untouched.clear()
+        for trace in list(self._traces):
+            trace.release()
+        self.journals.clear()
+        self.problems.clear()
+        self.log_of.cache_clear()
+        self.positions_of.cache_clear()
+        self.nudging = None
 
     # Launches
 
@@ -147,10 +162,12 @@ class Watching(Hearing, Mode):
     # Values in Python
 
     def derive(self, terms: list[Term], size: int, name: str) -> Trace:
-        trace, problem = Trace(self.owner, size), None
+        refusal = None
         if any(term.slope is None for term in terms):
-            problem = hinted(f"{caller()}: cannot differentiate {name} in Python", _CONSTANT_HINT)
-        self.add(Combination(trace, terms, problem))
+            refusal = hinted(f"{caller()}: cannot differentiate {name} in Python", _CONSTANT_HINT)
+            if self.kind == "grad":  # No gradient passes these, so they need not be kept.
+                terms = [term for term in terms if term.slope is not None]
+        self.add(trace := Combination(self.owner, size, terms, refusal))
         return trace
 
     def hand_out(self, value: Any, trace: Any) -> Any:
@@ -168,7 +185,7 @@ class Watching(Hearing, Mode):
                 self.pending[scalar, index] = self.pending[scalar, index][0], Link(trace, 0)
 
     def _lost(self, size: int, problem: str) -> Trace:
-        self.add(Combination(trace := Trace(self.owner, size), [], problem))
+        self.add(trace := Combination(self.owner, size, [], problem))
         return trace
 
     def adopt(self, link: Link) -> Link | None:
@@ -178,7 +195,7 @@ class Watching(Hearing, Mode):
         return super().adopt(link)
 
     def trace_of_read(self, field: Field, index: Index, value: Any) -> Trace | None:
-        scalars, size = field.scalar_fields(), np.size(value)
+        scalars, size = field.scalar_fields(), getattr(value, "size", 1)
         self.seen.update((scalar, index) for scalar in scalars if scalar.leaf in self.outputs)
         for scalar in scalars:
             if loss := self.losses.lost.get(scalar.leaf):
@@ -186,12 +203,13 @@ class Watching(Hearing, Mode):
         parts = [Cells(each, index) if has_companion(each, self.kind) else None for each in scalars]
         if not any(parts):
             return None
-        if any(each.placement.is_sparse for each in scalars) and not np.all(value):
+        has_zeros = not (value.all() if isinstance(value, np.ndarray) else value)
+        if has_zeros and any(each.placement.is_sparse for each in scalars):
             problem = f"{caller()}: cannot differentiate a read in Python of cells that may be inactive"
             return self._lost(size, hinted(problem, _CONSTANT_HINT))
         self.handled.update(scalar.leaf for scalar in scalars)
         values = np.array(value, np.float64).ravel() if self.journals else None
-        self.add(Read(trace := Trace(self.owner, size), parts, values))
+        self.add(trace := Read(self.owner, size, parts, values))
         return trace
 
     def link_of(self, value: Any) -> Link | None:

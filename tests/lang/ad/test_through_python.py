@@ -4,6 +4,9 @@ import copy
 import json
 import math
 import pickle
+import statistics
+import tracemalloc
+from collections import deque
 
 import numpy as np
 import pytest
@@ -85,6 +88,11 @@ def program(fields, run_cell):
         "v[0] = [x[0], z[1]]; y[0] = v[0].to_numpy()[1]",
         "ti.algorithms.parallel_sort(z); y.copy_from(z)",
         "scale(y, z[1], [0, x[2]])",
+        "y[0] = z.to_numpy().flat[1] + sum(x.to_numpy().flat); y[1] = x.to_numpy().flat[1:][2]",
+        "y.from_numpy(z.to_numpy().reshape(2, 2).T.flat)",
+        "y.from_numpy(z.to_numpy().real); y[0] = z[1].real + z.to_numpy()[2].real.copy() + x[0].conjugate()",
+        "y[0] = divmod(z[1], 0.7)[1] + divmod(7.3, x[2])[1]",
+        "a = z.to_numpy(); a.shape = 2, 2; y.from_numpy((a.T * 2).ravel())",
     ],
 )
 def test_copies_and_arithmetic_are_differentiated(fields, program, code):
@@ -101,6 +109,16 @@ LOSING = [
     "a = x.to_numpy(); a.sort(); y.from_numpy(a[::-1])",
     "a = z.to_numpy(); b = np.zeros_like(a); b[:] = a; y[0] = b[1]",
     "y[0] = math.sin(2 * z[0])",
+    "y.from_numpy(np.fft.ifft(np.fft.fft(z.to_numpy())).real)",
+    "y[0] = np.fft.fft(z.to_numpy())[0].real",
+    "y[0] = abs(z[0] + 1j)",
+    "y[0] = z.to_numpy()[1].clip(0, 100)",
+    "y[0] = z.to_numpy().reshape(2, 2).trace()",
+    "y[0] = z.to_numpy().sum().flat[0]",
+    "a = np.zeros_like(z.to_numpy()); a.flat[1] = z[0]; y.from_numpy(a)",
+    "a = np.zeros_like(z.to_numpy()); np.copyto(a, z.to_numpy()); y.from_numpy(a)",
+    "y.from_numpy(np.concatenate(deque([z.to_numpy()[:2], x.to_numpy()[:2]])))",
+    "y.from_numpy((z.to_numpy().reshape(2, 2).T + 1).ravel('K'))",
     "y.from_numpy(np.array([x[i] for i in range(4)]))",
     "y[0] = 2 * first(z)",
     "scale(y, first(z), [0, 0])",
@@ -147,6 +165,15 @@ def test_followed_values_behave_as_plain_ones():
         return [
             *map(repr, (cell, array, total, array[0], kept, pickle.loads(pickle.dumps(kept)))),
             f"{cell:.3f} {total:.2f} {total} {array} {round(cell, 2)} {total.item()} {json.dumps(cell)}",
+            repr(
+                (
+                    statistics.mean([cell, 2 * cell]) * 2,
+                    statistics.stdev([cell, 1.0]),
+                    hasattr(cell, "astype"),
+                )
+            ),
+            repr((np.stack(deque([array, array])), array.take([1], out=np.zeros(1, np.float32)))),
+            repr((list(array.flat), array.flat == 2, len(array.flat), np.fft.fft(array)[1], cell * 1j)),
             repr((array.argmax(), array.mean(), array.std(), array @ array, array.tolist(), list(array))),
             repr(
                 (
@@ -164,6 +191,32 @@ def test_followed_values_behave_as_plain_ones():
         under_the_tape, kept = uses(), x[0]
     assert under_the_tape == uses()
     assert not gradient(loss, x, lambda: loss.__setitem__(None, 2 * kept)).any()
+
+
+@pytest.mark.parametrize("forwards", [False, True])
+def test_what_python_computes_and_drops_holds_no_memory(forwards):
+    x, loss = real(20_000, 1.0), real()
+    tracemalloc.start()
+    try:
+        with mode_for(loss, x, forwards):
+            for _ in range(40):
+                assert (x.to_numpy() * x.to_numpy()).max() == 1
+                loss[None] = 0
+            held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 10 * x.to_numpy().nbytes
+
+
+def test_a_long_sum_in_python_is_differentiated_and_freed():
+    x, loss = real(1, 2.0), real()
+
+    def run():
+        cell = x[0]
+        sum(cell for _ in range(5000))
+        loss[None] = sum(cell for _ in range(5000))
+
+    assert gradient(loss, x, run).tolist() == [5000]
 
 
 def test_an_argument_and_the_grad_check(backend, capsys):
