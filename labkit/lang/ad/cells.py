@@ -10,7 +10,7 @@ from labkit.lang import differentiation
 from labkit.lang.fields import companions
 from labkit.lang.fields.arrays import ArrayType
 from labkit.lang.fields.field import ScalarField
-from labkit.lang.intrinsics import grouped, static
+from labkit.lang.intrinsics import grouped, ndrange, static
 from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.kernels.signatures import template
 from labkit.runtime.memory import Storage
@@ -24,10 +24,13 @@ Index = tuple[int, ...] | None
 
 
 class Cells(NamedTuple):
-    """`where` may also be an array with a row for each cell. Their values are a flat array of f64."""
+    """`where` may also be an array with a row for each cell, or a list with a range for each axis.
+
+    Their values are a flat array of f64.
+    """
 
     field: ScalarField
-    where: Index | NDArray[np.int64]
+    where: Index | NDArray[np.int64] | list[range]
 
     def of(self, kind: companions.Kind) -> "Cells":
         return Cells(self.field.companions[kind], self.where)
@@ -38,8 +41,8 @@ class Cells(NamedTuple):
                 return np.ravel(self.field.to_numpy(np.float64))
             if isinstance(self.where, tuple):
                 return np.array([self.field.read(self.where)], np.float64)
-            values = np.empty(len(self.where))
-            _gather(self.field, self.where, values)
+            values = np.empty(len(rows := _rows(self.where)))
+            _gather(self.field, rows, values)
             return values
 
     def set(self, values: ArrayLike) -> None:
@@ -51,10 +54,27 @@ class Cells(NamedTuple):
             elif self.where is None:
                 shape = self.field.shape
                 self.field.from_numpy(np.broadcast_to(values, math.prod(shape)).reshape(shape))
-            elif isinstance(self.where, np.ndarray):
-                _scatter(self.field, self.where, np.full(len(self.where), values, np.float64))
+            elif isinstance(self.where, list) and not values.any():
+                _clear(self.field, np.array([(axis.start, axis.stop) for axis in self.where], np.int32))
+            elif not isinstance(self.where, tuple):
+                _scatter(self.field, rows := _rows(self.where), np.full(len(rows), values, np.float64))
             elif values.any() or self.field.read(self.where):
                 self.field[self.where] = values.item()
+
+
+def _rows(where: NDArray[np.int64] | list[range]) -> NDArray[np.int64]:
+    if isinstance(where, np.ndarray):
+        return where
+    return np.stack(np.meshgrid(*where, indexing="ij"), axis=-1).reshape(-1, len(where))
+
+
+@Kernel
+def _clear(field: Template, box: Array) -> None:
+    for index in grouped(
+        ndrange(*[(box[axis, 0], box[axis, 1]) for axis in static(range(len(field.shape)))])
+    ):
+        if field[index] != 0:
+            field[index] = 0
 
 
 @Kernel

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.compiler.autodiff import write_log
+from labkit.compiler.autodiff.boxes import Box
 from labkit.compiler.autodiff.dependence import Dependence
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import Place
@@ -81,12 +82,16 @@ class _Change(NamedTuple):
 
 
 class _Constant(Unrecorded):
-    """`changes` is None for a field that was overwritten as a whole before anything had read it."""
+    """`changes` is None for a field that was overwritten as a whole before anything had read it.
+
+    `boxes` has the parts of fields that were overwritten so.
+    """
 
     def __init__(self, mode: Watching, name: str) -> None:
         super().__init__(mode)
         self.name = name
         self.changes: defaultdict[ScalarField, list[_Change] | None] = defaultdict(list)
+        self.boxes: list[Cells] = []
 
     def matters(self, key: Key) -> bool:
         return self.mode.is_in_use(key) and has_companion(field_of(key), self.mode.kind)
@@ -141,9 +146,22 @@ class _Constant(Unrecorded):
                 new = _New.CONSTANT if sources.isdisjoint(keys) else _New.DERIVED
                 if write.key in footprint.renewed:
                     self._replacing(_field(write.key), None, new)
+                elif write.key in footprint.boxes and self._may_take_boxes(_field(write.key)):
+                    self._fill(_field(write.key), footprint.boxes[write.key], program, call)
                 elif any(self.changes[_field(key)] is not None for key in keys):
                     logged[write.key] = new
         return self._run_logging(program, call, logged) if logged else super().run(program, footprint, call)
+
+    def _may_take_boxes(self, field: ScalarField) -> bool:
+        """Unless it has been read, no cell can get its old value back."""
+        return field.leaf not in self.reads and not field.numbering and not self.changes[field]
+
+    def _fill(self, field: ScalarField, boxes: list[Box], program: Program, call: Call) -> None:
+        params: dict[ops.Op, Number] = dict(zip(program.kernel.params, call.params, strict=False))
+        for ranges in (box.ranges(params) for box in boxes):
+            if all(ranges):
+                is_all = math.prod(map(len, ranges)) == math.prod(field.shape)
+                self.boxes.append(Cells(field, None if is_all else ranges))
 
     def _run_logging(self, program: Program, call: Call, logged: dict[Key, _New]) -> tuple[Number, ...]:
         keys, stopped = call.names
@@ -203,11 +221,18 @@ class _Constant(Unrecorded):
         for key, sources in self.sources.items():
             if key not in sources:
                 self.mode.losses.lost.pop(key, None)
+        for box in self.boxes:
+            self.mode.overwritten(box)
         for field, changes in self.changes.items():
             if changes is None:
                 self.mode.overwritten(Cells(field, None))
             elif changes:
                 self._settle(field, _Change(*map(np.concatenate, zip(*changes, strict=True))))
+        for (
+            box
+        ) in self.boxes:  # A tape comes from this end, and must also clear them before it checks the rest.
+            if self.changes[box.field]:
+                self.mode.overwritten(box)
 
     def _settle(self, field: ScalarField, every: _Change) -> None:
         numbers, first, cell = np.unique(every.numbers, return_index=True, return_inverse=True)

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.compiler.autodiff import rules
 from labkit.lang import differentiation
+from labkit.lang.ad.flat import Flat
+from labkit.lang.ad.slopes import slope_of
 from labkit.lang.values.expr import Operators
 
 _STEPWISE = frozenset({"floor", "ceil", "trunc", "round", "around", "rint", "sign", "floor_divide"})
@@ -30,15 +31,6 @@ _SCALAR_METHODS: tuple[str, ...] = ("sum", "prod", "mean", "min", "max", "clip",
 _SCALAR_METHODS += ("conjugate", "reshape", "ravel", "flatten", "squeeze", "transpose", "take", "repeat")
 _KINDS = {"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "positive": "cast"}
 _KINDS |= {"power": "pow", "absolute": "abs", "minimum": "min", "maximum": "max", "remainder": "mod"}
-
-_FIXED_SLOPES = {("cast", 0): 1.0, ("neg", 0): -1.0, ("sub", 0): 1.0, ("sub", 1): -1.0}
-_FIXED_SLOPES |= {("add", 0): 1.0, ("add", 1): 1.0, ("mod", 0): 1.0}
-_SLOPES: dict[tuple[str, int], Callable[[Any, Any], Any]] = {
-    ("div", 0): lambda a, b: 1 / b,
-    ("div", 1): lambda a, b: -a / b / b,
-    ("mod", 1): lambda a, b: -(a // b),
-}
-"""By each operand. These serve arrays too. Single numbers also have the rules of the compiler."""
 
 
 class Link(NamedTuple):
@@ -92,27 +84,12 @@ class Follower(differentiation.Listener, ABC):
         terms, values, is_array = [], plain(list(operands)), isinstance(result, np.ndarray)
         is_complex = any(map(_is_complex, (result, *values)))
         for at, link in links.items():
-            slope = None if is_complex else _slope(kind, at, values, result)
+            slope = None if is_complex else slope_of(kind, at, values, result)
             if slope is not None and is_array:
                 link = Link(link.trace, np.broadcast_to(link.positions, result.shape).ravel())
                 slope = np.broadcast_to(slope, result.shape).ravel() if np.ndim(slope) else slope
             terms.append(Term(link, slope))
         return self.hand_out(result, self.derive(terms, getattr(result, "size", 1), f"`{kind.lstrip('?')}`"))
-
-
-def _slope(kind: str, at: int, operands: list[Any], result: Any) -> Any:
-    if (kind, at) in _FIXED_SLOPES:
-        return _FIXED_SLOPES[kind, at]
-    if kind == "mul":
-        return np.array(operands[1 - at], np.float64)
-    if kind == "array":
-        return np.arange(result.size).reshape(result.shape) == at
-    if (kind, at) in _SLOPES:
-        with np.errstate(all="ignore"):
-            return _SLOPES[kind, at](*(np.asarray(each, np.float64) for each in operands))
-    if kind in rules.KINDS and not np.ndim(result):
-        return rules.slope(kind, at, operands, result)
-    return None
 
 
 def _is_inexact(value: Any) -> bool:
@@ -129,7 +106,7 @@ def _linked(value: Any, link: Link) -> Any:
         return _Array.of(value, link, value.copy(), [])
     if type(value) not in _SCALARS:
         return value
-    scalar = type(value).__new__(_SCALARS[type(value)], value)
+    scalar: Any = type(value).__new__(_SCALARS[type(value)], value)
     scalar.link = link
     return scalar
 
@@ -191,6 +168,8 @@ class _Followed:
         result = _UNFOLLOWED.__array_function__(
             function, (np.ndarray,), plain(operands), {key: plain(value) for key, value in options.items()}
         )
+        if name == "full_like" and not any(True for _ in _within([operands[1:], *options.values()])):
+            name = "ones_like"
         given = [self, operands, *options.values()]
         for target in _within(operands[:1] if name in _EDITING else options.get("out")):
             if isinstance(target, _Array):
@@ -317,45 +296,6 @@ def _rearranging(name: str) -> Callable[..., Any]:
     return lambda self, *args, **options: self.moved(name, getattr(np.ndarray, name), args, options)
 
 
-class _Flat:
-    """The `flat` of an array. NumPy's own iterator cannot be subclassed."""
-
-    def __init__(self, array: "_Array") -> None:
-        self.base, self._iterator = array, array.plain().flat
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._iterator, name)
-
-    def __len__(self) -> int:
-        return self.base.size
-
-    def __iter__(self) -> "_Flat":
-        return self
-
-    def __next__(self) -> Any:
-        position = self._iterator.index
-        next(self._iterator)
-        return self[position]
-
-    def __getitem__(self, key: Any) -> Any:
-        return self.base.rearranged(lambda array: array.flat[plain(key)])
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._iterator[plain(key)] = plain(value)
-        self.base.edited(value)
-
-    def copy(self) -> Any:
-        return self.base.flatten()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self.base.ravel() if dtype is None else self.base.ravel().astype(dtype)
-
-    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = (
-        lambda self, other, name=name: getattr(self._iterator, f"__{name}__")(other)  # type: ignore[misc]
-        for name in _INSPECTIONS[:6]
-    )
-
-
 class _Array(_Followed, np.ndarray[Any, Any]):  # type: ignore[misc]
     """The link holds while it has its `original` values, and while it and its views have no `edits`."""
 
@@ -431,7 +371,7 @@ class _Array(_Followed, np.ndarray[Any, Any]):  # type: ignore[misc]
         self.flat[:] = value
 
     shape = property(vars(np.ndarray)["shape"].__get__, _set_shape)
-    flat = property(_Flat, _set_flat)
+    flat = property(Flat, _set_flat)
     astype = _astype
 
     # NumPy's own methods would give plain numbers.

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
+from labkit.compiler.autodiff.boxes import filled_boxes, unconditional_accesses
 from labkit.compiler.autodiff.dependence import Dependence
 from labkit.compiler.autodiff.prepare import shares_sparsity
 from labkit.compiler.ir import ops
@@ -19,6 +20,7 @@ class Footprint:
     """`flows` pairs a read with a write that depends on it. `results` has the reads for each result.
 
     `swept` is what the kernel reads as a whole, and `renewed` what it overwrites as a whole and never reads.
+    `boxes` has the fields of which it only fills some.
     `deactivations` has positions among the buffers. What is read from a `stopped` place is a constant.
     """
 
@@ -56,6 +58,7 @@ class Footprint:
         self.renewed = [
             keys[place] for place in _throughout(kernel, ops.Store) if place not in read and place in keys
         ]
+        self.boxes = {keys[place]: boxes for place, boxes in filled_boxes(kernel).items() if place in keys}
         position: dict[Buffer, int] = {buffer: at for at, buffer in enumerate(kernel.buffers)}
         self.deactivations = [
             (position[op.place.buffer], op.span) for op in dependence.ops if type(op) is ops.Deactivate
@@ -72,15 +75,11 @@ class Footprint:
 
 def _throughout(kernel: Kernel, kind: type[ops.Access]) -> list[Place]:
     """The fields in whose every cell the kernel evidently makes such an access."""
-    found: list[Place] = []
-    for op in kernel.body.ops:
-        loop = op if isinstance(op, ops.Parallel) else None
-        for access in loop.body.ops if loop else [op]:
-            if isinstance(access, kind) and _covers(access, loop):
-                found.append(access.place)
-        if any(type(inner) is ops.Return for region in op.regions for inner in region.walk()):
-            break
-    return found
+    return [
+        access.place
+        for access, loop in unconditional_accesses(kernel)
+        if isinstance(access, kind) and _covers(access, loop)
+    ]
 
 
 def _covers(access: ops.Access, loop: ops.Parallel | None) -> bool:

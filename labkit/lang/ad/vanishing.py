@@ -3,12 +3,13 @@
 import math
 import sys
 import weakref
-from types import FrameType
+from types import BuiltinFunctionType, FrameType
 from typing import Any
 
 from labkit.types.span import shown_file
 
-_MATHS = frozenset(dir(math))
+_STEPWISE = {"isnan", "isinf", "isfinite", "isclose", "floor", "ceil", "trunc"}
+_MATHS = {name for name, each in vars(math).items() if isinstance(each, BuiltinFunctionType)} - _STEPWISE
 
 
 def _user_frame() -> FrameType:

@@ -237,7 +237,7 @@ class Watching(Hearing, Mode):
 
     def replaces_used_values(self, where: Cells) -> bool:
         """Whether a write ends the life of values that kernels have made or read. Else it sets an input."""
-        is_whole = not isinstance(where.where, np.ndarray) and not where.where
+        is_whole = not isinstance(where.where, np.ndarray | list) and not where.where
         return where.field.leaf in self.outputs or (is_whole and where.field.leaf in self.inputs)
 
     def is_in_use(self, key: Key) -> bool:

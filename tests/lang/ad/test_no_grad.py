@@ -176,6 +176,6 @@ def test_it_may_feed_the_input_of_each_step(fields):
 def test_more_writes_than_the_log_holds_raise(fields, run_cell, monkeypatch):
     x, y, loss = fields
     monkeypatch.setattr(constants, "_MOST_ROWS", 2)
-    change = changing(run_cell, y, "for i in range(3): y[i] = 0;;")
+    change = changing(run_cell, y, "for i in range(3): y[3 - i] = 0;;")
     with pytest.raises(ti.TaichiRuntimeError, match="too many"):
         gradient(loss, x, lambda: (square(x, y), change(), add_up(y, loss)))

@@ -112,6 +112,7 @@ LOSING = [
     "y.from_numpy(np.fft.ifft(np.fft.fft(z.to_numpy())).real)",
     "y[0] = np.fft.fft(z.to_numpy())[0].real",
     "y[0] = abs(z[0] + 1j)",
+    "y.from_numpy(np.full_like(z.to_numpy(), x[0]))",
     "y[0] = z.to_numpy()[1].clip(0, 100)",
     "y[0] = z.to_numpy().reshape(2, 2).trace()",
     "y[0] = z.to_numpy().sum().flat[0]",
@@ -149,6 +150,8 @@ def test_what_cannot_be_followed_raises(fields, program, code, forwards):
         "y.from_numpy(np.ones_like(z.to_numpy())); kept = [loss[None]]; y[0] = math.sqrt(2)",
         "y[0] = 3 if z[0] > 0 else 4; y[1] = round(z[1], 2); y[2] = math.floor(z[2])",
         "kept = [loss[None]]\n    y[0] = 3",
+        "y[0] = math.e if math.isfinite(z[0]) else 0",
+        "y.from_numpy(np.full_like(z.to_numpy(), 2))",
     ],
 )
 def test_reading_and_constants_do_no_harm(fields, program, code):
