@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from labkit.profiling.field_records import FieldRecord
-from labkit.viz.picture import FAINT, Picture, add_axes, new_figure, set_title, to_picture
+from labkit.viz.picture import FAINT, Picture, add_axes, new_figure, set_title, to_smooth_picture
 from labkit.viz.text import AXES
 
 
@@ -41,7 +41,7 @@ def draw_field(field: FieldRecord) -> Picture:
         ruler.set_label_text(AXES[axis], size=8.5, color=FAINT, rotation=0)
     axes.tick_params(labelsize=8)
     set_title(axes, f"{field.name} after one step{_remarks(field)}")
-    return to_picture(figure)
+    return to_smooth_picture(figure)
 
 
 def _spans(field: FieldRecord) -> dict[int, tuple[int, int]]:

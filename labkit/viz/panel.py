@@ -23,8 +23,11 @@ from labkit.viz.trade_off import with_trade_off
 _SECONDS_BETWEEN_SWEEP_DRAWINGS = 0.5
 _NO_KERNEL = "Run this cell to get the controls."
 # With the kernel gone, JupyterLab puts "model not found" in the panel's place, two outputs above the table.
-_LOST_PANEL = ".jp-OutputArea-child:has(+ * + * .labkit-saved):not(:has(.labkit-panel)) .jp-OutputArea-output"
-_SAVED_STYLE = f'{_LOST_PANEL} > * {{display: none}} {_LOST_PANEL}::after {{content: "{_NO_KERNEL}"}}'
+_LOST_PANEL = ".jp-OutputArea-child:has(+ * + * .labkit-saved):not(:has(.labkit-panel))"
+_SAVED_STYLE = (
+    f"{_LOST_PANEL} > .jp-OutputArea-output {{display: none}}"
+    f'{_LOST_PANEL}::after {{content: "{_NO_KERNEL}"; color: var(--jp-ui-font-color2)}}'
+)
 
 
 class _Root(widgets.VBox):  # type: ignore[misc]

@@ -73,6 +73,13 @@ def to_picture(figure: Figure) -> Picture:
     return encode(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
 
 
+def to_smooth_picture(figure: Figure) -> Picture:
+    """For images, whose gradients the palette of a chart would cut into bands."""
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi="figure", facecolor="white")
+    return Picture(png.getvalue(), round(figure.get_figwidth() * PIXELS_PER_INCH))
+
+
 def encode(image: Image.Image) -> Picture:
     """With a palette the PNG is a third of the size, which keeps saved notebooks small."""
     image, png = image.quantize(method=Image.Quantize.FASTOCTREE), io.BytesIO()

@@ -1,6 +1,5 @@
 """Plots for the notebooks: a prediction beside its count and time, the roofline, images and curves."""
 
-import io
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -28,6 +27,7 @@ from labkit.viz.picture import (
     new_figure,
     set_title,
     to_picture,
+    to_smooth_picture,
 )
 
 _COLOURS = (BLUE, GREEN, ORANGE, PURPLE, RED)
@@ -130,9 +130,7 @@ def gallery(images: Mapping[str, NDArray[Any]]) -> Picture:
         axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, origin="lower", interpolation="bilinear")
         axes.set(xticks=[], yticks=[])
         set_title(axes, title)
-    png = io.BytesIO()
-    figure.savefig(png, format="png")  # The palette of a chart would cut gradients into bands.
-    return Picture(png.getvalue(), round(side * len(images)))
+    return to_smooth_picture(figure)
 
 
 def curves(table: Table, y_label: str, *, log: bool = False) -> Picture:
@@ -150,8 +148,8 @@ def curves(table: Table, y_label: str, *, log: bool = False) -> Picture:
 
 
 def _legend(axes: Axes, lines: Sequence[Line2D], frame: pd.DataFrame, **placing: Any) -> None:
-    style = {"fontsize": 8, "frameon": False, "handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 0.8}
-    legend = axes.legend(lines, [str(name) for name in frame], **style | placing)
+    placing |= {"handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 0.8}
+    legend = axes.legend(lines, [str(name) for name in frame], fontsize=8, frameon=False, **placing)
     for text in legend.get_texts():
         text.set_parse_math(False)
 

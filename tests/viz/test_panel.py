@@ -155,7 +155,7 @@ def test_the_image_of_a_field_has_the_fields_own_indices(monkeypatch):
         x = ti.field(ti.f32, shape=(4, 1, 8), offset=(-2, 0, 100))
         return lambda: x.fill(1)
 
-    monkeypatch.setattr(field_image, "to_picture", lambda figure: figure.axes[0])
+    monkeypatch.setattr(field_image, "to_smooth_picture", lambda figure: figure.axes[0])
     axes = field_image.draw_field(Experiment(setup, counters="off").measurements[0].fields[0])
 
     assert (axes.get_ylabel(), axes.get_ylim()) == ("i", (1.5, -2.5))
