@@ -1,9 +1,11 @@
 """What a tree with sparse nodes keeps in memory beside its fields.
 
-    | zeros | a record for each sparse node | the root's cell | heap ... | a mark for each unit of heap |
+    | zeros | a record for each sparse node | batches | the root's cell | heap ... | a mark for each unit |
 
 A block is named by its handle, its distance from the start in units. Handle 0 is the zeros, so a walk
 through an inactive cell needs no branch. There are no addresses inside, so a tree can be copied or moved.
+A batch is two words for one CPU thread and one record: the next of the blocks that the thread has taken
+from the heap, and how many it has left.
 """
 
 from dataclasses import dataclass, replace
@@ -16,6 +18,7 @@ UNIT_BYTES = 64
 UNIT_WORDS = UNIT_BYTES // 4
 MAX_RECORDS = 84  # Each has three of the values of a mark.
 MAX_UNITS = 1 << 30
+BATCH_WORKERS = 32  # Further threads take their blocks one by one.
 DEVICE_HEAP_BYTES = 1 << 30
 """The usual limit of a heap on a GPU, which must set it all aside at once."""
 UNBOUNDED = 1 << 30
@@ -63,6 +66,7 @@ class Heap:
     """
 
     records: int
+    batches: range  # Where those of each worker start.
     start: int
     end: int
     quota: int

@@ -7,7 +7,16 @@ from dataclasses import dataclass, replace
 
 from labkit.layouts.packing import Pack, Packing, Slot, Word, word_of
 from labkit.layouts.placement import Level, Placement
-from labkit.layouts.sparsity import MAX_RECORDS, MAX_UNITS, UNIT_BYTES, Heap, Kind, Nested, Sparsity
+from labkit.layouts.sparsity import (
+    BATCH_WORKERS,
+    MAX_RECORDS,
+    MAX_UNITS,
+    UNIT_BYTES,
+    Heap,
+    Kind,
+    Nested,
+    Sparsity,
+)
 from labkit.types.errors import TaichiRuntimeError
 from labkit.types.scalars import DataType, u8
 
@@ -106,7 +115,9 @@ def lay_out(root: Node, most_heap_bytes: int = 1 << 32) -> TreeLayout:
     zeros = max(
         _units(sizes.block(node)) if node.kind not in ("dense", "bitmasked") else 1 for node in _nodes(root)
     )
-    first = zeros + 1 + records
+    own_units = _units(8 * (1 + records))  # Whole cache lines for each worker.
+    first = zeros + 1 + records + BATCH_WORKERS * own_units
+    batches = range(zeros + 1 + records, first, own_units)
     start = first + _units(sizes.container(root))
     # Lists always have room, or a tree that is full could not be emptied. Each grows by doubling.
     axes = len({axis for node in _nodes(root) for axis, _ in node.extents})
@@ -115,7 +126,7 @@ def lay_out(root: Node, most_heap_bytes: int = 1 << 32) -> TreeLayout:
     full = sizes.most_blocks(root)
     blocks = _units(min(full and 2 * full + affordable // _SLACK_SHARE, affordable))
     lists = math.ceil(list_share * (blocks + start)) + 4 * (axes + 1) * records
-    heap = Heap(zeros, start, start + blocks + lists, blocks, list_share)
+    heap = Heap(zeros, batches, start, start + blocks + lists, blocks, list_share)
     if heap.end > MAX_UNITS:
         raise MemoryError(
             f"a sparse tree spans at most {MAX_UNITS * UNIT_BYTES >> 30} GiB; use pointer nodes"

@@ -195,7 +195,10 @@ class _TaskPrinter:
         base, displacement = split_constant(op.args[0])
         if base.dtype.bits < 64 and abs(displacement) >= 1 << 29:
             base, displacement = op.args[0], 0  # The base alone may have wrapped.
-        pointer = memory.pointer(self.regs[op.place.buffer], self.value(base))
+        start = self.value(base)
+        if base.lanes == 1 and type(base) is not ops.Const and facts_of(base).low >= 0:
+            start = text.convert("zext", start, "i64")  # It is free, where extending the sign is not.
+        pointer = memory.pointer(self.regs[op.place.buffer], start)
         if displacement:
             pointer = memory.pointer(pointer, text.const(displacement, i64))
         if isinstance(op, vector_ops.Prefetch):

@@ -98,6 +98,8 @@ class _Lowering(Rewriter):
         if task.loop and is_sparse(task.loop.follows):
             refresh_lists(self.tree(task.loop.follows), task.loop.follows.layout, on_cpu=self.on_cpu)
         self.top = task.loop
+        for tree in self.trees.values():
+            tree.threads = (task.loop.threads or 1) if task.loop and self.on_cpu else 1
         super().rewrite(task)
         deactivated = {
             (op.place.buffer, op.place.layout.sparse_nodes[-1][1]): op.place

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from labkit.compiler.ir.ops import Op
+from labkit.compiler.sparse.allocation import claim, release
 from labkit.compiler.sparse.hash_table import HashTable
 from labkit.compiler.sparse.heap import TreeHeap, garbage_mark
 from labkit.compiler.sparse.walk import Walk
@@ -31,7 +32,7 @@ def activate(start: Start, guard: Op, depth: int | None = None) -> None:
                 entry, _ = walk.entry(at, node)
             if node.kind == "dynamic":
                 _lengthen(walk, at, node)
-            walk.enter(at, tree.claim(entry, node.number, node.block_units))
+            walk.enter(at, claim(tree, entry, node.number, node.block_units))
 
 
 def _set_bit(walk: Walk, depth: int, node: Sparsity) -> None:
@@ -53,7 +54,7 @@ def _lengthen(walk: Walk, depth: int, node: Sparsity) -> None:
     with b.for_(
         b.arith("floordiv", tree.read(length), chunk), b.arith("floordiv", position, chunk)
     ) as earlier:
-        tree.claim(b.add(table, tree.offset(earlier)), node.number, node.block_units)
+        claim(tree, b.add(table, tree.offset(earlier)), node.number, node.block_units)
     tree.update("max", length, b.add(position, 1))
 
 
@@ -92,7 +93,7 @@ def deactivate(start: Start, guard: Op) -> None:
                 tree.write(walk.length_word(depth, node), 0)
                 _release_table(tree, node, walk.address(depth, node.table_byte))
             else:
-                tree.release(walk.entry(depth, node)[0], node.number)
+                release(tree, walk.entry(depth, node)[0], node.number)
 
 
 def _raise_flag(tree: TreeHeap, number: int, flag: Record) -> None:
@@ -141,9 +142,9 @@ def release_inside(tree: TreeHeap, node: Sparsity, cell: Op) -> None:
 def _release_table(tree: TreeHeap, node: Sparsity, table: Op) -> None:
     with _count(tree, node.slots) as slot:
         if node.kind != "hash":
-            tree.release(tree.b.add(table, slot), node.number)
+            release(tree, tree.b.add(table, slot), node.number)
             return
         hashed = HashTable(tree, node, table)
         with hashed.entries(slot) as entry:
-            tree.release(hashed.word(entry, HashNode.BLOCK), node.number)
+            release(tree, hashed.word(entry, HashNode.BLOCK), node.number)
             tree.set_mark(entry, garbage_mark(node.number + 1))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from labkit.compiler.ir.loop_bounds import empty_unless
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.sparse.activation import release_inside, zero
+from labkit.compiler.sparse.allocation import reserve
 from labkit.compiler.sparse.hash_table import prune
 from labkit.compiler.sparse.heap import TreeHeap, entry_mark, free_mark, garbage_mark
 from labkit.compiler.sparse.lists import appending
@@ -41,7 +42,7 @@ def collect_garbage(tree: TreeHeap, deactivated: Sparsity) -> None:
         for pool in pools:
             tree.write(tree.word(pool.number, Record.FREE_LENGTH), 0)
             tree.write(tree.word(pool.number, Record.FREE_TAKEN), 0)
-            tree.reserve(pool.number, Record.FREE, Record.FREE_CAPACITY, 1)
+            reserve(tree, pool.number, Record.FREE, Record.FREE_CAPACITY, 1)
     if deactivated.kind == "hash":
         mark = entry_mark(deactivated.number + 1)
         with b.task(), _groups(tree, tree.read(flag)) as first, _marked(tree, first, mark) as entry:

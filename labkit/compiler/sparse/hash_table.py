@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.passes.random import mix_bits
+from labkit.compiler.sparse.allocation import claim, release
 from labkit.compiler.sparse.heap import TreeHeap, entry_mark
 from labkit.layouts.sparsity import UNIT_WORDS, HashNode, Sparsity
 from labkit.types.scalars import i32, u32
@@ -82,7 +83,7 @@ class HashTable:
                 for at, word in stored:
                     tree.update("or", self.word(new, at), word)
 
-            handle = tree.claim(link, self.node.number + 1, 1, prepare)
+            handle = claim(tree, link, self.node.number + 1, 1, prepare)
             b.set(entry, handle)
             b.set(found, handle)
             with b.if_(
@@ -145,4 +146,4 @@ def prune(tree: TreeHeap, node: Sparsity, first: Op) -> None:
             tree.offset(tree.read(word(HashNode.LINK_WORD))),
         )
         b.set(current, tree.read(word(HashNode.PARENT)))
-        tree.release(link, node.number + 1)
+        release(tree, link, node.number + 1)

@@ -13,6 +13,7 @@ from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import Facts, constant, facts_of
 from labkit.compiler.ir.loop_bounds import empty_unless
 from labkit.compiler.ir.ops import Op
+from labkit.compiler.sparse.allocation import reserve
 from labkit.compiler.sparse.heap import TreeHeap
 from labkit.compiler.sparse.walk import Walk
 from labkit.layouts.placement import Placement
@@ -110,7 +111,7 @@ class _Listing:
         return self.tree.is_set(self.tree.read(self.word(Record.CHANGED)))
 
     def begin(self) -> None:
-        self.tree.reserve(self.node.number, Record.LIST, Record.LIST_CAPACITY, self.axes)
+        reserve(self.tree, self.node.number, Record.LIST, Record.LIST_CAPACITY, self.axes)
         self.tree.write(self.word(Record.LIST_LENGTH), 0)
 
     def finish(self) -> None:

@@ -11,6 +11,10 @@ from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.sparse.heap import TreeHeap
 from labkit.compiler.sparse.walk import Walk
+from labkit.layouts.placement import Placement
+from labkit.types.scalars import i32
+
+MIN_TABLE_SPAN = 16  # In a narrower table, the branch for its edges costs more than a step through a pointer.
 
 
 class Neighbours:
@@ -24,7 +28,7 @@ class Neighbours:
 
     def offsets(self, place: FieldPlace, indices: Sequence[Op]) -> list[int] | None:
         """How far an access is from the loop's cell, if that is fixed and the field has the same blocks."""
-        parts, depth = [split_constant(index) for index in indices], _block_depth(place)
+        parts, depth = [split_constant(index) for index in indices], _block_depth(place.layout)
         if tuple(base for base, _ in parts) != tuple(self.indices) or not depth:
             return None
         alike = (
@@ -41,9 +45,7 @@ class Neighbours:
         if axis == len(offsets):
             key = _key(place, steps)
             if key not in self.handles:
-                parts = zip(self.positions, self.scales, steps, strict=True)
-                corner = [b.mul(b.add(b.arith("floordiv", at, size), step), size) for at, size, step in parts]
-                self.handles[key] = Walk(tree, place.layout, corner).descend().block or corner[0]
+                self.handles[key] = self.find(tree, place.layout, steps)
             return self.handles[key]
         size, offset = self.scales[axis], offsets[axis]
         near = self.handle(tree, place, offsets, (*steps, offset // size))
@@ -53,6 +55,36 @@ class Neighbours:
         step = b.arith("floordiv", b.add(b.arith("mod", self.positions[axis], size), offset), size)
         return b.select(b.arith("eq", step, offset // size), near, far)
 
+    def walk_to(self, tree: TreeHeap, layout: Placement, blocks: list[Op], steps: Sequence[int]) -> Walk:
+        parts = zip(blocks, steps, self.scales, strict=True)
+        return Walk(tree, layout, [tree.b.mul(tree.b.add(at, step), size) for at, step, size in parts])
+
+    def find(self, tree: TreeHeap, layout: Placement, steps: tuple[int, ...]) -> Op:
+        """A neighbour is mostly in the same table as the loop's block, and then one read away."""
+        b, depth = tree.b, _block_depth(layout) - 1
+        blocks = [b.arith("floordiv", at, size) for at, size in zip(self.positions, self.scales, strict=True)]
+        parent = self.walk_to(tree, layout, blocks, [0] * len(steps)).descend(depth)
+        spans = [
+            n // size for n, size in zip(layout.cells_below(parent.first_level), self.scales, strict=True)
+        ]
+
+        if not _mostly_shares_table(parent, depth, spans, steps):
+            return self.walk_to(tree, layout, blocks, steps).descend().handle
+        inside = [b.arith("mod", at, span) for at, span in zip(blocks, spans, strict=True)]
+        is_near = b.all(
+            b.within(at, -step, span - 1 - step) for at, step, span in zip(inside, steps, spans, strict=True)
+        )
+        found = b.var("neighbour", b.const(0, i32))
+        with tree.lane_by_lane():
+            with b.branch(is_near, taken=True) as then:
+                near = self.walk_to(tree, layout, inside, steps)
+                near.enter(parent.first_level - 1, parent.handle)
+                b.set(found, near.descend().handle)
+            with b.branch(is_near, taken=False) as otherwise:
+                b.set(found, self.walk_to(tree, layout, blocks, steps).descend().handle)
+            b.join(is_near, then, otherwise)
+        return b.get(found)
+
     def trust_own_block(self, tree: TreeHeap) -> None:
         """A listed block has memory, so writes to it need no test."""
         if own := self.handles.get(_key(self.followed, (0,) * len(self.indices))):
@@ -60,14 +92,27 @@ class Neighbours:
 
     def walk(self, tree: TreeHeap, place: FieldPlace, offsets: list[int], positions: list[Op]) -> Walk:
         walk = Walk(tree, place.layout, positions)
-        walk.enter(_block_depth(place) - 1, self.handle(tree, place, offsets))
+        walk.enter(_block_depth(place.layout) - 1, self.handle(tree, place, offsets))
         return walk
 
 
+def _mostly_shares_table(parent: Walk, depth: int, spans: list[int], steps: tuple[int, ...]) -> bool:
+    """`parent` stands in the block that holds the table of the node at `depth`, which is `spans` wide."""
+    kinds = [node.kind for at, node in parent.layout.sparse_nodes if at <= depth]
+    if (
+        parent.block is None
+        or kinds[-1] != "pointer"
+        or len(parent.bounded_axes(parent.first_level)) < len(steps)
+    ):
+        return False
+    least = 2 if "hash" in kinds else MIN_TABLE_SPAN
+    return any(steps) and all(span >= least * abs(step) for span, step in zip(spans, steps, strict=True))
+
+
 def _key(place: FieldPlace, steps: tuple[int, ...]) -> object:
-    return place.buffer, place.layout.levels[_block_depth(place) - 1].sparse, steps
+    return place.buffer, place.layout.levels[_block_depth(place.layout) - 1].sparse, steps
 
 
-def _block_depth(place: FieldPlace) -> int:
+def _block_depth(layout: Placement) -> int:
     """The number of levels down to the last one that allocates."""
-    return max((depth + 1 for depth, node in place.layout.sparse_nodes if node.allocates), default=0)
+    return max((depth + 1 for depth, node in layout.sparse_nodes if node.allocates), default=0)

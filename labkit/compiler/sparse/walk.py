@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from labkit.compiler import dense
+from labkit.compiler.ir.facts import Facts
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.sparse.hash_table import HashTable
 from labkit.compiler.sparse.heap import TreeHeap
@@ -28,7 +29,7 @@ class Walk:
     def sparse_levels(self, depth: int | None = None) -> Iterator[tuple[int, Sparsity]]:
         return ((at, node) for at, node in self.layout.sparse_nodes if depth is None or at < depth)
 
-    def _bounded_axes(self, depth: int) -> set[int]:
+    def bounded_axes(self, depth: int) -> set[int]:
         """The axes for which a level above `depth` has taken the high digits."""
         levels, digits = self.layout.levels[:depth], self.layout.byte_digits[:depth]
         hashed = [level for level in levels if level.sparse and level.sparse.kind == "hash"]
@@ -41,14 +42,14 @@ class Walk:
         digits = [d for each in self.layout.byte_digits[self.first_level : depth] for d in each]
         scaled = [replace(digit, stride=digit.stride // element_bytes) for digit in digits]
         inside = dense.digit_sum(
-            self.b, scaled, self.positions, self.tree.offset_type, self._bounded_axes(self.first_level)
+            self.b, scaled, self.positions, self.tree.offset_type, self.bounded_axes(self.first_level)
         )
         start = self.tree.offset(0) if self.block is None else self.tree.start_of(self.block, element_bytes)
         return self.b.add(self.b.add(start, inside), byte // element_bytes)
 
     def in_range(self, depth: int) -> Op:
         """Whether `address` stays inside the current block."""
-        b, bounded, tests = self.b, self._bounded_axes(self.first_level), []
+        b, bounded, tests = self.b, self.bounded_axes(self.first_level), []
         for digit in (d for each in self.layout.byte_digits[self.first_level : depth] for d in each):
             if digit.axis not in bounded:
                 tests.append(
@@ -86,7 +87,7 @@ class Walk:
         """The word of a bitmasked node's mask that holds the cell's bit, and the bit's position."""
         b = self.b
         digits = [replace(d, stride=d.stride // node.cell_bytes) for d in self.layout.byte_digits[depth]]
-        cell = dense.digit_sum(b, digits, self.positions, self.tree.offset_type, self._bounded_axes(depth))
+        cell = dense.digit_sum(b, digits, self.positions, self.tree.offset_type, self.bounded_axes(depth))
         word = b.add(self.address(depth, node.table_byte), b.arith("floordiv", cell, 32))
         return word, b.cast(b.arith("mod", cell, 32), i32)
 
@@ -99,14 +100,23 @@ class Walk:
         scale = self.layout.cells_below(depth + 2)[axis]
         return self.b.cast(self.b.arith("floordiv", self.positions[axis], scale), i32)
 
+    @property
+    def handle(self) -> Op:
+        assert self.block is not None
+        return self.block
+
     def enter(self, depth: int, handle: Op) -> None:
         self.block, self.first_level = handle, depth + 1
 
+    def step(self, depth: int, node: Sparsity) -> None:
+        entry = self.tree.read(*self.entry(depth, node), facts=Facts(0, 2 * self.tree.heap.end - 1))
+        self.enter(depth, self.tree.handle_in(entry))
+
     def descend(self, depth: int | None = None) -> "Walk":
-        """Follow the levels above `depth` without a branch."""
+        """Follow the levels from the current block to above `depth`, without a branch."""
         for at, node in self.sparse_levels(depth):
-            if node.allocates:
-                self.enter(at, self.tree.handle_in(self.tree.read(*self.entry(at, node))))
+            if node.allocates and at >= self.first_level:
+                self.step(at, node)
         return self
 
     def has_memory(self) -> Op:
@@ -124,5 +134,5 @@ class Walk:
                 length = tree.read(self.length_word(at, node), self.in_range(at))
                 tests.append(b.arith("lt", self.list_position(at), length))
             if node.allocates:
-                self.enter(at, tree.handle_in(tree.read(*self.entry(at, node))))
+                self.step(at, node)
         return b.all([*tests, self.has_memory()] if self.first_level > trusted else tests)
