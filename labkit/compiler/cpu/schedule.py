@@ -16,6 +16,7 @@ from labkit.compiler.cpu import spread, vector_ops
 from labkit.compiler.cpu.interior import Interior, interior
 from labkit.compiler.cpu.lane_shape import LaneShape
 from labkit.compiler.cpu.lanes import Lanes
+from labkit.compiler.cpu.partial_sums import narrow_term
 from labkit.compiler.cpu.per_block import split_per_block
 from labkit.compiler.cpu.spread import Value
 from labkit.compiler.cpu.steps import Steps
@@ -30,9 +31,10 @@ from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.types.scalars import i32, i64
+from labkit.types.scalars import f32, i32, i64
 
 SMALL_BODY = 160  # Up to this many ops, two registers' worth of lanes hide latency without spilling.
+TINY_BODY = 12  # In a sum of up to this many, widening the terms would be much of the work.
 MAX_UNROLLED_OPS = 480
 LARGE_BODY = 200  # Beyond this many, a general body that is rarely needed is not vectorized.
 OPS_PER_MASKED_ACCESS = 32  # With this much work for each access, its mask costs next to nothing.
@@ -136,7 +138,12 @@ class Scheduler(Rewriter):
         native = self.target.vector_bytes // 4
         leaves_a_long_tail = row is not None and native < row < 8 * native and row % (2 * native)
         may_be_short = row is None and self.depth > 1
-        return native if cost.size(body) > SMALL_BODY or leaves_a_long_tail or may_be_short else 2 * native
+        if cost.size(body) > SMALL_BODY or leaves_a_long_tail or may_be_short:
+            return native
+        is_mostly_a_sum = (
+            self.options.fast_math and cost.size(body) <= TINY_BODY and any(map(narrow_term, body.ops))
+        )
+        return 4 * native if is_mostly_a_sum and (row or 0) >= 64 * native else 2 * native
 
     def without_walks(self, loop: ops.Parallel, known: list[int | None]) -> tuple[ops.Parallel, Region]:
         """The loop without what it can do once for each sparse block, and that part."""
@@ -187,7 +194,10 @@ class Scheduler(Rewriter):
     def declare_vector_sums(self, loop: ops.Parallel, lanes: Lanes) -> None:
         for op in loop.body.walk():
             if isinstance(op, ops.Accumulate) and op.args[0] not in self.vector_sums:
-                identity = lanes.vector(self.b.get(self.value(op.args[0])))
+                native = lanes.per_register(f32)
+                adds_first = self.options.fast_math and narrow_term(op) and lanes.count % native == 0
+                count = native if adds_first else lanes.count
+                identity = vector_ops.splat(self.b, self.b.get(self.value(op.args[0])), count)
                 self.vector_sums[op.args[0]] = self.b.var("partials", identity)
 
     def vector_step(

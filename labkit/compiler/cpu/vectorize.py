@@ -11,11 +11,12 @@ from labkit.compiler.cpu import spread, vector_ops
 from labkit.compiler.cpu.divergence import Divergence
 from labkit.compiler.cpu.lane_by_lane import lane_by_lane
 from labkit.compiler.cpu.lanes import Lanes
+from labkit.compiler.cpu.partial_sums import accumulate, narrow_term
 from labkit.compiler.cpu.spread import Spread, Value
 from labkit.compiler.cpu.vector_ops import all_lanes, any_lane
 from labkit.compiler.cpu.vector_reads import VectorReads
 from labkit.compiler.cpu.vector_writes import VectorWrites
-from labkit.compiler.ir import cost, ops, semantics
+from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.facts import as_interval, constant, split_constant
 from labkit.compiler.ir.ops import Label, Op, Region
 from labkit.compiler.ir.places import tree_role
@@ -103,10 +104,9 @@ class _Vectorizer:
                 masked = self.divergence.must_keep_idle_lanes(op)
                 self.assign(self.operand(op.args[0]), self.operand(op.args[1]), masked=masked)
             case ops.Accumulate(args=(ops.Accumulator(kind=kind) as accumulator, term)):
-                var, value = self.operand(accumulator), self.operand(term)
-                if self.lanes.mask is not None:
-                    value = b.select(self.lanes.mask, value, semantics.identity(kind, value.dtype))
-                b.set(var, b.arith(kind, b.get(var), value))
+                partials, lanes = self.operand(accumulator), self.lanes
+                term = narrow_term(op) or term if partials.lanes < lanes.count else term
+                accumulate(b, kind, partials, self.operand(term), lanes.mask, lanes.count)
             case ops.Trace():
                 offset, guard = map(self.operand, op.args)
                 b.emit(op.clone((self.lanes.vector(offset), self.lanes.active(guard) or guard)))
