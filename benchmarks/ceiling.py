@@ -12,7 +12,7 @@ from compare import run
 
 HERE = Path(__file__).parent
 FLAGS = "-O3 -march=native -mprefer-vector-width=512 -ffp-contract=fast -fno-math-errno -fopenmp"
-ROUNDS = 3
+ROUNDS = 7
 
 
 def main() -> None:
