@@ -1,9 +1,11 @@
 """A kernel that is compiled and bound to the memory of its fields."""
 
+import gc
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -60,6 +62,18 @@ def prepare(config: Config) -> None:
     kernel_cache.compiler_digest()
 
 
+@contextmanager
+def collection_paused() -> Iterator[None]:
+    """The IR is many short-lived objects, which would set off a search of everything in the process."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _written_buffers(kernel: Kernel) -> set[Buffer]:
     """A loop over a sparse field counts, because it may have to list the field's blocks."""
     written = set()
@@ -101,7 +115,8 @@ class Program:
         self.written_arrays = [position for position, array in enumerate(arrays) if array in written]
         self._draws_random, self._profiled = uses_random(kernel), config.kernel_profiler
         self.drawn: OrderedDict[tuple[Number, ...], int] = OrderedDict()
-        self.executable: Executable = _BACK_ENDS[config.backend](kernel, config)
+        with collection_paused():
+            self.executable: Executable = _BACK_ENDS[config.backend](kernel, config)
         self.compile_seconds = front_end_seconds + time.perf_counter() - started
         launch_log.compilations.append((self.name, front_end_seconds, self.compile_seconds))
 

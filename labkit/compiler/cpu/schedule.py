@@ -38,6 +38,7 @@ TINY_BODY = 12  # In a sum of up to this many, widening the terms would be much 
 MAX_UNROLLED_OPS = 480
 LARGE_BODY = 200  # Beyond this many, a general body that is rarely needed is not vectorized.
 OPS_PER_MASKED_ACCESS = 32  # With this much work for each access, its mask costs next to nothing.
+GATHERING_GROWTH = 4  # A body that grows more when vectorized mostly gathers, and counts as grown.
 RARE_TAIL_STEPS = 64  # In a nested loop that usually has this many steps, half as many count as large.
 
 
@@ -213,7 +214,7 @@ class Scheduler(Rewriter):
             return
         done, general = Label("done"), Label("general")
         with b.block(done):
-            with b.block(general):
+            with b.block(general) as emitted:
                 if tail:
                     with b.if_(b.arith("not", tail.is_whole)):
                         b.leave(general)
@@ -224,7 +225,10 @@ class Scheduler(Rewriter):
             _mask_tail(lanes, tail)
             is_long = self.depth > 1 and (loop.block_dim or 0) >= RARE_TAIL_STEPS * lanes.count
             large = LARGE_BODY // 2 if is_long else LARGE_BODY
-            if cost.size(body) <= large or (fast and fast.has_edges) or (tail and len(indices) > 1):
+            size = cost.size(body)
+            if self.depth == 1 and cost.size(emitted) > GATHERING_GROWTH * size:
+                size = cost.size(emitted)
+            if size <= large or (fast and fast.has_edges) or (tail and len(indices) > 1):
                 vectorize(body, lanes, bound)
                 return
             vectors = [lanes.op(index) for index in indices]

@@ -207,9 +207,9 @@ class Builder:
             self.assume(self.arith("not", condition))
 
     @contextmanager
-    def block(self, label: Label, kind: type[ops.Block] = ops.Block) -> Iterator[None]:
+    def block(self, label: Label, kind: type[ops.Block] = ops.Block) -> Iterator[Region]:
         with self.region() as body:
-            yield
+            yield body
         self.emit(kind(void, regions=(body,), label=label))
 
     @contextmanager

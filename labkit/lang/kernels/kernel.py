@@ -1,11 +1,9 @@
 """`ti.kernel`: a function that is compiled for each configuration and set of template arguments."""
 
 import dataclasses
-import gc
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -24,7 +22,7 @@ from labkit.lang.kernels.func import Decorated
 from labkit.lang.kernels.signatures import template
 from labkit.lang.mistakes import hinted
 from labkit.runtime import config
-from labkit.runtime.program import Program
+from labkit.runtime.program import Program, collection_paused
 from labkit.runtime.resident import ResidentArray
 from labkit.types.errors import InternalError, TaichiRuntimeTypeError, TaichiSyntaxError
 from labkit.types.scalars import Number
@@ -84,7 +82,7 @@ class Kernel(Decorated):
             instance = self._instances.get(key)
             if instance is None or not instance.is_current(args):
                 # Another thread may call `ti.init` meanwhile.
-                with config.using(settings), _collection_paused():
+                with config.using(settings), collection_paused():
                     instance = self._instances[key] = self._compile(key, settings, args, forms, mode)
             params: list[Number] = []
             for at, convert in instance.converters:
@@ -213,18 +211,6 @@ def _gradient_of(kernel: Callable[..., Any]) -> Callable[..., None]:
     from labkit.lang.ad.kernel_grad import KernelGradient  # It needs this module.
 
     return KernelGradient(kernel)
-
-
-@contextmanager
-def _collection_paused() -> Iterator[None]:
-    """The IR is many short-lived objects, which would set off a search of everything in the process."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _both(check: Check, holds: Callable[[], bool]) -> Check:

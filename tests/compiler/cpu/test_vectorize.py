@@ -232,3 +232,24 @@ def test_terms_are_transposed_before_they_are_widened():
 
     assert reads(Launch(scatter, vector_width=8).fast_path()).count("i64x4") == 8
     np.testing.assert_array_equal(sums.to_numpy(), [3 * values[cells == n].sum(axis=0) for n in range(8)])
+
+
+def test_a_body_that_mostly_gathers_takes_its_rare_cases_lane_by_lane():
+    n = 64
+    x, sums = ti.field(ti.i32, n), ti.field(ti.i32, n)
+    ends = [ti.field(ti.i32, n) for _ in range(6)]
+    rng = np.random.default_rng(0)
+    values, indices = rng.integers(0, 9, n, np.int32), rng.integers(-1, n, (6, n), np.int32)
+    for field, array in zip((x, *ends), (values, *indices), strict=True):
+        field.from_numpy(array)
+
+    @ti.kernel
+    def gather():
+        for i in sums:
+            for k in ti.static(range(6)):
+                sums[i] += x[ends[k][i]]
+
+    general = Launch(gather, vector_width=16).ir("vectorized").partition("leave ^done")[2]
+    assert "each_lane" in general
+    assert general.count("read @x") == 6
+    np.testing.assert_array_equal(sums.to_numpy(), np.append(values, 0)[indices].sum(axis=0))
