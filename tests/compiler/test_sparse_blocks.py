@@ -57,3 +57,21 @@ def test_threads_that_take_blocks_in_batches_never_share_one_and_can_fill_the_tr
         node.deactivate_all()
         number(0, 1 << 19)
     np.testing.assert_array_equal(x.to_numpy(), np.arange(1 << 19) + 1)
+
+
+def test_a_coarse_field_under_the_loops_own_node_may_have_no_block_at_its_indices(backend):
+    fine, coarse = ti.field(ti.i32), ti.field(ti.i32)
+    blocks = ti.root.pointer(ti.ij, 8)
+    blocks.bitmasked(ti.ij, 2).dense(ti.ij, 4).place(fine)
+    blocks.dense(ti.ij, 4).place(coarse)
+    fine[8, 8] = 1  # In block 1, 1. That cell of `coarse` is in block 2, 2.
+
+    @ti.kernel
+    def add_where_active():
+        ti.no_activate(coarse)
+        for i, j in fine:
+            coarse[i, j] += 1
+
+    add_where_active()
+    assert not coarse.to_numpy().any()
+    assert coarse[31, 31] == 0

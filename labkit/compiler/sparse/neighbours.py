@@ -87,7 +87,9 @@ class Neighbours:
 
     def trust_own_block(self, tree: TreeHeap) -> None:
         """A listed block has memory, so writes to it need no test."""
-        if own := self.handles.get(_key(self.followed, (0,) * len(self.indices))):
+        own = self.handles.get(_key(self.followed, (0,) * len(self.indices)))
+        # If the list is of smaller cells, the handle is a coarser field's, and of another block.
+        if own and self.offsets(self.followed, self.indices):
             tree.b.assume(tree.is_set(own))
 
     def walk(self, tree: TreeHeap, place: FieldPlace, offsets: list[int], positions: list[Op]) -> Walk:
