@@ -1,5 +1,6 @@
 import dataclasses
 import shutil
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -28,6 +29,12 @@ def private_cache_and_verified_ir(tmp_path_factory):
         patch.setenv("LABKIT_CACHE_DIR", str(tmp_path_factory.mktemp("kernel_cache")))
         patch.setenv("LABKIT_VERIFY_IR", "1")
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A background job ignores SIGINT, and a test that interrupts an endless loop would then never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
