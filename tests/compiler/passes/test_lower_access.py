@@ -55,7 +55,7 @@ def test_the_note_on_an_uneven_gather_names_its_widest_gap():
         for i in u:
             u[i] = v[i // 2 * 256 + i % 2 * 64]
 
-    assert "cells of `v` lie up to 768 bytes apart" in Launch(pairs).notes
+    assert "cells of `v` lie up to 768 bytes apart" in Launch(pairs, vector_width=8).notes
 
 
 def test_more_than_two_billion_cells_have_their_own_addresses():
