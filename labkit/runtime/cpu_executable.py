@@ -4,7 +4,7 @@ import ctypes
 import struct
 from collections.abc import Sequence
 
-from labkit.compiler.cpu.llvm_module import ENTRY_POINT
+from labkit.compiler.cpu.llvm_module import TASK_TABLE
 from labkit.compiler.cpu.target import host
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.passes.random import uses_random
@@ -24,7 +24,7 @@ class CpuExecutable:
         self.recipe = Recipe(kernel, config.options, host())
         code, self.cached = kernel_cache.fetch(self.recipe.description(), config, self.recipe.compile)
         self.notes, self._sites = code.notes, code.sites
-        self._code = LoadedCode(code.object_code, self._support.addresses, [ENTRY_POINT])
+        self._code = LoadedCode(code.object_code, self._support.addresses, [TASK_TABLE])
         self._scratch = [Block(nbytes) for nbytes in code.scratch]
         params = [param.dtype for param in kernel.params] + [u64] * uses_random(kernel)
         arguments = struct.Struct(slot_format(params + [u64] * len(kernel.buffers)))
@@ -36,7 +36,7 @@ class CpuExecutable:
             f"{len(self._scratch)}Q", self._frame, arguments.size, *(b.address for b in self._scratch)
         )
         self._call = (
-            ctypes.c_void_p(self._code.address(ENTRY_POINT)),
+            ctypes.c_void_p(self._code.address(TASK_TABLE)),
             ctypes.c_void_p(ctypes.addressof(self._frame)),
         )
         self._scratch_is_clean = True

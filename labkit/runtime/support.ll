@@ -46,14 +46,26 @@ declare i64 @llvm.smin.i64(i64, i64)
 
 ; ---- Launching
 
-; Runs a kernel. Gives nonzero if there is a log to read or an exception to raise.
-define i64 @labkit_launch(ptr %run, ptr %frame) {
+; Runs a kernel's tasks. Gives nonzero if there is a log to read or an exception to raise.
+define i64 @labkit_launch(ptr %tasks, ptr %frame) {
+entry:
   store i64 0, ptr @stopping
   store i64 0, ptr @failed
   store i64 0, ptr @polls
   store i64 0, ptr @log_size
   store ptr null, ptr @exception  ; A second interrupt can keep the last one from being raised.
-  call void %run(ptr %frame)
+  br label %next
+next:
+  %row = phi ptr [%tasks, %entry], [%following, %run]
+  %task = load ptr, ptr %row
+  %at_end = icmp eq ptr %task, null
+  br i1 %at_end, label %done, label %run
+run:
+  call void %task(ptr %frame, i64 0)
+  %following = getelementptr ptr, ptr %row, i64 1
+  %stop = call i1 @labkit_end_task()
+  br i1 %stop, label %done, label %next
+done:
   %logged = load i64, ptr @log_size
   %exception = load i64, ptr @exception
   %failed = load i64, ptr @failed

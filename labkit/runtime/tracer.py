@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, c_bool, c_int64, c_void_p
 from importlib.resources import files
+from itertools import takewhile
 from queue import SimpleQueue
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.compiler.cpu import machine_code
-from labkit.compiler.cpu.llvm_module import ENTRY_POINT
+from labkit.compiler.cpu.llvm_module import TASK_TABLE
 from labkit.compiler.cpu.target import host
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Slot
@@ -40,6 +41,7 @@ _ALL_RECORDS = 1 << 22
 _OVERHANG = 1024  # A vector of records is written before the test for a full buffer.
 _CURSOR, _LIMIT, _SHARE = 0, 1, slice(2, 4)
 _NATIVE = ("labkit_trace_cursor", "labkit_claim")
+_TASK = CFUNCTYPE(None, c_void_p, c_int64)
 
 
 class Streams(NamedTuple):
@@ -97,8 +99,9 @@ class TracedExecutable:
     def __init__(self, code: TracedCode, imports: dict[str, int]) -> None:
         self.code = code
         self.scratch = [Block(nbytes) for nbytes in code.scratch]
-        self._loaded = LoadedCode(code.object_code, imports, [ENTRY_POINT])
-        self.entry = CFUNCTYPE(None, c_void_p)(self._loaded.address(ENTRY_POINT))
+        self._loaded = LoadedCode(code.object_code, imports, [TASK_TABLE])
+        table = ctypes.cast(self._loaded.address(TASK_TABLE), ctypes.POINTER(c_void_p))
+        self.tasks = [_TASK(address) for address in takewhile(bool, table)]
 
 
 class Tracer:
@@ -112,7 +115,6 @@ class Tracer:
         on_record = (c_int64, c_void_p, c_int64)
         self._callbacks = {
             "labkit_share": CFUNCTYPE(None, c_int64, c_void_p, c_void_p, *[c_int64] * 3)(self._share),
-            "labkit_end_task": CFUNCTYPE(c_bool)(self._end_task),
             "labkit_trace_full": CFUNCTYPE(c_bool, c_int64)(self._pause),
             "labkit_poll": CFUNCTYPE(c_bool, c_int64)(self._pause),
             "labkit_stop": CFUNCTYPE(None)(self._stop),
@@ -153,7 +155,7 @@ class Tracer:
             self._streams = _new_streams(code.threads)
         self._checks, self._failure, self._stopping = code.checks, None, False
         try:
-            self._workers = [_Coroutine(lambda: executable.entry(frame))]
+            self._workers = [_Coroutine(lambda: self._launch(executable, frame))]
             while not self._workers[0].finished:
                 self._read_task(read)
         finally:
@@ -166,6 +168,13 @@ class Tracer:
                 block.bytes.fill(0)
             raise self._failure
         return struct.unpack_from(slot_format(code.results), frame, len(arguments))
+
+    def _launch(self, executable: TracedExecutable, frame: object) -> None:
+        for task in executable.tasks:
+            task(frame, 0)
+            self._streams.running[0] = False
+            if self._pause(0):
+                return
 
     def _read_task(self, read: Reader) -> None:
         streams = self._streams
@@ -200,12 +209,7 @@ class Tracer:
             for member in range(team):
                 last = first + (chunks - first) // (team - member)
                 self._table[member, _SHARE], first = (first, last), last
-            run_task = CFUNCTYPE(None, c_void_p, c_int64)(task)
-            self._team = [functools.partial(run_task, frame, member) for member in range(1, team)]
-
-    def _end_task(self) -> bool:
-        self._streams.running[0] = False
-        return self._pause(0)
+            self._team = [functools.partial(_TASK(task), frame, member) for member in range(1, team)]
 
     def _pause(self, worker: int) -> bool:
         self._workers[worker].pause()

@@ -1,8 +1,8 @@
 """Prints a scheduled kernel as an LLVM module.
 
-`run(frame)` calls one function for each task. The frame is a row of 8-byte slots: the parameters, the
-buffers' addresses, then the results, with numbers widened to 64 bits. The `labkit_` functions are the
-run-time support in `runtime/support.ll`.
+It exports a table with a function for each task, and a null at the end. Their frame is a row of 8-byte
+slots: the parameters, the buffers' addresses, then the results, with numbers widened to 64 bits. The
+`labkit_` functions are the run-time support in `runtime/support.ll`.
 """
 
 from functools import partial
@@ -24,7 +24,7 @@ from labkit.compiler.quant.bit_fields import joined_halves
 from labkit.types.errors import InternalError
 from labkit.types.scalars import DataType, f64, i64, u64, void
 
-ENTRY_POINT = "run"
+TASK_TABLE = "tasks"
 
 
 def slot_type(dtype: DataType) -> DataType:
@@ -36,26 +36,18 @@ def print_module(kernel: Kernel, target: Target) -> tuple[str, list[Site]]:
     """The module, and the prints and checks that its log refers to by number."""
     declarations: dict[str, str] = {}
     sites: list[Site] = []
-    functions, calls = [], []
-    for number, task in enumerate(kernel.body.ops):
-        functions.append(
-            _TaskPrinter(kernel, FunctionText(target, declarations), sites, f"task{number}").function(task)
-        )
-        calls += [
-            f"  call void @task{number}(ptr %frame, i64 0)",
-            f"  %stop{number} = call i1 @labkit_end_task()",
-            f"  br i1 %stop{number}, label %done, label %after{number}",
-            f"after{number}:",
-        ]
+    tasks = {f"task{number}": task for number, task in enumerate(kernel.body.ops)}
+    functions = [
+        _TaskPrinter(kernel, FunctionText(target, declarations), sites, name).function(task)
+        for name, task in tasks.items()
+    ]
+    table = [*(f"ptr @{name}" for name in tasks), "ptr null"]
     lines = [
         f'target triple = "{target.triple}"',
         "@labkit_zeros = external global i8",
         *functions,
         *half_conversions(target),
-        f"define void @{ENTRY_POINT}(ptr %frame) #0 {{",
-        *calls,
-        "  br label %done\ndone:\n  ret void\n}",
-        "declare i1 @labkit_end_task()",
+        f"@{TASK_TABLE} = constant [{len(table)} x ptr] [{', '.join(table)}]",
         *declarations.values(),
         # Tuning for Zen adds a second scheduler, whose time is quadratic in a block's length.
         'attributes #0 = { nounwind "min-legal-vector-width"="512" "tune-cpu"="generic" }',
@@ -81,7 +73,7 @@ class _TaskPrinter:
             self.regs[buffer] = text.let("ptr", f"load ptr, {self.frame_slot(position)}")
         self.region(task.regions[0])
         text.jump("exit", "exit")
-        head = f"define internal void @{self.name}({FRAME}, {WORKER}) noinline #0 {{"
+        head = f"define internal void @{self.name}({FRAME}, {WORKER}) #0 {{"
         return "\n".join([head, *text.entry, *text.lines, "  ret void", "}"])
 
     def frame_slot(self, position: int) -> Reg:

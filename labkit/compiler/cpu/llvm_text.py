@@ -1,5 +1,6 @@
 """Writes the text of LLVM functions: values, blocks, types and constants."""
 
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ def vector_of(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+@functools.cache
 def element_type(dtype: DataType) -> str:
     return _FLOAT_NAMES[dtype.bits] if dtype.is_float else f"i{dtype.bits}"
 
@@ -38,7 +40,8 @@ def suffix(dtype: DataType, lanes: int) -> str:
     return f"{f'v{lanes}' if lanes > 1 else ''}{'f' if dtype.is_float else 'i'}{dtype.bits}"
 
 
-def lane_list(picks: Sequence[int | None]) -> str:
+@functools.lru_cache(maxsize=1024)
+def lane_list(picks: tuple[int | None, ...]) -> str:
     entries = ", ".join(["i32 poison" if pick is None else f"i32 {pick}" for pick in picks])
     return f"<{len(picks)} x i32> <{entries}>"
 
@@ -153,7 +156,7 @@ class FunctionText:
 
     def shuffle(self, a: Reg, b: Reg | None, picks: Sequence[int | None]) -> Reg:
         result = f"<{len(picks)} x {a.type.split()[2]}"
-        return self.let(result, f"shufflevector {a}, {b or f'{a.type} poison'}, {lane_list(picks)}")
+        return self.let(result, f"shufflevector {a}, {b or f'{a.type} poison'}, {lane_list(tuple(picks))}")
 
     def splat(self, scalar: Reg, dtype: DataType, lanes: int) -> Reg:
         one = self.insert(Reg(self.type(dtype, lanes), "poison"), Reg("i32", "0"), scalar, dtype, lanes)

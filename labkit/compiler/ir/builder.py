@@ -41,6 +41,8 @@ class Builder:
     # Values
 
     def const(self, value: Number, dtype: DataType) -> Const:
+        if not dtype.is_float and (found := self._constants.get((dtype, value))):
+            return found
         value = dtype.wrap(value)
         key = (dtype, repr(value) if dtype.is_float else value)
         if key not in self._constants:
@@ -50,18 +52,29 @@ class Builder:
 
     def arith(self, kind: str, *operands: Operand, dtype: DataType | None = None) -> Op:
         """See `semantics.py` for the kinds. Only conversions take a `dtype`."""
-        args = self._typed(operands, skip=kind == "select")
+        like = operands[kind == "select"]
+        if not isinstance(like, Op):
+            like = next(operand for operand in operands[1 + (kind == "select") :] if isinstance(operand, Op))
+        args = tuple([x if isinstance(x, Op) else self.const(x, like.dtype) for x in operands])
+        return self.apply(kind, args, dtype)
+
+    def apply(self, kind: str, args: tuple[Op, ...], dtype: DataType | None = None) -> Op:
+        """`arith` on ops alone. Every pass runs this for most of its ops, so it makes few calls."""
         source = args[0].dtype
         dtype = dtype or (u1 if kind in semantics.COMPARISONS else args[-1].dtype)
-        if kind in semantics.CONVERSIONS and source is dtype:
+        if source is dtype and kind in semantics.CONVERSIONS:
             return args[0]
-        lanes = max([arg.lanes for arg in args])
+        lanes, values = 1, []
+        for arg in args:
+            if type(arg) is Const:
+                values.append(arg.value)
+            elif arg.lanes > lanes:
+                lanes = arg.lanes
         if kind == "opaque":
             return self.append(Arith(dtype, args, kind=kind, lanes=lanes))
-        values = [arg.value for arg in args if type(arg) is Const]
         if len(values) == len(args):
             return self.const(semantics.evaluate(kind, dtype, source, values), dtype)
-        if kind in semantics.COMMUTATIVE and type(args[0]) is Const:
+        if type(args[0]) is Const and kind in semantics.COMMUTATIVE:
             args = args[::-1]
         key = (kind, dtype, args)
         result = self._numbered.get(key)
@@ -78,13 +91,6 @@ class Builder:
         if dtype is u1 and (truth := self._scope.ranges.get(result)):
             return self.const(truth[0], u1)
         return result
-
-    def _typed(self, operands: tuple[Operand, ...], *, skip: bool) -> tuple[Op, ...]:
-        typed = [operand for operand in operands if isinstance(operand, Op)]
-        if len(typed) == len(operands):
-            return tuple(typed)
-        dtype = typed[skip].dtype
-        return tuple([x if isinstance(x, Op) else self.const(x, dtype) for x in operands])
 
     def add(self, a: Operand, b: Operand) -> Op:
         return self.arith("add", a, b)

@@ -1,5 +1,6 @@
 """Index analysis: the range and congruence of each integer, and its form as a sum of terms."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ class Facts(NamedTuple):
     exact: bool = True
 
 
+@functools.cache
 def anything(dtype: DataType) -> Facts:
     return Facts(dtype.min, dtype.max, exact=False)
 
@@ -38,6 +40,8 @@ def _fit(dtype: DataType, low: int, high: int, step: int = 1, phase: int = 0) ->
     if not exact:
         # Wrapping keeps residues modulo powers of two.
         low, high, step = dtype.min, dtype.max, math.gcd(step, 1 << dtype.bits)
+    if step == 1:
+        return Facts(low, high, 1, 0, exact)
     if step:
         phase %= step
         low, high = low + (phase - low) % step, high - (high - phase) % step

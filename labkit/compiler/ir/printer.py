@@ -1,5 +1,6 @@
 """Prints IR. The text holds all that decides the generated code, so it also keys the kernel cache."""
 
+import functools
 import re
 
 from labkit.compiler.ir import ops
@@ -9,11 +10,17 @@ from labkit.layouts.placement import Level
 from labkit.types.scalars import void
 
 AXIS_NAMES = "ijklmnopqrst"
+_NOT_IN_NAMES = re.compile(r"[^\w.\[\]]")
 
 
 def print_ir(kernel: Kernel, *, lines: bool = False) -> str:
     """With `lines`, each op is followed by its source line where that changes."""
     return _Printer(lines).kernel(kernel)
+
+
+@functools.cache
+def _keyword(kind: type[Op]) -> str:
+    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in kind.__name__)[1:]
 
 
 class _Printer:
@@ -56,7 +63,7 @@ class _Printer:
 
     def name(self, thing: object, sigil: str, wanted: str) -> str:
         if thing not in self.names:
-            wanted = sigil + re.sub(r"[^\w.\[\]]", "", wanted)
+            wanted = sigil + _NOT_IN_NAMES.sub("", wanted)
             count = self.uses[wanted] = self.uses.get(wanted, 0) + 1
             self.names[thing] = wanted if count == 1 else f"{wanted}'{count}"
         return self.names[thing]
@@ -107,7 +114,7 @@ class _Printer:
     def header(self, op: Op) -> str:
         words = [self.attribute(attribute) for attribute in op.attributes()]
         if not isinstance(op, ops.Arith):
-            words.insert(0, re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(op).__name__).lower())
+            words.insert(0, _keyword(type(op)))
         if isinstance(op, ops.Load | ops.TreeOp):
             words[-1] += f"[{self.values(op.args)}]"
         elif isinstance(op, ops.Store | ops.Atomic):

@@ -39,7 +39,7 @@ class Rewriter:
         return new
 
     def args(self, op: Op) -> tuple[Op, ...]:
-        return tuple([self.value(arg) for arg in op.args])
+        return tuple(map(self.value, op.args))
 
     def inline(self, region: Region) -> None:
         """Rewrite the ops of an old region into the open one."""
@@ -57,7 +57,7 @@ class Rewriter:
         """Emit what replaces `op`, and give its new value if it has one."""
         b, args = self.b, self.args(op)
         if type(op) is ops.Arith:
-            return b.arith(op.kind, *args, dtype=op.dtype)
+            return b.apply(op.kind, args, op.dtype)
         if isinstance(op, ops.Structure):
             self._rebuild(op, args)
             return None
