@@ -1,11 +1,9 @@
 """A kernel that is compiled and bound to the memory of its fields."""
 
-import gc
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,6 +16,7 @@ from labkit.compiler.ir.places import Buffer, is_sparse
 from labkit.compiler.passes.random import uses_random
 from labkit.compiler.recipes import Recipe
 from labkit.runtime import kernel_cache, launch_log, memory, observer, random_stream, stand_ins
+from labkit.runtime.collector import collection_paused
 from labkit.runtime.config import Config
 from labkit.runtime.cpu_executable import CpuExecutable
 from labkit.runtime.cuda import stream
@@ -60,18 +59,6 @@ def prepare(config: Config) -> None:
     elif config.backend == "cuda":
         stream.current()
     kernel_cache.compiler_digest()
-
-
-@contextmanager
-def collection_paused() -> Iterator[None]:
-    """The IR is many short-lived objects, which would set off a search of everything in the process."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _written_buffers(kernel: Kernel) -> set[Buffer]:

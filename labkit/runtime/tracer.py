@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, c_bool, c_int64, c_void_p
 from importlib.resources import files
-from itertools import takewhile
+from itertools import count, takewhile
 from queue import SimpleQueue
 from typing import NamedTuple
 
@@ -101,7 +101,7 @@ class TracedExecutable:
         self.scratch = [Block(nbytes) for nbytes in code.scratch]
         self._loaded = LoadedCode(code.object_code, imports, [TASK_TABLE])
         table = ctypes.cast(self._loaded.address(TASK_TABLE), ctypes.POINTER(c_void_p))
-        self.tasks = [_TASK(address) for address in takewhile(bool, table)]
+        self.tasks = [_TASK(address) for address in takewhile(bool, (table[row] for row in count()))]
 
 
 class Tracer:

@@ -19,8 +19,8 @@ def print_ir(kernel: Kernel, *, lines: bool = False) -> str:
 
 
 @functools.cache
-def _keyword(kind: type[Op]) -> str:
-    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in kind.__name__)[1:]
+def _keyword(class_name: str) -> str:
+    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in class_name)[1:]
 
 
 class _Printer:
@@ -114,7 +114,7 @@ class _Printer:
     def header(self, op: Op) -> str:
         words = [self.attribute(attribute) for attribute in op.attributes()]
         if not isinstance(op, ops.Arith):
-            words.insert(0, _keyword(type(op)))
+            words.insert(0, _keyword(type(op).__name__))
         if isinstance(op, ops.Load | ops.TreeOp):
             words[-1] += f"[{self.values(op.args)}]"
         elif isinstance(op, ops.Store | ops.Atomic):

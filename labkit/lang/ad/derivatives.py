@@ -26,6 +26,7 @@ from labkit.lang.fields import companions
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.mistakes import hinted
+from labkit.runtime.collector import collection_paused
 from labkit.runtime.config import Config
 from labkit.runtime.program import Program
 from labkit.types.errors import TaichiRuntimeError
@@ -191,11 +192,10 @@ class Taped(_Reverse):
     @cached_property
     def gradient(self) -> Program | None:
         """None if it would do nothing."""
-        return (
-            self._beside(gradient_kernel(self._plan), self._settings)
-            if self._plan.activity.involved
-            else None
-        )
+        if not self._plan.activity.involved:
+            return None
+        with collection_paused():
+            return self._beside(gradient_kernel(self._plan), self._settings)
 
     @cached_property
     def checking(self) -> Program:

@@ -22,7 +22,8 @@ from labkit.lang.kernels.func import Decorated
 from labkit.lang.kernels.signatures import template
 from labkit.lang.mistakes import hinted
 from labkit.runtime import config
-from labkit.runtime.program import Program, collection_paused
+from labkit.runtime.collector import collection_paused
+from labkit.runtime.program import Program
 from labkit.runtime.resident import ResidentArray
 from labkit.types.errors import InternalError, TaichiRuntimeTypeError, TaichiSyntaxError
 from labkit.types.scalars import Number
