@@ -93,14 +93,16 @@ def alarm():
 
 @posix_only
 @pytest.mark.parametrize(
-    "shape", ["long loop", "endless in every iteration", "endless in the last", "printing"]
+    "shape", ["long loop", "small chunks", "endless in every iteration", "endless in the last", "printing"]
 )
 def test_a_signal_stops_any_endless_kernel(alarm, shape, capsys):
     x = ti.field(ti.i32, 4096)
 
     @ti.kernel
     def spin(go: ti.i64):
-        if ti.static(shape == "long loop"):
+        if ti.static(shape in ("long loop", "small chunks")):
+            if ti.static(shape == "small chunks"):
+                ti.loop_config(block_dim=1)
             for i in range(go << 60):
                 x[0] += ti.cast(i, ti.i32)
         else:

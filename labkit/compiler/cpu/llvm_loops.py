@@ -38,6 +38,13 @@ def _polls(op: Op, body_work: int) -> bool:
     return _most_repeats(op) > 1 and _most_repeats(op) * max(body_work, 1) >= FUEL // 16
 
 
+def _leaves_polling_to_its_steps(loop: Op) -> bool:
+    """A chunk is never empty, so if the loop over it polls, each chunk does."""
+    return isinstance(loop, vector_ops.Chunks) and any(
+        isinstance(steps, ops.For) and _polls(steps, _unpolled_work(steps.body)) for steps in loop.body.ops
+    )
+
+
 class Loops:
     """The loops of the function of one task. Make this at its start."""
 
@@ -105,7 +112,7 @@ class Loops:
 
     def poll(self, loop: ops.Structure) -> None:
         text, work = self.text, _unpolled_work(loop.body)
-        if not _polls(loop, work):
+        if not _polls(loop, work) or _leaves_polling_to_its_steps(loop):
             return
         left = text.binary("sub", text.let("i64", f"load i64, {self.fuel}"), text.const(work + 8, i64))
         text.do(f"store {left}, {self.fuel}")

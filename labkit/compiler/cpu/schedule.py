@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from labkit.compiler.cpu import spread, vector_ops
 from labkit.compiler.cpu.interior import Interior, interior
+from labkit.compiler.cpu.lane_count import best_count, why_scalar
 from labkit.compiler.cpu.lane_shape import LaneShape
 from labkit.compiler.cpu.lanes import Lanes
 from labkit.compiler.cpu.partial_sums import narrow_term
@@ -25,7 +26,6 @@ from labkit.compiler.cpu.vectorize import vectorize
 from labkit.compiler.ir import cost, ops, semantics
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
-from labkit.compiler.ir.local_arrays import GetAt, SetAt
 from labkit.compiler.ir.loop_bounds import extent
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
@@ -33,8 +33,6 @@ from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.types.scalars import f32, i32, i64
 
-SMALL_BODY = 160  # Up to this many ops, two registers' worth of lanes hide latency without spilling.
-TINY_BODY = 12  # In a sum of up to this many, widening the terms would be much of the work.
 MAX_UNROLLED_OPS = 480
 LARGE_BODY = 200  # Beyond this many, a general body that is rarely needed is not vectorized.
 OPS_PER_MASKED_ACCESS = 32  # With this much work for each access, its mask costs next to nothing.
@@ -73,20 +71,6 @@ def _vectors_of_indices(lanes: Lanes, shape: LaneShape, starts: list[Op]) -> Ite
             spread.collect(b, [spread.lane_of(b, start, at) for at in each[lane : lane + lanes.count]])
             for start, each in zip(starts, offsets, strict=True)
         ]
-
-
-def _must_stay_scalar(body: Region) -> str | None:
-    for op in cost.usual_ops(body):
-        if isinstance(op, ops.Print):
-            return "it prints"
-        if isinstance(op, GetAt | SetAt):
-            return "it takes run-time indices into a large vector or matrix"
-        if isinstance(op, ops.Loop):
-            inside = list(cost.usual_ops(op.body))
-            used = {arg for inner in inside for arg in inner.args}
-            if any(isinstance(inner, ops.Update) and inner in used for inner in inside):
-                return "one iteration may wait for another's atomic"
-    return None
 
 
 def _is_mostly_arithmetic(body: Region) -> bool:
@@ -131,20 +115,12 @@ class Scheduler(Rewriter):
         body = loop.body
         if not (loop.vectorize and self.options.uses("vectorize")):
             return 1
-        if reason := _must_stay_scalar(body):
+        if reason := why_scalar(body):
             self.note(f"the loop is not vectorized, because {reason}")
             return 1
-        if self.options.vector_width:
-            return self.options.vector_width
-        native = self.target.vector_bytes // 4
-        leaves_a_long_tail = row is not None and native < row < 8 * native and row % (2 * native)
-        may_be_short = row is None and self.depth > 1
-        if cost.size(body) > SMALL_BODY or leaves_a_long_tail or may_be_short:
-            return native
-        is_mostly_a_sum = (
-            self.options.fast_math and cost.size(body) <= TINY_BODY and any(map(narrow_term, body.ops))
+        return self.options.vector_width or best_count(
+            body, row, self.target, is_nested=self.depth > 1, fast_math=self.options.fast_math
         )
-        return 4 * native if is_mostly_a_sum and (row or 0) >= 64 * native else 2 * native
 
     def without_walks(self, loop: ops.Parallel, known: list[int | None]) -> tuple[ops.Parallel, Region]:
         """The loop without what it can do once for each sparse block, and that part."""

@@ -106,10 +106,11 @@ class VectorWrites:
         b, mask = self.b, batch.mask
         span, b.span = b.span, batch.span
         self.reads.forget(next(iter(batch.places.values())).buffer)
+        masks_are_cheap = batch.blends or self.lanes.target.has_mask_registers
         if mask is None:
             self.unmasked(batch)
-        elif not (batch.blends and mask.lanes > 1 and self.store_pieces(batch, mask)):
-            # Masked stores are slow on many processors, and most masks are full.
+        elif not (masks_are_cheap and mask.lanes > 1 and self.store_pieces(batch, mask)):
+            # Other masked stores are slow, and most masks are full.
             full = vector_ops.all_lanes(b, mask)
             with b.branch(full, taken=True) as then:
                 self.unmasked(batch)
