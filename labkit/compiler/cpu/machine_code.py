@@ -1,6 +1,7 @@
 """From LLVM text to an object file or to assembly, through llvmlite."""
 
 import functools
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import llvmlite.binding as llvm
 from labkit.compiler.cpu.target import Target
 from labkit.types.errors import InternalError
 
+_CONSTANTS = re.compile(r"^\t\.section\t\.rodata.*?(?=^\t\.text$)", re.MULTILINE | re.DOTALL)
 _lock = threading.RLock()  # A target machine serves one compilation at a time.
 
 
@@ -70,5 +72,7 @@ def object_code(text: str, target: Target) -> bytes:
 
 
 def assembly(text: str, target: Target) -> str:
+    """For reading: the tables of constants, which can fill pages, follow the instructions."""
     with _optimized(text, target) as (machine, module):
-        return str(machine.emit_assembly(module))
+        listing = str(machine.emit_assembly(module))
+    return _CONSTANTS.sub("", listing) + "".join(_CONSTANTS.findall(listing))
