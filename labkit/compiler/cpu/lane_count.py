@@ -9,6 +9,8 @@ from labkit.compiler.ir.places import tree_role
 
 SMALL_BODY = 160  # Up to this many ops, two registers' worth of lanes hide latency without spilling.
 MAX_GATHERING_LANES = 16  # A gather has code for each lane, so more would only take longer to compile.
+MIN_BLOCK_LANES = 4
+LIGHT_WORK_PER_ACCESS = 24
 TINY_BODY = 12  # In a sum of up to this many, widening the terms would be much of the work.
 
 
@@ -37,6 +39,20 @@ def best_count(body: Region, row: int | None, target: Target, *, is_nested: bool
         return min(2 * native, MAX_GATHERING_LANES)
     is_mostly_a_sum = fast_math and size <= TINY_BODY and any(map(narrow_term, body.ops))
     return 4 * native if is_mostly_a_sum and (row or 0) >= 64 * native else 2 * native
+
+
+def stays_in_one_block(per_block: Region, rest: Region, cells: int) -> bool:
+    """Whether a step should be one sparse block of so many cells, though a vector could hold several.
+
+    Lanes that choose among the neighbours of several blocks must gather, which only much arithmetic repays.
+    """
+    found = set(per_block.ops)
+    chooses = any(
+        isinstance(op, ops.Arith) and op.kind == "select" and found.issuperset(op.args[1:])
+        for op in rest.walk()
+    )
+    accesses = sum(isinstance(op, ops.Access) for op in cost.usual_ops(rest))
+    return chooses and cells >= MIN_BLOCK_LANES and cost.work(rest) <= LIGHT_WORK_PER_ACCESS * accesses
 
 
 def _has_loaded_address(body: Region) -> bool:

@@ -9,12 +9,13 @@
 Lanes take the innermost counters, so they span rows where a row is narrower than a vector.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from labkit.compiler.cpu import spread, vector_ops
 from labkit.compiler.cpu.interior import Interior, interior
-from labkit.compiler.cpu.lane_count import best_count, why_scalar
+from labkit.compiler.cpu.lane_count import best_count, stays_in_one_block, why_scalar
 from labkit.compiler.cpu.lane_shape import LaneShape
 from labkit.compiler.cpu.lanes import Lanes
 from labkit.compiler.cpu.partial_sums import narrow_term
@@ -122,15 +123,18 @@ class Scheduler(Rewriter):
             body, row, self.target, is_nested=self.depth > 1, fast_math=self.options.fast_math
         )
 
-    def without_walks(self, loop: ops.Parallel, known: list[int | None]) -> tuple[ops.Parallel, Region]:
-        """The loop without what it can do once for each sparse block, and that part."""
+    def without_walks(self, loop: ops.Parallel, known: list[int | None]) -> tuple[ops.Parallel, Region, int]:
+        """The loop without what it can do once for each sparse block, that part, and the lanes."""
         per_block, rest = split_per_block(loop) if known[1:] and all(known[1:]) else (Region(), loop.body)
         if per_block.ops:
             lean = loop.with_regions(rest)
+            width, cells = self.width(lean, known[-1]), math.prod(filter(None, known[1:]))
+            if not self.options.vector_width and stays_in_one_block(per_block, rest, cells):
+                width = min(width, cells)
             # Lanes that span blocks cannot share their walks.
-            if not LaneShape.fitting(known, self.width(lean, known[-1])).spans_first_counter:
-                return lean, per_block
-        return loop, Region()
+            if not LaneShape.fitting(known, width).spans_first_counter:
+                return lean, per_block, width
+        return loop, Region(), self.width(loop, known[-1])
 
     def parallel(self, loop: ops.Parallel) -> None:
         b = self.b
@@ -138,8 +142,8 @@ class Scheduler(Rewriter):
         known = [constant(length) for length in extents]
         if 0 in known:
             return
-        loop, per_block = self.without_walks(loop, known)
-        shape = LaneShape.fitting(known, self.width(loop, known[-1]))
+        loop, per_block, width = self.without_walks(loop, known)
+        shape = LaneShape.fitting(known, width)
         lanes = Lanes(b, shape.lanes, self.target, self.notes, vector_loads=self.options.uses("vector_loads"))
         fast = None
         if shape.lanes > 1:
