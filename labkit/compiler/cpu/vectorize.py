@@ -128,11 +128,11 @@ class _Vectorizer:
 
     def arith(self, op: ops.Arith) -> Value:
         args = [self.value(arg) for arg in op.args]
-        if any(type(arg) is Spread for arg in args):
+        if Spread in map(type, args):
             result = spread.apply(self.b, op.kind, op.dtype, args)
             if result is not None:
                 return result
-        return self.b.arith(op.kind, *map(self.lanes.op, args), dtype=op.dtype)
+        return self.b.apply(op.kind, tuple(map(self.lanes.op, args)), op.dtype)
 
     def assign(self, var: Op, value: Op, *, masked: bool) -> None:
         if masked and self.lanes.mask is not None:

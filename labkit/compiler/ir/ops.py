@@ -6,7 +6,6 @@ arithmetic op have one type: conversions are explicit. No op traps: integers wra
 is preceded by a `Check`. Ops do not change once built; a pass builds new ones.
 """
 
-from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -54,10 +53,26 @@ class Op:
     def clone(self, args: tuple["Op", ...], **changes: object) -> Self:
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__, args=args, **changes)
+        if changes:
+            twin.__dict__.pop("_effects", None)  # See `_KeepsEffects`.
         return twin
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.dtype} {self.attributes()}>"
+
+
+class _KeepsEffects(Op):
+    """Its effects take time to find, and do not depend on `args`, so a plain clone shares them."""
+
+    _effects: Effects | None = None
+
+    def effects(self) -> Effects:
+        if self._effects is None:
+            self._effects = self._find_effects()
+        return self._effects
+
+    def _find_effects(self) -> Effects:
+        raise NotImplementedError
 
 
 @dataclass(eq=False)
@@ -67,15 +82,18 @@ class Region:
     ops: list[Op] = field(default_factory=list)
     indices: tuple["Index", ...] = ()
 
-    def walk(self) -> Iterator[Op]:
+    def walk(self) -> list[Op]:
         """Every op, nested ones too, each before its own regions."""
+        found = []
         for op in self.ops:
-            yield op
-            for region in op.regions:
-                yield from region.walk()
+            found.append(op)
+            if op.regions:
+                for region in op.regions:
+                    found += region.walk()
+        return found
 
     def effects(self) -> Effects:
-        return combined_effects([op.effects() for op in self.ops])
+        return combined_effects([op.effects() for op in self.ops if type(op) is not Arith])
 
 
 def combined_effects(parts: list[Effects]) -> Effects:
@@ -230,7 +248,7 @@ class Total(Op):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Access(Op):
+class Access(_KeepsEffects):
     """Reads or writes `place`."""
 
     place: Place
@@ -247,7 +265,7 @@ class Access(Op):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Reading(Access):
-    def effects(self) -> Effects:
+    def _find_effects(self) -> Effects:
         if is_sparse(self.place):
             return Effects(reads=frozenset({self.place.resource, TreePart(self.place.buffer, "contents")}))
         return Effects(reads=frozenset({self.place.resource}))
@@ -255,7 +273,7 @@ class Reading(Access):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Writing(Access):
-    def effects(self) -> Effects:
+    def _find_effects(self) -> Effects:
         return Effects(writes=self.written(), observable=True)
 
 
@@ -271,7 +289,7 @@ class Updating(Access):
     kind: str
     contended: bool = True
 
-    def effects(self) -> Effects:
+    def _find_effects(self) -> Effects:
         return Effects(reads=frozenset({self.place.resource}), writes=self.written(), observable=True)
 
     def attributes(self) -> tuple[object, ...]:
@@ -426,18 +444,11 @@ class Trace(Op):
 
 
 @dataclass(eq=False, repr=False)
-class Structure(Op):
+class Structure(_KeepsEffects):
     """An op with regions. Its effects are theirs."""
 
-    _effects: Effects | None = field(default=None, kw_only=True)
-
-    def effects(self) -> Effects:
-        if self._effects is None:
-            self._effects = self._find_effects()
-        return self._effects
-
     def with_regions(self, *regions: Region) -> Self:
-        return self.clone(self.args, regions=regions, _effects=None)
+        return self.clone(self.args, regions=regions)
 
     def _find_effects(self) -> Effects:
         return combined_effects([region.effects() for region in self.regions])
