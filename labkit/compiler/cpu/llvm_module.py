@@ -50,7 +50,8 @@ def print_module(kernel: Kernel, target: Target) -> tuple[str, list[Site]]:
         f"@{TASK_TABLE} = constant [{len(table)} x ptr] [{', '.join(table)}]",
         *declarations.values(),
         # Tuning for Zen adds a second scheduler, whose time is quadratic in a block's length.
-        'attributes #0 = { nounwind "min-legal-vector-width"="512" "tune-cpu"="generic" }',
+        # Without realigning the stack, spilled vectors straddle cache lines.
+        'attributes #0 = { nounwind "stackrealign" "min-legal-vector-width"="512" "tune-cpu"="generic" }',
         '!0 = !{!"branch_weights", i32 1, i32 100000}',
     ]
     return "\n".join(lines) + "\n", sites
