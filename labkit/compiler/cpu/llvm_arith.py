@@ -10,6 +10,7 @@ from labkit.types.scalars import DataType, f16, f32, f64, i32, u1, u32
 _FLOAT_INSTRUCTIONS = {"add": "fadd contract", "sub": "fsub contract", "mul": "fmul contract", "div": "fdiv"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "min": "minnum", "max": "maxnum"}
 _FLOAT_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+_MAX_F32_DIVIDEND = 2**24 - 1
 
 
 class Arithmetic:
@@ -117,9 +118,7 @@ class Arithmetic:
             )
         signed = dividend.low < 0 or divisor.low < 0
         if self.lanes > 1 and self.dtype is i32 and not is_constant:
-            # There is no vector division of integers, and a double holds every such quotient exactly enough.
-            reals = (self.convert(operand, f64) for operand in (a, b))
-            quotient = text.convert("fptosi", text.binary("fdiv", *reals), self.type)
+            quotient = self.vector_quotient(a, b, dividend)
         else:
             quotient = text.binary("sdiv" if signed else "udiv", a, b)
         remainder = text.binary("sub", a, text.binary("mul", quotient, b))
@@ -129,6 +128,25 @@ class Arithmetic:
             quotient = text.binary("add", quotient, text.convert("sext", too_high, self.type))
             remainder = text.binary("add", remainder, text.select(too_high, b, zero))
         return quotient if wants_quotient else remainder
+
+    def vector_quotient(self, a: Reg, b: Reg, dividend: Facts) -> Reg:
+        """Integers have no vector division. A float that holds the dividend has the same whole quotient."""
+        text = self.text
+
+        def through(real: DataType) -> Reg:
+            ratio = text.binary("fdiv", self.convert(a, real), self.convert(b, real))
+            return text.convert("fptosi", ratio, self.type)
+
+        if max(-dividend.low, dividend.high) <= _MAX_F32_DIVIDEND:
+            return through(f32)
+        # Testing costs less than dividing in f64, which takes three times as long.
+        fits = text.from_bits(self.within(a, -_MAX_F32_DIVIDEND, _MAX_F32_DIVIDEND), self.lanes)
+        quotient, wide, done = text.slot(self.type), text.fresh("wide"), text.fresh("divided")
+        text.branch(Arithmetic(text, u1, self.lanes).across("and", fits), text.fresh("narrow"), wide)
+        for real, following in ((f32, wide), (f64, done)):
+            text.do(f"store {through(real)}, {quotient}")
+            text.jump(done, following)
+        return text.let(self.type, f"load {self.type}, {quotient}")
 
     def move_bits(self, kind: str, value: Reg, mask: int) -> Reg:
         """Each bit moves by its count of gaps below it, one binary digit of that count in each round."""
