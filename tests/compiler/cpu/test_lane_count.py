@@ -5,8 +5,9 @@ import pytest
 
 import labkit as ti
 from labkit.compiler.cpu.lane_count import best_count
-from labkit.compiler.cpu.target import Target, host
+from labkit.compiler.cpu.target import Target
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.pipeline import cpu_stages
 from tests.compiler.stages import Launch
 
@@ -52,9 +53,9 @@ def test_a_light_stencil_takes_small_sparse_blocks_one_at_a_time(shift, rounds, 
                 value = ti.exp(-value)
             y[i, j] = value
 
-    launch = Launch(smooth)
-    if host().vector_bytes > 16:
-        assert (max(map(int, re.findall(r"f32x(\d+)", launch.ir("vectorized")))) <= 8) == is_one_block
+    recipe = Launch(smooth).program.executable.recipe
+    vectorized = print_ir(dict(cpu_stages(recipe.kernel, recipe.options, AVX512))["vectorized"])
+    assert (max(map(int, re.findall(r"f32x(\d+)", vectorized))) < 16) == is_one_block
     padded = np.pad(values, 1)
     want = padded[1 - shift : 17 - shift, 1:17] + padded[1:17, 1 + shift : 17 + shift]
     for _ in range(rounds):
