@@ -14,12 +14,13 @@ def options(**changes):
 
 
 class Launch(observer.Observer):
-    """One call of a kernel."""
+    """One call of a kernel. With a `target`, the listings are for that processor."""
 
-    def __init__(self, kernel, *args, **option_changes):
+    def __init__(self, kernel, *args, target=None, **option_changes):
         with options(**{"threads": 2, **option_changes}), observer.observing(self):
             self.result = kernel(*args)
-        self.listings = self.program.executable.recipe.listings()
+        recipe = self.program.executable.recipe
+        self.listings = dataclasses.replace(recipe, target=target or recipe.target).listings()
         self.notes = "\n".join(map(str, self.program.executable.notes))
 
     def launched(self, program, seconds):

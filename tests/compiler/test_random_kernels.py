@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 
 from labkit.compiler.cpu import machine_code, schedule
 from labkit.compiler.cpu.llvm_module import print_module
-from labkit.compiler.cpu.target import Target, host
+from labkit.compiler.cpu.target import host
 from labkit.compiler.ir import cost
 from labkit.compiler.options import OPTIMIZATIONS, Options
 from labkit.compiler.pipeline import cpu_stages
 from labkit.runtime import cpu_executable, support
 from labkit.runtime.config import Config
 from tests.compiler.random_kernels import random_case
+from tests.compiler.targets import AARCH64, AVX512
 
 seeds = st.integers(0, 10**6)
 options = st.builds(
@@ -65,14 +66,7 @@ def test_narrow_registers_give_the_same_results(seed, layout_seed):
         assert_matches_the_interpreter(seed, layout_seed, Options())
 
 
-@pytest.mark.parametrize(
-    "target",
-    [
-        Target("x86_64-unknown-linux-gnu", "znver4", "+sse2,+avx2,+bmi2,+avx512f,+avx512bw,+avx512vl"),
-        Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"),
-    ],
-    ids=["avx512", "aarch64"],
-)
+@pytest.mark.parametrize("target", [AVX512, AARCH64], ids=["avx512", "aarch64"])
 def test_other_processors_get_valid_code(target):
     assert "labkit_claim" in machine_code.assembly(support.module_text(target), target)
     for seed in range(8):

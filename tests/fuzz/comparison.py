@@ -18,6 +18,7 @@ from labkit.compiler.options import OPTIMIZATIONS, Options
 from labkit.compiler.recipes import Recipe
 from labkit.lang import tracing
 from labkit.runtime import config, cpu_executable, kernel_cache, random_stream
+from tests.compiler.targets import AARCH64
 from tests.fuzz.programs import is_large
 
 TOLERANCE = 1e-5  # For `rough` alone, relative and absolute. All else must be equal.
@@ -41,7 +42,6 @@ WILD = [
     1e-7,
 ]
 WILD += [2.0**31, -(2.0**31), 2.0**32, 2.0**63, 2.0**64, -1e30, 8388609.0, 1e-40]
-AARCH64 = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
 LESSER_X86 = {"avx2": ("haswell", "+sse4.2,+avx,+avx2,+fma,+f16c,+bmi2"), "sse2": ("x86-64", "+sse2")}
 TRANSFERS = config.Config(options=Options(vector_width=1), offline_cache=False, sparse_tree_bytes=1 << 26)
 

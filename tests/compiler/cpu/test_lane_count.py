@@ -5,14 +5,10 @@ import pytest
 
 import labkit as ti
 from labkit.compiler.cpu.lane_count import best_count
-from labkit.compiler.cpu.target import Target
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.pipeline import cpu_stages
 from tests.compiler.stages import Launch
-
-AVX2 = Target("x86_64-unknown-linux-gnu", "haswell", "+avx2")
-AVX512 = Target("x86_64-unknown-linux-gnu", "znver4", "+avx2,+avx512f")
+from tests.compiler.targets import AVX2, AVX512
 
 
 @pytest.mark.parametrize(
@@ -53,9 +49,8 @@ def test_a_light_stencil_takes_small_sparse_blocks_one_at_a_time(shift, rounds, 
                 value = ti.exp(-value)
             y[i, j] = value
 
-    recipe = Launch(smooth).program.executable.recipe
-    vectorized = print_ir(dict(cpu_stages(recipe.kernel, recipe.options, AVX512))["vectorized"])
-    assert (max(map(int, re.findall(r"f32x(\d+)", vectorized))) < 16) == is_one_block
+    vectorized = Launch(smooth, target=AVX512).ir("vectorized")
+    assert (max(map(int, re.findall(r"f32x(\d+)", vectorized))) <= 8) == is_one_block
     padded = np.pad(values, 1)
     want = padded[1 - shift : 17 - shift, 1:17] + padded[1:17, 1 + shift : 17 + shift]
     for _ in range(rounds):

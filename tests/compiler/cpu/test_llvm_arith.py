@@ -48,5 +48,5 @@ def test_a_dividend_that_is_known_to_be_small_needs_no_f64(mask, needs_f64):
         for i in a:
             a[i] = (a[i] & mask) // b[i]
 
-    text = Launch(divide).program.executable.recipe.listings()["LLVM IR"]
+    text = Launch(divide).listings["LLVM IR"]
     assert "x float>" in text and ("x double>" in text) == needs_f64
