@@ -283,16 +283,9 @@ class _Placer:
                 self.place(child, path, start + offset)
             else:
                 self.placements[child] = self.placement(child, path, start + offset)
-        self.cells[node] = self.cell_placement(path, start, node.leaves()[:1])
-
-    def cell_placement(self, path: tuple[Level, ...], start: int, leaves: list[Leaf]) -> Placement:
-        """A node's indices start where those of its first field do, in its own units."""
-        cells = self.placement(Leaf(u8, unbounded=all(leaf.unbounded for leaf in leaves)), path, start)
-        for layout in (self.placements[leaf] for leaf in leaves):
-            scales = layout.cells_below(len(path))
-            starts = [layout.origin[axis] // scales[axis] for axis in layout.axes_above(len(path))]
-            cells = replace(cells, origin=tuple(starts))
-        return cells
+        # An offset belongs to a field, so a node's cells count from 0.
+        is_unbounded = all(leaf.unbounded for leaf in node.leaves()[:1])
+        self.cells[node] = self.placement(Leaf(u8, unbounded=is_unbounded), path, start)
 
     def placement(self, leaf: Leaf, path: tuple[Level, ...], first_byte: int) -> Placement:
         # A field has one index for each axis that its path uses, so `ti.j` alone is its axis 0.

@@ -90,6 +90,14 @@ def test_offsets_move_the_indices(backend):
         x[0, 0]
 
 
+def test_addresses_count_from_zero_in_python_too():
+    plain, moved = ti.field(ti.i32), ti.field(ti.i32)
+    ti.root.dense(ti.i, 8).place(plain).place(moved, offset=-4)
+    assert ti.get_addr(moved, 7) - ti.get_addr(plain, 7) == 4
+    with pytest.raises(IndexError):
+        ti.get_addr(moved, -1)
+
+
 def test_nodes_know_their_shapes_and_can_be_looped_over(backend):
     x, blocks = ti.field(ti.i32), ti.root.dense(ti.ij, (2, 3))
     cells = blocks.dense(ti.ij, 2).place(x)

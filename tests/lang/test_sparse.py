@@ -36,23 +36,38 @@ def test_writes_activate_reads_do_not_and_freed_blocks_come_back_zeroed(backend,
     assert (x.to_numpy().sum(), x[20, 21]) == (1, 1)
 
 
-def test_nodes_have_their_own_coordinates(backend):
+def test_nodes_count_their_own_cells_from_zero(backend):
     x = ti.field(ti.i32)
     top = ti.root.pointer(ti.i, 4)
     cells = top.bitmasked(ti.i, 8)
     cells.place(x, offset=-16)
 
     @ti.kernel
-    def story() -> ti.types.vector(6, ti.i32):
-        ti.activate(top, [-1])
-        before = ti.is_active(top, -1), ti.is_active(cells, -3)
+    def story() -> ti.types.vector(7, ti.i32):
+        ti.activate(top, [1])
+        before = ti.is_active(top, 1), ti.is_active(cells, 13)
         x[-3] = 5
-        block = ti.rescale_index(x, top, [-3])
-        written = ti.is_active(cells, -3)
+        block = ti.rescale_index(x, top, [-3 + 16])
+        written = ti.is_active(cells, 13), ti.is_active(x, -3)
         ti.deactivate(top, block)
-        return ti.Vector([*before, block[0], written, x[-3], ti.is_active(top, 99)])
+        return ti.Vector([*before, block[0], *written, x[-3], ti.is_active(top, 99)])
 
-    assert story().to_list() == [1, 0, -1, 1, 0, 0]
+    assert story().to_list() == [1, 0, 1, 1, 1, 0, 0]
+
+
+def test_append_reaches_members_with_different_offsets(backend):
+    a, b = ti.field(ti.i32), ti.field(ti.i32)
+    lists = ti.root.pointer(ti.i, 8).dynamic(ti.j, 16, chunk_size=4)
+    lists.place(a, offset=(-200, 0)).place(b, offset=(3, -1))
+
+    @ti.kernel
+    def add(at: ti.u8) -> ti.i32:
+        ti.append(lists, at, (7, 8))
+        return ti.length(a, int(at) - 200)
+
+    assert (add(1), a[-199, 0], b[4, -1]) == (1, 7, 8)
+    with pytest.raises(IndexError, match=r"\[8, 0\] is out of range"):
+        add(8)
 
 
 def test_a_later_loop_of_one_kernel_sees_what_an_earlier_one_changed(backend):

@@ -1,6 +1,7 @@
 """Subscripts of fields and arrays inside kernels."""
 
 import itertools
+from dataclasses import replace
 from typing import Any
 
 from labkit.compiler import dense
@@ -9,7 +10,7 @@ from labkit.compiler.ir.places import FieldPlace
 from labkit.lang import tracing
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.declaring import component_names
-from labkit.lang.fields.field import Field
+from labkit.lang.fields.field import Field, index_into
 from labkit.lang.fields.shapes import AXIS_LETTERS
 from labkit.lang.fields.struct_field import StructField
 from labkit.lang.mistakes import counted, hinted
@@ -85,18 +86,18 @@ def array_cell(array: ArrayArgument, key: Any, name: str) -> Reference:
 
 
 def get_addr(f: Field, indices: Any) -> Any:
-    """The address of a cell, as a u64."""
+    """The address of a cell, as a u64. As in Taichi, the indices count from 0 whatever the field's offset."""
     scalar, trace = f.scalar_fields()[0], tracing.active.get()
-    layout = scalar.placement
+    layout = replace(scalar.placement, origin=(0,) * len(f.shape))
     if layout.is_sparse:
         raise TaichiTypeError(
             "`ti.get_addr` takes a dense field; the cells of a sparse one have no fixed address"
         )
     if trace is None:
-        cell = f.checked_index(indices)
+        cell = index_into(layout, indices)
         offset = layout.element_offset((scalar.numbering.order.slots[cell],) if scalar.numbering else cell)
         return scalar.storage.address() + offset * layout.element_type.nbytes
     b, at = trace.b, _as_stored(f, index_ops(indices, len(layout.shape), f.name or "field"))
-    positions = [b.sub(b.cast(index, i64), low) for index, low in zip(at, layout.origin, strict=True)]
+    positions = [b.cast(index, i64) for index in at]
     nbytes = b.mul(dense.element_offset(b, layout, positions, i64), layout.element_type.nbytes)
     return Expr(b.add(trace.address(scalar.storage), b.cast(nbytes, u64)))

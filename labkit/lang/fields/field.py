@@ -35,6 +35,23 @@ class IndexCountError(IndexError, AssertionError):
     """A field got the wrong number of indices from Python. Taichi raises `AssertionError`."""
 
 
+def index_into(layout: Placement, key: Any) -> tuple[int, ...]:
+    """A subscript from Python as one integer for each axis. It raises if there is no such cell."""
+    parts = () if key is None else key if isinstance(key, tuple | list | Matrix | np.ndarray) else (key,)
+    if not all(hasattr(part, "__index__") for part in parts):
+        problem = f"a field takes integer indices, not {key!r}"
+        raise TypeError(hinted(problem, "for slices, use `to_numpy()` and `from_numpy()`"))
+    index = tuple(map(operator.index, parts))
+    if len(index) != len(layout.shape):
+        raise IndexCountError(f"a field of shape {layout.shape} cannot take the index {list(index)}")
+    if not layout.contains(index):
+        start = f", from {layout.origin}" if any(layout.origin) else ""
+        raise also(IndexError, TaichiAssertionError)(
+            f"index {list(index)} is out of range: the field's shape is {layout.shape}{start}"
+        )
+    return index
+
+
 def _cell_value(value: Any, dtype: DataType) -> Number:
     value = dtypes.number(value)
     if isinstance(value, float) and not dtype.is_float and not value.is_integer():
@@ -95,19 +112,7 @@ class Field(ABC):
 
     def checked_index(self, key: Any) -> tuple[int, ...]:
         tracing.require_python_scope("a field in a plain Python function", "make the function a `ti.func`")
-        parts = () if key is None else key if isinstance(key, tuple | list | Matrix | np.ndarray) else (key,)
-        if not all(hasattr(part, "__index__") for part in parts):
-            problem = f"a field takes integer indices, not {key!r}"
-            raise TypeError(hinted(problem, "for slices, use `to_numpy()` and `from_numpy()`"))
-        index, layout = tuple(map(operator.index, parts)), self.scalar_fields()[0].placement
-        if len(index) != len(layout.shape):
-            raise IndexCountError(f"a field of shape {layout.shape} cannot take the index {list(index)}")
-        if not layout.contains(index):
-            start = f", from {layout.origin}" if any(layout.origin) else ""
-            raise also(IndexError, TaichiAssertionError)(
-                f"index {list(index)} is out of range: the field's shape is {layout.shape}{start}"
-            )
-        return index
+        return index_into(self.scalar_fields()[0].placement, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         index = self.checked_index(key)

@@ -1,5 +1,9 @@
-"""What kernels can ask of sparse nodes, and do to them."""
+"""What kernels can ask of sparse nodes, and do to them.
 
+A node's cells and lists count from 0, whatever the offsets of the fields in it.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 from labkit.compiler.indexing import in_range
@@ -19,7 +23,7 @@ from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, assemble
 from labkit.lang.values.references import Cell, loaded
 from labkit.lang.values.struct import Struct, members_of
 from labkit.types.errors import OutOfRangeError, TaichiTypeError
-from labkit.types.scalars import i32, u1, void
+from labkit.types.scalars import i32, i64, u1, void
 
 
 def _node(what: str, node: Any) -> SNode:
@@ -34,40 +38,55 @@ def _node(what: str, node: Any) -> SNode:
     return node
 
 
-def _cells(what: str, node: SNode) -> FieldPlace:
-    return tracing.current(f"`ti.{what}`").node_place(node, f"{node.kind} node")
+def _shifted(indices: Sequence[Op], distances: Sequence[int]) -> tuple[Op, ...]:
+    b = tracing.current().b
+    return tuple(
+        b.add(b.cast(index, i32 if index.dtype.max <= i32.max else i64), distance) if distance else index
+        for index, distance in zip(indices, distances, strict=True)
+    )
+
+
+def _origin(given: Any) -> tuple[int, ...]:
+    """Where the indices of a field or a node start."""
+    if isinstance(given, SNode):
+        return given.cells.origin
+    field = given.field if isinstance(given, PlacedNode) else given.scalar_fields()[0]
+    return tuple(field.placement.origin)
+
+
+def _cell(what: str, given: Any, indices: Any) -> tuple[FieldPlace, tuple[Op, ...]]:
+    """The cells of a node, and the position of one. With a field, the indices are the field's."""
+    node = _node(what, given)
+    place = tracing.current(f"`ti.{what}`").node_place(node, f"{node.kind} node")
+    return place, _shifted(index_ops(indices, place.ndim, place.name), [-low for low in _origin(given)])
 
 
 def is_active(node: Any, indices: Any) -> Expr:
     """Whether a cell of the node, in the node's own coordinates, is active."""
-    place = _cells("is_active", _node("is_active", node))
-    at, b = index_ops(indices, place.ndim, place.name), tracing.current().b
+    (place, at), b = _cell("is_active", node, indices), tracing.current().b
     return Expr(
-        b.emit(ops.IsActive(u1, tuple(at), place=place)) if place.layout.is_sparse else in_range(b, place, at)
+        b.emit(ops.IsActive(u1, at, place=place)) if place.layout.is_sparse else in_range(b, place, at)
     )
 
 
 def activate(node: Any, indices: Any) -> None:
     """Activate a cell of the node, and the cells above it."""
-    place = _cells("activate", _node("activate", node))
-    at = index_ops(indices, place.ndim, place.name)
+    place, at = _cell("activate", node, indices)
     if place.layout.is_sparse:
-        tracing.current().b.emit(ops.Activate(void, tuple(at), place=place))
+        tracing.current().b.emit(ops.Activate(void, at, place=place))
 
 
 def deactivate(node: Any, indices: Any) -> None:
     """Deactivate a cell of the node with all below it. For a dynamic node, empty one list."""
-    node = _node("deactivate", node)
-    if node.kind == "dynamic":
+    kind = _node("deactivate", node).kind
+    if kind == "dynamic":
         _list("deactivate", node, indices).deactivate()
         return
-    if node.kind == "dense":
+    if kind == "dense":
         hint = "deactivate the sparse node above it, with indices from `ti.rescale_index`"
         raise TaichiTypeError(hinted("a cell of a dense node cannot be deactivated", hint))
-    place = _cells("deactivate", node)
-    tracing.current().b.emit(
-        ops.Deactivate(void, tuple(index_ops(indices, place.ndim, place.name)), place=place)
-    )
+    place, at = _cell("deactivate", node, indices)
+    tracing.current().b.emit(ops.Deactivate(void, at, place=place))
 
 
 def deactivate_all_snodes() -> None:
@@ -85,7 +104,7 @@ def no_activate(*nodes: Any) -> None:
 
 
 def rescale_index(a: Any, b: Any, I: Any) -> Any:  # noqa: E741
-    """Convert indices of the field or node `a` into those of `b`."""
+    """Scale indices of the field or node `a` to the shape of `b`. Offsets play no part."""
     if not all(isinstance(each, Field | SNode | PlacedNode) for each in (a, b)):
         raise TaichiTypeError("the first two arguments of `ti.rescale_index` are fields or SNodes")
     indices = flattened(loaded(I))
@@ -97,9 +116,14 @@ def rescale_index(a: Any, b: Any, I: Any) -> Any:  # noqa: E741
 
 
 class DynamicList:
-    """One list of a dynamic node, such as `x[i]` of a field that has the axes i and j."""
+    """One list of a dynamic node, such as `x[i]` of a field that has the axes i and j.
 
-    def __init__(self, node: SNode, members: list[FieldPlace], indices: Any, name: str) -> None:
+    `indices` count from `origin`.
+    """
+
+    def __init__(
+        self, node: SNode, members: list[FieldPlace], indices: Any, origin: tuple[int, ...], name: str
+    ) -> None:
         self._members, self._name = members, name
         self._cells = tracing.current().node_place(node, name)
         axis = self._axis = self._cells.layout.list_axis or 0
@@ -107,8 +131,8 @@ class DynamicList:
         if len(given) == self._cells.ndim:
             del given[axis]
         at = index_ops(given, self._cells.ndim - 1, f"the list of {name}")
-        self._start = tracing.current().b.const(self._cells.layout.origin[axis], i32)
-        self._at = (*at[:axis], self._start, *at[axis:])
+        at.insert(axis, tracing.current().b.const(origin[axis], i32))
+        self._at = _shifted(at, [-low for low in origin])
 
     def length(self) -> Expr:
         return Expr(tracing.current().b.emit(ops.Length(i32, self._at, place=self._cells)))
@@ -129,10 +153,9 @@ class DynamicList:
         message = (*where, f"]: the list is full, with {capacity} cells")
         fits = b.within(old, 0, capacity - 1)
         b.check(fits, OutOfRangeError, message, others, hint="make the dynamic node longer", fatal=False)
-        cell: list[Op] = list(self._at)
-        cell[self._axis] = b.add(old, self._start)
+        cell = [*self._at[: self._axis], old, *self._at[self._axis + 1 :]]
         for place, entry in zip(self._members, values, strict=True):
-            Cell(place, cell).store(entry)
+            Cell(place, _shifted(cell, place.layout.origin)).store(entry)
         return Expr(old)
 
 
@@ -145,21 +168,21 @@ def _entries(value: Any) -> list[Any]:
 
 
 def list_of(field: Field, key: Any, name: str) -> DynamicList | None:
-    """What `field[key]` means if it leaves out the axis of a dynamic node."""
+    """What `field[key]` means if it leaves out the axis of a dynamic node: a list of the node."""
     node = field.scalar_fields()[0].node
     if node.kind != "dynamic" or len(flattened(key)) != len(field.shape) - 1:
         return None
-    return DynamicList(node, places_of(field, name), key, field.name or name)
+    return DynamicList(node, places_of(field, name), key, _origin(node), field.name or name)
 
 
-def _list(what: str, node: Any, indices: Any) -> DynamicList:
-    node, trace = _node(what, node), tracing.current(f"`ti.{what}`")
+def _list(what: str, given: Any, indices: Any) -> DynamicList:
+    node, trace = _node(what, given), tracing.current(f"`ti.{what}`")
     if node.kind != "dynamic":
         raise TaichiTypeError(f"`ti.{what}` takes a dynamic node, not a {node.kind} one")
     tree = node.tree
     leaves = [leaf for leaf in node.leaves() if not companions.is_companion(leaf)]
     members = [trace.leaf_place(leaf, tree, leaf.name or "list") for leaf in leaves]
-    return DynamicList(node, members, indices, "list")
+    return DynamicList(node, members, indices, _origin(given), "list")
 
 
 def append(node: Any, indices: Any, val: Any) -> Expr:

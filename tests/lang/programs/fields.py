@@ -162,6 +162,37 @@ in_kernel("ti.append(lists, 1, tm.ivec2(1))")  #> TaichiCompilationError
 in_kernel("ti.block_local(1)")  #> TaichiCompilationError
 in_kernel("ti.length(1, 1)")  #> TaichiCompilationError
 
+# %% an offset moves a field's indices, and not those of its nodes
+x, row = ti.field(int), ti.field(int)
+top = ti.root.pointer(ti.i, 8)
+middle = top.bitmasked(ti.i, 2)
+low = middle.dense(ti.i, 2)
+low.place(x, offset=-8)
+ti.root.dense(ti.i, 4).place(row, offset=-2)
+
+@ti.kernel
+def total(over: ti.template()) -> int:
+    indices = 0
+    for i in over:
+        indices += i
+    return indices
+
+in_kernel("ti.activate(top, [1]); ti.activate(middle, [3]); print(ti.is_active(top, 1), ti.is_active(middle, 3), ti.is_active(middle, 2))")  #> 1 1 0
+total(x), total(top), total(middle), total(low), total(row), total(row.parent())  #> [-3, 1, 3, 13, -2, 6]
+ti.rescale_index(x, top, ti.Vector([-1])), ti.rescale_index(top, x, ti.Vector([1]))  #> [[-1], [4]]
+in_kernel("ti.deactivate(top, [1])"), total(x)  #> [None, 0]
+
+# %% lists and addresses count from 0 whatever the offset
+ids, plain, moved = ti.field(int), ti.field(int), ti.field(int)
+lists = ti.root.pointer(ti.i, 8).dynamic(ti.j, 16, chunk_size=4)
+lists.place(ids, offset=(-4, 3))
+ti.root.dense(ti.i, 8).place(plain).place(moved, offset=-4)
+in_kernel("print(ti.append(lists, 1, 7), ids[3].append(8), ids[3].append(9), ti.length(lists, 3), ids[1].length(), ids[-1, 4])")  #> 0 0 1 2 1 9
+ids[-3, 3], ids[-1, 3]  #> [7, 8]
+in_kernel("ids[3].deactivate()\nfor i, j in ids:\n    print(i, j)\nfor i, j in lists:\n    print(i, j)")  #> -3 3 | 1 0
+in_kernel("ti.deactivate(lists, 1); print(ti.length(lists, 1), ti.get_addr(moved, 5) - ti.get_addr(plain, 5))")  #> 0 4
+in_kernel("ti.append(lists, -1, 7)")  #!> IndexError
+
 # %% settings (CPU only)
 ti.init(arch=ti.cpu, default_fp=ti.f64, default_ip=ti.i64, random_seed=1, log_level=ti.ERROR, fast_math=False)
 x = ti.field(float, 1)
