@@ -1,4 +1,5 @@
 import math
+import os
 import traceback
 
 import pytest
@@ -122,7 +123,7 @@ def test_error_shows_the_line_the_calls_and_none_of_the_compiler(run_cell):
         "    print(1 + read(i))",
         "              ^^^^^^^",
     ]
-    assert "frontend" not in "".join(traceback.format_exception(caught.value))
+    assert os.path.join("lang", "frontend") not in "".join(traceback.format_exception(caught.value))
     names["density"] = ti.field(float, 2)
     names["k"]()
 

@@ -12,7 +12,7 @@ from labkit.lang.fields.field import Field
 from labkit.lang.frontend import iteration, text
 from labkit.lang.frontend.elements import Element, ElementVariable, Neighbours, element_of
 from labkit.lang.frontend.guards import Guards
-from labkit.lang.frontend.plain_python import guard_method
+from labkit.lang.frontend.plain_python import catch_up, guard_calls, guarded
 from labkit.lang.kernels.func import Func
 from labkit.lang.meshes.mesh import ElementSet
 from labkit.lang.mistakes import hinted
@@ -49,12 +49,24 @@ def subscript(guards: Guards, owner: Any, key: Any, name: str) -> Any:
         problem = f"`{name}` is a Python `{type(owner).__name__}`, so its index must be known while compiling"
         hint = "loop with `ti.static`, or use a `ti.Vector`, a field or a `ti.types.ndarray()` argument"
         raise TaichiTypeError(hinted(problem, hint))
-    value = owner[key]
+    return _item(guards, owner, key)
+
+
+def _item(guards: Guards, owner: Any, key: Any) -> Any:
+    catch_up(guards)
     getter = getattr(type(owner), "__getitem__", None)
-    if isinstance(getter, Func) or text.is_run_time(key) or text.is_run_time(value):
-        guard_method(guards, owner, "__getitem__", key)
+    was_on = guards.log.switch(guards.log.is_on or isinstance(getter, FunctionType))
+    value = owner[key]
+    if isinstance(getter, Func):
+        guards.attribute(type(owner), "__getitem__", getter)
+    elif text.is_run_time(key) or text.is_run_time(value):
+        if isinstance(getter, FunctionType):
+            guard_calls(guards, [getter, owner, key])
     else:
         guards.item(owner, key, value)
+        if not was_on:
+            guards.log.take()  # The check reads the item itself, which is more precise.
+    guards.log.switch(was_on)
     return value
 
 
@@ -64,6 +76,8 @@ def attribute(guards: Guards, owner: Any, name: str, owner_name: str) -> Any:
             return owner.part(*found)
         if name == "fill":
             return owner.store
+    if isinstance(owner, StructReference | Struct):
+        _guard_method(guards, type(owner) if isinstance(owner, Struct) else owner.kind, name)
     if isinstance(owner, StructReference):
         if name in owner.members:
             return owner.members[name]
@@ -88,12 +102,23 @@ def attribute(guards: Guards, owner: Any, name: str, owner_name: str) -> Any:
     if isinstance(owner, Matrix | Struct):
         guards.whole(owner)
         return getattr(owner, name)
+    catch_up(guards)
+    if isinstance(member := getattr(type(owner), name, None), property) and not isinstance(owner, Field):
+        guards.getter(owner, name, member)
+        with guarded(guards, [member.fget, owner]):
+            return getattr(owner, name)
     value = getattr(owner, name)
-    if isinstance(getattr(type(owner), name, None), property) and not isinstance(owner, Field):
-        guard_method(guards, owner, name)
-    else:
-        guards.attribute(owner, name, value)
+    guards.attribute(owner, name, value)
     return value
+
+
+def _guard_method(guards: Guards, kind: type[Struct], name: str) -> None:
+    """A struct is a value, so its methods and properties are guarded on its class."""
+    if name in kind.methods:
+        guards.pin(kind)
+        guards.attribute(kind, name, member := getattr(kind, name))
+        if isinstance(member, property):
+            guards.log.switch(True)
 
 
 def _fill(guards: Guards, target: Field | ArrayArgument, value: Any, name: str) -> None:

@@ -18,6 +18,7 @@ from labkit.lang.frontend.branching import merged
 from labkit.lang.frontend.frame import Frame
 from labkit.lang.frontend.guards import Guards
 from labkit.lang.frontend.jumps import run_time_jumps
+from labkit.lang.frontend.plain_python import guard_calls
 from labkit.lang.frontend.statements import execute
 from labkit.lang.kernels.func import Decorated, Func
 from labkit.lang.kernels.signatures import template
@@ -63,10 +64,13 @@ class Compilation(tracing.Trace):
         token = tracing.active.set(self)
         try:
             self._compile(annotations, args, forms)
+            if self.guards.log.is_on:
+                guard_calls(self.guards)
         except Exception as error:
             located = errors.located(error, self.b.span, self._calls)
             raise located from (error if isinstance(located, InternalError) else None)
         finally:
+            self.guards.log.switch(False)
             tracing.active.reset(token)
         params = [
             *self._params,
@@ -150,10 +154,13 @@ class Compilation(tracing.Trace):
     def inline(self, func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         frame, signature, site = Frame(self, func), func.signature, self.b.span
         values = signature.bind(args, kwargs)
+        self.guards.inlined(func)
+        was_logging = self.guards.log.is_on
         for name, annotation, value in zip(signature.names, signature.annotations, values, strict=True):
             if name in signature.templates or isinstance(value, StructReference):  # The `self` of a method.
                 frame.bind(name, value)
             else:
+                self.guards.whole(value)
                 frame.declare(name, _argument(name, annotation, loaded(value)))
         self._sources[func.source] = None
         body = func.source.definition.body
@@ -169,6 +176,8 @@ class Compilation(tracing.Trace):
                 self._refuse_falling_off(frame)
         self._calls.pop()
         self.b.span = site
+        if was_logging:  # The calling expression is not finished.
+            self.guards.log.switch(True)
         return frame.result
 
     def _finish_with_early_returns(self, frame: Frame, statements: Sequence[ast.stmt]) -> None:

@@ -12,13 +12,14 @@ from labkit.lang.frontend import access, builtins, text
 from labkit.lang.frontend.branching import merged, only_if
 from labkit.lang.frontend.frame import Binding, Frame
 from labkit.lang.frontend.iteration import unrolled
-from labkit.lang.frontend.plain_python import guard_call, guard_method
+from labkit.lang.frontend.plain_python import guarded
 from labkit.lang.kernels.func import Func
 from labkit.lang.mistakes import also, hinted
 from labkit.lang.values import arithmetic
 from labkit.lang.values.expr import Expr, truth
 from labkit.lang.values.matrix import Matrix, elementwise
 from labkit.lang.values.references import Reference, loaded
+from labkit.lang.values.struct import StructType
 from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import DataType
 
@@ -69,9 +70,12 @@ def evaluate(frame: Frame, node: ast.expr) -> Any:
     value = _EXPRESSIONS.get(type(node), unsupported)(frame, node)
     if type(value) is Expr:
         return value
-    if not frame.trace.guards.knows(value):
-        return loaded(value)
-    frame.trace.guards.whole(value)
+    guards = frame.trace.guards
+    if guards.knows(value):
+        guards.whole(value)
+    else:
+        value = loaded(value)
+    guards.log.notice(value)
     return value
 
 
@@ -95,6 +99,7 @@ def unpacked(frame: Frame, targets: Sequence[ast.expr], value: Any) -> Iterator[
     """Pair the targets of an assignment or a loop with their values."""
     if not hasattr(value, "__iter__"):
         raise TaichiSyntaxError(f"cannot unpack one value into {len(targets)} targets")
+    frame.trace.guards.log.notice(value)
     values = list(value)
     for at, target in enumerate(targets):
         if isinstance(target, ast.Starred) and len(values) >= len(targets) - 1:
@@ -182,7 +187,7 @@ def _comprehended(frame: Frame, clauses: Sequence[ast.comprehension], item: Call
         return [item()]
     iterable, items = evaluate(frame, clauses[0].iter), []
     frame.at(clauses[0].iter)
-    for value in unrolled(frame.trace.guards, iterable):
+    for value in unrolled(iterable):
         with frame.scope():
             bind_static(frame, clauses[0].target, value)
             if all(evaluate(frame, test) for test in clauses[0].ifs):
@@ -220,11 +225,7 @@ def _binary(frame: Frame, node: ast.BinOp) -> Any:
     function = OPERATORS[type(node.op)]
     if function is operator.mod and isinstance(left, str):
         return text.percent_formatted(left, right)
-    result = function(left, right)
-    for operand, other, prefix in ((left, right, "__"), (right, left, "__r")):
-        if frame.trace.guards.knows(operand):
-            guard_method(frame.trace.guards, operand, f"{prefix}{function.__name__.strip('_')}__", other)
-    return result
+    return function(left, right)
 
 
 def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
@@ -350,17 +351,20 @@ def _call_python(frame: Frame, callee: Any, args: list[Any], kwargs: dict[str, A
         return trace.guards.has_attribute(*args)
     if callee is getattr and len(args) > 1 and (len(args) == 2 or trace.guards.has_attribute(*args[:2])):
         return access.attribute(trace.guards, args[0], args[1], args[1])
-    if callee is super and not args:
-        first = frame.callee.signature.names[0]
-        return super(frame.lookup("__class__"), frame.lookup(first))
+    if callee is vars and len(args) == 1:
+        return access.attribute(trace.guards, args[0], "__dict__", "")
+    if callee is super:
+        proxy = super(*args or map(frame.lookup, ["__class__", frame.callee.signature.names[0]]))
+        trace.guards.parent(proxy)
+        return proxy
     if isinstance(receiver, Matrix) and callee.__name__ == "fill":
         raise TaichiSyntaxError(hinted("this vector or matrix cannot be changed", "copy it to a variable"))
-    result = callee(*args, **kwargs)
-    is_ours = str(getattr(callee, "__module__", "")).startswith("labkit.lang.")
-    if not is_ours and callee is not isinstance:
-        trace.ran_python |= getattr(callee, "__module__", None) not in ("builtins", "math")
-        guard_call(trace.guards, callee, [*args, *kwargs.values()])
-    return result
+    module = str(getattr(callee, "__module__", ""))
+    if module.startswith("labkit.lang.") or isinstance(callee, StructType) or callee is isinstance:
+        return callee(*args, **kwargs)
+    trace.ran_python |= module not in ("builtins", "math")
+    with guarded(trace.guards, [callee, *args, *kwargs.values()]):
+        return callee(*args, **kwargs)
 
 
 _EXPRESSIONS: dict[type, Callable[[Frame, Any], Any]] = {

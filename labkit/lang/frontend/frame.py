@@ -86,7 +86,7 @@ class Frame:
         if name in function.__code__.co_freevars:
             self.trace.guards.cell(function, function.__code__.co_freevars.index(name), value)
         else:
-            self.trace.guards.global_name(function, name)
+            self.trace.guards.global_name(function.__globals__, name, function)
         return value
 
     def _captured(self, name: str) -> Any:

@@ -9,6 +9,7 @@ import array
 import collections
 import math
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence, Set
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, NoneType, SimpleNamespace
@@ -17,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from labkit.lang.fields.field import Field
+from labkit.lang.frontend.call_log import CallLog
 from labkit.lang.kernels.func import Decorated
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.matrix_type import MatrixType
@@ -51,11 +53,12 @@ def _same_items(a: Sequence[Any], b: Sequence[Any]) -> bool:
 
 
 class Guards:
-    """`watched` lists the objects whose death ends the check's use."""
+    """`watched` lists the objects whose death ends the check's use, and `log` the calls not yet guarded."""
 
     def __init__(self, kernel: FunctionType) -> None:
         self.kernel = kernel
         self.watched: list[Any] = []
+        self.log = CallLog(kernel)
         self._lines: list[str] = []
         self._constants: dict[str, Any] = {"same": same, "same_items": _same_items}
         self._required: set[str] = set()
@@ -78,26 +81,52 @@ class Guards:
         """Whether an object comes from outside the kernel."""
         return id(value) in self._known
 
+    def pin(self, value: Any) -> None:
+        """Guard later reads from an object to which no known path leads. The check keeps it alive."""
+        self._name(value)
+
     # Reads
 
     def argument(self, position: int, value: Any) -> None:
         if not isinstance(value, PLAIN):
             self._read(f"args[{position}]", value)
 
-    def global_name(self, function: FunctionType, name: str) -> None:
-        names = function.__globals__
-        table = (
-            self._name(names) if names is self.kernel.__globals__ else f"{self._name(function)}.__globals__"
-        )
+    def global_name(self, names: dict[str, Any], name: str, function: FunctionType | None) -> None:
+        """`names` are the globals of the function, if that is known."""
+        is_direct = function is None or names is self.kernel.__globals__
+        table = self._name(names) if is_direct else f"{self._name(function)}.__globals__"
         if name in names:
             self._read(f"{table}[{name!r}]", names[name])
         else:
             self._require(f"{name!r} not in {table}")
 
+    def module(self, name: str) -> None:
+        self._read(f"{self._name(sys)}.modules[{name!r}]", sys.modules[name])
+
+    def code(self, function: FunctionType) -> None:
+        """A plain function has run. Reloading its module replaces its code in place."""
+        self._require(f"{self._name(function)}.__code__ is {self._name(function.__code__)}")
+
+    def inlined(self, func: Decorated) -> None:
+        """The body of a function was used, with the values of its default arguments."""
+        if not self.knows(func) and self.log.is_users_code(func.function.__code__, func.function.__globals__):
+            self._identify(self._name(func), func)
+        for name, value in func.signature.defaults.items():
+            if not isinstance(value, PLAIN):
+                self._read(f"{self._name(func)}.signature.defaults[{name!r}]", value)
+
+    def parent(self, proxy: super) -> None:
+        """`super` was called."""
+        owner, kind = proxy.__self__, proxy.__thisclass__  # type: ignore[attr-defined]
+        if self.knows(owner):
+            self._known[id(proxy)] = f"super({self._name(kind)}, {self._name(owner)})", proxy
+
     def cell(self, function: FunctionType, position: int, value: Any) -> None:
         self._read(f"{self._name(function)}.__closure__[{position}].cell_contents", value)
 
     def attribute(self, owner: Any, name: str, value: Any) -> None:
+        if isinstance(owner, type) and self.log.is_users_class(owner):
+            self.pin(owner)  # It may have come from `type(...)`.
         if (
             not self.knows(owner)
             or is_fixed_module(owner)
@@ -200,6 +229,10 @@ class Guards:
             self._read(f"{name}.__self__", value.__self__)
         elif isinstance(value, CONTAINERS):
             self._require(f"type({name}) is {self._constant(kind)}")
+        elif isinstance(value, Decorated):  # Reloading its module gives it another function.
+            self.watched.append(value.function)
+            self._require(f"{name}.function is {self._constant(weakref.ref(value.function))}()")
+            self._known.setdefault(id(value.function), (f"{name}.function", value.function))
         elif kind.__weakrefoffset__:
             self.watched.append(value)
             self._require(f"{name} is {self._constant(weakref.ref(value))}()")
@@ -207,5 +240,3 @@ class Guards:
             self._require(f"id({name}) == {id(value)} and type({name}) is {self._constant(kind)}")
         else:
             self._require(f"{name} is {self._constant(value)}")
-        if isinstance(value, Decorated):
-            self._known.setdefault(id(value.function), (f"{name}.function", value.function))

@@ -20,8 +20,6 @@ from labkit.lang.fields.snode import SNode
 from labkit.lang.frontend.builtins import Range
 from labkit.lang.frontend.elements import Enumerated, MeshFor, Neighbours
 from labkit.lang.frontend.frame import OpenLoop
-from labkit.lang.frontend.guards import Guards
-from labkit.lang.frontend.plain_python import guard_method
 from labkit.lang.intrinsics import ndrange
 from labkit.lang.meshes.mesh import ElementSet
 from labkit.lang.mistakes import also, hinted
@@ -169,12 +167,10 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
         b.span = span
 
 
-def unrolled(guards: Guards, iterable: Any) -> list[Any]:
+def unrolled(iterable: Any) -> list[Any]:
     """The items of a loop that runs while compiling."""
     if operator.length_hint(iterable) <= MAX_UNROLLED:
         items = list(itertools.islice(iterable, MAX_UNROLLED + 1))
-        if guards.knows(iterable):
-            guard_method(guards, iterable, "__iter__")
         if len(items) <= MAX_UNROLLED:
             return items
     problem = f"cannot unroll more than {MAX_UNROLLED} iterations"

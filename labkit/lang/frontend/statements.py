@@ -24,6 +24,7 @@ from labkit.lang.frontend.expressions import (
 )
 from labkit.lang.frontend.frame import Frame, OpenLoop
 from labkit.lang.frontend.jumps import LOOP_JUMPS, run_time_jumps
+from labkit.lang.frontend.plain_python import guard_calls
 from labkit.lang.intrinsics import grouped
 from labkit.lang.mistakes import also, counted, hinted
 from labkit.lang.values import dtypes, functions
@@ -55,7 +56,10 @@ class Jump(enum.Enum):
 
 
 def execute(frame: Frame, statements: Sequence[ast.stmt]) -> Jump | None:
+    guards = frame.trace.guards
     for statement in statements:
+        if guards.log.is_on:
+            guard_calls(guards)
         jump: Jump | None = _STATEMENTS.get(type(statement), unsupported)(frame, statement)
         if jump:
             return jump
@@ -257,7 +261,7 @@ def _unroll(frame: Frame, node: ast.For, iterable: Any) -> Jump | None:
     jumps = run_time_jumps(frame, node.body) & LOOP_JUMPS
     loop, jump = OpenLoop(on_break=Label("break") if jumps else None), None
     with _leavable(frame, loop.on_break):
-        for item in iteration.unrolled(frame.trace.guards, iterable):
+        for item in iteration.unrolled(iterable):
             with frame.scope():
                 frame.at(node.target)
                 bind_static(frame, node.target, item)

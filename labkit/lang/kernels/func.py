@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
-from labkit.lang import tracing
+from labkit.lang import autoreload, tracing
 from labkit.lang.kernels import source
 from labkit.lang.kernels.signatures import Signature
 from labkit.lang.mistakes import hinted
@@ -15,7 +15,7 @@ from labkit.types.errors import TaichiSyntaxError
 AnyClass = TypeVar("AnyClass", bound=type)
 
 
-class Decorated:
+class Decorated(autoreload.Reloadable):
     """A Python function that labkit compiles. In a class, it binds like a method."""
 
     __name__: str
@@ -30,6 +30,10 @@ class Decorated:
         self.function = function
         self.source = source.capture(function)
         self.signature = Signature(function, is_inlined=isinstance(self, Func))
+        autoreload.register()
+
+    def update_from(self, new: "Decorated") -> None:
+        self.__dict__ = dict(vars(new))
 
     @property
     def class_name(self) -> str:

@@ -57,6 +57,10 @@ class Kernel(Decorated):
         self._arrays = [at for at, kind in enumerate(annotations) if isinstance(kind, ArrayType)]
         self._instances: dict[object, _Instance] = {}
 
+    def update_from(self, new: Decorated) -> None:
+        super().update_from(new)
+        self._instances = {}
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             if tracing.active.get() is not None:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FrameType
 
+from labkit.lang.kernels.code_objects import nested_code
+
 
 def lines_of(code: CodeType) -> list[str]:
     """The lines of the cell that holds the definition, or none."""
@@ -20,7 +22,7 @@ def lines_of(code: CodeType) -> list[str]:
     for cell in (*_running_cells(), *(cell.partition("\n")[2] for cell in earlier if cell.startswith("%%"))):
         source = shell.transform_cell(cell)
         with suppress(SyntaxError, ValueError):
-            if is_timeit or code in _nested(compile(source, "<cell>", "exec", flags, dont_inherit=True)):
+            if is_timeit or code in nested_code(compile(source, "<cell>", "exec", flags, dont_inherit=True)):
                 return list(source.splitlines(keepends=True))
     return []
 
@@ -31,10 +33,3 @@ def _running_cells() -> Iterator[str]:
         if frame.f_code.co_name == "run_cell_magic":
             yield frame.f_locals["cell"]
         frame = frame.f_back
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)

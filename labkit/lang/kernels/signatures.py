@@ -45,6 +45,11 @@ class Signature:
         self.name = function.__name__
         self._signature = inspect.signature(function)
         self.names = tuple(self._signature.parameters)
+        self.defaults = {
+            name: each.default
+            for name, each in self._signature.parameters.items()
+            if each.default is not each.empty
+        }
         self.annotations = tuple(self._parameter(function, p) for p in self._signature.parameters.values())
         self.templates = {
             n for n, a in zip(self.names, self.annotations, strict=True) if isinstance(a, template)

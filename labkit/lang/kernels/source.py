@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import Any
 
 from labkit.lang.kernels import magic_cells
+from labkit.lang.kernels.code_objects import first_line_in, indentation
 from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError
 from labkit.types.span import Span, shown_file
@@ -19,9 +20,10 @@ from labkit.types.span import Span, shown_file
 class Source:
     def __init__(self, function: FunctionType) -> None:
         code = function.__code__
-        self.file, self.name, self._first_line = code.co_filename, code.co_name, code.co_firstlineno
+        self.file, self.name = code.co_filename, code.co_name
         linecache.checkcache(self.file)
         self._lines = linecache.getlines(self.file, function.__globals__) or magic_cells.lines_of(code)
+        self._first_line = first_line_in(self._lines, code) if self._lines else code.co_firstlineno
 
     @cached_property
     def _statement(self) -> tuple[str, ast.stmt]:
@@ -30,10 +32,10 @@ class Source:
         `inspect.getblock` would load Python's tokenizer, which adds a fifth to a small kernel's first call.
         """
         lines = self._lines[self._first_line - 1 :]
-        depth = _indentation(lines[0]) if lines else 0
+        depth = indentation(lines[0]) if lines else 0
         code = [(at, line) for at, line in enumerate(lines) if line.strip()[:1] not in ("", "#")]
         for (last, _), (_, following) in pairwise([*code, (0, "")]):
-            if _indentation(following) <= depth:
+            if indentation(following) <= depth:
                 text = "".join(lines[: last + 1])
                 with suppress(SyntaxError):
                     # Under a heading, an indented definition keeps its columns.
@@ -95,10 +97,6 @@ class Source:
                 case ast.Call():
                     written += [*node.args, *(keyword.value for keyword in node.keywords)]
         return frozenset([*(name for name, count in stores.items() if count > 1), *map(_root_name, written)])
-
-
-def _indentation(line: str) -> int:
-    return len(line) - len(line.lstrip())
 
 
 def _root_name(node: ast.expr) -> str:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from labkit.lang import differentiation, tracing
+from labkit.lang import autoreload, differentiation, tracing
 from labkit.lang.mistakes import also, hinted
 from labkit.lang.values import dtypes, word_writes
 from labkit.lang.values.expr import cast_scalar
@@ -142,7 +142,7 @@ def matched(names: Mapping[str, Any], value: Any) -> dict[str, Any]:
     return {name: members[name] for name in names}
 
 
-class StructType:
+class StructType(autoreload.Reloadable):
     """`members` gives the type of each member. Its values are of the class `kind`."""
 
     def __init__(
@@ -154,6 +154,15 @@ class StructType:
         self.kind: type[Struct] = type(
             name, (Struct,), {**self.methods, "methods": self.methods, "__slots__": ()}
         )
+
+    def update_from(self, new: "StructType") -> None:
+        """The members stay, since fields have been laid out for them."""
+        for name in self.methods.keys() - new.methods.keys():
+            delattr(self.kind, name)
+        self.methods.clear()
+        self.methods.update(new.methods)
+        for name, method in new.methods.items():
+            setattr(self.kind, name, method)
 
     def _check(self, member: Any) -> None:
         if not isinstance(member, MatrixType | StructType):
@@ -256,4 +265,7 @@ def dataclass(cls: type) -> StructType:
         for name, value in vars(base).items()
         if name != "__init__" and (callable(value) or not name.startswith("__"))
     }
-    return StructType(members, cls.__name__, methods)
+    result = StructType(members, cls.__name__, methods)
+    result.__module__ = cls.__module__  # A reload updates only what a module has defined itself.
+    autoreload.register()
+    return result
