@@ -10,7 +10,7 @@ from labkit.lang.fields.ndarray import ndarray
 from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.kernels.signatures import template
 from labkit.lang.unavailable import missing_attribute
-from labkit.lang.values import word_writes
+from labkit.lang.values import batched_writes
 from labkit.runtime import config
 from labkit.types.errors import TaichiIndexError, TaichiRuntimeTypeError
 from labkit.types.scalars import i32
@@ -34,7 +34,7 @@ def parallel_sort(keys: Field, values: Field | None = None) -> None:
         _sort_on_device(keys, list(parts))
         return
     order = np.argsort(keys.to_numpy(), kind="stable")
-    with word_writes.together():
+    with batched_writes.together():
         for part in parts:
             part.from_numpy(part.to_numpy()[order])
 

@@ -5,6 +5,7 @@ read in one pass and written by one store, which floats that share an exponent r
 """
 
 import dataclasses
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -25,7 +26,7 @@ from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import DeviceArray
 from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
-from labkit.types.scalars import DataType, Number, i32, i64, void
+from labkit.types.scalars import DataType, Number, f64, i32, i64, void
 
 Fields = Sequence[tuple[Storage, Placement]]
 Arrays = Sequence[DeviceArray | NDArray[Any]]
@@ -73,6 +74,17 @@ def copy(fields: Fields, sources: Fields) -> None:
     """Between sparse fields, at the cost of their active cells. The two may be one."""
     if any(a is not b for pair in zip(fields, sources, strict=True) for a, b in zip(*pair, strict=True)):
         _run(_copy, [*fields, *sources], ())
+
+
+def find_outside(storage: Storage, layout: Placement, low: int, high: int) -> Any:
+    """The value of some active cell whose whole part is not from `low` to `high`, or 0 if there is none."""
+    dtype, found = layout.dtype, np.zeros(1, layout.dtype.numpy)
+    if dtype.is_float:  # Bounds that are excluded. At 64 bits, no float lies at `low - 1`.
+        limits = [min(low - 1.0, math.nextafter(low, -math.inf)), float(high + 1)]
+    else:
+        limits = [max(low, dtype.min), min(high, dtype.max)]
+    _run(_find_outside, [(storage, layout)], limits, [found], writes=False)
+    return found.item()
 
 
 def deactivate_all(storage: Storage, cells: Placement) -> None:
@@ -184,6 +196,21 @@ def _copy(k: _Draft) -> None:
             values = [b.cast(value, k.layout.dtype) for value in k.load(sources, index)]
             with b.if_(k.any_of(values)):
                 k.store(targets, list(map(b.add, index, shifts)), values)
+
+
+def _find_outside(k: _Draft) -> None:
+    b, dtype = k.b, k.layout.dtype
+    wide, below = (f64, "lt") if dtype.is_float else (dtype, "le")
+    low, high = k.param("low", wide), k.param("high", wide)
+    k.buffers.append(Buffer("found", "array"))
+    found = ArrayPlace("found", k.buffers[-1], dtype, (b.const(1, i64),), None)
+    with k.active_cells(vectorize=False) as index:
+        (value,) = k.load(k.fields, index)
+        is_inside = b.all(
+            [b.arith(below, low, b.cast(value, wide)), b.arith(below, b.cast(value, wide), high)]
+        )
+        with b.if_(b.arith("eq", is_inside, 0)):
+            b.store(found, [b.const(0, i32)], value)
 
 
 def _deactivate_all(k: _Draft) -> None:

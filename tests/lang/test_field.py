@@ -157,12 +157,6 @@ def test_fill_and_copy(backend):
     assert array.tolist() == [0.5, 0.5]
 
 
-def test_from_numpy_converts_as_kernels_do():
-    x = ti.field(ti.i32, 5)
-    x.from_numpy(np.array([-2.7, np.nan, 1e30, -np.inf, 2**31], np.float32))
-    assert x.to_numpy().tolist() == [-2, 0, 2**31 - 1, -(2**31), 2**31 - 1]
-
-
 @pytest.mark.parametrize(
     ("misuse", "error"),
     [

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from labkit.lang.fields import snode, trees
-from labkit.lang.values import word_writes
 from labkit.layouts.declarations import Arranger, Declaration, as_written
 from labkit.runtime import sparse_transfer, transfer
 from labkit.runtime.context import setting
@@ -63,7 +62,7 @@ class Arrangement:
         self._arranger, self._pending = arranger, list(moving)
         self.settle()
         for field, _ in moving:
-            with word_writes.together():
+            with field.word_by_word():
                 for scalar in field.scalar_fields():
                     storage, placement = old[scalar]
                     values = np.empty(placement.shape, placement.dtype.numpy)

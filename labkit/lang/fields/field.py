@@ -4,19 +4,21 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labkit.lang import differentiation, tracing
-from labkit.lang.fields import companions, transfers
+from labkit.lang.fields import companions, fitting, transfers
 from labkit.lang.fields.arranging import Arrangement
 from labkit.lang.fields.snode import SNode
 from labkit.lang.meshes.tables import Numbering
 from labkit.lang.mistakes import also, hinted
 from labkit.lang.unavailable import missing_attribute
-from labkit.lang.values import components, dtypes
+from labkit.lang.values import batched_writes, components, dtypes
 from labkit.lang.values.components import Shape
 from labkit.lang.values.matrix import Matrix, assemble, entries_for
 from labkit.layouts.packing import Slot
@@ -52,10 +54,13 @@ def index_into(layout: Placement, key: Any) -> tuple[int, ...]:
     return index
 
 
-def _cell_value(value: Any, dtype: DataType) -> Number:
-    value = dtypes.number(value)
-    if isinstance(value, float) and not dtype.is_float and not value.is_integer():
-        raise TypeError(hinted(f"a field of {dtype} cannot hold {value}", "round it with `int` or `round`"))
+def _cell_value(value: Any, scalar: "ScalarField", *, cuts_fraction: bool = False) -> Number:
+    value, dtype = dtypes.number(value), scalar.dtype
+    if not dtype.is_float:
+        fitting.require_number(scalar.cell_type, value)
+        if isinstance(value, float) and not (cuts_fraction or value.is_integer()):
+            problem = f"a field of {dtype} cannot hold {value}"
+            raise TypeError(hinted(problem, "round it with `int` or `round`"))
     return dtypes.converted(value, dtype)
 
 
@@ -117,7 +122,7 @@ class Field(ABC):
     def __setitem__(self, key: Any, value: Any) -> None:
         index = self.checked_index(key)
         given = entries_for(self.element_shape, value)
-        entries = [_cell_value(entry, self.dtype) for entry in given]
+        entries = list(map(_cell_value, given, self.scalar_fields()))
         differentiation.tell_writing(self, index, given)
         transfers.write_cell(self.scalar_fields(), entries, index)
 
@@ -125,7 +130,7 @@ class Field(ABC):
         """Set every cell. In a kernel, this is a loop over the field."""
         tracing.require_python_scope("`fill` in a plain Python function", "make the function a `ti.func`")
         given = entries_for(self.element_shape, val)
-        entries = [dtypes.converted(entry, self.dtype) for entry in given]
+        entries = list(map(partial(_cell_value, cuts_fraction=True), given, self.scalar_fields()))
         differentiation.tell_writing(self, None, given)
         transfers.fill(self.scalar_fields(), entries)
 
@@ -147,7 +152,9 @@ class Field(ABC):
         if array.dtype.kind not in "biuf":
             raise TypeError(f"a field holds real numbers, not an array of {array.dtype}")
         self._require_shape(array.shape)
-        array = dtypes.converted_array(array, self.dtype).reshape(*self.shape, len(scalars))
+        fitting.require_array(scalars[0].cell_type, array)
+        with np.errstate(over="ignore", invalid="ignore"):
+            array = array.astype(self.dtype.numpy, copy=False).reshape(*self.shape, len(scalars))
         differentiation.tell_writing(self, None, given)
         transfers.from_numpy(scalars, _components(array))
 
@@ -170,10 +177,17 @@ class Field(ABC):
         if not array.flags.aligned:
             raise ValueError(hinted("the array is not aligned to its type", "pass `array.copy()`"))
         self._require_shape(array.shape)
+        if fitting.always_fits(self.scalar_fields()[0].cell_type, self.dtype):
+            self._from_device(arr)
+        else:
+            self.from_numpy(arr.get())
+
+    def _from_device(self, arr: Any) -> None:
+        """Take a CuPy array whose form and values have been checked."""
         if self.quant and self.scalar_fields()[0].numbering:
             return self.from_numpy(arr.get())
         differentiation.tell_writing(self, None, arr)
-        transfers.from_device(self.scalar_fields(), list(array.components(len(self.shape))))
+        transfers.from_device(self.scalar_fields(), list(DeviceArray.of(arr).components(len(self.shape))))
 
     def _require_shape(self, shape: Shape) -> None:
         if shape not in {self.shape + element for element in self._array_elements()}:
@@ -185,21 +199,39 @@ class Field(ABC):
         """The shapes that a cell's value may have in an array."""
         return [self.element_shape]
 
-    def copy_from(self, other: "Field") -> None:
-        if not isinstance(other, Field):
-            raise TypeError(f"`copy_from` takes a field, not `{type(other).__name__}`")
+    def word_by_word(self) -> AbstractContextManager[None]:
+        """For writing one part after another. They wait only if they share words, as waiting takes memory."""
+        is_packed = any(scalar.slot for scalar in self.scalar_fields())
+        return batched_writes.together() if is_packed else nullcontext()
+
+    def _require_same_shape(self, other: "Field") -> None:
+        if not isinstance(other, Field) or other.named_parts("").keys() != {""}:
+            raise TypeError(f"`copy_from` takes a field of numbers here, not `{type(other).__name__}`")
         if self.shape != other.shape:
             raise ValueError(f"cannot copy a field of shape {other.shape} to one of shape {self.shape}")
+        self._require_shape(other.shape + other._array_elements()[-1])
+
+    def require_copyable(self, other: "Field") -> None:
+        """Raise what `copy_from` would, without writing."""
+        self._require_same_shape(other)
+        for scalar, source in zip(self.scalar_fields(), other.scalar_fields(), strict=True):
+            fitting.require_field(scalar.cell_type, source)
+
+    def copy_from(self, other: "Field") -> None:
+        self._require_same_shape(other)
         if (mode := differentiation.active.get()) is not None and mode.copied(self, other):
             return
         mine, theirs = self.scalar_fields(), other.scalar_fields()
         is_alike = self.element_shape == other.element_shape and len(mine) == len(theirs)
-        if is_alike and all(each.placement.is_sparse and not each.numbering for each in (*mine, *theirs)):
+        is_sparse = all(each.placement.is_sparse and not each.numbering for each in (*mine, *theirs))
+        is_on_gpu = config.current().backend == "cuda" and self.dtype is other.dtype
+        if not (is_alike and (is_sparse or is_on_gpu)):
+            return self.from_numpy(other.to_numpy())
+        self.require_copyable(other)
+        if is_sparse:
             transfers.copy_sparse(mine, theirs)
-        elif config.current().backend == "cuda" and self.dtype is other.dtype:
-            self.from_cupy(other.to_cupy())
         else:
-            self.from_numpy(other.to_numpy())
+            self._from_device(other.to_cupy())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return self.to_numpy(dtype=dtype)
@@ -249,6 +281,11 @@ class ScalarField(Field):
         companions.placed[leaf] = self
         if self.role:
             companions.in_use[self.role].add(self)
+
+    @property
+    def cell_type(self) -> DataType | QuantType:
+        """The type in which the values are stored."""
+        return self.slot.type if self.slot else self.dtype
 
     @property
     def is_differentiable(self) -> bool:
@@ -365,7 +402,7 @@ class _Cell(Sequence[Any]):
 
     def __setitem__(self, position: int, value: Any) -> None:
         scalar = self._scalars[position]
-        entry = _cell_value(value, scalar.dtype)
+        entry = _cell_value(value, scalar)
         differentiation.tell_writing(scalar, self._at, [value])
         scalar.write(self._at, entry)
 

@@ -1,5 +1,6 @@
 """`ti.ndarray`: an array that kernels take as an argument, without being compiled for its size."""
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -63,7 +64,7 @@ class Ndarray:
 
     def fill(self, val: Any) -> None:
         tracing.require_python_scope("an ndarray that is not an argument", _AS_ARGUMENT)
-        if isinstance(val, float) and not val.is_integer() and not self.dtype.is_float:
+        if isinstance(val, float) and math.isfinite(val) and not val.is_integer() and not self.dtype.is_float:
             raise TypeError(hinted(f"an ndarray of {self.dtype} cannot hold {val}", "round it with `int`"))
         self.cells.fill(val)
 

@@ -7,7 +7,7 @@ from labkit.lang.fields import companions, declaring
 from labkit.lang.fields.declaring import Layout
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.mistakes import also
-from labkit.lang.values import dtypes, word_writes
+from labkit.lang.values import batched_writes, dtypes
 from labkit.lang.values.struct import Struct, StructType, matched
 
 
@@ -57,13 +57,13 @@ class StructField(Field):
         """A live view: it reads and writes the field."""
         return self.struct_type.kind._of(_Cell(self.field_dict, self.checked_index(key)))
 
-    @word_writes.together()
+    @batched_writes.together()
     def __setitem__(self, key: Any, value: Any) -> None:
         index = self.checked_index(key)
         for name, member in matched(self.field_dict, value).items():
             self.field_dict[name][index] = member
 
-    @word_writes.together()
+    @batched_writes.together()
     def fill(self, val: Any) -> None:
         """A number goes into every member, and a struct into every cell."""
         values = matched(self.field_dict, val) if isinstance(val, Struct | Mapping) else {}
@@ -73,7 +73,7 @@ class StructField(Field):
     def to_numpy(self) -> dict[str, Any]:  # type: ignore[override]
         return {name: member.to_numpy() for name, member in self.field_dict.items()}
 
-    @word_writes.together()
+    @batched_writes.together()
     def from_numpy(self, arr: Mapping[str, Any]) -> None:
         for member, array in [(member, arr[name]) for name, member in self.field_dict.items()]:
             member.from_numpy(array)
@@ -81,19 +81,29 @@ class StructField(Field):
     def to_cupy(self) -> dict[str, Any]:
         return {name: member.to_cupy() for name, member in self.field_dict.items()}
 
-    @word_writes.together()
+    @batched_writes.together()
     def from_cupy(self, arr: Mapping[str, Any]) -> None:
         for member, array in [(member, arr[name]) for name, member in self.field_dict.items()]:
             member.from_cupy(array)
 
-    @word_writes.together()
-    def copy_from(self, other: Field) -> None:
+    def _beside(self, other: Field) -> list[tuple[Field, Field]]:
+        """Each member, with the other field's member of that name."""
         if not isinstance(other, StructField):
             raise also(TypeError, AttributeError)(
                 f"`copy_from` takes a field of structs, not `{type(other).__name__}`"
             )
-        for name, theirs in matched(self.field_dict, other.field_dict).items():
-            self.field_dict[name].copy_from(theirs)
+        theirs = matched(self.field_dict, other.field_dict)
+        return [(member, theirs[name]) for name, member in self.field_dict.items()]
+
+    def require_copyable(self, other: Field) -> None:
+        for member, source in self._beside(other):
+            member.require_copyable(source)
+
+    def copy_from(self, other: Field) -> None:
+        self.require_copyable(other)
+        with self.word_by_word():
+            for member, source in self._beside(other):
+                member.copy_from(source)
 
     def __repr__(self) -> str:
         placed = all(scalar.is_placed for scalar in self._scalars)

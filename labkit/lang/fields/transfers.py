@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from labkit.lang import differentiation
 from labkit.lang.meshes.reordering import ReorderedTransfer
-from labkit.lang.values import word_writes
+from labkit.lang.values import batched_writes
 from labkit.runtime import field_kernels, sparse_transfer, transfer
 from labkit.runtime.cuda import copies
 from labkit.runtime.cuda.arrays import DeviceArray
@@ -51,49 +51,44 @@ def to_device(scalars: Scalars, parts: Sequence[DeviceArray]) -> None:
 def write_cell(scalars: Scalars, parts: Sequence[Number], index: tuple[int, ...]) -> None:
     if not scalars[0].slot:
         for scalar, part in zip(scalars, parts, strict=True):
-            _through_host(scalar).write_cell(scalar.storage, scalar.placement, index, part)
-            differentiation.tell_written(scalar, index)
+            _write_alone(_through_host(scalar).write_cell, scalar, part, index)
         return
-    with word_writes.together():
+    with batched_writes.together():
         for scalar, part in zip(scalars, parts, strict=True):
             stored = (int(scalar.numbering.order.slots[index]),) if scalar.numbering else index
             _write_with(_group(scalar), field_kernels.write_cell, scalar, part, stored)
 
 
-@word_writes.together()
+@batched_writes.together()
 def fill(scalars: Scalars, parts: Sequence[Number]) -> None:
     for scalar, part in zip(scalars, parts, strict=True):
         if group := _group(scalar):
             _write_with(group, field_kernels.fill, scalar, part)
         else:
-            value = np.array(part, scalar.dtype.numpy)
-            _through_host(scalar).write_field(scalar.storage, scalar.placement, value)
-            differentiation.tell_written(scalar)
+            _write_alone(_through_host(scalar).write_field, scalar, np.array(part, scalar.dtype.numpy))
 
 
-@word_writes.together()
+@batched_writes.together()
 def from_numpy(scalars: Scalars, parts: Sequence[NDArray[Any]]) -> None:
     for scalar, part in zip(scalars, parts, strict=True):
         if group := _group(scalar):
             stored = part[scalar.numbering.order.ids] if scalar.numbering else part
             _write_with(group, field_kernels.from_arrays, scalar, stored)
         else:
-            _through_host(scalar).write_field(scalar.storage, scalar.placement, part)
-            differentiation.tell_written(scalar)
+            _write_alone(_through_host(scalar).write_field, scalar, part)
 
 
-@word_writes.together()
+@batched_writes.together()
 def from_device(scalars: Scalars, parts: Sequence[DeviceArray]) -> None:
     """Not for a quantized attribute that is stored in patch order."""
     for scalar, part in zip(scalars, parts, strict=True):
         if not scalar.numbering and (group := _group(scalar)):
             _write_with(group, field_kernels.from_arrays, scalar, part)
         else:
-            _through_device(scalar).from_array(scalar.storage, scalar.placement, part)
-            differentiation.tell_written(scalar)
+            _write_alone(_through_device(scalar).from_array, scalar, part)
 
 
-@word_writes.together()
+@batched_writes.together()
 def copy_sparse(scalars: Scalars, sources: Scalars) -> None:
     for scalar, source in zip(scalars, sources, strict=True):
         group = _group(scalar) if scalar.slot else scalar
@@ -116,6 +111,19 @@ def _batches(members: Members) -> Iterator[tuple[field_kernels.Fields, list[Any]
         yield [(scalar.storage, scalar.placement) for scalar, _ in batch], [part for _, part in batch]
 
 
+def _write_alone(
+    write: Callable[..., None], scalar: "ScalarField", part: Any, *index: tuple[int, ...]
+) -> None:
+    """Write a part, at an index or everywhere."""
+    storage, placement = scalar.storage, scalar.placement  # These may raise, so they do not wait.
+
+    def write_now() -> None:
+        write(storage, placement, *index, part)
+        differentiation.tell_written(scalar, *index)
+
+    batched_writes.when_checked(write_now)
+
+
 def _write_with(
     group: Hashable, write: Callable[..., None], scalar: "ScalarField", part: Any, *index: tuple[int, ...]
 ) -> None:
@@ -127,7 +135,7 @@ def _write_with(
         for each, _ in members:
             differentiation.tell_written(each, *index)
 
-    word_writes.add((group, write, index), write_all, (scalar, part))
+    batched_writes.add((group, write, index), write_all, (scalar, part))
 
 
 def _through_host(scalar: "ScalarField") -> Any:

@@ -12,6 +12,7 @@ from labkit.lang.fields.field import Field
 from labkit.lang.meshes.attributes import make_attributes
 from labkit.lang.meshes.tables import MeshTables, Numbering
 from labkit.lang.mistakes import counted, hinted
+from labkit.lang.values import batched_writes
 from labkit.layouts.meshes.patches import Patches
 from labkit.layouts.meshes.topology import CELLS, KINDS, RELATIONS, Indices, Relation
 
@@ -86,6 +87,7 @@ class ElementSet:
     def to_numpy(self) -> dict[str, Any]:
         return {name: field.to_numpy() for name, field in self._state.attributes_of(self._kind).items()}
 
+    @batched_writes.together()
     def from_numpy(self, arrays: Mapping[str, Any]) -> None:
         """Set the attributes that `arrays` names."""
         if not isinstance(arrays, Mapping):

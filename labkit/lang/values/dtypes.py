@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from labkit.compiler.ir import semantics
 from labkit.lang import differentiation
@@ -68,16 +67,3 @@ def converted(value: Any, dtype: DataType) -> Number:
     value = number(value)
     result = semantics.convert(value, f64 if dtype.is_float or isinstance(value, float) else i64, dtype)
     return bool(result) if dtype is u1 else result
-
-
-def converted_array(array: NDArray[Any], dtype: DataType) -> NDArray[Any]:
-    """As `converted`, for each element. NumPy leaves floats undefined that do not fit an integer type."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        if array.dtype.kind != "f" or dtype.is_float or dtype is u1:
-            return array.astype(dtype.numpy, copy=False)
-        via = semantics.saturating_type(dtype)
-        whole = array.astype(via.numpy)
-        whole[array <= np.float64(via.min)] = via.min
-        whole[array >= np.float64(via.max)] = via.max
-        whole[np.isnan(array)] = 0
-        return whole.astype(dtype.numpy, copy=False)

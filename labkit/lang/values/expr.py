@@ -143,6 +143,13 @@ def cast_scalar(value: Any, dtype: DataType) -> Any:
     return dtypes.as_float(value)
 
 
+def typed_scalar(value: Any, dtype: DataType) -> Any:
+    """As `cast_scalar`, but in Python an integer does not wrap, so a cell that cannot hold it refuses it."""
+    if dtype.is_float or dtype is u1 or type(value) is Expr or tracing.active.get() is not None:
+        return cast_scalar(value, dtype)
+    return int(dtypes.number(value))
+
+
 def truth(value: Any) -> Op:
     """A scalar as a u1 condition."""
     if type(value) is Expr and value.dtype.is_float:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from labkit.lang import differentiation, tracing
 from labkit.lang.mistakes import also, hinted
-from labkit.lang.values import arithmetic, components, dtypes, word_writes
+from labkit.lang.values import arithmetic, batched_writes, components, dtypes
 from labkit.lang.values.components import Choice, Shape, describe_shape
-from labkit.lang.values.expr import SCALARS, Expr, Operators, cast_scalar, common_type, to_op
+from labkit.lang.values.expr import SCALARS, Expr, Operators, cast_scalar, common_type, to_op, typed_scalar
 from labkit.types.errors import TaichiCompilationError, TaichiIndexError, TaichiTypeError
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Matrix(Operators):
         if dt is None:
             self.entries = unified(entries)
         else:
-            self.entries = [cast_scalar(entry, dtypes.resolve(dt)) for entry in entries]
+            self.entries = [typed_scalar(entry, dtypes.resolve(dt)) for entry in entries]
 
     # Shape and entries
 
@@ -82,7 +82,7 @@ class Matrix(Operators):
         entries = self.entries
         return assemble(shape, [entries[at] if isinstance(at, int) else at.pick(entries) for at in positions])
 
-    @word_writes.together()
+    @batched_writes.together()
     def _write(self, shape: Shape, positions: list[int | Choice], value: Any) -> None:
         for position, entry in zip(positions, entries_for(shape, value), strict=True):
             self.entries[position] = entry if type(entry) is Expr else dtypes.number(entry)

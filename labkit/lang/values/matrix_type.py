@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from labkit.lang.mistakes import also
 from labkit.lang.values import dtypes
 from labkit.lang.values.components import Shape, describe_shape
-from labkit.lang.values.expr import cast_scalar
+from labkit.lang.values.expr import typed_scalar
 from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, as_operand, assemble
 from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.types.scalars import DataType
@@ -75,7 +75,7 @@ class MatrixType:
                 f"{describe_shape(self.shape)} takes {count} values, not {len(entries)}"
             )
         dtype = self.dtype
-        return assemble(self.shape, [cast_scalar(entry, dtype) for entry in entries])
+        return assemble(self.shape, [typed_scalar(entry, dtype) for entry in entries])
 
     def cast(self, value: Any) -> Any:
         """Convert a value that already has this shape."""

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from labkit.lang import autoreload, differentiation, tracing
 from labkit.lang.mistakes import also, hinted
-from labkit.lang.values import dtypes, word_writes
-from labkit.lang.values.expr import cast_scalar
+from labkit.lang.values import batched_writes, dtypes
+from labkit.lang.values.expr import typed_scalar
 from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, as_operand
 from labkit.lang.values.matrix_type import MatrixType
 from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
@@ -59,7 +59,7 @@ class Struct:
             raise KeyError(_no_member(self, name))
         return self._members[name]
 
-    @word_writes.together()
+    @batched_writes.together()
     def __setitem__(self, name: str, value: Any) -> None:
         with differentiation.under(None):  # Only its kind matters, so a tape must not take this for a read.
             old = self[name]
@@ -186,7 +186,7 @@ class StructType(autoreload.Reloadable):
             return kind(value)
         if isinstance(as_operand(value), Matrix):
             raise TaichiTypeError(f"a scalar member of `{self.__name__}` cannot hold a vector or matrix")
-        return cast_scalar(value, dtypes.value_type(kind))
+        return typed_scalar(value, dtypes.value_type(kind))
 
     def cast(self, value: Any) -> Struct:
         """Convert a struct or a dict that has these members."""

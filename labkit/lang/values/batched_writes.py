@@ -1,4 +1,8 @@
-"""Gathers Python's writes to the members of a quantized word, which a shared exponent needs all at once."""
+"""Holds back Python's writes to fields until the assignment or call that makes them has checked them all.
+
+So one that raises writes nothing, and the members of a quantized word are written at once, which a shared
+exponent needs.
+"""
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -30,3 +34,11 @@ def add(word: Hashable, write: Write, member: Any) -> None:
     waiting = _waiting.get()
     assert waiting is not None
     waiting.setdefault(word, (write, []))[1].append(member)
+
+
+def when_checked(write: Callable[[], None]) -> None:
+    """Call `write` at the end of `together`, or now if outside one."""
+    if _waiting.get() is None:
+        write()
+    else:
+        add(object(), lambda _: write(), None)
