@@ -5,9 +5,10 @@ A busy kernel reads no widget messages, but its control channel has a thread of 
 
 import asyncio
 import functools
-import threading
 import weakref
 from typing import Any, Protocol
+
+from labkit.types.locks import new_lock
 
 MESSAGE_TYPE = "labkit_gui_input"
 
@@ -20,7 +21,7 @@ class Listener(Protocol):
 class ControlChannel:
     def __init__(self, shell: Any) -> None:
         self.listeners: weakref.WeakValueDictionary[str, Listener] = weakref.WeakValueDictionary()
-        self._kernel, self._lock = shell.kernel, threading.Lock()
+        self._kernel, self._lock = shell.kernel, new_lock()
         self._cell_runs = self._kernel.get_parent().get("msg_type") == "execute_request"
         self._kernel.control_handlers[MESSAGE_TYPE] = self._handle
         shell.events.register("pre_run_cell", lambda _: self._note_cell(True))

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import random
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
@@ -23,10 +22,11 @@ from labkit.runtime.cuda.arrays import Array
 from labkit.runtime.memory import Storage
 from labkit.runtime.observer import Observer, observing
 from labkit.runtime.program import Program
+from labkit.types.locks import new_lock
 
 Quiet = Callable[[], AbstractContextManager[object]]
 
-exclusive = threading.RLock()
+exclusive = new_lock(patience=0)
 """Held during a measurement, which borrows the user's names and fields and needs the cores to itself."""
 
 

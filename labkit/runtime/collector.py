@@ -1,8 +1,13 @@
 """Keeps Python's garbage collector out of a compilation."""
 
 import gc
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from labkit.types.locks import in_forked_child
+
+_pausing: set[int] = set()  # The threads that have switched the collector off.
 
 
 @contextmanager
@@ -11,8 +16,9 @@ def collection_paused() -> Iterator[None]:
     if not gc.isenabled():
         yield
         return
-    gc.disable()
+    _pausing.add(threading.get_ident())
     try:
+        gc.disable()
         yield
     finally:
         # Python would now collect at once, and perhaps all generations. It still must when older ones are
@@ -20,3 +26,13 @@ def collection_paused() -> Iterator[None]:
         if gc.get_count()[1] <= gc.get_threshold()[1]:
             gc.collect(0)
         gc.enable()
+        _pausing.discard(threading.get_ident())
+
+
+def _resume_for_lost_threads() -> None:
+    if lost := _pausing - {threading.get_ident()}:
+        _pausing.difference_update(lost)
+        gc.enable()
+
+
+in_forked_child(_resume_for_lost_threads)

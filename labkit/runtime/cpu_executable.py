@@ -23,7 +23,7 @@ class CpuExecutable:
         self._support, self._threads = support(), config.options.threads
         self.recipe = Recipe(kernel, config.options, host())
         code, self.cached = kernel_cache.fetch(self.recipe.description(), config, self.recipe.compile)
-        self.notes, self._sites = code.notes, code.sites
+        self.notes, self._sites = code.notes, list(code.sites)
         self._code = LoadedCode(code.object_code, self._support.addresses, [TASK_TABLE])
         self._scratch = [Block(nbytes) for nbytes in code.scratch]
         params = [param.dtype for param in kernel.params] + [u64] * uses_random(kernel)
@@ -40,6 +40,10 @@ class CpuExecutable:
             ctypes.c_void_p(ctypes.addressof(self._frame)),
         )
         self._scratch_is_clean = True
+
+    @property
+    def is_running(self) -> bool:
+        return self._support.sites is self._sites
 
     def run(self, params: Sequence[Number], addresses: Sequence[int]) -> tuple[Number, ...]:
         native = self._support

@@ -6,7 +6,6 @@ import hashlib
 import os
 import pickle
 import tempfile
-import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +15,7 @@ import llvmlite
 import platformdirs
 
 from labkit.runtime.config import Config
+from labkit.types.locks import new_lock
 
 MEMORY_ENTRIES = 128
 DISK_BYTES = 256 << 20
@@ -23,7 +23,7 @@ _SUFFIX = ".kernel"
 
 Code = TypeVar("Code")
 _in_memory: OrderedDict[str, object] = OrderedDict()
-_lock = threading.Lock()
+_lock = new_lock()
 
 
 @functools.cache

@@ -25,6 +25,7 @@ from labkit.runtime.memory import Copies, Storage
 from labkit.runtime.resident import ResidentArray
 from labkit.runtime.support import support
 from labkit.types.errors import TaichiRuntimeError
+from labkit.types.locks import in_forked_child
 from labkit.types.scalars import Number
 
 _MOST_KEYS = 1 << 14
@@ -104,12 +105,18 @@ class Program:
         self.drawn: OrderedDict[tuple[Number, ...], int] = OrderedDict()
         with collection_paused():
             self.executable: Executable = _BACK_ENDS[config.backend](kernel, config)
+        if config.backend == "cpu" and self._written_sparse_trees():
+            _sparse_writers.add(self)
         self.compile_seconds = front_end_seconds + time.perf_counter() - started
         launch_log.compilations.append((self.name, front_end_seconds, self.compile_seconds))
 
     def storages(self) -> list[Storage]:
         """The trees that the kernel uses and that still exist."""
         return [storage for reference in self._storages if (storage := reference()) is not None]
+
+    def _written_sparse_trees(self) -> list[Storage]:
+        pairs = zip(self._storages, self._writes, strict=True)
+        return [tree for reference, writes in pairs if writes and (tree := reference()) and tree.heap]
 
     def gather(self) -> None:
         """Move the fields to where the kernel runs, so that the next launch does not have to."""
@@ -190,3 +197,17 @@ class Program:
         for position in self.written_arrays:
             array = arrays[position]
             watcher.before_write(array.storage if type(array) is ResidentArray else array)
+
+
+_sparse_writers: "weakref.WeakSet[Program]" = weakref.WeakSet()
+
+
+def _free_torn_trees() -> None:
+    """A kernel that outlasts a fork's patience stops anywhere in the child, perhaps half way into a block."""
+    for program in list(_sparse_writers):
+        if type(program.executable) is CpuExecutable and program.executable.is_running:
+            for tree in program._written_sparse_trees():
+                tree.free(f"this process was forked while `{program.name}` was changing it in another thread")
+
+
+in_forked_child(_free_torn_trees)  # Before `Support` forgets the launch.

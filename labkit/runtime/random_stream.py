@@ -1,8 +1,9 @@
 """The keys from which launches derive their random numbers."""
 
 import hashlib
-import threading
 from typing import NamedTuple
+
+from labkit.types.locks import new_lock
 
 
 class State(NamedTuple):
@@ -13,7 +14,7 @@ class State(NamedTuple):
 
 
 _state = State()
-_lock = threading.Lock()
+_lock = new_lock()
 
 
 def get_state() -> State:

@@ -2,11 +2,8 @@
 
 import ctypes
 import functools
-import os
 import re
 import struct
-import sys
-import threading
 from collections.abc import Sequence
 from ctypes import c_int64, c_void_p, py_object
 from importlib.resources import files
@@ -19,7 +16,10 @@ from labkit.compiler.ir.ops import Slot
 from labkit.runtime.config import MAX_THREADS
 from labkit.runtime.loader import LoadedCode
 from labkit.types.errors import TaichiRuntimeError
+from labkit.types.locks import in_forked_child, new_lock
 from labkit.types.scalars import DataType
+
+_launching = new_lock()
 
 
 def slot_format(types: Sequence[DataType]) -> str:
@@ -48,6 +48,7 @@ class Support:
     """Hold `lock` during a launch. Launches take turns, as on a GPU's stream, so each has all the cores."""
 
     def __init__(self) -> None:
+        self.lock = _launching
         text = module_text(host())
         python = {name: _python_function(name) for name in re.findall(r"@(Py\w+)", text)}
         exports = set(re.findall(r"@(labkit_\w+)", text))
@@ -63,12 +64,10 @@ class Support:
         self._on_poll = self._read_log
         c_void_p.from_address(addresses["labkit_on_poll"]).value = id(self._on_poll)
         self._reset()
-        if sys.platform != "win32":
-            os.register_at_fork(after_in_child=self._reset)
+        in_forked_child(self._reset)
 
     def _reset(self) -> None:
         self._forget_workers()
-        self.lock = threading.RLock()
         self.threads = 1
         self.sites: Sequence[Site] | None = None  # Those of the kernel that is running.
         self.failure: Exception | None = None
@@ -106,7 +105,7 @@ class Support:
             raise self.failure
 
 
-_creation = threading.Lock()
+_creation = new_lock()
 _create = functools.cache(Support)
 
 

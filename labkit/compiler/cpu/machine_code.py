@@ -2,7 +2,6 @@
 
 import functools
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,10 +9,10 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from labkit.compiler.cpu.target import Target
+from labkit.compiler.native_lock import native_lock
 from labkit.types.errors import InternalError
 
 _CONSTANTS = re.compile(r"^\t\.section\t\.rodata.*?(?=^\t\.text$)", re.MULTILINE | re.DOTALL)
-_lock = threading.RLock()  # A target machine serves one compilation at a time.
 
 
 @functools.cache
@@ -46,7 +45,7 @@ def _without_strength_reduction() -> Iterator[None]:
 def _optimized(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
     """Our own passes have done the rest, so LLVM only has to put locals in registers and tidy the blocks."""
     # A context keeps every constant and type that it has seen, so each module has its own.
-    with _lock, _without_strength_reduction(), llvm.create_context() as context:
+    with native_lock, _without_strength_reduction(), llvm.create_context() as context:
         machine = _shared_machine(target)
         try:
             module = llvm.parse_assembly(text, context)

@@ -6,6 +6,7 @@ import re
 from importlib.resources import files
 from typing import Any, NamedTuple
 
+from labkit.compiler.native_lock import native_lock
 from labkit.types.errors import InternalError, TaichiRuntimeError
 
 HEADER_NAME = "labkit.cuh"
@@ -52,7 +53,8 @@ def _library() -> Any:
 
 
 def _call(name: str, *args: object) -> list[Any]:
-    status, *results = getattr(_library(), name)(*args)
+    with native_lock:
+        status, *results = getattr(_library(), name)(*args)
     if status:
         raise InternalError(f"{name} gave {status!r}")
     return list(results)
@@ -79,7 +81,8 @@ def compile_cubin(source: str, architecture: int) -> Cubin:
     # NVRTC's own cache would start the driver, which does not survive `fork`, and could skip ptxas's report.
     options = [f"-arch=sm_{architecture}", "-std=c++17", "-lineinfo", "--no-cache", "--ptxas-options=-v"]
     try:
-        (status,) = _library().nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+        with native_lock:
+            (status,) = _library().nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
         log = _output(program, "ProgramLog").decode(errors="replace").rstrip("\0")
         if status:
             raise InternalError(f"NVRTC rejects the generated code:\n{log}\n{source}")

@@ -3,7 +3,6 @@
 Fields refer to nodes and nodes to their tree, never the other way, so a tree goes with its last field.
 """
 
-import threading
 import weakref
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -16,11 +15,12 @@ from labkit.layouts.tree import Leaf, Node, TreeLayout, lay_out
 from labkit.runtime import field_kernels
 from labkit.runtime.memory import Storage, heap_limit
 from labkit.types.errors import TaichiRuntimeError
+from labkit.types.locks import new_lock
 
 if TYPE_CHECKING:
     from labkit.lang.fields.snode import Root
 
-first_use = threading.RLock()
+first_use = new_lock()
 """Held while fields are arranged, laid out or given memory."""
 
 

@@ -4,7 +4,6 @@ The kernels are built as IR, because they see each field as plain bits. Decoding
 encoding it again could change it.
 """
 
-import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +25,7 @@ from labkit.runtime import config
 from labkit.runtime.cuda import stream
 from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
+from labkit.types.locks import new_lock
 from labkit.types.quantized import QuantInt
 from labkit.types.scalars import i32, i64, integer_type, u32, u64
 
@@ -45,7 +45,7 @@ class _Plan(NamedTuple):
 
 
 _plans: dict[object, _Plan] = {}  # Each is dropped when one of its trees is freed.
-_one_at_a_time = threading.Lock()
+_one_at_a_time = new_lock()
 
 
 def move(particles: ParticleSet, sources: Ndarray) -> None:

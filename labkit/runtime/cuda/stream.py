@@ -6,7 +6,6 @@ whatever hands a result to the user calls `settle` first.
 
 import atexit
 import struct
-import threading
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ from labkit.compiler.ir.ops import Slot
 from labkit.runtime.cuda.cupy_device import open_gpu
 from labkit.runtime.cuda.device import ALIGNMENT, Allocation, Device
 from labkit.runtime.support import slot_format
+from labkit.types.locks import new_lock
 from labkit.types.scalars import DataType, Number
 
 LOG_BYTES = 64 << 20
@@ -58,7 +58,7 @@ class Stream:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self.steps = 1
         self.status = self.zeroed(8 * len(Status._fields))
         self.unsettled: dict[int, Reporter] = {}  # By the address of the workspace.
@@ -166,7 +166,7 @@ def _show(printer: Reporter, log: NDArray[np.uint64], *, complete: bool) -> None
 
 
 _opened: Stream | None = None
-_opening = threading.Lock()
+_opening = new_lock()
 
 
 def current() -> Stream:
