@@ -54,14 +54,14 @@ class Recipe:
 
     def compile(self) -> CpuCode:
         *_, (_, kernel) = cpu_stages(self.kernel, self.options, self.target)
-        text, sites = print_module(kernel, self.target)
+        text, sites = print_module(kernel, self.target, fast_math=self.options.fast_math)
         scratch = _added_buffers(self.kernel, kernel)
         return CpuCode(machine_code.object_code(text, self.target), sites, scratch, kernel.notes)
 
     def listings(self) -> dict[str, str]:
         """The code after each stage, by the stage's name."""
         stages = dict(cpu_stages(self.kernel, self.options, self.target))
-        text, _ = print_module(stages["vectorized"], self.target)
+        text, _ = print_module(stages["vectorized"], self.target, fast_math=self.options.fast_math)
         listings = {name: print_ir(kernel, lines=True) for name, kernel in stages.items()}
         return {**listings, "LLVM IR": text, "assembly": machine_code.assembly(text, self.target)}
 

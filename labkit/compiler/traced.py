@@ -44,7 +44,7 @@ def compile_traced(recipe: Recipe, build: Build) -> TracedCode:
         kernel = next(each for name, each in stages if name == "maths expanded")
         kernel, accesses = insert_traces(kernel) if build == "accesses" else (insert_flop_traces(kernel), [])
         kernel = schedule(kernel, for_scheduling(recipe.kernel, options), target)
-    text, checks = print_module(kernel, target)
+    text, checks = print_module(kernel, target, fast_math=options.fast_math)
     return TracedCode(
         machine_code.object_code(text, target),
         checks,

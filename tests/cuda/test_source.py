@@ -7,6 +7,7 @@ import pytest
 
 import labkit as ti
 from labkit.compiler.cuda import nvrtc
+from tests.compiler.stages import options
 
 
 def statements(code):
@@ -168,3 +169,21 @@ def test_the_listing_gives_registers_shared_memory_and_spills(program_of, needs_
     figures = re.search(r"task0: (\d+) registers, (\d+) bytes of shared memory, (\d+) bytes spilled", listing)
     registers, shared, spilled = map(int, figures.groups())
     assert 0 < registers <= 64 and shared >= 32 * 8 and spilled > 0
+
+
+@pytest.mark.parametrize("dtype", [ti.f32, ti.f64], ids=str)
+@pytest.mark.parametrize("fast_math", [True, False])
+def test_products_fuse_only_under_fast_math(code_of, monkeypatch, dtype, fast_math):
+    x = ti.field(dtype, 100)
+
+    @ti.kernel
+    def step(a: dtype):
+        for i in x:
+            x[i] = a * x[i] + 1
+
+    output = nvrtc._output
+    monkeypatch.setattr(nvrtc, "_output", lambda program, name: output(program, name.replace("CUBIN", "PTX")))
+    with options(fast_math=fast_math):
+        ptx = code_of(step, 2).cubin.image.decode()
+    # With an explicit rounding mode, the assembler may not fuse a product either.
+    assert (f"fma.rn.{dtype}" in ptx, f"mul.rn.{dtype}" in ptx) == (fast_math, not fast_math)

@@ -7,7 +7,7 @@ from labkit.compiler.ir import semantics
 from labkit.compiler.ir.facts import Facts
 from labkit.types.scalars import DataType, f16, f32, f64, i32, u1, u32
 
-_FLOAT_INSTRUCTIONS = {"add": "fadd contract", "sub": "fsub contract", "mul": "fmul contract", "div": "fdiv"}
+_FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "min": "minnum", "max": "maxnum"}
 _FLOAT_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _MAX_F32_DIVIDEND = 2**24 - 1
@@ -51,7 +51,8 @@ class Arithmetic:
 
     def on_floats(self, kind: str, args: Sequence[Reg]) -> Reg:
         if kind in _FLOAT_INSTRUCTIONS:
-            return self.text.binary(_FLOAT_INSTRUCTIONS[kind], *args)
+            may_fuse = self.text.fast_math and kind != "div"
+            return self.text.binary(_FLOAT_INSTRUCTIONS[kind] + " contract" * may_fuse, *args)
         if kind in _FLOAT_COMPARISONS:
             return self.text.from_bits(self.compare(_FLOAT_COMPARISONS[kind], *args), self.lanes)
         if kind == "neg":

@@ -32,13 +32,15 @@ def slot_type(dtype: DataType) -> DataType:
     return f64 if dtype.is_float else i64 if dtype.is_signed else u64
 
 
-def print_module(kernel: Kernel, target: Target) -> tuple[str, list[Site]]:
+def print_module(kernel: Kernel, target: Target, *, fast_math: bool = True) -> tuple[str, list[Site]]:
     """The module, and the prints and checks that its log refers to by number."""
     declarations: dict[str, str] = {}
     sites: list[Site] = []
     tasks = {f"task{number}": task for number, task in enumerate(kernel.body.ops)}
     functions = [
-        _TaskPrinter(kernel, FunctionText(target, declarations), sites, name).function(task)
+        _TaskPrinter(kernel, FunctionText(target, declarations, fast_math=fast_math), sites, name).function(
+            task
+        )
         for name, task in tasks.items()
     ]
     table = [*(f"ptr @{name}" for name in tasks), "ptr null"]

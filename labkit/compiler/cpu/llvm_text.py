@@ -53,8 +53,8 @@ class FunctionText:
     comparisons give it. LLVM would pack and unpack `<n x i1>` at every block boundary.
     """
 
-    def __init__(self, target: Target, declarations: dict[str, str]) -> None:
-        self.target, self.declarations = target, declarations
+    def __init__(self, target: Target, declarations: dict[str, str], *, fast_math: bool) -> None:
+        self.target, self.declarations, self.fast_math = target, declarations, fast_math
         self.entry: list[str] = []
         self.lines: list[str] = []
         self.count = 0

@@ -28,6 +28,7 @@ _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _BITS = {"and": "&", "or": "|", "xor": "^"}
 _TRUTHS = {"and": "&&", "or": "||", "xor": "!="}
 _FLOAT_FUNCTIONS = {"abs": "fabs", "min": "fmin", "max": "fmax"}
+_UNFUSED_PRODUCTS = {f32: "__fmul_rn", f64: "__dmul_rn"}  # CUDA never makes these part of an FMA.
 _SUFFIXES = {"i32": "", "u32": "u", "i64": "ll", "u64": "ull"}
 
 
@@ -82,7 +83,7 @@ def literal(value: Number, dtype: DataType) -> Text:
     return Text(code, _PREFIX if code.startswith("-") else _ATOM)
 
 
-def arith(op: ops.Arith, args: Sequence[Text]) -> Text:
+def arith(op: ops.Arith, args: Sequence[Text], *, fast_math: bool) -> Text:
     """Each operand appears once, so that it may be any expression."""
     kind, source = op.kind, op.args[0].dtype
     if kind == "opaque":
@@ -93,6 +94,8 @@ def arith(op: ops.Arith, args: Sequence[Text]) -> Text:
         return call(f"bit_cast<{op.dtype}>", *args)
     if kind in semantics.CONVERSIONS:
         return convert(args[0], source, op.dtype)
+    if kind == "mul" and source in _UNFUSED_PRODUCTS and not fast_math:
+        return call(_UNFUSED_PRODUCTS[source], *args)
     if source is f16:
         result = _on_floats(kind, f32, [call(f32, arg) for arg in args])
         return result if kind in _COMPARISONS else call(f16, result)

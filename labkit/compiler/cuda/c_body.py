@@ -55,10 +55,12 @@ class BodyPrinter:
         sites: list[Site],
         position: int,
         last: int,
+        *,
+        fast_math: bool,
     ) -> None:
         self.text: FunctionText = signature.text
         self.signature, self.sharing, self.sites = signature, sharing, sites
-        self.position, self.last = position, last
+        self.position, self.last, self.fast_math = position, last, fast_math
         self.values: dict[Op, Text] = {}
         self.on_fatal: Label | None = None  # Where a failed thread goes if barriers await it.
         self.on_nested_loop: Callable[[ops.Parallel], None] | None = None
@@ -89,8 +91,10 @@ class BodyPrinter:
                 self._structure(op, args, ends_round and op is region.ops[-1])
             elif isinstance(op, ops.Access):
                 self._access(op, args)
-            elif isinstance(op, ops.Arith | ops.Get | ops.Total):
-                self._define(op, c_arith.arith(op, args) if isinstance(op, ops.Arith) else args[0])
+            elif isinstance(op, ops.Arith):
+                self._define(op, c_arith.arith(op, args, fast_math=self.fast_math))
+            elif isinstance(op, ops.Get | ops.Total):
+                self._define(op, args[0])
             else:
                 self._statement(op, args)
 

@@ -53,7 +53,7 @@ class Module:
 def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
     parts, functions, notes = [f'#include "{HEADER_NAME}"\n'], [], list(kernel.notes)
     sites: list[Site] = []
-    may_have_returned = False
+    may_have_returned, last = False, len(kernel.body.ops) - 1
     for position, task in enumerate(kernel.body.ops):
         assert isinstance(task, ops.Task)
         grid, remarks = plan_grid(task, kernel, options, target)
@@ -62,7 +62,7 @@ def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
         if sharing.waits:
             notes.append(Note(task.span, "a `while` may wait for another thread, so accesses are fenced"))
         signature = Signature(kernel, task, sharing)
-        body = BodyPrinter(task, signature, sharing, sites, position, len(kernel.body.ops) - 1)
+        body = BodyPrinter(task, signature, sharing, sites, position, last, fast_math=options.fast_math)
         partials = _TaskPrinter(body, grid).task(task, may_have_returned)
         parameters, slots, loads = signature.finish()
         name = f"{identifier(kernel.name)}_task{position}"

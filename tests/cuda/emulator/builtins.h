@@ -30,6 +30,8 @@ inline unsigned long long __shfl_down_sync(unsigned mask, unsigned long long val
     return shuffle_down(mask, value, distance);
 }
 inline void __threadfence() {}
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
 template <class T> T __ldg(const T* cell) { return *cell; }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
