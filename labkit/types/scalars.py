@@ -46,9 +46,10 @@ class DataType:
             return float(value)
         code = "<f" if self.bits == 32 else "<e"
         try:
-            return float(struct.unpack(code, struct.pack(code, value))[0])
+            real = _rounded_to_odd(value) if type(value) is int else value
+            return float(struct.unpack(code, struct.pack(code, real))[0])
         except OverflowError:
-            return math.copysign(math.inf, value)
+            return math.inf if value > 0 else -math.inf
 
     def __call__(self, value: Any) -> Any:
         """`ti.f32(x)` converts, in a kernel or outside."""
@@ -63,6 +64,12 @@ class DataType:
 
     def __reduce__(self) -> str:
         return self.name
+
+
+def _rounded_to_odd(value: int) -> float:
+    """An f64 that rounds to the same narrower float as `value`. The nearest f64 might be a tie instead."""
+    lost = max(value.bit_length() - 53, 0)
+    return float((value >> lost | bool(value % (1 << lost))) << lost)
 
 
 def _integer(name: str) -> DataType:

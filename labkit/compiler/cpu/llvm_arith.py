@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from labkit.compiler.cpu.llvm_text import FunctionText, Reg, suffix, vector_of
 from labkit.compiler.ir import semantics
 from labkit.compiler.ir.facts import Facts
-from labkit.types.scalars import DataType, f16, f32, f64, i32, u1, u32
+from labkit.types.scalars import DataType, f16, f32, f64, i32, u1, u32, u64
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "min": "minnum", "max": "maxnum"}
 _FLOAT_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _MAX_F32_DIVIDEND = 2**24 - 1
+_DIGITS_BEYOND_F32 = 2**29 - 1
 
 
 class Arithmetic:
@@ -182,7 +183,8 @@ class Arithmetic:
             one, zero = (text.const(number, target, lanes) for number in (1, 0))
             return text.select(text.to_bits(value, lanes), one, zero)
         if f16 in (source, target) and f32 not in (source, target):
-            return Arithmetic(text, f32, lanes).convert(self.convert(value, f32), target)
+            single = self.convert(self.rounded_to_odd(value) if source is f64 else value, f32)
+            return Arithmetic(text, f32, lanes).convert(single, target)
         if source.is_float and target.is_float:
             return text.convert("fpext" if target.bits > source.bits else "fptrunc", value, result)
         if target.is_float:
@@ -192,6 +194,17 @@ class Arithmetic:
             return text.convert("trunc", self.saturate(value, via), result)
         widening = "sext" if source.is_signed else "zext"
         return text.convert(widening if target.bits > source.bits else "trunc", value, result)
+
+    def rounded_to_odd(self, value: Reg) -> Reg:
+        """An f64 cut to the digits of an f32, with the last one set if any was lost.
+
+        It rounds to the same f16 as the whole value does. The nearest f32 might be a tie instead.
+        """
+        text, words = self.text, Arithmetic(self.text, u64, self.lanes)
+        bits, extra = text.convert("bitcast", value, words.type), words.const(_DIGITS_BEYOND_F32)
+        sticky = text.binary("add", text.binary("and", bits, extra), extra)
+        kept = text.binary("and", text.binary("or", bits, sticky), words.const(~_DIGITS_BEYOND_F32))
+        return text.convert("bitcast", kept, self.type)
 
     def saturate(self, value: Reg, target: DataType) -> Reg:
         text, lanes = self.text, self.lanes

@@ -106,7 +106,7 @@ def convert(value: Text, source: DataType, target: DataType) -> Text:
     if source is target:
         return value
     if f16 in (source, target) and f32 not in (source, target):
-        return convert(call(f32, value), f32, target)
+        return convert(call("round_to_odd" if source is f64 else f32, value), f32, target)
     if source.is_float and target.is_integer and target is not u1:
         via = semantics.saturating_type(target)
         return convert(call(f"saturate_{via}", value), via, target)

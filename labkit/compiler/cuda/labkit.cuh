@@ -52,6 +52,13 @@ template <class To, class From> INLINE To bit_cast(From from) {
 template <class T> INLINE Word<T> to_word(T value) { return bit_cast<Bits<T>>(value); }
 template <class T> INLINE T from_word(Word<T> word) { return bit_cast<T>(Bits<T>(word)); }
 
+// Cuts an f64 to an f32, and sets the last digit if any was lost. The nearest f32 might be a tie between
+// two f16s, where this rounds to the same one as the whole value does.
+INLINE f32 round_to_odd(f64 x) {
+    const u64 bits = to_word(x), extra = (1 << 29) - 1;
+    return f32(from_word<f64>((bits | ((bits & extra) + extra)) & ~extra));
+}
+
 // Integers
 
 template <class T> INLINE T wrap(Word<T> word) { return T(WIDTH<T> == 1 ? word & 1 : word); }

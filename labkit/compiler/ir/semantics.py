@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from labkit.layouts.placement import deposit_bits, extract_bits
-from labkit.types.scalars import DataType, Number, f32, f64, i32, i64, u1, u32
+from labkit.types.scalars import DataType, Number, i32, i64, u1, u32
 
 COMPARISONS = frozenset({"lt", "le", "eq", "ne", "within"})
 COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"})
@@ -118,11 +118,7 @@ def convert(value: Number, source: DataType, target: DataType) -> Number:
     """Convert as `cast` does. A float is truncated, saturates, and wraps from there; NaN gives 0."""
     if target is u1:
         return int(value != 0)
-    if target.is_float:
-        if source.is_integer and source.bits == 64 and target is not f64:
-            value = float(np.array(value, source.numpy).astype(np.float32))  # Round once only.
-        return target.wrap(f32.wrap(value) if target.bits == 16 else value)
-    if source.is_float:
+    if source.is_float and not target.is_float:
         via = saturating_type(target)
         value = 0 if math.isnan(value) else int(min(max(value, via.min), via.max))
     return target.wrap(value)

@@ -56,8 +56,8 @@ def _number(name: str, dtype: DataType, value: Any) -> Number:
             return int(number)
     elif isinstance(number, float) and not math.isfinite(number):
         return number
-    elif abs(number) <= sys.float_info.max and math.isfinite(dtype.wrap(float(number))):
-        return differentiation.tell_computed("cast", dtype.wrap(float(number)), [number])
+    elif abs(number) <= sys.float_info.max and math.isfinite(dtype.wrap(number)):
+        return differentiation.tell_computed("cast", dtype.wrap(number), [number])
     raise ArgumentRangeError(
         hinted(f"{number} does not fit `{name}`, of type {dtype}", "annotate a wider type")
     )

@@ -20,7 +20,8 @@ def test_halves_convert_as_in_numpy_without_f16c(monkeypatch):
     ties = np.append((finite[1:] + finite[:-1]) / 2, np.float32([65520, -65520, 65536, 1e30, 1e-40]))
     beside = [np.nextafter(ties, np.float32(end)) for end in (-np.inf, np.inf)]
     singles = np.concatenate([halves.astype(np.float32), ties, *beside])
-    for source, dtype in ((halves, np.float32), (singles, np.float16)):
+    doubles = np.concatenate([np.nextafter(ties.astype(np.float64), end) for end in (-np.inf, np.inf)])
+    for source, dtype in ((halves, np.float32), (singles, np.float16), (doubles, np.float16)):
         got = np.zeros(len(source), dtype)
         convert(source, got)
         with np.errstate(all="ignore"):
