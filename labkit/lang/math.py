@@ -60,7 +60,7 @@ def step(edge: Any, x: Any) -> Any:
 
 
 def fract(x: Any) -> Any:
-    return x - floor(x)
+    return elementwise(arithmetic.fract, x)
 
 
 def smoothstep(edge0: Any, edge1: Any, x: Any) -> Any:
@@ -73,7 +73,7 @@ def sign(x: Any) -> Any:
 
 
 def mod(x: Any, y: Any) -> Any:
-    return x - y * floor(elementwise(arithmetic.truediv, x, y))
+    return elementwise(arithmetic.real_mod, x, y)
 
 
 def log2(x: Any) -> Any:

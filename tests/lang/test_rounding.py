@@ -89,3 +89,74 @@ def test_an_integer_too_large_for_an_f16_becomes_infinite():
     assign()
     x[1], x[2] = -70_000, 10**400
     assert x.to_numpy().tolist() == [np.inf, -np.inf, np.inf]
+
+
+def divisions(real, count=150):
+    """Pairs of any magnitudes, quotients that are nearly whole, and special values."""
+    rng, limits = np.random.default_rng(0), np.finfo(real)
+    anything = rng.integers(0, 256, (2, count * limits.dtype.itemsize), np.uint8).view(real)
+    divisors = rng.normal(size=count).astype(real)
+    special = [0, limits.smallest_subnormal * 3, -0.1, 1, 3, 1e10, -limits.max, np.inf, -np.inf, np.nan]
+    with np.errstate(all="ignore"):
+        multiples = divisors * np.floor(2 ** rng.uniform(0, limits.nmant + 4, count)).astype(real)
+        pairs = np.reshape(np.meshgrid(special, special), (2, -1)).astype(real)
+    return np.concatenate([anything, [multiples, divisors], [-multiples, divisors], pairs], axis=1)
+
+
+@every_float
+@pytest.mark.parametrize("fast_math", [True, False])
+def test_remainders_and_their_quotients_are_those_of_numpy(real, fast_math):
+    a, b = divisions(real)
+    got = np.zeros((5, len(a)), real)
+
+    @ti.kernel
+    def divide(a: ti.types.ndarray(), b: ti.types.ndarray(), out: ti.types.ndarray()):
+        for i in a:
+            out[0, i], out[1, i], out[2, i] = a[i] % b[i], ti.math.mod(a[i], b[i]), ti.raw_mod(a[i], b[i])
+            out[3, i], out[4, i] = a[i] // b[i], ti.math.fract(a[i])
+
+    with options(fast_math=fast_math):
+        divide(a, b, got)
+    with np.errstate(all="ignore"):
+        want = [a % b, a % b, np.fmod(a, b), np.where(np.isinf(a), a / b, a // b), a % real(1)]
+    np.testing.assert_array_equal(got, want)
+
+
+def test_a_remainder_is_the_same_in_serial_code_in_constants_and_in_python():
+    @ti.kernel
+    def remainders(a: float, m: float) -> ti.math.vec4:
+        return ti.Vector([a % m, ti.math.mod(-a, m), ti.f32(1e10) % 3, ti.raw_mod(-1e10, 3)])
+
+    assert list(remainders(1e10, 3)) == [1, 2, 1, -1]
+    assert list(ti.math.mod(ti.Vector([1e22, -1e22, 7]), 3)) == [1, 2, 1]
+    assert (ti.raw_mod(-1e22, 3.0), ti.math.mod(1e22, -3)) == (-1, -2)
+    assert np.isnan(ti.math.mod(1.0, 0))
+
+
+def test_the_remainder_of_a_product_stays_in_range():
+    x, out = np.arange(1, 301, dtype=np.float32) / 10, np.zeros((300, 3), np.float32)
+
+    @ti.kernel
+    def wrap(x: ti.types.ndarray(), out: ti.types.ndarray()):
+        for i in x:
+            out[i, 0], out[i, 1] = ti.math.fract(x[i] * 10), ti.math.fract(x[i] * 1.234e9)
+            out[i, 2] = x[i] * 4321.5 % 1
+
+    wrap(x, out)
+    assert out.min() >= 0 and out.max() < 1
+
+
+def test_a_remainder_has_derivatives_by_both_operands():
+    a, b = (ti.field(float, 4, needs_grad=True) for _ in range(2))
+    loss = ti.field(float, (), needs_grad=True)
+    a.from_numpy(np.array([7.5, -7.5, 6, 1]))
+    b.from_numpy(np.array([2, 2, -3, 0.1]))
+
+    @ti.kernel
+    def total():
+        for i in a:
+            loss[None] += a[i] % b[i] + ti.math.fract(a[i]) + a[i] // b[i]
+
+    with ti.ad.Tape(loss):
+        total()
+    assert (a.grad.to_numpy().tolist(), b.grad.to_numpy().tolist()) == ([2] * 4, [-3, 4, 2, -9])

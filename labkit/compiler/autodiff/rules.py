@@ -11,7 +11,7 @@ RESULT = -1
 Values = Callable[[int], Op]
 """Gives an operand by its position, or the `RESULT`."""
 
-SINGULAR = frozenset({"div", "sqrt", "log", "pow", "exp", "tan", "asin", "acos", "atan2"})
+SINGULAR = frozenset({"div", "fmod", "sqrt", "log", "pow", "exp", "tan", "asin", "acos", "atan2"})
 """These, or their derivatives, can be infinite or NaN for finite operands."""
 
 _MULTIPLYING = SINGULAR | {"mul", "sin", "cos", "tanh"}
@@ -82,6 +82,10 @@ def _product(b: Builder, kind: str, position: int, seed: Op, x: Values) -> Op:
             return b.mul(seed, x(1 - position))
         case "div":
             return b.arith("neg", b.mul(over(x(1)), x(RESULT))) if position else over(x(1))
+        case "fmod" if position == 0:
+            return seed
+        case "fmod":
+            return b.mul(seed, b.arith("round", b.arith("div", b.sub(x(RESULT), x(0)), x(1))))
         case "select":
             return only_if(x(0), seed, holds=position == 1)
         case "min" | "max":

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from labkit.compiler.cpu.llvm_text import FunctionText, Reg, suffix, vector_of
 from labkit.compiler.ir import semantics
 from labkit.compiler.ir.facts import Facts
@@ -58,7 +60,51 @@ class Arithmetic:
             return self.text.from_bits(self.compare(_FLOAT_COMPARISONS[kind], *args), self.lanes)
         if kind == "neg":
             return self.text.let(self.type, f"fneg {args[0]}")
+        if kind == "fmod":
+            return self.remainder(*args)
         return self.intrinsic(_FLOAT_INTRINSICS.get(kind, kind), *args)
+
+    def remainder(self, a: Reg, b: Reg) -> Reg:
+        """C's `fmod` as vector code. Where q is `floor(x / y)`, a fused `x - q * y` is exact.
+
+        That is the remainder, or one divisor less, unless the quotient is too large to be rounded to 1.
+        """
+        text = self.text
+        if self.dtype is f16:
+            single = Arithmetic(text, f32, self.lanes)
+            return single.convert(single.remainder(self.convert(a, f32), self.convert(b, f32)), f16)
+        x, y = self.intrinsic("fabs", a), self.intrinsic("fabs", b)
+        rest = self.less_multiple(self.with_small_quotient(x, y), y)
+        rest = text.select(self.compare("olt", rest, self.const(0)), text.binary("fadd", rest, y), rest)
+        return text.select(self.compare("olt", x, y), a, self.intrinsic("copysign", rest, a))
+
+    def less_multiple(self, x: Reg, y: Reg) -> Reg:
+        quotient = self.intrinsic("floor", self.text.binary("fdiv", x, y))
+        return self.intrinsic("fma", self.on_floats("neg", [quotient]), y, x)
+
+    def with_small_quotient(self, x: Reg, y: Reg) -> Reg:
+        """`x` less a multiple of `y`, so that the quotient has a fraction. That rarely takes any round."""
+        text, limits = self.text, np.finfo(self.dtype.numpy)
+        limit = text.binary("fmul", y, self.const(2.0**limits.nmant))
+
+        def is_large(value: Reg) -> Reg:
+            above = self.compare("ogt", self.intrinsic("fabs", value), limit)
+            if self.lanes == 1:
+                return above
+            return Arithmetic(text, u1, self.lanes).across("or", above)
+
+        slot, again, done = text.slot(self.type), text.fresh("reduce"), text.fresh("reduced")
+        text.do(f"store {x}, {slot}")
+        text.branch(is_large(x), again, done, rarely=True)
+        x, step = text.let(self.type, f"load {self.type}, {slot}"), y
+        for _ in range(2):  # A larger multiple of `y` keeps the quotient finite.
+            scaled = text.binary("fmul", step, self.const(2.0 ** (limits.maxexp - 2)))
+            step = text.select(self.compare("olt", scaled, self.intrinsic("fabs", x)), scaled, step)
+        x = self.less_multiple(x, step)
+        text.do(f"store {x}, {slot}")
+        text.do(f"br {is_large(x)}, label %{again}, label %{done}, !prof !0")
+        text.start(done)
+        return text.let(self.type, f"load {self.type}, {slot}")
 
     def on_integers(self, kind: str, args: Sequence[Reg], facts: Sequence[Facts]) -> Reg:
         text, sign, a = self.text, "s" if self.dtype.is_signed else "u", args[0]

@@ -17,6 +17,7 @@ THREADED_WORK = 100_000
 """Less work than this is done before another thread could be woken."""
 
 ATOMIC_WORK = 20
+_SLOW_ARITHMETIC = {"div": 4, "sqrt": 4, "fmod": 12}
 
 FEW_CELLS = 1 << 15
 """A pass over this many cells costs next to nothing."""
@@ -47,7 +48,7 @@ def weight(op: Op) -> int:
     if isinstance(op, ops.LaneByLane | ops.TreeOp):
         return 20
     if isinstance(op, ops.Arith):
-        return 20 if op.kind in semantics.TRANSCENDENTAL else 4 if op.kind in ("div", "sqrt") else 1
+        return 20 if op.kind in semantics.TRANSCENDENTAL else _SLOW_ARITHMETIC.get(op.kind, 1)
     return ATOMIC_WORK if isinstance(op, ops.Updating) and op.contended else 1
 
 

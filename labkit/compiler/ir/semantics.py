@@ -84,6 +84,7 @@ TRANSCENDENTAL["pow"] = _quiet(np.float_power)  # `np.pow` takes a root for 0.5,
 _FLOAT: dict[str, Callable[..., Number]] = {
     **TRANSCENDENTAL,
     **{name: _quiet(getattr(np, name)) for name in ("sqrt", "floor", "ceil", "trunc", "copysign")},
+    "fmod": _quiet(np.fmod),  # The exact remainder, with the sign of the dividend.
     "div": _quiet(np.divide),
     "round": _quiet(_round_half_away),
 }

@@ -14,7 +14,7 @@ from labkit.lang.mistakes import also, hinted
 from labkit.lang.values import dtypes
 from labkit.lang.values.expr import Expr, to_op, truth, type_of
 from labkit.types.errors import TaichiAssertionError, TaichiTypeError
-from labkit.types.scalars import DataType, f64, i32, integer_type, promote, u1
+from labkit.types.scalars import DataType, f32, f64, i32, integer_type, promote, u1
 
 Binary = Callable[[Any, Any], Any]
 
@@ -117,7 +117,7 @@ maximum = _extreme("max", max, "or")
 truediv = real_function("div")
 sqrt = real_function("sqrt")
 floor = real_function("floor")
-_trunc = real_function("trunc")
+_fmod = real_function("fmod")
 _real_power = real_function("pow")
 
 
@@ -159,21 +159,45 @@ def _divide_integers(kind: str, a: Any, b: Any) -> Expr:
 def floordiv(a: Any, b: Any) -> Any:
     if _are_known(a, b):
         return a // b
-    return floor(truediv(a, b)) if _numeric_type(a, b).is_float else _divide_integers("floordiv", a, b)
+    dtype = _numeric_type(a, b)
+    return _floor_quotient(a, b, dtype) if dtype.is_float else _divide_integers("floordiv", a, b)
 
 
 def mod(a: Any, b: Any) -> Any:
     if _are_known(a, b):
         return a % b
-    return (
-        _remainder(a, b, floordiv(a, b), b) if _numeric_type(a, b).is_float else _divide_integers("mod", a, b)
-    )
+    return real_mod(a, b) if _numeric_type(a, b).is_float else _divide_integers("mod", a, b)
 
 
-def _remainder(a: Any, b: Any, quotient: Any, sign: Any) -> Any:
-    """`a - b * quotient`, with the sign of `sign`. A quotient that was rounded up would give it the other."""
-    rest = select(quotient == 0, a, a - b * quotient)
-    return select(select(sign < 0, rest > 0, rest < 0), 0, rest)
+def real_mod(a: Any, b: Any) -> Any:
+    """Python's `%` on floats, except that a divisor of zero gives NaN."""
+    rest = _fmod(a, b)
+    if type(rest) is not Expr:
+        return rest + b if rest < 0 < b or b < 0 < rest else rest + 0.0
+    divisor = Expr(to_op(b, rest.dtype))
+    return rest + select(_signs_differ(rest, divisor), divisor, 0)
+
+
+def _floor_quotient(a: Any, b: Any, dtype: DataType) -> Any:
+    """The quotient that goes with `real_mod`. `floor(a / b)` is one more where the division rounds up."""
+    working = promote(dtype, f32)
+    a, b = (Expr(to_op(operand, dtype)).cast(working) for operand in (a, b))
+    rest = _fmod(a, b)
+    nearly_whole = select(rest == rest, a - rest, a) / b - _signs_differ(rest, b)
+    whole = floor(nearly_whole)
+    return (whole + (nearly_whole - whole > 0.5)).cast(dtype)
+
+
+def _signs_differ(rest: Expr, divisor: Expr) -> Any:
+    return select(divisor < 0, rest > 0, rest < 0)
+
+
+def fract(a: Any) -> Any:
+    rest = a - floor(a)
+    if type(rest) is not Expr:
+        return rest
+    # If `a` is a product that is rounded to a whole number, a fused subtraction gives that rounding error.
+    return select((rest < 0) | (rest > 1), 0, rest)
 
 
 def raw_div(a: Any, b: Any) -> Any:
@@ -186,7 +210,7 @@ def raw_div(a: Any, b: Any) -> Any:
 
 def raw_mod(a: Any, b: Any) -> Any:
     if _numeric_type(a, b).is_float:
-        return _remainder(a, b, _trunc(truediv(a, b)), a)
+        return _fmod(a, b)
     return a - b * raw_div(a, b) if _are_known(a, b) else _divide_integers("truncmod", a, b)
 
 

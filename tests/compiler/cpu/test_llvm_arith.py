@@ -50,3 +50,15 @@ def test_a_dividend_that_is_known_to_be_small_needs_no_f64(mask, needs_f64):
 
     text = Launch(divide).listings["LLVM IR"]
     assert "x float>" in text and ("x double>" in text) == needs_f64
+
+
+def test_float_remainders_are_vector_code_without_calls():
+    x = ti.field(ti.f32, 1024)
+
+    @ti.kernel
+    def wrap(period: float):
+        for i in x:
+            x[i] %= period
+
+    listings = Launch(wrap, 3).listings
+    assert "@llvm.fma.v" in listings["LLVM IR"] and "fmodf" not in listings["assembly"]

@@ -68,4 +68,4 @@ CONVERSION(__double2ull_rz, double, unsigned long long, 0ull, ~0ull, 1ull << 63)
 #define BINARY(name) extern "C" { float name##f(float, float) noexcept; double name(double, double) noexcept; }
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(tanh) UNARY(exp) UNARY(log)
 UNARY(sqrt) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(round) UNARY(fabs)
-BINARY(atan2) BINARY(pow) BINARY(copysign) BINARY(fmin) BINARY(fmax)
+BINARY(atan2) BINARY(pow) BINARY(copysign) BINARY(fmin) BINARY(fmax) BINARY(fmod)
