@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from labkit.compiler import scratch
 from labkit.compiler.cpu import machine_code
 from labkit.compiler.cpu.llvm_module import print_module
 from labkit.compiler.cpu.target import Target
@@ -26,19 +27,15 @@ def _describe(kernel: Kernel, options: Options, *context: object) -> str:
     return "\n".join([print_ir(kernel), repr(positions), options.key(), *map(repr, context)])
 
 
-def _added_buffers(before: Kernel, after: Kernel) -> list[int]:
-    """The bytes that a launch must provide for each buffer that the passes added."""
-    return [buffer.nbytes * (buffer.kind != "shared") for buffer in after.buffers[len(before.buffers) :]]
-
-
 @dataclass(frozen=True)
 class CpuCode:
-    """A compiled kernel, as the cache keeps it. `scratch` has the sizes of the buffers that passes added."""
+    """A compiled kernel, as the cache keeps it. `scratch` and `zeroed_bytes` come from `scratch.arrange`."""
 
     object_code: bytes
     sites: list[Site]
-    scratch: list[int]
     notes: tuple[Note, ...]
+    scratch: list[int]
+    zeroed_bytes: int
 
 
 @dataclass(frozen=True)
@@ -55,8 +52,8 @@ class Recipe:
     def compile(self) -> CpuCode:
         *_, (_, kernel) = cpu_stages(self.kernel, self.options, self.target)
         text, sites = print_module(kernel, self.target, fast_math=self.options.fast_math)
-        scratch = _added_buffers(self.kernel, kernel)
-        return CpuCode(machine_code.object_code(text, self.target), sites, scratch, kernel.notes)
+        memory = scratch.arrange(kernel, self.kernel)
+        return CpuCode(machine_code.object_code(text, self.target), sites, kernel.notes, *memory)
 
     def listings(self) -> dict[str, str]:
         """The code after each stage, by the stage's name."""
@@ -77,6 +74,7 @@ class CudaCode:
     module: c_module.Module
     cubin: nvrtc.Cubin
     scratch: list[int]
+    zeroed_bytes: int
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,7 @@ class CudaRecipe:
         *_, (_, kernel) = cuda_stages(self.kernel, self.options, self.target)
         module = c_module.print_module(kernel, self.options, self.target)
         cubin = nvrtc.compile_cubin(module.source, self.target.architecture)
-        return CudaCode(module, cubin, _added_buffers(self.kernel, kernel))
+        return CudaCode(module, cubin, *scratch.arrange(kernel, self.kernel))
 
     def listings(self) -> dict[str, str]:
         return {

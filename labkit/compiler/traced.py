@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from labkit.compiler import scratch
 from labkit.compiler.cpu import machine_code
 from labkit.compiler.cpu.llvm_module import print_module
 from labkit.compiler.cpu.maths import expand_maths
@@ -27,6 +28,7 @@ class TracedCode:
     object_code: bytes
     checks: list[Site]
     scratch: list[int]
+    zeroed_bytes: int
     accesses: list[AccessSite]
     params: tuple[DataType, ...]
     results: tuple[DataType, ...]
@@ -48,7 +50,7 @@ def compile_traced(recipe: Recipe, build: Build) -> TracedCode:
     return TracedCode(
         machine_code.object_code(text, target),
         checks,
-        [buffer.nbytes for buffer in kernel.buffers[len(recipe.kernel.buffers) :]],
+        *scratch.arrange(kernel, recipe.kernel),
         accesses,
         tuple(param.dtype for param in kernel.params),
         kernel.results,

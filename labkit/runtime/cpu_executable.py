@@ -12,7 +12,7 @@ from labkit.compiler.recipes import Recipe
 from labkit.runtime import kernel_cache
 from labkit.runtime.config import Config
 from labkit.runtime.loader import LoadedCode
-from labkit.runtime.memory import Block
+from labkit.runtime.memory import host_scratch
 from labkit.runtime.support import slot_format, support
 from labkit.types.errors import TaichiRuntimeError
 from labkit.types.scalars import Number, u64
@@ -25,21 +25,18 @@ class CpuExecutable:
         code, self.cached = kernel_cache.fetch(self.recipe.description(), config, self.recipe.compile)
         self.notes, self._sites = code.notes, list(code.sites)
         self._code = LoadedCode(code.object_code, self._support.addresses, [TASK_TABLE])
-        self._scratch = [Block(nbytes) for nbytes in code.scratch]
+        self._offsets, self._scratch_origin = code.scratch, 0
+        self._need = host_scratch.register(self, code.scratch, code.zeroed_bytes) if code.scratch else None
         params = [param.dtype for param in kernel.params] + [u64] * uses_random(kernel)
         arguments = struct.Struct(slot_format(params + [u64] * len(kernel.buffers)))
         results = struct.Struct(slot_format(kernel.results))
         self._pack, self._unpack = arguments.pack_into, results.unpack_from
-        self._results_at = arguments.size + 8 * len(self._scratch)
+        self._scratch_at, self._results_at = arguments.size, arguments.size + 8 * len(code.scratch)
         self._frame = ctypes.create_string_buffer(self._results_at + results.size)
-        struct.pack_into(
-            f"{len(self._scratch)}Q", self._frame, arguments.size, *(b.address for b in self._scratch)
-        )
         self._call = (
             ctypes.c_void_p(self._code.address(TASK_TABLE)),
             ctypes.c_void_p(ctypes.addressof(self._frame)),
         )
-        self._scratch_is_clean = True
 
     @property
     def is_running(self) -> bool:
@@ -52,16 +49,22 @@ class CpuExecutable:
                 raise TaichiRuntimeError("a kernel cannot be called from a signal handler while another runs")
             if native.threads < self._threads:
                 native.start_threads(self._threads)
-            if not self._scratch_is_clean:
-                for block in self._scratch:
-                    block.bytes.fill(0)
             self._pack(self._frame, 0, *params, *addresses)
-            self._scratch_is_clean = False
+            area = self._need and host_scratch.take(self._need)
+            if area and area.origin != self._scratch_origin:
+                self._point_at(area.origin)
             try:
                 native.sites = self._sites
                 if native.launch(*self._call):
                     native.report()
+                if area:
+                    host_scratch.give_back(area)
             finally:
+                del area  # A traceback would keep it alive.
                 native.sites = native.failure = None
-            self._scratch_is_clean = True
             return self._unpack(self._frame, self._results_at)
+
+    def _point_at(self, origin: int) -> None:
+        addresses = [origin + offset for offset in self._offsets]
+        struct.pack_into(f"{len(addresses)}Q", self._frame, self._scratch_at, *addresses)
+        self._scratch_origin = origin

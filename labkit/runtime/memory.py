@@ -17,6 +17,7 @@ from labkit.layouts.sparsity import DEVICE_HEAP_BYTES, UNIT_BYTES, Heap, Record
 from labkit.runtime import config, observer
 from labkit.runtime.cuda import stream
 from labkit.runtime.device_copy import DeviceCopy, ShortenedCopy
+from labkit.runtime.scratch_pool import ScratchPool
 from labkit.types.errors import TaichiRuntimeError
 
 _PAGE = 4096
@@ -48,6 +49,14 @@ class Block:
         self.address: int = whole.ctypes.data + start
         if large and not heap:
             _live.add(self)
+
+
+def _scratch_block(nbytes: int) -> tuple[Block, int]:
+    block = Block(nbytes)
+    return block, block.address
+
+
+host_scratch = ScratchPool(_scratch_block)
 
 
 def _reserved(nbytes: int, heap: Heap) -> NDArray[np.uint8]:

@@ -30,7 +30,7 @@ from labkit.compiler.traced import Build, TracedCode, compile_traced
 from labkit.runtime import kernel_cache
 from labkit.runtime.config import MAX_THREADS
 from labkit.runtime.loader import LoadedCode
-from labkit.runtime.memory import Block
+from labkit.runtime.memory import host_scratch
 from labkit.runtime.program import Program
 from labkit.runtime.stand_ins import Launch
 from labkit.runtime.support import slot_format, support
@@ -94,11 +94,11 @@ def _native_code() -> bytes:
 
 
 class TracedExecutable:
-    """Belongs to the `Tracer` that loaded it. `scratch` follows the kernel's own buffers."""
+    """Belongs to the `Tracer` that loaded it. `scratch` is what it takes from the pool."""
 
     def __init__(self, code: TracedCode, imports: dict[str, int]) -> None:
         self.code = code
-        self.scratch = [Block(nbytes) for nbytes in code.scratch]
+        self.scratch = host_scratch.register(self, code.scratch, code.zeroed_bytes)
         self._loaded = LoadedCode(code.object_code, imports, [TASK_TABLE])
         table = ctypes.cast(self._loaded.address(TASK_TABLE), ctypes.POINTER(c_void_p))
         self.tasks = [_TASK(address) for address in takewhile(bool, (table[row] for row in count()))]
@@ -146,8 +146,8 @@ class Tracer:
 
     def run(self, launch: Launch, read: Reader) -> tuple[Number, ...]:
         executable = self.executable(launch.program)
-        code = executable.code
-        addresses = [*launch.addresses, *(block.address for block in executable.scratch)]
+        code, area = executable.code, host_scratch.take(executable.scratch)
+        addresses = [*launch.addresses, *(area.origin + offset for offset in code.scratch)]
         layout = slot_format([*code.params, *[u64] * len(addresses)])
         arguments = struct.pack(layout, *launch.params, *addresses)
         frame = ctypes.create_string_buffer(arguments, len(arguments) + 8 * len(code.results))
@@ -164,9 +164,8 @@ class Tracer:
                 worker.finish()
             self._team.clear()
         if self._failure:
-            for block in executable.scratch:
-                block.bytes.fill(0)
             raise self._failure
+        host_scratch.give_back(area)
         return struct.unpack_from(slot_format(code.results), frame, len(arguments))
 
     def _launch(self, executable: TracedExecutable, frame: object) -> None:

@@ -122,7 +122,8 @@ class _Privatizer(Rewriter):
         # Rows and planes whose length is a power of two would compete for a few cache sets.
         extents = [n + (axis > 0 and n % 32 == 0) for axis, n in enumerate(layout.shape)]
         each = Placement.plain(dtype, layout.shape, layout.origin, enumerate(extents))
-        copies = scratch.local("copies", [place.name for place in group], each, self.threads, interleave=True)
+        names = [place.name for place in group]
+        copies = scratch.local("copies", names, each, self.threads, interleave=True, zeroed=True)
         self.buffers.append(copies[0].buffer)
         return copies
 

@@ -60,7 +60,7 @@ class _Widening(Rewriter):
 
     def copy_of(self, place: FieldPlace) -> FieldPlace:
         each = Placement.plain(f64, place.layout.shape, place.layout.origin)
-        (copy,) = scratch.interleaved("sums", [place.name], each)
+        (copy,) = scratch.interleaved("sums", [place.name], each, zeroed=True)
         self.buffers.append(copy.buffer)
         return copy
 

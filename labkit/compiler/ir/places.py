@@ -18,13 +18,14 @@ class Buffer:
     """One allocation, whose address the generated code takes as an argument.
 
     A `tree` holds fields. An `array` is the caller's, and its size is unknown. `scratch` is the
-    compiler's: it is zero before a first launch, and a launch that completes may rely on what the
-    one before left there. On a GPU, each block of threads has its own `shared` one, full of garbage.
+    compiler's, and all kernels share its memory. It holds garbage, unless it is `zeroed`: then the tasks that
+    use it find zeros and must leave zeros. On a GPU, each block of threads has its own `shared` garbage.
     """
 
     name: str
     kind: Literal["tree", "array", "scratch", "shared"]
     nbytes: int = 0
+    zeroed: bool = False
 
 
 Role = Literal["topology", "contents", "lists", "new list"]

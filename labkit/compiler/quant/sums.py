@@ -46,7 +46,8 @@ def sums_for(loop: ops.Parallel, is_contended: Callable[[FieldPlace], bool]) -> 
     sums: dict[FieldPlace, FieldPlace] = {}
     for (dtype, _), group in groups.items():
         each = Placement.plain(dtype, group[0].layout.shape, group[0].layout.origin)
-        sums.update(zip(group, scratch.interleaved("sums", [p.name for p in group], each), strict=True))
+        names = [place.name for place in group]
+        sums.update(zip(group, scratch.interleaved("sums", names, each, zeroed=True), strict=True))
     return sums
 
 

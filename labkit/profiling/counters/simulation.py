@@ -66,6 +66,7 @@ class _Simulation:
         self._tracer, self._model, self._progress = tracer, model, progress
         self._names = _names_by_place(fields)
         self._addresses = AddressSpace(model.line_bytes)
+        self._scratch_users: dict[object, TracedExecutable] = {}
         self._rows: dict[tuple[Origin, AccessKind], int] = {}
         self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
 
@@ -103,7 +104,11 @@ class _Simulation:
         storages, space = launch.program.storages(), self._addresses
         bases = [space.of_buffer(storage, storage.nbytes) for storage in storages]
         bases += [space.of_array(array) for array in launch.arrays]
-        bases += [space.of_buffer(block, block.bytes.nbytes) for block in executable.scratch]
+        if offsets := executable.code.scratch:
+            # Kernels that need as much of the scratch pool use the same addresses.
+            need = executable.scratch
+            origin = space.of_buffer(self._scratch_users.setdefault(need, executable), sum(need)) + need.below
+            bases += [origin + offset for offset in offsets]
         sites = []
         for access in executable.code.accesses:
             name, span = access.name, access.span

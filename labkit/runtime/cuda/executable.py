@@ -65,12 +65,13 @@ class CudaExecutable:
             "partials": 8 * max((function.partials for function in module.functions), default=0),
             "frame": self._frame.nbytes,
         }
-        *offsets, nbytes = itertools.accumulate(map(aligned, [*sizes.values(), *code.scratch]), initial=0)
+        *offsets, nbytes = itertools.accumulate(map(aligned, sizes.values()), initial=0)
         workspace = queue.zeroed(nbytes)
-        addresses = [workspace.ptr + offset for offset in offsets]
-        self._services = dict(zip(sizes, addresses, strict=False))
+        self._services = {name: workspace.ptr + offset for name, offset in zip(sizes, offsets, strict=True)}
         self._services |= {"status": queue.status.ptr, "printed": queue.log().ptr if self._prints else 0}
-        self._frame[arguments.size // 8 :] = addresses[len(sizes) :] + [self._services[s] for s in SERVICES]
+        self._frame[-len(SERVICES) :] = [self._services[service] for service in SERVICES]
+        self._offsets, self._scratch_origin = code.scratch, 0
+        self._need = queue.scratch.register(self, code.scratch, code.zeroed_bytes) if code.scratch else None
         self._reporter = Reporter(kernel.name, module.sites, workspace, nbytes)
 
         frame_slot = len(self._frame) - len(SERVICES) + SERVICES.index("frame")
@@ -102,6 +103,9 @@ class CudaExecutable:
             self._pack(
                 self._frame_bytes, 0, queue.steps, *params, *trees, *(staged.addresses if staged else ())
             )
+            area = self._need and queue.scratch.take(self._need)
+            if area and area.origin != self._scratch_origin:
+                self._point_at(area.origin)
             queue.steps += len(self._tasks)
             if self._uploads_frame:
                 queue.write(self._services["frame"], self._frame)
@@ -115,6 +119,8 @@ class CudaExecutable:
                     seconds = queue.device.time(lambda: self._enqueue(params))
                 else:
                     self._enqueue(params)
+                if area:
+                    queue.scratch.give_back(area)  # If the launch fails, `settle` discards it.
                 if staged:
                     staged.finish(written)
             except (KeyboardInterrupt, MemoryError):
@@ -122,6 +128,8 @@ class CudaExecutable:
                 queue.settle()
                 queue.clean(self._reporter)
                 raise
+            finally:
+                del area  # A traceback would keep it alive.
             if self._reports_at_once or written or on_timed:
                 queue.settle()
             results: tuple[Number, ...] = ()
@@ -132,6 +140,11 @@ class CudaExecutable:
         if on_timed:
             on_timed(seconds)
         return results
+
+    def _point_at(self, origin: int) -> None:
+        end = len(self._frame) - len(SERVICES)
+        self._frame[end - len(self._offsets) : end] = [origin + offset for offset in self._offsets]
+        self._scratch_origin = origin
 
     def _enqueue(self, params: Sequence[Number]) -> None:
         launch = self.stream.device.launch

@@ -17,6 +17,7 @@ from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Slot
 from labkit.runtime.cuda.cupy_device import open_gpu
 from labkit.runtime.cuda.device import ALIGNMENT, Allocation, Device
+from labkit.runtime.scratch_pool import ScratchPool
 from labkit.runtime.support import slot_format
 from labkit.types.locks import new_lock
 from labkit.types.scalars import DataType, Number
@@ -65,6 +66,7 @@ class Stream:
         self.printer: Reporter | None = None  # The kernel whose records may be in the log.
         self._log: Allocation | None = None
         self._staging: tuple[int, Allocation] | None = None
+        self.scratch = ScratchPool(lambda nbytes: (memory := self.zeroed(nbytes), memory.ptr))
         self._reset()
 
     def zeroed(self, nbytes: int) -> Allocation:
@@ -127,7 +129,8 @@ class Stream:
                 raise failure
 
     def clean(self, reporter: Reporter) -> None:
-        """A launch that stopped half way leaves its scratch dirty."""
+        """A launch that stopped half way leaves its workspace and the scratch pool dirty."""
+        self.scratch.discard()
         self.device.zero(reporter.workspace.ptr, reporter.workspace_bytes)
 
     def _reset(self) -> None:
