@@ -1,5 +1,6 @@
 """The memory of SNode trees."""
 
+import gc
 import itertools
 import mmap
 import sys
@@ -9,12 +10,11 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
 from labkit.compiler.ir.places import PADDING_BYTES
 from labkit.layouts.sparsity import DEVICE_HEAP_BYTES, UNIT_BYTES, Heap, Record
-from labkit.runtime import config, observer
+from labkit.runtime import config, free_memory, observer
 from labkit.runtime.cuda import stream
 from labkit.runtime.device_copy import DeviceCopy, ShortenedCopy
 from labkit.runtime.scratch_pool import ScratchPool
@@ -26,6 +26,11 @@ _PAGE = 4096
 _STAGGER = 64 * 17
 _large_blocks = itertools.count()
 _live: "weakref.WeakSet[Block]" = weakref.WeakSet()
+# What stays free for Python and for LLVM, which aborts the process when it gets no memory.
+_RESERVE_BYTES = 64 << 20
+# Asking the system is slow, so small requests are added up first.
+_MOST_UNCHECKED_BYTES = 8 << 20
+_unchecked_bytes = 0
 
 departures = 0
 """Counts moves to the GPU. While it stands still, a CPU program's trees are where it left them."""
@@ -39,8 +44,8 @@ class Block:
 
     def __init__(self, nbytes: int, heap: Heap | None = None) -> None:
         large = nbytes >= 16 * _PAGE
-        if large:
-            _refuse_if_impossible(heap.start * UNIT_BYTES if heap else nbytes)
+        if large and not heap:
+            require(nbytes, "a field")
         alignment, shift = (_PAGE, next(_large_blocks) * _STAGGER % _PAGE) if large else (64, 0)
         size = nbytes + 2 * PADDING_BYTES + alignment
         whole = _reserved(size, heap) if heap else np.zeros(size, np.uint8)
@@ -60,6 +65,10 @@ host_scratch = ScratchPool(_scratch_block)
 
 
 def _reserved(nbytes: int, heap: Heap) -> NDArray[np.uint8]:
+    if (root := heap.start * UNIT_BYTES) > _MOST_UNCHECKED_BYTES and root > (total := free_memory.capacity()):
+        raise MemoryError(
+            f"cannot allocate {_show_size(root)} for a sparse tree: there are {_show_size(total)} in all"
+        )
     try:
         pages = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
     except OSError as error:
@@ -81,19 +90,39 @@ def heap_limit() -> int:
     settings = config.current()
     if settings.sparse_tree_bytes is not None:
         return settings.sparse_tree_bytes
-    return (
-        DEVICE_HEAP_BYTES if settings.backend == "cuda" else min(psutil.virtual_memory().total // 2, 1 << 35)
-    )
+    return DEVICE_HEAP_BYTES if settings.backend == "cuda" else min(free_memory.capacity() // 2, 1 << 35)
 
 
-def _refuse_if_impossible(nbytes: int) -> None:
-    # The system grants more than it has, and kills the process when the pages are touched.
-    in_use, total = sum(block.bytes.nbytes for block in _live), psutil.virtual_memory().total
-    if in_use + nbytes > total:
-        raise MemoryError(
-            f"cannot allocate {nbytes / 2**30:,.1f} GiB: the machine has {total / 2**30:.1f} GiB,"
-            f" of which other fields take {in_use / 2**30:.1f} GiB"
-        )
+def require(nbytes: int, purpose: str) -> None:
+    """Raises `MemoryError` unless so many bytes are free. Call it before allocating them.
+
+    The system itself grants more than it has, and kills the process when the pages are written.
+    """
+    global _unchecked_bytes
+    _unchecked_bytes += nbytes
+    if _unchecked_bytes <= _MOST_UNCHECKED_BYTES:
+        return
+    if _shortfall(nbytes):
+        gc.collect()  # Dropped fields may be waiting in reference cycles.
+        if shortfall := _shortfall(nbytes):
+            raise MemoryError(f"cannot allocate {_show_size(nbytes)} for {purpose}: {shortfall}")
+    _unchecked_bytes = 0
+
+
+def _shortfall(nbytes: int) -> str:
+    """Says which limit so many more bytes would break. Empty if none."""
+    fields = [block.bytes for block in list(_live)]
+    for place, free, lazy in sorted(free_memory.rooms(), key=lambda room: room.free):
+        free -= _RESERVE_BYTES
+        if lazy and nbytes + sum(each.nbytes for each in fields) > free:
+            free -= free_memory.untouched_bytes(fields)
+        if nbytes > free:
+            return f"only {_show_size(max(free, 0))} are free {place}"
+    return ""
+
+
+def _show_size(nbytes: int) -> str:
+    return f"{nbytes / 2**30:,.1f} GiB" if nbytes >= 2**30 else f"{nbytes / 2**20:,.1f} MiB"
 
 
 class Copies:

@@ -1,5 +1,6 @@
 """Lets the lab watch launches and writes, in the thread that asks."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -20,6 +21,13 @@ class Observer:
 
     def before_write(self, target: "Storage | Array") -> None:
         """A kernel or Python is about to write to a tree, or a kernel to an array argument."""
+
+    def before_launch(
+        self, program: "Program", arrays: Sequence["Storage | Array"], written: Sequence["Storage | Array"]
+    ) -> None:
+        """`arrays` are the array arguments, an ndarray as its tree. The kernel may change `written`."""
+        for target in written:
+            self.before_write(target)
 
     def launched(self, program: "Program", seconds: float) -> None:
         """A launch has finished without an error. `seconds` leaves out compiling and `before_write`.

@@ -191,12 +191,10 @@ class Program:
         self._departures = departures
 
     def _announce_writes(self, watcher: observer.Observer, arrays: Sequence[Any]) -> None:
-        for reference, writes in zip(self._storages, self._writes, strict=True):
-            if writes and (storage := reference()):
-                watcher.before_write(storage)
-        for position in self.written_arrays:
-            array = arrays[position]
-            watcher.before_write(array.storage if type(array) is ResidentArray else array)
+        trees = [each() for each, writes in zip(self._storages, self._writes, strict=True) if writes]
+        arrays = [array.storage if type(array) is ResidentArray else array for array in arrays]
+        written = [*filter(None, trees), *(arrays[at] for at in self.written_arrays)]
+        watcher.before_launch(self, arrays, written)
 
 
 _sparse_writers: "weakref.WeakSet[Program]" = weakref.WeakSet()

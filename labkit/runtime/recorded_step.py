@@ -54,7 +54,7 @@ class Recorder:
             launch.params[: len(launch.params) - draws],
             [_SavedArray.of(array) for array in launch.arrays],
         )
-        pickle.dump(entry, self._file)
+        pickle.dump(entry, self._file, protocol=5)  # Older protocols copy each tree first.
         results = program.executable.run(launch.params, list(launch.addresses))
         for tree, storage in zip(trees, storages, strict=True):
             self._checksums[tree] = _checksum(storage)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pandas as pd
-import psutil
 
 from labkit.compiler.cpu.llvm_trace import IDLE_RECORD, ZERO_OFFSET
 from labkit.lang.fields.declaring import field
@@ -20,7 +19,7 @@ from labkit.profiling.counters.replay import Replay, replaying
 from labkit.profiling.counters.sources import Method, knob_values
 from labkit.profiling.isolation import exclusive
 from labkit.profiling.knobs import configure
-from labkit.runtime import config, launch_log
+from labkit.runtime import config, free_memory, launch_log
 from labkit.runtime.progress import console_progress
 from labkit.runtime.stand_ins import Launch
 from labkit.runtime.tracer import Streams, Tracer
@@ -57,7 +56,7 @@ def measure_limits(threads: int | None = None) -> Limits:
 def _bandwidth() -> float:
     nbytes = min(
         _CACHES_PER_STREAM * machine_caches().levels[-1].nbytes,
-        psutil.virtual_memory().available // 8,
+        free_memory.free_bytes() // 8,
         _LONGEST_STREAM,
     )
     x: Any = field(f32, shape=nbytes // 4)
