@@ -12,13 +12,16 @@ _LINE_BYTES = 64
 _BUFFER_ALIGNMENT = 256
 
 
-def arrange(kernel: ops.Kernel, source: ops.Kernel) -> tuple[list[int], int]:
+def arrange(kernel: ops.Kernel, source: ops.Kernel, *, with_shared: bool = False) -> tuple[list[int], int]:
     """The offset in the scratch pool of each buffer that passes added to `source`, and the zeroed bytes.
 
     Zeroed buffers lie above offset 0, and the others below. Two share memory if their tasks do not overlap.
+    `with_shared` is for GPU code that runs on the host, which has no shared memory of its own.
     """
     added = kernel.buffers[len(source.buffers) :]
     lifetimes = _lifetimes(kernel) if added else {}
+    if with_shared:
+        lifetimes |= {each: (0, len(kernel.body.ops)) for each in added if each.kind == "shared"}
     ends: dict[Buffer, int] = {}
     offsets = dict.fromkeys(added, 0)
     for buffer, (first, _) in lifetimes.items():

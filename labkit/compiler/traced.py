@@ -50,7 +50,7 @@ def compile_traced(recipe: Recipe, build: Build) -> TracedCode:
     return TracedCode(
         machine_code.object_code(text, target),
         checks,
-        *scratch.arrange(kernel, recipe.kernel),
+        *scratch.arrange(kernel, recipe.kernel, with_shared=True),
         accesses,
         tuple(param.dtype for param in kernel.params),
         kernel.results,
