@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from labkit.layouts.mesh_files import gmsh, medit, obj, off, ply, stl, tetgen, vtk
+from labkit.layouts.mesh_files import gmsh, medit, obj, off, ply, stl, tetgen, vtk, vtu
 from labkit.layouts.mesh_files.contents import Contents, Floats, Integers, MeshFileError
 
 __all__ = ["MeshFileError", "read_mesh"]
@@ -19,7 +19,7 @@ READERS: dict[str, Callable[[Path], Contents]] = {
     ".ele": tetgen.read,
     ".msh": gmsh.read,
     ".vtk": vtk.read,
-    ".vtu": vtk.read_xml,
+    ".vtu": vtu.read,
 }
 
 

@@ -38,6 +38,13 @@ class Contents:
     def add_faces(self, faces: Integers) -> None:
         self.add_polygons(faces.ravel(), np.full(len(faces), faces.shape[1]))
 
+    def add_strips(self, corners: Integers, sizes: Integers) -> None:
+        """As `add_polygons`, for strips: each corner makes a triangle with the two before it."""
+        place = np.arange(len(corners)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        last = np.flatnonzero(place >= 2)
+        is_turned = place[last] % 2
+        self.add_faces(corners[np.column_stack([last - 2 + is_turned, last - 1 - is_turned, last])])
+
     def add_tetrahedra(self, tetrahedra: Integers) -> None:
         self._tetrahedra.append(tetrahedra)
 
@@ -62,7 +69,8 @@ class Contents:
         if not len(self.points):
             raise MeshFileError("it holds no vertices; is it truncated, or in another format?")
         points = np.zeros((len(self.points), 3))
-        points[:, : self.points.shape[1]] = self.points
+        with np.errstate(invalid="ignore"):
+            points[:, : self.points.shape[1]] = self.points
         finite = np.isfinite(points).all(axis=1)
         if not finite.all():
             vertex = np.argmin(finite)

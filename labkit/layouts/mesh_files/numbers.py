@@ -3,20 +3,26 @@
 import codecs
 import re
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from labkit.layouts.mesh_files.contents import Floats, Integers, MeshFileError
 
+Result = TypeVar("Result")
+
+UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
 
 def file_bytes(path: Path) -> bytes:
     """Mesh formats are ASCII but for names and comments, so nothing needs decoding."""
     data = path.read_bytes()
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if data.startswith(UTF_16_MARKS):
         raise MeshFileError("it is UTF-16 text; save it as UTF-8")
     return data.removeprefix(codecs.BOM_UTF8)
 
@@ -25,8 +31,19 @@ def unix_lines(text: bytes) -> bytes:
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
-def uncommented_text(path: Path) -> bytes:
-    return re.sub(rb"#.*", b"", unix_lines(file_bytes(path)))
+def uncommented(text: bytes) -> bytes:
+    return re.sub(rb"#.*", b"", unix_lines(text))
+
+
+def first_reading(*readings: Callable[[], Result]) -> Result:
+    """The result of the first that fits the file. If none does, the error of the first, the usual one."""
+    errors = []
+    for reading in readings:
+        try:
+            return reading()
+        except MeshFileError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def quoted(text: bytes) -> str:
@@ -86,17 +103,26 @@ def spans(starts: Integers, sizes: Integers) -> Integers:
     return np.asarray(np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum()))
 
 
+def list_length(numbers: memoryview, at: int) -> int:
+    """How many numbers a list takes, with the size that it starts with."""
+    size = numbers[at]
+    if not 0 <= size < 2**53 or size % 1:
+        raise MeshFileError(f"the size {size} of a list is out of range, or not a whole number")
+    return 1 + int(size)
+
+
 @dataclass(frozen=True)
 class Rows:
-    """Lines of numbers, which may differ in length. Blank lines are left out."""
+    """Entries of numbers, which may differ in length."""
 
-    values: Floats
+    values: NDArray[Any]
     starts: Integers
     lengths: Integers
     what: str
 
     @classmethod
     def of(cls, text: bytes, what: str) -> "Rows":
+        """One for each line that is not blank."""
         characters = np.frombuffer(b"\n" + text + b"\n", np.uint8)
         blank = characters <= ord(" ")
         words = np.flatnonzero(blank[:-1] > blank[1:])
@@ -105,8 +131,24 @@ class Rows:
         lengths = np.diff(bounds)
         return cls(parse(text, what), bounds[:-1][lengths > 0], lengths[lengths > 0], what)
 
+    @classmethod
+    def walked(
+        cls, values: NDArray[Any], start: int, count: int, length: Callable[[memoryview, int], int], what: str
+    ) -> "Rows":
+        """`count` entries from `start` on, whatever the lines. `length` measures the one at a position."""
+        numbers, bounds = values.data, [start]
+        with suppress(IndexError):
+            while len(bounds) <= count and (end := bounds[-1] + length(numbers, bounds[-1])) <= len(values):
+                bounds.append(end)
+        require(count, len(bounds) - 1, what)
+        return cls(values, np.array(bounds[:-1], np.int64), np.diff(bounds), what)
+
     def __len__(self) -> int:
         return len(self.starts)
+
+    def end(self, start: int) -> int:
+        """Where entries end that follow one another from `start`."""
+        return start + int(self.lengths.sum())
 
     def select(self, rows: slice | NDArray[np.bool_]) -> "Rows":
         return Rows(self.values, self.starts[rows], self.lengths[rows], self.what)
@@ -135,7 +177,7 @@ class Rows:
             raise MeshFileError(f"the count {counts.min()} in the {self.what} is negative")
         return counts
 
-    def lists(self, column: int | Integers) -> tuple[Floats, Integers]:
+    def lists(self, column: int | Integers) -> tuple[NDArray[Any], Integers]:
         """The items and sizes of a list in each row, whose size stands in `column`."""
         sizes = self.counts(column)
         self.require_length(column + 1 + sizes)
@@ -145,7 +187,7 @@ class Rows:
 class Binary:
     """Takes values from the front of binary data."""
 
-    def __init__(self, data: bytes, position: int = 0) -> None:
+    def __init__(self, data: bytes | memoryview, position: int = 0) -> None:
         self.data, self.position = data, position
 
     def left(self, dtype: DTypeLike) -> int:

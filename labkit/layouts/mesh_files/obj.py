@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from labkit.layouts.mesh_files.contents import Contents, MeshFileError
-from labkit.layouts.mesh_files.numbers import Rows, uncommented_text, whole
+from labkit.layouts.mesh_files.numbers import Rows, file_bytes, uncommented, whole
 
 BATCH = 10_000
 
 
 def read(path: Path) -> Contents:
-    text = b"\n" + uncommented_text(path)
+    text = b"\n" + uncommented(file_bytes(path))
     # A backslash continues a line, unless a statement follows: then it ends the name of a Windows folder.
-    text = re.sub(rb"\\[ \t]*\n(?![ \t]*[A-Za-z])", b" ", text)
+    text = re.sub(rb"\\[ \t]*(?:\n++(?![ \t]*[A-Za-z])|\Z)", b" ", text)
+    text = re.sub(rb"\n[ \t]*fo(?!\S)", b"\nf", text) if b"fo" in text else text  # An older spelling.
     statements = re.findall(rb"\n[ \t]*([vf](?!\S).*)", text)
     is_vertex = np.array([statement.startswith(b"v") for statement in statements], bool)
     vertices = Rows.of(_numbers(list(compress(statements, is_vertex))), "vertices")

@@ -2,18 +2,21 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.layouts.mesh_files.contents import Contents, Integers, MeshFileError, unsupported
+from labkit.layouts.mesh_files.contents import Contents, Integers, MeshFileError
 from labkit.layouts.mesh_files.numbers import (
     Binary,
     Rows,
     count_from,
     file_bytes,
+    first_reading,
+    list_length,
     quoted,
     require,
     spans,
@@ -48,6 +51,13 @@ class Element:
     def what(self) -> str:
         return {"vertex": "vertices", "face": "faces"}.get(self.name, f"`{self.name}` entries")
 
+    def text_length(self, numbers: memoryview, start: int) -> int:
+        """How many numbers the entry at `start` takes."""
+        end = start
+        for each in self.properties:
+            end += 1 if each.size_dtype is None else list_length(numbers, end)
+        return end - start
+
 
 def read(path: Path) -> Contents:
     data = file_bytes(path)
@@ -57,33 +67,61 @@ def read(path: Path) -> Contents:
     if not end:
         raise MeshFileError("the header stops before `end_header`; is the file truncated?")
     byte_order, elements = _header(data[: end.start()])
-    found = {}
     if byte_order:
-        source = Binary(data, min(len(data), end.end() + 1 + data.startswith(b"\r\n", end.end())))
-        for element in elements:
-            found[element.name] = _binary_columns(source, element)
-        surplus = bool(data[source.position :].strip())
-    else:
-        rows = Rows.of(unix_lines(data[end.end() :]), "data")
-        for element in elements:
-            own, rows = rows.split(element.count, element.what)
-            found[element.name] = _text_columns(own, element)
-        surplus = len(rows) > 0
-    if surplus:
+        # A carriage return belongs to the header only if its other lines have one too.
+        start = end.end() + 1 + (data.startswith(b"\r\n", end.end()) and end[1] == b"\n")
+        source = Binary(data, min(len(data), start))
+        found = {element.name: _binary_columns(source, element) for element in elements}
+        _require_end(bool(data[source.position :].strip()))
+        return _contents(found)
+    rows = Rows.of(unix_lines(data[end.end() :]), "data")
+    return _contents(first_reading(partial(_by_line, rows, elements), partial(_by_number, rows, elements)))
+
+
+def _require_end(is_more: bool) -> None:
+    if is_more:
         raise MeshFileError("the file holds more data than its header promises")
-    return _contents(found)
+
+
+def _by_line(rows: Rows, elements: list[Element]) -> dict[str, Columns]:
+    found = {}
+    for element in elements:
+        own, rows = rows.split(element.count, element.what)
+        found[element.name] = _text_columns(own, element)
+    _require_end(len(rows) > 0)
+    return found
+
+
+def _by_number(rows: Rows, elements: list[Element]) -> dict[str, Columns]:
+    """For a text in which an entry takes several lines, or shares one."""
+    found, start = {}, 0
+    for element in elements:
+        own = Rows.walked(rows.values, start, element.count, element.text_length, element.what)
+        found[element.name], start = _text_columns(own, element), own.end(start)
+    _require_end(start < len(rows.values))
+    return found
+
+
+def _indices(found: dict[str, Columns], element: str) -> tuple[Integers, Integers] | None:
+    if element not in found:
+        return None
+    if not (indices := found[element].get("vertex_indices", found[element].get("vertex_index"))):
+        raise MeshFileError(f"its element `{element}` has no property `vertex_indices`")
+    return whole(indices[0], "faces"), indices[1]
 
 
 def _contents(found: dict[str, Columns]) -> Contents:
-    vertices, faces = found.get("vertex", {}), found.get("face", {})
+    vertices = found.get("vertex", {})
     axes = [vertices[axis] for axis in "xyz" if axis in vertices]
     if not {"x", "y"} <= vertices.keys() or any((sizes != 1).any() for _, sizes in axes):
         raise MeshFileError("it has no vertices with the properties x and y")
-    if "tristrips" in found:
-        raise unsupported("triangle strips")
     contents = Contents(np.column_stack([values for values, _ in axes]))
-    if indices := faces.get("vertex_indices", faces.get("vertex_index")):
-        contents.add_polygons(whole(indices[0], "faces"), indices[1])
+    if faces := _indices(found, "face"):
+        contents.add_polygons(*faces)
+    if strips := _indices(found, "tristrips"):
+        # A strip ends with its list, or at a -1.
+        corners = np.insert(strips[0], np.cumsum(strips[1]), -1)
+        contents.add_strips(corners[corners != -1], np.diff(np.flatnonzero(corners == -1), prepend=-1) - 1)
     return contents
 
 

@@ -1,134 +1,181 @@
-"""VTK, through meshio. A legacy file is first checked against its counts, and cut down to its geometry."""
+"""VTK's legacy format, as text or binary: unstructured grids and polygonal data. Attributes are not read."""
 
 import re
-from dataclasses import dataclass
+from collections import deque
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from labkit.layouts.mesh_files.contents import Contents, MeshFileError, unsupported
+from labkit.layouts.mesh_files import vtk_cells
+from labkit.layouts.mesh_files.contents import Contents, Integers, MeshFileError
 from labkit.layouts.mesh_files.numbers import (
+    Binary,
+    Rows,
     count_from,
     file_bytes,
+    list_length,
     parse,
     quoted,
-    require,
     require_exactly,
     unix_lines,
     whole,
 )
-from labkit.layouts.mesh_files.through_meshio import read_with_meshio
 
-KEYWORD = re.compile(
-    rb"\n[ \t]*(DATASET|POINTS|CELLS|CELL_TYPES|POLYGONS|VERTICES|LINES|TRIANGLE_STRIPS|OFFSETS|CONNECTIVITY"
-    rb"|METADATA|FIELD|POINT_DATA|CELL_DATA)\b(.*)",
-    re.IGNORECASE,
+TYPES = {"char": "i1", "signed_char": "i1", "short": "i2", "int": "i4", "long": "i8"}
+TYPES |= {"unsigned_char": "u1", "unsigned_short": "u2", "unsigned_int": "u4", "unsigned_long": "u8"}
+TYPES |= {f"vtktype{np.dtype(code).name}": code for code in (*TYPES.values(), "f4", "f8")}
+TYPES |= {"float": "f4", "double": "f8", "vtkidtype": "i4"}
+TYPE_NAME = "|".join(TYPES).encode()
+
+CELL_LISTS = ("CELLS", "POLYGONS", "TRIANGLE_STRIPS", "VERTICES", "LINES")
+ATTRIBUTES = ("POINT_DATA", "CELL_DATA")
+KEYWORDS = {b"POINTS", b"CELL_TYPES", b"CONNECTIVITY", b"FIELD", b"METADATA"}
+KEYWORDS |= {name.encode() for name in CELL_LISTS + ATTRIBUTES}
+#: A word that starts with a letter, and is no number.
+NAME = re.compile(rb"[A-Za-z](?<!\S.)(?<![Nn](?=(?i:an)\b))(?<![Ii](?=(?i:nf|nfinity)\b))\S*")
+#: The whole header of a section. An array in `FIELD` may be named like a keyword, but has another form.
+SECTION = re.compile(
+    rb"(?i)(?<!\S)(?:(?:POINTS\s+\d+|CONNECTIVITY)\s+(?:%b)|(?:CELL_TYPES|POINT_DATA|CELL_DATA)\s+\d+"
+    rb"|(?:%b)\s+\d+\s+\d++(?![ \t]+(?:%b|string|bit)))\s"
+    % (TYPE_NAME, "|".join(CELL_LISTS).encode(), TYPE_NAME)
 )
-TRIANGLE, POLYGON = 5, 7
+
+#: The points of all cells, and how many of them each cell has.
+Cells = tuple[Integers, Integers]
 
 
-@dataclass(frozen=True)
-class Section:
-    name: str
-    words: list[bytes]
-    body: bytes
-    is_text: bool
+class Scanner:
+    """Takes words and arrays from the front of what follows the header. Lines of text may end anywhere."""
 
-    def count(self, position: int) -> int:
-        return count_from(b"".join(self.words[position : position + 1]), f"entries of {self.name}")
+    def __init__(self, data: bytes, *, is_text: bool) -> None:
+        self.rest, self.is_text = memoryview(unix_lines(data) if is_text else data), is_text
 
-    def checked(self, promised: int, name: str | None = None) -> bytes:
-        """The section as meshio wants it, if it holds as many numbers as its header promises."""
-        what = f"numbers in {self.name}"
+    def skip(self, pattern: bytes) -> bytes:
+        """Pass over a match, if one comes next."""
+        found = re.match(pattern, self.rest)
+        self.rest = self.rest[found.end() if found else 0 :]
+        return bytes(found[0]) if found else b""
+
+    def word(self) -> bytes:
+        return self.skip(rb"\s*\S*").strip()
+
+    def count(self, what: str) -> int:
+        return count_from(self.word(), what)
+
+    def numbers(self) -> bytes:
+        """The text up to the next keyword."""
+        names = NAME.finditer(self.rest)
+        end = next((name.start() for name in names if name[0].upper() in KEYWORDS), len(self.rest))
+        text, self.rest = self.rest[:end], self.rest[end:]
+        return bytes(text)
+
+    def skip_descriptions(self) -> None:
+        """Pass over the data set's `FIELD` and an array's `METADATA`, if they come next."""
+        if self.skip(rb"(?i)\s*(?:FIELD|METADATA)\s"):
+            section = SECTION.search(self.rest)
+            self.rest = self.rest[section.start() if section else len(self.rest) :]
+
+    def array(self, count: int, section: str, type_name: bytes = b"int") -> NDArray[Any]:
+        what, code = f"numbers in {section}", TYPES.get(type_name.decode("latin-1").lower())
+        if code is None:
+            raise MeshFileError(f"{quoted(type_name)} in {section} is no type of number; is it truncated?")
         if self.is_text:
-            values, body = parse(self.body, f"section {self.name}"), self.body.strip()
-            require_exactly(promised, len(values), what)
-            if self.name != "POINTS" and len(wide := values[whole(values, what).astype(np.int32) != values]):
-                raise MeshFileError(f"{wide[0]:.0f} in {self.name} is out of range")
-        else:
-            width = 8 if b"".join(self.words).lower().endswith((b"double", b"long", b"t64")) else 4
-            body, rest = self.body[: promised * width], self.body[promised * width :]
-            (require_exactly if rest.strip() else require)(promised, len(self.body) // width, what)
-        line = b" ".join([(name or self.name).encode(), *self.words])
-        return line + b"\n" + body + b"\n" if body else line + b"\n"
+            values = parse(self.numbers(), f"section {section}")
+            require_exactly(count, len(values), what)
+            return values
+        self.skip(rb"[ \t\r]*\n")
+        values = Binary(self.rest).take(count, f">{code}", what)
+        self.rest = self.rest[values.nbytes :]
+        return values
 
-
-class Sections(list[Section]):
-    def has(self, name: str) -> bool:
-        return any(section.name == name for section in self)
-
-    def first(self, name: str) -> Section:
-        if not self.has(name):
-            raise MeshFileError(f"it has no {name}; is it truncated?")
-        return next(section for section in self if section.name == name)
-
-
-def read_xml(path: Path) -> Contents:
-    data = file_bytes(path)
-    counts = re.findall(rb"NumberOfCells=.\s*(\d+)", data)
-    return read_with_meshio("vtu", data, sum(count_from(count, "cells") for count in counts))
+    def cells(self, section: str) -> Cells:
+        count, size = self.count(f"entries of {section}"), self.count(f"numbers in {section}")
+        if self.skip(rb"(?i)\s*OFFSETS"):  # From version 5 on.
+            offsets = whole(self.array(count, "OFFSETS", self.word()), "OFFSETS")
+            self.skip_descriptions()
+            if not self.skip(rb"(?i)\s*CONNECTIVITY"):
+                raise MeshFileError("no CONNECTIVITY follows the OFFSETS that the header promises")
+            connectivity = whole(self.array(size, "CONNECTIVITY", self.word()), "CONNECTIVITY")
+            if offsets[:1].any():
+                raise MeshFileError(f"the OFFSETS start at {offsets[0]}, and not at 0")
+            return connectivity, vtk_cells.sizes_from(offsets[1:], connectivity)
+        values = whole(self.array(size, section), section)
+        width = int(values[0]) + 1 if size else 0
+        if width > 0 and count * width == size and (values[::width] == values[0]).all():
+            return values.reshape(count, width)[:, 1:].ravel(), values[::width]
+        rows = Rows.walked(values, 0, count, list_length, "cells")
+        if rows.end(0) != size:
+            raise MeshFileError(f"{section} holds more cells than the {count} that its header promises")
+        return rows.lists(0)
 
 
 def read(path: Path) -> Contents:
     data = file_bytes(path)
-    header = re.match(rb"(?i)\s*# vtk DataFile[^\r\n]*(?:\r\n?|\n)[^\r\n]*+\s+(ASCII|BINARY)", data)
+    header = re.match(
+        rb"(?i)\s*#\s*vtk DataFile[^\r\n]*+(?:\r*+\n|\r)(?:[^\r\n]*+\s+)?(ASCII|BINARY)\s+DATASET\s+(\S+)\s",
+        data,
+    )
     if not header:
-        raise MeshFileError("it does not start with `# vtk DataFile`, a title, and `ASCII` or `BINARY`")
-    is_text = header[1].upper() == b"ASCII"
-    _, *parts = KEYWORD.split(unix_lines(data[header.end() :]) if is_text else data[header.end() :])
-    sections = Sections(
-        Section(name.decode().upper(), line.split(), body[1:], is_text)
-        for name, line, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True)
-    )
-    dataset = b"".join(sections.first("DATASET").words).upper()
-    if dataset not in (b"UNSTRUCTURED_GRID", b"POLYDATA"):
-        raise MeshFileError(f"its dataset is {quoted(dataset)}, and not UNSTRUCTURED_GRID or POLYDATA")
-    if sections.has("TRIANGLE_STRIPS"):
-        raise unsupported("triangle strips")
-    if is_text:
-        _check_last_attribute(sections)
-    version = b"5.1" if sections.has("OFFSETS") else b"4.2"
-    opening = b"# vtk DataFile Version %b\n\n%b\nDATASET UNSTRUCTURED_GRID\n" % (version, header[1])
-    points = sections.first("POINTS")
-    opening += points.checked(3 * points.count(0))
+        raise MeshFileError(
+            "it does not start with `# vtk DataFile`, a title, `ASCII` or `BINARY`, and `DATASET`"
+        )
+    if header[2].upper() not in (b"UNSTRUCTURED_GRID", b"POLYDATA"):
+        raise MeshFileError(f"its dataset is {quoted(header[2])}, and not UNSTRUCTURED_GRID or POLYDATA")
+    found = _geometry(Scanner(data[header.end() :], is_text=header[1].upper() == b"ASCII"))
+    is_grid = header[2].upper() == b"UNSTRUCTURED_GRID"
+    for name in ("POINTS", "CELLS", "CELL_TYPES") if is_grid else ("POINTS",):
+        if name not in found:
+            raise MeshFileError(f"it has no {name}; is it truncated?")
 
-    if dataset == b"UNSTRUCTURED_GRID":
-        cells, count, corners = _cells(sections, "CELLS")
-        types = sections.first("CELL_TYPES")
-        require_exactly(count, types.count(0), "cell types")
-        return read_with_meshio("vtk", opening + cells + types.checked(count), count, corners)
-
-    # meshio reads no POLYDATA, but polygons are listed just as a grid's cells are.
-    cells, count, corners = _cells(sections, "POLYGONS")
-    require(count, corners // 3, "polygons")
-    kind = TRIANGLE if corners == 3 * count else POLYGON
-    kinds = b"%d\n" % kind * count if is_text else np.full(count, kind, ">i4").tobytes()
-    return read_with_meshio("vtk", opening + cells + b"CELL_TYPES %d\n%b\n" % (count, kinds), count, corners)
+    contents = Contents(found["POINTS"])
+    if is_grid:
+        require_exactly(len(found["CELLS"][1]), len(found["CELL_TYPES"]), "cell types")
+        vtk_cells.add_cells(contents, found["CELL_TYPES"], *found["CELLS"])
+    for name, add in (
+        ("POLYGONS", contents.add_polygons),
+        ("TRIANGLE_STRIPS", contents.add_strips),
+    ):
+        if name in found:
+            add(*found[name])
+    return contents
 
 
-def _cells(sections: Sections, name: str) -> tuple[bytes, int, int]:
-    """A list of cells in the form of either version, with its numbers of cells and of corners."""
-    listed = sections.first(name)
-    count, size = listed.count(0), listed.count(1)
-    if not sections.has("OFFSETS"):
-        require(count, size, "cells")
-        return listed.checked(size, "CELLS"), count, size - count
-    following = Sections(sections[sections.index(listed) :])
-    offsets, corners = (
-        following.first("OFFSETS").checked(count),
-        following.first("CONNECTIVITY").checked(size),
-    )
-    return listed.checked(0, "CELLS") + offsets + corners, count - 1, size
+def _geometry(scanner: Scanner) -> dict[str, Any]:
+    """The contents of each section that comes before the attributes."""
+    found: dict[str, Any] = {}
+    scanner.skip_descriptions()
+    while word := scanner.word():
+        name = word.decode("latin-1").upper()
+        if name in found:
+            raise MeshFileError(f"it has {name} twice; were two files joined?")
+        if name == "POINTS":
+            count = scanner.count("points")
+            found[name] = scanner.array(3 * count, name, scanner.word()).reshape(count, 3)
+        elif name == "CELL_TYPES":
+            found[name] = whole(scanner.array(scanner.count("cell types"), name), name)
+        elif name in CELL_LISTS:
+            found[name] = scanner.cells(name)
+        elif name in ATTRIBUTES:
+            if scanner.is_text:
+                _check_last_attribute(word + bytes(scanner.rest))
+            break
+        else:
+            raise MeshFileError(
+                f"{quoted(word)} stands where a section should start; is it truncated, or a count too small?"
+            )
+        scanner.skip_descriptions()
+    return found
 
 
-def _check_last_attribute(sections: Sections) -> None:
+def _check_last_attribute(text: bytes) -> None:
     """Attributes are not loaded, but one that stops short shows that the file is damaged."""
-    owners = [section for section in sections if section.name.endswith("_DATA")]
-    if not owners or sections[-1].name == "METADATA":
-        return
-    *before, values = re.split(rb"(?im)^[ \t]*((?!nan|inf)[a-z].*)", sections[-1].body)
-    is_colour_table = before and re.match(rb"(?i)LOOKUP_TABLE\s+\S+\s+\d", before[-1])
-    if before and not is_colour_table and b"string" not in b"".join(before[1::2]):
-        count, held = owners[-1].count(0), len(values.split())
+    (name,) = deque(NAME.finditer(text), maxlen=1)
+    header, _, values = text[text.rfind(b"\n", 0, name.start()) + 1 :].partition(b"\n")
+    form = re.search(rb"(?i)(?:^\s*LOOKUP_TABLE\s+\S+|\s(?:(\d+)\s+)?(?:%b))\s*$" % TYPE_NAME, header)
+    owners = re.findall(rb"(?i)_DATA\s+(\d+)[ \t]*\n", text)
+    if form and owners:
+        count, held = count_from(form[1] or owners[-1], "items"), len(values.split())
         if count and (held == 0 or held % count):
             raise MeshFileError(f"its last attribute has {held} values for {count} items; is it truncated?")
