@@ -73,6 +73,10 @@ def test_a_number_out_of_range_is_refused(dtype, value):
     assert not x.to_numpy().any()
 
 
+def test_a_typed_vector_converts_what_fits_and_keeps_the_rest():
+    assert ti.math.ivec3(0xFFFFFFFF, -2.5, 2**40).to_list() == [-1, -2, 2**40]
+
+
 def test_the_message_names_the_value_and_its_index():
     with pytest.raises(
         ValueError, match=r"i8 cannot hold 300, which the array has at \[1, 0\]\n.*-128 to 127"
@@ -86,6 +90,7 @@ def test_the_message_names_the_value_and_its_index():
     [
         "s[0] = dict(a=1, inner=dict(v=[1, 1]), n=2**40)",
         "s[0] = Cell(a=1, n=2**40)",
+        "s[0] = Cell(a=1, n=3e9)",
         "s[0].n += 2**40",
         "s[0].inner = Inner([1, 2**20])",
         "s[0].inner.v = [1, 2**20]",

@@ -283,7 +283,7 @@ class ScalarField(Field):
             companions.in_use[self.role].add(self)
 
     @property
-    def cell_type(self) -> DataType | QuantType:
+    def cell_type(self) -> dtypes.CellType:
         """The type in which the values are stored."""
         return self.slot.type if self.slot else self.dtype
 

@@ -144,10 +144,11 @@ def cast_scalar(value: Any, dtype: DataType) -> Any:
 
 
 def typed_scalar(value: Any, dtype: DataType) -> Any:
-    """As `cast_scalar`, but in Python an integer does not wrap, so a cell that cannot hold it refuses it."""
-    if dtype.is_float or dtype is u1 or type(value) is Expr or tracing.active.get() is not None:
+    """As `cast_scalar`, but in Python a number that does not fit stays as it is, for a cell to refuse."""
+    if dtype.is_float or type(value) is Expr or tracing.active.get() is not None:
         return cast_scalar(value, dtype)
-    return int(dtypes.number(value))
+    number = dtypes.number(value)
+    return cast_scalar(number, dtype) if dtypes.fits(dtype, number) else number
 
 
 def truth(value: Any) -> Op:
