@@ -1,10 +1,11 @@
-"""What kernels and fields must tell a `Tape`, a `FwdMode` or a `kernel.grad` that is open in this thread."""
+"""What kernels and fields must tell a `Tape`, a `FwdMode` or a `kernel.grad` that is open."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Place
@@ -16,10 +17,11 @@ from labkit.types.scalars import Number
 
 if TYPE_CHECKING:
     from labkit.lang.ad.derivatives import Derivative
-    from labkit.lang.fields.field import Field, ScalarField
+    from labkit.lang.fields.field import Field
     from labkit.lang.frontend.compilation import Compilation
 
 Value = TypeVar("Value")
+Parameters = ParamSpec("Parameters")
 
 ProgramOf = Callable[[Kernel, Config], Program]
 """Compiles IR for the trees of the kernel that is being differentiated."""
@@ -38,17 +40,34 @@ class Call(NamedTuple):
 class Names(NamedTuple):
     """Of a kernel's memory. `keys` has the `Leaf` of each scalar field and the position of each array.
 
-    `stopped` has what `ti.stop_grad` names anywhere in it.
+    `stopped` has what `ti.stop_grad` names anywhere in it. `cache` keeps what listeners work out about it.
     """
 
     keys: dict[Place, Any]
     stopped: set[Place]
+    cache: dict[object, Any]
 
     @classmethod
     def of(cls, compilation: "Compilation") -> "Names":
         keys: dict[Place, Any] = {place: leaf for leaf, place in compilation.places.items()}
         keys |= {array.place: position for position, array in enumerate(compilation.arrays)}
-        return cls(keys, compilation.stopped)
+        return cls(keys, compilation.stopped, {})
+
+
+class Traced:
+    """A float whose derivative a mode follows through Python. Converting it to `float` gives that up."""
+
+    __slots__ = ("value",)
+    value: Any
+
+    def derive(self, kind: str, result: Any, operands: Sequence[Any]) -> Any:
+        """What Python gets for the result of an `Arith` of this number."""
+        raise NotImplementedError
+
+
+def plain(number: Any) -> Any:
+    """Without its derivative, and unheard."""
+    return number.value if isinstance(number, Traced) else number
 
 
 class Listener:
@@ -61,15 +80,11 @@ class Listener:
         """What Python gets for a value that it has read."""
         return value
 
-    def computed(self, kind: str, result: Any, operands: Sequence[Any]) -> Any:
-        """What Python gets for the result of an `Arith` that labkit has worked out for it."""
-        return result
+    def converted(self, number: Any, result: float) -> None:
+        """labkit has made a Python float of a number of another type."""
 
     def writing(self, field: "Field", index: tuple[int, ...] | None, values: Any) -> None:
         """Python is about to write a list of a number for each component, or an array."""
-
-    def written(self, field: "ScalarField", index: tuple[int, ...] | None) -> None:
-        """Python has written."""
 
     def deactivating(self, tree: Storage, deactivate: Callable[[], None]) -> None:
         """Python is about to deactivate cells of a tree."""
@@ -95,24 +110,41 @@ class Mode(Listener, ABC):
 
 active: ContextVar[Listener | None] = ContextVar("labkit_differentiation", default=None)
 
+open_blocks: dict[int, Any] = {}
+"""The tapes and forward modes that are open in any thread, by their numbers."""
+
+bystander: Listener | None = None
+"""Listens where none is `active`, while there are `open_blocks`."""
+
+
+def listener() -> Listener | None:
+    return active.get() or bystander
+
 
 def under(mode: Listener | None) -> AbstractContextManager[None]:
     return setting(active, mode)
 
 
+def unheard(function: Callable[Parameters, Value]) -> Callable[Parameters, Value]:
+    """For what labkit reads only to show it, which is then no escape from a tape."""
+
+    @functools.wraps(function)
+    def quietly(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Value:
+        with under(None):
+            return function(*args, **kwargs)
+
+    return quietly
+
+
 def tell_read(field: "Field", index: tuple[int, ...] | None, value: Value) -> Value:
-    return value if (mode := active.get()) is None else mode.read(field, index, value)
+    return value if (heard := listener()) is None else heard.read(field, index, value)
 
 
 def tell_computed(kind: str, result: Value, operands: Sequence[Any]) -> Value:
-    return result if (mode := active.get()) is None else mode.computed(kind, result, operands)
-
-
-def tell_writing(field: "Field", index: tuple[int, ...] | None, values: Any) -> None:
-    if (mode := active.get()) is not None:
-        mode.writing(field, index, values)
-
-
-def tell_written(field: "ScalarField", index: tuple[int, ...] | None = None) -> None:
-    if (mode := active.get()) is not None:
-        mode.written(field, index)
+    """`result` was computed from the `plain` operands."""
+    for operand in operands:
+        if isinstance(operand, Traced):
+            return operand.derive(kind, result, operands)  # type: ignore[no-any-return]
+    if kind == "cast" and isinstance(result, float) and (heard := active.get()) is not None:
+        heard.converted(operands[0], result)
+    return result

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.lang.differentiation import unheard
+
 Floats = NDArray[np.float32]
 
 
@@ -18,6 +20,7 @@ class KindError(ShapeError, TypeError, AttributeError):
     """An argument is not the kind of thing that was asked for. Likewise."""
 
 
+@unheard
 def one_number(value: Any, meaning: str) -> float:
     try:
         return float(value)
@@ -25,6 +28,7 @@ def one_number(value: Any, meaning: str) -> float:
         raise KindError(f"{meaning} is a number, not {value!r:.60}") from None
 
 
+@unheard
 def as_array(data: Any) -> NDArray[Any]:
     array = np.asarray(data.to_numpy() if hasattr(data, "to_numpy") else data)
     if not array.ndim and not isinstance(data, np.ndarray):
@@ -32,6 +36,7 @@ def as_array(data: Any) -> NDArray[Any]:
     return array
 
 
+@unheard
 def rgb_to_hex(c: Any) -> Any:
     """0xRRGGBB for red, green and blue between 0 and 1, each a number or an array."""
     red, green, blue = (np.clip(np.multiply(c[at], 255.0), 0, 255).astype(np.int32) for at in range(3))
@@ -49,12 +54,14 @@ def one_color(color: int) -> int:
         raise TypeError(f"a colour is an integer 0xRRGGBB (see `ti.rgb_to_hex`), not {color!r}") from None
 
 
+@unheard
 def one_radius(radius: float) -> float:
     if not isinstance(radius, numbers.Real):
         raise TypeError(f"a radius is a number of pixels, not {radius!r}")
     return float(radius)
 
 
+@unheard
 def one_point(point: Any) -> NDArray[np.float64]:
     """As a batch of one."""
     try:
@@ -95,6 +102,7 @@ def from_palette(palette: Any, indices: Any, count: int) -> NDArray[Any]:
     return np.asarray(palette[indices.astype(np.intp)])
 
 
+@unheard
 def _for_each(name: str, value: Any, kind: type, meaning: str, count: int) -> NDArray[Any]:
     if isinstance(value, kind):
         return np.full(count, value)

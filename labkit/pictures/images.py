@@ -94,7 +94,7 @@ def imread(filename: FileName, channels: int = 0) -> NDArray[np.uint8]:
 
 def imresize(img: Any, w: int, h: int | None = None) -> NDArray[Any]:
     """Resize by repeating or leaving out pixels. The result is square unless `h` is given."""
-    array = as_array(img)
+    array = as_array(img.to_numpy() if hasattr(img, "to_numpy") else img)  # A tape must hear of this read.
     h = w if h is None else h
     if not all(isinstance(size, numbers.Integral) for size in (w, h)):
         raise KindError(f"the new size must be whole numbers of pixels, not {w!r} x {h!r}")

@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from labkit.compiler.autodiff.markers import Nudged, Steered
+from labkit.compiler.autodiff.markers import Factor, Shifted, Steered
+from labkit.compiler.autodiff.rules import STEPWISE
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.local_arrays import AtomicAt, GetAt, LocalArray, SetAt
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.types.scalars import u1
-
-_STEPWISE = frozenset({"floor", "ceil", "trunc", "round"})
 
 ASSIGNMENTS = (ops.Set, ops.AtomicLocal, SetAt, AtomicAt)
 """They change the local `args[0]` by the value `args[-1]`."""
@@ -28,27 +27,29 @@ def smooth_positions(op: Op) -> range:
     match op:
         case ops.Arith():
             converts = op.kind == "cast" and op.dtype.is_float != op.args[0].dtype.is_float
-            if converts or op.dtype is u1 or op.kind in _STEPWISE:
+            if converts or op.dtype is u1 or op.kind in STEPWISE:
                 return range(0)
             return range(op.kind == "select", 1 if op.kind == "copysign" else len(op.args))
         case ops.Var() | ops.Get() | ops.AtomicLocal() | ops.Expect() | LocalArray() | GetAt() | AtomicAt():
             return range(1)
         case Steered():
             return range(1, len(op.args))
-        case Nudged():
-            return range(2)
+        case Shifted() | Factor():
+            return range(1)
     return range(0)
 
 
 class Dependence:
+    """`inputs` has the values that each op or local depends on directly."""
+
     def __init__(self, kernel: Kernel) -> None:
         self.ops = list(kernel.body.walk())
         self.reads = [op for op in self.ops if isinstance(op, ops.Load | ops.Atomic)]
         self.writes = [op for op in self.ops if isinstance(op, ops.Store | ops.Atomic)]
-        self._inputs = {op: [op.args[at] for at in smooth_positions(op)] for op in self.ops}
+        self.inputs = {op: [op.args[at] for at in smooth_positions(op)] for op in self.ops}
         for op in self.ops:
             if isinstance(op, ASSIGNMENTS):
-                self._inputs[op.args[0]].append(op.args[-1])
+                self.inputs[op.args[0]].append(op.args[-1])
         self._bits: dict[Op, int] = {op: 1 << bit for bit, op in enumerate(self.reads)}
         self._sources = self._find_sources()
         self._reads_of = defaultdict[object, int](int)
@@ -63,7 +64,7 @@ class Dependence:
             changed = False
             for op in self.ops:
                 bits = before = sources[op]
-                for each in self._inputs[op]:
+                for each in self.inputs[op]:
                     bits |= sources[each]
                 sources[op], changed = bits, changed or bits != before
         return sources
@@ -76,8 +77,12 @@ class Dependence:
             op = pending.pop()
             if op not in found and self._sources[op] & wanted:
                 found.add(op)
-                pending += self._inputs[op]
+                pending += self.inputs[op]
         return found
+
+    def reads_behind(self, value: Op) -> Iterator[ops.Access]:
+        """All the reads that a value depends on."""
+        return (read for read in self.reads if self._sources[value] & self._bits[read])
 
     def sources(self, value: Op) -> Iterator[ops.Access]:
         """For each place that a value depends on, the first such read."""

@@ -16,11 +16,27 @@ Pairs = Mapping[Place, Place]
 
 
 class Steered(Op):
-    """Has the value of `args[0]`, and the derivative of `args[1]`, or none without that."""
+    """Has the value of `args[0]`, and the derivative of `args[-1]`, or none if that is its only operand."""
 
 
-class Nudged(Op):
-    """Is `args[0]`, but derivatives that pass through any of `args[2:]` are right only at `args[1]`."""
+class Undefined(Steered):
+    """A value that depends on singular vectors, and has no derivative if `args[1]` says that they tie."""
+
+
+class Shifted(Op):
+    """A singular value. args: the value, the shift that parts it from the others, whether it ties."""
+
+
+class Factor(Op):
+    """An entry of a singular vector. args: the entry, its `Shifted`, the first `Shifted` of the matrix."""
+
+    @property
+    def column(self) -> Op:
+        return self.args[1]
+
+    @property
+    def first_column(self) -> Op:
+        return self.args[2]
 
 
 @dataclass(eq=False, repr=False)
@@ -38,3 +54,10 @@ def require_zero(b: Builder, derivative: Op, problem: str, hint: str) -> None:
     """Refuse an op only if a derivative reaches it, so that a side result such as a maximum does no harm."""
     message = (f"cannot differentiate {problem}",)
     b.check(b.arith("eq", derivative, 0), TaichiRuntimeError, message, hint=hint)
+
+
+def refuse_at_tie(b: Builder, derivative: Op, is_tied: Op) -> None:
+    """For the derivative of an `Undefined`."""
+    problem = "singular vectors or eigenvectors whose values are equal"
+    hint = "multiply all the factors together in the loop that finds them, as in `U @ f(S) @ V.transpose()`"
+    require_zero(b, b.select(is_tied, derivative, 0), problem, hint)

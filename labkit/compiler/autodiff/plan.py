@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.activity import Activity
-from labkit.compiler.autodiff.markers import Repeat, refusal
+from labkit.compiler.autodiff.markers import Repeat, Undefined, refusal
 from labkit.compiler.autodiff.slices import Slice, slice_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
@@ -48,6 +48,8 @@ class Plan:
             return ()
         if isinstance(op, ops.Arith):
             return [value for at in self.activity.active_positions(op) for value in rules.values_read(op, at)]
+        if isinstance(op, Undefined):
+            return op.args[1:2]
         if isinstance(op, ops.Access):
             return op.args if isinstance(op, ops.Atomic) and op.kind == "mul" else indices_of(op)
         return self._structure(op) if isinstance(op, ops.Structure) else ()

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.checkpoints import backwards
-from labkit.compiler.autodiff.markers import ORDER_HINT, Repeat, require_zero
+from labkit.compiler.autodiff.markers import ORDER_HINT, Repeat, Undefined, refuse_at_tie, require_zero
 from labkit.compiler.autodiff.plan import Plan
 from labkit.compiler.autodiff.prepare import shares_sparsity
 from labkit.compiler.autodiff.slices import Replay
@@ -122,6 +122,8 @@ class _Reversal(Replay):
         elif isinstance(op, ops.Arith):
             self.arithmetic(op, adjoint)
         else:
+            if isinstance(op, Undefined):
+                refuse_at_tie(b, adjoint, self.value(op.args[1]))
             self.contribute(op.args[-1], adjoint)
 
     def arithmetic(self, op: ops.Arith, adjoint: Op) -> None:

@@ -1,11 +1,11 @@
 """The derivative of each kind of `Arith`. All ops are scalar, so one rule serves both modes."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Arith, Const, Op, Param
-from labkit.types.scalars import f64, u1
+from labkit.types.scalars import DataType, f64, u1
 
 RESULT = -1
 Values = Callable[[int], Op]
@@ -16,8 +16,13 @@ SINGULAR = frozenset({"div", "fmod", "sqrt", "log", "pow", "exp", "tan", "asin",
 
 _MULTIPLYING = SINGULAR | {"mul", "sin", "cos", "tanh"}
 
-KINDS = _MULTIPLYING | {"add", "sub", "neg", "min", "max", "abs"}
-"""The functions of floats that have a rule."""
+STEPWISE = frozenset({"floor", "ceil", "trunc", "round"})
+"""Their derivative is zero."""
+
+_FIXED_SLOPES = {"add": (1.0, 1.0), "sub": (1.0, -1.0), "neg": (-1.0,), "cast": (1.0,)}
+
+SLOPED = _MULTIPLYING | {*_FIXED_SLOPES, "min", "max", "abs", "mod"}
+"""The functions of floats that `slope` knows."""
 
 
 def chained(b: Builder, kind: str, position: int, seed: Op, values: Values, *, may_diverge: bool) -> Op:
@@ -32,6 +37,14 @@ def chained(b: Builder, kind: str, position: int, seed: Op, values: Values, *, m
     return product
 
 
+def tangent(b: Builder, kind: str, dtype: DataType, seeds: Mapping[int, Op], values: Values) -> Op:
+    """How much an op moves if the operands at these positions move by their `seeds`."""
+    total: Op = b.const(0, dtype)
+    for at, seed in seeds.items():
+        total = b.add(total, chained(b, kind, at, b.cast(seed, dtype), values, may_diverge=True))
+    return total
+
+
 def value_at(op: Op, at: int) -> Op:
     return op if at == RESULT else op.args[at]
 
@@ -43,6 +56,12 @@ def values_read(op: Arith, position: int) -> list[Op]:
 
 def slope(kind: str, position: int, operands: Sequence[float], result: float) -> float:
     """The derivative of an op by one operand, at these numbers."""
+    if kind in _FIXED_SLOPES:
+        return _FIXED_SLOPES[kind][position]
+    if kind == "mul":
+        return operands[1 - position]
+    if kind == "mod":
+        return -(operands[0] // operands[1]) if position and operands[1] else 1.0
     b = Builder()
     values = [b.const(value, f64) for value in (*operands, result)]
     folded = _product(b, kind, position, b.const(1, f64), values.__getitem__)

@@ -48,7 +48,7 @@ def _sweep(region: Region, live: set[Op], kept: set[Op], forced: Collection[Op],
                 live.add(op.args[1])
             else:
                 live.discard(op)
-                live.update(op.args[:1] if type(op) is Steered else op.args)
+                live.update(op.args[:1] if isinstance(op, Steered) else op.args)
     return live - set(region.indices)
 
 
@@ -78,7 +78,7 @@ class Replay(Rewriter):
         if self.kept is not None and op not in self.kept:
             # A local may be assigned and read later, although its first value is not needed.
             return self.b.var(op.name, self.b.const(0, op.dtype)) if isinstance(op, ops.Var) else None
-        if type(op) is Steered:
+        if isinstance(op, Steered):
             return self.value(op.args[0])
         if isinstance(op, Repeat):
             self.repeat(op)

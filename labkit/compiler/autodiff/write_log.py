@@ -9,6 +9,9 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.arguments import extra_array
 from labkit.compiler.autodiff.dependence import ASSIGNMENTS, Dependence, smooth_positions
@@ -33,6 +36,11 @@ class Logging(NamedTuple):
     kernel: Kernel
     sites: list[ops.Access]
     width: int
+
+    def entries_of(self, place: Place, log: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The rows of a log that are about one place."""
+        is_there = np.array([op.place is place for op in self.sites])
+        return log.compress(is_there[log[:, SITE].astype(np.intp)], axis=0)
 
 
 def log_writes(
@@ -112,11 +120,8 @@ class _Logger(Rewriter):
 
     def chained(self, kind: str, seeds: dict[int, Op], operands: tuple[Op, ...], result: Op) -> Op:
         b = self.b
-        total: Op = b.const(0, f64)
         values = [b.cast(value, f64) if value.dtype.is_float else value for value in (*operands, result)]
-        for at, seed in seeds.items():
-            total = b.add(total, rules.chained(b, kind, at, seed, values.__getitem__, may_diverge=True))
-        return total
+        return rules.tangent(b, kind, f64, seeds, values.__getitem__)
 
     def is_own(self, read: ops.Load, write: ops.Access) -> Op:
         """An index that is worked out only after the read is taken to be another."""

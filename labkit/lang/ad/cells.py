@@ -35,6 +35,23 @@ class Cells(NamedTuple):
     def of(self, kind: companions.Kind) -> "Cells":
         return Cells(self.field.companions[kind], self.where)
 
+    @classmethod
+    def numbered(cls, field: ScalarField, numbers: NDArray[np.int64]) -> "Cells":
+        """The cells with these distinct `numbers`."""
+        if len(numbers) == math.prod(field.shape):
+            return cls(field, None)
+        indices = np.stack(np.unravel_index(numbers, field.shape), axis=1) + field.placement.origin
+        return cls(field, tuple(indices[0].tolist()) if len(indices) == 1 else indices)
+
+    def numbers(self) -> NDArray[np.int64]:
+        """The position of each cell in row-major order."""
+        shape, where = self.field.shape, self.where
+        if where is None:
+            return np.arange(math.prod(shape))
+        rows = np.array([where], np.int64) if isinstance(where, tuple) else _rows(where)
+        steps = np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
+        return (rows - np.array(self.field.placement.origin, np.int64)) @ steps
+
     def get(self) -> NDArray[np.float64]:
         with differentiation.under(None):
             if self.where is None:
@@ -102,11 +119,12 @@ def _copy(target: Template, source: Template, shift: Template) -> None:
         target[[index[axis] + shift[axis] for axis in static(range(len(shift)))]] = source[index]
 
 
-def scratch(*shape: int) -> ResidentArray:
-    """Zeros of f64 for a kernel to report in. They stay where it runs."""
-    return ResidentArray(Storage(8 * math.prod(shape)), np.dtype(np.float64), shape, ())
+def scratch(*shape: int, dtype: Any = np.float64) -> ResidentArray:
+    """Zeros for a kernel to report in. They stay where it runs."""
+    return ResidentArray(Storage(np.dtype(dtype).itemsize * math.prod(shape)), np.dtype(dtype), shape, ())
 
 
-def fetch(array: ResidentArray, count: int = 1) -> NDArray[np.float64]:
-    """The first numbers of a `scratch` array."""
-    return array.storage.copies.read(slice(0, 8 * count)).view(np.float64).copy()
+def fetch(array: ResidentArray, stop: int = 1, start: int = 0) -> NDArray[Any]:
+    """Some numbers of a `scratch` array."""
+    size = array.dtype.itemsize
+    return array.storage.copies.read(slice(size * start, size * stop)).view(array.dtype).copy()

@@ -4,13 +4,14 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from labkit.compiler.autodiff.footprint import Footprint
 from labkit.lang import differentiation
+from labkit.lang.ad.breaks import GradientBreak
 from labkit.lang.ad.derivatives import Derivative
-from labkit.lang.ad.footprint import Footprint
 from labkit.lang.ad.keys import Key, field_of, has_companion, keys_of, quoted
-from labkit.lang.ad.losses import Loss
 from labkit.lang.ad.tape import Tape
-from labkit.lang.ad.unrecorded import Origin, Sources, Unrecorded
+from labkit.lang.ad.unrecorded import Sources, Unrecorded
+from labkit.lang.ad.usage import UNKNOWN
 from labkit.lang.differentiation import Call
 from labkit.lang.mistakes import hinted
 from labkit.runtime import random_stream
@@ -36,11 +37,13 @@ def grad_replaced(func: Function) -> Function:
         if gradient is None:
             raise TypeError(hinted(f"`{name}` has no gradient", f"define one with `@ti.ad.grad_for({name})`"))
         if tape.check:
-            tape.check.journal.add_call(functools.partial(func, *args, **kwargs))
+            tape.check.add_call(functools.partial(func, *args, **kwargs))
         heard = Replaced(tape, name)
         with differentiation.under(heard):
             result = func(*args, **kwargs)
         heard.finish()
+        if result is not None and any(map(tape.carries_derivative, heard.in_python)):
+            tape.escapes.note()
         tape.add_gradient(functools.partial(heard.reverse, functools.partial(gradient, *args, **kwargs)))
         return result
 
@@ -74,39 +77,32 @@ class Replaced(Unrecorded):
     def __init__(self, tape: Tape, name: str) -> None:
         super().__init__(tape)
         self.name, self.stream = name, random_stream.get_state()
-        self.claims: dict[str, Loss] = {}
-        self.taken: dict[tuple[str, Key], Loss] = {}
+        self.claims: dict[str, GradientBreak] = {}
+        self.taken: dict[tuple[str, Key], GradientBreak] = {}
         self._drawn: list[tuple[Program, tuple[Number, ...], int]] = []
 
-    def matters(self, key: Key) -> bool:
-        return key in self.mode.losses.lost or has_companion(field_of(key), "grad")
-
-    def unfollowed(self, number: Any) -> Sources:
-        """An array may have been through a library that keeps no links."""
-        return self.read_by_python if number is None else frozenset()
-
-    def _loss(self, sources: Sources, target: str) -> Loss | None:
+    def _break(self, sources: Sources, target: str) -> GradientBreak | None:
         """Of values with these sources, if they are kept without a gradient."""
-        earlier = [self.mode.losses.lost[key] for key in sources if key in self.mode.losses.lost]
+        earlier = [self.mode.breaks.broken[key] for key in sources if key in self.mode.breaks.broken]
         paired = frozenset(key for key in sources if has_companion(field_of(key), "grad"))
         if not (paired or earlier):
             return None
         how = f"`{self.name}` leaves what depends on a field with a grad in {target}, which has none"
         how = how if paired else earlier[0].how
-        return Loss(how, paired.union(*(loss.sources for loss in earlier)), self.claims)
+        return GradientBreak(how, paired.union(*(lost.sources for lost in earlier)), self.claims)
 
     def run(self, program: Program, footprint: Footprint, call: Call) -> tuple[Number, ...]:
         flowing = set[Key]().union(*footprint.inflows.values())
         for read in footprint.reads:
             key = keys_of(read.key, call.given)[0]
             if read.key in flowing and not has_companion(field_of(key), "grad"):
-                loss = (
-                    self._loss(self.sources[key], f"`{read.name}`")
+                lost = (
+                    self._break(self.sources[key], f"`{read.name}`")
                     if key in self.sources
-                    else self.mode.losses.lost.get(key)
+                    else self.mode.breaks.broken.get(key)
                 )
-                if loss:
-                    self.taken[program.name, key] = loss
+                if lost:
+                    self.taken[program.name, key] = lost
         results = super().run(program, footprint, call)
         if (drawn := program.drawn.get(tuple(call.params))) is not None:
             self._drawn.append((program, tuple(call.params), drawn))
@@ -114,24 +110,22 @@ class Replaced(Unrecorded):
 
     def finish(self) -> None:
         super().finish()
-        tape, losses = self.mode, self.mode.losses
-        tape.inputs |= self.reads
+        tape, breaks = self.mode, self.mode.breaks
+        tape.use([*self.reads, *self.sources])
         tape.outputs.update(self.sources)
-        tape.problems[self.owner] = self._problem_with
-        found = {
-            key: self._loss(sources - {key}, quoted(field_of(key)) if key not in self.arrays else "an array")
+        for key in tape.fields.keys() & {*self.reads, *self.sources}:
+            tape.usage.note(key, None, UNKNOWN)
+        left = {
+            key: self._break(sources - {key}, "an array" if key in self.arrays else quoted(field_of(key)))
             for key, sources in self.sources.items()
-            if not has_companion(field_of(key), "grad")
+            if key not in tape.fields
         }
-        for key, loss in found.items():
+        for key, lost in left.items():
             if key not in self.sources[key]:
-                losses.lost.pop(key, None)
-            if loss:
-                losses.add([key], loss)
-
-    def _problem_with(self, trace: Origin) -> str | None:
-        loss = self._loss(trace.sources, "a value in Python")
-        return loss and loss.message("grad")
+                breaks.broken.pop(key, None)
+            if lost:
+                breaks.add_array(self.arrays[key], lost) if key in self.arrays else breaks.add([key], lost)
+        tape.note_exports()
 
     def reverse(self, gradient: Callable[[], object]) -> None:
         """Run the custom gradient, with the function's random numbers, and see that it has lost nothing."""
@@ -144,20 +138,17 @@ class Replaced(Unrecorded):
                 gradient()
         finally:
             random_stream.set_state(stream)
-        self.mode.results.update(
-            field for key in heard.sources if key not in self.mode.changed and (field := field_of(key))
-        )
         if not (heard.sources or heard.has_reversed):  # A gradient that does nothing declares constants.
             return
         own = set(map(_gradient_key, self.sources))
-        for message, loss in self.claims.items():
-            if not heard.accounts_for(loss, own):
+        for message, lost in self.claims.items():
+            if not heard.accounts_for(lost, own):
                 raise TaichiRuntimeError(message)
-        for message, loss in heard.dropped.items():
-            if not heard.accounts_for(loss):
-                if loss.claims is self.claims:
+        for message, lost in heard.dropped.items():
+            if not heard.accounts_for(lost):
+                if lost.claims is self.claims:
                     raise TaichiRuntimeError(message)
-                loss.refuse(message)
+                lost.refuse(message)
 
 
 class CustomGradient(Unrecorded):
@@ -165,25 +156,19 @@ class CustomGradient(Unrecorded):
 
     def __init__(self, function: Replaced) -> None:
         super().__init__(function.mode)
-        self.function, self.journals, self.has_reversed = function, [], False
-        self.dropped: dict[str, Loss] = {}
-
-    def keep(self, tree: object) -> None:
-        pass
-
-    def unfollowed(self, number: Any) -> Sources:
-        return self.read_by_python
+        self.function, self.check, self.has_reversed = function, None, False
+        self.dropped: dict[str, GradientBreak] = {}
 
     def reversing(self, derivative: Derivative, given: Sequence[Any]) -> None:
         self.has_reversed = True
         for read, write in derivative.flows:
-            loss = self.function.taken.get((derivative.name, keys_of(read.key, given)[0]))
-            if loss and write.is_paired:
-                self.dropped[loss.message("grad", read, write.name)] = loss
+            lost = self.function.taken.get((derivative.name, keys_of(read.key, given)[0]))
+            if lost and write.is_paired:
+                self.dropped[lost.message("grad", read, write.name)] = lost
 
-    def accounts_for(self, loss: Loss, ignored: Collection[Key] = ()) -> bool:
+    def accounts_for(self, lost: GradientBreak, ignored: Collection[Key] = ()) -> bool:
         """Whether it has itself carried some other gradient to that of a source."""
-        for target in filter(None, map(_gradient_key, loss.sources)):
+        for target in filter(None, map(_gradient_key, lost.sources)):
             for key in self.sources.get(target, frozenset()).difference([target], ignored):
                 if (field := field_of(key)) is not None and field.role == "grad":
                     return True

@@ -1,27 +1,30 @@
 """A kernel, compiled for one mode of differentiation."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from labkit.compiler.autodiff import nudging
 from labkit.compiler.autodiff.activity import Activity
 from labkit.compiler.autodiff.arguments import read_from_array
 from labkit.compiler.autodiff.audit import audit, refuse_evident_overwrites
+from labkit.compiler.autodiff.dependence import Dependence
+from labkit.compiler.autodiff.footprint import Footprint
 from labkit.compiler.autodiff.forward import tangent_kernel
 from labkit.compiler.autodiff.jumps import remove_jumps
+from labkit.compiler.autodiff.marking import marking_kernel
 from labkit.compiler.autodiff.plan import Plan
 from labkit.compiler.autodiff.prepare import MarkingBuilder, prepare, shares_sparsity
 from labkit.compiler.autodiff.reverse import gradient_kernel
+from labkit.compiler.autodiff.ties import resolve_ties
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel
-from labkit.compiler.ir.places import Buffer, Place, base_name, is_packed, is_sparse
+from labkit.compiler.ir.places import Buffer, Place, base_name, is_sparse
 from labkit.compiler.passes.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.random import lower_random, uses_random
 from labkit.compiler.passes.simplify import simplify
-from labkit.lang.ad.footprint import Footprint, program_beside
-from labkit.lang.ad.keys import Key, field_of
-from labkit.lang.differentiation import Names, ProgramOf
+from labkit.lang.ad.keys import Key, field_of, is_watched
+from labkit.lang.differentiation import Call, Names, ProgramOf
 from labkit.lang.fields import companions
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
@@ -29,7 +32,7 @@ from labkit.lang.mistakes import hinted
 from labkit.runtime.collector import collection_paused
 from labkit.runtime.config import Config
 from labkit.runtime.program import Program
-from labkit.types.errors import TaichiRuntimeError
+from labkit.types.errors import TaichiCompilationError, TaichiRuntimeError
 
 
 class Subject(NamedTuple):
@@ -50,6 +53,7 @@ class Subject(NamedTuple):
         pairs, absent = _pair(compilation, kernel, kind)
         assert isinstance(compilation.b, MarkingBuilder)
         kernel = prepare(replace(kernel, buffers=compilation.buffers), pairs, compilation.b.stopped)
+        kernel = resolve_ties(kernel, pairs)
         settings = replace(compilation.config)  # A copy, or the kernel's instance would keep its key alive.
         return cls(kernel, Names.of(compilation).keys, pairs, absent, settings, strict)
 
@@ -86,22 +90,42 @@ def _pair(
     return pairs, absent
 
 
-class Derivative(Footprint):
-    """`program` runs in the kernel's place.
+def program_beside(program: Program, kernel: Kernel, settings: Config) -> Program:
+    """Compile another kernel for the same trees."""
+    trees = dict(zip(kernel.buffers, program.storages(), strict=False))
+    return Program(kernel, trees, settings, source=program.source)
 
-    If it `reports_nudges`, it computes with exact singular values, and takes one more array to say whether
-    its derivatives need those of `nudged` instead. `sparse_trees` are those whose deactivation would lose
-    derivatives, by their positions among the buffers.
+
+def footprint_of(program: Program, call: Call) -> Footprint:
+    """Of a kernel that is not being differentiated."""
+    keys, stopped, cache = call.names
+    if Footprint not in cache:
+        cache[Footprint] = Footprint(program.kernel, Dependence(program.kernel), keys, stopped=stopped)
+    return cache[Footprint]  # type: ignore[no-any-return]
+
+
+class Probe(NamedTuple):
+    """A `marking_kernel`, and the memory that its indices and conditions come from."""
+
+    program: Program
+    reads: list[Key]
+
+
+class Derivative(Footprint):
+    """`program` runs in the kernel's place. `differentiated` has the memory with a derivative that it uses.
+
+    `sparse_trees` are those whose deactivation would lose derivatives, by their positions among the buffers.
     """
 
     program: Program
 
-    def __init__(self, subject: Subject, program_of: ProgramOf, *, nudges: bool = False) -> None:
+    def __init__(self, subject: Subject, program_of: ProgramOf) -> None:
         self.subject, self.name = subject, subject.kernel.name
+        self.float_params = [at for at, param in enumerate(subject.kernel.params) if param.dtype.is_float]
         self._with_arguments: dict[tuple[int, ...], Self] = {}
-        kernel = nudging.settle_unneeded(subject.kernel, subject.pairs)
-        self.reports_nudges = not nudges and nudging.may_nudge(kernel)
-        self._compile(nudging.exact(kernel) if self.reports_nudges else nudging.nudged(kernel), program_of)
+        self._probes: dict[Key, Probe | None] = {}
+        self._compile(subject.kernel, program_of)
+        self.differentiated = {touch.key for touch in (*self.reads, *self.writes) if touch.is_paired}
 
     def _compile(self, kernel: Kernel, program_of: ProgramOf) -> None:
         raise NotImplementedError
@@ -122,9 +146,17 @@ class Derivative(Footprint):
             self._with_arguments[positions] = type(self)(self.subject.with_arguments(positions), self._beside)
         return self._with_arguments[positions]
 
-    @cached_property
-    def nudged(self) -> Self:
-        return type(self)(self.subject, self._beside, nudges=True)
+    def probe(self, key: Key) -> Probe | None:
+        """None if the cells that a launch has used depend on random numbers or on the order of atomics."""
+        if key not in self._probes:
+            kernel, keys, pairs = self.subject[:3]
+            self._probes[key] = None
+            with suppress(TaichiCompilationError), collection_paused():
+                kernel = marking_kernel(kernel, pairs, next(place for place in keys if keys[place] == key))
+                reads = [keys[op.place] for op in Dependence(kernel).reads if op.place in keys]
+                if not uses_random(kernel):
+                    self._probes[key] = Probe(self._beside(kernel, self.subject.config), reads)
+        return self._probes[key]
 
     def _beside(self, kernel: Kernel, settings: Config) -> Program:
         return program_beside(self.program, kernel, settings)
@@ -185,9 +217,8 @@ class Taped(_Reverse):
         self._plan = self._planned(kernel)
         recording, self._checking, self.sums = audit(self._plan, strict=self.subject.is_strict)
         self.program = program_of(recording, self._settings)
-        audited = [place for covered in self.sums for place in covered.places]
-        self.audited = [self.subject.keys.get(place) for place in audited]
-        self.always_audits = not all(map(_is_only_written_in_sight, audited, self.audited))
+        self.audited = [self.subject.keys.get(place) for covered in self.sums for place in covered.places]
+        self.always_audits = not all(map(is_watched, self.audited))
 
     @cached_property
     def gradient(self) -> Program | None:
@@ -201,9 +232,3 @@ class Taped(_Reverse):
     def checking(self) -> Program:
         assert self._checking is not None
         return self._beside(self._checking, self._settings)
-
-
-def _is_only_written_in_sight(place: Place, key: Key) -> bool:
-    """Whether a tape hears of each change to a place. Not so for arrays, activation or gradients."""
-    field = field_of(key)
-    return field is not None and not (field.role or is_sparse(place) or is_packed(place))

@@ -1,22 +1,21 @@
 """`ti.ad.FwdMode`: kernels compute derivatives along one direction as they run."""
 
-from contextlib import ExitStack
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from labkit.compiler.ir.ops import Kernel
-from labkit.lang import differentiation, tracing
-from labkit.lang.ad import clearing
-from labkit.lang.ad.cells import Cells, Index
+from labkit.lang import differentiation
+from labkit.lang.ad import ownership
+from labkit.lang.ad.cells import Cells
 from labkit.lang.ad.derivatives import Subject, Tangent
-from labkit.lang.ad.followed import Link
-from labkit.lang.ad.keys import Key, field_of
-from labkit.lang.ad.steps import Step, Write
-from labkit.lang.ad.watching import Launch, Watching, require_none_open
+from labkit.lang.ad.keys import quoted
+from labkit.lang.ad.mode import ADMode
+from labkit.lang.ad.tracer import Tracer
+from labkit.lang.ad.usage import UNKNOWN, UNUSED, Launch
 from labkit.lang.differentiation import ProgramOf
-from labkit.lang.fields.field import Field, ScalarField
+from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError
@@ -27,24 +26,21 @@ class NoDualError(TaichiRuntimeError, AttributeError):
     """Taichi raises `AttributeError`."""
 
 
-class FwdMode(Watching):
+class FwdMode(ADMode):
     """After the `with`, each `y.dual` is the derivative of `y` along `seed`, a direction for `param`.
 
     `loss` is a scalar field or a list of them. `seed` has a number for each cell, and is 1 by default for
-    a single cell. Entering zeroes all duals, unless `clear_gradients` is False.
+    a single cell. Entering zeroes all duals, unless `clear_gradients` is False. As in Taichi, leaving
+    zeroes the dual of a `param` that was only read.
     """
 
     variant, kind = "dual", "dual"
 
     def __init__(self, loss: Any, param: Any, seed: Any = None, clear_gradients: bool = True) -> None:
-        super().__init__()
-        self.loss, self.param, self.seed, self.clear_gradients = loss, param, seed, clear_gradients
-        self._open = ExitStack()
-        self._used: set[tuple[Key, Index]] = set()  # Cells that are evidently no longer inputs to be set.
+        super().__init__(clear_gradients)
+        self.loss, self.param, self.seed = loss, param, seed
 
     def __enter__(self) -> Self:
-        tracing.require_python_scope("`ti.ad.FwdMode`")
-        require_none_open("FwdMode")
         losses, param = self.loss if isinstance(self.loss, list | tuple) else [self.loss], self.param
         if not all(isinstance(field, ScalarField) for field in (*losses, param)):
             problem = "the `loss` and the `param` of `FwdMode` are scalar fields"
@@ -64,68 +60,65 @@ class FwdMode(Watching):
             raise TaichiAssertionError(
                 f"the `seed` needs {cells} numbers, one for each cell, not {seed.size}"
             )
-        if self.clear_gradients:
-            clearing.clear("dual")
-        param.dual.from_numpy(seed.reshape(param.shape))
-        self._open.callback(param.dual.fill, 0)
-        self._open.enter_context(differentiation.under(self))
+        with self.opening("FwdMode", [*losses]):
+            ownership.claim(param, self)
+            param.dual.from_numpy(seed.reshape(param.shape))
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        with self._open:
+        with self._open, differentiation.under(None):
+            if error_type or self.param.leaf not in self.outputs:
+                self.param.dual.fill(0)
             if error_type is None:
-                self._settle()
-        self.release()
-
-    def _settle(self) -> None:
-        """Make the duals right, if they need singular values to be moved apart."""
-        if self.needs_nudges():
-            with self.nudged(clearing.in_use("dual")):
-                assert self.nudging is not None
-                self.nudging.start_anew()
+                self.refuse_what_was_missed()
 
     def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> Tangent:
         return Tangent(Subject.of(compilation, kernel, "dual"), program_of)
 
     def run(self, launch: Launch) -> tuple[Number, ...]:
-        self._used.update((key, None) for key in launch.derivative.swept)
-        if self.nudging:
-            if any(_is_dual(field_of(read.key)) for read in launch.derivative.reads):
-                self._settle()
-            self.nudging.add_launch(
-                launch.derivative.program, launch.call.arrays, partial(self._run, launch, True)
-            )
-        return self._run(launch, nudges=False)
+        derivative: Tangent = launch.derivative
+        if self.param.leaf in derivative.differentiated:
+            self.usage.launches.append(launch)
+        return derivative.program.launch(launch.call.params, launch.call.arrays)
 
-    def _run(self, launch: Launch, nudges: bool) -> tuple[Number, ...]:
-        exact: Tangent = launch.derivative
-        derivative = exact.nudged if nudges and exact.reports_nudges else exact
-        return derivative.program.launch(launch.call.params, self.arrays_for(derivative, launch))
+    def trace(self, value: Any, terms: Any = (), cell: Any = None, refusal: str | None = None) -> Tracer:
+        refusals = (source.refusal for source, slope in terms if slope)
+        tracer = super().trace(value, refusal=refusal or next(filter(None, refusals), None))
+        if cell:
+            tracer.derivative = Cells(self.fields[cell[0]], cell[1]).of("dual").get().item()
+        else:  # Zero times infinity is zero, as in kernels.
+            tracer.derivative = sum(each.derivative * slope for each, slope in terms if each.derivative)
+        return tracer
 
-    def read(self, field: Field, index: Index, value: Any) -> Any:
-        if not (_is_dual(field.scalar_fields()[0]) and self.needs_nudges()):
-            return super().read(field, index, value)
-        self._settle()
-        with differentiation.under(None):
-            if index is not None:
-                return field[index]  # type: ignore[index]
-            return Field.to_numpy(field) if isinstance(value, np.ndarray) else field.to_cupy()
+    def may_vary(self, source: Tracer | ScalarField) -> bool:
+        if isinstance(source, Tracer):
+            return bool(source.refusal or source.derivative)
+        return bool(Cells(source, None).of("dual").get().any())
 
-    def take(self, step: Step) -> None:
-        if self.nudging:
-            if isinstance(step, Write):
-                self.nudging.keep([step.cells.of("dual").field.storage])
-            self.nudging.add(step.later("forward"))
-        step.forward()
+    def pass_arguments(self, sources: list[Tracer], arrays: list[NDArray[Any]], are_used: bool) -> None:
+        if are_used:
+            arrays[1][:] = list(map(_dual_of, sources))
 
-    def overwritten(self, where: Cells, link: Link | None = None, problem: str | None = None) -> None:
-        leaf, index = where.field.leaf, where.where if isinstance(where.where, tuple) else None
-        if link:
-            self._used.add((leaf, None))
-            self.handled.add(leaf)
-        if (leaf, None) in self._used or (leaf, index) in self._used or self.replaces_used_values(where):
-            self.add(Write(where, link, problem))
+    def overwrite(self, where: Cells, source: Tracer | None, use: int | None, refusal: str | None) -> None:
+        dual, is_param = where.of("dual"), where.field is self.param
+        if use is None and not is_param and where.field.leaf not in self.outputs:
+            return
+        kept: Any = 0
+        if use is None and is_param and (old := dual.get()).any():
+            uses = self.usage.of(where)
+            seed = np.ravel(1.0 if self.seed is None else self.seed)[where.numbers()]
+            if np.any(old, where=(uses == UNKNOWN) & (old == seed.astype(where.field.dtype.numpy))):
+                problem = f"cannot tell whether a kernel has used these cells of {quoted(self.param)}"
+                raise TaichiRuntimeError(
+                    hinted(problem, "set inputs before the `with`, and other cells in a kernel")
+                )
+            kept = np.where(uses == UNUSED, old, 0)
+        if refusal and (dual.get() != kept).any():
+            raise TaichiRuntimeError(refusal)
+        dual.set(kept if source is None else _dual_of(source))
 
 
-def _is_dual(field: ScalarField | None) -> bool:
-    return field is not None and field.role == "dual"
+def _dual_of(tracer: Tracer) -> float:
+    if tracer.refusal:
+        raise TaichiRuntimeError(tracer.refusal)
+    return tracer.derivative

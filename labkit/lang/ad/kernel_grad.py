@@ -1,17 +1,15 @@
 """`kernel.grad`: one kernel's gradient, which adds to what the `grad` fields hold."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import base_name
 from labkit.lang import differentiation
+from labkit.lang.ad.breaks import Breaks, GradientBreak
 from labkit.lang.ad.custom import CustomGradient
 from labkit.lang.ad.derivatives import Gradient, Subject
-from labkit.lang.ad.hearing import Hearing
-from labkit.lang.ad.losses import Loss, Losses
-from labkit.lang.ad.watching import Watching
+from labkit.lang.ad.mode import ADMode
 from labkit.lang.differentiation import Call, Mode, ProgramOf
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.mistakes import hinted
@@ -39,28 +37,23 @@ class _Backwards(Mode):
         self._outer = outer
 
     def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> Gradient:
-        return Gradient(Subject.of(compilation, kernel, "grad"), program_of, nudges=True)
+        return Gradient(Subject.of(compilation, kernel, "grad"), program_of)
 
     def launch(self, derivative: Gradient, call: Call) -> tuple[Number, ...]:
-        outer, losses = self._outer, Losses("grad")
-        losses.follow(derivative, call.given)
+        outer = self._outer
+        Breaks("grad").follow(derivative, call.given)
         key = call.plain.drawn.get(tuple(call.params)) if call.plain and derivative.redraws else None
         if key is None and derivative.redraws:
             problem = f"`{derivative.name}.grad` needs the random numbers of a call with the same arguments"
             raise TaichiRuntimeError(hinted(problem, f"call `{derivative.name}` first, or use `ti.ad.Tape`"))
-        if isinstance(outer, Watching):
-            for place in derivative.subject.pairs.values():
-                if place in derivative.subject.keys:
-                    how = (
-                        f"`{derivative.name}.grad` writes to `{base_name(place)}`, which has no {outer.kind}"
-                    )
-                    outer.losses.add([derivative.subject.keys[place]], Loss(how))
+        params = [*call.params, *[key or 0] * derivative.draws]
+        if isinstance(outer, ADMode):
+            for place in filter(derivative.subject.keys.__contains__, derivative.subject.pairs.values()):
+                how = f"`{derivative.name}.grad` writes to `{base_name(place)}`, which has no {outer.kind}"
+                outer.breaks.add([derivative.subject.keys[place]], GradientBreak(how))
+            if outer.check:
+                outer.check.add_launch(derivative.program, params, call.arrays)
         elif isinstance(outer, CustomGradient):
             outer.reversing(derivative, call.given)
-        launch = partial(
-            derivative.program.launch, [*call.params, *[key or 0] * derivative.draws], call.arrays
-        )
-        for journal in outer.journals if isinstance(outer, Hearing) else ():
-            journal.add_launch(derivative.program, call.arrays, launch)
-        launch()
+        derivative.program.launch(params, call.arrays)
         return (0,) * len(derivative.results)

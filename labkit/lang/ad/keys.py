@@ -1,29 +1,15 @@
 """Names for memory that hold across kernels."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from labkit.lang.fields import companions
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.layouts.tree import Leaf
-from labkit.types.span import Span
 
 Key = Hashable
 """The `Leaf` of a scalar field, or the position of an array argument, or what `keys_of` makes of that."""
-
-
-class Touch(NamedTuple):
-    """One access, and whether its place has a derivative."""
-
-    key: Key
-    name: str
-    span: Span | None
-    is_paired: bool = False
-
-    @property
-    def where(self) -> str:
-        return self.span.where if self.span else "a kernel"
 
 
 def keys_of(key: Key, given: Sequence[Any]) -> list[Key]:
@@ -37,6 +23,17 @@ def keys_of_array(array: Any) -> list[Key]:
     while getattr(array, "base", None) is not None:
         array = array.base
     return [("array", id(array))]
+
+
+def is_foreign_floats(array: Any) -> bool:
+    """Whether an argument is a NumPy or CuPy array of floats, which Python can change unheard."""
+    return not isinstance(array, Ndarray) and array.dtype.kind == "f"
+
+
+def is_watched(key: Key) -> bool:
+    """Whether a mode hears of each change to this memory. Not so for arrays, activation or gradients."""
+    field = field_of(key)
+    return field is not None and not (field.role or field.slot or field.placement.is_sparse)
 
 
 def field_of(key: Key) -> ScalarField | None:

@@ -1,10 +1,9 @@
 """`ti.ad.Tape` records launches, and runs their gradients in reverse order when it ends."""
 
+import heapq
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,19 +11,17 @@ from numpy.typing import NDArray
 from labkit.compiler.autodiff.audit import OVERWRITE_HINT, Sum
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import base_name
-from labkit.lang import differentiation, tracing
-from labkit.lang.ad import clearing
-from labkit.lang.ad.cells import Cells
+from labkit.lang import differentiation
+from labkit.lang.ad.cells import Cells, Index
 from labkit.lang.ad.derivatives import Subject, Taped
-from labkit.lang.ad.followed import Link
 from labkit.lang.ad.grad_check import GradCheck
-from labkit.lang.ad.journal import Action
 from labkit.lang.ad.keys import keys_of
-from labkit.lang.ad.steps import Step, Write
-from labkit.lang.ad.watching import Launch, Watching, require_none_open
+from labkit.lang.ad.mode import ADMode
+from labkit.lang.ad.tracer import Tracer
+from labkit.lang.ad.usage import UNUSED, USED, Launch
 from labkit.lang.differentiation import ProgramOf
 from labkit.lang.fields import companions
-from labkit.lang.fields.field import Field, ScalarField
+from labkit.lang.fields.field import Field
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.mistakes import hinted
@@ -34,18 +31,15 @@ from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError, descri
 from labkit.types.scalars import Number
 
 
-@dataclass
-class _Recorded:
+class _Recorded(NamedTuple):
     """`params` end in the random key, if there is one. `tallies` is what the audit must give again."""
 
     launch: Launch
-    derivative: Taped
     params: tuple[Number, ...]
-    time: int
-    tallies: tuple[Number, ...] = ()
+    tallies: tuple[Number, ...]
 
 
-class Tape(Watching):
+class Tape(ADMode):
     """Inside `with`, kernels run as usual. After it, each `x.grad` is the derivative of `loss` by `x`.
 
     Entering zeroes the loss, and all gradients unless `clear_gradients` is False. Overwriting a value that
@@ -62,60 +56,56 @@ class Tape(Watching):
         validation: bool = False,
         grad_check: Sequence[Field] | None = None,
     ) -> None:
-        super().__init__()
-        self.loss, self.clear_gradients = loss, clear_gradients
-        self._strict = bool(validation) and config.current().options.debug
+        super().__init__(clear_gradients)
+        self.loss, self._strict = loss, bool(validation) and config.current().options.debug
         self.variant = "tape", self._strict
         self.check = GradCheck(grad_check) if grad_check else None
-        self.results: set[ScalarField] = set()  # Gradients write these.
         self._blind_until = 0  # Custom gradients may change what the launches up to this time have read.
-        self._entries: list[_Recorded | Action] = []
-        self._trees: dict[Taped, list[Storage]] = {}  # The fields must outlive the tape.
-        self._late_inputs: list[tuple[Cells, NDArray[np.float64]]] = []
-        self._open = ExitStack()
         self._entered = self._evaluated = False
 
     def __enter__(self) -> Self:
-        tracing.require_python_scope("`ti.ad.Tape`")
         if self._entered:
             raise TaichiAssertionError(hinted("a tape can be entered only once", "make a new one each time"))
-        require_none_open("Tape")
         loss = _loss_field(self.loss)
-        self._entered = True
-        if self.clear_gradients:
-            clearing.clear("grad")
-        loss.fill(0)
-        if self.check:
-            self.journals.append(self.check.start(loss))
-        self._open.enter_context(differentiation.under(self))
+        with self.opening("Tape", [loss]):
+            self._entered = True
+            loss.fill(0)
+            if self.check:
+                self.check.start(loss)
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        self._open.close()
-        if error_type is None:
-            self.grad()
+        with self._open:
+            if error_type is None:
+                self.grad()
 
     def grad(self) -> None:
         """Run the gradients. Leaving the `with` calls this."""
-        if self._evaluated or not self._entered:
+        if self._evaluated or self.block not in differentiation.open_blocks:
             raise TaichiAssertionError("a tape runs its gradients once, when its `with` block ends")
         self._evaluated, loss = True, _loss_field(self.loss)
+        self.refuse_what_was_missed()
         with differentiation.under(None):
-            if self.nudging:
-                self.results.update(clearing.in_use("grad"))
-            with self.nudged(self.results):
-                loss.grad.fill(1)
-                for position, entry in reversed(list(enumerate(self._entries))):
-                    self._reverse(entry, position) if isinstance(entry, _Recorded) else entry()
-                for gradient, adjoint in reversed(self._late_inputs):
-                    earlier = gradient.get()
-                    gradient.set(np.where(earlier == 0, adjoint, earlier))
+            loss.grad.fill(1)
+            for position, entry in reversed(list(enumerate(self._entries))):
+                self._reverse(entry, position) if isinstance(entry, _Recorded) else entry()
+                while self._reached and self._reached[0][1].position >= position:
+                    self._reverse_tracer(heapq.heappop(self._reached)[1])
+            for gradient, adjoint in reversed(self._late_inputs):
+                earlier = gradient.get()
+                gradient.set(np.where(earlier == 0, adjoint, earlier))
+            self.refuse_what_was_missed()
             if self.check:
                 self.check.run(loss)
-        for held in (self._entries, self._trees, self._late_inputs, self.results):
-            held.clear()
+
+    def release(self) -> None:
+        super().release()
+        self._entries: list[_Recorded | Callable[[], object]] = []
+        self._reached: list[tuple[int, Tracer]] = []  # A heap of those with an adjoint, the latest first.
+        self._late_inputs: list[tuple[Cells, NDArray[np.float64]]] = []
         self.check = None
-        self.release()
+
+    # Launches
 
     def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> Taped:
         return Taped(Subject.of(compilation, kernel, "grad", self._strict), program_of)
@@ -127,70 +117,114 @@ class Tape(Watching):
             if call.plain:
                 call.plain.remember_key(params, key)
             params = (*params, key)
-        if derivative not in self._trees:
-            self._trees[derivative] = derivative.program.storages()
-        entry = _Recorded(launch, derivative, params, self.time)
-        for journal in self.journals:
-            journal.add_launch(
-                derivative.program, call.arrays, partial(self._record, entry, journal is self.nudging)
-            )
-        results = self._record(entry, nudges=False)
-        self._entries.append(entry)
-        return results
-
-    def _record(self, entry: _Recorded, nudges: bool) -> tuple[Number, ...]:
-        exact = entry.launch.derivative
-        entry.derivative = derivative = exact.nudged if nudges and exact.reports_nudges else exact
-        numbers = derivative.program.launch((*entry.params, 0, 0), self.arrays_for(derivative, entry.launch))
-        entry.tallies = numbers[len(derivative.results) :]
-        return numbers[: len(derivative.results)]  # type: ignore[no-any-return]
+        if self.check:
+            self.check.add_launch(derivative.program, (*params, 0, 0), call.arrays)
+        numbers: tuple[Number, ...] = derivative.program.launch((*params, 0, 0), call.arrays)
+        self._entries.append(_Recorded(launch, params, numbers[len(derivative.results) :]))
+        self.usage.launches.append(launch)
+        return numbers[: len(derivative.results)]
 
     def add_gradient(self, gradient: Callable[[], object]) -> None:
         """It stands for kernels that were not recorded."""
         self._blind_until = self.time
         self._entries.append(gradient)
 
-    def take(self, step: Step) -> None:
-        self._entries.append(step.later("backward"))
-
-    def overwritten(self, where: Cells, link: Link | None = None, problem: str | None = None) -> None:
-        if link or self.is_in_use(where.field.leaf):
-            self.handled.add(where.field.leaf)
-            self.add(
-                Write(where, link, problem, None if self.replaces_used_values(where) else self._late_inputs)
-            )
-
     def _reverse(self, entry: _Recorded, position: int) -> None:
-        derivative, arrays = entry.derivative, self.arrays_for(entry.derivative, entry.launch)
-        may_differ = derivative.always_audits or entry.time <= self._blind_until
+        derivative, call, time = entry.launch
+        may_differ = derivative.always_audits or time <= self._blind_until
         if derivative.sums and (
-            may_differ or any(self.changed.get(key, 0) >= entry.time for key in derivative.audited)
+            may_differ or any(self.changed.get(key, 0) >= time for key in derivative.audited)
         ):
-            found = derivative.checking.launch((*entry.params, 0, entry.tallies[0]), arrays)
+            found = derivative.checking.launch((*entry.params, 0, entry.tallies[0]), call.arrays)
             for covered, then, now in zip(derivative.sums, entry.tallies[1:], found[1:], strict=True):
                 if then != now:
-                    raise TaichiAssertionError(self._overwrite_message(entry, position, covered))
+                    raise TaichiAssertionError(self._overwrite_message(entry.launch, position, covered))
         if derivative.gradient:
-            derivative.gradient.launch(entry.params, arrays)
+            derivative.gradient.launch(entry.params, call.arrays)
 
-    def _overwrite_message(self, entry: _Recorded, position: int, covered: Sum) -> str:
-        name, start = base_name(covered.places[0]), f"the gradient of `{entry.derivative.name}` needs"
+    def _overwrite_message(self, launch: Launch, position: int, covered: Sum) -> str:
+        name, start = base_name(covered.places[0]), f"the gradient of `{launch.derivative.name}` needs"
         if not covered.of_values:
             problem = f"{start} the cells of `{name}` that were active here, but they have changed"
             return describe(problem, covered.span, "activate the cells before this kernel runs")
-        read = map(entry.derivative.subject.keys.get, covered.places)
-        keys = {key for each in read for key in keys_of(each, entry.launch.call.given)}
+        read = map(launch.derivative.subject.keys.get, covered.places)
+        keys = {key for each in read for key in keys_of(each, launch.call.given)}
         writers = dict.fromkeys(
             write.where
             for later in self._entries[position:]
             if isinstance(later, _Recorded)
-            for write in later.derivative.writes
+            for write in later.launch.derivative.writes
             if write.span and not keys.isdisjoint(keys_of(write.key, later.launch.call.given))
         )
         problem = f"{start} the values that this line read from `{name}`, but they were overwritten"
         return describe(
             f"{problem} (see {', '.join(writers)})" if writers else problem, covered.span, OVERWRITE_HINT
         )
+
+    # Python
+
+    def trace(self, value: Any, terms: Any = (), cell: Any = None, refusal: str | None = None) -> Tracer:
+        """The tape holds a tracer only through a write, so what Python drops costs no memory."""
+        tracer = super().trace(value, terms, cell, refusal)
+        tracer.position = len(self._entries)
+        if self.check:
+            self.check.add_tracer(tracer, cell and Cells(self.fields[cell[0]], cell[1]))
+        return tracer
+
+    def _reach(self, tracer: Tracer, adjoint: float) -> None:
+        if adjoint:
+            if not tracer.derivative:
+                heapq.heappush(self._reached, (-tracer.serial, tracer))
+            tracer.derivative += adjoint
+
+    def _reverse_tracer(self, tracer: Tracer) -> None:
+        adjoint, tracer.derivative = tracer.derivative, 0.0
+        if adjoint and tracer.refusal:
+            raise TaichiRuntimeError(tracer.refusal)
+        if adjoint and tracer.cell:
+            gradient = Cells(self.fields[tracer.cell[0]], tracer.cell[1]).of("grad")
+            gradient.set(gradient.get() + adjoint)
+        for source, slope in tracer.terms if adjoint else ():
+            self._reach(source, adjoint * slope)
+
+    def pass_arguments(self, sources: list[Tracer], arrays: list[NDArray[Any]], are_used: bool) -> None:
+        if self.check:
+            self.check.add_arguments(sources, arrays[0])
+        self._entries.append(lambda: list(map(self._reach, sources, arrays[1].tolist())))
+
+    def overwrite(self, where: Cells, source: Tracer | None, use: int | None, refusal: str | None) -> None:
+        uses = self.usage.of(where) if use is None else np.array([use])
+        if use or uses.any():  # The gradient of an input that nothing has used can stay where it is.
+            self._entries.append(partial(self._reverse_write, where.of("grad"), source, uses, refusal))
+
+    def _reverse_write(self, gradient: Cells, source: Tracer | None, uses: Any, refusal: str | None) -> None:
+        """The adjoint of an input is put aside, so that it cannot reach what the cell held before."""
+        if source is not None or refusal or uses.min() < USED:
+            adjoint = gradient.get()
+            if refusal and np.where(uses > UNUSED, adjoint, 0).any():
+                raise TaichiRuntimeError(refusal)
+            if source is not None:  # Adjoints that cancel must still raise a refusal.
+                self._reach(source, float(abs(adjoint).sum() if source.refusal else adjoint.sum()))
+            elif (of_inputs := np.where(uses < USED, adjoint, 0)).any():
+                self._late_inputs.append((gradient, of_inputs))
+        gradient.set(0)
+
+    def writing(self, field: Field, index: Index, values: Any) -> None:
+        if self.check:
+            self.check.add_write(field, index, values, self.block)
+        super().writing(field, index, values)
+
+    def copy_constants(self, target: Field, source: Field) -> None:
+        if self.check:
+            self.check.keep(each.storage for field in (target, source) for each in field.scalar_fields())
+            self.check.add_call(partial(target.copy_from, source))
+        super().copy_constants(target, source)
+
+    def deactivating(self, tree: Storage, deactivate: Callable[[], None]) -> None:
+        super().deactivating(tree, deactivate)
+        if self.check:
+            self.check.keep([tree])
+            self.check.add_call(deactivate)
 
 
 def _loss_field(loss: Any) -> Field:

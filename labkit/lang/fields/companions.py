@@ -1,5 +1,7 @@
 """The companions of a float field: its `grad` and its `dual`. A field has one once that is placed."""
 
+import itertools
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,6 +27,14 @@ in_use: "dict[Kind, weakref.WeakSet[ScalarField]]" = {"grad": weakref.WeakSet(),
 """The companions that have been placed."""
 
 _declared: "weakref.WeakKeyDictionary[Field, Declaration]" = weakref.WeakKeyDictionary()
+_threads, _local = itertools.count(), threading.local()
+
+
+def this_thread() -> int:
+    """A number for the calling thread. Unlike its `ident`, no later thread gets it again."""
+    if not hasattr(_local, "number"):
+        _local.number = next(_threads)
+    return _local.number  # type: ignore[no-any-return]
 
 
 def of(field: "Field") -> "dict[Kind, Field]":

@@ -55,7 +55,7 @@ def index_into(layout: Placement, key: Any) -> tuple[int, ...]:
 
 
 def _cell_value(value: Any, scalar: "ScalarField", *, cuts_fraction: bool = False) -> Number:
-    value, dtype = dtypes.number(value), scalar.dtype
+    value, dtype = dtypes.number(differentiation.plain(value)), scalar.dtype
     if not dtype.is_float:
         fitting.require_number(scalar.cell_type, value)
         if isinstance(value, float) and not (cuts_fraction or value.is_integer()):
@@ -123,7 +123,7 @@ class Field(ABC):
         index = self.checked_index(key)
         given = entries_for(self.element_shape, value)
         entries = list(map(_cell_value, given, self.scalar_fields()))
-        differentiation.tell_writing(self, index, given)
+        transfers.announce(self, index, given)
         transfers.write_cell(self.scalar_fields(), entries, index)
 
     def fill(self, val: Any) -> None:
@@ -131,7 +131,7 @@ class Field(ABC):
         tracing.require_python_scope("`fill` in a plain Python function", "make the function a `ti.func`")
         given = entries_for(self.element_shape, val)
         entries = list(map(partial(_cell_value, cuts_fraction=True), given, self.scalar_fields()))
-        differentiation.tell_writing(self, None, given)
+        transfers.announce(self, None, given)
         transfers.fill(self.scalar_fields(), entries)
 
     def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
@@ -147,15 +147,15 @@ class Field(ABC):
 
     def from_numpy(self, arr: Any) -> None:
         tracing.require_python_scope("`from_numpy`")
-        given, scalars = np.asanyarray(arr), self.scalar_fields()
-        array = np.asarray(given)
+        array = given = np.asarray(arr)
+        scalars = self.scalar_fields()
         if array.dtype.kind not in "biuf":
             raise TypeError(f"a field holds real numbers, not an array of {array.dtype}")
         self._require_shape(array.shape)
         fitting.require_array(scalars[0].cell_type, array)
         with np.errstate(over="ignore", invalid="ignore"):
             array = array.astype(self.dtype.numpy, copy=False).reshape(*self.shape, len(scalars))
-        differentiation.tell_writing(self, None, given)
+        transfers.announce(self, None, given)
         transfers.from_numpy(scalars, _components(array))
 
     def to_cupy(self) -> Any:
@@ -186,7 +186,7 @@ class Field(ABC):
         """Take a CuPy array whose form and values have been checked."""
         if self.quant and self.scalar_fields()[0].numbering:
             return self.from_numpy(arr.get())
-        differentiation.tell_writing(self, None, arr)
+        transfers.announce(self, None, arr)
         transfers.from_device(self.scalar_fields(), list(DeviceArray.of(arr).components(len(self.shape))))
 
     def _require_shape(self, shape: Shape) -> None:
@@ -219,7 +219,7 @@ class Field(ABC):
 
     def copy_from(self, other: "Field") -> None:
         self._require_same_shape(other)
-        if (mode := differentiation.active.get()) is not None and mode.copied(self, other):
+        if (listener := differentiation.listener()) is not None and listener.copied(self, other):
             return
         mine, theirs = self.scalar_fields(), other.scalar_fields()
         is_alike = self.element_shape == other.element_shape and len(mine) == len(theirs)
@@ -240,6 +240,7 @@ class Field(ABC):
         hint = "write `for i in x` in a kernel, or use `x.to_numpy()`"
         raise NotImplementedError(hinted("Python cannot loop over a field", hint))
 
+    @differentiation.unheard
     def __str__(self) -> str:
         usable = tracing.active.get() is None and all(scalar.is_placed for scalar in self.scalar_fields())
         is_vast = usable and self.scalar_fields()[0].placement.is_sparse and math.prod(self.shape) > 1 << 24
@@ -259,7 +260,10 @@ class Field(ABC):
 
 
 class ScalarField(Field):
-    """`needs` lists the companions that it was declared with. `role` says which it is, if it is one."""
+    """`needs` lists the companions that it was declared with. `role` says which it is, if it is one.
+
+    A companion belongs to a `thread`, and `block` is the number of the last tape or forward mode to use it.
+    """
 
     needs: Sequence[companions.Kind] = ()
     role: companions.Kind | None = None
@@ -271,6 +275,7 @@ class ScalarField(Field):
         self._leaf: Leaf | None = None
         self._holder: SNode | Arrangement | None = None
         self.companions: dict[companions.Kind, ScalarField] = {}
+        self.thread, self.block = companions.this_thread(), -1
 
     def scalar_fields(self) -> tuple["ScalarField", ...]:
         return (self,)
@@ -403,7 +408,7 @@ class _Cell(Sequence[Any]):
     def __setitem__(self, position: int, value: Any) -> None:
         scalar = self._scalars[position]
         entry = _cell_value(value, scalar)
-        differentiation.tell_writing(scalar, self._at, [value])
+        transfers.announce(scalar, self._at, [value])
         scalar.write(self._at, entry)
 
 

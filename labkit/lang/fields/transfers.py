@@ -5,6 +5,7 @@ most of the cost, scalar fields that lie together share one. `parts` has an entr
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from labkit.runtime.cuda.arrays import DeviceArray
 from labkit.types.scalars import Number
 
 if TYPE_CHECKING:
-    from labkit.lang.fields.field import ScalarField
+    from labkit.lang.fields.field import Field, ScalarField
 
 Scalars = Sequence["ScalarField"]
 Members = list[tuple["ScalarField", Any]]
@@ -46,6 +47,18 @@ def to_numpy(scalars: Scalars, parts: Sequence[NDArray[Any]]) -> None:
 def to_device(scalars: Scalars, parts: Sequence[DeviceArray]) -> None:
     for scalar, part in zip(scalars, parts, strict=True):
         _through_device(scalar).to_array(scalar.storage, scalar.placement, part)
+
+
+def announce(field: "Field", index: tuple[int, ...] | None, values: Any) -> None:
+    """Tell a tape of a write, before any of its batch is made, and only once all of those are certain."""
+    if (listener := differentiation.listener()) is not None:
+        with batched_writes.together():
+            batched_writes.add(listener, _call_all, partial(listener.writing, field, index, values))
+
+
+def _call_all(functions: list[Callable[[], None]]) -> None:
+    for function in functions:
+        function()
 
 
 def write_cell(scalars: Scalars, parts: Sequence[Number], index: tuple[int, ...]) -> None:
@@ -116,12 +129,7 @@ def _write_alone(
 ) -> None:
     """Write a part, at an index or everywhere."""
     storage, placement = scalar.storage, scalar.placement  # These may raise, so they do not wait.
-
-    def write_now() -> None:
-        write(storage, placement, *index, part)
-        differentiation.tell_written(scalar, *index)
-
-    batched_writes.when_checked(write_now)
+    batched_writes.when_checked(partial(write, storage, placement, *index, part))
 
 
 def _write_with(
@@ -132,8 +140,6 @@ def _write_with(
     def write_all(members: Members) -> None:
         for fields, parts in _batches(members):
             write(fields, parts, *index)
-        for each, _ in members:
-            differentiation.tell_written(each, *index)
 
     batched_writes.add((group, write, index), write_all, (scalar, part))
 

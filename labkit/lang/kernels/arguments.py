@@ -50,14 +50,14 @@ def _number(name: str, dtype: DataType, value: Any) -> Number:
         problem = f"`{name}` takes a value of type {dtype}, not `{type(value).__name__}`"
         hint = "convert it, or change the annotation; fields and objects need `ti.template()`"
         raise also(TaichiRuntimeTypeError, AttributeError)(hinted(problem, hint))
-    number = dtypes.number(value)
+    number = dtypes.number(differentiation.plain(value))
     if not dtype.is_float:
         if dtype.min <= number <= dtype.max:
             return int(number)
     elif isinstance(number, float) and not math.isfinite(number):
-        return number
+        return differentiation.tell_computed("cast", number, [value])
     elif abs(number) <= sys.float_info.max and math.isfinite(dtype.wrap(number)):
-        return differentiation.tell_computed("cast", dtype.wrap(number), [number])
+        return differentiation.tell_computed("cast", dtype.wrap(number), [value])
     raise ArgumentRangeError(
         hinted(f"{number} does not fit `{name}`, of type {dtype}", "annotate a wider type")
     )

@@ -79,7 +79,7 @@ class Kernel(Decorated):
             if self._arrays:
                 arrays, forms, sizes = self._examine_arrays(args, settings.backend)
                 key = key, *forms
-            listener = differentiation.active.get()
+            listener = differentiation.active.get() or differentiation.bystander
             mode = listener if listener is not None and isinstance(listener, differentiation.Mode) else None
             plain = None
             if mode is not None:

@@ -7,11 +7,11 @@ identity. So each result is given the derivative of a proxy, which is linear in 
 from collections.abc import Sequence
 from typing import Any
 
-from labkit.compiler.autodiff.markers import Nudged, Steered
+from labkit.compiler.autodiff.markers import Factor, Shifted, Steered
 from labkit.compiler.autodiff.prepare import MarkingBuilder
 from labkit.lang import tracing
 from labkit.lang.values.expr import Expr, to_op
-from labkit.lang.values.functions import max, select
+from labkit.lang.values.functions import max, min, select
 from labkit.lang.values.matrix import Matrix, as_matrix, assemble
 
 _LEAST_GAP = {16: 2.0**-5, 32: 2.0**-11, 64: 2.0**-26}
@@ -25,7 +25,7 @@ def _is_differentiating() -> bool:
 
 def _mark(kind: Any, value: Any, *others: Any) -> Expr:
     op = to_op(value)
-    return Expr(tracing.current().b.emit(kind(op.dtype, (op, *(to_op(each, op.dtype) for each in others)))))
+    return Expr(tracing.current().b.emit(kind(op.dtype, (op, *map(to_op, others)))))
 
 
 def _constant(matrix: Matrix) -> Any:
@@ -34,7 +34,9 @@ def _constant(matrix: Matrix) -> Any:
 
 def _steered(matrix: Matrix, proxy: Matrix) -> Any:
     pairs = zip(matrix.entries, proxy.entries, strict=True)
-    return assemble(matrix.shape, [_mark(Steered, *pair) for pair in pairs])
+    return assemble(
+        matrix.shape, [_mark(Steered, value, Expr(to_op(new, value.dtype))) for value, new in pairs]
+    )
 
 
 def _antisymmetric(n: int, entry: Any) -> Matrix:
@@ -44,19 +46,44 @@ def _antisymmetric(n: int, entry: Any) -> Matrix:
     )
 
 
+def _least_gap(size: Any) -> Any:
+    return select(size == 0, 1, size) * _LEAST_GAP[size.dtype.bits]
+
+
 def _apart(rising: Sequence[Any], size: Any) -> list[Any]:
     """The values, each at least a small share of `size` above the one before."""
-    gap, apart = select(size == 0, 1, size) * _LEAST_GAP[size.dtype.bits], [rising[0]]
+    gap, apart = _least_gap(size), [rising[0]]
     for value in rising[1:]:
         apart.append(max(value, apart[-1] + gap))
     return apart
 
 
+def _singular_values(
+    exact: Sequence[Any], apart: Sequence[Any], p: Matrix, ranks: Sequence[Any]
+) -> list[Expr]:
+    """With the derivatives of the diagonal of `p`. Two values tie if their `ranks` nearly do."""
+    values, size = [], max(*map(abs, exact))
+    for i, value in enumerate(exact):
+        gap = min(*(abs(ranks[i] - other) for j, other in enumerate(ranks) if j != i))
+        values.append(
+            _mark(Shifted, _mark(Steered, value, p[i, i]), apart[i] - value, gap < _least_gap(size))
+        )
+    return values
+
+
+def _vectors(matrix: Matrix, proxy: Matrix, values: Sequence[Expr]) -> Any:
+    """Each column belongs to one of the `values`."""
+    entries = enumerate(_steered(matrix, proxy).entries)
+    return assemble(
+        matrix.shape, [_mark(Factor, each, values[at % matrix.m], values[0]) for at, each in entries]
+    )
+
+
 def svd(a: Any, u: Matrix, s: Matrix, v: Matrix) -> tuple[Matrix, Matrix, Matrix]:
     """At equal singular values, `U` and `V` have no derivatives, though `U @ f(S) @ V.transpose()` has.
 
-    Its gradient is the limit from distinct values. So where `U` or `V` carry one, it is taken at values
-    that are moved apart.
+    Its gradient is the limit from distinct values. So those of `U` and `V` are taken at values that are
+    shifted apart, and `compiler/autodiff/ties.py` does the rest.
     """
     if not _is_differentiating():
         return u, s, v
@@ -69,10 +96,8 @@ def svd(a: Any, u: Matrix, s: Matrix, v: Matrix) -> tuple[Matrix, Matrix, Matrix
     p = u0.transpose() @ as_matrix(a) @ v0
     both = _antisymmetric(n, lambda i, j: (p[i, j] + p[j, i]) * (0.5 / (sigma[j] - sigma[i])))
     between = _antisymmetric(n, lambda i, j: (p[i, j] - p[j, i]) * (0.5 / (sigma[j] + sigma[i])))
-    u, v = _steered(u, u0 @ (both + between)), _steered(v, v0 @ (both - between))
-    values = [
-        _mark(Steered, _mark(Nudged, exact[i], sigma[i], *u.entries, *v.entries), p[i, i]) for i in range(n)
-    ]
+    values = _singular_values(exact, sigma, p, rising[::-1])
+    u, v = _vectors(u, u0 @ (both + between), values), _vectors(v, v0 @ (both - between), values)
     return u, Matrix([[values[i] if i == j else s[i, j] for j in range(n)] for i in range(n)]), v
 
 
@@ -101,6 +126,6 @@ def sym_eig(a: Any, values: Matrix, vectors: Matrix) -> tuple[Matrix, Matrix]:
     apart = assemble((n,), _apart(list(exact)[::direction], abs(exact).max())[::direction])
     apart -= (apart - exact).sum() / n
     p = q.transpose() @ (a + a.transpose()) @ q / 2
-    vectors = _steered(vectors, q @ _antisymmetric(n, lambda i, j: p[i, j] * (1 / (apart[j] - apart[i]))))
-    nudged = assemble((n,), [_mark(Nudged, exact[i], apart[i], *vectors.entries) for i in range(n)])
-    return _steered(nudged, assemble((n,), [p[i, i] for i in range(n)])), vectors
+    eigenvalues = _singular_values(list(exact), list(apart), p, list(exact))
+    turn = _antisymmetric(n, lambda i, j: p[i, j] * (1 / (apart[j] - apart[i])))
+    return assemble((n,), eigenvalues), _vectors(vectors, q @ turn, eigenvalues)

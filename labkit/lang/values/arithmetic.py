@@ -53,7 +53,8 @@ def _integral(symbol: str, dtype: DataType) -> DataType:
 def _in_python(kind: str, *operands: Any) -> Any:
     """A float function that gives NaN or infinity where Python's own would raise."""
     numbers = [dtypes.number(operand) for operand in operands]
-    return differentiation.tell_computed(kind, semantics.evaluate(kind, f64, f64, numbers), numbers)
+    result = semantics.evaluate(kind, f64, f64, [differentiation.plain(each) for each in numbers])
+    return differentiation.tell_computed(kind, result, numbers)
 
 
 def _numeric(kind: str, python: Binary) -> Binary:

@@ -53,7 +53,7 @@ def number(value: Any) -> Number:
     if isinstance(value, np.bool_):
         return bool(value)
     if isinstance(value, float | np.floating):
-        return differentiation.tell_computed("cast", float(value), [value])
+        return differentiation.tell_computed("cast", float(differentiation.plain(value)), [value])
     if isinstance(value, NUMBERS):
         return int(value)
     raise TaichiTypeError(f"expected a number, not a value of type `{type(value).__name__}`")
@@ -62,12 +62,12 @@ def number(value: Any) -> Number:
 def as_float(value: Any) -> float:
     """Unlike `float`, this keeps the derivative of a number that a tape follows."""
     value = number(value)
-    return value if isinstance(value, float) else float(value)
+    return value if isinstance(value, float) else differentiation.tell_computed("cast", float(value), [value])
 
 
 def converted(value: Any, dtype: DataType) -> Number:
     """A number as a cell of this type would hold it."""
-    value = number(value)
+    value = number(differentiation.plain(value))
     result = semantics.convert(value, f64 if dtype.is_float or isinstance(value, float) else i64, dtype)
     return bool(result) if dtype is u1 else result
 

@@ -66,12 +66,12 @@ class Matrix(Operators):
         return entries if self.ndim == 1 else [entries[at : at + m] for at in range(0, len(entries), m)]
 
     def to_numpy(self) -> NDArray[Any]:
-        numbers = [dtypes.number(entry) for entry in self.entries]
-        return differentiation.tell_computed("array", np.array(numbers).reshape(self.shape), numbers)
+        return np.array([dtypes.number(entry) for entry in self.entries]).reshape(self.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.to_numpy(), dtype)
 
+    @differentiation.unheard
     def __repr__(self) -> str:
         return str(self.to_list() if Expr in map(type, self.entries) else self.to_numpy())
 
@@ -341,8 +341,7 @@ def _flatten(value: Any) -> tuple[Shape, list[Any]]:
     if isinstance(value, Matrix):
         return value.shape, list(value.entries)
     if isinstance(value, np.ndarray):
-        # Under a tape, `tolist` would drop the derivatives.
-        return value.shape, list(value.ravel()) if differentiation.active.get() else value.ravel().tolist()
+        return value.shape, value.ravel().tolist()
     if not isinstance(value, ARRAY_LIKE):
         return (), [value]
     parts = [_flatten(part) for part in value]
@@ -396,8 +395,7 @@ def _are_for_numpy(operands: Sequence[Any]) -> bool:
 def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
     """Apply a function of scalars to each entry. Scalar operands are repeated."""
     if tracing.active.get() is None and _are_for_numpy(operands):
-        result = np.vectorize(function)(*map(np.asarray, operands))[()]
-        return differentiation.tell_computed("a function of arrays", result, operands)
+        return np.vectorize(function)(*map(np.asarray, operands))[()]
     values = [as_operand(operand) for operand in operands]
     shapes = [value.shape for value in values if isinstance(value, Matrix)]
     if not shapes:

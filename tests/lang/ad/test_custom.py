@@ -89,7 +89,7 @@ def test_a_returned_number_has_no_gradient(fields):
     x, y, loss = fields
     first = custom(lambda: 2 * x[0], lambda: square.grad(x, y))
     assert not gradient(loss, x, lambda: print(first())).any()
-    with pytest.raises(ti.TaichiRuntimeError, match="is lost"):
+    with pytest.raises(ti.TaichiRuntimeError, match="escaped"):
         gradient(loss, x, lambda: loss.__setitem__(None, first()))
 
 

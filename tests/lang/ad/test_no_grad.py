@@ -34,8 +34,7 @@ def changing(run_cell, y, body):
         "for i in y:\n        v = y[i]\n        if v > 5: v = 5\n        y[i] = v;;",
         "for i in y: y[i] += 1;;",
         "for i in y: y[i] = y[i] - i;;",
-        "y[1] += 1",
-        "y.from_numpy(y.to_numpy() + np.arange(4))",
+        "for i in y: y[i] += 1;;saved = y.to_numpy(); k(); y.from_numpy(saved)",
         "print(y.to_numpy()); y[1] = 3",
         "saved = y.to_numpy(); clear(y); y.from_numpy(saved)",
         "saved = np.array(y); y[1] = 0; y.from_numpy(saved)",
@@ -71,7 +70,8 @@ def test_a_cell_is_replaced_also_by_the_value_that_it_held(fields, run_cell, bod
 
 @pytest.mark.parametrize("forwards", [False, True])
 @pytest.mark.parametrize(
-    "body", ["y[1] *= 0.5;;", "square(y, y)", "y[1] /= 2", "square(y, other); y.copy_from(other)"]
+    "body",
+    ["y[1] *= 0.5;;", "square(y, y)", "y[1] /= 2", "y[1] += 1", "square(y, other); y.copy_from(other)"],
 )
 def test_a_new_value_from_the_old_one_raises_if_it_matters(fields, run_cell, body, forwards):
     x, y, loss = fields

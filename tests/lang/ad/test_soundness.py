@@ -146,7 +146,7 @@ def test_python_may_feed_each_step_or_replace_what_was_used(fields):
             use(t)
 
     assert gradient(loss, x, feed).tolist() == [1, 2, 3, 0]
-    assert gradient(loss, x, lambda: (use(0), x.fill(2), use(0), use(1))).tolist() == [1, 0, 0, 0]
+    assert gradient(loss, x, lambda: (use(0), x.fill(2), use(0), use(1))).tolist() == [1, 2, 0, 0]
 
 
 def test_validation_also_refuses_harmless_overwrites():

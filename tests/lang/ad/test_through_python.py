@@ -6,7 +6,6 @@ import math
 import pickle
 import statistics
 import tracemalloc
-from collections import deque
 
 import numpy as np
 import pytest
@@ -69,30 +68,19 @@ def program(fields, run_cell):
         "y[0] = 2 * z[1] / (x[2] + 1) - abs(x[1]) ** 1.5 + z[0] % 0.7",
         "y[1] = ti.sin(z[1]) + np.float64(2) * np.exp(x[0]) + max(z[2], 0)",
         "y.fill(z[1])",
-        "y[0] = ti.f64(z[1]) + ti.select(1, z[0], 0) + ti.Vector(z.to_numpy())[2]",
+        "y[0] = ti.f64(z[1]) + ti.select(1, z[0], 0) + ti.math.mod(z[2], x[0] + 1) + ti.math.fract(z[1] / 3)",
         "y[0] = ti.svd(ti.Matrix([[x[0], x[1]], [z[2], z[3]]]))[1][0, 0]",
         "y[0], y[1] = z[1], ti.sin(z[0])",
         "v[0] = [x[0], z[1]]; y[0] = v[0].normalized().x",
-        "y[0] = z.to_numpy().take(1).astype(float)",
         "y[0] = z[0]; y[1] = z[1]; y[0] = 2",
         "a = z[1]; z[1] = 0; y[0] = a + z[1]",
         "z[1] /= 2; y.copy_from(z)",
         "loss[None] += z[1]; loss[None] /= 3",
         "v[0] = [x[0], 2]; v[1] = v[0] * v[0].norm(); v[1].y = z[1]; y[0] = v[1].sum()",
-        "y.from_numpy(z.to_numpy())",
-        "y.from_numpy(x)",
-        "y.from_numpy((z.to_numpy()[::-1] * x.to_numpy() / 2 - x[0]).copy())",
-        "a = z.to_numpy(); a *= a; y.from_numpy(a)",
-        "a = np.ones(4); a += z.to_numpy(); y[0] = a[2]",
-        "v.from_numpy(z.to_numpy().reshape(2, 2).T); y.from_numpy(v.to_numpy().ravel()); y[0] = 0",
-        "v[0] = [x[0], z[1]]; y[0] = v[0].to_numpy()[1]",
-        "ti.algorithms.parallel_sort(z); y.copy_from(z)",
         "scale(y, z[1], [0, x[2]])",
-        "y[0] = z.to_numpy().flat[1] + sum(x.to_numpy().flat); y[1] = x.to_numpy().flat[1:][2]",
-        "y.from_numpy(z.to_numpy().reshape(2, 2).T.flat)",
-        "y.from_numpy(z.to_numpy().real); y[0] = z[1].real + z.to_numpy()[2].real.copy() + x[0].conjugate()",
-        "y[0] = divmod(z[1], 0.7)[1] + divmod(7.3, x[2])[1]",
-        "a = z.to_numpy(); a.shape = 2, 2; y.from_numpy((a.T * 2).ravel())",
+        "y[0] = z[1].real + divmod(z[1], 0.7)[1] + divmod(7.3, x[2])[1] + copy.deepcopy(z[2])",
+        "print(z, z[0], v[0], f'{z[1]:.2f}', z[0] > 1, np.isnan(z[1]), ti.round(z[1])); y[0] = 0.5 * z[1]",
+        "shown = z.to_numpy(), float(z[0]); y[0] = z[1] * z[2] / 2",
     ],
 )
 def test_copies_and_arithmetic_are_differentiated(fields, program, code):
@@ -100,27 +88,31 @@ def test_copies_and_arithmetic_are_differentiated(fields, program, code):
 
 
 LOSING = [
-    "y[0] = z.to_numpy().sum()",
-    "y.from_numpy(ti.sin(z.to_numpy()))",
-    "y[0] = z.to_numpy().mean()",
-    "y.from_numpy(np.sin(z.to_numpy()))",
-    "y.from_numpy(np.concatenate([x.to_numpy()[:2], z.to_numpy()[:2]]))",
-    "a = z.to_numpy(); a[:1][0] = 1; y.from_numpy(a)",
-    "a = x.to_numpy(); a.sort(); y.from_numpy(a[::-1])",
-    "a = z.to_numpy(); b = np.zeros_like(a); b[:] = a; y[0] = b[1]",
     "y[0] = math.sin(2 * z[0])",
-    "y.from_numpy(np.fft.ifft(np.fft.fft(z.to_numpy())).real)",
-    "y[0] = np.fft.fft(z.to_numpy())[0].real",
+    "a = math.sin(z[0])\n    y[0] = a",
+    "sine = math.sin; y[0] = sine(z[0])",
+    "a = z[0]; y[0] = a * math.sin(a)",
+    "y[0] = math.sin(z[0] - 1); y[0] += 1",
+    "y.fill(math.sin(z[0] - 1)); y[0] += 1",
+    "y[0] = float(z[0])",
+    "y[0] = np.float64(z[0])",
+    "y[0] = pickle.loads(pickle.dumps(z[0]))",
+    "y[0] = statistics.mean([z[0], z[1]])",
     "y[0] = abs(z[0] + 1j)",
-    "y.from_numpy(np.full_like(z.to_numpy(), x[0]))",
-    "y[0] = z.to_numpy()[1].clip(0, 100)",
-    "y[0] = z.to_numpy().reshape(2, 2).trace()",
-    "y[0] = z.to_numpy().sum().flat[0]",
-    "a = np.zeros_like(z.to_numpy()); a.flat[1] = z[0]; y.from_numpy(a)",
-    "a = np.zeros_like(z.to_numpy()); np.copyto(a, z.to_numpy()); y.from_numpy(a)",
-    "y.from_numpy(np.concatenate(deque([z.to_numpy()[:2], x.to_numpy()[:2]])))",
-    "y.from_numpy((z.to_numpy().reshape(2, 2).T + 1).ravel('K'))",
-    "y.from_numpy(np.array([x[i] for i in range(4)]))",
+    "y[0] = np.hypot(z[0], z[1])",
+    "y[0] = z.to_numpy().sum()",
+    "y.from_numpy(float('1') * np.array([x[i] for i in range(4)]))",
+    "y.from_numpy(z.to_numpy())",
+    "y.from_numpy(z)",
+    "y.from_numpy(np.ones(4) * z[0])",
+    "a = np.zeros(4); a[1] = z[0]; y.from_numpy(a)",
+    "a = np.ones(4); a *= z[0]; y.from_numpy(a)",
+    "v[0] = [x[0], z[1]]; y[0] = v[0].to_numpy()[1]",
+    "ti.algorithms.parallel_sort(z); y.copy_from(z)",
+    "scale(y, math.sin(z[0]), [0, 0])",
+    "scale(y, 1, z.to_numpy()[:2])",
+    "plain[0] = math.sin(z[0]); y.copy_from(plain)",
+    "a = np.zeros(4); store(z, a); y[0] = a.tolist()[1]",
     "y[0] = 2 * first(z)",
     "scale(y, first(z), [0, 0])",
     "plain[0] = z[0]; y.copy_from(plain)",
@@ -134,7 +126,7 @@ LOSING = [
 @pytest.mark.parametrize("code", LOSING)
 def test_what_cannot_be_followed_raises(fields, program, code, forwards):
     x, _, loss = fields
-    with pytest.raises(ti.TaichiRuntimeError, match=r"in Python|is lost"), mode_for(loss, x, forwards):
+    with pytest.raises(ti.TaichiRuntimeError, match=r"escaped|is lost"), mode_for(loss, x, forwards):
         program(code)()
 
 
@@ -142,16 +134,16 @@ def test_what_cannot_be_followed_raises(fields, program, code, forwards):
     "code",
     [
         "print(loss[None], first(z), np.linalg.norm(z.to_numpy())); y[0] = 3",
-        "y[0] = float(z[0]); y[1] = float(first(z))",
-        "y.from_numpy(np.array(z.to_numpy()))",
-        "y[0] = ti.ad.no_grad(lambda: z[0])()",
-        "y.from_numpy(np.where(z.to_numpy() > 2, 1.0, 2.0) + np.floor(z.to_numpy())); y[0] = int(z[0])",
+        "y[0] = ti.ad.no_grad(lambda: math.sin(z[0]))() + ti.ad.no_grad(float)(z[1])",
+        "y.from_numpy(ti.ad.no_grad(z.to_numpy)())",
+        "shown = z.to_numpy(); ti.ad.no_grad(y.fill)(0.5)",
+        "y.from_numpy(np.where(z.to_numpy() > 2, 1, 2)); y[0] = int(z[0]); y.copy_from(plain)",
         "plain[0] = z.to_numpy().max()",
-        "y.from_numpy(np.ones_like(z.to_numpy())); kept = [loss[None]]; y[0] = math.sqrt(2)",
-        "y[0] = 3 if z[0] > 0 else 4; y[1] = round(z[1], 2); y[2] = math.floor(z[2])",
-        "kept = [loss[None]]\n    y[0] = 3",
-        "y[0] = math.e if math.isfinite(z[0]) else 0",
-        "y.from_numpy(np.full_like(z.to_numpy(), 2))",
+        "y[0] = 3.5 if z[0] > 0 else 4.5; y[1] = round(z[1], 2); y[2] = math.floor(z[2]) + z[3] // 2",
+        "kept = [loss[None]]\n    y[0] = 3.5",
+        "logged = float(z[0]); loss[None] = 0",
+        "logged = float(z[0]); loss[None] = 0.0",
+        "dt = 0.1; [(scale(y, dt, [0, dt]), y.fill(dt), scale(y, t, [t, 1]), z.to_numpy()) for t in (0, 1)]",
     ],
 )
 def test_reading_and_constants_do_no_harm(fields, program, code):
@@ -159,35 +151,70 @@ def test_reading_and_constants_do_no_harm(fields, program, code):
     assert gradient(loss, x, lambda: (program(code)(), add_up(x, loss))).tolist() == [1] * 4
 
 
-def test_followed_values_behave_as_plain_ones():
+def test_a_zero_that_ends_as_the_loss_may_have_a_derivative():
+    x, loss = real(1, 0.0), real()
+    with pytest.raises(ti.TaichiRuntimeError, match="escaped"), ti.ad.Tape(loss):
+        loss[None] = math.sin(x[0])
+
+
+def test_the_error_names_the_escape_and_the_write(fields, program):
+    with pytest.raises(ti.TaichiRuntimeError, match=r">:3: cannot .* escaped at <cell \d+>:2\n.*no_grad"):
+        gradient(fields[2], fields[0], program("a = math.sin(z[0])\n    y[0] = a"))
+
+
+def test_a_value_without_a_dual_does_not_escape(fields):
+    x, y, loss = fields
+    with ti.ad.FwdMode(loss, x, [1, 0, 0, 0]):
+        y[0] = x[0] * math.sin(x[2])
+        add_up(y, loss)
+    assert loss.dual[None] == pytest.approx(math.sin(3))
+
+
+def test_drawing_is_no_escape(fields):
+    x, y, loss = fields
+    points, gui = real(2, 0.5, ti.types.vector(2, float)), ti.GUI(res=8, show_gui=False)
+
+    def run():
+        gui.circles(points)
+        gui.line(points[0], (x[0], x[1] / 2), radius=x[2], color=ti.rgb_to_hex((x[0], 0, 0)))
+        y[0] = 1.5 * x[0]
+        add_up(y, loss)
+
+    assert gradient(loss, x, run).tolist() == [1.5, 0, 0, 0]
+
+
+def test_a_tracer_that_is_compiled_into_a_kernel_is_a_constant(fields):
+    x, _, loss = fields
+
+    @ti.kernel
+    def weigh(weight: ti.template()):
+        loss[None] += weight * x[0] + ti.sin(captured) * x[1]
+
+    with ti.ad.Tape(loss):
+        captured = x[2]
+        weigh(x[3])
+    assert x.grad.to_numpy() == pytest.approx([-4, math.sin(3), 0, 0])
+
+
+def test_tracers_behave_as_floats():
     x, loss = real(3, [0.1, 2, 3], ti.f32), real()
 
     def uses():
-        cell, array = x[0], x.to_numpy()
-        total, kept = array.sum(), copy.deepcopy([cell, array])
+        cell = x[0]
         return [
-            *map(repr, (cell, array, total, array[0], kept, pickle.loads(pickle.dumps(kept)))),
-            f"{cell:.3f} {total:.2f} {total} {array} {round(cell, 2)} {total.item()} {json.dumps(cell)}",
+            *map(repr, (cell, copy.deepcopy([cell]), pickle.loads(pickle.dumps(cell)), {cell}, cell * 1j)),
+            f"{cell:.3f} {round(cell, 2)} {json.dumps(float(cell))} {isinstance(cell, float)}" + "%g" % cell,  # noqa: UP031
+            repr((statistics.mean([cell, 2 * cell]) * 2, statistics.stdev([cell, x[1]]), cell.is_integer())),
             repr(
                 (
-                    statistics.mean([cell, 2 * cell]) * 2,
-                    statistics.stdev([cell, 1.0]),
-                    hasattr(cell, "astype"),
+                    np.array([cell, cell]),
+                    np.mean([cell, 1]),
+                    np.sin(cell),
+                    np.ones(2) * cell,
+                    cell - np.ones(2),
                 )
             ),
-            repr((np.stack(deque([array, array])), array.take([1], out=np.zeros(1, np.float32)))),
-            repr((list(array.flat), array.flat == 2, len(array.flat), np.fft.fft(array)[1], cell * 1j)),
-            repr((array.argmax(), array.mean(), array.std(), array @ array, array.tolist(), list(array))),
-            repr(
-                (
-                    np.histogram(array, 2),
-                    array.astype(int),
-                    array > 1,
-                    ti.sin(array),
-                    ti.Vector([cell, 1]),
-                    {cell},
-                )
-            ),
+            repr((ti.Vector([cell, 1]), sorted([x[1], cell]), hasattr(cell, "astype"), np.clip(cell, 0, 1))),
         ]
 
     with ti.ad.Tape(loss):

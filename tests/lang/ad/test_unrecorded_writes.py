@@ -36,7 +36,7 @@ def halve_plainly(field):
 @pytest.mark.parametrize("update", [halve_plainly, lambda y: y.from_numpy(np.array(y) / 2)])
 def test_an_update_by_way_of_plain_values_raises(fields, update, forwards):
     x, y, loss = fields
-    with pytest.raises(ti.TaichiRuntimeError, match="wrote to it again"), mode_for(loss, x, forwards):
+    with pytest.raises(ti.TaichiRuntimeError, match="escaped"), mode_for(loss, x, forwards):
         square(x, y)
         update(y)
         add_up(y, loss)

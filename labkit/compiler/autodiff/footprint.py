@@ -1,7 +1,8 @@
 """What a kernel reads and writes, and what flows from one to the other."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 from labkit.compiler.autodiff.boxes import filled_boxes, unconditional_accesses
 from labkit.compiler.autodiff.dependence import Dependence
@@ -11,15 +12,29 @@ from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, base_name, is_sparse
 from labkit.compiler.passes.loop_accesses import indices_of
-from labkit.lang.ad.keys import Key, Touch
-from labkit.runtime.config import Config
-from labkit.runtime.program import Program
+from labkit.types.span import Span
+
+Key = Hashable
+"""The caller's name for a place."""
+
+
+class Touch(NamedTuple):
+    """One access, and whether its place has a derivative."""
+
+    key: Key
+    name: str
+    span: Span | None
+    is_paired: bool = False
+
+    @property
+    def where(self) -> str:
+        return self.span.where if self.span else "a kernel"
 
 
 class Footprint:
     """`flows` pairs a read with a write that depends on it. `results` has the reads for each result.
 
-    `swept` is what the kernel reads as a whole, and `renewed` what it overwrites as a whole and never reads.
+    `renewed` is what the kernel overwrites as a whole and never reads.
     `boxes` has the fields of which it only fills some.
     `deactivations` has positions among the buffers. What is read from a `stopped` place is a constant.
     """
@@ -54,10 +69,7 @@ class Footprint:
             for at, dtype in enumerate(kernel.results)
         ]
         read = {op.place for op in loads}
-        self.swept = [keys[place] for place in _throughout(kernel, ops.Load) if place in keys]
-        self.renewed = [
-            keys[place] for place in _throughout(kernel, ops.Store) if place not in read and place in keys
-        ]
+        self.renewed = [keys[place] for place in _overwritten(kernel) if place not in read and place in keys]
         self.boxes = {keys[place]: boxes for place, boxes in filled_boxes(kernel).items() if place in keys}
         position: dict[Buffer, int] = {buffer: at for at, buffer in enumerate(kernel.buffers)}
         self.deactivations = [
@@ -73,12 +85,12 @@ class Footprint:
         return found
 
 
-def _throughout(kernel: Kernel, kind: type[ops.Access]) -> list[Place]:
-    """The fields in whose every cell the kernel evidently makes such an access."""
+def _overwritten(kernel: Kernel) -> list[Place]:
+    """The fields to whose every cell the kernel evidently stores."""
     return [
         access.place
         for access, loop in unconditional_accesses(kernel)
-        if isinstance(access, kind) and _covers(access, loop)
+        if isinstance(access, ops.Store) and _covers(access, loop)
     ]
 
 
@@ -89,9 +101,3 @@ def _covers(access: ops.Access, loop: ops.Parallel | None) -> bool:
     covered = [(constant(begin), (constant(end) or 0) - 1) for begin, end in loop.bounds]
     is_all = indices_of(access) == loop.body.indices and covered == list(place.layout.limits)
     return is_all and (not is_sparse(loop.follows) or shares_sparsity(loop.follows, place))
-
-
-def program_beside(program: Program, kernel: Kernel, settings: Config) -> Program:
-    """Compile another kernel for the same trees."""
-    trees = dict(zip(kernel.buffers, program.storages(), strict=False))
-    return Program(kernel, trees, settings, source=program.source)

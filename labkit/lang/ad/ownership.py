@@ -1,0 +1,127 @@
+"""Clears derivatives, and keeps the tapes of several threads out of each other's way.
+
+A gradient or a dual belongs to the thread that declared it or last differentiated its field.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from labkit.lang import differentiation, tracing
+from labkit.lang.ad.breaks import GradientBreak
+from labkit.lang.ad.cells import Index
+from labkit.lang.ad.derivatives import footprint_of
+from labkit.lang.ad.keys import has_companion, keys_of, quoted
+from labkit.lang.differentiation import Call, open_blocks
+from labkit.lang.fields import companions
+from labkit.lang.fields.field import Field, ScalarField
+from labkit.lang.mistakes import hinted
+from labkit.runtime import config
+from labkit.runtime.memory import Storage
+from labkit.runtime.program import Program
+from labkit.types.errors import TaichiRuntimeError
+from labkit.types.scalars import Number
+
+if TYPE_CHECKING:
+    from labkit.lang.ad.mode import ADMode
+
+_lock = threading.RLock()
+
+
+def clear_all_gradients() -> None:
+    """Set the `grad` of every field and ndarray to zero, except those that another thread's tape is using."""
+    tracing.require_python_scope("clearing the gradients")
+    _clear("grad", lambda each: each.thread == companions.this_thread() or each.block not in open_blocks)
+
+
+def _clear(kind: companions.Kind, is_chosen: Callable[[ScalarField], bool]) -> None:
+    trees: defaultdict[Storage, list[ScalarField]] = defaultdict(list)
+    with _lock, differentiation.under(None):
+        for each in list(companions.in_use[kind]):
+            if is_chosen(each) and not each.is_open and each.storage.alive:
+                trees[each.storage].append(each)
+        for storage, members in trees.items():
+            is_all = len(members) == len(members[0].tree_layout.placements) and not storage.heap
+            if is_all and config.current().backend != "cuda":
+                storage.announce_write().on_host(writes=True).bytes.fill(0)
+            else:
+                for member in members:
+                    member.fill(0)
+
+
+@contextmanager
+def opened(mode: "ADMode") -> Iterator[None]:
+    """Clears the derivatives of the mode's thread. Inside, other threads tell the mode what they do."""
+    if mode.clear_gradients:
+        _clear(mode.kind, lambda each: each.thread == mode.thread)
+    with _lock:
+        open_blocks[mode.block], differentiation.bystander = mode, _Bystander()
+    try:
+        yield
+    finally:
+        with _lock:
+            del open_blocks[mode.block]
+            if not open_blocks:
+                differentiation.bystander = None
+
+
+def claim(field: ScalarField, mode: "ADMode") -> None:
+    """Give the field's derivative to the mode's thread, and clear it if the mode has passed it by."""
+    companion = field.companions[mode.kind]
+    with _lock:
+        if companion.thread != mode.thread:
+            if companion.block in open_blocks:
+                problem = f"another thread is differentiating {quoted(field)}"
+                raise TaichiRuntimeError(
+                    hinted(problem, "let the threads take turns, or give each its own fields")
+                )
+            if mode.clear_gradients:
+                with differentiation.under(None):
+                    companion.fill(0)
+        companion.thread, companion.block = mode.thread, mode.block
+
+
+def _modes_elsewhere() -> "list[ADMode]":
+    return [mode for mode in list(open_blocks.values()) if mode.is_elsewhere()]
+
+
+class _Bystander(differentiation.Listener):
+    """Hears the threads that differentiate nothing while another does."""
+
+    def read(self, field: Field, index: Index, value: Any) -> Any:
+        for mode in _modes_elsewhere():
+            paired = (each for each in field.scalar_fields() if has_companion(each, mode.kind))
+            if any(each.companions[mode.kind].thread == mode.thread for each in paired):
+                mode.escapes.note()
+        return value
+
+    def writing(self, field: Field, index: Index, values: Any) -> None:
+        leaves = [scalar.leaf for scalar in field.scalar_fields()]
+        _tell_of_writes(leaves)
+        for mode in _modes_elsewhere():
+            if mode.escapes.first and field.dtype.is_float:
+                mode.breaks.add(leaves, GradientBreak("", refusal=mode.escapes.refusal("write")))
+
+    def copied(self, target: Field, source: Field) -> bool:
+        self.writing(target, None, None)
+        return False
+
+    def launch(self, program: Program, call: Call) -> tuple[Number, ...]:
+        for mode in _modes_elsewhere():
+            footprint = footprint_of(program, call)
+            _tell_of_writes([key for write in footprint.writes for key in keys_of(write.key, call.given)])
+            for read, write in footprint.flows:
+                if mode.carries_derivative(keys_of(read.key, call.given)[0]) and not isinstance(
+                    write.key, int
+                ):
+                    how = f"another thread writes what depends on `{read.name}` to `{write.name}`"
+                    mode.breaks.add([write.key], GradientBreak(how))
+        return super().launch(program, call)
+
+
+def _tell_of_writes(keys: list[Any]) -> None:
+    for mode in _modes_elsewhere():
+        mode.written_elsewhere.update(keys)
+        mode.changed.update(dict.fromkeys(keys, mode.time))
