@@ -5,7 +5,6 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -54,10 +53,10 @@ def index_into(layout: Placement, key: Any) -> tuple[int, ...]:
     return index
 
 
-def _cell_value(value: Any, scalar: "ScalarField", *, cuts_fraction: bool = False) -> Number:
-    value, dtype = dtypes.number(differentiation.plain(value)), scalar.dtype
+def _cell_value(value: Any, dtype: DataType, *, cuts_fraction: bool = False) -> Number:
+    value = dtypes.number(differentiation.plain(value))
     if not dtype.is_float:
-        fitting.require_number(scalar.cell_type, value)
+        fitting.require_number(dtype, value)
         if isinstance(value, float) and not (cuts_fraction or value.is_integer()):
             problem = f"a field of {dtype} cannot hold {value}"
             raise TypeError(hinted(problem, "round it with `int` or `round`"))
@@ -122,7 +121,7 @@ class Field(ABC):
     def __setitem__(self, key: Any, value: Any) -> None:
         index = self.checked_index(key)
         given = entries_for(self.element_shape, value)
-        entries = list(map(_cell_value, given, self.scalar_fields()))
+        entries = [_cell_value(entry, self.dtype) for entry in given]
         transfers.announce(self, index, given)
         transfers.write_cell(self.scalar_fields(), entries, index)
 
@@ -130,7 +129,7 @@ class Field(ABC):
         """Set every cell. In a kernel, this is a loop over the field."""
         tracing.require_python_scope("`fill` in a plain Python function", "make the function a `ti.func`")
         given = entries_for(self.element_shape, val)
-        entries = list(map(partial(_cell_value, cuts_fraction=True), given, self.scalar_fields()))
+        entries = [_cell_value(entry, self.dtype, cuts_fraction=True) for entry in given]
         transfers.announce(self, None, given)
         transfers.fill(self.scalar_fields(), entries)
 
@@ -152,7 +151,7 @@ class Field(ABC):
         if array.dtype.kind not in "biuf":
             raise TypeError(f"a field holds real numbers, not an array of {array.dtype}")
         self._require_shape(array.shape)
-        fitting.require_array(scalars[0].cell_type, array)
+        fitting.require_array(self.dtype, array)
         with np.errstate(over="ignore", invalid="ignore"):
             array = array.astype(self.dtype.numpy, copy=False).reshape(*self.shape, len(scalars))
         transfers.announce(self, None, given)
@@ -177,17 +176,10 @@ class Field(ABC):
         if not array.flags.aligned:
             raise ValueError(hinted("the array is not aligned to its type", "pass `array.copy()`"))
         self._require_shape(array.shape)
-        if fitting.always_fits(self.scalar_fields()[0].cell_type, self.dtype):
-            self._from_device(arr)
-        else:
-            self.from_numpy(arr.get())
-
-    def _from_device(self, arr: Any) -> None:
-        """Take a CuPy array whose form and values have been checked."""
         if self.quant and self.scalar_fields()[0].numbering:
             return self.from_numpy(arr.get())
         transfers.announce(self, None, arr)
-        transfers.from_device(self.scalar_fields(), list(DeviceArray.of(arr).components(len(self.shape))))
+        transfers.from_device(self.scalar_fields(), list(array.components(len(self.shape))))
 
     def _require_shape(self, shape: Shape) -> None:
         if shape not in {self.shape + element for element in self._array_elements()}:
@@ -214,8 +206,8 @@ class Field(ABC):
     def require_copyable(self, other: "Field") -> None:
         """Raise what `copy_from` would, without writing."""
         self._require_same_shape(other)
-        for scalar, source in zip(self.scalar_fields(), other.scalar_fields(), strict=True):
-            fitting.require_field(scalar.cell_type, source)
+        for source in other.scalar_fields():
+            fitting.require_field(self.dtype, source)
 
     def copy_from(self, other: "Field") -> None:
         self._require_same_shape(other)
@@ -223,15 +215,13 @@ class Field(ABC):
             return
         mine, theirs = self.scalar_fields(), other.scalar_fields()
         is_alike = self.element_shape == other.element_shape and len(mine) == len(theirs)
-        is_sparse = all(each.placement.is_sparse and not each.numbering for each in (*mine, *theirs))
-        is_on_gpu = config.current().backend == "cuda" and self.dtype is other.dtype
-        if not (is_alike and (is_sparse or is_on_gpu)):
-            return self.from_numpy(other.to_numpy())
-        self.require_copyable(other)
-        if is_sparse:
+        if is_alike and all(each.placement.is_sparse and not each.numbering for each in (*mine, *theirs)):
+            self.require_copyable(other)
             transfers.copy_sparse(mine, theirs)
+        elif config.current().backend == "cuda" and self.dtype is other.dtype:
+            self.from_cupy(other.to_cupy())
         else:
-            self._from_device(other.to_cupy())
+            self.from_numpy(other.to_numpy())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return self.to_numpy(dtype=dtype)
@@ -286,11 +276,6 @@ class ScalarField(Field):
         companions.placed[leaf] = self
         if self.role:
             companions.in_use[self.role].add(self)
-
-    @property
-    def cell_type(self) -> dtypes.CellType:
-        """The type in which the values are stored."""
-        return self.slot.type if self.slot else self.dtype
 
     @property
     def is_differentiable(self) -> bool:
@@ -407,7 +392,7 @@ class _Cell(Sequence[Any]):
 
     def __setitem__(self, position: int, value: Any) -> None:
         scalar = self._scalars[position]
-        entry = _cell_value(value, scalar)
+        entry = _cell_value(value, scalar.dtype)
         transfers.announce(scalar, self._at, [value])
         scalar.write(self._at, entry)
 

@@ -9,10 +9,8 @@ from labkit.compiler.ir import semantics
 from labkit.lang import differentiation
 from labkit.runtime import config
 from labkit.types.errors import TaichiTypeError
-from labkit.types.quantized import QuantInt, QuantType
+from labkit.types.quantized import QuantType
 from labkit.types.scalars import FROM_NUMPY, DataType, Number, f64, i64, u1
-
-CellType = DataType | QuantType
 
 NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
@@ -72,24 +70,22 @@ def converted(value: Any, dtype: DataType) -> Number:
     return bool(result) if dtype is u1 else result
 
 
-def is_integer_cell(cell: CellType) -> bool:
-    """A u1 is not one: it is a truth value, and takes any number."""
-    return isinstance(cell, QuantInt) or (isinstance(cell, DataType) and not cell.is_float and cell is not u1)
+def has_limits(dtype: DataType) -> bool:
+    """Whether some numbers do not fit the type. Floats round, and a u1 is the truth of any number."""
+    return not dtype.is_float and dtype is not u1
 
 
-def limits(cell: CellType, *, for_floats: bool) -> tuple[int, int]:
-    """The least and the greatest whole number that fits an integer cell."""
-    if not for_floats:
-        return -(1 << cell.bits - 1), (1 << cell.bits) - 1
-    return cell.codes if isinstance(cell, QuantType) else (cell.min, cell.max)
+def limits(dtype: DataType, *, for_floats: bool) -> tuple[int, int]:
+    """The least and the greatest whole number that fits an integer type."""
+    return (dtype.min, dtype.max) if for_floats else (-(1 << dtype.bits - 1), (1 << dtype.bits) - 1)
 
 
-def fits(cell: CellType, value: Number) -> bool:
-    """A float fits an integer cell if its whole part is a value of the cell.
+def fits(dtype: DataType, value: Number) -> bool:
+    """A float fits an integer type if its whole part is a value of the type.
 
-    An integer also fits as a bit pattern of the cell's width: 0xFFFFFFFF fits an i32, and -1 a u8.
+    An integer also fits as a bit pattern of the type's width: 0xFFFFFFFF fits an i32, and -1 a u8.
     """
-    if not is_integer_cell(cell):
+    if not has_limits(dtype):
         return True
-    low, high = limits(cell, for_floats=not isinstance(value, int))
+    low, high = limits(dtype, for_floats=not isinstance(value, int))
     return -math.inf < value < math.inf and low <= int(value) <= high
