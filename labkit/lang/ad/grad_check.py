@@ -105,8 +105,8 @@ class GradCheck:
         if isinstance(values, list):
             self._actions.append(write_numbers)
         else:
-            write = field.from_numpy if isinstance(values, np.ndarray) else field.from_cupy
-            self._actions.append(partial(write, values.copy()))
+            copy = values.copy() if isinstance(values, np.ndarray) else values.get()
+            self._actions.append(partial(field.from_numpy, copy))
 
     def run(self, loss: Field) -> None:
         """Afterwards all is as it was before."""

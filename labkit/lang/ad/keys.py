@@ -7,6 +7,7 @@ from labkit.lang.fields import companions
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.layouts.tree import Leaf
+from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
 
 Key = Hashable
 """The `Leaf` of a scalar field, or the position of an array argument, or what `keys_of` makes of that."""
@@ -26,8 +27,9 @@ def keys_of_array(array: Any) -> list[Key]:
 
 
 def is_foreign_floats(array: Any) -> bool:
-    """Whether an argument is a NumPy or CuPy array of floats, which Python can change unheard."""
-    return not isinstance(array, Ndarray) and array.dtype.kind == "f"
+    """Whether this is a NumPy or CuPy array of floats, which Python can change unheard."""
+    described = DeviceArray.of(array) if is_on_device(array) else array
+    return not isinstance(array, Ndarray) and described.dtype.kind == "f"
 
 
 def is_watched(key: Key) -> bool:

@@ -218,7 +218,7 @@ class ADMode(Mode):
                     sources[0].refusal,
                     None,
                 )  # It clears the loss, if more follows.
-        elif self.escapes.first and field.dtype.is_float and values.dtype.kind == "f":
+        elif self.escapes.first and field.dtype.is_float and is_foreign_floats(values):
             sources = [self.trace(0.0, refusal=self.escapes.refusal("array"))] * len(scalars)
         for scalar, source in zip(scalars, sources, strict=True):
             self._assign(scalar, index, source, resets=are_numbers and not index)

@@ -103,7 +103,9 @@ class Unrecorded(differentiation.Listener):
 
     def writing(self, field: Field, index: Index, values: Any) -> None:
         for at, scalar in enumerate(field.scalar_fields()):
-            is_float = isinstance(values[at], float) if isinstance(values, list) else values.dtype.kind == "f"
+            is_float = (
+                isinstance(values[at], float) if isinstance(values, list) else is_foreign_floats(values)
+            )
             self.assigning(scalar, index, self.in_python if is_float and field.dtype.is_float else _NONE)
 
     def assigning(self, field: ScalarField, index: Index, sources: Sources) -> None:

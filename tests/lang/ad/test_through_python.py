@@ -260,3 +260,10 @@ def test_an_argument_and_the_grad_check(backend, capsys):
 
     assert gradient(loss, x, run, grad_check=[x]).tolist() == [2 * 8 * 4 + 2 * 12 * 6, 2 * 8 * 2 + 2 * 12 * 4]
     assert "passes" in capsys.readouterr().out
+
+
+def test_an_array_on_the_gpu_escapes(cpu, cuda):
+    x, y, loss = real(4, 1.0), real(4), real()
+    for step in (lambda: y.from_cupy(x.to_cupy()), lambda: load(x.to_cupy(), y)):
+        with pytest.raises(ti.TaichiRuntimeError, match="escaped"):
+            gradient(loss, x, lambda step=step: (step(), add_up(y, loss)))
