@@ -22,6 +22,7 @@ from labkit.compiler.passes.activate_on_write import activate_on_write, sparse_p
 from labkit.compiler.passes.block_local import cache_blocks, may_cache
 from labkit.compiler.passes.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.demote_atomics import demote_atomics
+from labkit.compiler.passes.hot_cells import sum_hot_cells
 from labkit.compiler.passes.local_arrays import place_local_arrays
 from labkit.compiler.passes.lower_access import lower_access
 from labkit.compiler.passes.order_notes import note_loop_order
@@ -65,6 +66,11 @@ def _on_whole_accesses(kernel: Kernel, options: Options, gpu: GpuTarget | None) 
 def _lowering(options: Options, *, on_gpu: bool) -> list[Stage]:
     share, simplifies = options.uses("lower_access"), options.uses("simplify_after")
     return [
+        (
+            "hot cells sampled",
+            True,
+            partial(sum_hot_cells, on_gpu=on_gpu, demoted=options.uses("demote_atomics")),
+        ),
         ("activations merged", share, activate_by_corners),
         (
             "accesses lowered",

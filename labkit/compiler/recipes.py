@@ -10,7 +10,7 @@ from labkit.compiler.cuda import c_module, nvrtc
 from labkit.compiler.cuda.c_text import without_repeated_directives
 from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.ir.messages import Site
-from labkit.compiler.ir.ops import Kernel, Note
+from labkit.compiler.ir.ops import Cleanup, Kernel, Note
 from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.options import Options
 from labkit.compiler.passes.activate_on_write import sparse_places
@@ -29,11 +29,15 @@ def _describe(kernel: Kernel, options: Options, *context: object) -> str:
 
 @dataclass(frozen=True)
 class CpuCode:
-    """A compiled kernel, as the cache keeps it. `scratch` and `zeroed_bytes` come from `scratch.arrange`."""
+    """A compiled kernel, as the cache keeps it.
+
+    `cleanups` has the positions of those tasks. `scratch` and `zeroed_bytes` come from `scratch.arrange`.
+    """
 
     object_code: bytes
     sites: list[Site]
     notes: tuple[Note, ...]
+    cleanups: list[int]
     scratch: list[int]
     zeroed_bytes: int
 
@@ -52,8 +56,9 @@ class Recipe:
     def compile(self) -> CpuCode:
         *_, (_, kernel) = cpu_stages(self.kernel, self.options, self.target)
         text, sites = print_module(kernel, self.target, fast_math=self.options.fast_math)
+        cleanups = [at for at, task in enumerate(kernel.body.ops) if isinstance(task, Cleanup)]
         memory = scratch.arrange(kernel, self.kernel)
-        return CpuCode(machine_code.object_code(text, self.target), sites, kernel.notes, *memory)
+        return CpuCode(machine_code.object_code(text, self.target), sites, kernel.notes, cleanups, *memory)
 
     def listings(self) -> dict[str, str]:
         """The code after each stage, by the stage's name."""

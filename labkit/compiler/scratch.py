@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import Buffer, FieldPlace
@@ -10,6 +10,13 @@ from labkit.layouts.placement import Level, Placement
 
 _LINE_BYTES = 64
 _BUFFER_ALIGNMENT = 256
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PrivateCopy(FieldPlace):
+    """Each thread's sums for the field `original`. The thread's number is one more index, the first."""
+
+    original: FieldPlace
 
 
 def arrange(kernel: ops.Kernel, source: ops.Kernel, *, with_shared: bool = False) -> tuple[list[int], int]:
@@ -36,14 +43,16 @@ def arrange(kernel: ops.Kernel, source: ops.Kernel, *, with_shared: bool = False
 
 
 def _lifetimes(kernel: ops.Kernel) -> dict[Buffer, tuple[int, int]]:
-    """The first and the last task that uses each scratch buffer."""
+    """The first and the last task that uses each scratch buffer, in the order of the first."""
     lifetimes: dict[Buffer, tuple[int, int]] = {}
     for position, task in enumerate(kernel.body.ops):
         for op in task.regions[0].walk():
             if isinstance(op, ops.Access) and op.place.buffer.kind == "scratch":
                 first, _ = lifetimes.get(op.place.buffer, (position, position))
                 lifetimes[op.place.buffer] = first, position
-    return lifetimes
+                if isinstance(task, ops.Cleanup):  # It may run after any task.
+                    lifetimes[op.place.buffer] = 0, len(kernel.body.ops)
+    return dict(sorted(lifetimes.items(), key=lambda item: item[1][0]))
 
 
 def cell_set(place: FieldPlace) -> object:

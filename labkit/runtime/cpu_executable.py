@@ -37,6 +37,8 @@ class CpuExecutable:
             ctypes.c_void_p(self._code.address(TASK_TABLE)),
             ctypes.c_void_p(ctypes.addressof(self._frame)),
         )
+        tasks = ctypes.cast(self._call[0], ctypes.POINTER(ctypes.c_void_p))
+        self._cleanups = (ctypes.c_void_p * (len(code.cleanups) + 1))(*(tasks[at] for at in code.cleanups))
 
     @property
     def is_running(self) -> bool:
@@ -59,6 +61,9 @@ class CpuExecutable:
                     native.report()
                 if area:
                     host_scratch.give_back(area)
+            except BaseException:
+                native.launch(self._cleanups, self._call[1])
+                raise
             finally:
                 del area  # A traceback would keep it alive.
                 native.sites = native.failure = None

@@ -19,7 +19,7 @@ def _unpolled_work(region: Region) -> int:
     """The most that a region can do outside its loops that poll."""
     total = len(region.ops)
     for op in region.ops:
-        if op.regions:
+        if op.regions and not isinstance(op, ops.Upkeep):
             inner = sum(map(_unpolled_work, op.regions))
             total += inner if _polls(op, inner) else inner * _most_repeats(op)
     return total

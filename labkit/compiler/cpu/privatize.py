@@ -19,7 +19,7 @@ from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.layouts.placement import Placement
-from labkit.types.scalars import DataType, f64, i32, i64
+from labkit.types.scalars import DataType, f32, f64, i32, i64, promote
 
 MERGED_CELLS_PER_ATOMIC = 8  # Merging this many cells costs about as much as one atomic.
 MAX_COPY_BYTES, MAX_GUESSED_BYTES = 1 << 30, 1 << 24
@@ -107,11 +107,12 @@ class _Privatizer(Rewriter):
             pays = trips is None or trips * updates[place] * MERGED_CELLS_PER_ATOMIC >= cells * self.threads
             # A sparse loop's trips are those of its whole domain, and say nothing of what will be active.
             is_guess = is_sparse(loop.follows) and place.layout.is_sparse
-            if dtype.is_float and cost.is_long_sum(cells, None if is_guess else trips, updates[place]):
-                dtype = f64
+            is_long = dtype.is_float and cost.is_long_sum(cells, None if is_guess else trips, updates[place])
+            if dtype.is_float:
+                dtype = promote(dtype, f64 if is_long else f32)
             nbytes = cells * self.threads * dtype.nbytes
             fits = 0 < nbytes <= (min(room, MAX_GUESSED_BYTES) if is_guess else room)
-            if fits and (dtype is not place.dtype or (pays and self.threads > 1)):
+            if fits and ((is_long and dtype is not place.dtype) or (pays and self.threads > 1)):
                 room -= nbytes
                 groups[dtype, scratch.cell_set(place)].append(place)
         return [(dtype, group) for (dtype, _), group in groups.items()]
@@ -125,7 +126,10 @@ class _Privatizer(Rewriter):
         names = [place.name for place in group]
         copies = scratch.local("copies", names, each, self.threads, interleave=True, zeroed=True)
         self.buffers.append(copies[0].buffer)
-        return copies
+        return [
+            scratch.PrivateCopy(copy.name, copy.buffer, copy.layout, original=place)
+            for copy, place in zip(copies, group, strict=True)
+        ]
 
     def bounds(self, loop: ops.Parallel, wanted: list[tuple[Op, Op]]) -> list[tuple[Op, Op]]:
         """`wanted`, made empty unless the iterations of `loop` are in `trip_range`."""

@@ -21,13 +21,15 @@ from labkit.compiler.cuda.grid import Grid, plan_grid
 from labkit.compiler.cuda.nvrtc import HEADER_NAME
 from labkit.compiler.cuda.sharing import find_sharing
 from labkit.compiler.cuda.target import GpuTarget
-from labkit.compiler.ir import ops
+from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.facts import constant, facts_of
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Label, Note, Op, Region
 from labkit.compiler.ir.printer import AXIS_NAMES
 from labkit.compiler.options import Options
 from labkit.types.scalars import DataType, u32, u64
+
+LARGE_BODY = 80
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Function:
     grid: Grid
     slots: list[int]
     partials: int
+    is_cleanup: bool
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
         partials = _TaskPrinter(body, grid).task(task, may_have_returned)
         parameters, slots, loads = signature.finish()
         name = f"{identifier(kernel.name)}_task{position}"
-        head = f'extern "C" __global__ void __launch_bounds__({grid.threads}) {name}('
+        head = f'extern "C" __global__ void __launch_bounds__({_launch_bounds(task, grid)}) {name}('
         lines = [
             head,
             ",\n".join(f"    {each}" for each in parameters),
@@ -76,9 +79,20 @@ def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
             "}\n",
         ]
         parts.append("\n".join(lines))
-        functions.append(Function(name, grid, slots, partials))
+        functions.append(Function(name, grid, slots, partials, isinstance(task, ops.Cleanup)))
         may_have_returned |= any(isinstance(op, ops.Return) for op in task.body.walk())
     return Module("\n".join(parts), functions, sites, tuple(dict.fromkeys(notes)))
+
+
+def _launch_bounds(task: ops.Task, grid: Grid) -> str:
+    """The assembler takes the loops of an `Upkeep` for the hot code, and would spill a large body around it.
+
+    Asking for only one block on a multiprocessor lets it use a few more registers instead.
+    """
+    may_spill = cost.size(task.body) > LARGE_BODY and any(
+        isinstance(op, ops.Upkeep) for op in task.body.walk()
+    )
+    return f"{grid.threads}{', 1' * may_spill}"
 
 
 def _longest(begin: Op, end: Op) -> int:
@@ -96,7 +110,8 @@ class _TaskPrinter:
         self.text.span = task.span
         # Only earlier tasks can make this true, so all threads agree, and none leaves others at a barrier.
         status = body.signature.fixed("status")
-        stopped = f"{status}->last_step < {body.step(body.position)}"
+        position = 0 if isinstance(task, ops.Cleanup) else body.position  # It runs if its launch has begun.
+        stopped = f"{status}->last_step < {body.step(position)}"
         returned = f" || {status}->returned == {body.step(0)}" * may_have_returned
         self.text.line(f"if ({stopped}{returned}) return;")
         if loop is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from labkit.compiler.cuda.target import MAX_BLOCK_THREADS, WARP, GpuTarget
 from labkit.compiler.ir import cost, ops, semantics
-from labkit.compiler.ir.ops import Kernel, Note, Op
+from labkit.compiler.ir.ops import Kernel, Note, Op, Region
 from labkit.compiler.options import Options
 from labkit.types.scalars import Number
 
@@ -14,6 +14,7 @@ MAX_GRID_THREADS = 1 << 30  # Then a 32-bit counter can take one more stride wit
 BATCH = 4
 BATCHED_WORK = 80
 BATCHED_TRIPS = 1 << 16
+CLEANUP_BLOCKS = 16  # A cleanup usually finds little to do.
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,7 @@ def plan_grid(task: ops.Task, kernel: Kernel, options: Options, target: GpuTarge
         return Grid(), []
     count = cost.constant_trips(loop)
     # One short iteration per thread keeps too few loads in flight to fill the memory bus.
-    has_loops = any(isinstance(op, ops.For | ops.Loop | ops.Parallel) for op in loop.body.walk())
-    short = not has_loops and cost.work(loop.body) <= BATCHED_WORK
+    short = not _has_loops(loop.body) and cost.work(loop.body) <= BATCHED_WORK
     batch = BATCH if short and (count is None or count >= BATCHED_TRIPS) else 1
     nested = loop.nested
     default = _cooperating_threads(nested) if nested else _default_threads(count, batch, target)
@@ -71,10 +71,20 @@ def plan_grid(task: ops.Task, kernel: Kernel, options: Options, target: GpuTarge
     most_blocks = MAX_GRID_THREADS // (threads * batch)
     if any(isinstance(op, ops.Total) for op in task.body.ops) or (count is None and trips is None):
         most_blocks = target.multiprocessors * target.resident_blocks(threads)
+    if isinstance(task, ops.Cleanup):
+        most_blocks = min(most_blocks, CLEANUP_BLOCKS)
     grid = Grid(threads, most_blocks, batch, trips, cooperative=bool(nested))
     if count is not None:
         grid = replace(grid, most_blocks=grid.blocks_for(count))
     return grid, [Note(loop.span, text) for text in _remarks(wanted)]
+
+
+def _has_loops(region: Region) -> bool:
+    return any(
+        isinstance(op, ops.For | ops.Loop | ops.Parallel) or any(map(_has_loops, op.regions))
+        for op in region.ops
+        if not isinstance(op, ops.Upkeep)
+    )
 
 
 def _cooperating_threads(nested: list[ops.Parallel]) -> int:

@@ -482,6 +482,10 @@ class LaneByLane(Block):
     """Code that is rare or cannot be vectorized. It sets at most one local from outside, its result."""
 
 
+class Upkeep(LaneByLane):
+    """The compiler's own code, which runs so rarely that the counters and estimates of work leave it out."""
+
+
 class Loop(Labelled):
     """Runs its region until it is left."""
 
@@ -579,6 +583,13 @@ class Task(Structure):
     @property
     def loop(self) -> Parallel | None:
         return next((op for op in self.body.ops if isinstance(op, Parallel)), None)
+
+
+class Cleanup(Task):
+    """Puts back what an `Upkeep` has set aside, so it runs even after a failure or an interrupt.
+
+    It does nothing if it has already run, or if that `Upkeep` has not.
+    """
 
 
 @dataclass(frozen=True)

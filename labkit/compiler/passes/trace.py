@@ -64,7 +64,9 @@ def _edited(kernel: Kernel, edit: Callable[[list[Op]], Iterator[Op]]) -> Kernel:
 
     def visit(region: Region) -> Region:
         members = [
-            op.with_regions(*map(visit, op.regions)) if isinstance(op, ops.Structure) else op
+            op.with_regions(*map(visit, op.regions))
+            if isinstance(op, ops.Structure) and not isinstance(op, ops.Upkeep | ops.Cleanup)
+            else op
             for op in edit(region.ops)
         ]
         return Region(members, region.indices)

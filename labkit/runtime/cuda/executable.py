@@ -22,6 +22,9 @@ from labkit.runtime.cuda.stream import Reporter, aligned, slot_types
 from labkit.runtime.support import slot_format
 from labkit.types.scalars import DataType, Number, u64
 
+_Task = tuple[object, Callable[[Sequence[Number]], int], int, int]
+"""A function, what gives its number of blocks, its threads, and the address of its parameters."""
+
 
 def _frame_format(types: Sequence[DataType]) -> str:
     """The low bytes of an integer come first, so its slot can be read as any narrower type."""
@@ -85,6 +88,9 @@ class CudaExecutable:
             (self._look_up(each.name), _block_counter(each), each.grid.threads, ctypes.addressof(pointers))
             for each, pointers in zip(module.functions, self._pointers, strict=True)
         ]
+        self._cleanups = [
+            task for task, each in zip(self._tasks, module.functions, strict=True) if each.is_cleanup
+        ]
 
     def run(
         self,
@@ -116,15 +122,16 @@ class CudaExecutable:
             seconds = 0.0
             try:
                 if on_timed:
-                    seconds = queue.device.time(lambda: self._enqueue(params))
+                    seconds = queue.device.time(lambda: self._enqueue(self._tasks, params))
                 else:
-                    self._enqueue(params)
+                    self._enqueue(self._tasks, params)
                 if area:
                     queue.scratch.give_back(area)  # If the launch fails, `settle` discards it.
                 if staged:
                     staged.finish(written)
             except (KeyboardInterrupt, MemoryError):
                 # Only some tasks may have run, and the next launch must not find their sums.
+                self._enqueue(self._cleanups, params)
                 queue.settle()
                 queue.clean(self._reporter)
                 raise
@@ -146,7 +153,7 @@ class CudaExecutable:
         self._frame[end - len(self._offsets) : end] = [origin + offset for offset in self._offsets]
         self._scratch_origin = origin
 
-    def _enqueue(self, params: Sequence[Number]) -> None:
+    def _enqueue(self, tasks: Sequence[_Task], params: Sequence[Number]) -> None:
         launch = self.stream.device.launch
-        for function, blocks, threads, parameters in self._tasks:
+        for function, blocks, threads, parameters in tasks:
             launch(function, blocks(params), threads, parameters)

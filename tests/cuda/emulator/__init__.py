@@ -35,7 +35,9 @@ FLAGS = [
     ),
     "-fsanitize=signed-integer-overflow,shift-exponent,integer-divide-by-zero,float-cast-overflow,alignment",
 ]
-FUNCTION = re.compile(r'extern "C" __global__ void __launch_bounds__\((\d+)\) (\w+)\((.*?)\) \{', re.DOTALL)
+FUNCTION = re.compile(
+    r'extern "C" __global__ void __launch_bounds__\((\d+)(?:, 1)?\) (\w+)\((.*?)\) \{', re.DOTALL
+)
 
 
 class DeviceFault(AssertionError):

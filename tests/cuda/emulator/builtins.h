@@ -5,7 +5,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __shared__ static  // One block runs at a time.
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define memcpy __builtin_memcpy
 
 struct Dimension { unsigned x; };
