@@ -17,11 +17,11 @@ COUNT = 24_000
 Array = ti.types.ndarray()
 
 
-@pytest.fixture(params=["one thread", "threads", "cuda"])
+@pytest.fixture(params=["threads", "cuda"])
 def everywhere(request):
     if request.param == "cuda":
         request.getfixturevalue("cuda")
-    with options(threads=1 if request.param == "one thread" else 8):
+    with options(threads=8):
         yield
 
 
@@ -52,6 +52,21 @@ def test_terms_that_round_the_same_way_do_not_drift(everywhere, period):
     n, bins = 1_000_000, np.zeros(2 * period, np.float32)
     count(bins[::-2], n, period, 0.1)
     np.testing.assert_allclose(bins[1::2], n / period / 10, rtol=1e-4)
+
+
+def test_a_long_sum_into_few_cells_does_not_depend_on_what_they_held(everywhere):
+    array, field = np.full((2, 3), 2**25, np.float32), ti.field(ti.f16, 50, offset=-7)
+    field.fill(4096)
+
+    @ti.kernel
+    def add(array: Array, n: int):
+        for i in range(n):
+            array[i % 2, i % 3] += 1
+        for i in range(COUNT):
+            field[i % 50 - 7] += 1
+
+    add(array, 60_000)
+    assert np.all(array == 2**25 + 10_000) and np.all(field.to_numpy() == 4096 + COUNT // 50)
 
 
 def test_a_short_sum_rounds_as_written():

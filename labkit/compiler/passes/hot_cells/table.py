@@ -5,7 +5,7 @@ which cells compete. A list of the rows in use lets the cleanup take no longer t
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from labkit.compiler import scratch
@@ -30,8 +30,11 @@ _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 class HotCellTable:
     """For a loop that adds to `places`, and has at most `most_cells` hot ones."""
 
-    def __init__(self, b: Builder, places: Sequence[Place], most_cells: float, *, contended: bool) -> None:
-        self.b, self.span, self.contended = b, b.span, contended
+    def __init__(
+        self, b: Builder, places: Sequence[Place], most_cells: float, *, on_gpu: bool, threads: int | None
+    ) -> None:
+        self.b, self.span, self.on_gpu = b, b.span, on_gpu
+        self.contended = on_gpu or threads != 1
         self.buffers: list[Buffer] = []
         self.ndim = max(place.ndim for place in places)
         self.rows = 1 << (int(min(max(4 * most_cells, MIN_ROWS), MAX_ROWS)) - 1).bit_length()
@@ -66,7 +69,9 @@ class HotCellTable:
     @contextmanager
     def row_of(self, cell: Sequence[Op]) -> Iterator[Op]:
         """Find or claim the cell's row. The code inside is skipped if the table is too full."""
-        b, key, label = self.b, self._key(cell), Label("probe")
+        b, label = self.b, Label("probe")
+        cell = [*cell, *[b.const(0, i64)] * (self.ndim - len(cell))]
+        key = self._key(cell)
         with b.for_(b.const(0, i32), b.const(MAX_PROBES, i32), label) as probe:
             row = b.arith("mod", b.add(self._row(key, self.rows), probe), self.rows)
             with b.if_(b.arith("eq", self._claim(row, key), key)):
@@ -82,18 +87,23 @@ class HotCellTable:
             indices.insert(0, b.emit(ops.Worker(i32, facts=Facts(0, place.layout.shape[0] - 1))))
         self._add(self.totals[original], row, _take(b, place, indices, contended=contended))
 
-    def clean_up(self, *, on_gpu: bool) -> None:
+    def loop(self, count: Op) -> AbstractContextManager[tuple[Op, ...]]:
+        """Open a loop before or after the user's. On the CPU it is too short for threads or lanes."""
+        return self.b.parallel(
+            [(self.b.const(0, count.dtype), count)], threads=None if self.on_gpu else 1, vectorize=self.on_gpu
+        )
+
+    def clean_up(self) -> None:
         """Emit the task that adds the totals to their cells, and leaves the table empty."""
         b, zero = self.b, self.b.const(0, i32)
         b.span = self.span
         with b.region(forget=None) as body:
             # A GPU runs code after a loop only if the loop has a reduction.
             emptied = b.append(ops.Accumulator(i32, kind="add"))
-            bounds = [(zero, b.load(self.used_count, [zero]))]
-            with b.parallel(bounds, threads=None if on_gpu else 1, vectorize=on_gpu) as entry:
+            with self.loop(b.load(self.used_count, [zero])) as entry:
                 row = b.load(self.used, entry)
                 with b.if_(b.within(row, 0, self.rows - 1)):
-                    self._hand_back(row, contended=on_gpu)
+                    self._hand_back(row, contended=self.on_gpu)
                 b.store(self.keys, [row], b.const(0, u64))
                 b.emit(ops.Accumulate(void, (emptied, b.const(1, i32))))
             left = b.sub(b.load(self.used_count, [zero]), b.emit(ops.Total(i32, (emptied,))))
