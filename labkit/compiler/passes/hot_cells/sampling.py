@@ -39,7 +39,7 @@ def sum_hot_cells(kernel: Kernel, *, on_gpu: bool, demoted: bool) -> Kernel:
     for task in kernel.body.ops:
         assert isinstance(task, ops.Task)
         loop = task.loop
-        sampling.task(task, long_sums(loop) if loop and (demoted or not loop.is_serial) else [])
+        sampling.task(task, long_sums(task, loop) if loop and (demoted or not loop.is_serial) else [])
     sampling.clean_up()
     return sampling.finish(kernel)
 
@@ -85,10 +85,8 @@ class _Sampling(Rewriter):
         self.rewrite(task)
 
     def drain_beforehand(self, task: ops.Task, loop: ops.Parallel, sites: list[Site]) -> None:
-        """Let long sums into few cells start from zero. A cell that is large already would lose terms
-        until it is found to be hot.
-        """
-        b, found = self.b, LoopAccesses(loop)
+        """Let long sums into few cells start from zero. A large cell loses terms until it is found hot."""
+        b, found = self.b, LoopAccesses(task)
         updates = Counter[Place]()
         for site in sites:
             updates[site.op.place] += math.prod(cost.constant_trips(each) or 1 for each in site.loops[1:])

@@ -64,8 +64,8 @@ def most_trips(loop: ops.Structure) -> float:
     return math.prod(facts_of(index).high - facts_of(index).low + 1 for index in loop.body.indices)
 
 
-def long_sums(loop: ops.Parallel) -> list[Site]:
-    """The updates that may have a hot cell, and whose cells the loop only adds to."""
+def long_sums(task: ops.Task, loop: ops.Parallel) -> list[Site]:
+    """The updates that may have a hot cell, and whose cells the task only adds to."""
     sites: defaultdict[object, list[Site]] = defaultdict(list)
     for op, above in _paths(loop):
         if not (type(op) is ops.Atomic and op.kind == "add" and op.dtype in PERIODS):
@@ -86,8 +86,8 @@ def long_sums(loop: ops.Parallel) -> list[Site]:
 
     found = []
     for resource, group in sites.items():
-        every = accesses(loop).by_resource[resource]
-        looking = {op for op in every if accesses(loop).blind_kind([op]) != "add"}
+        every = accesses(task).by_resource[resource]
+        looking = {op for op in every if accesses(task).blind_kind([op]) != "add"}
         unseen = [
             site for site in group if all(_are_apart(site.op, op, accesses(loop).inside) for op in looking)
         ]
