@@ -121,8 +121,8 @@ def _keeping_pattern(b: Builder, kind: str, dtype: DataType, args: Sequence[Valu
     if kind in ("add", "sub"):
         return _sum(b, kind, args)
     if kind in ("cast", "widen") and isinstance(first, Spread):
-        if kind == "cast" and dtype.bits > first.dtype.bits and _may_wrap(b, first):
-            return None
+        if dtype.bits > first.dtype.bits and _may_wrap(b, first):
+            return _widened(b, first, dtype) if kind == "widen" else None
         return _map(b, first, lambda base: b.arith(kind, base, dtype=dtype), lambda _, at: (0, at))
     if kind == "mul" and isinstance(first, Op):
         args = args[::-1]
@@ -134,6 +134,20 @@ def _keeping_pattern(b: Builder, kind: str, dtype: DataType, args: Sequence[Valu
 
 def _may_wrap(b: Builder, spread: Spread) -> bool:
     return facts.constant(spread.all_within(b, spread.dtype.min, spread.dtype.max)) != 1
+
+
+def _widened(b: Builder, spread: Spread, dtype: DataType) -> Value | None:
+    """A lane that wraps upwards is out of range either way, so lanes count up from the lowest."""
+    if max(abs(at) for _, at in spread.parts) >= facts.MAX_WIDENED_OFFSET // 2:
+        return None
+    bases = {}
+    for base, offsets in spread.groups.items():
+        lowest = min(offsets)
+        if facts.facts_of(base).low + lowest >= base.dtype.min:
+            bases[base] = lane_of(b, b.arith("widen", base, dtype=dtype))
+        else:
+            bases[base] = b.cast(b.add(base, lowest), dtype), -lowest
+    return collect(b, [(bases[base][0], bases[base][1] + at) for base, at in spread.parts])
 
 
 def _sum(b: Builder, kind: str, args: Sequence[Value]) -> Value | None:

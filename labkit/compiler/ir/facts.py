@@ -7,6 +7,9 @@ from typing import NamedTuple
 from labkit.compiler.ir.ops import Arith, Const, Op
 from labkit.types.scalars import DataType
 
+MAX_WIDENED_OFFSET = 1 << 30
+"""Adding less than this to an i32 index cannot wrap it back into range."""
+
 
 class Facts(NamedTuple):
     """`low <= value <= high`, and `value == step * k + phase` for some k. A constant has step 0.

@@ -287,7 +287,8 @@ def fold_conversion(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ..
     if type(value) is Arith and value.kind == "cast" and facts_of(value).exact:
         return b.cast(value.args[0], dtype)
     base, offset = split_constant(value)
-    if offset and value.dtype.is_signed and (kind == "widen" or facts_of(value).exact):
+    is_index = kind == "widen" and abs(offset) < facts.MAX_WIDENED_OFFSET
+    if offset and value.dtype.is_signed and (is_index or facts_of(value).exact):
         return b.add(b.arith(kind, base, dtype=dtype), offset)
     return None
 

@@ -89,8 +89,7 @@ _FLOAT: dict[str, Callable[..., Number]] = {
     "round": _quiet(_round_half_away),
 }
 
-# `widen` makes an index wider on the assumption that index arithmetic does not overflow, so
-# `widen(i + 1)` may become `widen(i) + 1`.
+# `widen` makes an index wider. `widen(i + 1)` may become `widen(i) + 1`, which differs only out of range.
 CONVERSIONS = frozenset({"cast", "widen", "bitcast"})
 INTEGER_ONLY = frozenset(_INTEGER | _BITS)
 FLOAT_ONLY = frozenset(_FLOAT)
