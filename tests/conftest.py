@@ -1,10 +1,15 @@
 import dataclasses
+import itertools
+import linecache
 import shutil
 import signal
+import textwrap
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+import labkit as ti
 from labkit.compiler.cuda import nvrtc
 from labkit.compiler.cuda.nvrtc import CudaUnavailableError
 from labkit.lang import startup
@@ -21,6 +26,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+_cells = itertools.count()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,6 +47,21 @@ def interruptible():
 def fresh_config():
     with config.using(config.Config()):
         yield
+
+
+@pytest.fixture
+def run_cell():
+    """Runs source as a notebook does: its text is in `linecache`, and in no file."""
+
+    def run(source, namespace=None):
+        name, source = f"<cell {next(_cells)}>", textwrap.dedent(source).lstrip("\n")
+        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        namespace = {} if namespace is None else namespace
+        namespace.update(ti=ti, np=np)
+        exec(compile(source, name, "exec"), namespace)
+        return namespace
+
+    return run
 
 
 def pytest_addoption(parser):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from labkit.compiler import quant
+from labkit.compiler.cpu.iteration_order import keep_iteration_order
 from labkit.compiler.cpu.lane_choice import choose_lanes
 from labkit.compiler.cpu.long_sums import chain_long_sums
 from labkit.compiler.cpu.maths import expand_maths
@@ -20,6 +21,7 @@ from labkit.compiler.ir.verifier import verify
 from labkit.compiler.options import Options
 from labkit.compiler.passes.activate_on_write import activate_on_write, sparse_places
 from labkit.compiler.passes.block_local import cache_blocks, may_cache
+from labkit.compiler.passes.bounded_loops import bound_loops
 from labkit.compiler.passes.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.demote_atomics import demote_atomics
 from labkit.compiler.passes.hot_cells import sum_hot_cells
@@ -56,6 +58,8 @@ def _on_whole_accesses(kernel: Kernel, options: Options, gpu: GpuTarget | None) 
         ("random numbers, checks and activation", True, partial(define, options=options)),
         ("simplified", options.uses("simplify_before"), simplify),
         ("tasks", True, lambda kernel: note_loop_order(split_tasks(kernel))),
+        ("loops bounded", options.uses("demote_atomics"), bound_loops),
+        ("order kept", not on_gpu, keep_iteration_order),
         *quant.stages(kernel, options),
         ("atomics demoted", options.uses("demote_atomics"), demote_atomics),
         ("blocks cached", may_cache(kernel, options), partial(cache_blocks, options=options, on_gpu=on_gpu)),
@@ -92,7 +96,7 @@ def cpu_stages(kernel: Kernel, options: Options, target: Target) -> Iterator[tup
     stages: list[Stage] = [
         *_on_whole_accesses(kernel, options, None),
         ("threads and private copies", True, partial(privatize, options=options)),
-        ("lanes chosen", options.uses("vectorize"), choose_lanes),
+        ("lanes chosen", options.uses("vectorize"), partial(choose_lanes, fast_math=options.fast_math)),
         *_lowering(options, on_gpu=False),
         ("sums chained", options.fast_math, chain_long_sums),
         ("maths expanded", True, expand_maths),

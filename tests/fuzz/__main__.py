@@ -9,7 +9,8 @@ from pathlib import Path
 
 from labkit.runtime.cuda import stream
 from tests.cuda.emulator import Emulator
-from tests.fuzz.comparison import faults, ways
+from tests.fuzz.comparison import faults, ways, ways_on_one_thread
+from tests.fuzz.in_place import in_place_program
 from tests.fuzz.programs import random_program
 from tests.fuzz.shrinking import shrunk
 
@@ -24,6 +25,9 @@ def main():
     parser.add_argument(
         "--shrink", action="store_true", help="drop the statements that a fault does not need"
     )
+    parser.add_argument(
+        "--in-place", action="store_true", help="loops whose iterations depend on each other, on one thread"
+    )
     given = parser.parse_args()
     faulthandler.enable()
     os.environ["LABKIT_VERIFY_IR"] = "1"
@@ -33,6 +37,8 @@ def main():
         for seed in range(given.first, given.end):
             print(f"seed {seed}", end="\r", file=sys.stderr, flush=True)  # In case it crashes.
             source, chosen = random_program(seed), ways(seed, cuda=seed % given.cuda_every == 0)
+            if given.in_place:
+                source, chosen = in_place_program(seed), ways_on_one_thread(seed)
             if found := list(faults(source, seed, chosen, aarch64=seed % 3 == 0)):
                 failed.append(seed)
                 for way, fault in found:

@@ -90,6 +90,13 @@ def ways(seed, *, cuda=False):
     return found + [CUDA] * (cuda and not is_large(seed))
 
 
+def ways_on_one_thread(seed):
+    """For programs whose iterations depend on each other."""
+    found = [way for way in ways(seed) if way is not INTERPRETER]
+    alone = [dataclasses.replace(way, options=dataclasses.replace(way.options, threads=1)) for way in found]
+    return [INTERPRETER, *alone]
+
+
 def _contents(name, like, rng):
     if isinstance(like, dict):
         return {member: _contents(name, part, rng) for member, part in like.items()}

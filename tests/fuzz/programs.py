@@ -17,10 +17,10 @@ def is_large(seed):
 def random_program(seed):
     """It defines fields, arrays and `main(n, *arrays)`."""
     rng = random.Random(seed)
-    return _Writer(rng, Data(rng, large=is_large(seed))).program()
+    return Writer(rng, Data(rng, large=is_large(seed))).program()
 
 
-class _Writer(Expressions):
+class Writer(Expressions):
     def __init__(self, rng, data):
         super().__init__(rng, data)
         self.lines, self.functions, self.indent, self.names = [], [], 0, 0

@@ -2,9 +2,10 @@
 
 import pytest
 
-from labkit.compiler.cpu import lane_choice, privatize, vector_ops
+from labkit.compiler.cpu import iteration_order, lane_choice, privatize, vector_ops
 from labkit.compiler.options import Options
-from tests.fuzz.comparison import CUDA, INTERPRETER, Way, faults, ways
+from tests.fuzz.comparison import CUDA, INTERPRETER, Way, faults, ways, ways_on_one_thread
+from tests.fuzz.in_place import in_place_program
 from tests.fuzz.programs import random_program
 
 THREADED = Way("threaded", options=Options(threads=2), eager=True)
@@ -15,6 +16,18 @@ permute = vector_ops.permute
 def test_cpu_code_agrees_and_aarch64_code_is_valid(seed):
     source = random_program(seed)
     assert not list(faults(source, seed, ways(seed), aarch64=seed % 3 == 0)), source
+
+
+@pytest.mark.parametrize("seed", [1, 5, 85])
+def test_dependent_iterations_agree_on_one_thread(seed):
+    source = in_place_program(seed)
+    assert not list(faults(source, seed, ways_on_one_thread(seed))), source
+
+
+def test_a_missed_dependence_is_noticed(monkeypatch):
+    monkeypatch.setattr(iteration_order, "conflict_tests", lambda *_: [])
+    ((_, fault),) = faults(in_place_program(1), 1, [INTERPRETER, Way("vector")])
+    assert fault.startswith("wrong result")
 
 
 def test_cuda_agrees_with_the_interpreter(cuda):

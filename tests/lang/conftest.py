@@ -1,29 +1,9 @@
 import gc
-import itertools
-import linecache
 import textwrap
 
-import numpy as np
 import pytest
 
 import labkit as ti
-
-_cells = itertools.count()
-
-
-@pytest.fixture
-def run_cell():
-    """Runs source as a notebook does: its text is in `linecache`, and in no file."""
-
-    def run(source, namespace=None):
-        name, source = f"<cell {next(_cells)}>", textwrap.dedent(source).lstrip("\n")
-        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-        namespace = {} if namespace is None else namespace
-        namespace.update(ti=ti, np=np)
-        exec(compile(source, name, "exec"), namespace)
-        return namespace
-
-    return run
 
 
 @pytest.fixture

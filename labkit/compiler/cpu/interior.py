@@ -103,6 +103,8 @@ class _Likely:
     def is_mostly(self, value: Op, low: int, high: int) -> bool:
         known = facts_of(value)
         kept = min(high, known.high) - max(low, known.low) + 1
+        if isinstance(value, ops.Arith) and value.kind == "mod" and known.high < MIN_PERIOD - 1:
+            return kept > known.high  # A colour, such as `(i + j) % 2`, changes within a vector.
         return 2 * kept > known.high - known.low if self.is_on_indices(value) else kept > 0
 
     def expect(self, condition: Op) -> None:

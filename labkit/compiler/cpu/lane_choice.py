@@ -6,49 +6,31 @@ The parallel loop is the default. But in `for i in range(n): for j in range(n): 
 loop that searches, and otherwise none are used.
 """
 
+from labkit.compiler.analysis.conflict_tests import conflict_tests
+from labkit.compiler.analysis.dependence import dependences
+from labkit.compiler.analysis.references import LoopBody, indices_of
 from labkit.compiler.cpu.divergence import Divergence
+from labkit.compiler.cpu.iteration_order import emit_tests
 from labkit.compiler.cpu.searches import first_stop, is_search
 from labkit.compiler.ir import cost, ops, semantics
 from labkit.compiler.ir.facts import linear_form
+from labkit.compiler.ir.local_arrays import GetAt, SetAt
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import FieldPlace, base_name
+from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
 from labkit.types.scalars import void
 
 MIN_INNER_TRIPS = 16
-SHORT_LOOP = 32
 ARITHMETIC_PER_SERIAL_OP = 8  # With less than this for each lane-by-lane op, a diverging loop loses.
 _DIVISIONS = ("floordiv", "mod", "truncdiv", "truncmod")
 _REDUCIBLE = ("add", "min", "max", "and", "or", "xor")
 
 
-def choose_lanes(kernel: Kernel) -> Kernel:
+def choose_lanes(kernel: Kernel, *, fast_math: bool) -> Kernel:
     loops = [task.loop for task in kernel.body.ops if isinstance(task, ops.Task) and task.loop]
-    in_order = {loop: access for loop in loops if (access := _looks_at_earlier_iterations(loop))}
     loops += [inner for loop in loops for inner in loop.nested if inner.block_dim]  # Of a mesh's patches.
-    choices = {
-        loop: choice for loop in loops if loop not in in_order and (choice := _choose(loop)) is not None
-    }
-    return _Rewrite(choices, in_order).run(kernel) if choices or in_order else kernel
-
-
-def _looks_at_earlier_iterations(loop: ops.Parallel) -> ops.Access | None:
-    """A store whose value a later iteration may load, where running in order is the lesser evil.
-
-    `m = m + i` in a parallel loop is a race, but Taichi runs a short loop in order, and programs rely
-    on that. Lanes would make every such program wrong.
-    """
-    found = LoopAccesses(loop)
-    trips = cost.constant_trips(loop)
-    for accesses in found.by_resource.values() if loop.vectorize else ():
-        loads = {indices_of(op) for op in accesses if isinstance(op, ops.Load)}
-        for store in (op for op in accesses if isinstance(op, ops.Store)):
-            if found.is_invariant(store) and indices_of(store) in loads:
-                return store
-            if trips is not None and trips <= SHORT_LOOP and loads - {indices_of(store)}:
-                return store
-    return None
+    choices = {loop: choice for loop in loops if (choice := _choose(loop, fast_math)) is not None}
+    return _Rewrite(choices).run(kernel) if choices else kernel
 
 
 class _Along:
@@ -91,7 +73,11 @@ class _Along:
         return sum(map(self.is_serial, region.walk()))
 
 
-def _choose(loop: ops.Parallel) -> set[Op] | None:
+def _may_conflict(loop: ops.Parallel) -> bool:
+    return any(isinstance(op, ops.ConflictTest) and not op.per_launch for op in loop.body.ops)
+
+
+def _choose(loop: ops.Parallel, fast_math: bool) -> set[Op] | None:
     """The inner loops that take the lanes, if any do, or None to leave them to `loop`."""
     loops = [op for op in loop.body.walk() if isinstance(op, ops.For | ops.Loop)]
     innermost = [op for op in loops if not any(isinstance(x, ops.For | ops.Loop) for x in op.body.walk())]
@@ -100,10 +86,10 @@ def _choose(loop: ops.Parallel) -> set[Op] | None:
     axis = loop.follows.layout.fastest_axis if loop.follows else None
     outer = _Along(loop.body, loop.body.indices[-1 if axis is None else axis])
     better: set[Op] = set()
-    losing = 0
+    losing, conflicts = 0, _may_conflict(loop)
     for inner in innermost:
         serial, work = outer.serial_ops(inner.body), cost.work(inner.body)
-        if not serial or cost.repeats(inner) < MIN_INNER_TRIPS:
+        if not (serial or conflicts) or cost.repeats(inner) < MIN_INNER_TRIPS:
             continue
         diverges = outer.divergence.diverges(inner)
         mostly_waits = diverges and work < ARITHMETIC_PER_SERIAL_OP * serial
@@ -115,9 +101,11 @@ def _choose(loop: ops.Parallel) -> set[Op] | None:
                 and sum(along.is_serial(op) for op in tests.ops if isinstance(op, ops.Load)) < serial
             ):
                 better.add(inner)
-        elif isinstance(inner, ops.For) and _reductions(inner) is not None:
+        elif isinstance(inner, ops.For) and _can_take_lanes(inner, fast_math):
             remaining = _Along(inner.body, inner.body.indices[0]).serial_ops(inner.body)
-            gathers_less = 2 * remaining < serial and work >= ARITHMETIC_PER_SERIAL_OP * remaining
+            gathers_less = (
+                conflicts or 2 * remaining < serial
+            ) and work >= ARITHMETIC_PER_SERIAL_OP * remaining
             # Along a list of neighbours, lanes gather no more than across lists, and wait for no longer one.
             if gathers_less or (diverges and remaining < serial):
                 better.add(inner)
@@ -126,23 +114,29 @@ def _choose(loop: ops.Parallel) -> set[Op] | None:
     return better if 2 * losing > sum(cost.work(op.body) * cost.repeats(op) for op in innermost) else None
 
 
+def _can_take_lanes(loop: ops.For, fast_math: bool) -> bool:
+    inside, reductions = loop.body.walk(), _reductions(loop)
+    if reductions is None or loop.body.effects().leaves:
+        return False
+    if any(isinstance(op, ops.Print | ops.TreeOp | GetAt | SetAt) for op in inside):
+        return False
+    sums = (op for op, (kind, term) in reductions.items() if kind == "add" and term.dtype.is_float)
+    if not fast_math and any(isinstance(op, ops.Set) for op in sums):
+        return False
+    body = LoopBody(loop)
+    return all(test.per_launch for test in conflict_tests(body, dependences(body)))
+
+
 def _reductions(loop: ops.Structure) -> dict[Op, tuple[str, Op]] | None:
-    """If the iterations are independent: each op that adds to something outside, with its kind and term."""
-    found = LoopAccesses(loop)
+    """Each op that adds to something outside, with its kind and term. None if a local carries more."""
     inside = list(loop.body.walk())
-    if loop.body.effects().leaves or any(isinstance(op, ops.Print | ops.TreeOp) for op in inside):
-        return None
-    for accesses in found.by_resource.values():
-        read_only = all(isinstance(op, ops.Load) for op in accesses)
-        one_cell = len({(op.place, indices_of(op)) for op in accesses}) == 1
-        if not (read_only or found.blind_kind(accesses) or (one_cell and found.are_owned(accesses))):
-            return None
+    declared = set(inside)
     reductions: dict[Op, tuple[str, Op]] = {}
     for op in inside:
         match op:
             case ops.Accumulate(args=(ops.Accumulator(kind=kind), term)):
                 reductions[op] = kind, term
-            case ops.Set(args=(var, value)) if var not in found.inside:
+            case ops.Set(args=(var, value)) if var not in declared:
                 combining = _combining_kind(op, inside)
                 if combining is None:
                     return None
@@ -174,24 +168,18 @@ def _combining_kind(assignment: Op, inside: list[Op]) -> str | None:
 class _Rewrite(Rewriter):
     adds_writes = True
 
-    def __init__(
-        self, choices: dict[ops.Parallel, set[Op]], in_order: dict[ops.Parallel, ops.Access]
-    ) -> None:
+    def __init__(self, choices: dict[ops.Parallel, set[Op]]) -> None:
         super().__init__()
-        self.choices, self.in_order = choices, in_order
+        self.choices = choices
+        self.reason = ""
         self.inner: set[Op] = set()
         self.accumulations: dict[Op, tuple[Op, Op]] = {}
         self.identities: dict[Op, float] = {}
 
     def rewrite(self, op: Op) -> Op | None:
-        if isinstance(op, ops.Parallel) and op in self.in_order:
-            store = self.in_order[op]
-            name = base_name(store.place)
-            text = f"the loop runs in order on one thread, because it reads `{name}` and assigns it"
-            self.notes.append(ops.Note(store.span, f"{text}; on a GPU that is a race, unlike `+=`"))
-            return super().rewrite(op.clone(op.args, vectorize=False, threads=1))
         if isinstance(op, ops.Parallel) and op in self.choices:
             self.inner = self.choices[op]
+            self.reason = "may have to run in order" if _may_conflict(op) else "would gather"
             if not self.inner:
                 self.note(
                     "the loop is not vectorized: its inner loops differ in length, and work lane by lane"
@@ -212,13 +200,16 @@ class _Rewrite(Rewriter):
 
     def parallelize(self, loop: ops.For) -> None:
         b, reductions = self.b, _reductions(loop) or {}
-        self.note("the lanes run along this inner loop, because the outer one would gather")
+        self.note(f"the lanes run along this inner loop, because the outer one {self.reason}")
         for op, (kind, term) in reductions.items():
             self.accumulations[op] = b.append(ops.Accumulator(term.dtype, kind=kind)), term
             self.identities[op.args[0]] = semantics.identity(kind, term.dtype)
         begin, end = self.args(loop)
-        with b.parallel([(begin, end)], threads=1) as indices:
-            self.loop_body(loop, indices)
+        body = LoopBody(loop)
+        with b.parallel([(begin, end)], threads=1, ordered=any(dependences(body))) as indices:
+            self.values.update(zip(loop.body.indices, indices, strict=True))
+            emit_tests(self, body, conflict_tests(body, dependences(body)))
+            self.inline(loop.body)
         self.identities.clear()
         for op, (kind, term) in reductions.items():
             target = self.value(op.args[0])

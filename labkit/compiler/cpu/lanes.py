@@ -9,7 +9,7 @@ from labkit.compiler.cpu.spread import Spread, Value
 from labkit.compiler.cpu.target import Target
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
-from labkit.compiler.ir.ops import Note, Op
+from labkit.compiler.ir.ops import Label, Note, Op
 from labkit.compiler.ir.places import FieldPlace, Place, base_name, tree_role
 from labkit.types.scalars import DataType, i32, u1, void
 
@@ -23,6 +23,8 @@ class Lanes:
         self.b, self.count, self.target, self.notes = b, count, target, notes
         self.vector_loads = vector_loads
         self.mask: Op | None = None
+        self.may_collide = False  # Whether two lanes may store to one cell, so that the last must win.
+        self.on_conflict: Label | None = None  # What a failed `ConflictTest` leaves.
         self.has_tail = False  # Whether some lanes may stand for no iteration at all.
 
     def op(self, value: Value) -> Op:

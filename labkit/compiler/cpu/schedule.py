@@ -5,16 +5,20 @@
         for step in ...:                 # One vector of iterations.
           if all lanes are in the interior: the fast body
           else:                             the general body, under masks or lane by lane
+          if a conflict test stopped either: the iterations one by one, as scalar code
 
 Lanes take the innermost counters, so they span rows where a row is narrower than a vector.
 """
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import reduce
 from typing import NamedTuple
 
 from labkit.compiler.cpu import spread, vector_ops
 from labkit.compiler.cpu.interior import Interior, interior
+from labkit.compiler.cpu.lane_conflicts import CertainConflict
 from labkit.compiler.cpu.lane_count import best_count, stays_in_one_block, why_scalar
 from labkit.compiler.cpu.lane_shape import LaneShape
 from labkit.compiler.cpu.lanes import Lanes
@@ -27,7 +31,7 @@ from labkit.compiler.cpu.vectorize import vectorize
 from labkit.compiler.ir import cost, ops, semantics
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
-from labkit.compiler.ir.loop_bounds import extent
+from labkit.compiler.ir.loop_bounds import decoded, extent
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
@@ -38,6 +42,7 @@ MAX_UNROLLED_OPS = 480
 LARGE_BODY = 200  # Beyond this many, a general body that is rarely needed is not vectorized.
 OPS_PER_MASKED_ACCESS = 32  # With this much work for each access, its mask costs next to nothing.
 GATHERING_GROWTH = 4  # A body that grows more when vectorized mostly gathers, and counts as grown.
+MIN_ORDERED_LANES = 4
 RARE_TAIL_STEPS = 64  # In a nested loop that usually has this many steps, half as many count as large.
 
 
@@ -80,6 +85,22 @@ def _is_mostly_arithmetic(body: Region) -> bool:
     return is_straight and cost.size(body) >= OPS_PER_MASKED_ACCESS * len(others)
 
 
+def _conflict_note(test: ops.ConflictTest, width: int | None) -> ops.Note:
+    """`width` is what a certain conflict has left of the lanes."""
+    shared = f"a cell of `{test.name}`"
+    if width is None:
+        text = (
+            f"iterations may share {shared}, so each vector of them is tested, and runs in order if they do"
+        )
+    elif width == 1:
+        text = f"the loop runs in order, without vectors, because iterations share {shared}"
+    else:
+        text = (
+            f"the loop takes only {width} lanes, because iterations that are further apart may share {shared}"
+        )
+    return ops.Note(test.span, text)
+
+
 class Scheduler(Rewriter):
     adds_writes = True
 
@@ -98,6 +119,10 @@ class Scheduler(Rewriter):
                 self.depth += 1
                 self.parallel(op)
                 self.depth -= 1
+                return None
+            case ops.InAllLanes():
+                return self.value(op.args[0])
+            case ops.ConflictTest():
                 return None
             case ops.Accumulator():
                 return b.var("partial", b.const(semantics.identity(op.kind, op.dtype), op.dtype))
@@ -143,13 +168,27 @@ class Scheduler(Rewriter):
         if 0 in known:
             return
         loop, per_block, width = self.without_walks(loop, known)
+        while True:
+            span, notes, sums = b.span, len(self.notes), dict(self.vector_sums)
+            try:
+                return self.steps(loop, per_block, extents, width)
+            except CertainConflict as conflict:
+                b.span, self.notes[notes:], self.vector_sums = span, [], sums
+                width = (
+                    1 << conflict.distance.bit_length() - 1 if conflict.distance >= MIN_ORDERED_LANES else 1
+                )
+                self.notes.append(_conflict_note(conflict.test, width))
+
+    def steps(self, loop: ops.Parallel, per_block: Region, extents: list[Op], width: int) -> None:
+        b, known = self.b, [constant(length) for length in extents]
         shape = LaneShape.fitting(known, width)
         lanes = Lanes(b, shape.lanes, self.target, self.notes, vector_loads=self.options.uses("vector_loads"))
+        lanes.may_collide = loop.ordered
         fast = None
         if shape.lanes > 1:
             self.declare_vector_sums(loop, lanes)
             fast = interior(loop.body)
-            if per_block.ops and not fast:
+            if per_block.ops and not fast and not loop.ordered:
                 shape = shape.unrolled(known, MAX_UNROLLED_OPS // max(cost.size(loop.body), 100))
 
         def enter(row: Op) -> None:
@@ -170,7 +209,30 @@ class Scheduler(Rewriter):
                 return
             tail = Tail.of(b, shape, b.sub(length, b.cast(first, i64))) if shape.has_tail(known) else None
             for indices in _vectors_of_indices(lanes, shape, starts):
-                self.vector_step(loop, fast, lanes, indices, tail)
+                with self.or_one_by_one(loop, lanes, shape, starts, tail) if loop.ordered else nullcontext():
+                    self.vector_step(loop, fast, lanes, indices, tail)
+
+    @contextmanager
+    def or_one_by_one(
+        self, loop: ops.Parallel, lanes: Lanes, shape: LaneShape, starts: list[Op], tail: Tail | None
+    ) -> Iterator[None]:
+        """If a conflict test inside fails, the step's iterations run as scalar code instead."""
+        b, together = self.b, Label("together")
+        lanes.on_conflict = Label("conflict")
+        with b.block(together):
+            with b.block(lanes.on_conflict) as attempt:
+                yield
+                b.leave(together)
+            leaves = [op for op in attempt.walk() if isinstance(op, ops.Leave)]
+            if failures := [op for op in leaves if op.label is lanes.on_conflict]:
+                tests = {op.span: op for op in loop.body.walk() if isinstance(op, ops.ConflictTest)}
+                self.notes += [_conflict_note(tests[op.span], None) for op in failures]
+                lengths = [tail.length if tail else b.const(shape.share, i32)]
+                lengths += [b.const(length, i32) for length in shape.inner]
+                with b.for_(b.const(0, i32), reduce(b.mul, lengths)) as lane:
+                    moved = zip(starts[shape.split :], decoded(b, lane, lengths), strict=True)
+                    inner = [b.add(start, b.cast(at, start.dtype)) for start, at in moved]
+                    self.loop_body(loop, (*starts[: shape.split], *inner))
 
     def declare_vector_sums(self, loop: ops.Parallel, lanes: Lanes) -> None:
         for op in loop.body.walk():

@@ -7,6 +7,7 @@ vector field, then go out together.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.lanes import Lanes
@@ -138,6 +139,9 @@ class VectorWrites:
         place = next(iter(batch.places.values()))
         if len(batch.values) > 4 and not batch.base.is_consecutive and tile_size(self.lanes, place) > 1:
             return None
+        stretches = len(list(groupby(base for base, _ in batch.base.parts)))
+        if self.lanes.may_collide and not batch.kind and stretches > len(batch.base.groups):
+            return None  # Two bases may be equal, and going base by base would take the lanes out of order.
         cells: defaultdict[Op, dict[int, tuple[int, int]]] = defaultdict(dict)
         for displacement in batch.values:
             for lane, (base, at) in enumerate(batch.base.parts):

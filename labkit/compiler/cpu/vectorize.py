@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from labkit.compiler.cpu import spread, vector_ops
 from labkit.compiler.cpu.divergence import Divergence
 from labkit.compiler.cpu.lane_by_lane import lane_by_lane
+from labkit.compiler.cpu.lane_conflicts import leave_on_conflict
 from labkit.compiler.cpu.lanes import Lanes
 from labkit.compiler.cpu.partial_sums import accumulate, narrow_term
 from labkit.compiler.cpu.spread import Spread, Value
@@ -114,6 +115,11 @@ class _Vectorizer:
                 self.check(op)
             case vector_ops.Require() if self.give_up:
                 self.leave_unless(self.holds_in_all_lanes(op.args[0]), self.give_up)
+            case ops.InAllLanes():
+                fails = self.lanes.active(b.arith("not", self.operand(op.args[0])))
+                return b.arith("not", any_lane(b, fails or b.const(1, u1)))
+            case ops.ConflictTest() if self.lanes.on_conflict:
+                leave_on_conflict(op, [*map(self.value, op.args)], self.lanes, self.lanes.on_conflict)
             case ops.Leave():
                 self.leave(op)
             case ops.LaneByLane():

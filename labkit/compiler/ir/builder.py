@@ -245,6 +245,7 @@ class Builder:
         vectorize: bool = True,
         caching: Callable[[], ops.Caching] = ops.Caching,
         bit_vectorize: bool = False,
+        ordered: bool = False,
         writes: frozenset[object] | None = None,
     ) -> Iterator[tuple[Index, ...]]:
         """A loop that `follows` a field must have that field's whole range as its bounds, or be empty.
@@ -268,6 +269,7 @@ class Builder:
                 vectorize=vectorize,
                 caching=caching(),
                 bit_vectorize=bit_vectorize,
+                ordered=ordered,
             )
         )
 

@@ -63,7 +63,7 @@ class _Machine:
         match op:
             case ops.Arith():
                 return semantics.evaluate(op.kind, op.dtype, op.args[0].dtype, args)
-            case ops.Var() | ops.Get() | ops.Total() | ops.Expect():
+            case ops.Var() | ops.Get() | ops.Total() | ops.Expect() | ops.InAllLanes():
                 return args[0]
             case LocalArray():
                 return [None] * op.length
@@ -82,6 +82,8 @@ class _Machine:
                 return 0
             case ops.Print():
                 print(Site.of(op).text(args), end="")
+            case ops.ConflictTest():
+                pass
             case _:
                 raise InternalError(f"the interpreter cannot run {op!r}")
         return None

@@ -529,13 +529,40 @@ class Caching(NamedTuple):
 NO_CACHING = Caching()
 
 
+class InAllLanes(Op):
+    """Whether a condition holds in all the iterations that run together with this one. args: condition."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ConflictTest(Op):
+    """Lets a vector of iterations go on together only if no two conflict. Scalar code ignores it.
+
+    A later iteration conflicts with an earlier one if each meets its condition and, along every axis,
+    the later's key minus the earlier's is in that axis's range. With `both_ways`, either may be the later.
+    It precedes all effects of its iteration. `name` is that of the field, and `per_launch` says that values
+    from outside the loop decide the outcome. args: the later's condition, the earlier's, then such i32 keys.
+    """
+
+    ranges: tuple[tuple[int, int], ...]
+    both_ways: bool
+    per_launch: bool
+    name: str
+
+    def effects(self) -> Effects:
+        return OBSERVABLE
+
+    def attributes(self) -> tuple[object, ...]:
+        return (self.name, *["both ways"] * self.both_ways, *["per launch"] * self.per_launch, *self.ranges)
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Parallel(Structure):
-    """A loop at the top level, whose iterations may run in any order. args: begin and end of each index.
+    """A loop at the top level, whose iterations threads may share. args: begin and end of each index.
 
     The last index changes fastest, unless it `follows` the memory order of a field. Passes also nest
     ones with a single thread. The CPU vectorizes those, and a GPU gives them to the threads of a block.
-    The `block_dim` of a nested one is how many iterations it usually has.
+    The `block_dim` of a nested one is how many iterations it usually has. The iterations of an `ordered`
+    loop may depend on each other, so a pass must keep their order.
     """
 
     follows: FieldPlace | None = None
@@ -544,6 +571,7 @@ class Parallel(Structure):
     vectorize: bool = True
     caching: Caching = NO_CACHING
     bit_vectorize: bool = False
+    ordered: bool = False
 
     @property
     def is_serial(self) -> bool:
@@ -562,6 +590,7 @@ class Parallel(Structure):
         hints = {"block_dim": self.block_dim, "threads": self.threads}
         named: list[object] = [f"{name}={value}" for name, value in hints.items() if value]
         named += ["scalar"] * (not self.vectorize) + ["bit_vectorize"] * self.bit_vectorize
+        named += ["ordered"] * self.ordered
         for name, places in zip(Caching._fields, self.caching, strict=True):
             named += [name, places] if places else []
         return (self.follows, *named) if self.follows else tuple(named)

@@ -86,6 +86,7 @@ class ArrayPlace:
 
     `shape` holds i64 constants and parameters. So does `strides`, in elements, which is None for a
     C-contiguous array. `overlaps` says that it may share memory with another array that says so.
+    Such arrays have the same `view` if they have each cell in common, and no two of their cells overlap.
     """
 
     name: str
@@ -94,6 +95,7 @@ class ArrayPlace:
     shape: tuple["Op", ...] = field(repr=False)
     strides: tuple["Op", ...] | None = field(default=None, repr=False)
     overlaps: bool = False
+    view: int | None = None
 
     @property
     def ndim(self) -> int:

@@ -48,7 +48,8 @@ class _Printer:
         buffer = self.name(place.buffer, "$", place.buffer.name)
         if isinstance(place, ArrayPlace):
             strides = f" strides [{self.values(place.strides)}]" if place.strides is not None else ""
-            return f"{start}[{self.values(place.shape)}] in {buffer}{strides}{' overlaps' * place.overlaps}"
+            overlaps = f" overlaps{f' as view {place.view}' * (place.view is not None)}" * place.overlaps
+            return f"{start}[{self.values(place.shape)}] in {buffer}{strides}{overlaps}"
         layout = place.layout
         if place.part:
             return f"{start} in {buffer}, its {place.part.role}"

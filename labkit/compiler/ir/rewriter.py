@@ -94,6 +94,7 @@ class Rewriter:
             vectorize=op.vectorize,
             caching=lambda: op.caching,
             bit_vectorize=op.bit_vectorize,
+            ordered=op.ordered,
             writes=writes,
         )
 

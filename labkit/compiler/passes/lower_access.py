@@ -189,6 +189,7 @@ class _Lowering(Rewriter):
                         block_dim=loop.block_dim,
                         threads=loop.threads,
                         vectorize=loop.vectorize,
+                        ordered=loop.ordered,
                         writes=self.writes(loop),
                     )
                 )

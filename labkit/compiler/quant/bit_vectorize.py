@@ -68,6 +68,8 @@ class _Loops(Rewriter):
             )
         if not loop.vectorize:
             raise _Unsupported("it is serial")
+        if loop.ordered:
+            raise _Unsupported("its iterations may depend on each other")
         grid = WordGrid.of(loop, bits, self.words)
         if grid is None:
             raise _Unsupported("its indices do not step through the words of its fields")

@@ -136,7 +136,7 @@ class _Lowering(Rewriter):
             if isinstance(op, ops.Store | ops.Atomic) and is_packed(op.place):
                 place, (indices, _) = self.words.of(op.place), locate(scratch, op.place, indices_of(op))
                 writes[place].append(op.clone((op.args[0], *indices), place=place))
-        found.inside.update(scratch.body.ops)
+        found.body.include(scratch.body.ops)
         infers = self.options.uses("thread_safety")
         return {place for place, each in writes.items() if not (infers and found.are_owned(each))}
 

@@ -92,7 +92,9 @@ def array_writes(loop: ops.Parallel) -> list[ops.Access]:
 
 def loop_over_words(kernel: Kernel, words: Words) -> Kernel:
     """Short words are then unrolled, so that the stores to their cells fuse."""
-    loops = [op for op in kernel.body.walk() if isinstance(op, ops.Parallel) and op.vectorize]
+    loops = [
+        op for op in kernel.body.walk() if isinstance(op, ops.Parallel) and op.vectorize and not op.ordered
+    ]
     grids = {loop: grid for loop in loops if (grid := WordGrid.of(loop, array_writes(loop), words))}
     return simplify(_WordLoops(grids).run(kernel)) if grids else kernel
 

@@ -18,7 +18,7 @@ from labkit.lang.values import dtypes
 from labkit.lang.values.components import Shape, describe_shape
 from labkit.lang.values.expr import Expr
 from labkit.lang.values.matrix_type import MatrixType
-from labkit.runtime.cuda.arrays import Array, DeviceArray, byte_range, is_on_device
+from labkit.runtime.cuda.arrays import Array, DeviceArray, address_of, byte_range, is_on_device
 from labkit.runtime.resident import ResidentArray
 from labkit.types.errors import TaichiRuntimeTypeError
 from labkit.types.scalars import FROM_NUMPY, DataType, i32, i64
@@ -35,6 +35,7 @@ class ArrayForm(NamedTuple):
 
     The array has `ndim` axes and then the element's. Its shape ends in `fixed_sizes`, which holds the
     element and any short axes before it, so that an (n, 3) array vectorizes across its rows.
+    `overlaps` and `view` are those of `ArrayPlace`.
     """
 
     dtype: DataType
@@ -44,6 +45,7 @@ class ArrayForm(NamedTuple):
     contiguous: bool
     huge: bool
     overlaps: bool
+    view: int | None
     has_grad: bool = False
 
 
@@ -98,18 +100,25 @@ def _may_overlap(a: Array, b: Array | ResidentArray) -> bool:
     return first.start < second.stop and second.start < first.stop
 
 
+def _is_same_view(a: Array, b: Array | ResidentArray) -> bool:
+    if isinstance(b, ResidentArray):
+        return False
+    return (address_of(a), a.shape, a.strides, a.dtype) == (address_of(b), b.shape, b.strides, b.dtype)
+
+
 def examine(
     name: str, annotation: ArrayType, position: int, arrays: Sequence[Array | ResidentArray], has_grad: bool
 ) -> tuple[ArrayForm, list[int]]:
     """The form of one of a call's arrays, and the values of its `ArrayArgument.params`."""
-    array, overlaps = arrays[position], False
+    array, view = arrays[position], None
     scalar = annotation.dtype.scalar if isinstance(annotation.dtype, MatrixType) else annotation.dtype
     wanted = None if scalar is None else dtypes.resolve(scalar)
     if isinstance(array, ResidentArray):
-        overlaps = sum(other is array for other in arrays) > 1
+        same = [at for at, other in enumerate(arrays) if other is array]
+        view = same[0] if same[1:] else None
         has_grad = has_grad and annotation.needs_grad is not False
         return _examined(
-            name, annotation, wanted, array.dtype, array.shape, None, overlaps, array.element_shape, has_grad
+            name, annotation, wanted, array.dtype, array.shape, None, view, array.element_shape, has_grad
         )
     if isinstance(annotation.dtype, MatrixType):
         wanted = None  # As in Taichi, the array's own scalar type counts.
@@ -118,9 +127,9 @@ def examine(
         raise ValueError(hinted(f"the array for `{name}` is not aligned to its type", "pass `array.copy()`"))
     for at, other in enumerate(arrays):
         if at != position and _may_overlap(array, other):
-            overlaps = True
+            view = next(at for at, other in enumerate(arrays) if _is_same_view(array, other))
     strides = None if flags.c_contiguous else array.strides
-    return _examined(name, annotation, wanted, array.dtype, array.shape, strides, overlaps)
+    return _examined(name, annotation, wanted, array.dtype, array.shape, strides, view)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -131,11 +140,11 @@ def _examined(
     given: np.dtype[Any],
     shape: Shape,
     strides: Shape | None,
-    overlaps: bool,
+    view: int | None,
     element: Shape | None = None,
     has_grad: bool = False,
 ) -> tuple[ArrayForm, list[int]]:
-    """Only an ndarray knows the shape of its `element`."""
+    """Only an ndarray knows the shape of its `element`. An array that may overlap another has a `view`."""
     dtype = FROM_NUMPY.get(given)
     if dtype is None:
         hint = "convert it with `astype` to booleans, integers or floats in this machine's byte order"
@@ -163,9 +172,11 @@ def _examined(
     while free > 1 and 0 < shape[free - 1] <= _SHORT_AXIS:
         free -= 1
     steps = [stride // dtype.nbytes for stride in strides or ()]
-    overlaps = overlaps or (strides is not None and _overlaps_itself(shape, steps))
+    overlaps = view is not None
+    if strides is not None and _overlaps_itself(shape, steps):
+        overlaps, view = True, None
     huge = max(shape, default=0) > i32.max
-    form = ArrayForm(dtype, ndim, shape[ndim:], shape[free:], not steps, huge, overlaps, has_grad)
+    form = ArrayForm(dtype, ndim, shape[ndim:], shape[free:], not steps, huge, overlaps, view, has_grad)
     return form, [*shape[:free], *steps]
 
 
@@ -194,7 +205,13 @@ class ArrayArgument:
         )
         self.params = sizes + steps
         self.place = ArrayPlace(
-            name, Buffer(name, "array"), form.dtype, tuple(whole), tuple(steps) or None, form.overlaps
+            name,
+            Buffer(name, "array"),
+            form.dtype,
+            tuple(whole),
+            tuple(steps) or None,
+            form.overlaps,
+            form.view,
         )
         self.dtype, self.element_shape, self.clamps = form.dtype, form.element_shape, clamps
         self.shape = tuple(Expr(b.cast(size, size_type)) for size in whole[: form.ndim])

@@ -181,11 +181,15 @@ def test_a_hint_that_cannot_apply_says_why():
     def refused():
         ti.mesh_local(verts.mixed, verts.unused, verts.narrow, mesh.cells.own)
         for c in mesh.cells:
-            c.own = ti.atomic_add(c.verts[0].mixed, 1)
+            c.own += 1
+            c.verts[0].mixed = 1
             c.verts[0].narrow += 1
         ti.mesh_local(verts.mixed)
         for i in range(3):
             verts.mixed[i] = 0
+        ti.mesh_local(verts.big)
+        for c in mesh.cells:
+            c.own = ti.atomic_add(c.verts[0].mixed, 1)
 
     refused()
     assert [note.replace(" is not cached, because", ":") for note in notes_of(refused)] == [
@@ -194,6 +198,7 @@ def test_a_hint_that_cannot_apply_says_why():
         "`verts.narrow`: sums of u8 are too narrow for a cache",
         "`cells.own`: the loop does not use it at the neighbours of its element",
         "`verts.mixed`: the loop is not over the elements of a mesh",
+        "`verts.big`: iterations may depend on each other, and run in order of id",
     ]
 
 

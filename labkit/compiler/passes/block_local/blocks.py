@@ -133,7 +133,8 @@ class _Splitter(Rewriter):
                     None,
                     [(b.const(0, i32), b.arith("min", length, layout.shape[layout.list_axis]))],
                 )
-            with partial_results(self, loop), b.parallel(bounds, follows=order, threads=1) as indices:
+            cells = b.parallel(bounds, follows=order, threads=1, ordered=loop.ordered)
+            with partial_results(self, loop), cells as indices:
                 if layout.list_axis is None:
                     steps = {axis: at for axis, at in enumerate(indices) if box.shape[axis] > 1}
                 else:

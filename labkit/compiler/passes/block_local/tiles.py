@@ -24,7 +24,7 @@ from labkit.compiler.passes.block_local.marks import marking_updates
 from labkit.compiler.passes.block_local.plan import Plan, Tile
 from labkit.compiler.passes.loop_accesses import indices_of
 from labkit.layouts.placement import Placement
-from labkit.types.scalars import DataType, i32, void
+from labkit.types.scalars import DataType, i32, u1, void
 
 MIN_SHARED_TESTS = 4  # This many accesses around one cell are tested at once, and their code is doubled.
 MAX_DOUBLINGS = 2
@@ -191,7 +191,8 @@ class Tiling(Rewriter):
     def inline(self, region: Region) -> None:
         """From the first of many accesses that share a test, emit the rest for both of its outcomes."""
         b = self.b
-        cached = [op for op in region.ops if isinstance(op, ops.Access) and op in self.tile_of]
+        tested = max((at for at, op in enumerate(region.ops) if isinstance(op, ops.ConflictTest)), default=0)
+        cached = [op for op in region.ops[tested:] if isinstance(op, ops.Access) and op in self.tile_of]
         done = 0
         while cached and not self.bypasses and self.doublings < MAX_DOUBLINGS:
             pattern, start = self.pattern(cached[0]), region.ops.index(cached[0])
@@ -224,6 +225,8 @@ class Tiling(Rewriter):
     def double(self, rest: Region, hits: Op) -> None:
         b = self.b
         self.doublings += 1
+        if self.plan.blocked.cells.ordered:  # Lanes that hit must not overtake those that miss.
+            hits = b.emit(ops.InAllLanes(u1, (hits,)))
         with b.branch(hits, taken=True) as then:
             self.inline(rest)
         self.bypasses = True

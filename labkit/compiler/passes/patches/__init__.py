@@ -62,6 +62,10 @@ def _plan(
         return None, refusals("mesh_local", hinted, "block-local storage is off")
     if patches is None:
         return None, refusals("mesh_local", hinted, "the loop is not over the elements of a mesh")
+    if loop.ordered:
+        return None, refusals(
+            "mesh_local", hinted, "iterations may depend on each other, and run in order of id"
+        )
     if not by_slot:
         return None, refusals(
             "mesh_local", hinted, "the loop does not use it at the neighbours of its element"

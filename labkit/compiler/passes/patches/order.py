@@ -12,7 +12,7 @@ from labkit.compiler.ir.rewriter import Rewriter
 
 def slot_table(loop: ops.Parallel) -> TablePlace | None:
     """The table in which the loop finds the slot of its index, if it visits every id, in any order."""
-    if loop.is_serial or not loop.vectorize or len(loop.bounds) != 1 or is_sparse(loop.follows):
+    if loop.ordered or not loop.vectorize or len(loop.bounds) != 1 or is_sparse(loop.follows):
         return None
     for op in loop.body.walk():
         if type(op) is ops.Load and op.args == loop.body.indices and isinstance(op.place, TablePlace):
