@@ -3,7 +3,6 @@
 A gradient or a dual belongs to the thread that declared it or last differentiated its field.
 """
 
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,12 +21,13 @@ from labkit.runtime import config
 from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
 from labkit.types.errors import TaichiRuntimeError
+from labkit.types.locks import new_lock
 from labkit.types.scalars import Number
 
 if TYPE_CHECKING:
     from labkit.lang.ad.mode import ADMode
 
-_lock = threading.RLock()
+_lock = new_lock()
 
 
 def clear_all_gradients() -> None:
