@@ -8,6 +8,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from labkit.compiler.cpu.llvm_options import options_for
 from labkit.compiler.cpu.target import Target
 from labkit.compiler.native_lock import native_lock
 from labkit.types.errors import InternalError
@@ -32,20 +33,10 @@ _shared_machine = functools.cache(new_machine)
 
 
 @contextmanager
-def _without_strength_reduction() -> Iterator[None]:
-    """That pass takes a sixth of LLVM's time, and our loops gain nothing. Numba shares the option."""
-    llvm.set_option("labkit", "-disable-lsr=true")
-    try:
-        yield
-    finally:
-        llvm.set_option("labkit", "-disable-lsr=false")
-
-
-@contextmanager
 def _optimized(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
     """Our own passes have done the rest, so LLVM only has to put locals in registers and tidy the blocks."""
     # A context keeps every constant and type that it has seen, so each module has its own.
-    with native_lock, _without_strength_reduction(), llvm.create_context() as context:
+    with native_lock, options_for(text), llvm.create_context() as context:
         machine = _shared_machine(target)
         try:
             module = llvm.parse_assembly(text, context)
