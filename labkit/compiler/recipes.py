@@ -10,6 +10,7 @@ from labkit.compiler.cuda import c_module, nvrtc
 from labkit.compiler.cuda.c_text import without_repeated_directives
 from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.ir.messages import Site
+from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.ops import Cleanup, Kernel, Note
 from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.options import Options
@@ -53,6 +54,7 @@ class Recipe:
     def description(self) -> str:
         return _describe(self.kernel, self.options, self.target)
 
+    @room_for_nesting()
     def compile(self) -> CpuCode:
         *_, (_, kernel) = cpu_stages(self.kernel, self.options, self.target)
         text, sites = print_module(kernel, self.target, fast_math=self.options.fast_math)
@@ -60,6 +62,7 @@ class Recipe:
         memory = scratch.arrange(kernel, self.kernel)
         return CpuCode(machine_code.object_code(text, self.target), sites, kernel.notes, cleanups, *memory)
 
+    @room_for_nesting()
     def listings(self) -> dict[str, str]:
         """The code after each stage, by the stage's name."""
         stages = dict(cpu_stages(self.kernel, self.options, self.target))
@@ -67,6 +70,7 @@ class Recipe:
         listings = {name: print_ir(kernel, lines=True) for name, kernel in stages.items()}
         return {**listings, "LLVM IR": text, "assembly": machine_code.assembly(text, self.target)}
 
+    @room_for_nesting()
     def cuda_c(self) -> str:
         """What the kernel would be on the default GPU."""
         return CudaRecipe(self.kernel, self.options, GpuTarget()).cuda_c()
@@ -93,18 +97,21 @@ class CudaRecipe:
     def description(self) -> str:
         return _describe(self.kernel, self.options, self.target, nvrtc.version(), nvrtc.header())
 
+    @room_for_nesting()
     def compile(self) -> CudaCode:
         *_, (_, kernel) = cuda_stages(self.kernel, self.options, self.target)
         module = c_module.print_module(kernel, self.options, self.target)
         cubin = nvrtc.compile_cubin(module.source, self.target.architecture)
         return CudaCode(module, cubin, *scratch.arrange(kernel, self.kernel))
 
+    @room_for_nesting()
     def listings(self) -> dict[str, str]:
         return {
             name: print_ir(kernel, lines=True)
             for name, kernel in cuda_stages(self.kernel, self.options, self.target)
         }
 
+    @room_for_nesting()
     def cuda_c(self) -> str:
         """The source, under what each task takes. Without NVRTC it says why that is not known."""
         *_, (_, kernel) = cuda_stages(self.kernel, self.options, self.target)

@@ -10,6 +10,7 @@ from labkit.compiler.cpu.maths import expand_maths
 from labkit.compiler.cpu.schedule import schedule
 from labkit.compiler.cpu.warps import flatten_loops, schedule_warps
 from labkit.compiler.ir.messages import Site
+from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.passes.local_arrays import scalarize_local_arrays
 from labkit.compiler.passes.random import lower_random
 from labkit.compiler.passes.trace import AccessSite, insert_flop_traces, insert_traces
@@ -35,6 +36,7 @@ class TracedCode:
     threads: int
 
 
+@room_for_nesting()
 def compile_traced(recipe: Recipe, build: Build) -> TracedCode:
     options, target = recipe.options, recipe.target
     if build == "warps":

@@ -11,6 +11,7 @@ from labkit.compiler import pipeline
 from labkit.compiler.cpu.target import host
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.interpreter import interpret
+from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.ops import Kernel, Note
 from labkit.compiler.ir.places import Buffer, is_sparse
 from labkit.compiler.passes.random import uses_random
@@ -103,7 +104,7 @@ class Program:
         self.written_arrays = [position for position, array in enumerate(arrays) if array in written]
         self._draws_random, self._profiled = uses_random(kernel), config.kernel_profiler
         self.drawn: OrderedDict[tuple[Number, ...], int] = OrderedDict()
-        with collection_paused():
+        with collection_paused(), room_for_nesting():
             self.executable: Executable = _BACK_ENDS[config.backend](kernel, config)
         if config.backend == "cpu" and self._written_sparse_trees():
             _sparse_writers.add(self)

@@ -231,7 +231,7 @@ class _Vectorizer:
                     self.region(region, None)
 
     def skipped_when_idle(self, region: Region, mask: Op) -> AbstractContextManager[None]:
-        if cost.work(region) <= 8 and all(isinstance(op, _HARMLESS_WHEN_IDLE) for op in region.ops):
+        if all(isinstance(op, _HARMLESS_WHEN_IDLE) for op in region.ops) and cost.work(region) <= 8:
             return nullcontext()
         return self.b.if_(any_lane(self.b, mask))
 

@@ -38,6 +38,11 @@ class Builder:
         """False after a `Leave` or `Return`. What is added then is dropped."""
         return not self._scope.ended
 
+    @property
+    def depth(self) -> int:
+        """How many regions are open."""
+        return self._scope.depth
+
     # Values
 
     def const(self, value: Number, dtype: DataType) -> Const:
@@ -313,7 +318,9 @@ class Builder:
     ) -> Iterator[Region]:
         """Open a region, in which the contents of `forget`, or with None of everything, are unknown."""
         outer = self._scope
-        scope = self._scope = Scope(Region([], indices), ranges=dict(outer.ranges), ended=outer.ended)
+        scope = self._scope = Scope(
+            Region([], indices), ranges=outer.ranges, ended=outer.ended, depth=outer.depth + 1
+        )
         if forget is not None:
             scope.outer, scope.forgotten = outer, set(forget)
         try:
@@ -321,6 +328,7 @@ class Builder:
         finally:
             for key in scope.numbered:
                 del self._numbered[key]
+            scope.drop_assumptions()
             self._scope = outer
 
     # Adding any op

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
+from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place
 from labkit.types.errors import InternalError
 from labkit.types.scalars import Number
 
 
+@room_for_nesting()
 def interpret(
     kernel: Kernel, params: Sequence[Number], addresses: Mapping[Buffer, int]
 ) -> tuple[Number, ...]:

@@ -84,13 +84,16 @@ class Region:
 
     def walk(self) -> list[Op]:
         """Every op, nested ones too, each before its own regions."""
-        found = []
+        found: list[Op] = []
+        self._walk_into(found)
+        return found
+
+    def _walk_into(self, found: list[Op]) -> None:
         for op in self.ops:
             found.append(op)
             if op.regions:
                 for region in op.regions:
-                    found += region.walk()
-        return found
+                    region._walk_into(found)
 
     def effects(self) -> Effects:
         return combined_effects([op.effects() for op in self.ops if type(op) is not Arith])

@@ -105,7 +105,7 @@ class _Printer:
             text = self.header(op)
             if self.show_lines and op.span and op.span.line != self.line:
                 self.line = op.span.line
-                text = f"{text:<{60 - 2 * depth}}  # line {self.line}"
+                text = f"{text.ljust(60 - 2 * depth)}  # line {self.line}"
             self.out.append("  " * depth + text)
             for position, inner in enumerate(op.regions):
                 if position and inner.ops:

@@ -6,6 +6,22 @@ from labkit.compiler.ir import facts
 from labkit.compiler.ir.facts import facts_of
 from labkit.compiler.ir.ops import Arith, Op, Region
 
+_MOST_CONJUNCTS = 32  # Each operand of a long `and` is evaluated under all those before it.
+
+
+def _last_conjuncts(condition: Op) -> list[Op]:
+    """Like `facts.conjuncts`, but in constant time."""
+    found, pending = [], [condition]
+    for _ in range(2 * _MOST_CONJUNCTS):
+        if not pending:
+            break
+        part = pending.pop()
+        if type(part) is Arith and part.kind == "and":
+            pending += part.args
+        else:
+            found.append(part)
+    return found[::-1]
+
 
 @dataclass
 class Scope:
@@ -14,9 +30,12 @@ class Scope:
     region: Region
     # For each `Var` and memory resource, the value that reading it would give, by the read's key.
     contents: dict[object, dict[object, Op]] = field(default_factory=dict)
+    # All the open regions share `ranges`, and each keeps the entries that it has replaced.
     ranges: dict[Op, tuple[int, int]] = field(default_factory=dict)
+    replaced: dict[Op, tuple[int, int] | None] = field(default_factory=dict)
     numbered: list[object] = field(default_factory=list)
     ended: bool = False
+    depth: int = 0
     # What `outer` knows holds here too, except of the `forgotten` resources. Copying it would be quadratic.
     outer: "Scope | None" = None
     forgotten: set[object] = field(default_factory=set)
@@ -42,12 +61,23 @@ class Scope:
         return known.low, known.high
 
     def assume(self, condition: Op) -> None:
-        ranges = self.ranges
-        for part in (condition, *facts.conjuncts(condition)):
-            ranges[part] = (1, 1)
+        for part in (condition, *_last_conjuncts(condition)):
+            self._narrow(part, 1, 1)
             if interval := facts.as_interval(part):
                 value, low, high = interval
                 least, most = self.range_of(value)
-                ranges[value] = (max(low, least), min(high, most))
+                self._narrow(value, max(low, least), min(high, most))
             elif type(part) is Arith and part.kind == "not":
-                ranges[part.args[0]] = (0, 0)
+                self._narrow(part.args[0], 0, 0)
+
+    def _narrow(self, value: Op, low: int, high: int) -> None:
+        self.replaced.setdefault(value, self.ranges.get(value))
+        self.ranges[value] = low, high
+
+    def drop_assumptions(self) -> None:
+        """The region ends."""
+        for value, before in self.replaced.items():
+            if before is None:
+                del self.ranges[value]
+            else:
+                self.ranges[value] = before

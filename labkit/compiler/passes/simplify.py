@@ -5,13 +5,14 @@ It runs on whole accesses, and again after they are lowered.
 
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.facts import facts_of
-from labkit.compiler.ir.ops import Kernel, Op, Region
+from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
 
 MAX_SPECULATED_WORK = 24
 MAX_UNROLLED_TRIPS = 32
 MAX_UNROLLED_WORK = 1200
+_SPECULATED = (ops.Arith, ops.Var, ops.Get, ops.Set, ops.If)
 
 
 def simplify(kernel: Kernel) -> Kernel:
@@ -42,12 +43,16 @@ def hoist_invariants(rewriter: Rewriter, loop: ops.Structure) -> None:
     rewriter.b.span = span
 
 
-def _only_computes(region: Region) -> bool:
-    return all(isinstance(op, ops.Arith | ops.Var | ops.Get | ops.Set | ops.If) for op in region.walk())
-
-
-def _arithmetic(region: Region) -> int:
-    return sum(cost.weight(op) for op in region.walk() if isinstance(op, ops.Arith))
+def _is_cheap_to_speculate(branch: ops.If) -> bool:
+    """It stops at the first op too many, so a deep nest is not walked once for each of its levels."""
+    work, pending = 0, list(branch.regions)
+    while pending:
+        for op in pending.pop().ops:
+            work += cost.weight(op) if isinstance(op, ops.Arith) else 0
+            if work > MAX_SPECULATED_WORK or not isinstance(op, _SPECULATED):
+                return False
+            pending += op.regions
+    return True
 
 
 def _is_left(op: ops.Labelled) -> bool:
@@ -71,10 +76,7 @@ class _Simplifier(Rewriter):
             case ops.If() if type(self.value(op.args[0])) is not ops.Const:
                 if not self.shared.isdisjoint(op.effects().writes):
                     return super().rewrite(op)  # Every iteration would write the local, over the others.
-                if (
-                    all(map(_only_computes, op.regions))
-                    and sum(map(_arithmetic, op.regions)) <= MAX_SPECULATED_WORK
-                ):
+                if _is_cheap_to_speculate(op):
                     self.flatten(op)
                     return None
             case ops.Block() if type(op) is ops.Block and not _is_left(op):

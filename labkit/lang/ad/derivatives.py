@@ -18,6 +18,7 @@ from labkit.compiler.autodiff.prepare import MarkingBuilder, prepare, shares_spa
 from labkit.compiler.autodiff.reverse import gradient_kernel
 from labkit.compiler.autodiff.ties import resolve_ties
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Buffer, Place, base_name, is_sparse
 from labkit.compiler.passes.bounds_checks import insert_bounds_checks
@@ -140,12 +141,14 @@ class Derivative(Footprint):
         """False once a field has gained the companion that it lacked."""
         return not any(companion.is_placed for companion in self.subject.absent)
 
+    @room_for_nesting()
     def with_arguments(self, positions: tuple[int, ...]) -> Self:
         """The derivative that also goes through these parameters. It takes two more arrays for them."""
         if positions not in self._with_arguments:
             self._with_arguments[positions] = type(self)(self.subject.with_arguments(positions), self._beside)
         return self._with_arguments[positions]
 
+    @room_for_nesting()
     def probe(self, key: Key) -> Probe | None:
         """None if the cells that a launch has used depend on random numbers or on the order of atomics."""
         if key not in self._probes:
@@ -221,6 +224,7 @@ class Taped(_Reverse):
         self.always_audits = not all(map(is_watched, self.audited))
 
     @cached_property
+    @room_for_nesting()
     def gradient(self) -> Program | None:
         """None if it would do nothing."""
         if not self._plan.activity.involved:

@@ -13,12 +13,13 @@ from labkit.lang.values.expr import SCALARS, Expr, to_op
 from labkit.lang.values.matrix import Matrix, assemble, elementwise
 from labkit.lang.values.struct import Struct, mapped, matched, members_of
 from labkit.types.errors import TaichiTypeError
+from labkit.types.scalars import u1, void
 
 
 def _mapped(function: Callable[[Op], Op], value: Any) -> Any:
     """Replace each run-time scalar inside a value."""
     if type(value) is Expr:
-        return value if type(value.op) is ops.Const else Expr(function(value.op))
+        return Expr(function(value.op))
     if isinstance(value, Matrix):
         return assemble(value.shape, [_mapped(function, entry) for entry in value.entries])
     if isinstance(value, Element):
@@ -32,36 +33,91 @@ def _mapped(function: Callable[[Op], Op], value: Any) -> Any:
     return value
 
 
-class Exit:
-    """Carries a value out of the open region, in variables that are declared once its type is known.
+def _scalars(value: Any) -> list[Op]:
+    found: list[Op] = []
 
-    A `marked` exit also tells whether it was taken.
-    """
+    def collect(op: Op) -> Op:
+        found.append(op)
+        return op
 
-    def __init__(self, value: Any, *, marked: bool = False) -> None:
-        self._variables: list[Op] = []
-        self._mark = self._carry(to_op(True)) if marked else None
-        self._value = _mapped(self._carry, value)
+    _mapped(collect, value)
+    return found
 
-    def _carry(self, op: Op) -> Op:
-        b = tracing.current().b
-        variable = ops.Var(op.dtype, (b.const(0, op.dtype),), name="result")
-        self._variables.append(variable)
-        b.set(variable, op)
-        return variable
+
+class _Carrier:
+    """Variables that carry values of one form out of a region. A constant needs none."""
+
+    def __init__(self, form: Any) -> None:
+        self._b = b = tracing.current().b
+
+        def variable(op: Op) -> Op:
+            return op if type(op) is ops.Const else ops.Var(op.dtype, (b.const(0, op.dtype),), name="result")
+
+        self._form = _mapped(variable, form)
+        self._slots = _scalars(self._form)
+
+    def assign(self, value: Any) -> None:
+        for slot, op in zip(self._slots, _scalars(value), strict=True):
+            if type(slot) is ops.Var:
+                self._b.set(slot, op)
 
     def declare(self) -> None:
         """Call this before the op that holds the region is added."""
-        for variable in self._variables:
-            tracing.current().b.append(variable)
+        for slot in self._slots:
+            if type(slot) is ops.Var:
+                self._b.append(slot)
 
     def value(self) -> Any:
         """Call this after it."""
-        return _mapped(tracing.current().b.get, self._value)
+        return _mapped(lambda slot: self._b.get(slot) if type(slot) is ops.Var else slot, self._form)
 
-    def was_taken(self) -> Expr:
-        assert self._mark is not None
-        return Expr(tracing.current().b.get(self._mark))
+
+class Exits:
+    """The ways out of one block, each of which gives a value, such as the `return`s of a function.
+
+    All assign the same variables. Their types are known only after the last exit, so the assignments
+    are put in when the block is closed.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._label = ops.Label(name)
+        self._values: dict[Op, Any] = {}  # By the `Leave`.
+
+    def leave(self, value: Any) -> None:
+        self._values[tracing.current().b.emit(ops.Leave(void, label=self._label))] = value
+
+    def close(self, body: Region) -> Any:
+        """Add the block, and give the value with which it was left."""
+        b, form = tracing.current().b, self._common_form()
+        carrier, span = _Carrier(form), b.span
+
+        def complete(region: Region) -> None:
+            old, region.ops = region.ops, []
+            for op in old:
+                if op in self._values:
+                    b.span = op.span
+                    with b.region(forget=None) as assignments:
+                        carrier.assign(merged(Expr(to_op(False)), form, self._values[op]))
+                    region.ops += assignments.ops
+                elif self._label in op.effects().leaves:
+                    for inner in op.regions:
+                        complete(inner)
+                    op = op.clone(op.args, regions=op.regions)  # Its effects have changed.
+                region.ops.append(op)
+
+        complete(body)
+        b.span = span
+        carrier.declare()
+        b.emit(ops.Block(void, regions=(body,), label=self._label))
+        return carrier.value()
+
+    def _common_form(self) -> Any:
+        """A value of the structure and the types that all the exits promote to. Its ops are thrown away."""
+        *earlier, form = self._values.values() or [None]
+        with tracing.current().b.region():
+            for value in earlier:
+                form = merged(Expr(ops.Param(u1, name="unknown")), value, form)
+        return form
 
 
 def only_if(condition: Op, compute: Callable[[], Any]) -> Any:
@@ -71,15 +127,17 @@ def only_if(condition: Op, compute: Callable[[], Any]) -> Any:
     with trace.nested(), b.branch(condition, taken=True) as region:
         value = compute()
         harmless = all(type(op) is ops.Arith or type(op) is ops.Get for op in region.ops)
-        carried = None if harmless else Exit(value)
-    if carried is None:
+        carrier = None if harmless else _Carrier(value)
+        if carrier:
+            carrier.assign(value)
+    if carrier is None:
         for op in region.ops:
             b.span = op.span
             b.append(op)
         return value
-    carried.declare()
+    carrier.declare()
     b.join(condition, region, Region())
-    return carried.value()
+    return carrier.value()
 
 
 def merged(condition: Expr, yes: Any, no: Any) -> Any:

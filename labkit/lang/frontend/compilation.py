@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.places import Buffer
 from labkit.compiler.ir.verifier import verify
 from labkit.lang import tracing
 from labkit.lang.fields.arrays import ArrayArgument, ArrayForm, ArrayType
-from labkit.lang.frontend import errors, results
-from labkit.lang.frontend.branching import merged
+from labkit.lang.frontend import errors, limits, results
+from labkit.lang.frontend.branching import Exits
 from labkit.lang.frontend.frame import Frame
 from labkit.lang.frontend.guards import Guards
 from labkit.lang.frontend.jumps import run_time_jumps
@@ -31,7 +32,6 @@ from labkit.lang.values.references import StructReference, loaded
 from labkit.lang.values.struct import StructType, assembled
 from labkit.runtime.config import Config
 from labkit.types.errors import InternalError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
-from labkit.types.scalars import void
 from labkit.types.span import Span
 
 
@@ -63,7 +63,8 @@ class Compilation(tracing.Trace):
         """The IR's parameters are the numbers in the arguments, the arrays' sizes, and then `addresses`."""
         token = tracing.active.set(self)
         try:
-            self._compile(annotations, args, forms)
+            with limits.room_for(self._kernel.source):
+                self._compile(annotations, args, forms)
             if self.guards.log.is_on:
                 guard_calls(self.guards)
         except Exception as error:
@@ -90,7 +91,8 @@ class Compilation(tracing.Trace):
 
     def _verify(self, kernel: ops.Kernel) -> None:
         try:
-            verify(kernel)
+            with room_for_nesting():
+                verify(kernel)
         except InternalError as error:
             if not (self.ran_python and "is not visible" in str(error)):
                 raise
@@ -163,8 +165,19 @@ class Compilation(tracing.Trace):
                 self.guards.whole(value)
                 frame.declare(name, _argument(name, annotation, loaded(value)))
         self._sources[func.source] = None
-        body = func.source.definition.body
+        limits.check_call_depth(len(self._calls) + 1)
+        room = limits.room_for(func.source)
         self._calls.append((func.__name__, site))
+        with room:
+            self._run_body(frame)
+        self._calls.pop()
+        self.b.span = site
+        if was_logging:  # The calling expression is not finished.
+            self.guards.log.switch(True)
+        return frame.result
+
+    def _run_body(self, frame: Frame) -> None:
+        body = frame.callee.source.definition.body
         # Loops before the first early return stay outside its block, where they can be parallel.
         early = next(
             (at for at, node in enumerate(body) if ast.Return in run_time_jumps(frame, [node])), len(body)
@@ -172,29 +185,19 @@ class Compilation(tracing.Trace):
         if not execute(frame, body[:early]):
             if body[early:]:
                 self._finish_with_early_returns(frame, body[early:])
-            elif signature.result is not None:
+            elif frame.callee.signature.result is not None:
                 self._refuse_falling_off(frame)
-        self._calls.pop()
-        self.b.span = site
-        if was_logging:  # The calling expression is not finished.
-            self.guards.log.switch(True)
-        return frame.result
 
     def _finish_with_early_returns(self, frame: Frame, statements: Sequence[ast.stmt]) -> None:
-        frame.on_return = ops.Label("return")
+        frame.exits = Exits("return")
         self.blocks += 1
         with self.b.region() as body:
+            limits.check_nesting(self.b.depth)
             jump = execute(frame, statements)
             if not jump and (frame.result is not None or frame.callee.signature.result is not None):
                 self._refuse_falling_off(frame)
         self.blocks -= 1
-        for way_out in frame.exits:
-            way_out.declare()
-        self.b.emit(ops.Block(void, regions=(body,), label=frame.on_return))
-        if frame.exits:
-            frame.result = frame.exits.pop().value()
-        for way_out in frame.exits:
-            frame.result = merged(way_out.was_taken(), way_out.value(), frame.result)
+        frame.result = frame.exits.close(body)
 
 
 def _argument(name: str, annotation: Any, value: Any) -> Any:

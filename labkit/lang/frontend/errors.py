@@ -28,7 +28,7 @@ def located(error: Exception, span: Span | None, calls: Sequence[tuple[str, Span
         if "argument" in problem:  # A call with the wrong ones.
             kind = also(kind, errors.TaichiSyntaxError)
     elif isinstance(error, RecursionError):
-        problem, hint = "this nests too deeply to compile", "a `ti.func` cannot call itself at run time"
+        problem = "Python's recursion limit was reached while compiling this"
     elif not isinstance(error, _KEPT):
         problem = f"{type(error).__name__}: {problem}"
         if in_compiler or isinstance(error, errors.InternalError):

@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 
 from labkit.lang import intrinsics
 from labkit.lang.frontend import access, builtins, text
-from labkit.lang.frontend.branching import merged, only_if
+from labkit.lang.frontend.branching import Exits, merged, only_if
+from labkit.lang.frontend.chains import long_chain
 from labkit.lang.frontend.frame import Binding, Frame
 from labkit.lang.frontend.iteration import unrolled
 from labkit.lang.frontend.plain_python import guarded
@@ -249,6 +250,11 @@ def _logical(frame: Frame, node: ast.expr, is_and: bool, left: Any, compute_righ
         right = compute_right()
     else:
         return left
+    return _combined(frame, node, is_and, left, right)
+
+
+def _combined(frame: Frame, node: ast.expr, is_and: bool, left: Any, right: Any) -> Any:
+    """The value of `and` or `or`, once both operands have been evaluated."""
     frame.at(node)
     if isinstance(left, Matrix) or isinstance(right, Matrix):
         combine = arithmetic.bit_and if is_and else arithmetic.bit_or
@@ -256,6 +262,7 @@ def _logical(frame: Frame, node: ast.expr, is_and: bool, left: Any, compute_righ
     if not isinstance(left, Expr):
         return right
     truth(right)
+    test = Expr(truth(left))
     return arithmetic.select(test, right, left) if is_and else arithmetic.select(test, left, right)
 
 
@@ -269,10 +276,22 @@ def _boolean(frame: Frame, node: ast.BoolOp) -> Any:
 
 
 def _comparison(frame: Frame, node: ast.Compare) -> Any:
-    return _compared(frame, node, 0, evaluate(frame, node.left))
+    """`a < b < c` is `a < b and b < c`, with `b` evaluated once."""
+    result, operand = _compared(frame, node, 0, evaluate(frame, node.left))
+    for position in range(1, len(node.ops)):
+        link = partial(_compared, frame, node, position, operand)
+        if isinstance(result, Expr):
+            following, operand = _guarded(frame, Expr(truth(result)), link)
+        elif isinstance(result, Matrix) or result:
+            following, operand = link()
+        else:
+            break
+        result = _combined(frame, node, True, result, following)
+    return result
 
 
-def _compared(frame: Frame, node: ast.Compare, position: int, left: Any) -> Any:
+def _compared(frame: Frame, node: ast.Compare, position: int, left: Any) -> tuple[Any, Any]:
+    """The result of one comparison of a chain, and its right operand if the next one needs that."""
     right, kind = evaluate(frame, node.comparators[position]), type(node.ops[position])
     frame.at(node)
     if kind in _STATIC_COMPARISONS and not frame.is_static:
@@ -280,23 +299,43 @@ def _compared(frame: Frame, node: ast.Compare, position: int, left: Any) -> Any:
             hinted("`is` and `in` work only while compiling", "wrap this in `ti.static(...)`")
         )
     result = (OPERATORS.get(kind) or _STATIC_COMPARISONS[kind])(left, right)
-    if position + 1 == len(node.ops):
-        return result
-    return _logical(frame, node, True, result, partial(_compared, frame, node, position + 1, right))
+    return result, right if position + 1 < len(node.ops) else None
 
 
-def _conditional(frame: Frame, node: ast.IfExp) -> Any:
+def _test(frame: Frame, node: ast.IfExp) -> Expr | bool:
     test = evaluate(frame, node.test)
     frame.at(node.test)
     if isinstance(test, Matrix):
         raise TaichiSyntaxError(hinted("this condition must be a scalar", "use `ti.select` for each entry"))
+    return Expr(truth(test)) if isinstance(test, Expr) else bool(test)
+
+
+def _conditional(frame: Frame, node: ast.IfExp) -> Any:
+    test = _test(frame, node)
     if not isinstance(test, Expr):
         return refer(frame, node.body if test else node.orelse)
-    test = Expr(truth(test))
+    if arms := long_chain(node):
+        return _flat_conditional(frame, arms, test)
     yes = _guarded(frame, test, partial(evaluate, frame, node.body))
     no = _guarded(frame, ~test, partial(evaluate, frame, node.orelse))
     frame.at(node)
     return merged(test, yes, no)
+
+
+def _flat_conditional(frame: Frame, arms: Sequence[ast.IfExp], first_test: Expr) -> Any:
+    b, exits, last = frame.trace.b, Exits("chosen"), arms[-1].orelse
+    with frame.trace.nested(), b.region() as body, frame.scope():
+        for arm in arms:
+            test = first_test if arm is arms[0] else _test(frame, arm)
+            if isinstance(test, Expr):
+                with b.if_(test.op), frame.scope():
+                    exits.leave(evaluate(frame, arm.body))
+            elif test:
+                last = arm.body
+                break
+        exits.leave(evaluate(frame, last))
+    frame.at(arms[0])
+    return exits.close(body)
 
 
 # Calls
@@ -311,7 +350,10 @@ def _call(frame: Frame, node: ast.Call) -> Any:
     args, kwargs = _arguments(frame, node, function, bound=function is not callee)
     frame.is_static = was_static
     frame.at(node)
-    if isinstance(function, Func | intrinsics.Atomic):
+    if isinstance(function, Func):  # Calling the object would take C's stack too, which a thread may lack.
+        receiver = () if function is callee else (callee.__self__,)
+        return frame.trace.inline(function, (*receiver, *args), kwargs)
+    if isinstance(function, intrinsics.Atomic):
         return callee(*args, **kwargs)
     if isinstance(callee, DataType):
         return builtins.typed_value(callee, *args, **kwargs)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from labkit.compiler.ir.ops import Label
-from labkit.lang.frontend.branching import Exit
+from labkit.lang.frontend import limits
+from labkit.lang.frontend.branching import Exits
 from labkit.lang.frontend.elements import Element, held
 from labkit.lang.frontend.plain_python import MISSING, cell_value
 from labkit.lang.intrinsics import static
@@ -42,7 +43,7 @@ class OpenLoop:
 
 @dataclass(eq=False)
 class Frame:
-    """`on_return` labels the block that an early `return` leaves, and `exits` holds what each one gives."""
+    """`exits` are those of the block that an early `return` leaves."""
 
     trace: "Compilation"
     callee: Decorated
@@ -50,8 +51,7 @@ class Frame:
     is_static: bool = False
     scopes: list[dict[str, Binding]] = field(default_factory=lambda: [{}])
     loops: list[OpenLoop] = field(default_factory=list)
-    on_return: Label | None = None
-    exits: list[Exit] = field(default_factory=list)
+    exits: Exits | None = None
     result: Any = None
     has_return: bool = False
 
@@ -61,6 +61,8 @@ class Frame:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
+        """Every run-time branch and loop opens one."""
+        limits.check_nesting(self.trace.b.depth)
         self.scopes.append({})
         yield
         self.scopes.pop()

@@ -9,7 +9,7 @@ from typing import Any
 from labkit.compiler.ir.ops import Label
 from labkit.lang.fields.field import Field
 from labkit.lang.frontend import iteration, results, text
-from labkit.lang.frontend.branching import Exit
+from labkit.lang.frontend.chains import long_chain
 from labkit.lang.frontend.expressions import (
     OPERATORS,
     assign_name,
@@ -179,12 +179,34 @@ def _if(frame: Frame, node: ast.If) -> Jump | None:
     with trace.nested():
         if not isinstance(test, Expr):
             return _block(frame, node.body if test else node.orelse)
+        if arms := long_chain(node):
+            return _flat_chain(frame, arms, test)
         with trace.b.branch(test.op, taken=True) as then:
             jumps = [_block(frame, node.body)]
         with trace.b.branch(test.op, taken=False) as otherwise:
             jumps.append(_block(frame, node.orelse))
     frame.at(node.test)
     trace.b.join(test.op, then, otherwise)
+    return Jump.LEFT if all(jumps) else None
+
+
+def _flat_chain(frame: Frame, arms: Sequence[ast.If], first_test: Expr) -> Jump | None:
+    """Each arm ends by leaving one block, so the next one need not be nested in its `else`."""
+    b, done, jumps = frame.trace.b, Label("done"), []
+    with b.block(done), frame.scope():
+        for arm in arms:
+            test = first_test if arm is arms[0] else condition(frame, arm.test)
+            if isinstance(test, Expr):
+                with b.if_(test.op):
+                    jumps.append(_block(frame, arm.body))
+                    frame.at(arm.test)
+                    b.leave(done)
+            elif test:
+                jumps.append(_block(frame, arm.body))
+                break
+        else:
+            jumps.append(_block(frame, arms[-1].orelse))
+        frame.at(arms[0].test)
     return Jump.LEFT if all(jumps) else None
 
 
@@ -300,9 +322,10 @@ def _return(frame: Frame, node: ast.Return) -> Jump:
         frame.trace.b.return_(results.kernel_results(frame.callee.signature, value))
         return Jump.LEFT
     frame.result = results.converted(frame.callee.signature, value)
-    if frame.on_return:
-        frame.exits.append(Exit(frame.result, marked=True))
-    return _leave(frame, frame.on_return, Jump.RETURN)
+    if frame.exits is None:
+        return Jump.RETURN
+    frame.exits.leave(frame.result)
+    return Jump.LEFT
 
 
 # The rest

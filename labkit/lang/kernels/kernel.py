@@ -11,6 +11,7 @@ from numpy import ndarray
 
 from labkit.compiler.autodiff.prepare import MarkingBuilder
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.lang import differentiation, tracing
 from labkit.lang.fields.arrays import ArrayForm, ArrayType, described, examine
 from labkit.lang.fields.ndarray import Ndarray
@@ -180,8 +181,12 @@ class Kernel(Decorated):
             started = time.perf_counter()
             return program
 
-        program: Any = program_of(ir, settings) if mode is None else mode.compile(compilation, ir, program_of)
-        if mode is not None:
+        program: Any
+        if mode is None:
+            program = program_of(ir, settings)
+        else:
+            with room_for_nesting():
+                program = mode.compile(compilation, ir, program_of)
             is_current = _both(is_current, program.is_current)
         names = differentiation.Names.of(compilation)
         watchers = [weakref.ref(watched, evict) for watched in (settings, *compilation.guards.watched)]

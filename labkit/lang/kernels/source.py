@@ -6,7 +6,7 @@ import weakref
 from collections import Counter
 from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from types import FunctionType
 from typing import Any
 
@@ -33,8 +33,8 @@ class Source:
         """
         lines = self._lines[self._first_line - 1 :]
         depth = indentation(lines[0]) if lines else 0
-        code = [(at, line) for at, line in enumerate(lines) if line.strip()[:1] not in ("", "#")]
-        for (last, _), (_, following) in pairwise([*code, (0, "")]):
+        code = ((at, line) for at, line in enumerate(lines) if line.strip()[:1] not in ("", "#"))
+        for (last, _), (_, following) in pairwise(chain(code, [(0, "")])):
             if indentation(following) <= depth:
                 text = "".join(lines[: last + 1])
                 with suppress(SyntaxError):
@@ -78,11 +78,23 @@ class Source:
         return span
 
     @cached_property
+    def _levels(self) -> list[list[ast.AST]]:
+        """The nodes of the body, by their depth in the syntax tree."""
+        levels: list[list[ast.AST]] = [[*self.definition.body]]
+        while level := [child for node in levels[-1] for child in ast.iter_child_nodes(node)]:
+            levels.append(level)
+        return levels
+
+    @property
+    def depth(self) -> int:
+        return len(self._levels)
+
+    @cached_property
     def changing(self) -> frozenset[str]:
         """The names that may change after their first value. A callee may write to any argument."""
         stores = Counter(arg.arg for arg in ast.walk(self.definition.args) if isinstance(arg, ast.arg))
         written: list[ast.expr] = []
-        for node in (node for statement in self.definition.body for node in ast.walk(statement)):
+        for node in chain.from_iterable(self._levels):
             match node:
                 case ast.Name(ctx=ast.Store()):
                     stores[node.id] += 1

@@ -1,0 +1,30 @@
+"""How deep the code of a kernel may be. The front end recurses, and makes room for that on Python's stack."""
+
+from contextlib import AbstractContextManager
+
+from labkit.compiler.ir.nesting import MAX_NESTING, extra_frames
+from labkit.lang.kernels.source import Source
+from labkit.lang.mistakes import hinted
+from labkit.types.errors import TaichiCompilationError
+
+MAX_CALL_DEPTH = 1000
+
+_FRAMES_PER_NODE = 6
+_HINT = "a `ti.func` cannot call itself at run time; use a loop, or end the recursion with `ti.static`"
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        problem = f"branches, loops and early returns nest more than {MAX_NESTING} deep here"
+        raise TaichiCompilationError(hinted(problem, _HINT))
+
+
+def check_call_depth(depth: int) -> None:
+    if depth > MAX_CALL_DEPTH:
+        problem = f"calls of `ti.func` nest more than {MAX_CALL_DEPTH} deep here"
+        raise TaichiCompilationError(hinted(problem, _HINT))
+
+
+def room_for(source: Source) -> AbstractContextManager[None]:
+    """Inside, the front end may recurse through the syntax tree of a function."""
+    return extra_frames(_FRAMES_PER_NODE * source.depth)
