@@ -3,13 +3,16 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from labkit.compiler.analysis.conflict_tests import conflict_tests
+from labkit.compiler.analysis.dependence import dependences
+from labkit.compiler.analysis.references import LoopBody, indices_of
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.activity import Activity
-from labkit.compiler.autodiff.markers import Repeat, Undefined, refusal
+from labkit.compiler.autodiff.markers import Pairs, Repeat, Undefined, refusal
 from labkit.compiler.autodiff.slices import Slice, slice_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
+from labkit.compiler.ir.places import is_sparse
 
 
 class Carried(NamedTuple):
@@ -21,7 +24,8 @@ class Carried(NamedTuple):
 
 class Plan:
     """`replays` has what each region runs before it is reversed. `entering` has the locals that a structure
-    needs as they were before it. `needed` is every op that runs again anywhere.
+    needs as they were before it. `needed` is every op that runs again anywhere. The gradients of the
+    `ordered` parallel loops must take the iterations last to first.
     """
 
     def __init__(self, kernel: Kernel, activity: Activity) -> None:
@@ -31,6 +35,7 @@ class Plan:
         self.carried: dict[Op, Carried] = {}
         self.entering: dict[Op, list[Op]] = {}
         self.needed: set[Op] = set()
+        self.ordered: set[Op] = set()
         self.inputs = self._region(kernel.body)
 
     def in_order(self, found: Iterable[object]) -> list[Op]:
@@ -64,22 +69,26 @@ class Plan:
                 needs |= step.inputs
             self.carried[op] = carried
             self.needed |= carried.kept
-        elif isinstance(op, ops.Parallel) and op.is_serial:
-            _require_any_order(op)
+        elif isinstance(op, ops.Parallel) and _is_ordered(op, self.activity.pairs):
+            self.ordered.add(op)
         self.entering[op] = self.in_order(needs)
         return needs.union(op.args[isinstance(op, Repeat) :])
 
 
-def _require_any_order(loop: ops.Parallel) -> None:
-    found, effects = LoopAccesses(loop), loop.effects()
-    shared = (op for op in loop.body.walk() if isinstance(op, ops.Get | ops.Set))
-    carries = any(op.args[0] not in found.inside and op.args[0] in effects.writes for op in shared)
-    for accesses in found.by_resource.values():
-        is_read_only = all(isinstance(op, ops.Load) for op in accesses)
-        is_one_cell = len(set(map(indices_of, accesses))) == 1
-        carries |= not (
-            is_read_only or found.blind_kind(accesses) or (is_one_cell and found.are_owned(accesses))
-        )
-    if carries:
-        problem = "a serialized loop over a sparse field whose iterations depend on each other"
+def _is_ordered(loop: ops.Parallel, pairs: Pairs) -> bool:
+    """Whether derivatives may pass between iterations. A loop over a sparse field cannot run backwards."""
+    body = LoopBody(loop)
+    found = (each for each in dependences(body) if loop.is_serial or each.first.place in pairs)
+    if not is_sparse(loop.follows):
+        return any(found)
+    if loop.is_serial:
+        outer = (var for var in loop.effects().writes if var not in body.positions)
+        assigned = {op.args[0] for op in loop.body.walk() if isinstance(op, ops.Get | ops.Set)}
+        depends = any(found) or not assigned.isdisjoint(outer)
+    else:
+        # Threads take its blocks in no fixed order, so indices that are loaded are trusted to differ.
+        depends = not all(test.per_launch or test.both_ways for test in conflict_tests(body, found))
+    if depends:
+        problem = "a loop over a sparse field whose iterations depend on each other"
         raise refusal(loop, problem, "loop over a range, and test `ti.is_active`")
+    return False

@@ -5,9 +5,11 @@ makes sure that this is what the kernel read.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
+from labkit.compiler import dense
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.checkpoints import backwards
 from labkit.compiler.autodiff.markers import ORDER_HINT, Repeat, Undefined, refuse_at_tie, require_zero
@@ -161,7 +163,7 @@ class _Reversal(Replay):
                 problem = f"an atomic `{op.kind}` on a cell that iterations share"
                 require_zero(b, b.load(gradient, indices), problem, ORDER_HINT)
         elif is_active and self.loop and not self.loop.are_owned([op]):
-            # Several iterations may store the same value here, and only one of them may take the gradient.
+            # Several iterations may store here, and only the last of them may take the gradient.
             self.contribute(value, b.atomic("mul", gradient, indices, zero, activates=False))
         else:
             self.contribute(value, b.load(gradient, indices))
@@ -212,11 +214,24 @@ class _Reversal(Replay):
             self.contribute(value, b.get(var))
 
     def parallel(self, op: ops.Parallel, entry: Locals, outward: Mapping[Op, Op]) -> None:
-        with self.parallel_like(op.clone(op.args, bit_vectorize=False)) as indices:
+        is_ordered, plain = op in self.plan.ordered, op.clone(op.args, bit_vectorize=False)
+        with self.last_to_first(op) if is_ordered else self.parallel_like(plain) as indices:
             self.values.update(zip(op.body.indices, indices, strict=True))
             self.loop = LoopAccesses(op)
             self.reverse(op.body, entry, outward)
             self.loop = None
+
+    @contextmanager
+    def last_to_first(self, loop: ops.Parallel) -> Iterator[Sequence[Op]]:
+        b, layout = self.b, loop.follows.layout if loop.follows else None
+        bounds = [(self.value(begin), self.value(end)) for begin, end in loop.bounds]
+        bounds = dense.counter_bounds(b, layout) if layout else bounds
+        with b.parallel(bounds, block_dim=loop.block_dim, threads=loop.threads) as counters:
+            pairs = zip(bounds, counters, strict=True)
+            mirrored = [b.sub(b.add(b.add(begin, end), -1), at) for (begin, end), at in pairs]
+            indices, is_cell = dense.cell_at(b, layout, mirrored) if layout else (mirrored, b.all([]))
+            with b.if_(is_cell):
+                yield indices
 
     def serial(self, op: ops.Structure, entry: Locals, outward: Mapping[Op, Op]) -> None:
         b, carried = self.b, self.plan.carried[op]
