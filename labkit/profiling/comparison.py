@@ -1,65 +1,171 @@
 """Decides whether two runs gave the same result."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.profiling.scattered import Lists, Scattered, Values, numbered
+from labkit.profiling.pieces import Piece, Positions, Result, sample, side_by_side
+from labkit.profiling.scattered import Lists, Scattered, numbered
+
+Size = tuple[int | tuple[int, ...], ...]
+"""The shape of a field or an array. That of a vector or matrix field ends in the shape of its elements."""
+
+
+class _Tolerance(NamedTuple):
+    """Shares of a float's scale. It may differ by `value`, and by `updated` or `recomputed` however
+    little the step changed it. A sum that is made anew rounds far more than one update does.
+    """
+
+    value: float
+    updated: float
+    recomputed: float
+
 
 # By bytes per float. Sums may be reordered and multiply-adds fused, so equal bits are too much to ask.
-_RELATIVE_TOLERANCE = {2: 1e-2, 4: 1e-4, 8: 1e-10}
-_SAMPLED_CELLS = 10_007
+_TOLERANCES = {
+    2: _Tolerance(1e-2, 4e-3, 4e-3),
+    4: _Tolerance(1e-4, 5e-7, 1e-5),
+    8: _Tolerance(1e-10, 1e-13, 1e-11),
+}
+_SHARE_OF_CHANGE = 1e-2
+_MOST_DOUBTFUL = 8192  # In one result.
 _MOST_MISPAIRED = 1024  # In one list.
 
 
 class Agreement(NamedTuple):
     """`max_error` is the largest absolute difference.
 
-    It is infinite where only one side is finite, and where a list is longer on one side.
+    It is infinite where only one side is finite, and where the two have different lengths or kinds.
     """
 
     matches: bool = True
     max_error: float = 0.0
 
 
-def compare(result: Mapping[str, Values], reference: Mapping[str, Values]) -> Agreement:
-    """Compares the arrays that have the same name and shape on both sides. An inactive cell is a zero."""
-    pairs = [(result[name], reference[name]) for name in result.keys() & reference.keys()]
-    each = [_compare_values(a, b) for a, b in pairs if a.shape == b.shape]
-    return Agreement(all(one.matches for one in each), max((one.max_error for one in each), default=0.0))
+class _Cells(NamedTuple):
+    """Some floats of the reference's result, and how far those of the other run lie from them."""
+
+    positions: Positions
+    wanted: NDArray[Any]
+    distances: NDArray[np.float64]
+    shares: NDArray[np.float64]
+    """The distances, over the floats' scales."""
 
 
-def same_size(a: Mapping[str, tuple[int, ...]], b: Mapping[str, tuple[int, ...]]) -> bool:
+class Comparison:
+    """Of one result with the reference's. Floats are taken to be no more precise than `float_bytes`.
+
+    `agreement` first goes by the values alone. If that leaves `doubtful` cells, read what both runs had
+    there before the step, and give it to `weigh_change`. It refers to neither result.
+    """
+
+    def __init__(self, result: Result, reference: Result, float_bytes: int = 8) -> None:
+        self.agreement = Agreement()
+        self._close: _Cells | None = None
+        self._sampled: tuple[Positions, NDArray[Any]] | None = None
+        self._tolerance, self._typical = _tolerance(result, reference, float_bytes), 0.0
+        if not _are_comparable(result, reference):
+            self.agreement = Agreement(False, math.inf)
+            return
+        for piece in paired(result, reference):
+            if (numbers := np.flatnonzero(piece.a != piece.b)).size:
+                if self._tolerance and reference.dtype != object and not self._sampled:
+                    self._sampled = sample(reference)
+                    self._typical = _typical_magnitude(self._sampled[1])
+                self._add(piece, numbers)
+
+    @property
+    def doubtful(self) -> Positions | None:
+        """The floats that differ by more than rounding, if all are close, and then a sample of all."""
+        if not (self.agreement.matches and self._close and self._sampled):
+            return None
+        return np.concatenate([self._close.positions, self._sampled[0]])
+
+    def weigh_change(
+        self, start: NDArray[Any], other_start: NDArray[Any], *, updated: bool, slack: float
+    ) -> None:
+        """`start` is the reference's. If the step `updated` the result, it read it before it wrote it.
+
+        A float may differ by `slack` for other reasons.
+        """
+        assert self._close and self._sampled and self._tolerance
+        _, wanted, apart, _ = self._close
+        changes = distances(np.concatenate([wanted, self._sampled[1]]), start)
+        change = changes[: len(wanted)]
+        rounding = (self._tolerance.updated if updated else self._tolerance.recomputed) * _scale(
+            wanted, self._typical
+        )
+        # The set-up may have rounded differently too.
+        gaps = distances(start, other_start)
+        slack += 2 * gaps[np.isfinite(gaps)].max(initial=0)
+        allowed = rounding + _SHARE_OF_CHANGE * (change + _typical_magnitude(changes)) + slack
+        # What the reference only computed again says nothing of how it rounds.
+        if ((apart > allowed) & (updated | (change > rounding))).any():
+            self.agreement = self.agreement._replace(matches=False)
+
+    def _add(self, piece: Piece, numbers: NDArray[np.intp]) -> None:
+        """These values of the piece differ."""
+        got, wanted = piece.a[numbers], piece.b[numbers]
+        if "O" in (got.dtype.kind, wanted.dtype.kind):
+            self.agreement = Agreement(False, math.inf)
+            return
+        apart = distances(got, wanted)
+        matches, largest = self.agreement.matches, max(self.agreement.max_error, float(apart.max()))
+        if not self._tolerance:
+            matches, largest = False, max(largest, 1.0)  # Large integers may be equal as doubles.
+        elif matches:
+            with np.errstate(over="ignore"):
+                shares = apart / _scale(wanted, self._typical).clip(min=np.finfo(np.float64).tiny)
+            matches = bool(shares.max() <= self._tolerance.value)
+            if matches and piece.locate and (kept := _furthest(shares, self._tolerance.updated)).size:
+                self._keep(_Cells(piece.locate(numbers[kept]), wanted[kept], apart[kept], shares[kept]))
+        self.agreement = Agreement(matches, largest)
+
+    def _keep(self, cells: _Cells) -> None:
+        if self._close:
+            cells = _Cells(*(np.concatenate(pair) for pair in zip(self._close, cells, strict=True)))
+        kept = _furthest(cells.shares, 0)
+        self._close = _Cells(*(each[kept] for each in cells))
+
+
+def _furthest(shares: NDArray[np.float64], least: float) -> NDArray[np.intp]:
+    """The numbers of those above `least`, or of the largest if they are too many."""
+    numbers = np.flatnonzero(shares > least)
+    if len(numbers) <= _MOST_DOUBTFUL:
+        return numbers
+    return numbers[np.argpartition(-shares[numbers], _MOST_DOUBTFUL)[:_MOST_DOUBTFUL]]
+
+
+def same_size(a: Mapping[str, Size], b: Mapping[str, Size]) -> bool:
     """Whether two runs, given as the shapes of their fields by name, solve a problem of the same size."""
     common = a.keys() & b.keys()
     if any(a[name] != b[name] for name in common):
         return False
-    return any(a[name] for name in common) or set(a.values()) == set(b.values())
+    if any(isinstance(size, int) for name in common for size in a[name]):
+        return True
+    return set(a.values()) == set(b.values())
 
 
-def side_by_side(a: Values, b: Values) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Two arrays that hold the same cells in the same order. Cells that are zero in both may be missing."""
-    if not isinstance(a, Scattered):
-        return side_by_side(b, a)[::-1] if isinstance(b, Scattered) else (a, b)
-    if not isinstance(b, Scattered):
-        array, outside = a.split()
-        if not len(outside):
-            return array, b
-        return np.append(array, outside), np.append(b, np.zeros(len(outside), b.dtype))
-    if a.lists and b.lists and (order := _pair_elements(a.lists, b.lists)) is not None:
-        return (
-            np.column_stack([a.lists.columns[at][order] for at in a.lists.own]),
-            np.column_stack([b.lists.columns[at] for at in b.lists.own]),
-        )
-    if np.array_equal(a.positions, b.positions):
-        return a.values, b.values
-    numbers = numbered(np.concatenate([a.positions, b.positions]))
-    first, second = (np.zeros(numbers.max(initial=-1) + 1, each.values.dtype) for each in (a, b))
-    first[numbers[: len(a.values)]], second[numbers[len(a.values) :]] = a.values, b.values
-    return first, second
+def paired(a: Result, b: Result) -> Iterator[Piece]:
+    """As `side_by_side`, but the elements of unordered lists are paired by their values."""
+    mine, theirs = _lists_of(a), _lists_of(b)
+    if mine and theirs and (order := _pair_elements(mine, theirs)) is not None:
+        for at, other in zip(mine.own, theirs.own, strict=True):
+            yield Piece(mine.columns[at][order], theirs.columns[other], None)
+    else:
+        yield from side_by_side(a, b)
+
+
+def _lists_of(result: Result) -> Lists | None:
+    return result.lists if isinstance(result, Scattered) else None
+
+
+def _are_comparable(a: Result, b: Result) -> bool:
+    mine, theirs = _lists_of(a), _lists_of(b)
+    return a.shape == b.shape and not (mine and theirs and not np.array_equal(mine.owners, theirs.owners))
 
 
 def _pair_elements(a: Lists, b: Lists) -> NDArray[np.intp] | None:
@@ -92,38 +198,34 @@ def _pair_elements(a: Lists, b: Lists) -> NDArray[np.intp] | None:
     return order
 
 
-def _compare_values(result: Values, reference: Values) -> Agreement:
-    mine, theirs = (each.lists if isinstance(each, Scattered) else None for each in (result, reference))
-    if mine and theirs and not np.array_equal(mine.owners, theirs.owners):
-        return Agreement(False, math.inf)
-    a, b = side_by_side(result, reference)
-    differs = a != b
-    if not differs.any():
-        return Agreement()
-    got, wanted = a[differs], b[differs]
-    largest = float(distances(got, wanted).max())
-    if "f" not in (a.dtype.kind, b.dtype.kind):
-        return Agreement(False, max(largest, 1.0))  # Large integers may be equal as doubles.
-    return Agreement(bool(_is_close(got, wanted, _typical_magnitude(b)).all()), largest)
-
-
 def distances(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.float64]:
     """A NaN or an infinity is at no distance from itself, and infinitely far from all else."""
     with np.errstate(all="ignore"):
-        apart = np.nan_to_num(abs(a.astype(np.float64) - b.astype(np.float64)), nan=np.inf, posinf=np.inf)
-    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, apart)
+        apart = abs(np.subtract(a, b, dtype=np.float64))
+    if np.isfinite(apart).all():
+        return np.asarray(apart)
+    is_same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(is_same, 0, np.nan_to_num(apart, nan=np.inf, posinf=np.inf))
+
+
+def _tolerance(a: Result, b: Result, float_bytes: int = 8) -> _Tolerance | None:
+    """That of the coarser type. Integers have none."""
+    sizes = [each.dtype.itemsize for each in (a, b) if each.dtype.kind == "f"]
+    return _TOLERANCES[min(*sizes, float_bytes)] if sizes else None
+
+
+def _scale(wanted: NDArray[Any], typical: float) -> NDArray[np.float64]:
+    return np.where(np.isfinite(wanted), abs(wanted.astype(np.float64)), 0) + typical
 
 
 def _is_close(got: NDArray[Any], wanted: NDArray[Any], typical: float) -> Any:
-    float_bytes = [min(array.itemsize, 8) for array in (got, wanted) if array.dtype.kind == "f"]
-    if not float_bytes:
-        return got == wanted
-    scale = np.nan_to_num(abs(wanted.astype(np.float64)), posinf=0) + typical
-    return distances(got, wanted) <= _RELATIVE_TOLERANCE[min(float_bytes)] * scale
+    if tolerance := _tolerance(got, wanted):
+        return distances(got, wanted) <= tolerance.value * _scale(wanted, typical)
+    return got == wanted
 
 
 def _typical_magnitude(values: NDArray[Any]) -> float:
     """What a value that nearly cancelled is judged against. A few huge values do not raise it."""
-    sample = abs(values.flat[:: values.size // _SAMPLED_CELLS | 1].astype(np.float64))
-    sample = sample[np.isfinite(sample) & (sample > 0)]
-    return float(np.quantile(sample, 0.75, method="lower")) if sample.size else 0.0
+    sizes = abs(values.astype(np.float64))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(np.quantile(sizes, 0.75, method="lower")) if sizes.size else 0.0

@@ -21,6 +21,7 @@ from labkit.profiling.isolation import Quiet, Sandbox, exclusive, no_printing
 from labkit.profiling.knobs import KNOBS, Traits, show_value
 from labkit.profiling.machine import describe_machine
 from labkit.profiling.measurement import Measurement
+from labkit.profiling.reach import reach
 from labkit.profiling.subjects import Cell, SetUpFunction, Subject
 from labkit.profiling.tuning.precision import DEFAULT_STEPS, Quantization, narrowest
 from labkit.profiling.tuning.tuner import DEFAULT_BUDGET_S, Tuning, tune
@@ -80,7 +81,8 @@ class Experiment:
 
                 self._cluster = cluster.Cluster(client, self._sandbox)
             with self._sandbox.first_run():
-                step, _, values = self._subject.set_up({})
+                step, root, values = self._subject.set_up({})
+                self._sandbox.note_set_up({}, reach(root))
                 knobs = {name: knob.as_written(config.current()) for name, knob in KNOBS.items()}
                 self.value = step()
                 """What the step returned in the first run."""
@@ -111,13 +113,16 @@ class Experiment:
 
     @property
     def best(self) -> dict[str, Any]:
-        """The configuration with the lowest `step_ms` whose result matches, at the size as written."""
+        """The configuration with the lowest `step_ms` whose result matches, at the size as written.
+
+        One that sets a variable counts only if its match proves something.
+        """
         reference = self.measurements[0]
         times = {
             # Times from different hosts compare only through the reference that was timed beside each.
             each: 1 / (each.speedup or 1) if self._cluster else each.step.median
             for each in self.measurements
-            if each.step and each.agreement.matches and (each.baseline or each) is reference
+            if each.step and each.may_win and (each.baseline or each) is reference
         }
         if not times:
             raise LookupError(f"there is no best, because the reference failed: {reference.error}")

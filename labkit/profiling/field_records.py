@@ -5,7 +5,6 @@ import math
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +13,14 @@ from labkit.lang.fields.field import Field
 from labkit.layouts.active_cells import inside
 from labkit.layouts.tree import Leaf, Node, TreeLayout
 from labkit.profiling.activity import Activity, Window, describe_activity, project, shown_axes
-from labkit.profiling.scattered import Scattered, Values, numbered
+from labkit.profiling.large_fields import LargeField
+from labkit.profiling.pieces import Result, side_by_side, take
+from labkit.profiling.scattered import Scattered, numbered
 
 _THUMBNAIL_SIDE = 128
 _CELLS_DRAWN = 128
 _MOST_CELLS_PER_VALUE = 64
+_VALUES_PER_PEAK = 256
 _SMALL_CELLS, _LARGE_CELLS = 1 << 16, 1 << 26
 
 # Configurations with the same result share their pictures.
@@ -47,7 +49,7 @@ class FieldRecord:
 def describe_field(
     name: str,
     field: Field,
-    values: Values | None = None,
+    values: Result | None = None,
     activity: Mapping[Node, Activity] | None = None,
     cells: int = _CELLS_DRAWN,
 ) -> FieldRecord:
@@ -70,14 +72,28 @@ def describe_now(fields: Mapping[str, Field]) -> list[FieldRecord]:
     return [describe_field(name, field, activity=activity) for name, field in fields.items()]
 
 
-def _sample(values: Values) -> tuple[NDArray[np.float32], Window | None]:
-    *shape, components = values.shape
+def _sample(values: Result) -> tuple[NDArray[np.float32], Window | None]:
+    if isinstance(values, LargeField) and values.vast:
+        return _largest(_peaks(values))
     if isinstance(values, Scattered):
         most = np.clip(_MOST_CELLS_PER_VALUE * len(values.values), _SMALL_CELLS, _LARGE_CELLS).item()
         if math.prod(values.shape) > most or not inside(values.positions, values.shape).all():
             return _largest(values)
         values, _ = values.split()
-    return _thumbnail(values if components > 1 else values[..., 0], len(shape)), None
+    return _thumbnail(values), None
+
+
+def _peaks(field: LargeField) -> Scattered:
+    """The largest of every few active values, which is enough for a picture."""
+    positions, values = [np.empty((0, len(field.shape)), np.int64)], [np.empty(0, field.dtype)]
+    for piece, _, locate in side_by_side(field, field):
+        assert locate is not None
+        rows = np.pad(piece, (0, -len(piece) % _VALUES_PER_PEAK)).reshape(-1, _VALUES_PER_PEAK)
+        numbers = abs(rows).argmax(axis=1) + _VALUES_PER_PEAK * np.arange(len(rows))
+        numbers = numbers[rows.flat[numbers] != 0]
+        positions.append(locate(numbers))
+        values.append(piece[numbers])
+    return Scattered(field.shape, np.concatenate(positions), np.concatenate(values))
 
 
 def _largest(field: Scattered) -> tuple[NDArray[np.float32], Window]:
@@ -94,17 +110,17 @@ def _largest(field: Scattered) -> tuple[NDArray[np.float32], Window]:
         return np.asarray(np.where(highest >= -lowest, highest, lowest), np.float32).reshape(size), window
 
 
-def _thumbnail(values: NDArray[Any], ndim: int) -> NDArray[np.float32]:
-    """Evenly spaced cells of a field of `ndim` axes, as an array of at most two.
+def _thumbnail(values: Result) -> NDArray[np.float32]:
+    """Evenly spaced cells of a field, as an array of at most two axes.
 
     Further axes are cut in the middle, and a vector or matrix stands as its norm.
     """
-    shape = values.shape[:ndim]
+    shape, components = values.shape[:-1], values.shape[-1]
     shown = shown_axes(shape)
     most = _THUMBNAIL_SIDE if len(shown) == 2 else 4 * _THUMBNAIL_SIDE
-    cut = [slice(None, None, -(-n // most)) if axis in shown else n // 2 for axis, n in enumerate(shape)]
+    along = [range(0, n, -(-n // most)) if axis in shown else [n // 2] for axis, n in enumerate(shape)]
+    positions = np.stack(np.meshgrid(*along, range(components), indexing="ij"), axis=-1)
+    small = take(values, positions.reshape(-1, len(values.shape))).astype(np.float64)
+    small = small.reshape(*(len(along[axis]) for axis in shown), components)
     with np.errstate(all="ignore"):
-        small = np.array(values[tuple(cut)], np.float64)
-        if components := tuple(range(len(shown), small.ndim)):
-            small = np.sqrt(np.square(small).sum(axis=components))
-        return np.asarray(small, np.float32)
+        return np.asarray(np.linalg.norm(small, axis=-1) if components > 1 else small[..., 0], np.float32)

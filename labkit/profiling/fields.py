@@ -22,6 +22,11 @@ def memory_bytes(*fields: Field) -> int:
     return sum(map(occupied_bytes, set().union(*map(storages_of, fields))))
 
 
+def is_nameless(name: str) -> bool:
+    """Whether `name_fields` made this name up."""
+    return name.startswith("field ")
+
+
 def name_fields(named: Mapping[str, Field], created: Iterable[Field]) -> dict[str, Field]:
     """All the usable fields. One that no name leads to is numbered."""
     known = {id(scalar) for field in named.values() for scalar in field.scalar_fields()}

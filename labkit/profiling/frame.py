@@ -21,7 +21,7 @@ _MEASURED = {
     "max_error": "float64",
     "quant_error": "float64",
     **column_types((*COMMON, "counter_source", "error", *PARTICULAR, "counter_error")),
-    **dict.fromkeys(("host", "worker"), "string"),
+    **dict.fromkeys(("match_note", "timing_note", "host", "worker"), "string"),
 }
 _CONFIGURATION = {
     "kernel": "string",
@@ -30,7 +30,7 @@ _CONFIGURATION = {
     "threads": "Int64",
 }
 COLUMNS = (*_CONFIGURATION, *_MEASURED)
-_ONLY_IF_KNOWN = ("quant_error", *PARTICULAR, "counter_error", "host", "worker")
+_ONLY_IF_KNOWN = ("quant_error", *PARTICULAR, "counter_error", "match_note", "timing_note", "host", "worker")
 
 
 def build_frame(measurements: Iterable[Measurement], variables: Sequence[str]) -> pd.DataFrame:
@@ -81,6 +81,7 @@ def _rows(measurement: Measurement, quantized: bool) -> Iterator[dict[str, Any]]
     if measurement.step:
         shared |= {"step_ms": measurement.step.median, "speedup": measurement.speedup}
         shared |= {"memory_bytes": measurement.memory_bytes, **measurement.agreement._asdict()}
+        shared |= {"match_note": measurement.match_note, "timing_note": measurement.timing_note}
         if quantized:
             unknown = math.nan if measurement.accuracy_error else 0.0
             shared["quant_error"] = measurement.accuracy.error if measurement.accuracy else unknown

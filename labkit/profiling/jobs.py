@@ -33,11 +33,14 @@ class Request(NamedTuple):
 
 
 def time_one(sandbox: Sandbox, request: Request, baselines: Iterable[Measurement]) -> Answer:
-    with sandbox.repeats(request.changes) as guard:
-        try:
-            return measure(sandbox, guard, request.changes, request.pinned, baselines)
-        except Exception as error:
-            return request.failed(error)
+    try:
+        with sandbox.repeats(request.changes) as guard:
+            try:
+                return measure(sandbox, guard, request.changes, request.pinned, baselines)
+            except Exception as error:  # Caught here, so that its frames are gone when fields are collected.
+                return request.failed(error)
+    except MemoryError as error:
+        return request.failed(error)
 
 
 def count(sandbox: Sandbox, method: Method, settings: dict[str, Any], progress: Progress | None) -> Counts:

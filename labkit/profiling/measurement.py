@@ -5,14 +5,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from labkit.profiling.accuracy import Errors
-from labkit.profiling.comparison import Agreement
+from labkit.profiling.comparison import Agreement, Size
 from labkit.profiling.counters.counts import Counts
 from labkit.profiling.field_records import FieldRecord
+from labkit.profiling.knobs import KNOBS
 
 # The same configuration differs by this much from one allocation to the next, however steady its samples.
 _LEAST_NOISE = 0.05
+_MOST_RESULTS_NAMED = 6
 
 
 def described(error: Exception) -> str:
@@ -55,6 +58,32 @@ class Accuracy(NamedTuple):
         return max((each.relative for each in self.errors.values()), default=0.0)
 
 
+class Evidence(NamedTuple):
+    """What one step gives a comparison to go by, as names of results.
+
+    `telling` are those that it changed to something other than zeros and NaNs. `why_none` says why it has
+    nothing to go by, if so. `kept` has the small values that it left in Python.
+    """
+
+    changed: frozenset[str] = frozenset()
+    telling: frozenset[str] = frozenset()
+    why_none: str = ""
+    kept: Mapping[str, NDArray[Any]] = {}
+
+
+class Findings(NamedTuple):
+    """What a comparison found, beside the agreement. `why_unproven` is empty if a match would mean something.
+
+    Of the results that a step changed, the `unpaired` are in one run only, and the `unrepeatable` differ
+    even between two runs of the baseline, as a clock's reading does. Neither kind was compared.
+    """
+
+    differing: tuple[str, ...] = ()
+    why_unproven: str = ""
+    unpaired: tuple[str, ...] = ()
+    unrepeatable: tuple[str, ...] = ()
+
+
 class Host(NamedTuple):
     """Where a Dask worker measured. `description` is as `describe_machine` gives it."""
 
@@ -94,7 +123,8 @@ class Measurement:
     the baseline's time, taken in turn with this one. A measurement with an `error` has no `step`.
     `pinned` has the variables that were held at their values as written. `counts` come after the
     time, unless `counter_error` says why they could not. One with quantized fields has an `accuracy`,
-    unless `accuracy_error` says why it could not run unquantized.
+    unless `accuracy_error` says why it could not run unquantized. `timing_note` says how it was timed, if
+    not in the usual way.
     """
 
     changes: dict[str, Any]
@@ -104,11 +134,14 @@ class Measurement:
     baseline: "Measurement | None" = None
     baseline_step: Timing | None = None
     agreement: Agreement = field(default_factory=Agreement)
+    evidence: Evidence = field(default_factory=Evidence)
+    findings: Findings = field(default_factory=Findings)
+    timing_note: str | None = None
     accuracy: Accuracy | None = None
     accuracy_error: str | None = None
     pinned: dict[str, Any] = field(default_factory=dict)
     memory_bytes: int = 0
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    shapes: dict[str, Size] = field(default_factory=dict)
     kernels: tuple[KernelRecord, ...] = ()
     fields: tuple[FieldRecord, ...] = ()
     counts: Counts | None = None
@@ -125,6 +158,29 @@ class Measurement:
         self.kernels = tuple(replace(each, time=time) for each, time in zip(self.kernels, times, strict=True))
 
     @property
+    def proves_nothing(self) -> bool:
+        """Whether it matches, but might have with a wrong result too."""
+        return self.agreement.matches and bool(self.findings.why_unproven)
+
+    @property
+    def may_win(self) -> bool:
+        """A knob leaves the program as it is. Another value of a variable has to prove that it does."""
+        sets_variables = bool(self.changes.keys() - KNOBS.keys())
+        return bool(self.step) and self.agreement.matches and not (sets_variables and self.proves_nothing)
+
+    @property
+    def match_note(self) -> str | None:
+        """What there is to say about `matches`."""
+        differing, why_unproven, unpaired, unrepeatable = self.findings
+        notes = (
+            f"differs in {_listed(differing)}" * bool(differing and not self.agreement.matches),
+            f"proves nothing, because {why_unproven}" * self.proves_nothing,
+            f"not compared, as only one run has it: {_listed(unpaired)}" * bool(unpaired),
+            f"not compared, as it differs from run to run: {_listed(unrepeatable)}" * bool(unrepeatable),
+        )
+        return "; ".join(filter(None, notes)) or None
+
+    @property
     def speedup(self) -> float | None:
         return self.step and (self.baseline_step or self.step).median / self.step.median
 
@@ -135,3 +191,8 @@ class Measurement:
             return True
         faster, slower = sorted((self.step, self.baseline_step), key=lambda timing: timing.median)
         return slower.low <= faster.high or slower.median <= (1 + _LEAST_NOISE) * faster.median
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_RESULTS_NAMED
+    return ", ".join(names[:_MOST_RESULTS_NAMED]) + f" and {more} more" * (more > 0)

@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from labkit.compiler.ir import ops
 from labkit.compiler.passes.patches.order import slot_table
@@ -13,39 +12,55 @@ from labkit.lang.fields.field import Field
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.struct import Struct, members_of
 from labkit.profiling.activity import describe_activity
-from labkit.profiling.appending import ListOrders
-from labkit.profiling.fields import name_fields, storages_of
+from labkit.profiling.chunks import Copy
+from labkit.profiling.comparison import Size
+from labkit.profiling.fields import storages_of
+from labkit.profiling.first_accesses import FirstAccesses
+from labkit.profiling.inventory import Inventory
+from labkit.profiling.isolation import Guard
 from labkit.profiling.knobs import Traits
+from labkit.profiling.large_fields import LargeField
 from labkit.profiling.pages import layout_of, occupied_bytes
+from labkit.profiling.pieces import Result
+from labkit.profiling.python_values import changed_names, entries
 from labkit.profiling.reach import Reached
-from labkit.profiling.scattered import values_of
-from labkit.profiling.snapshot import DeviceElements, Snapshot, Tree
-from labkit.runtime.cuda.arrays import view_like
+from labkit.profiling.snapshot import Snapshot, Tree, part_for
+from labkit.runtime.cuda.arrays import Array
 from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
+
+RETURNED = "the step's value"
+_LEAST_BYTES_WORTH_A_VIEW = 8 << 20
 
 
 class Outcome:
     """`fields` are those that the run made or the step used, and `shapes` says how large the problem is.
 
-    `result` holds copies of the run's own fields, of whatever else the step changed, and of its `value`.
+    `made` names the run's own fields, in the order of their declarations. Of all that the run can reach,
+    `changed` names what the step changed or returned, and `updated` what it read before it wrote.
+    `computed` names what its kernels may have produced, whether or not that was there before.
     """
 
     def __init__(
         self,
-        reached: Reached,
+        before: Inventory,
+        after: Inventory,
+        sized: Collection[Array],
         created: Sequence[Arrangement],
         programs: Collection[Program],
         changed: Snapshot,
-        value: object,
-        list_orders: ListOrders,
+        accesses: FirstAccesses,
+        guard: Guard,
     ) -> None:
+        """`sized` are the arrays that the step can reach."""
+        self._after, self._guard = after, guard
         own = [field for each in created for field in each.fields]
+        self._own_trees = set().union(*map(storages_of, own))
         kinds = [scalar.quant for field in own for scalar in field.scalar_fields()]
         self.has_bits_to_lose = any(kind and kind.bits > 1 for kind in kinds)
         written = {part.owner for part in changed if isinstance(part, Tree)}
         used = written.union(*(program.storages() for program in programs))
-        self.storages = used.union(*map(storages_of, own))
+        self.storages = used | self._own_trees
         alive = [storage for storage in self.storages if storage.alive]
         self.memory_bytes = sum(map(occupied_bytes, alive))
         self.activity = {
@@ -54,19 +69,29 @@ class Outcome:
             if (layout := layout_of(storage))
             for node, activity in describe_activity(storage, layout).items()
         }
-        self.fields = _within(name_fields(reached.fields, own), self.storages)
-        self.shapes = {name: array.shape for name, array in (reached.arrays | reached.device_arrays).items()}
-        self.shapes |= {name: field.shape for name, field in self.fields.items()}
+        self.fields = _within(after.fields, self.storages)
+        self.shapes = _shapes(self.fields, before, after, sized)
+        names = {id(field.scalar_fields()[0]): name for name, field in reversed(self.fields.items())}
+        firsts = (id(field.scalar_fields()[0]) for field in own)
+        self.made = list(dict.fromkeys(names[each] for each in firsts if each in names))
 
-        compared = _within(self.fields, written.union(*map(storages_of, own)))
-        changed_ids = {id(part.owner) for part in changed}
-        arrays = {name: array.copy() for name, array in reached.arrays.items() if id(array) in changed_ids}
-        changed_keys = {part.key for part in changed}
-        for name, on_device in reached.device_arrays.items():
-            if (part := DeviceElements(on_device)).key in changed_keys:
-                arrays[name] = view_like(on_device, part.read())
-        self.result = {name: values_of(field, list_orders) for name, field in compared.items()}
-        self.result |= {name: a for name, a in (arrays | returned(value)).items() if a.dtype.kind in "biuf"}
+        stored: dict[str, Any] = {**after.fields, **after.arrays}
+        earlier: dict[str, Any] = {**before.fields, **before.arrays}
+        keys = {part.key for part in changed}
+        rebound = {name for name, each in stored.items() if not _is_same(each, earlier.get(name))}
+        arrays = {name for name, each in after.arrays.items() if part_for(each).key in keys}
+        values = changed_names(before.values, after.values) | (earlier.keys() & after.values.keys())
+        tables = {id(part.owner) for part in changed}
+        for name, value in after.values.items():
+            values |= {at for at, _ in entries(name, value)} if id(value) in tables else set()
+        self.python_values = values
+        self.changed = _within(after.fields, written).keys() | arrays | rebound | values
+        self.updated = {name for name in self.changed - rebound - values if accesses.updates(stored[name])}
+        gives_values = any(program.kernel.results for program in programs)
+        self.computed = {name for name, each in stored.items() if accesses.writes(each)} | arrays | rebound
+        self.computed |= {name for name in values if gives_values or name.startswith(RETURNED)}
+        self.new_in_python = values | (rebound & after.arrays.keys())
+        self.is_all_f64 = _is_all_f64(programs)
 
         declared = set().union(*(storages_of(field) for each in created for field in each.declared))
         loops = [op for each in programs for op in each.kernel.body.walk() if isinstance(op, ops.Parallel)]
@@ -79,18 +104,67 @@ class Outcome:
             hints=any(loop.caching.block_local or loop.caching.mesh_local for loop in loops),
         )
 
+    def results(self, also: Collection[str] = (), *, lasting: bool = False) -> dict[str, Result]:
+        """The run's own fields, what the step changed or computed, and `also` these, as they are now.
+
+        `lasting` ones stay as they are while other runs take place.
+        """
+        names = {*_within(self.fields, self._own_trees), *self.changed, *self.computed, *also}
+        results = self._after.read(names, self._guard.list_orders)
+        return {name: self._kept(name, each) for name, each in results.items()} if lasting else results
+
+    def release(self) -> None:
+        """Let go of the fields and arrays."""
+        self._after, self._own_trees, self.storages, self.fields = Inventory(Reached(), ()), set(), set(), {}
+
+    def _kept(self, name: str, result: Result) -> Result:
+        if isinstance(result, LargeField) and not storages_of(self._after.fields[name]) <= self._own_trees:
+            return result.whole() if result.vast else Copy(result)
+        if not isinstance(result, np.ndarray) or not isinstance(self._after.arrays.get(name), np.ndarray):
+            return result
+        if result.nbytes < _LEAST_BYTES_WORTH_A_VIEW:
+            return result.copy()
+        return result if self._guard.owns(result) else Copy(result)
+
 
 def _within(fields: dict[str, Field], storages: set[Storage]) -> dict[str, Field]:
     return {name: field for name, field in fields.items() if storages_of(field) & storages}
 
 
-def returned(value: object) -> dict[str, NDArray[Any]]:
-    value = tuple(members_of(value).values()) if isinstance(value, Struct) else value
-    if isinstance(value, tuple):
-        return {f"{key} {at}": got for at, item in enumerate(value) for key, got in returned(item).items()}
-    value = value.to_numpy() if isinstance(value, Matrix) else value
-    return (
-        {"the step's value": np.array(value)}
-        if isinstance(value, int | float | np.generic | np.ndarray)
-        else {}
-    )
+def _is_same(a: Any, b: Any) -> bool:
+    """Whether two fields or arrays are one. A `DeviceArray` is a new description each time."""
+    return getattr(a, "owner", a) is getattr(b, "owner", b)
+
+
+def _shapes(
+    fields: dict[str, Field], before: Inventory, after: Inventory, sized: Collection[Array]
+) -> dict[str, Size]:
+    """An array that the step makes is a result, and tells the size only if nothing else does."""
+    shapes: dict[str, Size] = {
+        name: (*field.shape, field.element_shape) if field.element_shape else field.shape
+        for name, field in fields.items()
+    }
+    chosen = set(map(id, sized))
+    arrays = {name: each.shape for name, each in after.arrays.items() if id(each) in chosen}
+    inputs = {name: shape for name, shape in arrays.items() if _had_shape(before, name, shape)}
+    return (inputs if inputs or any(field.shape for field in fields.values()) else arrays) | shapes
+
+
+def _had_shape(before: Inventory, name: str, shape: tuple[int, ...]) -> bool:
+    return name in before.arrays and before.arrays[name].shape == shape
+
+
+def _is_all_f64(programs: Collection[Program]) -> bool:
+    """Whether the kernels load, store and return no narrower float."""
+    accesses = (op for each in programs for op in each.kernel.body.walk() if isinstance(op, ops.Access))
+    types = {op.place.dtype for op in accesses}.union(*(each.kernel.results for each in programs))
+    return all(each.bits == 64 for each in types if each.is_float)
+
+
+def detached(value: object) -> object:
+    """A vector or a struct from a field is a view of its cell. This gives the values that it has now."""
+    if isinstance(value, Struct):
+        return {name: detached(member) for name, member in members_of(value).items()}
+    if type(value) is tuple:
+        return tuple(map(detached, value))
+    return list(value.entries) if isinstance(value, Matrix) else value

@@ -1,8 +1,15 @@
 """Finds the state that a piece of the user's code can reach: names, fields, arrays and other objects."""
 
+import argparse
+import array
 import collections
+import contextlib
+import ctypes
 import dis
 import functools
+import io
+import mmap
+import queue
 import random
 import sys
 import types
@@ -17,26 +24,40 @@ from numpy.typing import NDArray
 from labkit.lang.fields import companions
 from labkit.lang.fields.field import Field
 from labkit.lang.fields.ndarray import Ndarray
+from labkit.lang.kernels.func import Decorated
 from labkit.lang.meshes.mesh import ElementSet, Mesh, attributes_within
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.struct import Struct
 from labkit.profiling.snapshot import (
+    ABSENT,
     CONTAINERS,
     Attribute,
     Binding,
+    Buffer,
+    Bytes,
     Entries,
     Items,
     Part,
     RandomState,
+    Stream,
     part_for,
 )
+from labkit.runtime import free_memory
 from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
 
 _READS = frozenset({"LOAD_NAME", "LOAD_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS", "DELETE_NAME"})
 _WRITES = frozenset({"STORE_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"})
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None)})
+_RECORDS = (
+    *(Matrix, Struct, types.SimpleNamespace, argparse.Namespace),
+    *(collections.UserDict, collections.UserList, collections.ChainMap, queue.Queue),
+)
+"""Libraries' classes whose attributes are all the state of their objects."""
+_BUFFERS = (memoryview, mmap.mmap, ctypes.Array, ctypes.Structure, ctypes._SimpleCData)
+_COPIES_OF_A_MAPPED_FILE = 4
 
 _Named = tuple[str, object]
+"""An expression and its value, or the `Binding` or `Attribute` that has the value."""
 
 
 class Names(NamedTuple):
@@ -48,12 +69,62 @@ class Names(NamedTuple):
 
 @dataclass
 class Reached:
-    """Fields and arrays go by the shortest expression that names them, such as `solver.x`."""
+    """Everything goes by the shortest expression that names it, such as `solver.x`.
+
+    `values` has Python's own numbers and text, and a shallow copy of each container. `too_large` has the
+    mapped files that cannot be saved in memory.
+    """
 
     parts: list[Part] = field(default_factory=list)
     fields: dict[str, Field] = field(default_factory=dict)
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
     device_arrays: dict[str, DeviceArray] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+    too_large: list[NDArray[Any]] = field(default_factory=list)
+    _seen: dict[object, object] = field(default_factory=dict)
+
+    def extend(self, root: object, path: str = "") -> "Reached":
+        """Add what `root` leads to. What is already here keeps its name."""
+        waiting = collections.deque[_Named]([(path, root)])
+        while waiting:
+            path, value = waiting.popleft()
+            if is_atom(value):
+                self.values[_unused(path, self.values)] = value
+            elif (key := value.key if isinstance(value, Part) else id(value)) not in self._seen:
+                self._seen[key] = value
+                for item in self._visit(path, value):
+                    if isinstance(item, Part):
+                        self.parts.append(item)
+                    else:
+                        waiting.append(item)
+        return self
+
+    def add_result(self, name: str, value: object) -> None:
+        """As `extend`, but an array or a container gets this name even if it has another."""
+        self._seen.pop(id(value), None)
+        self.extend(value, name)
+
+    def _visit(self, path: str, value: Any) -> Iterator[Part | _Named]:
+        if isinstance(value, Part):
+            yield value
+            yield path, None if (held := value.read()) is ABSENT else held
+        elif isinstance(value, Field):
+            self.fields |= value.named_parts(_unused(path, self.fields))
+            yield from ((f"{path}.{kind}", each) for kind, each in companions.of(value).items())
+        elif isinstance(value, Ndarray):
+            yield path, value.cells
+        elif is_on_device(value):
+            self.device_arrays[_unused(path, self.device_arrays)] = (on_device := DeviceArray.of(value))
+            yield part_for(on_device)
+        elif isinstance(value, np.memmap) and value.flags.writeable and not _fits_in_memory(value):
+            self.arrays[_unused(path, self.arrays)] = value
+            self.too_large.append(value)
+        else:
+            if isinstance(value, np.ndarray):
+                self.arrays[_unused(path, self.arrays)] = value
+            elif (contents := _contents(value)) is not None:
+                self.values[_unused(path, self.values)] = contents
+            yield from _look_inside(path, value)
 
 
 def names_read(code: types.CodeType) -> list[str]:
@@ -75,30 +146,26 @@ def _names(code: types.CodeType, opnames: frozenset[str]) -> tuple[str, ...]:
 
 def reach(root: object) -> Reached:
     """Follows containers, and the user's own functions and objects. Libraries' objects are left closed."""
-    found, seen = Reached(), dict[int, object]()
-    queue = collections.deque[_Named]([("", root)])
-    while queue:
-        path, value = queue.popleft()
-        if type(value) in _ATOMS or id(value) in seen:
-            continue
-        seen[id(value)] = value
-        if isinstance(value, Field):
-            found.fields |= value.named_parts(_unused(path, found.fields))
-            queue += [(f"{path}.{kind}", each) for kind, each in companions.of(value).items()]
-        elif isinstance(value, Ndarray):
-            queue.append((path, value.cells))
-        elif isinstance(value, np.ndarray):
-            found.arrays[_unused(path, found.arrays)] = value
-        elif is_on_device(value):
-            array = found.device_arrays[_unused(path, found.device_arrays)] = DeviceArray.of(value)
-            found.parts.append(part_for(array))
-            continue
-        for item in _look_inside(path, value):
-            if isinstance(item, Part):
-                found.parts.append(item)
-            else:
-                queue.append(item)
-    return found
+    return Reached().extend(root)
+
+
+def is_atom(value: object) -> bool:
+    return type(value) in _ATOMS or isinstance(value, np.generic)
+
+
+def _fits_in_memory(mapped: NDArray[Any]) -> bool:
+    return _COPIES_OF_A_MAPPED_FILE * mapped.nbytes <= max(free_memory.free_bytes(), 1 << 24)
+
+
+def _contents(value: Any) -> Any:
+    """A shallow copy of a container, or None for any other object."""
+    if isinstance(value, tuple | dict):
+        return tuple(value) if isinstance(value, tuple) else dict(value)
+    if isinstance(value, (frozenset, *CONTAINERS)):
+        return frozenset(value) if isinstance(value, set | frozenset) else list(value)
+    if isinstance(value, bytearray | array.array):
+        return np.array(value)
+    return value if isinstance(value, pd.DataFrame | pd.Series) else None
 
 
 def _unused(name: str, taken: dict[str, Any]) -> str:
@@ -109,19 +176,38 @@ def _unused(name: str, taken: dict[str, Any]) -> str:
 
 def _look_inside(path: str, value: Any) -> Iterator[Part | _Named]:
     """The parts of `value` that can change, and the objects that it refers to."""
+    yield from _inside_builtin(path, value)
+    if isinstance(value, type | types.ModuleType):
+        return
+    if isinstance(value, _RECORDS) or _is_users_class(type(value)) or _is_sparse_matrix(value):
+        yield from _inside_object(path, value)
+
+
+def _inside_builtin(path: str, value: Any) -> Iterator[Part | _Named]:
+    """As `_look_inside`, for the state that an object has by its base class and not in attributes."""
     if isinstance(value, Names):
-        for name in value.names:
-            yield Binding(value.namespace, name)
-            yield name, value.namespace.get(name)
-    elif isinstance(value, np.ndarray | pd.DataFrame | pd.Series):
-        # A mapped file may be larger than memory. It is saved only if a kernel writes to it.
-        if not isinstance(value, np.memmap) and (not isinstance(value, np.ndarray) or value.flags.writeable):
+        yield from ((name, Binding(value.namespace, name)) for name in value.names)
+    elif isinstance(value, np.ndarray):
+        if value.flags.writeable:
             yield part_for(value)
+        if value.dtype == object:
+            yield from _items(path, enumerate(value.flat))
+        if isinstance(value, np.ma.MaskedArray):
+            yield f"{path}.mask", Attribute(value, "_mask")
+    elif isinstance(value, pd.DataFrame | pd.Series):
+        yield part_for(value)
+    elif isinstance(value, bytearray | array.array):
+        yield Bytes(value)
+    elif isinstance(value, _BUFFERS):
+        with contextlib.suppress(ValueError), memoryview(value) as view:  # It may have been closed.
+            yield from [Buffer(value)] * (view.c_contiguous and not view.readonly)
+    elif isinstance(value, io.StringIO | io.BytesIO):
+        yield Stream(value)
     elif isinstance(value, np.random.Generator):
         yield Attribute(value.bit_generator, "state")
     elif isinstance(value, np.random.RandomState):
         yield RandomState(value, "_state")
-    elif type(value) is random.Random:
+    elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
         yield RandomState(value, "state")
     elif isinstance(value, Mesh | ElementSet):
         placed, attributes = attributes_within(value)
@@ -129,18 +215,24 @@ def _look_inside(path: str, value: Any) -> Iterator[Part | _Named]:
         yield from ((f"{path}.{name}", attribute) for name, attribute in attributes.items())
     elif isinstance(value, dict):
         yield Entries(value)
-        yield from ((f"{path}[{key!r}]", item) for key, item in value.items() if type(item) not in _ATOMS)
+        yield from _items(path, value.items())
     elif isinstance(value, (tuple, frozenset, *CONTAINERS)):
         if isinstance(value, CONTAINERS):
             yield Items(value)
-        yield from ((f"{path}[{at}]", item) for at, item in enumerate(value) if type(item) not in _ATOMS)
-    elif callable(value) and (inside := list(_inside_callable(path, value))):
-        yield from inside
+        yield from _items(path, enumerate(value))
+    elif isinstance(value, property):
+        yield from ((path, each) for each in (value.fget, value.fset) if each)
+    elif isinstance(value, classmethod | staticmethod):
+        yield path, value.__func__
     elif isinstance(value, types.ModuleType):
         if _is_users(value.__name__):
             yield "", Names(vars(value), tuple(name for name in vars(value) if not name.startswith("__")))
-    elif isinstance(value, Matrix | Struct | types.SimpleNamespace) or _is_users_class(type(value)):
-        yield from _inside_object(path, value)
+    elif callable(value):
+        yield from _inside_callable(path, value)
+
+
+def _items(path: str, items: Iterable[tuple[object, object]]) -> Iterator[_Named]:
+    return ((f"{path}[{key!r}]", item) for key, item in items if not is_atom(item))
 
 
 def _inside_callable(path: str, value: Any) -> Iterator[Part | _Named]:
@@ -153,15 +245,25 @@ def _inside_callable(path: str, value: Any) -> Iterator[Part | _Named]:
     elif isinstance(value, type):
         if _is_users_class(value):
             yield from _attributes(path, value, (name for name in vars(value) if not name.startswith("__")))
-            yield from ((path, each) for each in (*vars(value).values(), *value.__bases__) if callable(each))
+            members = (*vars(value).values(), *value.__bases__)
+            yield from (
+                (path, it) for it in members if callable(it) or isinstance(it, property | classmethod)
+            )
     elif isinstance(value, types.FunctionType) and _is_users(value.__globals__.get("__name__", "")):
-        yield "", Names(value.__globals__, tuple(names_used(value.__code__)))
-        yield from ((path, value.__defaults__), (path, value.__kwdefaults__))
-        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-            yield (contents := Attribute(cell, "cell_contents"))
-            yield name, contents.read()
+        yield from _inside_function(path, value)
+    elif isinstance(value, Decorated) and not value.function.__module__.startswith("labkit."):
+        yield from _inside_function(path, value.function)  # A library's kernel has fields too.
     elif "__wrapped__" in getattr(value, "__dict__", ()):
         yield path, value.__wrapped__
+
+
+def _inside_function(path: str, function: types.FunctionType) -> Iterator[Part | _Named]:
+    yield "", Names(function.__globals__, tuple(names_used(function.__code__)))
+    yield from ((path, each) for each in (function.__defaults__, function.__kwdefaults__) if each)
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        yield name, Attribute(cell, "cell_contents")
+    yield Entries(vars(function))
+    yield from ((f"{path}.{name}", item) for name, item in vars(function).items())
 
 
 def _inside_object(path: str, value: Any) -> Iterator[Part | _Named]:
@@ -171,15 +273,19 @@ def _inside_object(path: str, value: Any) -> Iterator[Part | _Named]:
         yield from ((f"{path}.{name}", item) for name, item in vars(value).items())
     members = (each for kind in type(value).__mro__ for each in vars(kind).values())
     slots = (each.__name__ for each in members if isinstance(each, types.MemberDescriptorType))
-    yield from _attributes(path, value, (name for name in slots if not name.startswith("__")))
+    skipped = ("__", "shape") if isinstance(value, Matrix) else "__"
+    yield from _attributes(path, value, (name for name in slots if not name.startswith(skipped)))
 
 
 def _attributes(path: str, owner: object, names: Iterable[str]) -> Iterator[Part | _Named]:
     for name in names:
         # A descriptor gives a new object each time, and writing that back would replace the descriptor.
         if not (isinstance(owner, type) and hasattr(vars(owner)[name], "__get__")):
-            yield (attribute := Attribute(owner, name))
-            yield f"{path}.{name}", attribute.read()
+            yield path if isinstance(owner, Matrix | Struct) else f"{path}.{name}", Attribute(owner, name)
+
+
+def _is_sparse_matrix(value: object) -> bool:
+    return type(value).__module__.startswith("scipy.sparse.")
 
 
 def _is_users_class(kind: type) -> bool:

@@ -4,15 +4,25 @@ import linecache
 import math
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from labkit.profiling.accuracy import errors, judge
-from labkit.profiling.comparison import Agreement, same_size
+from labkit.profiling.accuracy import Errors, errors
+from labkit.profiling.comparison import same_size
 from labkit.profiling.field_records import describe_field
 from labkit.profiling.isolation import Guard, Sandbox
+from labkit.profiling.judging import Judge, evidence_of
 from labkit.profiling.knobs import KNOBS, Traits
-from labkit.profiling.measurement import Accuracy, KernelRecord, Measurement, Source, Timing, described
+from labkit.profiling.measurement import (
+    Accuracy,
+    Findings,
+    KernelRecord,
+    Measurement,
+    Source,
+    Timing,
+    described,
+)
+from labkit.profiling.pieces import Result
 from labkit.profiling.trial import Trial
 from labkit.runtime.program import Program
 
@@ -20,6 +30,7 @@ _ROUNDS = 5
 _FEWEST_ROUNDS = 3
 _PATIENCE_SECONDS = 1.0
 _MOST_FIELDS_DRAWN = 12
+_ONE_AT_A_TIME = "set up again for each turn, so that only one configuration is in memory"
 
 
 def measure(
@@ -30,71 +41,99 @@ def measure(
     baselines: Iterable[Measurement],
 ) -> tuple[Measurement, Traits]:
     trial = Trial(sandbox, guard, pinned | changes)
-    outcome = trial.outcome
+    outcome, launches = trial.outcome, trial.launches
     baseline = next((each for each in baselines if same_size(each.shapes, outcome.shapes)), None)
-    drawn = list(outcome.fields.items())[:_MOST_FIELDS_DRAWN]
-    fields = tuple(
-        describe_field(name, field, outcome.result.get(name), outcome.activity) for name, field in drawn
-    )
-    exact, accuracy_error = _unquantized_twin(sandbox, guard, pinned | changes, trial)
-    own = errors(outcome.result, exact.outcome.result) if exact else {}
-    trials, agreement, is_coarser = [trial], Agreement(), False
-    if baseline is not None:
-        trials.append(Trial(sandbox, guard, baseline.pinned | baseline.changes))
-        theirs = baseline.accuracy.errors if baseline.accuracy else {}
-        agreement, is_coarser = judge(outcome.result, trials[1].outcome.result, own, theirs)
-    trials += [exact] if exact else []
-    step, *others = time_in_turn(trials)
-    baseline_step = None
-    if baseline is not None:
-        baseline_step = others[0]
-        baseline.retake(baseline_step, {name: Timing.of(s) for name, s in trials[1].launch_seconds.items()})
-    accuracy = Accuracy(own, step, exact.outcome.memory_bytes, others[-1], is_coarser) if exact else None
     knobs = {name: changes.get(name, knob.as_written(trial.config)) for name, knob in KNOBS.items()}
-    measurement = Measurement(
-        changes=changes,
-        pinned=pinned,
-        values={**trial.values, **knobs},
-        step=step,
-        baseline=baseline,
-        baseline_step=baseline_step,
-        agreement=agreement,
-        accuracy=accuracy,
-        accuracy_error=accuracy_error,
-        memory_bytes=outcome.memory_bytes,
-        shapes=outcome.shapes,
-        kernels=_kernel_records(trial),
-        fields=fields,
+    row = Measurement(changes, {**trial.values, **knobs}, baseline=baseline, pinned=pinned)
+    row.memory_bytes, row.shapes = outcome.memory_bytes, outcome.shapes
+
+    results = outcome.results(
+        baseline.evidence.changed if baseline else (), lasting=bool(baseline or outcome.has_bits_to_lose)
     )
-    return measurement, outcome.traits
+    row.fields = tuple(
+        describe_field(name, field, results.get(name), outcome.activity)
+        for name, field in list(outcome.fields.items())[:_MOST_FIELDS_DRAWN]
+    )
+    row.evidence = evidence_of(outcome, results)
+    row.findings = Findings(why_unproven=row.evidence.why_none)
+    exact, own = _unquantized_twin(sandbox, guard, row, results) if outcome.has_bits_to_lose else (None, {})
+    reference, judge, is_coarser = None, None, False
+    if baseline:
+        reference = Trial(sandbox, guard, baseline.pinned | baseline.changes)
+        judge = Judge(row, own, trial, results, reference)
+    results.clear()  # They would keep the fields in memory.
+    if judge:
+        row.agreement, row.findings, is_coarser = judge.verdict()
+
+    row.step, *others = time_in_turn([each for each in (trial, reference, exact) if each])
+    row.kernels, row.timing_note = _kernel_records(launches, trial), timing_note(trial, reference)
+    if baseline and reference:
+        row.baseline_step = others[0]
+        baseline.retake(others[0], {name: Timing.of(s) for name, s in reference.launch_seconds.items()})
+    if exact:
+        row.accuracy = Accuracy(own, row.step, exact.outcome.memory_bytes, others[-1], is_coarser)
+    return row, outcome.traits
 
 
 def _unquantized_twin(
-    sandbox: Sandbox, guard: Guard, settings: dict[str, Any], trial: Trial
-) -> tuple[Trial | None, str | None]:
-    """The twin, or why there is none. It takes more memory, and its failure must not cost the row."""
+    sandbox: Sandbox, guard: Guard, row: Measurement, results: Mapping[str, Result]
+) -> tuple[Trial | None, Errors]:
+    """The twin, and the errors of `results`. It takes more memory, and its failure must not cost the row."""
     try:
-        return Trial(sandbox, guard, settings, exact=True) if trial.outcome.has_bits_to_lose else None, None
+        exact = Trial(sandbox, guard, row.pinned | row.changes, exact=True)
+        compared = results.keys() - (exact.outcome.python_values - exact.outcome.computed)
+        found = errors({name: results[name] for name in results if name in compared}, exact.outcome.results())
     except Exception as error:
-        return None, described(error)
+        row.accuracy_error = described(error)
+        return None, {}
+    if not exact.can_undo:
+        exact.release()
+    return exact, found
 
 
 def time_in_turn(trials: Sequence[Trial]) -> list[Timing]:
-    """The time of each one's step. Their results are dropped first, to free the memory."""
-    for trial in trials:
-        trial.outcome.result.clear()
+    """The time of each one's step."""
+    if all(trial.can_undo for trial in trials):
+        _take_rounds(trials)
+    elif len(trials) == 1:
+        trials[0].prepare()
+        _take_rounds(trials)
+    else:
+        _take_turns_in_memory(trials)
+    return [Timing.of(trial.step_seconds) for trial in trials]
+
+
+def _take_rounds(trials: Sequence[Trial]) -> None:
     started = time.perf_counter()
     for done in range(_ROUNDS):
         if done >= _FEWEST_ROUNDS and time.perf_counter() - started > _PATIENCE_SECONDS:
             break
         for trial in trials:
             trial.time_one_round()
-    return [Timing.of(trial.step_seconds) for trial in trials]
 
 
-def _kernel_records(trial: Trial) -> tuple[KernelRecord, ...]:
+def _take_turns_in_memory(trials: Sequence[Trial]) -> None:
+    """Each turn starts with a set-up, so there are two, or one if that is slow."""
+    turns = 2 if sum(trial.set_up_seconds for trial in trials) < _PATIENCE_SECONDS else 1
+    for trial in trials:
+        trial.release()
+        trial.timing_notes[_ONE_AT_A_TIME] = None
+    for trial in [*trials] * turns:
+        for _ in range(math.ceil(_FEWEST_ROUNDS / turns)):
+            trial.time_one_round()
+        trial.release()
+
+
+def timing_note(trial: Trial, reference: Trial | None) -> str | None:
+    """The speed-up rests on the reference's time too."""
+    theirs = [note for note in reference.timing_notes if note not in trial.timing_notes] if reference else []
+    return "; ".join([*trial.timing_notes, *(f"the reference: {note}" for note in theirs)]) or None
+
+
+def _kernel_records(launches: Mapping[Program, int], trial: Trial) -> tuple[KernelRecord, ...]:
+    """`launches` are those of the trial's first step, which compiled them."""
     by_name: dict[str, list[Program]] = {}
-    for program in trial.launches:
+    for program in launches:
         by_name.setdefault(program.name, []).append(program)
     return tuple(
         KernelRecord(
@@ -104,7 +143,7 @@ def _kernel_records(trial: Trial) -> tuple[KernelRecord, ...]:
             listings=tuple(each.executable.recipe.listings for each in programs),
             cuda_c=tuple(each.executable.recipe.cuda_c for each in programs),
             time=Timing.of(trial.launch_seconds.get(name, [math.nan])),
-            launches=sum(trial.launches[each] for each in programs),
+            launches=sum(launches[each] for each in programs),
             compile_ms=sum(each.compile_seconds for each in programs) * 1e3,
             compile_cached=all(each.executable.cached for each in programs),
         )

@@ -15,11 +15,12 @@ from labkit.layouts.placement import Placement
 from labkit.profiling.appending import ListOrders, list_node
 from labkit.profiling.decoding import decoded
 from labkit.profiling.pages import occupied_bytes
-from labkit.runtime.memory import Storage
+from labkit.runtime.memory import Storage, require
 
 # Reading a cell with its position takes this many times its own bytes. A whole array takes a compilation.
 _POSITION_COST = 16
 _WORTH_COMPILING_BYTES = 1 << 24
+_PURPOSE = "the values of a field"
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,13 @@ class Scattered:
     values: NDArray[Any]
     lists: Lists | None = None
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
     def split(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """The whole array, and the values outside it."""
+        require(math.prod(self.shape) * self.dtype.itemsize, _PURPOSE)
         array, fits = np.zeros(self.shape, self.values.dtype), inside(self.positions, self.shape)
         kept = slice(None) if fits.all() else fits  # Selecting rows costs more than all the rest.
         array[tuple(self.positions[kept].T)] = self.values[kept]
@@ -62,14 +68,29 @@ def values_of(field: Field, orders: ListOrders | None = None) -> Values:
     """A copy, whose last axis is the component. With `orders`, that of a dynamic node has its `lists`."""
     scalars = field.scalar_fields()
     shape = (*field.shape, len(scalars))
+    is_array = all(map(suits_an_array, scalars))
+    require(array_bytes(field) if is_array else _POSITION_COST * active_bytes(field), _PURPOSE)
     lists = _lists(scalars, orders) if orders else None
-    if not lists and all(map(_suits_an_array, scalars)):
+    if not lists and is_array:
         return field.to_numpy().reshape(shape)
     positions, values = zip(*(_non_zeros(scalar, at) for at, scalar in enumerate(scalars)), strict=True)
     return Scattered(shape, np.concatenate(positions), np.concatenate(values), lists)
 
 
-def _suits_an_array(scalar: ScalarField) -> bool:
+def array_bytes(field: Field) -> int:
+    """What `to_numpy` takes."""
+    return math.prod(field.shape) * sum(scalar.dtype.nbytes for scalar in field.scalar_fields())
+
+
+def active_bytes(field: Field) -> int:
+    """At most what the values of the active cells take."""
+    if not all(scalar.placement.is_sparse for scalar in field.scalar_fields()):
+        return array_bytes(field)
+    return sum(map(occupied_bytes, {scalar.storage for scalar in field.scalar_fields()}))
+
+
+def suits_an_array(scalar: ScalarField) -> bool:
+    """Whether an array of the whole shape is the cheaper way to hold its values."""
     placement = scalar.placement
     if not placement.is_sparse or placement.unbounded:
         return not placement.is_sparse

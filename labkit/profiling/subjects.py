@@ -33,6 +33,10 @@ class Subject(Protocol):
     """Leads to all that a run can read from outside."""
     namespace: dict[str, Any]
     """Where a run binds its names."""
+    bound: frozenset[str]
+    """The names that a run binds before it reads them."""
+    loop_variables: frozenset[str]
+    """The names that only count the step's loops, and are no results."""
 
     def set_up(self, overrides: Mapping[str, Any]) -> Prepared: ...
 
@@ -57,6 +61,7 @@ class SetUpFunction:
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         self.variables = tuple(self._defaults)
         self.namespace: dict[str, Any] = {}
+        self.bound = self.loop_variables = frozenset[str]()
 
     def set_up(self, overrides: Mapping[str, Any]) -> Prepared:
         step = self._function(**overrides)
@@ -99,12 +104,15 @@ class Cell:
         self.variables = tuple(dict.fromkeys(name for each in self._statements for name in each.sets))
         self._root = Names(namespace, tuple(names_used(whole)))
         self._reads = frozenset(names_read(whole))
+        targets = (node.target for node in ast.walk(last) if isinstance(node, ast.For) and not self._defines)
+        self.loop_variables = frozenset(name for target in targets for name, _ in _assigned(target, "_"))
 
         bound, inputs = set[str](), list[str]()
         for node in tree.body:
             inputs += (name for name in names_read(self._compile(node)) if name not in bound)
             bound.update(_surely_bound(node))
         self.inputs: object = Names(namespace, tuple(inputs))
+        self.bound = frozenset(self._root.names) - frozenset(inputs)
 
     def set_up(self, overrides: Mapping[str, Any]) -> Prepared:
         namespace, values = self.namespace, {}

@@ -3,9 +3,10 @@
 import collections
 import contextlib
 import dataclasses
+import math
 import time
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from labkit.compiler.ir import ops
@@ -16,14 +17,20 @@ from labkit.lang.fields.arranging import Arrangement, arranging
 from labkit.lang.fields.bitpacking import unquantized
 from labkit.layouts.presets import Preset, parse_preset
 from labkit.profiling.appending import storages_by_buffer
+from labkit.profiling.chunks import Budget
 from labkit.profiling.fields import name_fields, storages_of
-from labkit.profiling.isolation import Guard, Sandbox, hiding_trees
+from labkit.profiling.first_accesses import FirstAccesses
+from labkit.profiling.inventory import Inventory
+from labkit.profiling.isolation import Guard, Sandbox, collect_until, hiding_trees
 from labkit.profiling.knobs import KNOBS, configure
 from labkit.profiling.listing import list_active_cells, sparse_paths
-from labkit.profiling.outcome import Outcome
+from labkit.profiling.measurement import described
+from labkit.profiling.outcome import RETURNED, Outcome, detached
+from labkit.profiling.pieces import Result
 from labkit.profiling.reach import reach
+from labkit.profiling.scattered import array_bytes
 from labkit.profiling.snapshot import Snapshot, Tree, part_for
-from labkit.runtime import config
+from labkit.runtime import config, memory
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import Array
 from labkit.runtime.memory import Storage
@@ -34,6 +41,12 @@ _ROUND_SECONDS = 0.008
 _FEWEST_SAMPLES_PER_ROUND, _MOST_SAMPLES_PER_ROUND = 3, 200
 # A step this long outlasts the warming of caches and threads, so each run of it is a sample.
 _LONG_STEP_SECONDS = 0.05
+# What a trial may copy to undo its step, while others are in memory beside it.
+_UNDO_BYTES = 48 << 20
+
+
+class _OtherLaunchesError(RuntimeError):
+    """A repeat of the step left out a kernel. The text completes "a repeat of the step ..."."""
 
 
 class _StepWatcher(Observer):
@@ -42,7 +55,8 @@ class _StepWatcher(Observer):
     def __init__(self, start: Snapshot, guard: Guard) -> None:
         self._start, self._guard = start, guard
         self.handled: weakref.WeakSet[Storage] = weakref.WeakSet()
-        self.guards_arrays = True
+        self.accesses: FirstAccesses | None = FirstAccesses(lambda array: start.holds(part_for(array)))
+        """Of the first run. The later ones have none, and save no arrays."""
         self.tree_writes = 0
         self.launches: list[tuple[Program, float]] = []
 
@@ -50,14 +64,27 @@ class _StepWatcher(Observer):
         self._guard.allocated(storage)
         self.handled.add(storage)
 
+    def before_launch(
+        self, program: Program, arrays: Sequence[Storage | Array], written: Sequence[Storage | Array]
+    ) -> None:
+        if self.accesses:
+            self.accesses.launches(program, arrays)
+        for target in written:
+            self._save(target)
+
     def before_write(self, target: Storage | Array) -> None:
+        if self.accesses and isinstance(target, Storage):
+            self.accesses.python_writes(target)
+        self._save(target)
+
+    def _save(self, target: Storage | Array) -> None:
         if isinstance(target, Storage):
             self.tree_writes += 1
             if target not in self.handled:
                 self.handled.add(target)
                 self._guard.before_write(target)
                 self._start.add([Tree(target)])
-        elif self.guards_arrays:
+        elif self.accesses:
             self._guard.before_write(target)
             self._start.add([part_for(target)])
 
@@ -70,37 +97,118 @@ class Trial:
 
     Only the layout and the variables reach the set-up. The other knobs apply to the step alone, so they
     cannot change its inputs. In an `exact` trial, the fields that they declare are not quantized.
+
+    Everything stays as that step left it until `start_values` or `time_one_round` is called. A trial that
+    has to itself the memory of several is `alone`. Any other copies little, so it may not be able to undo
+    its step. It is then set up again when it is timed.
     """
 
     def __init__(
-        self, sandbox: Sandbox, guard: Guard, settings: Mapping[str, Any], *, exact: bool = False
+        self,
+        sandbox: Sandbox,
+        guard: Guard,
+        settings: Mapping[str, Any],
+        *,
+        exact: bool = False,
+        alone: bool = False,
     ) -> None:
         self._precision = unquantized if exact else contextlib.nullcontext
         self.step_seconds: list[float] = []
         self.launch_seconds: dict[str, list[float]] = collections.defaultdict(list)
+        self.timing_notes: dict[str, None] = {}
+        """How it had to be timed, where that is not the usual way."""
         self._sandbox, self._guard, self._settings = sandbox, guard, settings
         self._preset = parse_preset(settings.get("layout", "as_written"))
-        root, created = self._set_up()
+        self._can_repeat = True
+        started = time.perf_counter()
+        self._begin(Budget(math.inf if alone else _UNDO_BYTES))
+        self.set_up_seconds = time.perf_counter() - started
+
+    def release(self) -> None:
+        """Free the memory of its fields, arrays and copies. Its samples stay."""
+        if self._is_set_up:
+            self._is_set_up = self.can_undo = False
+            self.outcome.release()
+            self.declared, self._fields, self._declared, self._step = {}, [], set(), lambda: None
+            self._start = self._changed = Snapshot()
+            del self._before, self._watcher
+            self._sandbox.rewind()
+            collect_until(lambda: not any(each() is not None for each in self._made))
+
+    def start_values(self, names: Collection[str]) -> dict[str, Result]:
+        """What these held before the step. Read them before anything else runs."""
+        if self.can_undo:
+            self._start.restore()
+        else:
+            self.release()
+            self._set_up(Budget(0))
+        return self._before.read(names)
+
+    def prepare(self) -> None:
+        """Get ready to undo and repeat the step."""
+        if not self.can_undo:
+            self.release()
+            self._begin(Budget())
+        if not self._is_listed:
+            self._is_listed = True
+            self._keeps_fields &= not self._list_in_advance()
+
+    def time_one_round(self) -> None:
+        """Take the state over from any other trial, and add some samples."""
+        if self._can_repeat:
+            self.prepare()
+            try:
+                return self._time_repeats()
+            except MemoryError:
+                raise
+            except Exception as error:
+                # The step uses up something that cannot be restored, such as an iterator.
+                why = error if isinstance(error, _OtherLaunchesError) else f"raises {described(error)}"
+                note = f"set up again for each sample, with no warm-up, because a repeat of the step {why}"
+            self._can_repeat, self.timing_notes = False, {note.removesuffix(": "): None}
+            self.step_seconds.clear()
+            self.launch_seconds.clear()
+        self._set_up(Budget(0))
+        self._watcher.accesses = None
+        self._watcher.handled |= self._guard.own
+        with self._entered():
+            list_active_cells(sparse_paths(self._fields))
+            self._record(self._run())
+        if self.outcome.memory_bytes > _UNDO_BYTES:
+            self.release()
+
+    def _begin(self, budget: Budget) -> None:
+        """Run the set-up and the first step."""
+        root, created = self._set_up(budget)
         self.declared = created.declared
         with self._entered():
             with arranging(self._preset) as created_by_step:
                 value = self._step()
             if config.current().options != self.config.options:
                 raise RuntimeError("the step calls ti.init, which undoes the knobs; call it in the set-up")
-        watcher = self._watcher
-        watcher.guards_arrays = False
+            self._wait()
+        watcher, guard = self._watcher, self._guard
+        accesses, watcher.accesses = watcher.accesses, None
+        assert accesses is not None
         self.launches = collections.Counter(program for program, _ in watcher.launches)
-        self._sequence = [program.name for program, _ in watcher.launches]
+        self._sequence = self._launched()
         self._compiled = weakref.WeakSet(self.launches)
         self._changed = self._start.changed()
+        self.can_undo, self._is_listed = self._changed.can_restore, False
         self._keeps_fields = not _feeds_back(self.launches, watcher.tree_writes)
-        self._can_repeat = True
         for program, _ in watcher.launches:
             guard.list_orders.launched(program)
+        reached = reach(root)
+        sized = [*reached.arrays.values(), *reached.device_arrays.values()]
+        self._sandbox.with_inputs(reached).add_result(RETURNED, detached(value))
+        guard.adopt(self._sandbox.new_arrays(reached))
+        for name in self._sandbox.subject.loop_variables:
+            reached.values.pop(name, None)
+        every = created, created_by_step
+        after = Inventory(reached, [field for each in every for field in each.fields])
         self.outcome = Outcome(
-            reach(root), (created, created_by_step), self.launches, self._changed, value, guard.list_orders
+            self._before, after, sized, every, self.launches, self._changed, accesses, guard
         )
-        self._keeps_fields &= not self._list_in_advance()
 
     def _list_in_advance(self) -> bool:
         """Put up-to-date lists of active blocks into the state that is restored, or each sample would
@@ -118,23 +226,11 @@ class Trial:
             snapshot.retake(map(Tree, {each.storage for each in scalars}))
         return before != after
 
-    def time_one_round(self) -> None:
-        """Take the state over from any other trial, and add some samples."""
-        if self._can_repeat:
-            with contextlib.suppress(Exception):
-                return self._time_repeats()
-            self._can_repeat = False
-        # The step uses up something that cannot be restored, such as an iterator.
-        self._set_up()
-        self._watcher.guards_arrays = False
-        self._watcher.handled |= self._guard.own
-        with self._entered():
-            list_active_cells(sparse_paths(self._fields))
-            self._record(self._run())
-
-    def _set_up(self) -> tuple[object, Arrangement]:
+    def _set_up(self, budget: Budget) -> tuple[object, Arrangement]:
         sandbox = self._sandbox
-        sandbox.inputs.restore()
+        overrides = {name: value for name, value in self._settings.items() if name not in KNOBS}
+        sandbox.rewind()
+        sandbox.require_room(overrides)
         of_other_trials = self._guard.own.__contains__
         with (
             config.using(sandbox.config),
@@ -145,20 +241,27 @@ class Trial:
         ):
             # A struct-for over an empty sparse field would fill nothing.
             with arranging(Preset() if self._preset.is_sparse else self._preset) as created:
-                overrides = {name: value for name, value in self._settings.items() if name not in KNOBS}
                 self._step, root, self.values = sandbox.subject.set_up(overrides)
             self.config = configure(config.current(), self._settings)
             if self._preset.is_sparse:
+                # A field's values pass through an array, and its old tree is then freed.
+                largest = max(map(array_bytes, created.declared), default=0)
+                memory.require(largest, "the move to a sparse layout")
                 # With one thread, the blocks get the same addresses every time.
                 with config.using(dataclasses.replace(self.config, options=Options())):
                     created.move(self._preset)
             reached = reach(root)
             # This allocates them, so that the step can be undone.
             self._fields = list(name_fields(reached.fields, created.fields).values())
+            self._before = Inventory(sandbox.with_inputs(reached), created.fields)
+        self._guard.adopt(arrays := sandbox.note_set_up(overrides, reached))
+        trees = (storage for field in created.fields for storage in storages_of(field))
+        self._made = [weakref.ref(each) for each in (*trees, *arrays)]
         self._declared = set().union(*map(storages_of, created.declared))
-        self._start = sandbox.inputs.again()
+        self._start = sandbox.inputs.again(budget)
         self._start.add(reached.parts)
         self._watcher = _StepWatcher(self._start, self._guard)
+        self._is_set_up = True
         return root, created
 
     def _time_repeats(self) -> None:
@@ -166,7 +269,7 @@ class Trial:
         for program in self.launches:
             program.gather()  # The other trial may have taken a shared field to its own back end.
         with self._entered():
-            warm_up = self._run()
+            warm_up = self._run_from_start()
             if min([warm_up, *self.step_seconds]) > _LONG_STEP_SECONDS:
                 return self._record(warm_up)
             deadline = time.perf_counter() + _ROUND_SECONDS
@@ -193,14 +296,33 @@ class Trial:
         if self._keeps_fields:
             # Copying fields would disturb the caches. But Python may have read one and taken another path.
             self._changed.restore(trees=False)
-            with contextlib.suppress(Exception):
-                seconds = self._run()
-                if [program.name for program, _ in self._watcher.launches] == self._sequence:
+            try:
+                seconds, why = self._run(), "launches other kernels"
+                if self._launched() == self._sequence:
                     return seconds
+            except MemoryError:
+                raise
+            except Exception as error:
+                why = f"raises {described(error)}".removesuffix(": ")
             self._keeps_fields = False
+            self.timing_notes[
+                f"its fields are restored between samples, because a repeat otherwise {why}"
+            ] = None
             self._start.restore()
         self._changed.restore()
-        return self._run()
+        return self._run_from_start()
+
+    def _run_from_start(self) -> float:
+        """As `_run`, for a run that should do what the first did."""
+        seconds = self._run()
+        if (launched := self._launched()) != self._sequence:
+            if missing := set(self._sequence).difference(launched):
+                raise _OtherLaunchesError(f"does not launch `{min(missing)}`")
+            self.timing_notes["the launches differ from sample to sample"] = None
+        return seconds
+
+    def _launched(self) -> list[str]:
+        return [program.name for program, _ in self._watcher.launches]
 
     def _run(self) -> float:
         launches = self._watcher.launches

@@ -4,6 +4,7 @@ import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
+from labkit.profiling.comparison import Size
 from labkit.profiling.knobs import KNOBS, show_value
 from labkit.profiling.measurement import Measurement
 from labkit.viz.picture import BLUE, FAINT, GREEN, GREY, INK, ORANGE, RED, YELLOW, Picture
@@ -64,6 +65,8 @@ def verdict(measurement: Measurement) -> tuple[str, str]:
         return "result differs", RED
     if measurement.baseline is None:
         return "reference", GREY
+    if not measurement.may_win:
+        return "proves nothing", _AMBER
     if measurement.within_noise:
         return "within noise", GREY
     return (f"{speedup:.3g}× faster", GREEN) if speedup > 1 else (f"{1 / speedup:.3g}× slower", BLUE)
@@ -177,7 +180,7 @@ def _worth_words(measurements: Sequence[Measurement], current: Measurement | Non
     if len(measurements) <= _MOST_LABELLED:
         return set(measurements)
     reference = measurements[0]
-    ranked = [each for each in measurements if each.baseline is reference and each.agreement.matches]
+    ranked = [each for each in measurements if each.baseline is reference and each.may_win]
     ranked.sort(key=lambda each: each.step.median if each.step else math.inf)
     return {reference, *ranked[:3], *measurements[-8:], current or reference}
 
@@ -196,12 +199,18 @@ def _heading(baseline: Measurement | None, baselines: Iterable[Measurement]) -> 
         return "Failed"
     shapes = {name: shape for name, shape in baseline.shapes.items() if shape}
     differing = {name for other in baselines for name in shapes if other.shapes.get(name) != shapes[name]}
-    names_of: dict[tuple[int, ...], list[str]] = {}
+    names_of: dict[Size, list[str]] = {}
     for name, shape in shapes.items():
         if name in differing or not differing:
             names_of.setdefault(shape, []).append(name)
     sizes = (
-        f"{', '.join(names[:2])}{', …' * (len(names) > 2)}: {' × '.join(f'{n:,}' for n in shape)}"
+        f"{', '.join(names[:2])}{', …' * (len(names) > 2)}: {_show_size(shape)}"
         for shape, names in names_of.items()
     )
     return shorten(f"Size of {'; '.join(sizes)}", _LONGEST_HEADING) if shapes else "No size"
+
+
+def _show_size(size: Size) -> str:
+    """As in `64 × 64, 3 each` for a field of vectors."""
+    cells = " × ".join(f"{n:,}" for n in size if isinstance(n, int)) or "1"
+    return cells + "".join(f", {_show_size(element)} each" for element in size if isinstance(element, tuple))

@@ -10,11 +10,13 @@ from labkit.profiling.experiment import Experiment
 from labkit.profiling.frame import build_frame
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.measurement import Measurement
-from labkit.viz.text import show_bytes, show_count
+from labkit.viz.text import shorten, show_bytes, show_count
 from labkit.viz.views import hint
 
 _MOST_CONFIGURATIONS_IN_TABLE = 40
+_LONGEST_NOTE = 48
 _MEASURED = ("time_ms", "time_iqr_ms", "step_ms", "speedup", "matches")
+_NOTES = ("match_note", "timing_note")
 _DETAILS = ("memory_bytes", "compile_ms", "compile_cached")
 _COUNTED, _DULL_WHEN_ZERO = (*COMMON, *PARTICULAR), ("atomics", *PARTICULAR)
 
@@ -29,6 +31,7 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
     troubles = ["max_error"] * any(each.agreement.max_error for each in shown)
     troubles += ["quant_error"] * ("quant_error" in frame)
     troubles += ["error"] * any(each.error for each in shown)
+    troubles += [name for name in _NOTES if name in frame]
     repeated = ["launches"] * any(kernel.launches > 1 for each in shown for kernel in each.kernels)
     counted = [name for name in _COUNTED if name in frame and frame[name].notna().any()]
     counted = [name for name in counted if name not in _DULL_WHEN_ZERO or frame[name].any()]
@@ -48,10 +51,16 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
     rows = ["<thead><tr>", *(f"<th>{escape(name)}</th>" for name in columns), "</tr></thead><tbody>"]
     for owner, *values in zip(owners, *(frame[name].tolist() for name in columns), strict=True):
         rows.append('<tr class="labkit-current">' if owner is current else "<tr>")
-        rows += (f"<td>{escape(_cell_text(*pair))}</td>" for pair in zip(columns, values, strict=True))
+        rows += map(_cell_html, columns, values)
         rows.append("</tr>")
     cut = hint(f"{len(shown)} of {len(every)} configurations; .results has all.") * (len(shown) < len(every))
     return f"<table>{''.join(rows)}</tbody></table>{cut}"
+
+
+def _cell_html(column: str, value: Any) -> str:
+    if column in _NOTES and isinstance(value, str):
+        return f'<td class="labkit-note" title="{escape(value)}">{escape(shorten(value, _LONGEST_NOTE))}</td>'
+    return f"<td>{escape(_cell_text(column, value))}</td>"
 
 
 def _cell_text(column: str, value: Any) -> str:

@@ -27,8 +27,20 @@ def problem(text: str) -> str:
 
 def status_html(measurement: Measurement, why_uncached: str) -> str:
     """What stands above the chart."""
-    return (
-        summary_html(measurement) + block_local_html(measurement, why_uncached) + _accuracy_html(measurement)
+    parts = (
+        _caveats_html(measurement),
+        block_local_html(measurement, why_uncached),
+        _accuracy_html(measurement),
+    )
+    return summary_html(measurement) + "".join(parts)
+
+
+def _caveats_html(measurement: Measurement) -> str:
+    notes = {"Result": measurement.match_note, "Timing": measurement.timing_note}
+    return "".join(
+        f'<div class="labkit-caveat">{subject}: {escape(note)}.</div>'
+        for subject, note in notes.items()
+        if note
     )
 
 

@@ -6,6 +6,7 @@ import pytest
 import labkit as ti
 from labkit.profiling import Experiment
 from labkit.profiling.accuracy import FieldError, errors, judge
+from labkit.profiling.comparison import Comparison
 
 N = 4096
 START = np.random.default_rng(0).random(N, np.float32)
@@ -99,6 +100,6 @@ def test_one_cell_beyond_the_sum_of_the_errors_is_a_mismatch(off_by, matches):
     reference, both = np.ones(1000), {"x": FieldError(0.005, 0.01)}
     result = reference + off_by * (np.arange(1000) == 7)
 
-    agreement, is_coarser = judge({"x": result}, {"x": reference}, both, both)
+    agreement, is_coarser = judge({"x": Comparison(result, reference).agreement}, both, both)
 
     assert agreement.matches == matches and not is_coarser

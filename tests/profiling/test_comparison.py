@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from labkit.profiling.comparison import compare, same_size
+from labkit.profiling.comparison import Comparison, same_size
 from labkit.profiling.measurement import Measurement, Timing
 
 
 def agreement(a, b, dtype=np.float32):
-    return compare({"x": np.array(a, dtype)}, {"x": np.array(b, dtype)})
+    return Comparison(np.array(a, dtype), np.array(b, dtype)).agreement
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_floats_may_differ_by_rounding_only(result, reference, matches):
 
 def test_the_coarser_type_sets_the_tolerance():
     assert not agreement([1 + 1e-7], [1], np.float64).matches
-    assert compare({"x": np.array([0.1], np.float32)}, {"x": np.array([0.1])}).matches
+    assert Comparison(np.array([0.1], np.float32), np.array([0.1])).agreement.matches
 
 
 def test_integers_must_be_equal():

@@ -1,17 +1,24 @@
 """Every run starts from the same inputs, and no repeat leaves a trace."""
 
+import argparse
 import collections
+import ctypes
+import io
+import mmap
+import queue
 import random
 import types
+from array import array as typed_array
 from dataclasses import dataclass
 from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 import labkit as ti
-from labkit.profiling import Experiment
+from labkit.profiling import Experiment, reach
 from labkit.profiling.snapshot import Part, Snapshot, Tree
 from labkit.runtime import random_stream
 
@@ -271,3 +278,71 @@ def test_the_state_of_the_users_own_module_changes_once():
     lab = Experiment(setup)
     assert fair(lab) and not lab.run(times=2).matches[0]
     assert (module.time, module.x[0]) == (1, 1)
+
+
+class Settings(dict):
+    frame = 0
+
+
+class Log(list):
+    frame = 0
+
+    @classmethod
+    def count_class(cls):
+        class_counts[0] += 1
+
+
+class_counts = [0]
+
+
+def test_buffers_subclasses_and_the_standard_containers_change_once(tmp_path):
+    def counter():
+        counter.calls += 1
+
+    counter.calls, class_counts[0] = 0, 0
+    settings, log, options, table = Settings(), Log(), argparse.Namespace(n=0), collections.UserDict(n=0)
+    mapped = np.memmap(tmp_path / "file", np.int32, "w+", shape=1)
+    masked, matrix = np.ma.array([0, 0], mask=[False, True]), scipy.sparse.csr_array([[1]])
+    cells = [typed_array("i", [0]), mapped, (ctypes.c_int * 1)(), memoryview(bytearray(1)), mmap.mmap(-1, 1)]
+    boxed, grown, text, waiting = np.array([{"n": 0}]), typed_array("d"), io.StringIO(), queue.Queue()
+    x = ti.field(int, 4)
+
+    def step():
+        increment(x)
+        for each in cells:
+            each[0] += 1
+        settings.frame += 1
+        log.frame += 1
+        log.count_class()
+        options.n += 1
+        table["n"] += 1
+        boxed[0]["n"] += 1
+        masked.mask = ~masked.mask
+        matrix.data += 1
+        counter()
+        grown.append(1)
+        text.write("a")
+        waiting.put(1)
+
+    assert fair(Experiment(lambda: step, counters="off"))
+    assert [each[0] for each in cells] == [1] * 5 and np.fromfile(tmp_path / "file", np.int32) == 1
+    assert (settings.frame, log.frame, class_counts[0], options.n, table["n"], boxed[0]["n"]) == (1,) * 6
+    assert (counter.calls, len(grown), text.getvalue(), waiting.qsize()) == (1, 1, "a", 1)
+    assert masked.mask.tolist() == [True, False] and matrix[0, 0] == 2
+
+
+def test_a_mapped_file_that_is_too_large_to_save_is_read_but_never_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(reach, "_fits_in_memory", lambda _: False)
+    mapped, x = np.memmap(tmp_path / "file", np.int32, "w+", shape=1), ti.field(int, 4)
+
+    def setup(writes=False):
+        def step():
+            increment(x)
+            if writes or mapped[0]:
+                mapped[0] += 1
+
+        return step
+
+    lab = Experiment(setup, counters="off")
+    assert fair(lab) and "read-only" in lab.run(writes=True).error[0]
+    assert mapped[0] == 0 and mapped.flags.writeable

@@ -5,7 +5,7 @@ import pytest
 
 import labkit as ti
 from labkit.profiling import Experiment
-from labkit.profiling.comparison import compare
+from labkit.profiling.comparison import Comparison
 from labkit.profiling.scattered import Lists, Scattered
 
 N = 24
@@ -84,14 +84,14 @@ def one_list(*columns):
     columns = tuple(np.array(each, np.float32) for each in columns)
     lists = Lists(np.zeros((len(columns[0]), 0), np.int64), columns, (1,), True)
     positions = np.array([(at, 0) for at in range(len(columns[1]))])
-    return {"y": Scattered((8, 1), positions, columns[1], lists)}
+    return Scattered((8, 1), positions, columns[1], lists)
 
 
 def test_rounding_does_not_part_an_element_from_its_partner():
     reference = one_list([1, 1.000001, 1.000002, 5], [10, 20, 30, 40])
 
-    assert compare(one_list([5, 1.000002, 1, 1.000001], [40, 10, 20, 30]), reference).matches
-    assert not compare(one_list([5, 1.000002, 1, 1.000001], [10, 40, 20, 30]), reference).matches
+    assert Comparison(one_list([5, 1.000002, 1, 1.000001], [40, 10, 20, 30]), reference).agreement.matches
+    assert not Comparison(one_list([5, 1.000002, 1, 1.000001], [10, 40, 20, 30]), reference).agreement.matches
 
 
 def test_the_search_for_types_takes_lists_in_any_order():

@@ -8,7 +8,7 @@ import labkit as ti
 from labkit.layouts.active_cells import active_cells
 from labkit.layouts.sparsity import Record
 from labkit.profiling import Experiment, byte_offsets
-from labkit.profiling.comparison import compare
+from labkit.profiling.comparison import Comparison
 from labkit.profiling.pages import occupied_bytes
 from labkit.profiling.scattered import Scattered
 from labkit.profiling.snapshot import Snapshot, Tree
@@ -107,18 +107,19 @@ def test_cells_outside_the_shape_of_a_hash_field_are_compared():
 
 
 def test_scattered_values_against_an_array_and_across_the_whole_range_of_indices():
-    def cells(*entries):
-        return {"x": Scattered((2, 1), np.array([[at, 0] for at, _ in entries]), np.array(entries)[:, 1])}
+    def compare(a, b):
+        return Comparison(a, b).agreement
 
-    array = {"x": np.array([[0], [3]])}
+    def cells(*entries):
+        return Scattered((2, 1), np.array([[at, 0] for at, _ in entries]), np.array(entries)[:, 1])
+
+    array = np.array([[0], [3]])
     assert compare(cells((1, 3)), array).matches and compare(array, cells((1, 3))).matches
     assert compare(array, cells((1, 3), (-1, 5))) == (False, 5)
     corners = np.array([[-1, -1, -1], [1, 1, 1], [1, -1, 1]]) << 30
-    a, b = (
-        {"x": Scattered((1, 1, 1), corners[order], np.arange(3)[order])} for order in ([0, 1, 2], [2, 0, 1])
-    )
+    a, b = (Scattered((1, 1, 1), corners[order], np.arange(3)[order]) for order in ([0, 1, 2], [2, 0, 1]))
     assert compare(a, b).matches
-    assert not compare(a, {"x": Scattered((1, 1, 1), corners[::-1], np.arange(3))}).matches
+    assert not compare(a, Scattered((1, 1, 1), corners[::-1], np.arange(3))).matches
 
 
 def stale_lists(monkeypatch):

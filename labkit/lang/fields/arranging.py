@@ -59,6 +59,7 @@ class Arrangement:
         moving = [(field, each) for field, each in self.declared.items() if each.shape]
         moving = [(field, each) for field, each in moving if not field.scalar_fields()[0].numbering]
         old = {each: (each.storage, each.placement) for field, _ in moving for each in field.scalar_fields()}
+        last_in = {storage: scalar for scalar, (storage, _) in old.items()}
         self._arranger, self._pending = arranger, list(moving)
         self.settle()
         for field, _ in moving:
@@ -68,10 +69,12 @@ class Arrangement:
                     values = np.empty(placement.shape, placement.dtype.numpy)
                     stored = sparse_transfer if placement.packing else transfer
                     stored.read_field(storage, placement, values)
+                    if last_in[storage] is scalar:
+                        storage.free(
+                            "the lab has moved it to another layout"
+                        )  # Its kernels then compile anew.
                     if values.view(np.uint8).any():  # A new tree holds zeros, so they need no kernel.
                         scalar.from_numpy(values)
-        for storage, _ in old.values():
-            storage.free("the lab has moved it to another layout")  # Its kernels then compile anew.
 
 
 _active: ContextVar[Arrangement | None] = ContextVar("labkit_arrangement", default=None)

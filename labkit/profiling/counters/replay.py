@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from labkit.lang.fields.arranging import Arrangement
+from labkit.profiling.chunks import Budget
 from labkit.profiling.counters.counts import CountersUnavailableError
 from labkit.profiling.isolation import Guard, Sandbox, exclusive, no_printing
 from labkit.profiling.subjects import SetUpFunction
@@ -26,9 +27,9 @@ class Replay(Trial):
         self._arch = settings.get("arch")
         self.for_gpu = False
         try:
-            super().__init__(
-                sandbox, guard, {name: each for name, each in settings.items() if name != "arch"}
-            )
+            on_host = {name: each for name, each in settings.items() if name != "arch"}
+            super().__init__(sandbox, guard, on_host, alone=True)
+            self.prepare()
         except TaichiRuntimeTypeError as error:
             if not self.for_gpu:
                 raise
@@ -37,8 +38,8 @@ class Replay(Trial):
                 f"counting runs the step on the host, and there {problem}"
             ) from error
 
-    def _set_up(self) -> tuple[object, Arrangement]:
-        prepared = super()._set_up()
+    def _set_up(self, budget: Budget) -> tuple[object, Arrangement]:
+        prepared = super()._set_up(budget)
         self.for_gpu = (self._arch or self.config.backend) == "cuda"
         if self.config.backend == "cuda":
             self.config = dataclasses.replace(self.config, backend="cpu")

@@ -12,12 +12,14 @@ from labkit.lang.fields import snode
 from labkit.lang.fields.arranging import arranging
 from labkit.lang.fields.bitpacking import unquantized
 from labkit.lang.fields.field import Field
+from labkit.lang.values.matrix import Matrix
+from labkit.lang.values.struct import Struct, members_of
 from labkit.layouts.declarations import as_written
 from labkit.profiling.accuracy import errors
 from labkit.profiling.appending import ListOrders
 from labkit.profiling.fields import memory_bytes, name_fields
 from labkit.profiling.isolation import Sandbox
-from labkit.profiling.outcome import returned
+from labkit.profiling.outcome import RETURNED
 from labkit.profiling.reach import reach
 from labkit.profiling.scattered import Scattered, Values, values_of
 from labkit.runtime import config
@@ -53,7 +55,7 @@ class _Run(NamedTuple):
     list_orders: ListOrders
 
     def results(self, value: object, watch: Sequence[str]) -> dict[str, Values]:
-        every = self.fields | self.arrays | returned(value)
+        every = self.fields | self.arrays | _returned(value)
         if unknown := [name for name in watch if name not in every]:
             raise ValueError(f"{unknown[0]!r} is not among the results: {', '.join(every)}")
         chosen = {name: every[name] for name in watch or every}
@@ -116,7 +118,7 @@ class LongRun:
     def _started(self, types: Mapping[int, QuantType], *, exact: bool = False) -> Iterator[_Run]:
         sandbox = self._sandbox
         with sandbox.repeats({}) as guard, contextlib.ExitStack() as stack:
-            sandbox.inputs.restore()
+            sandbox.rewind()
             stack.enter_context(config.using(sandbox.config))
             stack.enter_context(observing(guard))
             stack.enter_context(unquantized() if exact else contextlib.nullcontext())
@@ -144,6 +146,14 @@ def _choose(run: _Run, name: str) -> Chosen:
     if field.dtype.is_float and field.dtype.bits < 32:
         raise ValueError(f"`{name}` is of {field.dtype}; declare it with ti.f32 to have it quantized")
     return Chosen(positions[id(field)], field.dtype, field.quant)
+
+
+def _returned(value: object) -> dict[str, NDArray[Any]]:
+    value = tuple(members_of(value).values()) if isinstance(value, Struct) else value
+    if isinstance(value, tuple):
+        return {f"{key} {at}": got for at, item in enumerate(value) for key, got in _returned(item).items()}
+    value = value.to_numpy() if isinstance(value, Matrix) else value
+    return {RETURNED: np.array(value)} if isinstance(value, int | float | np.generic | np.ndarray) else {}
 
 
 def _numbers(values: Values) -> NDArray[Any]:

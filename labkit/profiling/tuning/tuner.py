@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from labkit.profiling.isolation import Sandbox
 from labkit.profiling.knobs import show_value
 from labkit.profiling.measurement import Measurement, Timing
-from labkit.profiling.recording import time_in_turn
+from labkit.profiling.recording import time_in_turn, timing_note
 from labkit.profiling.trial import Trial
 from labkit.profiling.tuning.paste import code_for
 from labkit.profiling.tuning.search import Search
@@ -85,7 +85,7 @@ def tune(
         raise RuntimeError(f"there is nothing to tune, because the reference failed: {start.error}")
     arches = [*listed.get("arch", ()), lab.as_written["arch"]]
     space = space_for(lab.perform(usual_axes, arches), listed, lab.as_written)
-    search, durations, contenders = Search(space.sizes), [0.0], []
+    search, durations, contenders, why_unproven = Search(space.sizes), [0.0], [], ""
     for point in search:
         now = monotonic()
         reserve = min(_RESERVED_MEASUREMENTS * statistics.fmean(durations), _MOST_RESERVED_SHARE * budget_s)
@@ -94,8 +94,10 @@ def tune(
         report("searching", (now - started) / budget_s)
         measurement = lab.measure(space.configuration(point))
         durations.append(monotonic() - now)
-        may_win = (measurement.baseline or measurement) is start and measurement.agreement.matches
+        may_win = (measurement.baseline or measurement) is start and measurement.may_win
         search.costs[point] = _quiet_time(measurement) if may_win else math.inf
+        if measurement.proves_nothing and not measurement.may_win:
+            why_unproven = measurement.findings.why_unproven
         contenders += [measurement] * (may_win and measurement is not start)
 
     report("timing again", 1)
@@ -106,6 +108,10 @@ def tune(
     lab.announce(winner)
     assert winner.step is not None
     why = explain(start, winner) if winner.changes else "None whose result matches beats the code as written."
+    if why_unproven:
+        why += f" Values of variables were passed over: their match proves nothing, because {why_unproven}."
+    elif winner.changes and winner.proves_nothing:
+        why += f" Its match proves nothing, because {winner.findings.why_unproven}."
     times = (winner.baseline_step or winner.step).median, winner.step.median
     return Tuning(dict(winner.changes), *times, code, why, len(search.costs), space)
 
@@ -133,8 +139,9 @@ def _play_finals(
         times = {each: timing.median for each, timing in zip(finalists, timings, strict=True)}
         tied = [each for each in finalists if times[each] <= _TIED * min(times.values())]
         winner = min(tied, key=lambda each: (_complexity(each), times[each]))
-    before, after, code = lab.perform(_confirm, winner.pinned, winner.changes)
-    winner.baseline_step, winner.step = before, after
+    winner.baseline_step, winner.step, winner.timing_note, code = lab.perform(
+        _confirm, winner.pinned, winner.changes
+    )
     return (start, "") if winner.within_noise or _cost(winner) > 1 else (winner, code)
 
 
@@ -163,8 +170,12 @@ def time_together(sandbox: Sandbox, every: Sequence[dict[str, Any]]) -> list[Tim
     return timings
 
 
-def _confirm(sandbox: Sandbox, pinned: dict[str, Any], changes: dict[str, Any]) -> tuple[Timing, Timing, str]:
+def _confirm(
+    sandbox: Sandbox, pinned: dict[str, Any], changes: dict[str, Any]
+) -> tuple[Timing, Timing, str | None, str]:
+    """The times of the start and of the winner, a note on how they were taken, and the code to paste."""
     with sandbox.repeats(changes) as guard:
         trials = [Trial(sandbox, guard, each) for each in ({}, pinned | changes)]
+        code = code_for(trials[1], pinned | changes)
         before, after = time_in_turn(trials)
-        return before, after, code_for(trials[1], pinned | changes)
+        return before, after, timing_note(trials[1], trials[0]), code
