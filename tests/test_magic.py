@@ -259,3 +259,20 @@ def test_a_plot_is_drawn_once(notebook):
     notebook.lab("--set n=2,3", "n = 1\nplt.plot([n])\nplt.figure()\npass")
     assert notebook.run("[len(plt.figure(n).gca().lines) for n in plt.get_fignums()]") == [1, 0]
     notebook.run("plt.close('all')")
+
+
+def test_a_name_that_the_step_binds_is_a_result_but_its_loop_variable_is_not(notebook):
+    kernel = "@ti.kernel\ndef total(a: int, b: int) -> int:\n    return (b - a) * scale\n"
+    step = "for start in range(0, 8, chunk):\n    found += total(start, start + chunk)"
+    lab = notebook.lab(
+        "--counters off --set chunk=2,4 --set scale=1,3", f"chunk, scale, found = 2, 1, 0\n{kernel}{step}"
+    )
+
+    assert lab.results.matches.tolist() == [True, False, True, False]
+    assert lab.results.match_note.dropna().tolist() == ["differs in found"] * 2
+
+
+def test_a_name_that_one_run_binds_does_not_reach_the_next(notebook):
+    body = f"keep = True\nx = ti.field(int, 2){COUNT}if count() or keep:\n    kept = x.to_numpy()"
+    assert notebook.lab("--counters off --set keep=False", body).results.matches.tolist() == [True, False]
+    assert notebook.names["kept"].tolist() == [1, 1]

@@ -105,8 +105,11 @@ class Guard(_FirstRunGuard):
         self.own_arrays.update((id(each), each) for each in arrays)
         self._present.discard(lambda part: isinstance(part, Elements) and self.owns(part.owner))
 
-    def owns(self, array: Array) -> bool:
-        return isinstance(array, np.ndarray) and id(_base(array)) in self.own_arrays
+    def owns(self, target: object) -> bool:
+        """Whether a run has made this tree or array, which no other run can then reach."""
+        if isinstance(target, np.ndarray):
+            return id(_base(target)) in self.own_arrays
+        return isinstance(target, Storage) and target in self.own
 
 
 class Sandbox:

@@ -298,9 +298,9 @@ class Snapshot:
     def __iter__(self) -> Iterator[Part]:
         return (part for part, _ in self._saved.values())
 
-    @property
-    def can_restore(self) -> bool:
-        return all(part.can_write(saved) for part, saved in self._saved.values())
+    def lost(self) -> list[Part]:
+        """The parts that it cannot restore."""
+        return [part for part, saved in self._saved.values() if not part.can_write(saved)]
 
     def add(self, parts: Iterable[Part]) -> None:
         """Parts that are already here keep their older contents."""

@@ -194,7 +194,11 @@ class Trial:
         self._sequence = self._launched()
         self._compiled = weakref.WeakSet(self.launches)
         self._changed = self._start.changed()
-        self.can_undo, self._is_listed = self._changed.can_restore, False
+        # What the step leaves alone needs no copy, unless another trial can change it.
+        self.can_undo = not self._changed.lost() and all(
+            guard.owns(part.owner) for part in self._start.lost()
+        )
+        self._is_listed = False
         self._keeps_fields = not _feeds_back(self.launches, watcher.tree_writes)
         for program, _ in watcher.launches:
             guard.list_orders.launched(program)

@@ -10,6 +10,7 @@ from labkit.profiling.comparison import Agreement
 from labkit.profiling.measurement import Measurement, Timing
 from labkit.viz import chart, field_image, views
 from labkit.viz.panel import Panel
+from labkit.viz.table import table_html
 
 
 def ramp(n=8, name="plain"):
@@ -205,3 +206,24 @@ def test_a_chart_of_many_configurations_stays_small():
     every = [reference, *(timed(1 + step / 100, reference) for step in range(1, 500))]
     picture = chart.draw_chart(every, every[250])
     assert Image.open(io.BytesIO(picture.png)).height < 1000 and len(picture.png) < 40_000
+
+
+def test_a_match_that_proves_nothing_and_an_unusual_timing_are_shown_as_text():
+    def setup(shortcut=False):
+        fill, state = ramp(n=1), iter([0])
+
+        def step():
+            if next(state, None) is None:
+                raise ValueError("<script>")
+            fill()
+
+        return step
+
+    lab = Experiment(setup, counters="off")
+    lab.run(shortcut=True)
+    row = lab.measurements[1]
+
+    assert chart.verdict(row)[0] == "proves nothing"
+    for markup in (views.status_html(row, ""), table_html(lab)):
+        assert "proves nothing, because the result is all zero" in markup
+        assert "raises ValueError: &lt;script&gt;" in markup and "<script>" not in markup

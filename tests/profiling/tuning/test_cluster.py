@@ -48,6 +48,21 @@ def make_setup(log=None, victim=None):
     return setup
 
 
+def test_a_kept_result_is_judged_on_the_workers(client):
+    def setup(scale=1):
+        kept, once = {}, iter([2])
+
+        @ti.kernel
+        def times(n: int) -> int:
+            return n * scale
+
+        return lambda: kept.update(total=times(next(once)))
+
+    row = Experiment(setup, client=client, counters="off").run(scale=3).iloc[0]
+    assert (row.matches, row.max_error, row.match_note) == (False, 4, "differs in kept['total']")
+    assert row.timing_note.startswith("set up again for each sample")
+
+
 def test_rows_name_their_host_and_each_size_has_one_baseline(client, tmp_path):
     lab = Experiment(make_setup(), client=client, counters="off")
 

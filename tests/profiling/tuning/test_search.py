@@ -10,7 +10,7 @@ import labkit as ti
 from labkit.profiling import Experiment, jobs
 from labkit.profiling.comparison import Agreement
 from labkit.profiling.counters.counts import Counts, Origin
-from labkit.profiling.measurement import Measurement, Timing
+from labkit.profiling.measurement import Findings, Measurement, Timing
 from labkit.profiling.tuning import tuner
 from labkit.profiling.tuning.search import Search
 from labkit.profiling.tuning.why import explain
@@ -136,3 +136,19 @@ def test_the_reason_names_the_source_and_only_falls_that_matter():
     assert "no marked fall" in explain(start, counted(loads=990, l1_misses=950, l2_misses=0))
     assert "by hardware" in explain(counted("hardware", l1_misses=9), counted("hardware", l1_misses=1))
     assert explain(start, Measurement({}, {})) == "No counters say why: they are off."
+
+
+def test_a_value_whose_match_proves_nothing_cannot_win(monkeypatch):
+    world = World(monkeypatch, lambda changes: 1 if "n" in changes else 10)
+
+    def unproven(*arguments):
+        made, _ = world.measure(*arguments)
+        made.baseline = next(iter(arguments[-1]), None)
+        made.baseline_step = made.baseline and made.baseline.step
+        made.findings = Findings(why_unproven="the result is all zero")
+        return made, None
+
+    monkeypatch.setattr(jobs, "measure", unproven)
+    tuning = Experiment(setup).tune(budget_s=100, n=[8], layout=[], block_dim=[])
+
+    assert tuning.changes == {} and "proves nothing, because the result is all zero" in tuning.why
