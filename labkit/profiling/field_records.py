@@ -20,7 +20,7 @@ from labkit.profiling.scattered import Scattered, numbered
 _THUMBNAIL_SIDE = 128
 _CELLS_DRAWN = 128
 _MOST_CELLS_PER_VALUE = 64
-_VALUES_PER_PEAK = 256
+_MOST_PEAKS = 1 << 18
 _SMALL_CELLS, _LARGE_CELLS = 1 << 16, 1 << 26
 
 # Configurations with the same result share their pictures.
@@ -74,7 +74,9 @@ def describe_now(fields: Mapping[str, Field]) -> list[FieldRecord]:
 
 def _sample(values: Result) -> tuple[NDArray[np.float32], Window | None]:
     if isinstance(values, LargeField) and values.vast:
-        return _largest(_peaks(values))
+        if (run := values.active_values // _MOST_PEAKS) > 1:
+            return _largest(_peaks(values, run))
+        values = values.whole()
     if isinstance(values, Scattered):
         most = np.clip(_MOST_CELLS_PER_VALUE * len(values.values), _SMALL_CELLS, _LARGE_CELLS).item()
         if math.prod(values.shape) > most or not inside(values.positions, values.shape).all():
@@ -83,13 +85,13 @@ def _sample(values: Result) -> tuple[NDArray[np.float32], Window | None]:
     return _thumbnail(values), None
 
 
-def _peaks(field: LargeField) -> Scattered:
-    """The largest of every few active values, which is enough for a picture."""
+def _peaks(field: LargeField, run: int) -> Scattered:
+    """The largest of each `run` of active values, which is enough for a picture."""
     positions, values = [np.empty((0, len(field.shape)), np.int64)], [np.empty(0, field.dtype)]
     for piece, _, locate in side_by_side(field, field):
         assert locate is not None
-        rows = np.pad(piece, (0, -len(piece) % _VALUES_PER_PEAK)).reshape(-1, _VALUES_PER_PEAK)
-        numbers = abs(rows).argmax(axis=1) + _VALUES_PER_PEAK * np.arange(len(rows))
+        rows = np.pad(piece, (0, -len(piece) % run)).reshape(-1, run)
+        numbers = abs(rows).argmax(axis=1) + run * np.arange(len(rows))
         numbers = numbers[rows.flat[numbers] != 0]
         positions.append(locate(numbers))
         values.append(piece[numbers])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.layouts.presets import parse_preset
 from labkit.profiling import accuracy
 from labkit.profiling.comparison import Agreement, Comparison
 from labkit.profiling.fields import is_nameless
@@ -98,6 +99,9 @@ class Judge:
         unpaired = (mine.changed - self._names.keys()) | (other.changed - set(self._names.values()))
         self._unpaired = sorted(unpaired & (results.keys() | wanted.keys()))
         self._is_same_program = _variables(row) == _variables(row.baseline)
+        if self._is_same_program and _is_sparse(row) == _is_sparse(row.baseline):
+            # The same terms in another order. Added one by one to a large value, each rounds by much.
+            self._changed -= mine.summed
         is_telling = any(
             name in row.evidence.telling and self._names[name] in earlier.telling
             for name in self._comparisons
@@ -143,6 +147,10 @@ class Judge:
 
 def _variables(row: Measurement) -> dict[str, str]:
     return {name: repr(value) for name, value in row.changes.items() if name not in KNOBS}
+
+
+def _is_sparse(row: Measurement) -> bool:
+    return parse_preset(row.values["layout"]).is_sparse
 
 
 def _start_values(trial: Trial, positions: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:

@@ -17,7 +17,7 @@ from labkit.lang.kernels.signatures import template
 from labkit.lang.values.matrix import Vector
 from labkit.layouts.active_cells import active_cells
 from labkit.profiling.chunks import Box
-from labkit.profiling.scattered import Scattered, suits_an_array, values_of
+from labkit.profiling.scattered import Scattered, active_bytes, suits_an_array, values_of
 from labkit.runtime import config, observer
 
 _FEWEST_TILE_CELLS, _MOST_TILE_CELLS = 32, 1 << 20
@@ -26,7 +26,7 @@ _FEWEST_TILE_CELLS, _MOST_TILE_CELLS = 32, 1 << 20
 @Kernel
 def _copy_tiles(x: template(), ndim: template(), corners: ArrayType(), tiles: ArrayType()):  # type: ignore[valid-type,no-untyped-def]
     for at in grouped(tiles):
-        tiles[at] = x[Vector([corners[at[0], axis] + at[axis + 1] for axis in static(range(ndim))])]
+        tiles[at] = x[Vector([corners[at[0], axis] + at[axis + 1] for axis in static(range(ndim))])]  # type: ignore[misc]
 
 
 class LargeField:
@@ -41,6 +41,11 @@ class LargeField:
         self.dtype = np.dtype(field.dtype.numpy)
         self._config = dataclasses.replace(config.current(), backend="cpu", options=Options())
         self.vast = not all(map(suits_an_array, self._scalars))
+
+    @property
+    def active_values(self) -> int:
+        """At most."""
+        return active_bytes(self._field) // self.dtype.itemsize
 
     def __getitem__(self, box: Box) -> NDArray[Any]:
         corner = np.array([[each.start for each in box[:-1]]])

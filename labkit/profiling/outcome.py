@@ -36,9 +36,13 @@ _LEAST_BYTES_WORTH_A_VIEW = 8 << 20
 class Outcome:
     """`fields` are those that the run made or the step used, and `shapes` says how large the problem is.
 
-    `made` names the run's own fields, in the order of their declarations. Of all that the run can reach,
-    `changed` names what the step changed or returned, and `updated` what it read before it wrote.
-    `computed` names what its kernels may have produced, whether or not that was there before.
+    `made` names the run's own fields, in the order of their declarations. The sets name results:
+
+    - `changed`: the step changed or returned them.
+    - `computed`: its kernels may have produced them, though perhaps with the values that they had.
+    - `updated`: it read them before it wrote them.
+    - `summed`: several iterations of a parallel loop may have added to one of their cells.
+    - `python_values`: the changed ones that are neither fields nor arrays. `new_in_python` adds new arrays.
     """
 
     def __init__(
@@ -86,7 +90,10 @@ class Outcome:
             values |= {at for at, _ in entries(name, value)} if id(value) in tables else set()
         self.python_values = values
         self.changed = _within(after.fields, written).keys() | arrays | rebound | values
-        self.updated = {name for name in self.changed - rebound - values if accesses.updates(stored[name])}
+        self.updated = {
+            name for name, each in earlier.items() if name in self.changed and accesses.updates(each)
+        }
+        self.summed = {name for name, each in stored.items() if accesses.scatters(each)}
         gives_values = any(program.kernel.results for program in programs)
         self.computed = {name for name, each in stored.items() if accesses.writes(each)} | arrays | rebound
         self.computed |= {name for name in values if gives_values or name.startswith(RETURNED)}

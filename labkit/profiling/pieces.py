@@ -116,7 +116,7 @@ def _read(result: NDArray[Any] | LargeField | Copy, box: Box) -> NDArray[Any]:
 
 def _locate_in_box(box: Box, numbers: NDArray[np.intp]) -> Positions:
     within = np.unravel_index(numbers, [each.stop - each.start for each in box])
-    return np.column_stack(within) + np.array([each.start for each in box])
+    return np.column_stack([at + each.start for at, each in zip(within, box, strict=True)])
 
 
 def _listed(a: NDArray[Any], b: NDArray[Any], positions: Positions) -> Iterator[Piece]:

@@ -35,7 +35,7 @@ def entries(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, len(value)
         yield from ((f"{name}[{key!r}]", column.to_numpy(na_value=np.nan)) for key, column in columns.items())
     elif isinstance(value, frozenset):
-        yield name, sorted(each for each in value if isinstance(each, numbers.Real))  # type: ignore[type-var]
+        yield name, sorted(each for each in value if isinstance(each, numbers.Real))
     elif not isinstance(value, list | tuple | dict) or (isinstance(value, list) and _are_numbers(value)):
         yield name, value
     elif len(value) > _MOST_NAMED_ITEMS:

@@ -124,6 +124,97 @@ class Trial:
         self._begin(Budget(math.inf if alone else _UNDO_BYTES))
         self.set_up_seconds = time.perf_counter() - started
 
+    def _set_up(self, budget: Budget) -> tuple[object, Arrangement]:
+        sandbox = self._sandbox
+        overrides = {name: value for name, value in self._settings.items() if name not in KNOBS}
+        sandbox.rewind()
+        sandbox.require_room(overrides)
+        of_other_trials = self._guard.own.__contains__
+        with (
+            config.using(sandbox.config),
+            observing(self._guard),
+            hiding_trees(of_other_trials),
+            companions.hiding(of_other_trials),
+            self._precision(),
+        ):
+            # A struct-for over an empty sparse field would fill nothing.
+            with arranging(Preset() if self._preset.is_sparse else self._preset) as created:
+                self._step, root, self.values = sandbox.subject.set_up(overrides)
+            self.config = configure(config.current(), self._settings)
+            if self._preset.is_sparse:
+                # A field's values pass through an array, and its old tree is then freed.
+                largest = max(map(array_bytes, created.declared), default=0)
+                memory.require(largest, "the move to a sparse layout")
+                # With one thread, the blocks get the same addresses every time.
+                with config.using(dataclasses.replace(self.config, options=Options())):
+                    created.move(self._preset)
+            reached = reach(root)
+            # This allocates them, so that the step can be undone.
+            self._fields = list(name_fields(reached.fields, created.fields).values())
+            self._before = Inventory(sandbox.with_inputs(reached), created.fields)
+        self._guard.adopt(arrays := sandbox.note_set_up(overrides, reached))
+        trees = (storage for field in created.fields for storage in storages_of(field))
+        self._made = [weakref.ref(each) for each in (*trees, *arrays)]
+        self._declared = set().union(*map(storages_of, created.declared))
+        self._start = sandbox.inputs.again(budget)
+        self._start.add(reached.parts)
+        self._watcher = _StepWatcher(self._start, self._guard)
+        self._is_set_up = True
+        return root, created
+
+    def _begin(self, budget: Budget) -> None:
+        """Run the set-up and the first step."""
+        root, created = self._set_up(budget)
+        self.declared = created.declared
+        with self._entered():
+            with arranging(self._preset) as created_by_step:
+                value = self._step()
+            if config.current().options != self.config.options:
+                raise RuntimeError("the step calls ti.init, which undoes the knobs; call it in the set-up")
+            self._wait()
+        watcher, guard = self._watcher, self._guard
+        accesses, watcher.accesses = watcher.accesses, None
+        assert accesses is not None
+        self.launches = collections.Counter(program for program, _ in watcher.launches)
+        self._sequence = self._launched()
+        self._compiled = weakref.WeakSet(self.launches)
+        self._changed = self._start.changed()
+        # What the step leaves alone needs no copy, unless another trial can change it.
+        self.can_undo = not self._changed.lost() and all(
+            guard.owns(part.owner) for part in self._start.lost()
+        )
+        self._is_listed = False
+        self._keeps_fields = not _feeds_back(self.launches, watcher.tree_writes)
+        for program, _ in watcher.launches:
+            guard.list_orders.launched(program)
+        reached = reach(root)
+        sized: list[Array] = [*reached.arrays.values(), *reached.device_arrays.values()]
+        self._sandbox.with_inputs(reached).add_result(RETURNED, detached(value))
+        guard.adopt(self._sandbox.new_arrays(reached))
+        for name in self._sandbox.subject.loop_variables:
+            reached.values.pop(name, None)
+        every = created, created_by_step
+        after = Inventory(reached, [field for each in every for field in each.fields])
+        self.outcome = Outcome(
+            self._before, after, sized, every, self.launches, self._changed, accesses, guard
+        )
+
+    def _list_in_advance(self) -> bool:
+        """Put up-to-date lists of active blocks into the state that is restored, or each sample would
+        rebuild them. Gives whether the step activates cells, which a second run would find active.
+        """
+        used = {storage for program in self.launches for storage in program.storages()}
+        scalars = [each for each in sparse_paths(self._fields) if each.storage in used]
+        if not scalars:
+            return False
+        with self._entered():
+            after = list_active_cells(scalars)
+            self._start.restore()
+            before = list_active_cells(scalars)
+        for snapshot in (self._start, self._changed):
+            snapshot.retake(map(Tree, {each.storage for each in scalars}))
+        return before != after
+
     def release(self) -> None:
         """Free the memory of its fields, arrays and copies. Its samples stay."""
         if self._is_set_up:
@@ -176,97 +267,6 @@ class Trial:
             self._record(self._run())
         if self.outcome.memory_bytes > _UNDO_BYTES:
             self.release()
-
-    def _begin(self, budget: Budget) -> None:
-        """Run the set-up and the first step."""
-        root, created = self._set_up(budget)
-        self.declared = created.declared
-        with self._entered():
-            with arranging(self._preset) as created_by_step:
-                value = self._step()
-            if config.current().options != self.config.options:
-                raise RuntimeError("the step calls ti.init, which undoes the knobs; call it in the set-up")
-            self._wait()
-        watcher, guard = self._watcher, self._guard
-        accesses, watcher.accesses = watcher.accesses, None
-        assert accesses is not None
-        self.launches = collections.Counter(program for program, _ in watcher.launches)
-        self._sequence = self._launched()
-        self._compiled = weakref.WeakSet(self.launches)
-        self._changed = self._start.changed()
-        # What the step leaves alone needs no copy, unless another trial can change it.
-        self.can_undo = not self._changed.lost() and all(
-            guard.owns(part.owner) for part in self._start.lost()
-        )
-        self._is_listed = False
-        self._keeps_fields = not _feeds_back(self.launches, watcher.tree_writes)
-        for program, _ in watcher.launches:
-            guard.list_orders.launched(program)
-        reached = reach(root)
-        sized = [*reached.arrays.values(), *reached.device_arrays.values()]
-        self._sandbox.with_inputs(reached).add_result(RETURNED, detached(value))
-        guard.adopt(self._sandbox.new_arrays(reached))
-        for name in self._sandbox.subject.loop_variables:
-            reached.values.pop(name, None)
-        every = created, created_by_step
-        after = Inventory(reached, [field for each in every for field in each.fields])
-        self.outcome = Outcome(
-            self._before, after, sized, every, self.launches, self._changed, accesses, guard
-        )
-
-    def _list_in_advance(self) -> bool:
-        """Put up-to-date lists of active blocks into the state that is restored, or each sample would
-        rebuild them. Gives whether the step activates cells, which a second run would find active.
-        """
-        used = {storage for program in self.launches for storage in program.storages()}
-        scalars = [each for each in sparse_paths(self._fields) if each.storage in used]
-        if not scalars:
-            return False
-        with self._entered():
-            after = list_active_cells(scalars)
-            self._start.restore()
-            before = list_active_cells(scalars)
-        for snapshot in (self._start, self._changed):
-            snapshot.retake(map(Tree, {each.storage for each in scalars}))
-        return before != after
-
-    def _set_up(self, budget: Budget) -> tuple[object, Arrangement]:
-        sandbox = self._sandbox
-        overrides = {name: value for name, value in self._settings.items() if name not in KNOBS}
-        sandbox.rewind()
-        sandbox.require_room(overrides)
-        of_other_trials = self._guard.own.__contains__
-        with (
-            config.using(sandbox.config),
-            observing(self._guard),
-            hiding_trees(of_other_trials),
-            companions.hiding(of_other_trials),
-            self._precision(),
-        ):
-            # A struct-for over an empty sparse field would fill nothing.
-            with arranging(Preset() if self._preset.is_sparse else self._preset) as created:
-                self._step, root, self.values = sandbox.subject.set_up(overrides)
-            self.config = configure(config.current(), self._settings)
-            if self._preset.is_sparse:
-                # A field's values pass through an array, and its old tree is then freed.
-                largest = max(map(array_bytes, created.declared), default=0)
-                memory.require(largest, "the move to a sparse layout")
-                # With one thread, the blocks get the same addresses every time.
-                with config.using(dataclasses.replace(self.config, options=Options())):
-                    created.move(self._preset)
-            reached = reach(root)
-            # This allocates them, so that the step can be undone.
-            self._fields = list(name_fields(reached.fields, created.fields).values())
-            self._before = Inventory(sandbox.with_inputs(reached), created.fields)
-        self._guard.adopt(arrays := sandbox.note_set_up(overrides, reached))
-        trees = (storage for field in created.fields for storage in storages_of(field))
-        self._made = [weakref.ref(each) for each in (*trees, *arrays)]
-        self._declared = set().union(*map(storages_of, created.declared))
-        self._start = sandbox.inputs.again(budget)
-        self._start.add(reached.parts)
-        self._watcher = _StepWatcher(self._start, self._guard)
-        self._is_set_up = True
-        return root, created
 
     def _time_repeats(self) -> None:
         self._start.restore()

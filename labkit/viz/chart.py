@@ -19,6 +19,7 @@ _MOST_LABELLED, _LONGEST_HEADING = 32, 60
 _LONGEST_WHISKER = 1.3  # Times the longest bar.
 _THIN_ROWS_HEIGHT = 300
 _LEGEND = ("Time per step: median and quartiles.", "A tick marks the reference, timed beside each.")
+_UNPROVEN = ", unproven"
 _HIGHLIGHT, _AMBER = "#fff3c4", "#e39b2d"
 # Each level's misses are among those of the one before, so its bar lies over that one's.
 _MISSES = {
@@ -65,11 +66,15 @@ def verdict(measurement: Measurement) -> tuple[str, str]:
         return "result differs", RED
     if measurement.baseline is None:
         return "reference", GREY
-    if not measurement.may_win:
-        return "proves nothing", _AMBER
     if measurement.within_noise:
         return "within noise", GREY
-    return (f"{speedup:.3g}× faster", GREEN) if speedup > 1 else (f"{1 / speedup:.3g}× slower", BLUE)
+    if speedup < 1:
+        return f"{1 / speedup:.3g}× slower", BLUE
+    return (
+        (f"{speedup:.3g}× faster", GREEN)
+        if measurement.may_win
+        else (f"{speedup:.3g}× faster{_UNPROVEN}", _AMBER)
+    )
 
 
 def draw_chart(
@@ -89,6 +94,7 @@ def draw_chart(
     left = 14 + max(text_width(line) for lines in labels.values() for line in lines)
 
     right, top = left + _TIME_BARS + _VERDICT, _SECOND_LINE + 12.0
+    right += text_width(_UNPROVEN) * any(verdict(each)[0].endswith(_UNPROVEN) for each in labels)
     width = right + (_MISS_BARS + _MISS_TEXT) * with_misses
     sketch = Sketch(width, top + _ROW * len(headed) + sum(heights.values()) + 4)
     for middle, words in zip((_ROW / 2, _SECOND_LINE), _LEGEND, strict=True):

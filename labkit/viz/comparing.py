@@ -57,7 +57,7 @@ def machines(*unnamed: pd.DataFrame, **named: pd.DataFrame) -> Picture:
             end = left + _BARS * row.step_ms / longest
             sketch.bar(left, end, middle, 0.8 * _ROW, colour)
             verdict = f"{row.speedup:.3g}×" if row.matches else "result differs"
-            verdict += ", proves nothing" * ("proves nothing" in str(row.get("match_note")))
+            verdict += ", unproven" * ("proves nothing" in str(row.get("match_note")))
             sketch.text(end + 6, middle, f"{show_time(row.step_ms)}   {verdict}", INK if row.matches else RED)
     return sketch.picture()
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.profiling import Experiment, chunks, inventory, outcome, scattered, trial
+from labkit.profiling import Experiment, chunks, field_records, inventory, outcome, scattered, trial
 from labkit.runtime import free_memory
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* has no effect")
@@ -114,6 +114,7 @@ def test_equal_chunks_are_stored_once_and_a_copy_over_budget_still_sees_a_change
 @pytest.fixture
 def all_is_large(monkeypatch):
     monkeypatch.setattr(trial, "_UNDO_BYTES", 0)
+    monkeypatch.setattr(field_records, "_MOST_PEAKS", 64)
     monkeypatch.setattr(chunks, "_BOX_ELEMENTS", 100)
     monkeypatch.setattr(outcome, "_LEAST_BYTES_WORTH_A_VIEW", 0)
     monkeypatch.setattr(scattered, "_WORTH_COMPILING_BYTES", 1 << 40)

@@ -163,6 +163,26 @@ def test_a_float_is_judged_against_how_much_the_step_changed_it(kind, start):
     assert lab.results.max_error[1] == pytest.approx(0.0196, rel=0.02)
 
 
+def test_a_small_change_is_seen_through_swapped_buffers():
+    def setup(amount=2e-3):
+        old, new = ti.field(float, 8), ti.field(float, 8)
+        old.fill(300)
+
+        @ti.kernel
+        def advance(source: ti.template(), target: ti.template()):
+            for i in source:
+                target[i] = source[i] + amount
+
+        def step():
+            nonlocal old, new
+            advance(old, new)
+            old, new = new, old
+
+        return step
+
+    assert row_of(setup, amount=0.0).match_note == "differs in old"
+
+
 def test_a_sum_that_the_set_up_has_already_made_still_matches_in_another_order():
     def setup():
         x, total = ti.field(float, 200_000), ti.field(float, ())
@@ -178,6 +198,23 @@ def test_a_sum_that_the_set_up_has_already_made_still_matches_in_another_order()
         return reduce
 
     assert Experiment(setup, counters="off").sweep(without=["vectorize"], threads=[1, 3]).matches.all()
+
+
+def test_small_terms_that_are_scattered_onto_large_values_match_in_any_order():
+    def setup(term=1e-4):
+        bins, keys = ti.field(float, 16), ti.field(int, 20_000)
+        bins.fill(1000)
+        keys.from_numpy(np.random.default_rng(0).integers(0, 16, 20_000))
+
+        @ti.kernel
+        def scatter():
+            for i in keys:
+                bins[keys[i]] += term
+
+        return scatter
+
+    lab = Experiment(setup, counters="off")
+    assert lab.sweep(threads=[1, 2]).matches.all() and not lab.run(term=0.0).matches[0]
 
 
 def test_a_set_up_that_rounds_differently_is_allowed_for():

@@ -222,8 +222,8 @@ def test_a_match_that_proves_nothing_and_an_unusual_timing_are_shown_as_text():
     lab = Experiment(setup, counters="off")
     lab.run(shortcut=True)
     row = lab.measurements[1]
-
-    assert chart.verdict(row)[0] == "proves nothing"
+    row.step, row.baseline_step = Timing(1, 1, 1), Timing(2, 2, 2)
+    assert chart.verdict(row)[0] == "2× faster, unproven"
     for markup in (views.status_html(row, ""), table_html(lab)):
         assert "proves nothing, because the result is all zero" in markup
         assert "raises ValueError: &lt;script&gt;" in markup and "<script>" not in markup
