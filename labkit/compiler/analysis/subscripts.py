@@ -31,9 +31,8 @@ def subscript(index: Op) -> Subscript:
 
 
 def _keeps_low_bits(op: Op) -> bool:
-    if isinstance(op, ops.Arith) and op.kind in ("cast", "widen") and op.args[0].dtype.is_integer:
-        return op.dtype.bits >= 32 or facts_of(op).exact
-    return isinstance(op, ops.Expect)
+    converts = isinstance(op, ops.Arith) and op.kind in ("cast", "widen") and op.args[0].dtype.is_integer
+    return converts and (op.dtype.bits >= 32 or facts_of(op).exact)
 
 
 def _nearest_to_zero(value: int, bits: int) -> int:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.autodiff.markers import Repeat, refusal
 from labkit.compiler.autodiff.plan import Plan
 from labkit.compiler.autodiff.slices import Replay, slice_of
@@ -18,7 +19,6 @@ from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel, Op, Param, Region
 from labkit.compiler.ir.places import Place, TablePlace, base_name, is_sparse
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.compiler.passes.loop_accesses import indices_of
 from labkit.compiler.passes.random import mix_bits
 from labkit.types.scalars import i64, integer_type, u32, u64
 from labkit.types.span import Span

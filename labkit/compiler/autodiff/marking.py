@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.autodiff.activity import Activity
 from labkit.compiler.autodiff.jumps import remove_jumps
 from labkit.compiler.autodiff.markers import Pairs
@@ -13,7 +14,6 @@ from labkit.compiler.ir.ops import Kernel, Op, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace, Place
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.compiler.passes.loop_accesses import indices_of
 from labkit.compiler.passes.simplify import simplify
 from labkit.types.scalars import i64, u8
 

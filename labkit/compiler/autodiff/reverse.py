@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from labkit.compiler import dense
+from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.checkpoints import backwards
 from labkit.compiler.autodiff.markers import ORDER_HINT, Repeat, Undefined, refuse_at_tie, require_zero
@@ -21,7 +22,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
+from labkit.compiler.passes.loop_accesses import LoopAccesses
 
 Locals = Mapping[Op, Op]
 """The values of some locals at one point."""

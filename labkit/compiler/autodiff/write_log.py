@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.arguments import extra_array
 from labkit.compiler.autodiff.dependence import ASSIGNMENTS, Dependence, smooth_positions
@@ -20,7 +21,6 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer, Place
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.loop_accesses import indices_of
 from labkit.types.scalars import f64, i32, i64
 
 SITE, SLOPE, OLD, INDICES = range(4)

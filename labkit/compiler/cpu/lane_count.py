@@ -33,7 +33,8 @@ def best_count(body: Region, row: int | None, target: Target, *, is_nested: bool
     native, size = target.vector_bytes // 4, cost.size(body)
     leaves_a_long_tail = row is not None and native < row < 8 * native and row % (2 * native)
     may_be_short = row is None and is_nested
-    if size > SMALL_BODY or leaves_a_long_tail or may_be_short:
+    compares_all_lanes = any(isinstance(op, ops.ConflictTest) and op.both_ways for op in body.walk())
+    if size > SMALL_BODY or leaves_a_long_tail or may_be_short or compares_all_lanes:
         return native
     if _has_loaded_address(body):
         return min(2 * native, MAX_GATHERING_LANES)

@@ -6,13 +6,14 @@ for the length of an inner loop. Updates of one cell by all iterations become a 
 
 from collections import defaultdict
 
+from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.indexing import in_range
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
+from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.types.scalars import f64, void
 
 Cell = tuple[Place, tuple[Op, ...]]

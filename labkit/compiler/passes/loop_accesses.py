@@ -4,8 +4,7 @@ from collections import defaultdict
 from functools import cached_property
 
 from labkit.compiler.analysis.dependence import writes_are_disjoint
-from labkit.compiler.analysis.references import LoopBody
-from labkit.compiler.analysis.references import indices_of as indices_of
+from labkit.compiler.analysis.references import LoopBody, indices_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import Buffer, FieldPlace, is_sparse

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from labkit.compiler import dense
+from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.indexing import in_range, offset_type, widened
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
@@ -15,7 +16,7 @@ from labkit.compiler.ir.places import Buffer, FieldPlace, Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.activate_on_write import sparse_places
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.compiler.passes.loop_accesses import changed_trees, conditional_own_stores, indices_of
+from labkit.compiler.passes.loop_accesses import changed_trees, conditional_own_stores
 from labkit.compiler.sparse import activation
 from labkit.compiler.sparse.garbage import collect_garbage
 from labkit.compiler.sparse.heap import TreeHeap

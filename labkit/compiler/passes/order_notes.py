@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import linear_form
 from labkit.compiler.ir.ops import Kernel, Note, Op, Region
 from labkit.compiler.ir.places import FieldPlace, base_name
-from labkit.compiler.passes.loop_accesses import indices_of
 
 
 def note_loop_order(kernel: Kernel) -> Kernel:

@@ -7,13 +7,14 @@ words shifted together, a small integer is a few `Planes`, and a branch is a mas
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
+from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import constant, facts_of, linear_form, signed_value, split_constant
 from labkit.compiler.ir.ops import Kernel, Label, Op
 from labkit.compiler.ir.places import FieldPlace, base_name, is_packed
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
+from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.compiler.quant.bit_planes import Planes, Slicing
 from labkit.compiler.quant.word_loops import WordGrid, array_writes, is_in_array
 from labkit.compiler.quant.words import Words, locate, packing_of

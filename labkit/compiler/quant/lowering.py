@@ -11,6 +11,7 @@ is changed by one of the processor's atomics where one fits, or else by compare-
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
+from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
@@ -19,7 +20,7 @@ from labkit.compiler.ir.places import FieldPlace, TreePart, base_name, is_packed
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
+from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.compiler.quant import edits, sums
 from labkit.compiler.quant.edits import Edit, Part
 from labkit.compiler.quant.words import Words, locate, packing_of

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import TypeGuard
 
 from labkit.compiler import dense
+from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import split_constant
 from labkit.compiler.ir.ops import Index, Kernel, Op
 from labkit.compiler.ir.places import FieldPlace, is_packed, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.loop_accesses import indices_of
 from labkit.compiler.passes.simplify import simplify
 from labkit.compiler.quant.words import Words
 

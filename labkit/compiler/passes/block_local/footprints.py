@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from labkit.compiler.analysis.references import indices_of
+from labkit.compiler.analysis.subscripts import subscript
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.facts import Linear, constant, facts_of, linear_form
+from labkit.compiler.ir.facts import Linear, constant, facts_of
 from labkit.compiler.ir.ops import Op
-from labkit.compiler.passes.loop_accesses import indices_of
 
 Anchor = frozenset[tuple[Op, int]]
 """A sum of `factor * term`, which is the same for all the cells of a block."""
@@ -34,18 +35,9 @@ def cells_of(box: Box) -> int:
 
 
 def sum_of(index: Op) -> Linear:
-    """An index as a sum, modulo 2**32, through the conversions that keep its value."""
-    form = linear_form(index, exact=index.dtype.bits < 32)
-    terms: Counter[Op] = Counter()
-    total = form.constant
-    for term, factor in form.terms.items():
-        inner = Linear({term: 1}, 0)
-        is_conversion = isinstance(term, ops.Arith) and term.kind in ("cast", "widen")
-        if is_conversion and term.args[0].dtype.is_integer and facts_of(term).exact:
-            inner = sum_of(term.args[0])
-        terms.update({part: factor * scale for part, scale in inner.terms.items()})
-        total += factor * inner.constant
-    return Linear({term: factor for term, factor in terms.items() if factor}, total)
+    """An index as a sum, modulo 2**32."""
+    form = subscript(index)
+    return Linear(dict(form.terms), form.low)
 
 
 class Footprints:

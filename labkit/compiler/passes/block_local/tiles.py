@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from labkit.compiler import scratch
+from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import Facts, constant
 from labkit.compiler.ir.ops import Op, Region
@@ -22,7 +23,6 @@ from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.block_local.footprints import Reach, sum_of
 from labkit.compiler.passes.block_local.marks import marking_updates
 from labkit.compiler.passes.block_local.plan import Plan, Tile
-from labkit.compiler.passes.loop_accesses import indices_of
 from labkit.layouts.placement import Placement
 from labkit.types.scalars import DataType, i32, u1, void
 

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import facts_of, split_constant
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import ArrayPlace, Place
 from labkit.compiler.passes.hot_cells.table import HOT_SAMPLES
-from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of
+from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.compiler.scratch import PrivateCopy
 from labkit.types.scalars import f16, f32
 

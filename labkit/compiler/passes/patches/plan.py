@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.patches import Neighbourhood, Patches
@@ -13,7 +14,7 @@ from labkit.compiler.passes.local_storage import (
     executions,
     refusals,
 )
-from labkit.compiler.passes.loop_accesses import LoopAccesses, indices_of, is_swap
+from labkit.compiler.passes.loop_accesses import LoopAccesses, is_swap
 from labkit.types.scalars import DataType
 
 _PURPOSES = {None: "reading", "add": "adding"}
