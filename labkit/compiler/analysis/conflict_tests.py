@@ -13,7 +13,7 @@ from labkit.compiler.analysis.subscripts import Subscript
 from labkit.compiler.ir.facts import facts_of
 from labkit.compiler.ir.ops import Op
 
-MAX_REGULAR_TESTS, MAX_IRREGULAR_TESTS = 64, 12
+MAX_TESTS, MAX_IRREGULAR_TESTS = 64, 12
 MAX_SPAN = 1 << 16  # A comparison that is less sure than this is not worth making.
 
 Terms = tuple[tuple[Op, int], ...]
@@ -54,9 +54,27 @@ def conflict_tests(body: LoopBody, found: Iterable[Dependence]) -> list[Test]:
             else:
                 regular.setdefault(test[1:], test)
             always = not (test.axes or test.later_condition or test.earlier_condition)
-            if always or len(regular) > MAX_REGULAR_TESTS or len(irregular) > MAX_IRREGULAR_TESTS:
+            if always or len(regular) + len(irregular) > MAX_TESTS:
                 return [Test(dependence)]
-    return [*regular.values(), *irregular.values()]
+    tests = [*regular.values(), *irregular.values()]
+    for test in list(tests):
+        if any(other is not test and _implies(other, test) for other in tests):
+            tests.remove(test)
+    return (
+        tests
+        if sum(test.both_ways for test in tests) <= MAX_IRREGULAR_TESTS
+        else [Test(tests[-1].dependence)]
+    )
+
+
+def _implies(test: Test, other: Test) -> bool:
+    """Whether lanes that pass a test pass the other too, because that only has more conditions."""
+    return any(
+        (test.axes, test.both_ways) == (each.axes, each.both_ways)
+        and set(test.later_condition) <= set(each.later_condition)
+        and set(test.earlier_condition) <= set(each.earlier_condition)
+        for each in (other, _mirrored(other) if other.both_ways else other)
+    )
 
 
 def _merge(tests: dict[object, Test], test: Test) -> None:

@@ -234,13 +234,24 @@ class _System:
         resolved: set[Op] = set()
         while self.equations.may_hold():
             equal = [value for value, unknown in self.paired.items() if ranges[unknown] == (0, 0)]
-            entries = [value for value in equal if value not in resolved and _is_distinct_entry(value)]
-            if not entries:
+            inputs = [self.input_of(value) for value in equal]
+            found = [each for each in dict.fromkeys(inputs) if each and each not in resolved]
+            if not found:
                 return any(ranges[distance] != (0, 0) for distance in distances)
-            resolved.update(entries)
-            for entry in entries:
-                self.equate(*[self.body.subscript(entry.args[0])] * 2)
+            resolved.update(found)
+            for each in map(self.body.subscript, found):
+                self.equate(each, each)
         return False
+
+    def input_of(self, value: Op) -> Op | None:
+        """The operand that is equal in two iterations whenever this value is, if it has one."""
+        if isinstance(value, ops.Arith) and value.kind == "xor":
+            first, *others = (arg for arg in value.args if arg in self.body.varying)
+            return None if others else first
+        if type(value) is ops.Load and isinstance(value.place, TablePlace) and value.place.distinct:
+            index = facts_of(value.args[0])
+            return value.args[0] if index.low >= 0 and index.high < value.place.layout.cells else None
+        return None
 
 
 def _ranges(known: Iterable[tuple[Op, bool]]) -> dict[Op, tuple[int, int]]:
@@ -285,11 +296,3 @@ def _excess(value: Op) -> tuple[int, int, int] | None:
     else:
         unit, low, high = (1, 0, limit - plain.low) if value.kind == "max" else (-1, 0, plain.high - limit)
     return (unit, low, high) if 0 <= high - low <= MAX_EXCESS else None
-
-
-def _is_distinct_entry(value: Op) -> bool:
-    """Whether it is loaded from a table in which equal values have equal indices."""
-    if type(value) is ops.Load and isinstance(value.place, TablePlace) and value.place.distinct:
-        index = facts_of(value.args[0])
-        return index.low >= 0 and index.high < value.place.layout.cells
-    return False

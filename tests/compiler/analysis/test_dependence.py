@@ -23,12 +23,16 @@ def _index(b, rng, leaves, depth):
         return rng.choice(leaves)
     value, kind = _index(b, rng, leaves, depth - 1), rng.randrange(7)
     if kind < 2:
-        return b.arith(rng.choice(["add", "sub"]), value, _index(b, rng, leaves, rng.randrange(depth)))
+        return b.arith(
+            rng.choice(["add", "sub", "add", "xor"]), value, _index(b, rng, leaves, rng.randrange(depth))
+        )
     if kind == 2:
         return b.cast(b.add(b.cast(value, rng.choice([i8, u32, i64])), rng.choice([1, 126])), i32)
     if kind == 3:
         return b.mul(value, rng.choice([2, 3, 5, -1, 1 << 30, 1 << 31, 1431655766]))
-    return b.arith(rng.choice(["add", "add", "floordiv", "mod", "min", "max"]), value, rng.randint(1, 5))
+    return b.arith(
+        rng.choice(["add", "add", "floordiv", "mod", "min", "max", "xor"]), value, rng.randint(1, 5)
+    )
 
 
 def _value(op, bound):
