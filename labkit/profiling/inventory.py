@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.lang.fields import companions
 from labkit.lang.fields.field import Field
 from labkit.profiling.appending import ListOrders
-from labkit.profiling.fields import name_fields
+from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.large_fields import LargeField
 from labkit.profiling.pieces import Result
 from labkit.profiling.python_values import as_array, entries
 from labkit.profiling.reach import Reached
 from labkit.profiling.scattered import active_bytes, values_of
-from labkit.profiling.snapshot import DeviceElements
+from labkit.profiling.snapshot import DeviceElements, Part, Tree
 from labkit.runtime.cuda.arrays import Array, DeviceArray, view_like
+from labkit.runtime.memory import Storage
 
 # Up to this much in all, copies are quicker than compiling a kernel that reads each field in pieces.
 _MOST_COPIED_BYTES = 32 << 20
@@ -23,10 +25,15 @@ _ALWAYS_COPIED_BYTES = 1 << 18
 
 
 class Inventory:
-    """`fields` has those that the run `made` too, even if no name leads to them."""
+    """`fields` has those that the run `made` too, even if no name leads to them.
 
-    def __init__(self, reached: Reached, made: Iterable[Field]) -> None:
+    It also has the `hidden` ones: those in trees among the `inputs` that `reach` did not find.
+    """
+
+    def __init__(self, reached: Reached, made: Iterable[Field] = (), inputs: Iterable[Part] = ()) -> None:
         self.fields = name_fields(reached.fields, made)
+        self.hidden = _hidden_fields(inputs, set().union(*map(storages_of, self.fields.values())))
+        self.fields |= self.hidden
         arrays: dict[str, Array] = {**reached.arrays, **reached.device_arrays}
         self.arrays = {name: each for name, each in arrays.items() if _holds_numbers(each.dtype)}
         self.values = reached.values
@@ -47,6 +54,18 @@ class Inventory:
                 found = (pair for pair in entries(name, value) if pair[0] in names and pair[0] not in results)
                 results |= {at: _components(as_array(entry)) for at, entry in found}
         return results
+
+
+def _hidden_fields(inputs: Iterable[Part], found: set[Storage]) -> dict[str, Field]:
+    """They are numbered by their trees' places among the inputs, which are the same in every run."""
+    trees = (part.owner for part in inputs if isinstance(part, Tree))
+    numbers = {tree: number for number, tree in enumerate(trees, 1) if tree.alive and tree not in found}
+    scalars = [each for each in list(companions.placed.values() if numbers else ()) if not each.is_open]
+    return {
+        f"outer field {number}.{at}": scalar
+        for tree, number in numbers.items()
+        for at, scalar in enumerate(each for each in scalars if tree in storages_of(each))
+    }
 
 
 def _holds_numbers(dtype: np.dtype[Any]) -> bool:

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from labkit.layouts.presets import parse_preset
 from labkit.profiling import accuracy
 from labkit.profiling.comparison import Agreement, Comparison
+from labkit.profiling.effects import RETURNED
 from labkit.profiling.fields import is_nameless
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.measurement import Evidence, Findings, Measurement
-from labkit.profiling.outcome import RETURNED, Outcome
+from labkit.profiling.outcome import Outcome
 from labkit.profiling.pieces import Result, side_by_side, take
 from labkit.profiling.trial import Trial
 
@@ -21,10 +22,12 @@ _MOST_KEPT_VALUES = 4096  # Of one name.
 
 
 def evidence_of(outcome: Outcome, results: Mapping[str, Result]) -> Evidence:
-    computed = {name: each for name, each in results.items() if name in outcome.computed}
+    computed = {name: each for name, each in results.items() if name in outcome.effects.computed}
     contents = {name: _contents(each) for name, each in computed.items() if each.dtype != object}
-    telling = frozenset(name for name in contents.keys() & outcome.changed if not contents[name])
-    lost = [name for name, held in contents.items() if held == "NaN" and name not in outcome.python_values]
+    telling = frozenset(name for name in contents.keys() & outcome.effects.changed if not contents[name])
+    lost = [
+        name for name, held in contents.items() if held == "NaN" and name not in outcome.effects.python_values
+    ]
     if not outcome.traits.kernels:
         why_none = "the step launches no kernel"
     elif lost or (not telling and "NaN" in contents.values()):
@@ -38,10 +41,12 @@ def evidence_of(outcome: Outcome, results: Mapping[str, Result]) -> Evidence:
     kept = {
         name: each
         for name, each in results.items()
-        if name in outcome.new_in_python and isinstance(each, np.ndarray) and each.size <= _MOST_KEPT_VALUES
+        if name in outcome.effects.new_in_python
+        and isinstance(each, np.ndarray)
+        and each.size <= _MOST_KEPT_VALUES
     }
     return Evidence(
-        frozenset(outcome.changed), telling, why_none, {name: it.copy() for name, it in kept.items()}
+        frozenset(outcome.effects.changed), telling, why_none, {name: it.copy() for name, it in kept.items()}
     )
 
 
@@ -77,11 +82,11 @@ class Judge:
         mine, other, earlier = trial.outcome, reference.outcome, row.baseline.evidence
         wanted = other.results(results.keys())
         self._names = _pair_names(results, wanted, mine.made, other.made)
-        self._updated = other.updated
+        self._updated = other.effects.updated
 
         def compare(name: str, result: Result) -> Comparison:
             # Python has only f64, whatever the kernels computed in.
-            is_widened = name in other.new_in_python and not (mine.is_all_f64 and other.is_all_f64)
+            is_widened = name in other.effects.new_in_python and not (mine.is_all_f64 and other.is_all_f64)
             return Comparison(result, wanted[name], 4 if is_widened else 8)
 
         self._comparisons = {name: compare(theirs, results[name]) for name, theirs in self._names.items()}
@@ -94,14 +99,20 @@ class Judge:
         for name in self._unrepeatable:
             del self._comparisons[name]
         self._changed = {
-            name for name in self._comparisons if name in mine.changed or self._names[name] in other.changed
+            name
+            for name in self._comparisons
+            if name in mine.effects.changed or self._names[name] in other.effects.changed
         }
-        unpaired = (mine.changed - self._names.keys()) | (other.changed - set(self._names.values()))
+        unpaired = (mine.effects.changed - self._names.keys()) | (
+            other.effects.changed - set(self._names.values())
+        )
         self._unpaired = sorted(unpaired & (results.keys() | wanted.keys()))
-        self._is_same_program = _variables(row) == _variables(row.baseline)
-        if self._is_same_program and _is_sparse(row) == _is_sparse(row.baseline):
+        is_same_program = _variables(row) == _variables(row.baseline)
+        # The names may vary from run to run, as do the keys of a dict that come from a clock.
+        self._must_pair = is_same_program and other.effects.changed == earlier.changed
+        if is_same_program and _is_sparse(row) == _is_sparse(row.baseline):
             # The same terms in another order. Added one by one to a large value, each rounds by much.
-            self._changed -= mine.summed
+            self._changed -= mine.effects.summed
         is_telling = any(
             name in row.evidence.telling and self._names[name] in earlier.telling
             for name in self._comparisons
@@ -116,7 +127,7 @@ class Judge:
         """Also tells whether the row is merely less accurate. It may undo the steps of both trials."""
         self._weigh_changes()
         each = {name: comparison.agreement for name, comparison in self._comparisons.items()}
-        if self._is_same_program:
+        if self._must_pair:
             each |= dict.fromkeys(self._unpaired, Agreement(False, math.inf))
         agreement, is_coarser = accuracy.judge(each, self._own, self._theirs)
         findings = Findings(

@@ -1,7 +1,6 @@
 """What one run of the step used and left behind."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from labkit.lang.values.struct import Struct, members_of
 from labkit.profiling.activity import describe_activity
 from labkit.profiling.chunks import Copy
 from labkit.profiling.comparison import Size
+from labkit.profiling.effects import effects_between
 from labkit.profiling.fields import storages_of
 from labkit.profiling.first_accesses import FirstAccesses
 from labkit.profiling.inventory import Inventory
@@ -22,27 +22,19 @@ from labkit.profiling.knobs import Traits
 from labkit.profiling.large_fields import LargeField
 from labkit.profiling.pages import layout_of, occupied_bytes
 from labkit.profiling.pieces import Result
-from labkit.profiling.python_values import changed_names, entries
 from labkit.profiling.reach import Reached
-from labkit.profiling.snapshot import Snapshot, Tree, part_for
+from labkit.profiling.snapshot import Snapshot, Tree
 from labkit.runtime.cuda.arrays import Array
 from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
 
-RETURNED = "the step's value"
 _LEAST_BYTES_WORTH_A_VIEW = 8 << 20
 
 
 class Outcome:
     """`fields` are those that the run made or the step used, and `shapes` says how large the problem is.
 
-    `made` names the run's own fields, in the order of their declarations. The sets name results:
-
-    - `changed`: the step changed or returned them.
-    - `computed`: its kernels may have produced them, though perhaps with the values that they had.
-    - `updated`: it read them before it wrote them.
-    - `summed`: several iterations of a parallel loop may have added to one of their cells.
-    - `python_values`: the changed ones that are neither fields nor arrays. `new_in_python` adds new arrays.
+    `made` names the run's own fields, in the order of their declarations.
     """
 
     def __init__(
@@ -73,31 +65,16 @@ class Outcome:
             if (layout := layout_of(storage))
             for node, activity in describe_activity(storage, layout).items()
         }
-        self.fields = _within(after.fields, self.storages)
+        self.fields = {
+            name: field
+            for name, field in _within(after.fields, self.storages).items()
+            if name not in after.hidden
+        }
         self.shapes = _shapes(self.fields, before, after, sized)
         names = {id(field.scalar_fields()[0]): name for name, field in reversed(self.fields.items())}
         firsts = (id(field.scalar_fields()[0]) for field in own)
         self.made = list(dict.fromkeys(names[each] for each in firsts if each in names))
-
-        stored: dict[str, Any] = {**after.fields, **after.arrays}
-        earlier: dict[str, Any] = {**before.fields, **before.arrays}
-        keys = {part.key for part in changed}
-        rebound = {name for name, each in stored.items() if not _is_same(each, earlier.get(name))}
-        arrays = {name for name, each in after.arrays.items() if part_for(each).key in keys}
-        values = changed_names(before.values, after.values) | (earlier.keys() & after.values.keys())
-        tables = {id(part.owner) for part in changed}
-        for name, value in after.values.items():
-            values |= {at for at, _ in entries(name, value)} if id(value) in tables else set()
-        self.python_values = values
-        self.changed = _within(after.fields, written).keys() | arrays | rebound | values
-        self.updated = {
-            name for name, each in earlier.items() if name in self.changed and accesses.updates(each)
-        }
-        self.summed = {name for name, each in stored.items() if accesses.scatters(each)}
-        gives_values = any(program.kernel.results for program in programs)
-        self.computed = {name for name, each in stored.items() if accesses.writes(each)} | arrays | rebound
-        self.computed |= {name for name in values if gives_values or name.startswith(RETURNED)}
-        self.new_in_python = values | (rebound & after.arrays.keys())
+        self.effects = effects_between(before, after, changed, accesses, programs)
         self.is_all_f64 = _is_all_f64(programs)
 
         declared = set().union(*(storages_of(field) for each in created for field in each.declared))
@@ -116,13 +93,13 @@ class Outcome:
 
         `lasting` ones stay as they are while other runs take place.
         """
-        names = {*_within(self.fields, self._own_trees), *self.changed, *self.computed, *also}
+        names = {*_within(self.fields, self._own_trees), *self.effects.changed, *self.effects.computed, *also}
         results = self._after.read(names, self._guard.list_orders)
         return {name: self._kept(name, each) for name, each in results.items()} if lasting else results
 
     def release(self) -> None:
         """Let go of the fields and arrays."""
-        self._after, self._own_trees, self.storages, self.fields = Inventory(Reached(), ()), set(), set(), {}
+        self._after, self._own_trees, self.storages, self.fields = Inventory(Reached()), set(), set(), {}
 
     def _kept(self, name: str, result: Result) -> Result:
         if isinstance(result, LargeField) and not storages_of(self._after.fields[name]) <= self._own_trees:
@@ -136,11 +113,6 @@ class Outcome:
 
 def _within(fields: dict[str, Field], storages: set[Storage]) -> dict[str, Field]:
     return {name: field for name, field in fields.items() if storages_of(field) & storages}
-
-
-def _is_same(a: Any, b: Any) -> bool:
-    """Whether two fields or arrays are one. A `DeviceArray` is a new description each time."""
-    return getattr(a, "owner", a) is getattr(b, "owner", b)
 
 
 def _shapes(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from labkit.profiling.reach import is_atom
+from labkit.profiling.reach import is_atom, item_name
 from labkit.profiling.snapshot import are_identical
 
 _MOST_NAMED_ITEMS = 256
@@ -44,7 +44,7 @@ def entries(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     else:
         pairs = value.items() if isinstance(value, dict) else enumerate(value)
         yield name, len(value)
-        yield from ((f"{name}[{key!r}]", item) for key, item in pairs if is_atom(item))
+        yield from ((item_name(name, key, at), it) for at, (key, it) in enumerate(pairs) if is_atom(it))
 
 
 def as_array(entry: Any) -> NDArray[Any]:

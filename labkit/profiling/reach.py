@@ -101,7 +101,8 @@ class Reached:
 
     def add_result(self, name: str, value: object) -> None:
         """As `extend`, but an array or a container gets this name even if it has another."""
-        self._seen.pop(id(value), None)
+        if isinstance(value, np.ndarray | list | tuple | dict):
+            self._seen.pop(id(value), None)
         self.extend(value, name)
 
     def _visit(self, path: str, value: Any) -> Iterator[Part | _Named]:
@@ -232,7 +233,12 @@ def _inside_builtin(path: str, value: Any) -> Iterator[Part | _Named]:
 
 
 def _items(path: str, items: Iterable[tuple[object, object]]) -> Iterator[_Named]:
-    return ((f"{path}[{key!r}]", item) for key, item in items if not is_atom(item))
+    return ((item_name(path, key, at), item) for at, (key, item) in enumerate(items) if not is_atom(item))
+
+
+def item_name(container: str, key: object, position: int) -> str:
+    """A key whose text has an address is replaced by its position, which is the same in every run."""
+    return f"{container}[{f'key {position}' if ' at 0x' in repr(key) else repr(key)}]"
 
 
 def _inside_callable(path: str, value: Any) -> Iterator[Part | _Named]:

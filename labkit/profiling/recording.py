@@ -15,6 +15,7 @@ from labkit.profiling.judging import Judge, evidence_of
 from labkit.profiling.knobs import KNOBS, Traits
 from labkit.profiling.measurement import (
     Accuracy,
+    Evidence,
     Findings,
     KernelRecord,
     Measurement,
@@ -64,6 +65,7 @@ def measure(
     results.clear()  # They would keep the fields in memory.
     if judge:
         row.agreement, row.findings, is_coarser = judge.verdict()
+        row.evidence = Evidence()  # Only a baseline's is needed again.
 
     row.step, *others = time_in_turn([each for each in (trial, reference, exact) if each])
     row.kernels, row.timing_note = _kernel_records(launches, trial), timing_note(trial, reference)
@@ -81,7 +83,7 @@ def _unquantized_twin(
     """The twin, and the errors of `results`. It takes more memory, and its failure must not cost the row."""
     try:
         exact = Trial(sandbox, guard, row.pinned | row.changes, exact=True)
-        compared = results.keys() - (exact.outcome.python_values - exact.outcome.computed)
+        compared = results.keys() - (exact.outcome.effects.python_values - exact.outcome.effects.computed)
         found = errors({name: results[name] for name in results if name in compared}, exact.outcome.results())
     except Exception as error:
         row.accuracy_error = described(error)

@@ -18,6 +18,7 @@ from labkit.lang.fields.bitpacking import unquantized
 from labkit.layouts.presets import Preset, parse_preset
 from labkit.profiling.appending import storages_by_buffer
 from labkit.profiling.chunks import Budget
+from labkit.profiling.effects import RETURNED
 from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.first_accesses import FirstAccesses
 from labkit.profiling.inventory import Inventory
@@ -25,7 +26,7 @@ from labkit.profiling.isolation import Guard, Sandbox, collect_until, hiding_tre
 from labkit.profiling.knobs import KNOBS, configure
 from labkit.profiling.listing import list_active_cells, sparse_paths
 from labkit.profiling.measurement import described
-from labkit.profiling.outcome import RETURNED, Outcome, detached
+from labkit.profiling.outcome import Outcome, detached
 from labkit.profiling.pieces import Result
 from labkit.profiling.reach import reach
 from labkit.profiling.scattered import array_bytes
@@ -98,9 +99,9 @@ class Trial:
     Only the layout and the variables reach the set-up. The other knobs apply to the step alone, so they
     cannot change its inputs. In an `exact` trial, the fields that they declare are not quantized.
 
-    Everything stays as that step left it until `start_values` or `time_one_round` is called. A trial that
-    has to itself the memory of several is `alone`. Any other copies little, so it may not be able to undo
-    its step. It is then set up again when it is timed.
+    Everything stays as that step left it until `start_values` or `time_one_round` is called. Unless a trial
+    is `alone` in memory, it copies only so much. If it then cannot undo its step (`can_undo`), it is set up
+    again when it is timed.
     """
 
     def __init__(
@@ -151,7 +152,7 @@ class Trial:
             reached = reach(root)
             # This allocates them, so that the step can be undone.
             self._fields = list(name_fields(reached.fields, created.fields).values())
-            self._before = Inventory(sandbox.with_inputs(reached), created.fields)
+            self._before = Inventory(sandbox.with_inputs(reached), created.fields, sandbox.inputs)
         self._guard.adopt(arrays := sandbox.note_set_up(overrides, reached))
         trees = (storage for field in created.fields for storage in storages_of(field))
         self._made = [weakref.ref(each) for each in (*trees, *arrays)]
@@ -194,7 +195,7 @@ class Trial:
         for name in self._sandbox.subject.loop_variables:
             reached.values.pop(name, None)
         every = created, created_by_step
-        after = Inventory(reached, [field for each in every for field in each.fields])
+        after = Inventory(reached, [field for each in every for field in each.fields], self._sandbox.inputs)
         self.outcome = Outcome(
             self._before, after, sized, every, self.launches, self._changed, accesses, guard
         )
@@ -309,9 +310,8 @@ class Trial:
             except Exception as error:
                 why = f"raises {described(error)}".removesuffix(": ")
             self._keeps_fields = False
-            self.timing_notes[
-                f"its fields are restored between samples, because a repeat otherwise {why}"
-            ] = None
+            note = f"its fields are restored between samples, because a repeat otherwise {why}"
+            self.timing_notes[note] = None
             self._start.restore()
         self._changed.restore()
         return self._run_from_start()

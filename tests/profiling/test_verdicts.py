@@ -1,5 +1,6 @@
 """What `matches` covers, and when a match proves nothing."""
 
+import functools
 import time
 import types
 
@@ -73,6 +74,25 @@ def test_a_write_of_one_run_is_compared_even_if_the_other_step_cannot_reach_it(k
     assert (row.matches, row.max_error) == (False, 3)
 
 
+def test_a_field_that_no_name_leads_to_is_compared():
+    hidden = functools.cache(lambda: ti.field(float, 4))
+    hidden().fill(1)
+
+    def setup(amount=1):
+        x = ti.field(float, 4)
+        return lambda: (add(x, 1), add(hidden(), amount))[0]
+
+    assert Experiment(setup, counters="off").sweep(amount=[1.0, 3]).max_error.tolist() == [0, 2]
+
+
+def test_a_step_that_returns_its_solver_does_not_make_results_of_its_settings():
+    def setup(tile=4):
+        solver = types.SimpleNamespace(tile=tile, x=ti.field(float, 4))
+        return lambda: add(solver.x, 1) or solver
+
+    assert row_of(setup, tile=8).matches
+
+
 KEEPERS = {
     "attribute": lambda state, total: setattr(state, "total", total),
     "list": lambda state, total: state.history.append(total),
@@ -84,6 +104,7 @@ KEEPERS = {
     "frame": lambda state, total: state.frame.insert(0, "total", total),
     "flag": lambda state, total: setattr(state, "total", "many" if total > 100 else None),
     "only in one run": lambda state, total: setattr(state, "hit", 1) if total > 100 else None,
+    "truth": lambda state, total: state.table.update({object(): total > 100}),
     "returned dict": lambda state, total: {"totals": [total]},
     "returned object": lambda state, total: types.SimpleNamespace(total=complex(0, total)),
     "returned or not": lambda state, total: total if total > 100 else None,

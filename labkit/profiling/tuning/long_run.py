@@ -17,9 +17,9 @@ from labkit.lang.values.struct import Struct, members_of
 from labkit.layouts.declarations import as_written
 from labkit.profiling.accuracy import errors
 from labkit.profiling.appending import ListOrders
+from labkit.profiling.effects import RETURNED
 from labkit.profiling.fields import memory_bytes, name_fields
 from labkit.profiling.isolation import Sandbox
-from labkit.profiling.outcome import RETURNED
 from labkit.profiling.reach import reach
 from labkit.profiling.scattered import Scattered, Values, values_of
 from labkit.runtime import config
