@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from labkit.profiling.accuracy import Errors, errors
+from labkit.profiling.chunks import Budget
 from labkit.profiling.comparison import same_size
 from labkit.profiling.field_records import describe_field
 from labkit.profiling.isolation import Guard, Sandbox
@@ -60,7 +61,8 @@ def measure(
     exact, own = _unquantized_twin(sandbox, guard, row, results) if outcome.has_bits_to_lose else (None, {})
     reference, judge, is_coarser = None, None, False
     if baseline:
-        reference = Trial(sandbox, guard, baseline.pinned | baseline.changes)
+        budget = None if trial.can_undo else Budget(0)  # Both will be set up again.
+        reference = Trial(sandbox, guard, baseline.pinned | baseline.changes, budget=budget)
         judge = Judge(row, own, trial, results, reference)
     results.clear()  # They would keep the fields in memory.
     if judge:

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import math
 import time
 import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -99,9 +98,8 @@ class Trial:
     Only the layout and the variables reach the set-up. The other knobs apply to the step alone, so they
     cannot change its inputs. In an `exact` trial, the fields that they declare are not quantized.
 
-    Everything stays as that step left it until `start_values` or `time_one_round` is called. Unless a trial
-    is `alone` in memory, it copies only so much. If it then cannot undo its step (`can_undo`), it is set up
-    again when it is timed.
+    Everything stays as that step left it until `start_values` or `time_one_round` is called. It copies no
+    more than its `budget`. If it then cannot undo its step (`can_undo`), it is set up again to be timed.
     """
 
     def __init__(
@@ -111,7 +109,7 @@ class Trial:
         settings: Mapping[str, Any],
         *,
         exact: bool = False,
-        alone: bool = False,
+        budget: Budget | None = None,
     ) -> None:
         self._precision = unquantized if exact else contextlib.nullcontext
         self.step_seconds: list[float] = []
@@ -122,7 +120,7 @@ class Trial:
         self._preset = parse_preset(settings.get("layout", "as_written"))
         self._can_repeat = True
         started = time.perf_counter()
-        self._begin(Budget(math.inf if alone else _UNDO_BYTES))
+        self._begin(budget or Budget(_UNDO_BYTES))
         self.set_up_seconds = time.perf_counter() - started
 
     def _set_up(self, budget: Budget) -> tuple[object, Arrangement]:

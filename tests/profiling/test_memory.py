@@ -19,7 +19,7 @@ import psutil
 import labkit as ti
 from labkit.profiling import Experiment
 
-SIZE = 96 << 20
+SIZE = 64 << 20
 first = []
 
 @ti.kernel
@@ -46,7 +46,7 @@ wrong = lab.run(layout="blocked:16", amount=2.0).iloc[0]
 with open("/proc/self/status") as status:
     peak = 1024 * int(status.read().partition("VmHWM:")[2].split()[0])
 
-resource.setrlimit(resource.RLIMIT_AS, (process.memory_info().vms + 2 * SIZE, resource.RLIM_INFINITY))
+resource.setrlimit(resource.RLIMIT_AS, (process.memory_info().vms + 5 * SIZE // 2, resource.RLIM_INFINITY))
 refused, small = lab.run(block_dim=64).iloc[0], lab.run(rows=8).iloc[0]
 report = {"peak": (peak - before) / SIZE, "max_error": wrong.max_error, "note": wrong.timing_note}
 print(json.dumps(report | {"error": refused.error, "small": bool(small.matches), "cell": first[-1][0, 0]}))

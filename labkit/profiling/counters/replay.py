@@ -28,7 +28,7 @@ class Replay(Trial):
         self.for_gpu = False
         try:
             on_host = {name: each for name, each in settings.items() if name != "arch"}
-            super().__init__(sandbox, guard, on_host, alone=True)
+            super().__init__(sandbox, guard, on_host, budget=Budget())
             self.prepare()
         except TaichiRuntimeTypeError as error:
             if not self.for_gpu:
