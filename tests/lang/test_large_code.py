@@ -152,6 +152,30 @@ def k(n: int) -> int:
         assert kernel(n) == in_python(n)
 
 
+@pytest.mark.parametrize("word", ["and", "or"])
+def test_long_logic_gives_an_operand_and_evaluates_no_more(run_cell, word):
+    decisive, other = ("0", "k + 1") if word == "and" else ("k + 1", "0")
+    names = run_cell(f"""
+        count = ti.field(int, ())
+
+        @ti.func
+        def operand(k, n):
+            count[None] += 1
+            return {decisive} if k == n else {other}
+
+        @ti.kernel
+        def k(n: int) -> tuple[int, int, ti.math.ivec2]:
+            count[None] = 0
+            value = {each("operand({k}, n)", 70, f" {word} ")}
+            return value, count[None], {each("n - {k}", 70, f" {word} ")} {word} ti.Vector([0, 3])
+    """)
+    for n in (0, 31, 32, 33, 64, 69, 99):
+        value, count, vector = names["k"](n)
+        assert value == ((n >= 70) * 70 if word == "and" else (n < 70) * (n + 1))
+        assert count == min(n + 1, 70)
+        assert list(vector) == ([0, n >= 70] if word == "and" else [1, 1])
+
+
 def in_small_thread(function):
     errors, size = [], threading.stack_size(1 << 20)
 

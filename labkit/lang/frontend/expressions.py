@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from labkit.lang import intrinsics
 from labkit.lang.frontend import access, builtins, text
 from labkit.lang.frontend.branching import Exits, merged, only_if
-from labkit.lang.frontend.chains import long_chain
+from labkit.lang.frontend.chains import MAX_NESTED_ARMS, long_chain
 from labkit.lang.frontend.frame import Binding, Frame
 from labkit.lang.frontend.iteration import unrolled
 from labkit.lang.frontend.plain_python import guarded
@@ -267,12 +267,28 @@ def _combined(frame: Frame, node: ast.expr, is_and: bool, left: Any, right: Any)
 
 
 def _boolean(frame: Frame, node: ast.BoolOp) -> Any:
-    result = evaluate(frame, node.values[0])
-    for operand in node.values[1:]:
-        result = _logical(
-            frame, node, isinstance(node.op, ast.And), result, partial(evaluate, frame, operand)
-        )
+    is_and, result = isinstance(node.op, ast.And), evaluate(frame, node.values[0])
+    for position, operand in enumerate(node.values[1:], 1):
+        if position >= MAX_NESTED_ARMS and isinstance(result, Expr):
+            return _long_boolean(frame, node, result, node.values[position:])
+        result = _logical(frame, node, is_and, result, partial(evaluate, frame, operand))
     return result
+
+
+def _long_boolean(frame: Frame, node: ast.BoolOp, result: Any, operands: Sequence[ast.expr]) -> Any:
+    """Now and then it leaves a block if the result is decided, so no test depends on all before it."""
+    b, exits, is_and = frame.trace.b, Exits("decided"), isinstance(node.op, ast.And)
+    with frame.trace.nested(), b.region() as body, frame.scope():
+        for position, operand in enumerate(operands):
+            if position % MAX_NESTED_ARMS == 0 and isinstance(result, Expr):
+                frame.at(node)
+                with b.if_(b.arith("not", truth(result)) if is_and else truth(result)):
+                    exits.leave(result)
+                result = Expr(b.const(is_and, result.dtype))
+            result = _logical(frame, node, is_and, result, partial(evaluate, frame, operand))
+        exits.leave(result)
+    result = exits.close(body)
+    return elementwise(lambda entry: Expr(truth(entry)), result) if isinstance(result, Matrix) else result
 
 
 def _comparison(frame: Frame, node: ast.Compare) -> Any:

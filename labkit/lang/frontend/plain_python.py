@@ -152,6 +152,7 @@ class _Search:
         is_reflected = self._reads_any_attribute or id(owner) in self._calls.reflected
         if self._calls.is_complete and not is_reflected:
             return
+        tables: list[Mapping[str, Any]]
         if isinstance(owner, ModuleType):
             tables = [vars(owner)] if self._log.is_users_module(owner.__name__) else []
         else:

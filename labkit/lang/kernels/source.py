@@ -10,11 +10,14 @@ from itertools import chain, pairwise
 from types import FunctionType
 from typing import Any
 
+from labkit.compiler.ir.nesting import extra_frames
 from labkit.lang.kernels import magic_cells
 from labkit.lang.kernels.code_objects import first_line_in, indentation
 from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError
 from labkit.types.span import Span, shown_file
+
+_PARSER_MARGIN = 500  # What Python has just managed to compile is parsed again, from deeper in the stack.
 
 
 class Source:
@@ -37,7 +40,7 @@ class Source:
         for (last, _), (_, following) in pairwise(chain(code, [(0, "")])):
             if indentation(following) <= depth:
                 text = "".join(lines[: last + 1])
-                with suppress(SyntaxError):
+                with suppress(SyntaxError), extra_frames(_PARSER_MARGIN):
                     # Under a heading, an indented definition keeps its columns.
                     node = ast.parse(("if 1:\n" if depth else "\n") + text).body[0]
                     return text, node.body[0] if isinstance(node, ast.If) else node
