@@ -6,7 +6,7 @@ import sys
 import pytest
 
 PRELUDE = """
-import collections, dataclasses, functools, importlib, sys, types
+import collections, dataclasses, functools, importlib, operator, sys, types
 
 @dataclasses.dataclass
 class Settings:
@@ -162,8 +162,16 @@ def doubled(self):
 def member(struct):
     return struct.x
 
+def matches(owner):
+    match owner:
+        case Settings(found):
+            return found
+
 def converts(value):
     return float(value)
+
+def converts_member():
+    return float(holder.number)
 
 def described(owner):
     return owner.described
@@ -186,6 +194,8 @@ alias, vector, array = items, ti.Vector([1, 0]), np.array([[1, 0]])
 bound = functools.partial(from_argument, settings)
 read_cell, read_cell_in_python, write_cell = closure()
 number, one, derived, point = Number(1), Number(1), Derived(), Point(1)
+getter, left, right = operator.attrgetter("n"), types.SimpleNamespace(n=1), types.SimpleNamespace(n=1)
+holder = types.SimpleNamespace(number=Number(1))
 sys.modules["guarded_module"] = module
 
 @ti.func
@@ -252,6 +262,7 @@ CASES = [
     ("number.converted", "number.value = 2", "number.other = 2"),
     ("(number + func()).n", "settings.n = 2", "settings.other = 2"),
     ("converts(number)", "number.value = 2", "number.other = 2"),
+    ("converts_member()", "holder.number.value = 2", "holder.number.other = 2"),
     ("float(FromGlobal())", "n = 2", "calls = 5"),
     ("max([1, 2], key=weighted)", "n = -1", "calls = 5"),
     ("described(derived)", "n = 2", "calls = 5"),
@@ -265,6 +276,9 @@ CASES = [
     ("computed_name(module, 'N')", "module.n = 2", "n = 2"),
     ("dataclasses.astuple(settings)[0]", "settings.n = 2", "n = 2"),
     ("dataclasses.replace(settings, other=3).n", "settings.n = 2", "calls = 5"),
+    ("getter(settings)", "settings.n = 2", "n = 2"),
+    ("matches(settings)", "settings.n = 2", "n = 2"),
+    ("1 if ti.static(left == right) else 2", "left.n = 2", "n = 2"),
     ("singleton().n", "singleton().n = 2", "calls = 5"),
     ("dispatched(0)", "n = 2", "calls = 5"),
     ("imports()", "module.n = 2", "module.other = 2"),

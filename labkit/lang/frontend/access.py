@@ -1,6 +1,7 @@
 """Subscripts and attributes. Both give a reference where they can, so that only what is used is loaded."""
 
 import inspect
+from contextlib import nullcontext
 from types import FunctionType, MappingProxyType, MethodType
 from typing import Any
 
@@ -10,6 +11,7 @@ from labkit.lang.fields import cells, sparse
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.field import Field
 from labkit.lang.frontend import iteration, text
+from labkit.lang.frontend.call_log import is_ours
 from labkit.lang.frontend.elements import Element, ElementVariable, Neighbours, element_of
 from labkit.lang.frontend.guards import Guards
 from labkit.lang.frontend.plain_python import catch_up, guard_calls, guarded
@@ -105,7 +107,7 @@ def attribute(guards: Guards, owner: Any, name: str, owner_name: str) -> Any:
     catch_up(guards)
     if isinstance(member := getattr(type(owner), name, None), property) and not isinstance(owner, Field):
         guards.getter(owner, name, member)
-        with guarded(guards, [member.fget, owner]):
+        with nullcontext() if is_ours(type(owner)) else guarded(guards, [member.fget, owner]):
             return getattr(owner, name)
     value = getattr(owner, name)
     guards.attribute(owner, name, value)

@@ -81,7 +81,7 @@ class CallLog:
             items = [*value, *value.values()] if kind is dict else value
             for item in () if _INERT.issuperset(map(type, items)) else items:
                 self.notice(item)
-        elif not _is_ours(kind):
+        elif not is_ours(kind):
             self._calls.operands[id(value)] = value
             self.switch(True)
 
@@ -112,7 +112,7 @@ class CallLog:
             self._calls.reflected.update(_arguments(frame))
 
 
-def _is_ours(kind: type) -> bool:
+def is_ours(kind: type) -> bool:
     """Whether all the operators of a class are labkit's."""
     if issubclass(kind, Struct):
         return not any(is_special(name) and type(each) is FunctionType for name, each in kind.methods.items())

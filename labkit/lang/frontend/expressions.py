@@ -4,7 +4,7 @@ import ast
 import operator
 from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
-from types import BuiltinMethodType, MethodType
+from types import BuiltinMethodType, MethodType, SimpleNamespace
 from typing import Any, NoReturn
 
 from labkit.lang import intrinsics
@@ -314,6 +314,9 @@ def _compared(frame: Frame, node: ast.Compare, position: int, left: Any) -> tupl
         raise TaichiSyntaxError(
             hinted("`is` and `in` work only while compiling", "wrap this in `ti.static(...)`")
         )
+    for operand in (left, right):
+        if type(operand) is SimpleNamespace:  # It compares its attributes without running any Python.
+            frame.trace.guards.whole(access.attribute(frame.trace.guards, operand, "__dict__", ""))
     result = (OPERATORS.get(kind) or _STATIC_COMPARISONS[kind])(left, right)
     return result, right if position + 1 < len(node.ops) else None
 
@@ -420,7 +423,10 @@ def _call_python(frame: Frame, callee: Any, args: list[Any], kwargs: dict[str, A
     module = str(getattr(callee, "__module__", ""))
     if module.startswith("labkit.lang.") or isinstance(callee, StructType) or callee is isinstance:
         return callee(*args, **kwargs)
-    trace.ran_python |= module not in ("builtins", "math")
+    is_built_in = module in ("builtins", "math")
+    if is_built_in and type(callee) is BuiltinMethodType and not trace.guards.log.is_on:
+        return callee(*args, **kwargs)  # Its arguments are guarded, and run none of the user's code.
+    trace.ran_python |= not is_built_in
     with guarded(trace.guards, [callee, *args, *kwargs.values()]):
         return callee(*args, **kwargs)
 

@@ -12,6 +12,7 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence, Set
+from keyword import iskeyword
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, NoneType, SimpleNamespace
 from typing import Any
 
@@ -135,7 +136,8 @@ class Guards:
             return
         is_builtin_method = type(value) is BuiltinMethodType and value.__self__ is owner
         if type(owner) is ModuleType or not is_builtin_method:
-            self._read(f"getattr({self._name(owner)}, {name!r})", value)
+            path, is_plain = self._name(owner), name.isascii() and name.isidentifier() and not iskeyword(name)
+            self._read(f"{path}.{name}" if is_plain else f"getattr({path}, {name!r})", value)
 
     def has_attribute(self, owner: Any, name: str) -> bool:
         found = hasattr(owner, name)

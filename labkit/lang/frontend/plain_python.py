@@ -8,11 +8,12 @@ import dis
 import functools
 import gc
 import inspect
+import operator
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from labkit.types.errors import TaichiCompilationError
 MISSING = object()
 _NOT_SEARCHED = (*PLAIN, Field, Decorated, Matrix, np.ndarray, MethodType)
 _LOOKUPS = frozenset({"getattr", "hasattr"})
+_REFLECTING = frozenset({"vars", "attrgetter"})
 _IMPORTERS = frozenset({"import_module", "__import__"})
 # The attributes that a built-in function reads.
 _IMPLIED_NAMES = {"type": ["__class__"], "super": ["__class__", "__mro__"]}
@@ -58,6 +60,14 @@ def guarded(guards: Guards, starts: Iterable[Any]) -> Iterator[None]:
     guards.log.switch(was_on)
 
 
+class _Progress(NamedTuple):
+    """The state of a search when it last looked at an object."""
+
+    names: int
+    reads_any_attribute: bool
+    is_known: bool
+
+
 class _Search:
     def __init__(self, guards: Guards) -> None:
         self._guards, self._log = guards, guards.log
@@ -74,17 +84,20 @@ class _Search:
             if is_special(code.co_name):
                 self._names[code.co_name] = None
         found = {id(start): start for start in starts if not isinstance(start, PLAIN)}
-        tried: dict[int, tuple[int, bool]] = {}
-        while pending := [value for key, value in found.items() if tried.get(key) != self._progress()]:
+        tried: dict[int, _Progress] = {}
+        while pending := [value for key, value in found.items() if tried.get(key) != self._progress(value)]:
             for value in pending:
-                parts = [] if id(value) in tried else list(self._contents(value))
-                names = list(self._names)[tried.get(id(value), (0,))[0] :]
-                tried[id(value)] = self._progress()
+                before = tried.get(id(value))
+                if before and before.is_known != self._guards.knows(value):
+                    before = None  # No path led to it then, so nothing of it was guarded.
+                parts = [] if before else list(self._contents(value))
+                names = list(self._names)[before.names if before else 0 :]
+                tried[id(value)] = self._progress(value)
                 parts += self._members(value, [*names, *self._unnamed(value)])
                 found.update((id(part), part) for part in parts if not isinstance(part, PLAIN))
 
-    def _progress(self) -> tuple[int, bool]:
-        return len(self._names), self._reads_any_attribute
+    def _progress(self, value: Any) -> _Progress:
+        return _Progress(len(self._names), self._reads_any_attribute, self._guards.knows(value))
 
     def _contents(self, value: Any) -> Iterator[Any]:
         if isinstance(value, FunctionType) and self._log.is_users_code(value.__code__, value.__globals__):
@@ -98,6 +111,8 @@ class _Search:
             yield from (value.__self__, getattr(value, "__func__", None))
         elif isinstance(value, functools.partial):
             yield from self._members(value, ["func", "args", "keywords"])
+        elif isinstance(value, operator.attrgetter | operator.methodcaller):
+            self._reads_any_attribute = True
         elif callable(value):
             yield from self._members(value, ["__wrapped__"])
             if hasattr(type(value), "cache_info"):
@@ -133,7 +148,7 @@ class _Search:
         if not _LOOKUPS.isdisjoint(names):
             self._optional.update(names.keys() - code.co_names)
             self._reads_any_attribute |= function is not None and _computes_attribute_names(function)
-        self._reads_any_attribute |= "vars" in names and "vars" not in namespace
+        self._reads_any_attribute |= not _REFLECTING.isdisjoint(names) or _has(code, "MATCH_CLASS")
         for name in names:
             self._names.update(dict.fromkeys([name, *_IMPLIED_NAMES.get(name, ())]))
             if name in namespace:
@@ -212,9 +227,13 @@ def _names_in(code: CodeType) -> Iterator[str]:
         yield from (each for each in part.co_consts if isinstance(each, str) and each.isidentifier())
 
 
+def _has(code: CodeType, instruction: str) -> bool:
+    return dis.opmap[instruction] in code.co_code[::2]
+
+
 def _imported_names(code: CodeType) -> Iterator[str]:
     for part in nested_code(code):
-        if dis.opmap["IMPORT_NAME"] in part.co_code[::2]:
+        if _has(part, "IMPORT_NAME"):
             yield from (each.argval for each in dis.get_instructions(part) if each.opname == "IMPORT_NAME")
         if not _IMPORTERS.isdisjoint(part.co_names):
             yield from (each.lstrip(".") for each in part.co_consts if isinstance(each, str))
