@@ -157,6 +157,25 @@ def test_an_endless_kernel_costs_the_child_only_the_sparse_trees_that_it_changes
     assert sparse[3] == 7
 
 
+def test_another_threads_tape_is_closed_in_the_child():
+    x, loss = (ti.field(ti.f32, (), needs_grad=True) for _ in range(2))
+    opened, done = threading.Event(), threading.Event()
+
+    @ti.kernel
+    def triple():
+        loss[None] += 3 * x[None]
+
+    def differentiate(meanwhile=lambda: None):
+        with ti.ad.Tape(loss):
+            triple()
+            meanwhile()
+        return x.grad[None]
+
+    with in_thread(lambda: differentiate(lambda: (opened.set(), done.wait())), done.set):
+        opened.wait()
+        assert in_child(differentiate) == 3
+
+
 def test_every_lock_of_the_package_survives_a_fork():
     package = Path(ti.__file__).parent
     makers = [path.name for path in package.rglob("*.py") if "Lock()" in path.read_text(encoding="utf-8")]

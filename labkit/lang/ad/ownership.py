@@ -21,7 +21,7 @@ from labkit.runtime import config
 from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
 from labkit.types.errors import TaichiRuntimeError
-from labkit.types.locks import new_lock
+from labkit.types.locks import in_forked_child, new_lock
 from labkit.types.scalars import Number
 
 if TYPE_CHECKING:
@@ -65,6 +65,17 @@ def opened(mode: "ADMode") -> Iterator[None]:
             del open_blocks[mode.block]
             if not open_blocks:
                 differentiation.bystander = None
+
+
+def _close_blocks_of_lost_threads() -> None:
+    for block, mode in list(open_blocks.items()):
+        if mode.thread != companions.this_thread():
+            del open_blocks[block]
+    if not open_blocks:
+        differentiation.bystander = None
+
+
+in_forked_child(_close_blocks_of_lost_threads)
 
 
 def claim(field: ScalarField, mode: "ADMode") -> None:
