@@ -226,7 +226,7 @@ class Scheduler(Rewriter):
             leaves = [op for op in attempt.walk() if isinstance(op, ops.Leave)]
             if failures := [op for op in leaves if op.label is lanes.on_conflict]:
                 tests = {op.span: op for op in loop.body.walk() if isinstance(op, ops.ConflictTest)}
-                self.notes += [_conflict_note(tests[op.span], None) for op in failures]
+                self.notes += [_conflict_note(tests[op.span], None) for op in failures if op.span in tests]
                 lengths = [tail.length if tail else b.const(shape.share, i32)]
                 lengths += [b.const(length, i32) for length in shape.inner]
                 with b.for_(b.const(0, i32), reduce(b.mul, lengths)) as lane:
@@ -272,6 +272,9 @@ class Scheduler(Rewriter):
                 size = cost.size(emitted)
             if size <= large or (fast and fast.has_edges) or (tail and len(indices) > 1):
                 vectorize(body, lanes, bound)
+                return
+            if lanes.on_conflict:
+                b.leave(lanes.on_conflict)  # One scalar body serves both.
                 return
             vectors = [lanes.op(index) for index in indices]
             with lanes.each(lanes.mask) as lane:

@@ -226,7 +226,7 @@ class Tiling(Rewriter):
         b = self.b
         self.doublings += 1
         if self.plan.blocked.cells.ordered:  # Lanes that hit must not overtake those that miss.
-            hits = b.emit(ops.InAllLanes(u1, (hits,)))
+            hits = b.all([b.emit(ops.InAllLanes(u1, (hits,))), hits])
         with b.branch(hits, taken=True) as then:
             self.inline(rest)
         self.bypasses = True
