@@ -1,4 +1,5 @@
 import gc
+import sys
 import weakref
 
 import pytest
@@ -276,3 +277,10 @@ def test_a_name_that_one_run_binds_does_not_reach_the_next(notebook):
     body = f"keep = True\nx = ti.field(int, 2){COUNT}if count() or keep:\n    kept = x.to_numpy()"
     assert notebook.lab("--counters off --set keep=False", body).results.matches.tolist() == [True, False]
     assert notebook.names["kept"].tolist() == [1, 1]
+
+
+def test_a_kernel_with_a_very_long_sum(notebook):
+    terms = " + ".join(["1"] * (sys.getrecursionlimit() + 100))
+    kernel = f"@ti.kernel\ndef fill():\n    for i in x:\n        x[i] = i + {terms}\n"
+    notebook.lab("", f"x = ti.field(int, 8)\n{kernel}fill()")
+    assert notebook.names["x"][0] == terms.count("1")

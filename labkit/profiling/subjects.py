@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
+from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.lang.kernels.kernel import Kernel
 from labkit.profiling.reach import Names, names_read, names_used, reach
 
@@ -90,6 +91,7 @@ class Cell:
     The cell runs in `namespace` itself, so that functions from earlier cells see the cell's names.
     """
 
+    @room_for_nesting()  # Compiling a syntax tree takes a level of recursion for each term of a sum.
     def __init__(self, source: str, filename: str, namespace: dict[str, Any]) -> None:
         tree = ast.parse(source, filename)
         if not tree.body:

@@ -10,7 +10,7 @@ from labkit.types.errors import TaichiCompilationError
 MAX_CALL_DEPTH = 1000
 
 _FRAMES_PER_NODE = 6
-_HINT = "a `ti.func` cannot call itself at run time; use a loop, or end the recursion with `ti.static`"
+_HINT = "use a loop in place of the chain of calls; a `ti.func` cannot call itself at run time"
 
 
 def check_nesting(depth: int) -> None:
