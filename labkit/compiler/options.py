@@ -3,24 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-OPTIMIZATIONS = (
-    "vectorize",
-    "vector_loads",
-    "lower_access",
-    "simplify_before",
-    "simplify_after",
-    "demote_atomics",
-    "store_fusion",
-    "thread_safety",
-    "bit_vectorize",
-)
-"""What `Options.without` may hold."""
-
 
 @dataclass(frozen=True)
 class Options:
     """`block_dim` overrides the kernel's own hints. `vector_width` is chosen per loop unless given.
 
+    `without` has the names of optimizations that are switched off, from `pipeline.OPTIMIZATIONS`.
     `bls` ignores `ti.block_local`, honours it, or also caches the other fields that a block reuses.
     """
 

@@ -1,11 +1,10 @@
-"""The stages of compilation, in order."""
+"""The passes of each back end, in order. The listings and the names that `--without` takes come from here."""
 
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from labkit.compiler import quant
 from labkit.compiler.cpu.iteration_order import keep_iteration_order
 from labkit.compiler.cpu.lane_choice import choose_lanes
 from labkit.compiler.cpu.long_sums import chain_long_sums
@@ -16,7 +15,9 @@ from labkit.compiler.cpu.schedule import schedule
 from labkit.compiler.cpu.target import Target
 from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.cuda.wide_sums import widen_long_sums
+from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel
+from labkit.compiler.ir.places import is_packed
 from labkit.compiler.ir.verifier import verify
 from labkit.compiler.options import Options
 from labkit.compiler.passes.activate_on_write import activate_on_write, sparse_places
@@ -27,15 +28,51 @@ from labkit.compiler.passes.demote_atomics import demote_atomics
 from labkit.compiler.passes.hot_cells import sum_hot_cells
 from labkit.compiler.passes.local_arrays import place_local_arrays
 from labkit.compiler.passes.lower_access import lower_access
-from labkit.compiler.passes.order_notes import note_loop_order
+from labkit.compiler.passes.memory_order import remark_on_memory_order
 from labkit.compiler.passes.patches import has_meshes, visit_patches
 from labkit.compiler.passes.random import lower_random
 from labkit.compiler.passes.simplify import simplify
 from labkit.compiler.passes.split_tasks import split_tasks
+from labkit.compiler.quant.bit_vectorize import bit_vectorize
+from labkit.compiler.quant.lowering import lower_quantized
+from labkit.compiler.quant.word_loops import is_in_array, loop_over_words
+from labkit.compiler.quant.words import Words
 from labkit.compiler.sparse.corners import activate_by_corners
 
-Stage = tuple[str, bool, Callable[[Kernel], Kernel]]
-"""A name, whether the stage runs, and the pass."""
+
+@dataclass(frozen=True)
+class Context:
+    """What a pass may know beside its input. `source` is the kernel as the front end made it."""
+
+    source: Kernel
+    options: Options
+    target: Target | GpuTarget
+    words: Words = field(default_factory=Words)
+
+    @property
+    def gpu(self) -> GpuTarget | None:
+        return self.target if isinstance(self.target, GpuTarget) else None
+
+    @cached_property
+    def packed_places(self) -> list[object]:
+        return _packed_places(self.source)
+
+    def uses(self, optimization: str) -> bool:
+        return self.options.uses(optimization)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One step of compilation. It runs where it `applies`, unless it is `optional` and switched off by name.
+
+    `switches` names the optimizations inside it that can be switched off one by one.
+    """
+
+    name: str
+    run: Callable[[Kernel, Context], Kernel]
+    optional: bool = False
+    applies: Callable[[Context], object] = lambda _: True
+    switches: tuple[str, ...] = ()
 
 
 def define(kernel: Kernel, options: Options) -> Kernel:
@@ -45,81 +82,143 @@ def define(kernel: Kernel, options: Options) -> Kernel:
     return activate_on_write(insert_bounds_checks(kernel, debug=options.debug))
 
 
-def for_interpreter(kernel: Kernel, options: Options) -> Kernel:
-    """The interpreter knows dense fields only, so it gets sparse ones lowered, and otherwise unoptimized."""
-    kernel = quant.for_interpreter(define(kernel, options))
-    return lower_access(split_tasks(kernel), simplify=False) if sparse_places(kernel) else kernel
+def _packed_places(kernel: Kernel) -> list[object]:
+    places = (getattr(op, "place", None) or getattr(op, "follows", None) for op in kernel.body.walk())
+    return [place for place in places if is_packed(place)]
 
 
-def _on_whole_accesses(kernel: Kernel, options: Options, gpu: GpuTarget | None) -> list[Stage]:
-    on_gpu = gpu is not None
-    return [
-        ("front end", True, lambda kernel: kernel),
-        ("random numbers, checks and activation", True, partial(define, options=options)),
-        ("simplified", options.uses("simplify_before"), simplify),
-        ("tasks", True, lambda kernel: note_loop_order(split_tasks(kernel))),
-        ("loops bounded", options.uses("demote_atomics"), bound_loops),
-        ("order kept", not on_gpu, keep_iteration_order),
-        *quant.stages(kernel, options),
-        ("atomics demoted", options.uses("demote_atomics"), demote_atomics),
-        ("blocks cached", may_cache(kernel, options), partial(cache_blocks, options=options, on_gpu=on_gpu)),
-        ("patches visited", has_meshes(kernel), partial(visit_patches, options=options, gpu=gpu)),
-    ]
+def _asks_for_bit_vectors(context: Context) -> bool:
+    return any(isinstance(op, ops.Parallel) and op.bit_vectorize for op in context.source.body.walk())
 
 
-def _lowering(options: Options, *, on_gpu: bool) -> list[Stage]:
-    share, simplifies = options.uses("lower_access"), options.uses("simplify_after")
-    return [
-        (
-            "hot cells sampled",
-            True,
-            partial(sum_hot_cells, on_gpu=on_gpu, demoted=options.uses("demote_atomics")),
-        ),
-        ("activations merged", share, activate_by_corners),
-        (
-            "accesses lowered",
-            True,
-            partial(lower_access, share=share, simplify=simplifies, on_cpu=not on_gpu),
-        ),
-        ("simplified again", simplifies, simplify),
-        ("reciprocals shared", options.fast_math, share_reciprocals),
-    ]
+def _lower_access(kernel: Kernel, context: Context) -> Kernel:
+    share, simplifies = context.uses("lower_access"), context.uses("simplify_after")
+    return lower_access(kernel, share=share, simplify=simplifies, on_cpu=not context.gpu)
 
 
-def for_scheduling(kernel: Kernel, options: Options) -> Options:
-    """Without a `block_dim` that `cache_blocks` has already given to the loops."""
-    return replace(options, block_dim=None) if options.block_dim and may_cache(kernel, options) else options
+def _vectorize(kernel: Kernel, context: Context) -> Kernel:
+    assert isinstance(context.target, Target)
+    options = context.options
+    if options.block_dim and may_cache(context.source, options):
+        options = replace(options, block_dim=None)  # `cache_blocks` has already given it to the loops.
+    return schedule(kernel, options, context.target)
 
 
-def cpu_stages(kernel: Kernel, options: Options, target: Target) -> Iterator[tuple[str, Kernel]]:
-    """The name of each stage that runs, and the kernel after it."""
-    stages: list[Stage] = [
-        *_on_whole_accesses(kernel, options, None),
-        ("threads and private copies", True, partial(privatize, options=options)),
-        ("lanes chosen", options.uses("vectorize"), partial(choose_lanes, fast_math=options.fast_math)),
-        *_lowering(options, on_gpu=False),
-        ("sums chained", options.fast_math, chain_long_sums),
-        ("maths expanded", True, expand_maths),
-        ("vectorized", True, partial(schedule, options=for_scheduling(kernel, options), target=target)),
-    ]
-    return _run(stages, kernel)
+_TO_TASKS = (
+    Pass("front_end", lambda k, c: k),
+    Pass("define", lambda k, c: define(k, c.options)),
+    Pass("simplify_before", lambda k, c: simplify(k), optional=True),
+    Pass("split_tasks", lambda k, c: remark_on_memory_order(split_tasks(k))),
+    Pass(
+        "bound_loops", lambda k, c: bound_loops(k), optional=True, applies=lambda c: c.uses("demote_atomics")
+    ),
+)
+_ON_WHOLE_ACCESSES = (
+    Pass(
+        "bit_vectorize",
+        lambda k, c: bit_vectorize(k, words=c.words, infer=c.uses("thread_safety")),
+        optional=True,
+        applies=_asks_for_bit_vectors,
+    ),
+    Pass(
+        "loop_over_words",
+        lambda k, c: loop_over_words(k, c.words),
+        optional=True,
+        applies=lambda c: c.uses("thread_safety") and any(map(is_in_array, c.packed_places)),
+    ),
+    Pass(
+        "lower_quantized",
+        lambda k, c: lower_quantized(k, c.words, c.options),
+        applies=lambda c: c.packed_places,
+        switches=("store_fusion", "thread_safety"),
+    ),
+    Pass("demote_atomics", lambda k, c: demote_atomics(k), optional=True),
+    Pass(
+        "cache_blocks",
+        lambda k, c: cache_blocks(k, c.options, on_gpu=bool(c.gpu)),
+        applies=lambda c: may_cache(c.source, c.options),
+    ),
+    Pass(
+        "visit_patches",
+        lambda k, c: visit_patches(k, c.options, c.gpu),
+        optional=True,
+        applies=lambda c: has_meshes(c.source),
+    ),
+)
+_LOWERING = (
+    Pass(
+        "sum_hot_cells", lambda k, c: sum_hot_cells(k, on_gpu=bool(c.gpu), demoted=c.uses("demote_atomics"))
+    ),
+    Pass(
+        "merge_activations",
+        lambda k, c: activate_by_corners(k),
+        optional=True,
+        applies=lambda c: c.uses("lower_access"),
+    ),
+    Pass("lower_access", _lower_access, switches=("lower_access",)),
+    Pass("simplify_after", lambda k, c: simplify(k), optional=True),
+    Pass(
+        "share_reciprocals",
+        lambda k, c: share_reciprocals(k),
+        optional=True,
+        applies=lambda c: c.options.fast_math,
+    ),
+)
+
+SCALAR_CPU_PASSES = (
+    *_TO_TASKS,
+    Pass("keep_order", lambda k, c: keep_iteration_order(k)),
+    *_ON_WHOLE_ACCESSES,
+    Pass("privatize", lambda k, c: privatize(k, c.options)),
+    Pass(
+        "choose_lanes",
+        lambda k, c: choose_lanes(k, fast_math=c.options.fast_math),
+        optional=True,
+        applies=lambda c: c.uses("vectorize"),
+    ),
+    *_LOWERING,
+    Pass("chain_sums", lambda k, c: chain_long_sums(k), optional=True, applies=lambda c: c.options.fast_math),
+    Pass("expand_maths", lambda k, c: expand_maths(k)),
+)
+VECTORIZE = Pass("vectorize", _vectorize, switches=("vectorize", "vector_loads"))
+CPU_PASSES = (*SCALAR_CPU_PASSES, VECTORIZE)
+CUDA_PASSES = (
+    *_TO_TASKS,
+    *_ON_WHOLE_ACCESSES,
+    Pass("widen_sums", lambda k, c: widen_long_sums(k), applies=lambda c: c.uses("demote_atomics")),
+    *_LOWERING,
+)
+
+OPTIMIZATIONS = tuple(
+    dict.fromkeys(
+        name
+        for each in (VECTORIZE, *CPU_PASSES, *CUDA_PASSES)
+        for name in (each.name,) * each.optional + each.switches
+    )
+)
+"""What `Options.without` may hold."""
 
 
-def cuda_stages(
-    kernel: Kernel, options: Options, target: GpuTarget | None = None
-) -> Iterator[tuple[str, Kernel]]:
-    stages: list[Stage] = [
-        *_on_whole_accesses(kernel, options, target or GpuTarget()),
-        ("long sums widened", options.uses("demote_atomics"), widen_long_sums),
-        *_lowering(options, on_gpu=True),
-    ]
-    return _run(stages, kernel)
-
-
-def _run(stages: list[Stage], kernel: Kernel) -> Iterator[tuple[str, Kernel]]:
-    for name, runs, stage in stages:
-        if runs:
-            kernel = stage(kernel)
+def run_passes(passes: Iterable[Pass], context: Context) -> Iterator[tuple[str, Kernel]]:
+    """The name of each pass that runs, and the kernel after it."""
+    kernel = context.source
+    for each in passes:
+        if (not each.optional or context.uses(each.name)) and each.applies(context):
+            kernel = each.run(kernel, context)
             if os.environ.get("LABKIT_VERIFY_IR"):
                 verify(kernel)
-            yield name, kernel
+            yield each.name, kernel
+
+
+def stages(kernel: Kernel, options: Options, target: Target | GpuTarget) -> Iterator[tuple[str, Kernel]]:
+    """`run_passes`, with all those of the target's back end."""
+    passes = CUDA_PASSES if isinstance(target, GpuTarget) else CPU_PASSES
+    return run_passes(passes, Context(kernel, options, target))
+
+
+def for_interpreter(kernel: Kernel, options: Options) -> Kernel:
+    """The interpreter knows plain dense fields only, so it gets the others lowered, with no optimization."""
+    kernel = define(kernel, options)
+    if _packed_places(kernel):
+        kernel = lower_quantized(kernel, Words(), Options(without=frozenset(OPTIMIZATIONS)))
+    return lower_access(split_tasks(kernel), simplify=False) if sparse_places(kernel) else kernel

@@ -11,18 +11,19 @@ from labkit.compiler.cuda.c_text import without_repeated_directives
 from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.nesting import room_for_nesting
-from labkit.compiler.ir.ops import Cleanup, Kernel, Note
+from labkit.compiler.ir.ops import Cleanup, Kernel
 from labkit.compiler.ir.printer import print_ir
+from labkit.compiler.ir.remarks import Remark
 from labkit.compiler.options import Options
 from labkit.compiler.passes.activate_on_write import sparse_places
-from labkit.compiler.pipeline import cpu_stages, cuda_stages
+from labkit.compiler.pipeline import VECTORIZE, stages
 
 
 def _describe(kernel: Kernel, options: Options, *context: object) -> str:
     """Equal descriptions give equal code. Spans are part of that, because errors quote them."""
     spans = [op.span for op in kernel.body.walk()]
     numbers = {span: number for number, span in enumerate(dict.fromkeys(spans))}
-    positions = [list(numbers), [numbers[span] for span in spans], kernel.notes]
+    positions = [list(numbers), [numbers[span] for span in spans], kernel.remarks]
     # The printed IR leaves out the parts of a sparse tree that the kernel reaches only by freeing them.
     context = (*context, *(place.layout for place in sparse_places(kernel)))
     return "\n".join([print_ir(kernel), repr(positions), options.key(), *map(repr, context)])
@@ -37,7 +38,7 @@ class CpuCode:
 
     object_code: bytes
     sites: list[Site]
-    notes: tuple[Note, ...]
+    remarks: tuple[Remark, ...]
     cleanups: list[int]
     scratch: list[int]
     zeroed_bytes: int
@@ -56,18 +57,18 @@ class Recipe:
 
     @room_for_nesting()
     def compile(self) -> CpuCode:
-        *_, (_, kernel) = cpu_stages(self.kernel, self.options, self.target)
+        *_, (_, kernel) = stages(self.kernel, self.options, self.target)
         text, sites = print_module(kernel, self.target, fast_math=self.options.fast_math)
         cleanups = [at for at, task in enumerate(kernel.body.ops) if isinstance(task, Cleanup)]
         memory = scratch.arrange(kernel, self.kernel)
-        return CpuCode(machine_code.object_code(text, self.target), sites, kernel.notes, cleanups, *memory)
+        return CpuCode(machine_code.object_code(text, self.target), sites, kernel.remarks, cleanups, *memory)
 
     @room_for_nesting()
     def listings(self) -> dict[str, str]:
         """The code after each stage, by the stage's name."""
-        stages = dict(cpu_stages(self.kernel, self.options, self.target))
-        text, _ = print_module(stages["vectorized"], self.target, fast_math=self.options.fast_math)
-        listings = {name: print_ir(kernel, lines=True) for name, kernel in stages.items()}
+        kernels = dict(stages(self.kernel, self.options, self.target))
+        text, _ = print_module(kernels[VECTORIZE.name], self.target, fast_math=self.options.fast_math)
+        listings = {name: print_ir(kernel, lines=True) for name, kernel in kernels.items()}
         return {**listings, "LLVM IR": text, "assembly": machine_code.assembly(text, self.target)}
 
     @room_for_nesting()
@@ -99,7 +100,7 @@ class CudaRecipe:
 
     @room_for_nesting()
     def compile(self) -> CudaCode:
-        *_, (_, kernel) = cuda_stages(self.kernel, self.options, self.target)
+        *_, (_, kernel) = stages(self.kernel, self.options, self.target)
         module = c_module.print_module(kernel, self.options, self.target)
         cubin = nvrtc.compile_cubin(module.source, self.target.architecture)
         return CudaCode(module, cubin, *scratch.arrange(kernel, self.kernel))
@@ -108,13 +109,13 @@ class CudaRecipe:
     def listings(self) -> dict[str, str]:
         return {
             name: print_ir(kernel, lines=True)
-            for name, kernel in cuda_stages(self.kernel, self.options, self.target)
+            for name, kernel in stages(self.kernel, self.options, self.target)
         }
 
     @room_for_nesting()
     def cuda_c(self) -> str:
         """The source, under what each task takes. Without NVRTC it says why that is not known."""
-        *_, (_, kernel) = cuda_stages(self.kernel, self.options, self.target)
+        *_, (_, kernel) = stages(self.kernel, self.options, self.target)
         module = c_module.print_module(kernel, self.options, self.target)
         try:
             resources = nvrtc.compile_cubin(module.source, self.target.architecture).resources

@@ -7,14 +7,14 @@ from labkit.compiler import scratch
 from labkit.compiler.cpu import machine_code
 from labkit.compiler.cpu.llvm_module import print_module
 from labkit.compiler.cpu.maths import expand_maths
-from labkit.compiler.cpu.schedule import schedule
 from labkit.compiler.cpu.warps import flatten_loops, schedule_warps
+from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.passes.local_arrays import scalarize_local_arrays
 from labkit.compiler.passes.random import lower_random
 from labkit.compiler.passes.trace import AccessSite, insert_flop_traces, insert_traces
-from labkit.compiler.pipeline import cpu_stages, cuda_stages, for_scheduling
+from labkit.compiler.pipeline import SCALAR_CPU_PASSES, VECTORIZE, Context, run_passes, stages
 from labkit.compiler.recipes import Recipe
 from labkit.types.scalars import DataType
 
@@ -40,14 +40,14 @@ class TracedCode:
 def compile_traced(recipe: Recipe, build: Build) -> TracedCode:
     options, target = recipe.options, recipe.target
     if build == "warps":
-        *_, (_, kernel) = cuda_stages(scalarize_local_arrays(lower_random(recipe.kernel)), options)
+        *_, (_, kernel) = stages(scalarize_local_arrays(lower_random(recipe.kernel)), options, GpuTarget())
         kernel, accesses = insert_traces(expand_maths(flatten_loops(kernel, options)))
         kernel = schedule_warps(kernel, target)
     else:
-        stages = cpu_stages(recipe.kernel, options, target)
-        kernel = next(each for name, each in stages if name == "maths expanded")
+        context = Context(recipe.kernel, options, target)
+        *_, (_, kernel) = run_passes(SCALAR_CPU_PASSES, context)
         kernel, accesses = insert_traces(kernel) if build == "accesses" else (insert_flop_traces(kernel), [])
-        kernel = schedule(kernel, for_scheduling(recipe.kernel, options), target)
+        kernel = VECTORIZE.run(kernel, context)
     text, checks = print_module(kernel, target, fast_math=options.fast_math)
     return TracedCode(
         machine_code.object_code(text, target),

@@ -7,8 +7,9 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.ops import Note, Param
+from labkit.compiler.ir.ops import Param
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, TablePlace
+from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.lang.mistakes import also, hinted
 from labkit.layouts.tree import Leaf, Node
 from labkit.runtime.config import Config
@@ -47,7 +48,7 @@ class Trace(ABC):
         self.blocks = 0
         self.in_parallel = False
         self.hints = LoopHints()
-        self.notes: dict[Note, None] = {}
+        self.remarks: dict[Remark, None] = {}
         self.warnings: dict[Span | None, str] = {}
         self.trees: dict[Storage, Buffer] = {}
         self.addresses: dict[Storage, Param] = {}
@@ -84,8 +85,8 @@ class Trace(ABC):
         self.buffer(storage, "tree")
         return self.addresses.setdefault(storage, Param(u64, name="address"))
 
-    def note(self, text: str) -> None:
-        self.notes[Note(self.b.span, text)] = None
+    def remark(self, kind: Kind, **data: object) -> None:
+        self.remarks[Remark.of(kind, self.b.span, None, **data)] = None
 
     def warn(self, text: str) -> None:
         self.warnings.setdefault(self.b.span, text)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from labkit.compiler.options import OPTIMIZATIONS
+from labkit.compiler.pipeline import OPTIMIZATIONS
 from labkit.layouts.presets import parse_preset
 from labkit.runtime.config import MAX_THREADS, Config, available_cores
 from labkit.runtime.program import prepare

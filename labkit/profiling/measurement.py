@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.compiler.ir.remarks import Remark
 from labkit.profiling.accuracy import Errors
 from labkit.profiling.comparison import Agreement, Size
 from labkit.profiling.counters.counts import Counts
@@ -106,13 +107,18 @@ class KernelRecord:
 
     name: str
     sources: tuple[Source, ...]
-    notes: tuple[str, ...]
+    remarks: tuple[Remark, ...]
     listings: tuple[Callable[[], dict[str, str]], ...]
     cuda_c: tuple[Callable[[], str], ...]
     time: Timing
     launches: int
     compile_ms: float
     compile_cached: bool
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The remarks as sentences."""
+        return tuple(dict.fromkeys(map(str, self.remarks)))
 
 
 @dataclass(eq=False, slots=True)

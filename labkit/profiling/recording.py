@@ -143,7 +143,7 @@ def _kernel_records(launches: Mapping[Program, int], trial: Trial) -> tuple[Kern
         KernelRecord(
             name=name,
             sources=_sources(programs[0]),
-            notes=tuple(dict.fromkeys(str(note) for each in programs for note in each.executable.notes)),
+            remarks=tuple(dict.fromkeys(remark for each in programs for remark in each.executable.remarks)),
             listings=tuple(each.executable.recipe.listings for each in programs),
             cuda_c=tuple(each.executable.recipe.cuda_c for each in programs),
             time=Timing.of(trial.launch_seconds.get(name, [math.nan])),

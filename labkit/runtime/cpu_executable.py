@@ -23,7 +23,7 @@ class CpuExecutable:
         self._support, self._threads = support(), config.options.threads
         self.recipe = Recipe(kernel, config.options, host())
         code, self.cached = kernel_cache.fetch(self.recipe.description(), config, self.recipe.compile)
-        self.notes, self._sites = code.notes, list(code.sites)
+        self.remarks, self._sites = code.remarks, list(code.sites)
         self._code = LoadedCode(code.object_code, self._support.addresses, [TASK_TABLE])
         self._offsets, self._scratch_origin = code.scratch, 0
         self._need = host_scratch.register(self, code.scratch, code.zeroed_bytes) if code.scratch else None

@@ -12,8 +12,9 @@ from labkit.compiler.cpu.target import host
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.interpreter import interpret
 from labkit.compiler.ir.nesting import room_for_nesting
-from labkit.compiler.ir.ops import Kernel, Note
+from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Buffer, is_sparse
+from labkit.compiler.ir.remarks import Remark
 from labkit.compiler.passes.random import uses_random
 from labkit.compiler.recipes import Recipe
 from labkit.runtime import kernel_cache, launch_log, memory, observer, random_stream, stand_ins
@@ -33,7 +34,7 @@ _MOST_KEYS = 1 << 14
 
 
 class Interpreted:
-    notes: tuple[Note, ...] = ()
+    remarks: tuple[Remark, ...] = ()
     cached = False
 
     def __init__(self, kernel: Kernel, config: Config) -> None:

@@ -8,6 +8,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
+from labkit.compiler.ir.remarks import Remark
 from labkit.profiling.measurement import KernelRecord, Measurement
 from labkit.viz.chart import label, verdict
 from labkit.viz.heat import Heat
@@ -95,7 +96,7 @@ def source_html(measurement: Measurement, reference: Measurement) -> str:
         pieces.append(heat.with_gutter(markup, file) if heat else markup)
     if heat:
         pieces.append(hint(heat.legend))
-    pieces.append(_notes_html(measurement.kernels, lambda note: not _is_on_caching(note)))
+    pieces.append(_notes_html(measurement.kernels, lambda remark: not _is_on_caching(remark)))
     return "".join(pieces) or hint("The step launches no kernel.")
 
 
@@ -103,21 +104,20 @@ def notes_html(kernels: Sequence[KernelRecord]) -> str:
     return _notes_html(kernels, lambda _: True) or hint("The compiler has no notes.")
 
 
-def _notes_html(kernels: Sequence[KernelRecord], is_chosen: Callable[[str], bool]) -> str:
+def _notes_html(kernels: Sequence[KernelRecord], is_chosen: Callable[[Remark], bool]) -> str:
     notes = [
         f"<li><code>{escape(each.name)}</code> {_with_code(note)}</li>"
         for each in kernels
-        for note in merge_notes(filter(is_chosen, each.notes))
+        for note in merge_notes(filter(is_chosen, each.remarks))
     ]
     return f'<ul class="labkit-notes">{"".join(notes)}</ul>' if notes else ""
 
 
-def merge_notes(notes: Iterable[str]) -> list[str]:
+def merge_notes(remarks: Iterable[Remark]) -> list[str]:
     """In the order of the source. A note that several lines share appears once."""
     lines_of: dict[str, list[int]] = {}
-    for note in notes:
-        placed = re.fullmatch(r"line (\d+): (.*)", note, re.DOTALL)
-        lines_of.setdefault(placed[2] if placed else note, []).extend([int(placed[1])] if placed else [])
+    for remark in remarks:
+        lines_of.setdefault(remark.text, []).extend([remark.span.line] if remark.span else [])
     merged = []
     for lines, text in sorted((sorted(set(lines)), text) for text, lines in lines_of.items()):
         place = f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}: "
@@ -129,8 +129,8 @@ def _with_code(note: str) -> str:
     return re.sub("`([^`]+)`", r"<code>\1</code>", escape(note))
 
 
-def _is_on_caching(note: str) -> bool:
-    return "block_local:" in note or "mesh_local:" in note
+def _is_on_caching(remark: Remark) -> bool:
+    return remark.get("hint") in ("block_local", "mesh_local")
 
 
 def block_local_html(measurement: Measurement, why_inert: str) -> str:

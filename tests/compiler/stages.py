@@ -21,7 +21,7 @@ class Launch(observer.Observer):
             self.result = kernel(*args)
         recipe = self.program.executable.recipe
         self.listings = dataclasses.replace(recipe, target=target or recipe.target).listings()
-        self.notes = "\n".join(map(str, self.program.executable.notes))
+        self.notes = "\n".join(map(str, self.program.executable.remarks))
 
     def launched(self, program, seconds):
         self.program = program
@@ -35,4 +35,4 @@ class Launch(observer.Observer):
 
     def fast_path(self):
         """The vector code that runs away from the edges."""
-        return self.ir("vectorized").partition("leave ^done")[0]
+        return self.ir("vectorize").partition("leave ^done")[0]

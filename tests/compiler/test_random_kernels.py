@@ -10,8 +10,8 @@ from labkit.compiler.cpu import machine_code, schedule
 from labkit.compiler.cpu.llvm_module import print_module
 from labkit.compiler.cpu.target import host
 from labkit.compiler.ir import cost
-from labkit.compiler.options import OPTIMIZATIONS, Options
-from labkit.compiler.pipeline import cpu_stages
+from labkit.compiler.options import Options
+from labkit.compiler.pipeline import OPTIMIZATIONS, stages
 from labkit.runtime import cpu_executable, support
 from labkit.runtime.config import Config
 from tests.compiler.random_kernels import random_case
@@ -71,5 +71,5 @@ def test_other_processors_get_valid_code(target):
     assert "labkit_claim" in machine_code.assembly(support.module_text(target), target)
     for seed in range(8):
         kernel = random_case(seed, seed, optimize=True).kernel
-        *_, (_, scheduled) = cpu_stages(kernel, Options(threads=2), target)
+        *_, (_, scheduled) = stages(kernel, Options(threads=2), target)
         assert "task0" in machine_code.assembly(print_module(scheduled, target)[0], target)

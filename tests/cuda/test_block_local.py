@@ -82,6 +82,6 @@ def test_read_only_loads_are_only_for_fields_that_the_loop_does_not_write(cuda, 
 
     assert module.source.count("load_read_only(") == module.source.count("load_read_only(&a_[") == 1
     assert "cache_read_only: `b` is read as usual, because the loop writes it" in [
-        n.text for n in module.notes
+        n.text for n in module.remarks
     ]
     assert (b.to_numpy() == 2).all()

@@ -44,7 +44,7 @@ def test_block_dim_is_the_threads_of_a_block(emulator, program_of, hint, option,
         for i in x:
             x[i] += i
 
-    notes = " ".join(map(str, program_of(number).executable.notes))
+    notes = " ".join(map(str, program_of(number).executable.remarks))
     assert emulator.launches == [("number_task0", *shape)]
     assert note in notes and bool(note) == bool(notes)
     assert x.to_numpy().tolist() == list(range(3000))

@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from labkit.compiler.options import OPTIMIZATIONS, Options
+from labkit.compiler.options import Options
+from labkit.compiler.pipeline import OPTIMIZATIONS
 from labkit.runtime import config
 from labkit.runtime.config import Config
 from tests.compiler.random_kernels import random_case

@@ -14,7 +14,8 @@ from labkit.compiler.cpu import schedule
 from labkit.compiler.cpu.target import Target, host
 from labkit.compiler.ir import cost
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.options import OPTIMIZATIONS, Options
+from labkit.compiler.options import Options
+from labkit.compiler.pipeline import OPTIMIZATIONS
 from labkit.compiler.recipes import Recipe
 from labkit.lang import tracing
 from labkit.runtime import config, cpu_executable, kernel_cache, random_stream

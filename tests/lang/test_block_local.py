@@ -145,7 +145,7 @@ def test_particle_to_grid_and_back(backend):
     active[tuple((positions[:misplaced] // 4 + 2).T)] = True
     assert np.array_equal(active_cells(mass)[::4, ::4], active)
     if backend != "interpreter":
-        notes = "\n".join(note.text for note in programs.seen[0].executable.notes)
+        notes = "\n".join(note.text for note in programs.seen[0].executable.remarks)
         assert "`velocity` is cached for adding in 6 x 6 cells, 288 bytes" in notes
         assert "`mass` is cached for reading in 6 x 6 cells, 144 bytes" in notes
 

@@ -200,7 +200,7 @@ def test_only_top_level_loops_are_parallel():
 
     program = launched(loops, 1)
     assert [op.block_dim for op in program.kernel.body.ops if isinstance(op, ops.Parallel)] == [4, 4, None]
-    assert "serial" in str(program.kernel.notes[0])
+    assert "serial" in str(program.kernel.remarks[0])
     assert program.source.index("def loops") < program.source.index("def add_then_maybe_stop")
     loops(0)
     assert x.to_numpy().tolist() == [2412] * 8

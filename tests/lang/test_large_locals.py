@@ -77,13 +77,13 @@ def test_constant_indices_leave_the_loop_vectorized():
 
     transpose()
     assert (a.to_numpy() == given.transpose(0, 2, 1)).all()
-    assert "local_array" not in program_of(transpose).executable.recipe.listings()["vectorized"]
+    assert "local_array" not in program_of(transpose).executable.recipe.listings()["vectorize"]
 
 
 def test_a_loop_that_is_not_vectorized_says_why_and_can_be_counted():
     kernel = stack_kernel(ti.field(int, 40), 100)
     kernel()
-    assert "large vector" in str(program_of(kernel).executable.notes)
+    assert "large vector" in str(program_of(kernel).executable.remarks)
     counts = [count(kernel, source="simulated", arch=arch).kernels for arch in ("cpu", "cuda")]
     assert [each.stores.sum() for each in counts] == [40, 40]
 

@@ -5,9 +5,11 @@ import pytest
 from PIL import Image
 
 import labkit as ti
+from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.profiling import Experiment
 from labkit.profiling.comparison import Agreement
 from labkit.profiling.measurement import Measurement, Timing
+from labkit.types.span import Span
 from labkit.viz import chart, field_image, views
 from labkit.viz.panel import Panel
 from labkit.viz.table import table_html
@@ -179,9 +181,16 @@ def test_the_bar_of_the_cell_as_written_gives_the_values_that_the_others_vary():
 
 
 def test_a_note_of_several_lines_is_said_once():
-    notes = ["line 12: scatter", "line 9: gather", "line 10: scatter", "runs serially"]
+    atomics = [
+        Remark(Kind.ATOMIC, Span("cell", line, 0, 1, ""), name)
+        for line, name in ((12, "x"), (9, "y"), (10, "x"))
+    ]
 
-    assert views.merge_notes(notes) == ["runs serially", "line 9: gather", "lines 10, 12: scatter"]
+    assert views.merge_notes([*atomics, Remark(Kind.FENCED, None)]) == [
+        "a `while` may wait for another thread, so accesses are fenced",
+        "line 9: the update of `y` stays atomic",
+        "lines 10, 12: the update of `x` stays atomic",
+    ]
 
 
 def test_a_field_of_one_cell_shows_as_a_number():

@@ -85,7 +85,7 @@ def audit(plan: Plan, *, strict: bool) -> Audit:
     recording = _Tally(groups, kept, extra, only_checks=False).run(
         replace(kernel, results=kernel.results + tallies)
     )
-    checking = replace(kernel, name=f"{kernel.name}.audit", results=tallies, notes=())
+    checking = replace(kernel, name=f"{kernel.name}.audit", results=tallies, remarks=())
     checking = _Tally(groups, kept, extra, only_checks=True).run(checking)
     return Audit(remove_dead_code(recording), remove_dead_code(checking), list(sums.values()))
 

@@ -31,7 +31,7 @@ def marking_kernel(kernel: Kernel, pairs: Pairs, place: Place) -> Kernel:
     kernel = marker.run(replace(kernel, name=f"{kernel.name}.cells", params=params, buffers=buffers))
     forced = {op for op in kernel.body.walk() if marker.marks.resource in op.effects().writes}
     sliced = Replay(slice_of(kernel.body, forced=forced).kept).run(kernel)
-    return remove_dead_code(replace(sliced, results=(), notes=()))
+    return remove_dead_code(replace(sliced, results=(), remarks=()))
 
 
 class _Marker(Rewriter):

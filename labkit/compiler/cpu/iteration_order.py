@@ -13,6 +13,7 @@ from labkit.compiler.analysis.references import READ, LoopBody
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import base_name
+from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import live_part
 from labkit.types.scalars import i32, void
@@ -110,10 +111,7 @@ class _Ordering(Rewriter):
 
     def threading(self, loop: ops.Parallel) -> dict[str, int]:
         if store := _assigned_fixed_cell(self.body):
-            text = f"the loop runs in order on one thread, because it reads `{base_name(store.place)}`"
-            self.notes.append(
-                ops.Note(store.span, f"{text} and assigns it; on a GPU that is a race, unlike `+=`")
-            )
+            self.remarks.append(Remark(Kind.RACE, store.span, base_name(store.place)))
             return {"threads": 1}
         may_read_earlier = any(
             not test.per_launch and READ in (each.mode for each in test.dependence) for test in self.tests

@@ -17,6 +17,7 @@ from labkit.compiler.ir.facts import linear_form
 from labkit.compiler.ir.local_arrays import GetAt, SetAt
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.types.scalars import void
 
@@ -181,12 +182,12 @@ class _Rewrite(Rewriter):
             self.inner = self.choices[op]
             self.reason = "may have to run in order" if _may_conflict(op) else "would gather"
             if not self.inner:
-                self.note(
-                    "the loop is not vectorized: its inner loops differ in length, and work lane by lane"
+                self.remark(
+                    Kind.NOT_VECTORIZED, reason="its inner loops differ in length, and work lane by lane"
                 )
             return super().rewrite(op.clone(op.args, vectorize=False))
         if isinstance(op, ops.For) and op in self.inner and is_search(op):
-            self.note("the lanes run ahead in this inner loop, to the iteration that ends it")
+            self.remark(Kind.LANES_RUN_AHEAD)
             return super().rewrite(op.clone((first_stop(self, op), op.args[1])))
         if isinstance(op, ops.For) and op in self.inner:
             self.parallelize(op)
@@ -200,7 +201,7 @@ class _Rewrite(Rewriter):
 
     def parallelize(self, loop: ops.For) -> None:
         b, reductions = self.b, _reductions(loop) or {}
-        self.note(f"the lanes run along this inner loop, because the outer one {self.reason}")
+        self.remark(Kind.INNER_LANES, reason=self.reason)
         for op, (kind, term) in reductions.items():
             self.accumulations[op] = b.append(ops.Accumulator(term.dtype, kind=kind)), term
             self.identities[op.args[0]] = semantics.identity(kind, term.dtype)

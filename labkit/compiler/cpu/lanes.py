@@ -9,8 +9,9 @@ from labkit.compiler.cpu.spread import Spread, Value
 from labkit.compiler.cpu.target import Target
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
-from labkit.compiler.ir.ops import Label, Note, Op
+from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.ir.places import FieldPlace, Place, base_name, tree_role
+from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.types.scalars import DataType, i32, u1, void
 
 
@@ -18,9 +19,9 @@ class Lanes:
     """Code runs only while some lane is active. `mask` is None when all are."""
 
     def __init__(
-        self, b: Builder, count: int, target: Target, notes: list[Note], *, vector_loads: bool
+        self, b: Builder, count: int, target: Target, remarks: list[Remark], *, vector_loads: bool
     ) -> None:
-        self.b, self.count, self.target, self.notes = b, count, target, notes
+        self.b, self.count, self.target, self.remarks = b, count, target, remarks
         self.vector_loads = vector_loads
         self.mask: Op | None = None
         self.may_collide = False  # Whether two lanes may store to one cell, so that the last must win.
@@ -84,7 +85,7 @@ class Lanes:
             ]
         return list(rows)
 
-    def note_scattered(self, action: str, place: Place, offset: Value) -> None:
+    def remark_scattered(self, kind: Kind, place: Place, offset: Value) -> None:
         """Tell the user why an access goes lane by lane."""
         name = base_name(place)
         if tree_role(place):
@@ -101,4 +102,4 @@ class Lanes:
                 gaps = {abs(second - first) for (_, first), (_, second) in pairwise(offset.parts)}
                 distance = "up to " * (len(gaps) > 1) + f"{max(gaps) * place.dtype.nbytes} bytes"
             reason = f"successive iterations' cells of `{name}` lie {distance} apart"
-        self.notes.append(Note(self.b.span, f"{action}, because {reason}"))
+        self.remarks.append(Remark.of(kind, self.b.span, name, reason=reason))

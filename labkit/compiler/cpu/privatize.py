@@ -14,6 +14,7 @@ from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.loop_bounds import empty_unless, iterations
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import FieldPlace, Place, base_name, is_sparse
+from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
@@ -64,7 +65,7 @@ class _Privatizer(Rewriter):
         self.threads = min(loop.threads or self.options.threads, self.options.threads)
         if self.threads > 1 and trips is not None and trips * cost.work(loop.body) < cost.THREADED_WORK:
             self.threads = 1
-            self.note("the loop is too short for threads, and runs on the calling one")
+            self.remark(Kind.TOO_SHORT_FOR_THREADS)
         updates = cost.updates_per_iteration(loop.body)
         groups = self.groups(loop, trips, updates) if updates and self.demotes else []
         # An integer's atomic is one instruction, but a float's is a loop of compare-and-swap.
@@ -72,7 +73,7 @@ class _Privatizer(Rewriter):
         may_choose = self.demotes and on_floats and not groups and not loop.threads
         if may_choose and _is_faster_alone(cost.work(loop.body), updates.total(), self.threads):
             self.threads = 1
-            self.note("the loop runs on one thread, without atomics, which would cost more than threads gain")
+            self.remark(Kind.FASTER_ALONE)
         if not updates:
             hinted = loop.clone(loop.args, threads=self.threads)
             body = Region([hinted if op is loop else op for op in task.body.ops])
@@ -150,9 +151,7 @@ class _Privatizer(Rewriter):
         copy = self.copies.get(op.place)
         if copy is None:
             return b.emit(op.clone(self.args(op), contended=self.threads > 1 or not self.demotes))
-        self.note(
-            f"each thread adds to its own copy of `{base_name(copy)}`; the copies are merged after the loop"
-        )
+        self.remark(Kind.PRIVATE_COPY, base_name(copy))
         worker = b.emit(ops.Worker(i32, facts=b.index(b.const(0, i32), b.const(self.threads, i32)).facts))
         args = (b.cast(value, copy.dtype), worker, *subscripts)
         return b.emit(op.clone(args, dtype=copy.dtype, place=copy, contended=False))

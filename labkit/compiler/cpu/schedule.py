@@ -33,6 +33,7 @@ from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.loop_bounds import decoded, extent
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
+from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
@@ -85,22 +86,6 @@ def _is_mostly_arithmetic(body: Region) -> bool:
     return is_straight and cost.size(body) >= OPS_PER_MASKED_ACCESS * len(others)
 
 
-def _conflict_note(test: ops.ConflictTest, width: int | None) -> ops.Note:
-    """`width` is what a certain conflict has left of the lanes."""
-    shared = f"a cell of `{test.name}`"
-    if width is None:
-        text = (
-            f"iterations may share {shared}, so each vector of them is tested, and runs in order if they do"
-        )
-    elif width == 1:
-        text = f"the loop runs in order, without vectors, because iterations share {shared}"
-    else:
-        text = (
-            f"the loop takes only {width} lanes, because iterations that are further apart may share {shared}"
-        )
-    return ops.Note(test.span, text)
-
-
 class Scheduler(Rewriter):
     adds_writes = True
 
@@ -142,7 +127,7 @@ class Scheduler(Rewriter):
         if not (loop.vectorize and self.options.uses("vectorize")):
             return 1
         if reason := why_scalar(body):
-            self.note(f"the loop is not vectorized, because {reason}")
+            self.remark(Kind.NOT_VECTORIZED, reason=reason)
             return 1
         return self.options.vector_width or best_count(
             body, row, self.target, is_nested=self.depth > 1, fast_math=self.options.fast_math
@@ -169,20 +154,23 @@ class Scheduler(Rewriter):
             return
         loop, per_block, width = self.without_walks(loop, known)
         while True:
-            span, notes, sums = b.span, len(self.notes), dict(self.vector_sums)
+            span, remarks, sums = b.span, len(self.remarks), dict(self.vector_sums)
             try:
                 return self.steps(loop, per_block, extents, width)
             except CertainConflict as conflict:
-                b.span, self.notes[notes:], self.vector_sums = span, [], sums
+                b.span, self.remarks[remarks:], self.vector_sums = span, [], sums
                 width = (
                     1 << conflict.distance.bit_length() - 1 if conflict.distance >= MIN_ORDERED_LANES else 1
                 )
-                self.notes.append(_conflict_note(conflict.test, width))
+                kind = Kind.IN_ORDER if width == 1 else Kind.FEWER_LANES
+                self.remarks.append(Remark.of(kind, conflict.test.span, conflict.test.name, lanes=width))
 
     def steps(self, loop: ops.Parallel, per_block: Region, extents: list[Op], width: int) -> None:
         b, known = self.b, [constant(length) for length in extents]
         shape = LaneShape.fitting(known, width)
-        lanes = Lanes(b, shape.lanes, self.target, self.notes, vector_loads=self.options.uses("vector_loads"))
+        lanes = Lanes(
+            b, shape.lanes, self.target, self.remarks, vector_loads=self.options.uses("vector_loads")
+        )
         lanes.may_collide = loop.ordered
         fast = None
         if shape.lanes > 1:
@@ -226,7 +214,11 @@ class Scheduler(Rewriter):
             leaves = [op for op in attempt.walk() if isinstance(op, ops.Leave)]
             if failures := [op for op in leaves if op.label is lanes.on_conflict]:
                 tests = {op.span: op for op in loop.body.walk() if isinstance(op, ops.ConflictTest)}
-                self.notes += [_conflict_note(tests[op.span], None) for op in failures if op.span in tests]
+                self.remarks += [
+                    Remark(Kind.CONFLICT_TEST, op.span, tests[op.span].name)
+                    for op in failures
+                    if op.span in tests
+                ]
                 lengths = [tail.length if tail else b.const(shape.share, i32)]
                 lengths += [b.const(length, i32) for length in shape.inner]
                 with b.for_(b.const(0, i32), reduce(b.mul, lengths)) as lane:
@@ -263,7 +255,7 @@ class Scheduler(Rewriter):
                 vectorize(fast.body if fast else body, lanes, bound, general)
                 b.leave(done)
             # What the general body must do slowly happens too rarely to be worth a note.
-            lanes.notes = []
+            lanes.remarks = []
             _mask_tail(lanes, tail)
             is_long = self.depth > 1 and (loop.block_dim or 0) >= RARE_TAIL_STEPS * lanes.count
             large = LARGE_BODY // 2 if is_long else LARGE_BODY

@@ -14,6 +14,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import constant, split_constant
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import PADDING_BYTES, Buffer, FieldPlace, Place
+from labkit.compiler.ir.remarks import Kind
 from labkit.types.scalars import u1
 
 TILE_BYTES = 16
@@ -66,7 +67,7 @@ class VectorReads:
                 return self.load(place, b.add(*offset.parts[0]), lanes.count, lanes.active(guard))
             if isinstance(place, FieldPlace) and (near := self.windows(place, offset, guarded=guarded)):
                 return b.select(guard, near, 0) if guarded else near
-        lanes.note_scattered("gather", place, base)
+        lanes.remark_scattered(Kind.GATHER, place, base)
         wanted = lanes.active(guard)
         if wanted is None:
             return self.gather(op, base, displacement)

@@ -15,8 +15,9 @@ from labkit.compiler.cpu.spread import Spread, Value
 from labkit.compiler.cpu.vector_ops import extract, permute
 from labkit.compiler.cpu.vector_reads import VectorReads, tile_size
 from labkit.compiler.ir import ops, semantics
-from labkit.compiler.ir.ops import Note, Op
+from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace, Place, base_name, tree_role
+from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.types.scalars import u1, void
 from labkit.types.span import Span
 
@@ -195,7 +196,7 @@ class VectorWrites:
             widening = []
         runs = list(_runs(sorted(batch.values), tile))
         if len(runs) == len(batch.values) or not isinstance(base, Spread):
-            lanes.note_scattered("scatter", place, base)
+            lanes.remark_scattered(Kind.SCATTER, place, base)
         addresses = lanes.scalars(base)
         for run in runs:
             columns = [batch.values[at] for at in run]
@@ -234,7 +235,7 @@ class VectorWrites:
         self.reads.forget(op.place.buffer)
         mask = lanes.active(guard)
         if op.contended and not tree_role(op.place):
-            lanes.notes.append(Note(b.span, f"the update of `{base_name(op.place)}` stays atomic"))
+            lanes.remarks.append(Remark(Kind.ATOMIC, b.span, base_name(op.place)))
         counts = op.kind == "add" and op.dtype.is_integer
         if offset.lanes == 1 and (counts or not result_used):
             if mask is not None:

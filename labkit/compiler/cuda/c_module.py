@@ -24,8 +24,9 @@ from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.facts import constant, facts_of
 from labkit.compiler.ir.messages import Site
-from labkit.compiler.ir.ops import Kernel, Label, Note, Op, Region
+from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.printer import AXIS_NAMES
+from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.options import Options
 from labkit.types.scalars import DataType, u32, u64
 
@@ -50,20 +51,20 @@ class Module:
     source: str
     functions: list[Function]
     sites: list[Site]
-    notes: tuple[Note, ...]
+    remarks: tuple[Remark, ...]
 
 
 def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
-    parts, functions, notes = [f'#include "{HEADER_NAME}"\n'], [], list(kernel.notes)
+    parts, functions, remarks = [f'#include "{HEADER_NAME}"\n'], [], list(kernel.remarks)
     sites: list[Site] = []
     may_have_returned, last = False, len(kernel.body.ops) - 1
     for position, task in enumerate(kernel.body.ops):
         assert isinstance(task, ops.Task)
-        grid, remarks = plan_grid(task, kernel, options, target)
+        grid, on_grid = plan_grid(task, kernel, options, target)
         sharing = find_sharing(task)
-        notes += remarks
+        remarks += on_grid
         if sharing.waits:
-            notes.append(Note(task.span, "a `while` may wait for another thread, so accesses are fenced"))
+            remarks.append(Remark(Kind.FENCED, task.span))
         signature = Signature(kernel, task, sharing)
         body = BodyPrinter(task, signature, sharing, sites, position, last, fast_math=options.fast_math)
         partials = _TaskPrinter(body, grid).task(task, may_have_returned)
@@ -81,7 +82,7 @@ def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
         parts.append("\n".join(lines))
         functions.append(Function(name, grid, slots, partials, isinstance(task, ops.Cleanup)))
         may_have_returned |= any(isinstance(op, ops.Return) for op in task.body.walk())
-    return Module("\n".join(parts), functions, sites, tuple(dict.fromkeys(notes)))
+    return Module("\n".join(parts), functions, sites, tuple(dict.fromkeys(remarks)))
 
 
 def _launch_bounds(task: ops.Task, grid: Grid) -> str:

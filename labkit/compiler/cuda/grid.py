@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from labkit.compiler.cuda.target import MAX_BLOCK_THREADS, WARP, GpuTarget
 from labkit.compiler.ir import cost, ops, semantics
-from labkit.compiler.ir.ops import Kernel, Note, Op, Region
+from labkit.compiler.ir.ops import Kernel, Op, Region
+from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.options import Options
 from labkit.types.scalars import Number
 
@@ -55,7 +56,9 @@ class Grid:
         return min(max(-(-trips // per_block), 1), self.most_blocks)
 
 
-def plan_grid(task: ops.Task, kernel: Kernel, options: Options, target: GpuTarget) -> tuple[Grid, list[Note]]:
+def plan_grid(
+    task: ops.Task, kernel: Kernel, options: Options, target: GpuTarget
+) -> tuple[Grid, list[Remark]]:
     loop = task.loop
     if loop is None:
         return Grid(), []
@@ -76,7 +79,7 @@ def plan_grid(task: ops.Task, kernel: Kernel, options: Options, target: GpuTarge
     grid = Grid(threads, most_blocks, batch, trips, cooperative=bool(nested))
     if count is not None:
         grid = replace(grid, most_blocks=grid.blocks_for(count))
-    return grid, [Note(loop.span, text) for text in _remarks(wanted)]
+    return grid, _remarks(loop, wanted)
 
 
 def _has_loops(region: Region) -> bool:
@@ -100,13 +103,11 @@ def _default_threads(count: int | None, batch: int, target: GpuTarget) -> int:
     return 128 if count is None else WARP * min(max(count // (WARP * target.multiprocessors), 1), 4)
 
 
-def _remarks(block_dim: int) -> list[str]:
+def _remarks(loop: ops.Parallel, block_dim: int) -> list[Remark]:
     if block_dim > MAX_BLOCK_THREADS:
-        return [
-            f"block_dim={block_dim} runs as {MAX_BLOCK_THREADS}, the most threads that a CUDA block holds"
-        ]
+        return [Remark.of(Kind.BLOCK_TOO_LARGE, loop.span, wanted=block_dim, most=MAX_BLOCK_THREADS)]
     if idle := -block_dim % WARP:
-        return [f"block_dim={block_dim} leaves {idle} of the {WARP} lanes of each block's last warp idle"]
+        return [Remark.of(Kind.IDLE_LANES, loop.span, wanted=block_dim, idle=idle, warp=WARP)]
     return []
 
 

@@ -8,6 +8,7 @@ from labkit.compiler import dense, scratch
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import FieldPlace, base_name, is_sparse
+from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.layouts.placement import Placement
@@ -53,7 +54,7 @@ class _Widening(Rewriter):
                 self.merge([place for place in places if scratch.cell_set(place) == cells])
             return None
         if isinstance(op, ops.Atomic) and (copy := self.copies.get(op.place)):
-            self.note(f"`{base_name(copy)}` is summed in an f64 copy, which is added to it after the loop")
+            self.remark(Kind.WIDE_COPY, base_name(copy))
             value, *indices = self.args(op)
             return self.b.atomic("add", copy, indices, self.b.cast(value, f64))
         return super().rewrite(op)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from labkit.compiler.ir.patches import Patches
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, TreePart, is_sparse
+from labkit.compiler.ir.remarks import Remark
 from labkit.types.scalars import DataType, Number
 from labkit.types.span import Span
 
@@ -624,17 +625,6 @@ class Cleanup(Task):
     """
 
 
-@dataclass(frozen=True)
-class Note:
-    """Something that the compiler did, or could not do, which explains the speed of a line."""
-
-    span: Span | None
-    text: str
-
-    def __str__(self) -> str:
-        return f"line {self.span.line}: {self.text}" if self.span else self.text
-
-
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """A launch passes a value for each of `params`, and an address for each of `buffers`."""
@@ -644,4 +634,4 @@ class Kernel:
     buffers: tuple[Buffer, ...]
     results: tuple[DataType, ...]
     body: Region
-    notes: tuple[Note, ...] = ()
+    remarks: tuple[Remark, ...] = ()

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.ops import Kernel, Note, Op, Region
+from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import Buffer
+from labkit.compiler.ir.remarks import Kind, Remark
 
 
 class Rewriter:
@@ -17,7 +18,7 @@ class Rewriter:
     def __init__(self, *, optimize: bool = True) -> None:
         self.b = Builder(optimize=optimize)
         self.values: dict[Op, Op] = {}
-        self.notes: list[Note] = []
+        self.remarks: list[Remark] = []
         self.buffers: list[Buffer] = []
 
     def run(self, kernel: Kernel) -> Kernel:
@@ -25,11 +26,11 @@ class Rewriter:
         return self.finish(kernel)
 
     def finish(self, kernel: Kernel) -> Kernel:
-        notes = tuple(dict.fromkeys((*kernel.notes, *self.notes)))
-        return replace(kernel, body=self.b.body, notes=notes, buffers=(*kernel.buffers, *self.buffers))
+        remarks = tuple(dict.fromkeys((*kernel.remarks, *self.remarks)))
+        return replace(kernel, body=self.b.body, remarks=remarks, buffers=(*kernel.buffers, *self.buffers))
 
-    def note(self, text: str) -> None:
-        self.notes.append(Note(self.b.span, text))
+    def remark(self, kind: Kind, field: str | None = None, **data: object) -> None:
+        self.remarks.append(Remark.of(kind, self.b.span, field, **data))
 
     def value(self, old: Op) -> Op:
         """The new op that stands for an old one."""

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import FieldPlace, base_name
+from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.types.scalars import void
 
@@ -16,8 +17,8 @@ MIN_REUSE = 2
 """A field without a hint is cached if each cell of its copy is used this often, on average."""
 
 
-def refusals(hint: str, places: Iterable[FieldPlace], reason: str) -> list[str]:
-    return [f"{hint}: `{base_name(place)}` is not cached, because {reason}" for place in places]
+def refusals(hint: str, places: Iterable[FieldPlace], reason: str) -> list[Remark]:
+    return [Remark.of(Kind.NOT_CACHED, None, base_name(place), hint=hint, reason=reason) for place in places]
 
 
 def executions(region: Region, open_trips: float, times: float = 1) -> Iterator[tuple[Op, float]]:

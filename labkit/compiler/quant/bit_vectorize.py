@@ -12,6 +12,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import constant, facts_of, linear_form, signed_value, split_constant
 from labkit.compiler.ir.ops import Kernel, Label, Op
 from labkit.compiler.ir.places import FieldPlace, base_name, is_packed
+from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.loop_accesses import LoopAccesses
@@ -51,7 +52,7 @@ class _Loops(Rewriter):
         try:
             self.vectorize(op)
         except _Unsupported as reason:
-            self.note(f"bit_vectorize: the loop runs cell by cell, because {reason}")
+            self.remark(Kind.NOT_BIT_VECTORIZED, reason=str(reason))
             self.b.span = op.span
             super().rewrite(op.clone(op.args, bit_vectorize=False))
         return None
@@ -59,7 +60,7 @@ class _Loops(Rewriter):
     def vectorize(self, loop: ops.Parallel) -> None:
         accesses = [op for op in loop.body.walk() if isinstance(op, ops.Access)]
         if not any(is_packed(op.place) for op in accesses):
-            self.note("`bit_vectorize` has no effect, because no field of this loop is quantized")
+            self.remark(Kind.NOTHING_QUANTIZED)
             super().rewrite(loop.clone(loop.args, bit_vectorize=False))
             return
         bits = [op for op in (*array_writes(loop), *accesses) if _holds_bits(op.place)]
@@ -76,7 +77,7 @@ class _Loops(Rewriter):
             raise _Unsupported("its indices do not step through the words of its fields")
         with grid.open(self.b, loop, self.args(loop)) as words:
             _Body(self, loop, grid, list(grid.first_cells(self.b, words))).inline(loop.body)
-        self.note(f"bit_vectorize: each operation handles the {max(grid.counts)} cells of a word")
+        self.remark(Kind.BIT_VECTORIZED, cells=max(grid.counts))
 
 
 class _Body(Rewriter):

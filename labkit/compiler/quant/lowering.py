@@ -17,6 +17,7 @@ from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import constant
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.places import FieldPlace, TreePart, base_name, is_packed
+from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
@@ -103,9 +104,7 @@ class _Lowering(Rewriter):
         if self.options.uses("demote_atomics"):
             self.sums = sums.sums_for(op, lambda place: self.words.of(place) in self.contended)
         for place in self.sums:
-            self.note(
-                f"the terms for `{base_name(place)}` are summed as plain integers, and added after the loop"
-            )
+            self.remark(Kind.INTEGER_COPY, base_name(place))
         super().rewrite(self.on_words(op))
         self.contended = set()
         return None
@@ -224,7 +223,7 @@ class _Lowering(Rewriter):
     def swap(self, batch: _Batch) -> Op:
         """seen = word; repeat: found = swap(seen -> edited(seen)); if found == seen: done; seen = found"""
         b, word, place, indices = self.b, batch.word, batch.place, batch.indices
-        self.note(f"the word of `{place.name}` is changed by compare-and-swap, as others may write it")
+        self.remark(Kind.COMPARE_AND_SWAP, place.name)
         result = b.var("old", b.const(0, word.dtype))
         # What does not depend on the old word is worked out here, once, and in all lanes at a time.
         edits.edited(b, word, b.arith("opaque", b.get(result)), batch.edits)

@@ -80,7 +80,7 @@ class Compilation(tracing.Trace):
         ]
         types = results.result_types(self._kernel.signature)
         kernel = ops.Kernel(
-            self._kernel.__name__, tuple(params), self.buffers, types, self.b.body, tuple(self.notes)
+            self._kernel.__name__, tuple(params), self.buffers, types, self.b.body, tuple(self.remarks)
         )
         if self.ran_python or os.environ.get("LABKIT_VERIFY_IR"):
             self._verify(kernel)

@@ -10,6 +10,7 @@ from typing import Any
 from labkit.compiler import dense
 from labkit.compiler.ir.ops import Const, Label, Op, Slot
 from labkit.compiler.ir.places import FieldPlace, is_sparse
+from labkit.compiler.ir.remarks import Kind
 from labkit.lang import tracing
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.caching import caching_of
@@ -121,13 +122,13 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
         raise TaichiSyntaxError("a loop over a sparse field cannot follow a `return`, `break` or `continue`")
     loop = OpenLoop(is_parallel=is_top_level and (is_listed or not hints.serialize))
     if not trace.nesting and trace.blocks:
-        trace.note("this loop is serial, because a `return`, `break` or `continue` may skip or leave it")
+        trace.remark(Kind.SERIAL_LOOP)
     elif not loop.is_parallel and (hints.block_dim or hints.bit_vectorize or (hints.threads or 1) > 1):
-        trace.note("`ti.loop_config` has no effect, because this loop is serial")
+        trace.remark(Kind.CONFIG_IGNORED)
     named = {"block_local": hints.cached, "cache_read_only": hints.read_only, "mesh_local": hints.mesh_local}
     for hint, fields in named.items():
         if fields and not loop.is_parallel:
-            trace.note(f"{hint}: the hint has no effect, because this loop is serial")
+            trace.remark(Kind.HINT_IGNORED, hint=hint)
     bounds = domain.bounds or [(b.const(0, i32), b.const(1, i32))]
     follows = domain.follows if domain.bounds else None
     patches = domain.elements.patches if isinstance(domain.elements, MeshFor) else None

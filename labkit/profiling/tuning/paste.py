@@ -8,6 +8,7 @@ from typing import Any
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import FieldPlace, base_name
+from labkit.compiler.ir.remarks import Kind
 from labkit.lang.fields.declaring import component_names
 from labkit.lang.fields.field import Field
 from labkit.layouts.tree import Leaf, Node
@@ -20,7 +21,6 @@ from labkit.types.quantized import QuantType
 from labkit.types.scalars import DataType
 
 _NAMED_AXES = ("i", "j", "k", "l", "ij", "ik", "jk", "ijk", "ijkl")
-_CACHED = re.compile(r"(block_local|mesh_local): `(.+)` is cached for ")
 
 
 def code_for(trial: Trial, changes: Mapping[str, Any]) -> str:
@@ -163,10 +163,10 @@ def _loop_hints(trial: Trial, changes: Mapping[str, Any]) -> list[str]:
 
 def _caching(trial: Trial, program: Program, loop: ops.Parallel) -> Iterator[str]:
     hinted = {base_name(place) for place in (*loop.caching.block_local, *loop.caching.mesh_local)}
-    for note in program.executable.notes:
-        if note.span == loop.span and (cached := _CACHED.match(note.text)) and cached[2] not in hinted:
-            for name in _names_in_kernel(trial, program, loop, cached[2]):
-                yield f"ti.{cached[1]}({name})"
+    for remark in program.executable.remarks:
+        if remark.kind is Kind.CACHED and remark.span == loop.span and remark.field not in hinted:
+            for name in _names_in_kernel(trial, program, loop, str(remark.field)):
+                yield f"ti.{remark.get('hint')}({name})"
 
 
 def _names_in_kernel(trial: Trial, program: Program, loop: ops.Parallel, noted: str) -> list[str]:

@@ -1,5 +1,6 @@
 """One sentence on why a configuration is faster, from its counters."""
 
+from labkit.compiler.ir.remarks import Kind
 from labkit.profiling.measurement import Measurement
 
 _EVENTS = {
@@ -58,4 +59,5 @@ def explain(start: Measurement, winner: Measurement) -> str:
 
 
 def _gathers(measurement: Measurement) -> int:
-    return sum("gather" in note or "scatter" in note for each in measurement.kernels for note in each.notes)
+    kinds = [remark.kind for kernel in measurement.kernels for remark in kernel.remarks]
+    return kinds.count(Kind.GATHER) + kinds.count(Kind.SCATTER)

@@ -52,7 +52,7 @@ class CudaExecutable:
         self.recipe = CudaRecipe(kernel, config.options, queue.device.target)
         code, self.cached = kernel_cache.fetch(self.recipe.description(), config, self.recipe.compile)
         module = code.module
-        self.notes, self.functions = module.notes, [function.name for function in module.functions]
+        self.remarks, self.functions = module.remarks, [function.name for function in module.functions]
         self._prints = any(site.error is Exception for site in module.sites)
         self._may_fail = any(site.error is not Exception for site in module.sites)
         self._reports_at_once = self._prints or config.options.debug

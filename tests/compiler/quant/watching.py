@@ -30,4 +30,4 @@ def last_launch(call):
 
 def notes_of(call):
     program = last_launch(call)
-    return "\n".join(map(str, program.executable.notes)) if program else ""
+    return "\n".join(map(str, program.executable.remarks)) if program else ""

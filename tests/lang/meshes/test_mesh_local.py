@@ -29,10 +29,8 @@ def program_of(kernel):
 def notes_of(kernel, gpu=None):
     program = program_of(kernel)
     ir, options = program.kernel, program.config.options
-    *_, (_, last) = (
-        pipeline.cuda_stages(ir, options, gpu) if gpu else pipeline.cpu_stages(ir, options, host())
-    )
-    return [note.text.removeprefix("mesh_local: ") for note in last.notes if "mesh_local" in note.text]
+    *_, (_, last) = pipeline.stages(ir, options, gpu or host())
+    return [note.text.removeprefix("mesh_local: ") for note in last.remarks if "mesh_local" in note.text]
 
 
 def check_exchange(arrays, name, patch_size, reorder, layout=ti.Layout.SOA):
@@ -119,7 +117,7 @@ def test_the_cpu_accumulates_without_any_atomic_or_copy_and_in_a_fixed_order():
         results.add(mesh.verts.force.to_numpy().tobytes())
 
     program = program_of(scatter)
-    *_, (_, last) = pipeline.cpu_stages(program.kernel, program.config.options, host())
+    *_, (_, last) = pipeline.stages(program.kernel, program.config.options, host())
     assert not any(isinstance(op, ops.Update) and op.contended for op in last.body.walk())
     assert "copies" not in [buffer.name for buffer in last.buffers]
     assert len(results) == 1
@@ -145,7 +143,7 @@ def test_updates_of_the_loops_own_element_are_not_atomic(reorder):
                 v.n += u.id
 
     gather()
-    assert "atomic" not in program_of(gather).executable.recipe.listings()["patches visited"]
+    assert "atomic" not in program_of(gather).executable.recipe.listings()["visit_patches"]
 
 
 def test_accesses_beyond_the_nearest_neighbours_go_to_memory(backend):

@@ -75,7 +75,7 @@ def observe(sandbox, changes):
                 (name, at): {(other, n) for other, n, it in scalars if it.storage is each.storage}
                 for name, at, each in scalars
             },
-            "cached": [note.text for note in program.executable.notes if "is cached" in note.text],
+            "cached": [note.text for note in program.executable.remarks if "is cached" in note.text],
         }
         return seen, code_for(trial, changes), program.executable.recipe
 

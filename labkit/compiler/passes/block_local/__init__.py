@@ -6,8 +6,9 @@ It runs on whole accesses, after atomics are demoted, and takes the caching hint
 from dataclasses import replace
 
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.ops import Kernel, Note, Op, Region
+from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import FieldPlace, base_name
+from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.block_local.blocks import obstacle, split_into_blocks
@@ -25,14 +26,14 @@ def may_cache(kernel: Kernel, options: Options) -> bool:
 
 def cache_blocks(kernel: Kernel, options: Options, *, on_gpu: bool) -> Kernel:
     """It also gives each loop the `block_dim` of the options, which a CPU's loop over blocks must scale."""
-    tasks, notes, buffers = [], list(kernel.notes), list(kernel.buffers)
+    tasks, remarks, buffers = [], list(kernel.remarks), list(kernel.buffers)
     for task in kernel.body.ops:
         assert isinstance(task, ops.Task)
         rewriter: Rewriter = _WithoutHints(options.block_dim)
         if loop := task.loop:
-            read_only, remarks = _read_only(loop, on_gpu=on_gpu)
+            read_only, on_reads = _read_only(loop, on_gpu=on_gpu)
             plan, outcome = _plan(task, loop, options)
-            notes += [Note(loop.span, text) for text in (*outcome, *remarks)]
+            remarks += [replace(each, span=loop.span) for each in (*outcome, *on_reads)]
             if plan and plan.tiles:
                 task = plan.blocked.task
                 rewriter = Tiling(plan, None if on_gpu else options.threads, options.block_dim)
@@ -42,11 +43,11 @@ def cache_blocks(kernel: Kernel, options: Options, *, on_gpu: bool) -> Kernel:
         buffers += rewriter.buffers
     body = Region(tasks)
     return remove_dead_code(
-        replace(kernel, body=body, notes=tuple(dict.fromkeys(notes)), buffers=tuple(buffers))
+        replace(kernel, body=body, remarks=tuple(dict.fromkeys(remarks)), buffers=tuple(buffers))
     )
 
 
-def _plan(task: ops.Task, loop: ops.Parallel, options: Options) -> tuple[Plan | None, list[str]]:
+def _plan(task: ops.Task, loop: ops.Parallel, options: Options) -> tuple[Plan | None, list[Remark]]:
     hinted, auto = loop.caching.block_local, options.bls == "auto"
     if options.bls == "off":
         return None, refusals("block_local", hinted, "block-local storage is off")
@@ -56,25 +57,26 @@ def _plan(task: ops.Task, loop: ops.Parallel, options: Options) -> tuple[Plan | 
         return None, refusals("block_local", hinted, reason)
     blocked = split_into_blocks(task)
     plan = Plan(blocked, hinted, auto=auto) if blocked else None
-    return plan, plan.notes if plan else []
+    return plan, plan.remarks if plan else []
 
 
-def _read_only(loop: ops.Parallel, *, on_gpu: bool) -> tuple[tuple[FieldPlace, ...], list[str]]:
+def _read_only(loop: ops.Parallel, *, on_gpu: bool) -> tuple[tuple[FieldPlace, ...], list[Remark]]:
     """The fields that may go through the read-only cache, which never sees a write of the same task."""
-    safe, notes = [], []
+    safe, remarks = [], []
     frees = any(isinstance(op, ops.Deactivate | ops.Activate | ops.Append) for op in loop.body.walk())
     for place in loop.caching.read_only:
-        outcome = "is read through the read-only cache"
+        reason = None
         if not on_gpu:
-            outcome = "is read as usual, because the CPU has no read-only cache"
+            reason = "the CPU has no read-only cache"
         elif place in loop.effects().writes:
-            outcome = "is read as usual, because the loop writes it"
+            reason = "the loop writes it"
         elif frees and place.layout.is_sparse:
-            outcome = "is read as usual, because the loop activates or deactivates cells"
+            reason = "the loop activates or deactivates cells"
         else:
             safe.append(place)
-        notes.append(f"cache_read_only: `{base_name(place)}` {outcome}")
-    return tuple(safe), notes
+        kind = Kind.NOT_READ_ONLY if reason else Kind.READ_ONLY
+        remarks.append(Remark.of(kind, None, base_name(place), reason=reason))
+    return tuple(safe), remarks
 
 
 class _WithoutHints(Rewriter):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace, base_name
+from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.passes.block_local.blocks import Blocked
 from labkit.compiler.passes.block_local.footprints import Box, Footprints, cells_of
 from labkit.compiler.passes.local_storage import MAX_SHARED_BYTES, MIN_REUSE, executions, refusals
@@ -49,7 +50,7 @@ class Plan:
         self.blocked, self.found = blocked, LoopAccesses(blocked.cells)
         self.footprints = Footprints(blocked.cells)
         self.uses = dict(executions(blocked.cells.body, cost.UNKNOWN_TRIPS))
-        self.notes: list[str] = []
+        self.remarks: list[Remark] = []
         self._tiles: dict[object, Tile] = {}
         self._room = MAX_SHARED_BYTES
         used = [place for place in self.found.by_resource if isinstance(place, FieldPlace)]
@@ -57,9 +58,9 @@ class Plan:
         for place in hinted:
             if place in used:
                 if reason := self._add(place, wanted=True):
-                    self.notes += refusals("block_local", [place], reason)
+                    self.remarks += refusals("block_local", [place], reason)
             elif base_name(place) not in names:
-                self.notes += refusals("block_local", [place], "no cell of it is accessed in the loop")
+                self.remarks += refusals("block_local", [place], "no cell of it is accessed in the loop")
         for place in used if auto else ():
             if place not in hinted:
                 self._add(place, wanted=False)
@@ -102,7 +103,7 @@ class Plan:
         tile.places.append(place)
         tile.accesses.update(members)
         if len(members) < len(accesses):
-            self.notes.append(f"block_local: some accesses to `{base_name(place)}` are too far from its tile")
+            self.remarks.append(_remark(Kind.BEYOND_TILE, base_name(place)))
         return None
 
     def _defer_activations(self) -> None:
@@ -122,11 +123,7 @@ class Plan:
             if tile.adds and _last_node(place) in activated:
                 tile.activates = place.buffer not in watched and _last_node(place) not in needed
                 if not tile.activates:
-                    self.notes += [
-                        f"block_local: each update of `{base_name(each)}` still activates its cell, because "
-                        "the loop tests cells of its tree, or writes an uncached field under the same node"
-                        for each in tile.places
-                    ]
+                    self.remarks += [_remark(Kind.ACTIVATES_AT_ONCE, base_name(each)) for each in tile.places]
 
     def _describe(self) -> None:
         sizes: defaultdict[tuple[str, str, str], int] = defaultdict(int)
@@ -134,10 +131,14 @@ class Plan:
             for place in tile.places:
                 key = base_name(place), "adding" if tile.adds else "reading", _shape(tile.box)
                 sizes[key] += cells_of(tile.box) * place.dtype.nbytes
-        self.notes[:0] = [
-            f"block_local: `{name}` is cached for {purpose} in {shape} cells, {nbytes:,} bytes"
+        self.remarks[:0] = [
+            _remark(Kind.CACHED, name, purpose=purpose, size=f"{shape} cells", nbytes=nbytes)
             for (name, purpose, shape), nbytes in sizes.items()
         ]
+
+
+def _remark(kind: Kind, field: str, **data: object) -> Remark:
+    return Remark.of(kind, None, field, hint="block_local", **data)
 
 
 def _shape(box: Box) -> str:

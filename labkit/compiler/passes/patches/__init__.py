@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.ops import Kernel, Note, Region
+from labkit.compiler.ir.ops import Kernel, Region
 from labkit.compiler.ir.places import TablePlace
+from labkit.compiler.ir.remarks import Remark
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import live_part
@@ -30,14 +31,14 @@ def has_meshes(kernel: Kernel) -> bool:
 
 
 def visit_patches(kernel: Kernel, options: Options, gpu: GpuTarget | None) -> Kernel:
-    tasks, notes, buffers = [], list(kernel.notes), list(kernel.buffers)
+    tasks, remarks, buffers = [], list(kernel.remarks), list(kernel.buffers)
     for task in kernel.body.ops:
         assert isinstance(task, ops.Task)
         slots = task.loop and slot_table(task.loop)
         if task.loop and slots:
             (task,) = _rewritten(task, InPatchOrder(task.loop, slots))
         plan, outcome = _plan(task.loop, options, gpu, by_slot=bool(slots)) if task.loop else (None, [])
-        notes += [Note(task.loop.span, text) for text in outcome if task.loop]
+        remarks += [replace(each, span=task.loop.span) for each in outcome if task.loop]
         if plan and plan.caches:
             caching = Caching(plan, None if gpu else options.threads)
             tasks += _rewritten(task, caching)
@@ -45,7 +46,7 @@ def visit_patches(kernel: Kernel, options: Options, gpu: GpuTarget | None) -> Ke
         else:
             tasks.append(task)
     return replace(
-        kernel, body=Region(list(tasks)), notes=tuple(dict.fromkeys(notes)), buffers=tuple(buffers)
+        kernel, body=Region(list(tasks)), remarks=tuple(dict.fromkeys(remarks)), buffers=tuple(buffers)
     )
 
 
@@ -56,7 +57,7 @@ def _rewritten(task: ops.Task, rewriter: Rewriter) -> list[ops.Task]:
 
 def _plan(
     loop: ops.Parallel, options: Options, gpu: GpuTarget | None, *, by_slot: bool
-) -> tuple[Plan | None, list[str]]:
+) -> tuple[Plan | None, list[Remark]]:
     hinted, patches = loop.caching.mesh_local, loop.caching.patches
     if options.bls == "off":
         return None, refusals("mesh_local", hinted, "block-local storage is off")
@@ -75,4 +76,4 @@ def _plan(
         spare = gpu.free_shared_bytes(block_threads(loop, patches.largest))
         room = Room(MAX_SHARED_BYTES, min(spare, MAX_SHARED_BYTES))
     plan = Plan(loop, patches, room, auto=options.bls == "auto")
-    return plan, plan.notes
+    return plan, plan.remarks

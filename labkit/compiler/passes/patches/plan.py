@@ -9,6 +9,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.patches import Neighbourhood, Patches
 from labkit.compiler.ir.places import FieldPlace, TablePlace, base_name
+from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.passes.local_storage import (
     MIN_REUSE,
     executions,
@@ -68,7 +69,7 @@ class Plan:
 
     def __init__(self, loop: ops.Parallel, patches: Patches, room: Room, *, auto: bool) -> None:
         self.loop, self.patches, self.found = loop, patches, LoopAccesses(loop)
-        self.notes: list[str] = []
+        self.remarks: list[Remark] = []
         self._caches: dict[object, Cache] = {}
         self._taken = 0
         self._elements = patches.starts.limit - 1
@@ -81,9 +82,9 @@ class Plan:
         hinted = {(base_name(place), place.layout.shape): place for place in loop.caching.mesh_local}
         for key, place in hinted.items():
             if key not in attributes:
-                self.notes += refusals("mesh_local", [place], "the loop does not use it")
+                self.remarks += refusals("mesh_local", [place], "the loop does not use it")
             elif reason := self._add(attributes[key], room.most):
-                self.notes += refusals("mesh_local", [place], reason)
+                self.remarks += refusals("mesh_local", [place], reason)
         others = [places for key, places in attributes.items() if auto and key not in hinted]
         for places in sorted(filter(self._pays, others), key=self._priority, reverse=True):
             if room.has_own_cache and self._is_read_in_patch_order(places):
@@ -91,7 +92,7 @@ class Plan:
             else:
                 reason = self._add(places, room.spare)
             if reason:
-                self.notes += refusals("mesh_local", places, reason)
+                self.remarks += refusals("mesh_local", places, reason)
 
     @property
     def caches(self) -> list[Cache]:
@@ -165,11 +166,13 @@ class Plan:
             assert isinstance(place, FieldPlace)
             cache = self._add_column(place, route)
         name, purpose = base_name(places[0]), _PURPOSES.get(cache.kind, f"atomic {cache.kind}")
-        size = f"up to {cache.neighbourhood.local.limit:,} elements, {nbytes:,} bytes"
-        self.notes.append(f"mesh_local: `{name}` is cached for {purpose} in {size}")
+        size = f"up to {cache.neighbourhood.local.limit:,} elements"
+        self.remarks.append(
+            Remark.of(Kind.CACHED, None, name, hint="mesh_local", purpose=purpose, size=size, nbytes=nbytes)
+        )
         accesses = (op for place in places for op in self.found.by_resource[place])
         if any(self._route(op) is None and not self._is_own(op) for op in accesses):
-            self.notes.append(f"mesh_local: accesses to `{name}` beyond the nearest neighbours go to memory")
+            self.remarks.append(Remark.of(Kind.BEYOND_PATCH, None, name, hint="mesh_local"))
         return None
 
     def _is_own(self, access: ops.Access) -> bool:

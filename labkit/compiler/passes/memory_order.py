@@ -1,39 +1,39 @@
-"""Notes where a loop runs across the memory order of a field that it uses. It changes no code."""
+"""Remarks where a loop runs across the memory order of a field that it uses. It changes no code."""
 
 from dataclasses import replace
 
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.facts import linear_form
-from labkit.compiler.ir.ops import Kernel, Note, Op, Region
+from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import FieldPlace, base_name
+from labkit.compiler.ir.remarks import Kind, Remark
 
 
-def note_loop_order(kernel: Kernel) -> Kernel:
-    notes: dict[Note, None] = dict.fromkeys(kernel.notes)
+def remark_on_memory_order(kernel: Kernel) -> Kernel:
+    remarks = dict.fromkeys(kernel.remarks)
 
-    def visit(region: Region, fastest: Op | None, walk: str) -> None:
+    def visit(region: Region, fastest: Op | None, follows: str | None) -> None:
         for op in region.ops:
             if isinstance(op, ops.Parallel) and op.follows:
                 axis = op.follows.layout.fastest_axis
-                index = None if axis is None else op.body.indices[axis]
-                visit(op.body, index, f"the loop follows `{base_name(op.follows)}`, and runs")
+                visit(op.body, None if axis is None else op.body.indices[axis], base_name(op.follows))
             elif isinstance(op, ops.Parallel | ops.For) and op.body.indices:
-                visit(op.body, op.body.indices[-1], "the loop keeps the order written, and runs")
+                visit(op.body, op.body.indices[-1], None)
             elif isinstance(op, ops.Access) and isinstance(op.place, FieldPlace):
                 axes = [
                     n for n, at in enumerate(indices_of(op)) if fastest in linear_form(at, exact=False).terms
                 ]
                 stored = op.place.layout.fastest_axis
                 if axes and stored is not None and stored not in axes:
+                    kind = Kind.FOLLOWS_ACROSS_MEMORY if follows else Kind.RUNS_ACROSS_MEMORY
                     name = base_name(op.place)
-                    text = (
-                        f"{walk} fastest along axis {axes[0]} of `{name}`, but its memory along axis {stored}"
+                    remarks[Remark.of(kind, op.span, name, follows=follows, axis=axes[0], stored=stored)] = (
+                        None
                     )
-                    notes[Note(op.span, text)] = None
             else:
                 for inner in op.regions:
-                    visit(inner, fastest, walk)
+                    visit(inner, fastest, follows)
 
-    visit(kernel.body, None, "")
-    return replace(kernel, notes=tuple(notes))
+    visit(kernel.body, None, None)
+    return replace(kernel, remarks=tuple(remarks))
