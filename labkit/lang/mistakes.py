@@ -41,11 +41,5 @@ def hinted(problem: str, hint: str) -> str:
     return describe(problem, hint=hint)
 
 
-def split_hint(message: str) -> tuple[str, str | None]:
-    """The inverse of `hinted`."""
-    problem, _, hint = message.partition("\n  hint: ")
-    return problem, hint or None
-
-
 def counted(number: int, singular: str, plural: str = "") -> str:
     return f"{number} {singular if number == 1 else plural or singular + 's'}"

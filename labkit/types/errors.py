@@ -3,13 +3,34 @@
 from labkit.types.span import Span
 
 
-def describe(problem: str, span: Span | None = None, hint: str | None = None) -> str:
-    """A message that points at the user's line and names the way out."""
-    message = span.annotate(problem) if span else problem
-    return f"{message}\n  hint: {hint}" if hint else message
+class Diagnostic(str):
+    """The text of an error, which also keeps its parts."""
+
+    problem: str
+    hint: str | None
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Diagnostic":
+        message = error.args[0] if error.args else None
+        return message if isinstance(message, cls) else describe(str(error))
 
 
-class TaichiCompilationError(Exception):
+def describe(problem: str, span: Span | None = None, hint: str | None = None, after: str = "") -> Diagnostic:
+    """A message that points at the user's line and names the way out. It ends with `after`."""
+    problem = span.annotate(problem) if span else problem
+    message = Diagnostic(problem + f"\n  hint: {hint}" * bool(hint) + after)
+    message.problem, message.hint = problem + after, hint
+    return message
+
+
+class _HintedError(Exception):
+    @property
+    def hint(self) -> str | None:
+        """The way out that the message names."""
+        return Diagnostic.of(self).hint
+
+
+class TaichiCompilationError(_HintedError):
     """A mistake in a kernel, found while compiling it."""
 
 
@@ -29,7 +50,7 @@ class TaichiIndexError(TaichiCompilationError, IndexError):
     pass
 
 
-class TaichiRuntimeError(RuntimeError):
+class TaichiRuntimeError(_HintedError, RuntimeError):
     """A mistake found while running."""
 
 

@@ -1,5 +1,6 @@
 import math
 import os
+import pickle
 import traceback
 
 import pytest
@@ -186,3 +187,19 @@ def test_init_takes_taichis_options_and_keeps_old_fields():
     ti.reset()
     ti.sync()
     assert x[None] == 7
+
+
+@pytest.mark.parametrize(
+    ("body", "hint"),
+    [
+        ("for i in y[0, 0]:\n    pass", "loop over a range"),
+        ("for i in x:\n    x[i + 1] = 0", "test the index first"),
+    ],
+    ids=["while compiling", "while running"],
+)
+def test_an_error_carries_its_hint(body, hint, run_body):
+    with pytest.raises((ti.TaichiCompilationError, ti.TaichiRuntimeError)) as caught:
+        run_body(body)
+    assert caught.value.hint.startswith(hint) and f"\n  hint: {caught.value.hint}" in str(caught.value)
+    assert pickle.loads(pickle.dumps(caught.value)).hint == caught.value.hint
+    assert ti.TaichiRuntimeError("no way out").hint is None

@@ -4,9 +4,9 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from labkit.lang.mistakes import also, split_hint
+from labkit.lang.mistakes import also
 from labkit.types import errors
-from labkit.types.errors import TaichiCompilationError, describe
+from labkit.types.errors import Diagnostic, TaichiCompilationError, describe
 from labkit.types.span import Span
 
 _PACKAGE = Path(errors.__file__).parents[1]
@@ -19,7 +19,8 @@ def located(error: Exception, span: Span | None, calls: Sequence[tuple[str, Span
     """`calls` names each `ti.func` that was being inlined, with where it was called, the outermost first."""
     frames = traceback.extract_tb(error.__traceback__)
     in_compiler = frames[-1].filename.startswith(str(_PACKAGE / "compiler"))
-    problem, hint = split_hint(str(error))
+    message = Diagnostic.of(error)
+    problem, hint = message.problem, message.hint
     kind: type[Exception] = type(error) if isinstance(error, _KEPT) else TaichiCompilationError
     if isinstance(error, MemoryError):
         kind = MemoryError
@@ -36,10 +37,10 @@ def located(error: Exception, span: Span | None, calls: Sequence[tuple[str, Span
     if "Expr" in problem.replace("'", " ").split():
         problem = problem.replace("Expr", "run-time number")
         hint = hint or "use labkit's functions, such as `ti.sin`, and `ti.Vector(array)` for a NumPy array"
-    lines = [describe(problem, span, hint)]
+    lines = []
     helper = next((frame for frame in reversed(frames) if not frame.filename.startswith(_OURS)), None)
     if helper and not helper.filename.endswith(("contextlib.py", "functools.py")):
         lines.append(f"  raised in `{helper.name}`, at {helper.filename}:{helper.lineno}")
     for name, site in list(reversed(calls))[:_CALLS_SHOWN]:
         lines.append(describe(f"`{name}` was called here", site))
-    return kind("\n".join(lines))
+    return kind(describe(problem, span, hint, after="".join(f"\n{line}" for line in lines)))
