@@ -13,9 +13,11 @@ from labkit.compiler.cpu.privatize import privatize
 from labkit.compiler.cpu.reciprocals import share_reciprocals
 from labkit.compiler.cpu.schedule import schedule
 from labkit.compiler.cpu.target import Target
+from labkit.compiler.cpu.vector_ops import VECTOR_FORM
 from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.cuda.wide_sums import widen_long_sums
-from labkit.compiler.ir import ops
+from labkit.compiler.ir import forms, ops
+from labkit.compiler.ir.forms import Form
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import is_packed
 from labkit.compiler.ir.verifier import verify
@@ -65,7 +67,8 @@ class Context:
 class Pass:
     """One step of compilation. It runs where it `applies`, unless it is `optional` and switched off by name.
 
-    `switches` names the optimizations inside it that can be switched off one by one.
+    `switches` names the optimizations inside it that can be switched off one by one. It gives a kernel of
+    the `form` that it took, unless it names another.
     """
 
     name: str
@@ -73,6 +76,7 @@ class Pass:
     optional: bool = False
     applies: Callable[[Context], object] = lambda _: True
     switches: tuple[str, ...] = ()
+    form: Form | None = None
 
 
 def define(kernel: Kernel, options: Options) -> Kernel:
@@ -106,9 +110,9 @@ def _vectorize(kernel: Kernel, context: Context) -> Kernel:
 
 _TO_TASKS = (
     Pass("front_end", lambda k, c: k),
-    Pass("define", lambda k, c: define(k, c.options)),
+    Pass("define", lambda k, c: define(k, c.options), form=forms.DEFINED),
     Pass("simplify_before", lambda k, c: simplify(k), optional=True),
-    Pass("split_tasks", lambda k, c: remark_on_memory_order(split_tasks(k))),
+    Pass("split_tasks", lambda k, c: remark_on_memory_order(split_tasks(k)), form=forms.TASKS),
     Pass(
         "bound_loops", lambda k, c: bound_loops(k), optional=True, applies=lambda c: c.uses("demote_atomics")
     ),
@@ -155,7 +159,7 @@ _LOWERING = (
         optional=True,
         applies=lambda c: c.uses("lower_access"),
     ),
-    Pass("lower_access", _lower_access, switches=("lower_access",)),
+    Pass("lower_access", _lower_access, switches=("lower_access",), form=forms.LOWERED),
     Pass("simplify_after", lambda k, c: simplify(k), optional=True),
     Pass(
         "share_reciprocals",
@@ -180,7 +184,7 @@ SCALAR_CPU_PASSES = (
     Pass("chain_sums", lambda k, c: chain_long_sums(k), optional=True, applies=lambda c: c.options.fast_math),
     Pass("expand_maths", lambda k, c: expand_maths(k)),
 )
-VECTORIZE = Pass("vectorize", _vectorize, switches=("vectorize", "vector_loads"))
+VECTORIZE = Pass("vectorize", _vectorize, switches=("vectorize", "vector_loads"), form=VECTOR_FORM)
 CPU_PASSES = (*SCALAR_CPU_PASSES, VECTORIZE)
 CUDA_PASSES = (
     *_TO_TASKS,
@@ -201,12 +205,12 @@ OPTIMIZATIONS = tuple(
 
 def run_passes(passes: Iterable[Pass], context: Context) -> Iterator[tuple[str, Kernel]]:
     """The name of each pass that runs, and the kernel after it."""
-    kernel = context.source
+    kernel, form = context.source, forms.SOURCE
     for each in passes:
         if (not each.optional or context.uses(each.name)) and each.applies(context):
-            kernel = each.run(kernel, context)
+            kernel, form = each.run(kernel, context), each.form or form
             if os.environ.get("LABKIT_VERIFY_IR"):
-                verify(kernel)
+                verify(kernel, form)
             yield each.name, kernel
 
 

@@ -3,7 +3,11 @@
 import dataclasses
 from contextlib import contextmanager
 
+from labkit.compiler.ir.parser import parse_ir
+from labkit.compiler.ir.printer import print_ir
 from labkit.runtime import config, observer
+
+_DECLARATIONS = ("  @", "  tree", "  scratch", "  array")
 
 
 @contextmanager
@@ -29,10 +33,14 @@ class Launch(observer.Observer):
     def ir(self, stage):
         """The ops after a stage, without the declarations and the line numbers."""
         lines = [line.partition("#")[0].rstrip() for line in self.listings[stage].splitlines()[1:]]
-        return "\n".join(
-            line for line in lines if not line.startswith(("  @", "  tree", "  scratch", "  array"))
-        )
+        return "\n".join(line for line in lines if not line.startswith(_DECLARATIONS))
 
     def fast_path(self):
         """The vector code that runs away from the edges."""
         return self.ir("vectorize").partition("leave ^done")[0]
+
+
+def rewritten(text, run_pass):
+    """The ops of a kernel, given as text, after one pass."""
+    lines = print_ir(run_pass(parse_ir(text))).splitlines()[1:]
+    return [line[2:] for line in lines if not line.startswith(_DECLARATIONS)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.forms import SOURCE
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import Place
 from labkit.types.errors import TaichiCompilationError, TaichiRuntimeError, describe
@@ -44,6 +45,9 @@ class Repeat(ops.Structure):
     """Runs its region while a local is true. args: that local, the first value of the index."""
 
     is_bounded: bool = False
+
+
+MARKED_FORM = SOURCE.changed(SOURCE.name, adds={Steered, Undefined, Shifted, Factor}, drops=set())
 
 
 def refusal(op: Op, problem: str, hint: str) -> TaichiCompilationError:

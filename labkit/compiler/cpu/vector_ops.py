@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.facts import Facts
+from labkit.compiler.ir.forms import LOWERED
 from labkit.compiler.ir.ops import Effects, Op
 from labkit.types.scalars import DataType, Number
 
@@ -19,18 +20,12 @@ from labkit.types.scalars import DataType, Number
 class ConstVector(Op):
     values: tuple[Number, ...]
 
-    def attributes(self) -> tuple[object, ...]:
-        return (self.values,)
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Permute(Op):
     """Lane n is lane `picks[n]` of the operands laid end to end."""
 
     picks: tuple[int, ...]
-
-    def attributes(self) -> tuple[object, ...]:
-        return (self.picks,)
 
 
 class Extract(Op):
@@ -46,9 +41,6 @@ class Across(Op):
     """Combines the lanes of a vector, in any order, as an atomic of this kind would."""
 
     kind: str
-
-    def attributes(self) -> tuple[object, ...]:
-        return (self.kind,)
 
 
 class EachLane(ops.Structure):
@@ -73,6 +65,13 @@ class Require(Op):
 
     def effects(self) -> Effects:
         return ops.OBSERVABLE
+
+
+VECTOR_FORM = LOWERED.changed(
+    "vector IR",
+    adds={ConstVector, Permute, Extract, Insert, Across, EachLane, Chunks, Prefetch},
+    drops={ops.Parallel, ops.ConflictTest, ops.InAllLanes, ops.Accumulator, ops.Accumulate, ops.Total},
+)
 
 
 def const_vector(b: Builder, values: Sequence[Number], dtype: DataType) -> Op:

@@ -21,6 +21,7 @@ from labkit.compiler.ir import cost, ops
 from labkit.compiler.ir.facts import as_interval, constant, split_constant
 from labkit.compiler.ir.ops import Label, Op, Region
 from labkit.compiler.ir.places import tree_role
+from labkit.types.errors import InternalError
 from labkit.types.scalars import u1
 
 _HARMLESS_WHEN_IDLE = (ops.Arith, ops.Var, ops.Get, ops.Set, ops.Accumulate, ops.Leave)
@@ -128,8 +129,10 @@ class _Vectorizer:
             case ops.Structure():
                 self.settle()
                 self.structure(op)
+            case ops.Worker():
+                return b.emit(op.clone(()))
             case _:
-                return b.emit(op.clone(tuple(map(self.operand, op.args))))
+                raise InternalError(f"the vectorizer cannot run {op!r} under a mask")
         return None
 
     def arith(self, op: ops.Arith) -> Value:

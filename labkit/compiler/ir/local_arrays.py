@@ -3,7 +3,7 @@
 Only these ops take a `LocalArray` as an operand. Their index is an i32, and is always in range.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from labkit.compiler.ir.ops import Effects, Op
 
@@ -12,14 +12,11 @@ from labkit.compiler.ir.ops import Effects, Op
 class LocalArray(Op):
     """Declares `length` locals. They all start as `args[0]`, or without it hold anything."""
 
-    name: str
+    name: str = field(compare=False)
     length: int
 
     def effects(self) -> Effects:
         return Effects(writes=frozenset({self}))
-
-    def attributes(self) -> tuple[object, ...]:
-        return (self.length,)
 
 
 class GetAt(Op):
@@ -45,6 +42,3 @@ class AtomicAt(Op):
     def effects(self) -> Effects:
         array = frozenset(self.args[:1])
         return Effects(reads=array, writes=array)
-
-    def attributes(self) -> tuple[object, ...]:
-        return (self.kind,)

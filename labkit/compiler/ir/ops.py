@@ -6,7 +6,8 @@ arithmetic op have one type: conversions are explicit. No op traps: integers wra
 is preceded by a `Check`. Ops do not change once built; a pass builds new ones.
 """
 
-from dataclasses import KW_ONLY, dataclass, field
+import functools
+from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from labkit.compiler.ir.patches import Patches
@@ -49,7 +50,20 @@ class Op:
 
     def attributes(self) -> tuple[object, ...]:
         """All but the type and the operands that tells two ops of one class apart."""
-        return ()
+        return tuple([getattr(self, name) for name in self.attribute_defaults()])
+
+    @classmethod
+    @functools.cache
+    def attribute_defaults(cls) -> dict[str, object]:
+        """The fields that the class adds and compares: the required ones, the others, and last the place."""
+        own = [each for each in fields(cls)[len(fields(Op)) :] if each.compare]
+        own.sort(key=lambda each: (each.name == "place", each.default is not MISSING))
+        return {each.name: each.default for each in own}
+
+    @classmethod
+    @functools.cache
+    def keyword(cls) -> str:
+        return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in cls.__name__)[1:]
 
     def clone(self, args: tuple["Op", ...], **changes: object) -> Self:
         twin = object.__new__(type(self))
@@ -123,15 +137,12 @@ class Label:
 class Const(Op):
     value: Number
 
-    def attributes(self) -> tuple[object, ...]:
-        return (repr(self.value),)
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Param(Op):
     """A scalar that the launch passes."""
 
-    name: str
+    name: str = field(compare=False)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -147,9 +158,6 @@ class Arith(Op):
 
     kind: str
 
-    def attributes(self) -> tuple[object, ...]:
-        return (self.kind,)
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Expect(Op):
@@ -157,9 +165,6 @@ class Expect(Op):
 
     low: int
     high: int
-
-    def attributes(self) -> tuple[object, ...]:
-        return (self.low, self.high)
 
 
 @dataclass(eq=False, repr=False)
@@ -183,7 +188,7 @@ class Worker(Op):
 class Var(Op):
     """Declares a local with the initial value `args[0]`. Only the ops below take it as an operand."""
 
-    name: str
+    name: str = field(compare=False)
 
     def effects(self) -> Effects:
         return Effects(writes=frozenset({self}))
@@ -215,9 +220,6 @@ class AtomicLocal(Op):
         var = frozenset(self.args[:1])
         return Effects(reads=var, writes=var)
 
-    def attributes(self) -> tuple[object, ...]:
-        return (self.kind,)
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Accumulator(Op):
@@ -227,9 +229,6 @@ class Accumulator(Op):
 
     def effects(self) -> Effects:
         return Effects(writes=frozenset({self}))
-
-    def attributes(self) -> tuple[object, ...]:
-        return (self.kind,)
 
 
 @dataclass(eq=False, repr=False)
@@ -257,9 +256,6 @@ class Access(_KeepsEffects):
 
     place: Place
     activates: bool = True  # Whether a write to an inactive cell activates it, or is dropped.
-
-    def attributes(self) -> tuple[object, ...]:
-        return (self.place,) if self.activates else ("if active", self.place)
 
     def written(self) -> frozenset[object]:
         if isinstance(self, Store | Atomic) and self.activates and is_sparse(self.place):
@@ -296,9 +292,6 @@ class Updating(Access):
     def _find_effects(self) -> Effects:
         return Effects(reads=frozenset({self.place.resource}), writes=self.written(), observable=True)
 
-    def attributes(self) -> tuple[object, ...]:
-        return (self.kind, *["private"] * (not self.contended), *super().attributes())
-
 
 class Load(Reading):
     """A cell by its indices; 0 out of range. args: *indices."""
@@ -321,9 +314,6 @@ class Read(Reading):
 
     copy: int = 0
 
-    def attributes(self) -> tuple[object, ...]:
-        return (self.copy, *super().attributes()) if self.copy else super().attributes()
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Write(Writing):
@@ -333,9 +323,6 @@ class Write(Writing):
     """
 
     own: bool = False
-
-    def attributes(self) -> tuple[object, ...]:
-        return (*["own"] * self.own, *super().attributes())
 
 
 class Update(Updating):
@@ -360,9 +347,6 @@ class TreeOp(Op):
             return Effects(reads=topology)
         cleared = {TreePart(self.place.buffer, "contents")} if isinstance(self, Deactivate) else set()
         return Effects(reads=topology, writes=topology | cleared, observable=True)
-
-    def attributes(self) -> tuple[object, ...]:
-        return (self.place,)
 
 
 class IsActive(TreeOp):
@@ -408,9 +392,6 @@ class Print(Op):
     def effects(self) -> Effects:
         return OBSERVABLE
 
-    def attributes(self) -> tuple[object, ...]:
-        return (self.message,)
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Check(Op):
@@ -427,9 +408,6 @@ class Check(Op):
     def effects(self) -> Effects:
         return OBSERVABLE
 
-    def attributes(self) -> tuple[object, ...]:
-        return (self.error, self.fatal, self.message, self.hint)
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Trace(Op):
@@ -439,9 +417,6 @@ class Trace(Op):
 
     def effects(self) -> Effects:
         return OBSERVABLE
-
-    def attributes(self) -> tuple[object, ...]:
-        return (self.site,)
 
 
 # Control
@@ -473,9 +448,6 @@ class Labelled(Structure):
     def _find_effects(self) -> Effects:
         inner = self.body.effects()
         return inner._replace(leaves=inner.leaves - {self.label})
-
-    def attributes(self) -> tuple[object, ...]:
-        return (self.label,)
 
 
 class Block(Labelled):
@@ -509,9 +481,6 @@ class Leave(Op):
 
     def effects(self) -> Effects:
         return Effects(leaves=frozenset({self.label}))
-
-    def attributes(self) -> tuple[object, ...]:
-        return (self.label,)
 
 
 class Return(Op):
@@ -547,16 +516,13 @@ class ConflictTest(Op):
     from outside the loop decide the outcome. args: the later's condition, the earlier's, then such i32 keys.
     """
 
-    ranges: tuple[tuple[int, int], ...]
-    both_ways: bool
-    per_launch: bool
     name: str
+    ranges: tuple[tuple[int, int], ...]
+    both_ways: bool = False
+    per_launch: bool = False
 
     def effects(self) -> Effects:
         return OBSERVABLE
-
-    def attributes(self) -> tuple[object, ...]:
-        return (self.name, *["both ways"] * self.both_ways, *["per launch"] * self.per_launch, *self.ranges)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -590,15 +556,6 @@ class Parallel(Structure):
     def nested(self) -> list["Parallel"]:
         return [] if self.vectorize else [op for op in self.body.walk() if isinstance(op, Parallel)]
 
-    def attributes(self) -> tuple[object, ...]:
-        hints = {"block_dim": self.block_dim, "threads": self.threads}
-        named: list[object] = [f"{name}={value}" for name, value in hints.items() if value]
-        named += ["scalar"] * (not self.vectorize) + ["bit_vectorize"] * self.bit_vectorize
-        named += ["ordered"] * self.ordered
-        for name, places in zip(Caching._fields, self.caching, strict=True):
-            named += [name, places] if places else []
-        return (self.follows, *named) if self.follows else tuple(named)
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Task(Structure):
@@ -609,9 +566,6 @@ class Task(Structure):
     """
 
     read_only: tuple[FieldPlace, ...] = ()
-
-    def attributes(self) -> tuple[object, ...]:
-        return ("read_only", self.read_only) if self.read_only else ()
 
     @property
     def loop(self) -> Parallel | None:

@@ -1,7 +1,7 @@
 """Prints IR. The text holds all that decides the generated code, so it also keys the kernel cache."""
 
-import functools
 import re
+from dataclasses import MISSING
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
@@ -16,11 +16,6 @@ _NOT_IN_NAMES = re.compile(r"[^\w.\[\]]")
 def print_ir(kernel: Kernel, *, lines: bool = False) -> str:
     """With `lines`, each op is followed by its source line where that changes."""
     return _Printer(lines).kernel(kernel)
-
-
-@functools.cache
-def _keyword(class_name: str) -> str:
-    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in class_name)[1:]
 
 
 class _Printer:
@@ -95,6 +90,8 @@ class _Printer:
                 )
             case type():
                 return attribute.__name__
+            case str() if not attribute.isidentifier():
+                return repr(attribute)
             case tuple():
                 parts = (repr(part) if isinstance(part, str) else self.attribute(part) for part in attribute)
                 return f"({' '.join(parts)})"
@@ -113,9 +110,11 @@ class _Printer:
                 self.region(inner, depth + 1)
 
     def header(self, op: Op) -> str:
-        words = [self.attribute(attribute) for attribute in op.attributes()]
-        if not isinstance(op, ops.Arith):
-            words.insert(0, _keyword(type(op).__name__))
+        words = [] if type(op) is ops.Arith else [op.keyword()]
+        for name, default in op.attribute_defaults().items():
+            if (value := getattr(op, name)) != default:
+                text = self.attribute(value)
+                words.append(text if default is MISSING else name if value is True else f"{name}={text}")
         if isinstance(op, ops.Load | ops.TreeOp):
             words[-1] += f"[{self.values(op.args)}]"
         elif isinstance(op, ops.Store | ops.Atomic):

@@ -1,6 +1,7 @@
 """Checks that IR is well formed. A failure is a bug in the compiler."""
 
 from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir.forms import Form
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.printer import print_ir
 from labkit.types.errors import InternalError
@@ -9,11 +10,12 @@ from labkit.types.scalars import u1
 _NAMES_A_LOCAL = (ops.Get, ops.Set, ops.AtomicLocal, ops.Accumulate, ops.Total)
 
 
-def verify(kernel: Kernel) -> None:
+def verify(kernel: Kernel, form: Form) -> None:
     def visit(region: Region, visible: set[Op], labels: frozenset[Label], owner: Op | None) -> None:
         visible = visible | set(region.indices)
         for op in region.ops:
-            if problem := _misplaced(op, region, visible, labels, owner) or _mistyped(op, kernel):
+            unknown = "" if type(op) in form.allowed else f"{form.name} has no such op"
+            if problem := unknown or _misplaced(op, region, visible, labels, owner) or _mistyped(op, kernel):
                 raise InternalError(f"{problem}: {op!r} from {op.span}\n{print_ir(kernel)}")
             inner = labels | {op.label} if isinstance(op, ops.Labelled) else labels
             for nested in op.regions:

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from labkit.compiler.autodiff.markers import MARKED_FORM
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.places import Buffer
@@ -92,7 +93,7 @@ class Compilation(tracing.Trace):
     def _verify(self, kernel: ops.Kernel) -> None:
         try:
             with room_for_nesting():
-                verify(kernel)
+                verify(kernel, MARKED_FORM)
         except InternalError as error:
             if not (self.ran_python and "is not visible" in str(error)):
                 raise

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import labkit as ti
+from labkit.compiler.cpu.iteration_order import keep_iteration_order
 from labkit.runtime import config
-from tests.compiler.stages import Launch
+from tests.compiler.stages import Launch, rewritten
 from tests.compiler.targets import AVX2
 from tests.meshes import cube
 
@@ -133,6 +134,35 @@ def test_a_loop_takes_effect_in_order(name, run_cell):
         reference["run"](1, 1)
     assert _state(program) == _state(reference)
     assert outcome(launch) == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "heading"),
+    [
+        (
+            "%old",
+            [
+                "  parallel ordered %i in 0:1000:",
+                "    conflict_test x ((0 0)) per_launch 1_u1, 1_u1, %old, %new",
+            ],
+        ),
+        ("%1", ["  parallel %i in 0:1000:"]),
+    ],
+    ids=["any row", "the row before"],
+)
+def test_only_rows_that_may_be_equal_are_tested(row, heading):
+    before = f"""
+        kernel step(%new: i32, %old: i32):
+          @x: f32[0:9, 0:1000]
+          task:
+            %1: i32 = add %new, -1
+            parallel %i in 0:1000:
+              %2: i32 = add %i, -1
+              %3: f32 = load @x[{row}, %2]
+              store @x[%new, %i], %3
+        """
+    after = rewritten(before, keep_iteration_order)
+    assert [line for line in after if "parallel" in line or "conflict" in line] == heading
 
 
 @pytest.mark.parametrize("n", [2, 32, 33, 34, 1000])

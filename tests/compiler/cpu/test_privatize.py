@@ -31,7 +31,7 @@ def test_threads_get_copies_only_where_the_updates_outweigh_the_merge(bins, copi
     for launches in (1, 2):
         launch = Launch(count_all)
         np.testing.assert_array_equal(counts.to_numpy(), launches * np.bincount(values, minlength=bins))
-    assert ("atomic add private" in launch.ir("privatize")) == copied
+    assert ("atomic add contended=False" in launch.ir("privatize")) == copied
     assert ("its own copy of `counts`" in launch.notes, "stays atomic" in launch.notes) == (
         copied,
         not copied,

@@ -1,6 +1,7 @@
 import pytest
 
 from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.forms import DEFINED
 from labkit.compiler.ir.ops import Kernel, Label, Param
 from labkit.compiler.ir.verifier import verify
 from labkit.types.errors import InternalError
@@ -35,6 +36,7 @@ def leaves_a_parallel_loop(b):
         (lambda b: b.arith("sqrt", N), "do not fit"),
         (lambda b: b.add(b.var("local", N), N), "confuses a local"),
         (lambda b: b.leave(Label("elsewhere")), "does not enclose"),
+        (lambda b: b.random(f32), "a defined kernel has no such op"),
         (lambda b: b.return_([N]), "do not fit"),
     ],
 )
@@ -42,4 +44,4 @@ def test_malformed_ir_is_refused_with_its_listing(build, complaint):
     b = Builder()
     build(b)
     with pytest.raises(InternalError, match=f"(?s){complaint}.*kernel broken"):
-        verify(Kernel("broken", (N, X), (), (), b.body))
+        verify(Kernel("broken", (N, X), (), (), b.body), DEFINED)

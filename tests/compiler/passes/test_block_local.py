@@ -114,7 +114,7 @@ def test_sums_go_to_a_private_tile_and_activate_at_the_flush():
     launch = Launch(scatter)
 
     assert "`b` is cached for adding in 4 x 5 cells, 80 bytes" in launch.notes
-    assert cell_loop(launch).count("atomic add private @b") == 2
+    assert cell_loop(launch).count("atomic add contended=False @b") == 2
     assert "activate" not in cell_loop(launch)
     assert launch.ir("cache_blocks").count("activate") == 1
     assert (b[5, 7], b[5, 8], b.to_numpy().sum()) == (2, 2, 4)

@@ -15,7 +15,7 @@ def test_a_short_circuit_of_index_tests_becomes_one_range_test():
                 x[i] = 1
 
     assert Launch(mark).ir("simplify_before").splitlines() == [
-        "  parallel @x %i in 0:10:",
+        "  parallel follows=@x %i in 0:10:",
         "    %1: u1 = within %i, 1, 8",
         "    if %1:",
         "      store @x[%i], 1",
