@@ -68,10 +68,11 @@ class Pass:
     """One step of compilation. It runs where it `applies`, unless it is `optional` and switched off by name.
 
     `switches` names the optimizations inside it that can be switched off one by one. It gives a kernel of
-    the `form` that it took, unless it names another.
+    the `form` that it took, unless it names another. `title` heads the listing of its result.
     """
 
     name: str
+    title: str
     run: Callable[[Kernel, Context], Kernel]
     optional: bool = False
     applies: Callable[[Context], object] = lambda _: True
@@ -109,41 +110,55 @@ def _vectorize(kernel: Kernel, context: Context) -> Kernel:
 
 
 _TO_TASKS = (
-    Pass("front_end", lambda k, c: k),
-    Pass("define", lambda k, c: define(k, c.options), form=forms.DEFINED),
-    Pass("simplify_before", lambda k, c: simplify(k), optional=True),
-    Pass("split_tasks", lambda k, c: remark_on_memory_order(split_tasks(k)), form=forms.TASKS),
+    Pass("front_end", "front end", lambda k, c: k),
     Pass(
-        "bound_loops", lambda k, c: bound_loops(k), optional=True, applies=lambda c: c.uses("demote_atomics")
+        "define",
+        "random numbers, checks and activation",
+        lambda k, c: define(k, c.options),
+        form=forms.DEFINED,
+    ),
+    Pass("simplify_before", "simplified", lambda k, c: simplify(k), optional=True),
+    Pass("split_tasks", "tasks", lambda k, c: remark_on_memory_order(split_tasks(k)), form=forms.TASKS),
+    Pass(
+        "bound_loops",
+        "loops bounded",
+        lambda k, c: bound_loops(k),
+        optional=True,
+        applies=lambda c: c.uses("demote_atomics"),
     ),
 )
 _ON_WHOLE_ACCESSES = (
     Pass(
         "bit_vectorize",
+        "bits vectorized",
         lambda k, c: bit_vectorize(k, words=c.words, infer=c.uses("thread_safety")),
         optional=True,
         applies=_asks_for_bit_vectors,
     ),
     Pass(
         "loop_over_words",
+        "loops over words",
         lambda k, c: loop_over_words(k, c.words),
         optional=True,
         applies=lambda c: c.uses("thread_safety") and any(map(is_in_array, c.packed_places)),
     ),
     Pass(
         "lower_quantized",
+        "quantized accesses lowered",
         lambda k, c: lower_quantized(k, c.words, c.options),
         applies=lambda c: c.packed_places,
         switches=("store_fusion", "thread_safety"),
     ),
-    Pass("demote_atomics", lambda k, c: demote_atomics(k), optional=True),
+    Pass("demote_atomics", "atomics demoted", lambda k, c: demote_atomics(k), optional=True),
     Pass(
         "cache_blocks",
+        "blocks cached",
         lambda k, c: cache_blocks(k, c.options, on_gpu=bool(c.gpu)),
         applies=lambda c: may_cache(c.source, c.options),
     ),
     Pass(
         "visit_patches",
+        "patches visited",
         lambda k, c: visit_patches(k, c.options, c.gpu),
         optional=True,
         applies=lambda c: has_meshes(c.source),
@@ -151,18 +166,22 @@ _ON_WHOLE_ACCESSES = (
 )
 _LOWERING = (
     Pass(
-        "sum_hot_cells", lambda k, c: sum_hot_cells(k, on_gpu=bool(c.gpu), demoted=c.uses("demote_atomics"))
+        "sum_hot_cells",
+        "hot cells sampled",
+        lambda k, c: sum_hot_cells(k, on_gpu=bool(c.gpu), demoted=c.uses("demote_atomics")),
     ),
     Pass(
         "merge_activations",
+        "activations merged",
         lambda k, c: activate_by_corners(k),
         optional=True,
         applies=lambda c: c.uses("lower_access"),
     ),
-    Pass("lower_access", _lower_access, switches=("lower_access",), form=forms.LOWERED),
-    Pass("simplify_after", lambda k, c: simplify(k), optional=True),
+    Pass("lower_access", "accesses lowered", _lower_access, switches=("lower_access",), form=forms.LOWERED),
+    Pass("simplify_after", "simplified again", lambda k, c: simplify(k), optional=True),
     Pass(
         "share_reciprocals",
+        "reciprocals shared",
         lambda k, c: share_reciprocals(k),
         optional=True,
         applies=lambda c: c.options.fast_math,
@@ -171,25 +190,39 @@ _LOWERING = (
 
 SCALAR_CPU_PASSES = (
     *_TO_TASKS,
-    Pass("keep_order", lambda k, c: keep_iteration_order(k)),
+    Pass("keep_order", "order kept", lambda k, c: keep_iteration_order(k)),
     *_ON_WHOLE_ACCESSES,
-    Pass("privatize", lambda k, c: privatize(k, c.options)),
+    Pass("privatize", "threads and private copies", lambda k, c: privatize(k, c.options)),
     Pass(
         "choose_lanes",
+        "lanes chosen",
         lambda k, c: choose_lanes(k, fast_math=c.options.fast_math),
         optional=True,
         applies=lambda c: c.uses("vectorize"),
     ),
     *_LOWERING,
-    Pass("chain_sums", lambda k, c: chain_long_sums(k), optional=True, applies=lambda c: c.options.fast_math),
-    Pass("expand_maths", lambda k, c: expand_maths(k)),
+    Pass(
+        "chain_sums",
+        "sums chained",
+        lambda k, c: chain_long_sums(k),
+        optional=True,
+        applies=lambda c: c.options.fast_math,
+    ),
+    Pass("expand_maths", "maths expanded", lambda k, c: expand_maths(k)),
 )
-VECTORIZE = Pass("vectorize", _vectorize, switches=("vectorize", "vector_loads"), form=VECTOR_FORM)
+VECTORIZE = Pass(
+    "vectorize", "vectorized", _vectorize, switches=("vectorize", "vector_loads"), form=VECTOR_FORM
+)
 CPU_PASSES = (*SCALAR_CPU_PASSES, VECTORIZE)
 CUDA_PASSES = (
     *_TO_TASKS,
     *_ON_WHOLE_ACCESSES,
-    Pass("widen_sums", lambda k, c: widen_long_sums(k), applies=lambda c: c.uses("demote_atomics")),
+    Pass(
+        "widen_sums",
+        "long sums widened",
+        lambda k, c: widen_long_sums(k),
+        applies=lambda c: c.uses("demote_atomics"),
+    ),
     *_LOWERING,
 )
 
@@ -204,14 +237,14 @@ OPTIMIZATIONS = tuple(
 
 
 def run_passes(passes: Iterable[Pass], context: Context) -> Iterator[tuple[str, Kernel]]:
-    """The name of each pass that runs, and the kernel after it."""
+    """The title of each pass that runs, and the kernel after it."""
     kernel, form = context.source, forms.SOURCE
     for each in passes:
         if (not each.optional or context.uses(each.name)) and each.applies(context):
             kernel, form = each.run(kernel, context), each.form or form
             if os.environ.get("LABKIT_VERIFY_IR"):
                 verify(kernel, form)
-            yield each.name, kernel
+            yield each.title, kernel
 
 
 def stages(kernel: Kernel, options: Options, target: Target | GpuTarget) -> Iterator[tuple[str, Kernel]]:

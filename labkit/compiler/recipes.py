@@ -67,7 +67,7 @@ class Recipe:
     def listings(self) -> dict[str, str]:
         """The code after each stage, by the stage's name."""
         kernels = dict(stages(self.kernel, self.options, self.target))
-        text, _ = print_module(kernels[VECTORIZE.name], self.target, fast_math=self.options.fast_math)
+        text, _ = print_module(kernels[VECTORIZE.title], self.target, fast_math=self.options.fast_math)
         listings = {name: print_ir(kernel, lines=True) for name, kernel in kernels.items()}
         return {**listings, "LLVM IR": text, "assembly": machine_code.assembly(text, self.target)}
 

@@ -37,7 +37,7 @@ class Launch(observer.Observer):
 
     def fast_path(self):
         """The vector code that runs away from the edges."""
-        return self.ir("vectorize").partition("leave ^done")[0]
+        return self.ir("vectorized").partition("leave ^done")[0]
 
 
 def rewritten(text, run_pass):

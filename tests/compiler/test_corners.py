@@ -24,7 +24,7 @@ def test_only_a_full_box_is_activated_by_its_corners(block, offsets, activations
                 x[corners[p] + ti.Vector(offset)] += 1
 
     assert (
-        Launch(scatter, np.zeros((0, 2), np.int32)).ir("merge_activations").count("activate ") == activations
+        Launch(scatter, np.zeros((0, 2), np.int32)).ir("activations merged").count("activate ") == activations
     )
     corners = np.array([[3, 2], [9, 15], [-1, 10], [22, 19], [40, 0]], np.int32)
     with pytest.raises(IndexError):

@@ -33,7 +33,7 @@ def test_a_neighbour_in_the_same_table_is_found_without_a_walk(tree, apart):
         for i, j in u:
             u[i, j] = v[i - 1, j] + 2 * v[i, j + 1] + 3 * v[i + 3, j - 2]
 
-    takes_shortcut = "%neighbour" in Launch(stencil).ir("lower_access")
+    takes_shortcut = "%neighbour" in Launch(stencil).ir("accesses lowered")
     assert takes_shortcut == (tree not in ("narrow tables", "one table across"))
     padded = np.pad(values, 3)
     want = padded[2:-4, 3:-3] + 2 * padded[3:-3, 4:-2] + 3 * padded[6:, 1:-5]
@@ -52,7 +52,7 @@ def test_threads_that_take_blocks_in_batches_never_share_one_and_can_fill_the_tr
             x[i] += i + 1
 
     with options(threads=threads):
-        assert "worker" in Launch(number, 0, 1000, threads=threads).ir("lower_access")
+        assert "worker" in Launch(number, 0, 1000, threads=threads).ir("accesses lowered")
         number(1000, 1 << 18)
         node.deactivate_all()
         number(0, 1 << 19)

@@ -208,7 +208,7 @@ def test_code_too_deep_for_pythons_stack_compiles_in_a_thread(build, kind, n, mo
     in_small_thread(names["k"])
     if kind == "calls that return early":
         recipe = program_of(names["k"]).executable.recipe
-        assert recipe.listings()["front_end"].count("block ^return") == n
+        assert recipe.listings()["front end"].count("block ^return") == n
     assert sys.getrecursionlimit() == limit
     x = names["x"].to_numpy().astype(float)
     np.testing.assert_allclose(names["y"].to_numpy(), x * (n + 1) if kind == "calls" else in_python(x), 1e-4)

@@ -77,7 +77,7 @@ def test_constant_indices_leave_the_loop_vectorized():
 
     transpose()
     assert (a.to_numpy() == given.transpose(0, 2, 1)).all()
-    assert "local_array" not in program_of(transpose).executable.recipe.listings()["vectorize"]
+    assert "local_array" not in program_of(transpose).executable.recipe.listings()["vectorized"]
 
 
 def test_a_loop_that_is_not_vectorized_says_why_and_can_be_counted():

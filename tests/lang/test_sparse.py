@@ -306,8 +306,8 @@ def test_a_stencil_walks_to_each_block_once_and_neither_gathers_nor_activates():
             u[i, j] = v[i, j - 1] + v[i, j] + v[i, j + 1]
 
     launch = Launch(blur, vector_width=16)
-    loop = launch.ir("vectorize").split("  task:")[-1]
-    assert "activate" not in launch.ir("simplify_before")
+    loop = launch.ir("vectorized").split("  task:")[-1]
+    assert "activate" not in launch.ir("simplified")
     assert "lane_by_lane" not in loop
     assert "gather" not in launch.notes or host().vector_bytes < 32
     assert loop.count("floordiv") <= 3 + loop.count("i64 = floordiv")  # One for each handle.
@@ -439,7 +439,7 @@ def test_the_neighbours_of_a_block_are_looked_up_outside_the_loop_over_its_cells
         for i, j, k in u:
             u[i, j, k] = v[i - 1, j + 1, k - 9]
 
-    per_block, _, per_vector = Launch(diagonal).ir("vectorize").rpartition("for ^")
+    per_block, _, per_vector = Launch(diagonal).ir("vectorized").rpartition("for ^")
     assert "read @treeof" in per_block.rpartition("for ^")[2]
     assert "read @treeof" not in per_vector
     want = np.pad(values, 9)[8:32, 10:34, :24] * (values > 0)
@@ -472,7 +472,7 @@ def test_a_table_is_listed_in_order_unless_it_is_large(blocks_across, in_paralle
         for i, j in x:
             total[None] += x[i, j]
 
-    assert ("parallel scalar" in Launch(add_up).ir("lower_access")) == in_parallel
+    assert ("parallel scalar" in Launch(add_up).ir("accesses lowered")) == in_parallel
     assert total[None] == sum(range(len(cells) + 1))
 
 
@@ -486,7 +486,7 @@ def test_threads_share_a_block_only_if_it_is_large():
             for i, j in x:
                 x[i, j] += 1
 
-        vector_code = Launch(count_up).ir("vectorize").rpartition("task:")[2]
+        vector_code = Launch(count_up).ir("vectorized").rpartition("task:")[2]
         assert x.to_numpy().sum() == block**2 + 1
         assert " if " not in vector_code  # A listed block has memory.
         return " = max " in vector_code.partition("chunks")[2]

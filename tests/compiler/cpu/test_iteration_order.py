@@ -117,9 +117,9 @@ def interpreting():
 
 def outcome(launch):
     if "runs in order, without vectors" in launch.notes:
-        assert "x8 =" not in launch.ir("vectorize") and "x16 =" not in launch.ir("vectorize")
+        assert "x8 =" not in launch.ir("vectorized") and "x16 =" not in launch.ir("vectorized")
         return IN_ORDER
-    assert "x8 =" in launch.ir("vectorize") or "x16 =" in launch.ir("vectorize")
+    assert "x8 =" in launch.ir("vectorized") or "x16 =" in launch.ir("vectorized")
     return TESTED if "each vector of them is tested" in launch.notes else PROVED
 
 
@@ -229,7 +229,7 @@ def test_a_short_loop_of_heavy_dependent_iterations_stays_on_one_thread(steps):
                 x[t + 1, i] = x[t, i] + 1
 
     launch = Launch(simulate, steps)
-    assert "block_dim=512" in launch.ir("keep_order") and "along this inner loop" in launch.notes
+    assert "block_dim=512" in launch.ir("order kept") and "along this inner loop" in launch.notes
     assert (x.to_numpy()[steps] == steps).all()
 
 

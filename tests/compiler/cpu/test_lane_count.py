@@ -29,7 +29,7 @@ def test_only_a_loop_that_gathers_by_loaded_indices_takes_fewer_lanes(index, tar
                 x[i] = y[i] + table[i]
 
     recipe = Launch(copy).program.executable.recipe
-    kernel = dict(stages(recipe.kernel, recipe.options, target))["expand_maths"]
+    kernel = dict(stages(recipe.kernel, recipe.options, target))["maths expanded"]
     (loop,) = (op for op in kernel.body.walk() if isinstance(op, ops.Parallel))
     assert best_count(loop.body, 4096, target, is_nested=False, fast_math=True) == lanes
 
@@ -49,7 +49,7 @@ def test_a_light_stencil_takes_small_sparse_blocks_one_at_a_time(shift, rounds, 
                 value = ti.exp(-value)
             y[i, j] = value
 
-    vectorized = Launch(smooth, target=AVX512).ir("vectorize")
+    vectorized = Launch(smooth, target=AVX512).ir("vectorized")
     assert (max(map(int, re.findall(r"f32x(\d+)", vectorized))) <= 8) == is_one_block
     padded = np.pad(values, 1)
     want = padded[1 - shift : 17 - shift, 1:17] + padded[1:17, 1 + shift : 17 + shift]

@@ -24,6 +24,6 @@ def test_products_join_one_chain_only_where_other_sums_hide_its_latency(rows, ch
             y[i] = total
 
     launch = Launch(convolve)
-    assert (launch.ir("chain_sums") != launch.ir("share_reciprocals")) == chained
-    assert "chain_sums" not in Launch(convolve, fast_math=False).listings
+    assert (launch.ir("sums chained") != launch.ir("reciprocals shared")) == chained
+    assert "sums chained" not in Launch(convolve, fast_math=False).listings
     np.testing.assert_array_equal(y.to_numpy(), sum(values[k : k + 16] @ matrices[k].T for k in range(10)))

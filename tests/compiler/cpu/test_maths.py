@@ -215,7 +215,7 @@ def test_only_huge_angles_reach_the_c_library(name, dtype):
 
 def test_vector_code_skips_the_c_library_for_ordinary_angles():
     program = Program(function_kernel("sin", f32), {}, config.current())
-    lines = program.executable.recipe.listings()["vectorize"].splitlines()
+    lines = program.executable.recipe.listings()["vectorized"].splitlines()
 
     before_calls = {lines[n - 1].split()[0] for n, line in enumerate(lines) if "= sin " in line}
 

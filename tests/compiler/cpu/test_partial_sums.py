@@ -19,7 +19,7 @@ def test_products_are_added_before_they_are_widened(n, fast_math):
                 total[None] += x[i] * x[i]
 
     launch = Launch(squares, fast_math=fast_math, vector_width=32)
-    assert ("%partials: f64x32" not in launch.ir("vectorize")) == fast_math or n < 32
+    assert ("%partials: f64x32" not in launch.ir("vectorized")) == fast_math or n < 32
     assert total[None] == (values[values > 1] ** 2).sum()
 
 

@@ -31,7 +31,7 @@ def test_threads_get_copies_only_where_the_updates_outweigh_the_merge(bins, copi
     for launches in (1, 2):
         launch = Launch(count_all)
         np.testing.assert_array_equal(counts.to_numpy(), launches * np.bincount(values, minlength=bins))
-    assert ("atomic add contended=False" in launch.ir("privatize")) == copied
+    assert ("atomic add contended=False" in launch.ir("threads and private copies")) == copied
     assert ("its own copy of `counts`" in launch.notes, "stays atomic" in launch.notes) == (
         copied,
         not copied,
@@ -41,7 +41,7 @@ def test_threads_get_copies_only_where_the_updates_outweigh_the_merge(bins, copi
 @pytest.mark.parametrize("n", [0, 50, COUNT])
 def test_a_loop_of_unknown_length_is_right_in_both_its_versions(n):
     values, _, counts, _, count_some = histogram(100_000)
-    assert Launch(count_some, n).ir("privatize").count("task:") == 3
+    assert Launch(count_some, n).ir("threads and private copies").count("task:") == 3
     np.testing.assert_array_equal(counts.to_numpy(), np.bincount(values[:n], minlength=100_000))
 
 
@@ -84,7 +84,7 @@ def test_a_tiny_loop_stays_on_the_calling_thread_without_atomics():
             x[i % 3] += 1
 
     launch = Launch(count)
-    assert "chunks" not in launch.ir("vectorize")
+    assert "chunks" not in launch.ir("vectorized")
     assert "atomicrmw" not in launch.listings["LLVM IR"]
     assert x.to_numpy().tolist() == [22, 21, 21, 0]
 

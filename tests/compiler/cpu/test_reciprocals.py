@@ -20,7 +20,7 @@ def test_a_vector_over_a_cubed_length_is_right_at_every_scale(fast_math):
                 pull[i] += d / d.norm() ** 3
 
     launch = Launch(attract, 1, fast_math=fast_math)
-    assert ("div 1.0," in launch.ir("expand_maths")) == fast_math
+    assert ("div 1.0," in launch.ir("maths expanded")) == fast_math
     with np.errstate(all="ignore"):
         want = points / (np.sqrt((points * points).sum(axis=1, keepdims=True)) ** 3)
     np.testing.assert_allclose(pull.to_numpy()[2:], want[2:], rtol=2e-6)
@@ -38,7 +38,7 @@ def test_a_softened_length_needs_no_way_round_for_subnormals(softening, division
                 d = ti.Vector([3.0, 4.0]) * (i + j + 1)
                 pull[i] += d / d.norm(softening) ** 3
 
-    assert Launch(attract, 1).ir("share_reciprocals").count("= div ") == divisions
+    assert Launch(attract, 1).ir("reciprocals shared").count("= div ") == divisions
     np.testing.assert_allclose(pull[0].to_list(), [3 / 125, 4 / 125], rtol=1e-5)
 
 

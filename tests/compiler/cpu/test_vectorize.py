@@ -103,7 +103,7 @@ def test_idle_lanes_neither_divide_by_zero_nor_count():
                 x[i] = 100 // (i % 3)
                 count[None] += 1
 
-    assert "i32x" in Launch(divide).ir("vectorize")
+    assert "i32x" in Launch(divide).ir("vectorized")
     assert x.to_numpy().tolist() == [100 // (i % 3) if i % 3 else 0 for i in range(37)]
     assert count[None] == 24
 
@@ -120,7 +120,7 @@ def test_lanes_that_left_a_loop_keep_only_the_locals_that_are_read_afterwards(re
                 z, n = 2 * z, n + 1
             steps[i] = n + (z if ti.static(read_afterwards) else 0)
 
-    assert Launch(double_until_large).ir("vectorize").count("select") == 1 + read_afterwards
+    assert Launch(double_until_large).ir("vectorized").count("select") == 1 + read_afterwards
     counts = np.ceil(np.log2(100 / np.arange(1, 65))).astype(int)
     np.testing.assert_array_equal(steps.to_numpy(), counts + read_afterwards * (np.arange(1, 65) << counts))
 
@@ -160,7 +160,7 @@ def test_vectorization_can_be_switched_off(without, has_vectors):
         for i in x:
             x[i] = i
 
-    assert ("f32x" in Launch(ramp, without=frozenset(without)).ir("vectorize")) == has_vectors
+    assert ("f32x" in Launch(ramp, without=frozenset(without)).ir("vectorized")) == has_vectors
     np.testing.assert_array_equal(x.to_numpy(), np.arange(100))
 
 
@@ -194,7 +194,7 @@ def test_a_conditional_store_rewrites_idle_lanes_only_in_the_iterations_own_cell
             if j < 5 and x[i, j]:
                 y[i, j + shift] = j
 
-    assert ("write own" in Launch(mark).ir("lower_access")) == own
+    assert ("write own" in Launch(mark).ir("accesses lowered")) == own
     expected = np.full(y.shape, 7)
     expected[:, shift : 5 + shift] = np.where(values[:, :5], np.arange(5), 7)
     np.testing.assert_array_equal(y.to_numpy(), expected)
@@ -212,7 +212,7 @@ def test_a_body_of_mostly_arithmetic_serves_its_own_tail(rounds, versions):
                 value ^= value << 3
             x[i] = value
 
-    assert len(reads(Launch(scramble).ir("vectorize"))) == versions
+    assert len(reads(Launch(scramble).ir("vectorized"))) == versions
     want = np.arange(100, dtype=np.uint32)
     for _ in range(rounds):
         want ^= want << 3
@@ -249,7 +249,7 @@ def test_a_body_that_mostly_gathers_takes_its_rare_cases_lane_by_lane():
             for k in ti.static(range(6)):
                 sums[i] += x[ends[k][i]]
 
-    general = Launch(gather, vector_width=16).ir("vectorize").partition("leave ^done")[2]
+    general = Launch(gather, vector_width=16).ir("vectorized").partition("leave ^done")[2]
     assert "each_lane" in general
     assert general.count("read @x") == 6
     np.testing.assert_array_equal(sums.to_numpy(), np.append(values, 0)[indices].sum(axis=0))

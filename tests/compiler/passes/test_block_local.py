@@ -26,7 +26,7 @@ def pair():
 
 def cell_loop(launch):
     """The nested loop that holds the user's body."""
-    return launch.ir("cache_blocks").partition(".block threads=1")[2].partition("      parallel")[0]
+    return launch.ir("blocks cached").partition(".block threads=1")[2].partition("      parallel")[0]
 
 
 def test_the_footprint_is_the_box_around_the_accesses(pair):
@@ -41,7 +41,7 @@ def test_the_footprint_is_the_box_around_the_accesses(pair):
     launch = Launch(stencil)
 
     assert "block_local: `a` is cached for reading in 5 x 6 cells, 120 bytes" in launch.notes
-    assert "in 0:5, 0:6:" in launch.ir("cache_blocks")
+    assert "in 0:5, 0:6:" in launch.ir("blocks cached")
     assert cell_loop(launch).count("load @a'2[") == 2
     assert "load @a[" not in cell_loop(launch) and "if " not in cell_loop(launch)
     padded = np.pad(values, 2)
@@ -116,7 +116,7 @@ def test_sums_go_to_a_private_tile_and_activate_at_the_flush():
     assert "`b` is cached for adding in 4 x 5 cells, 80 bytes" in launch.notes
     assert cell_loop(launch).count("atomic add contended=False @b") == 2
     assert "activate" not in cell_loop(launch)
-    assert launch.ir("cache_blocks").count("activate") == 1
+    assert launch.ir("blocks cached").count("activate") == 1
     assert (b[5, 7], b[5, 8], b.to_numpy().sum()) == (2, 2, 4)
 
 
@@ -152,9 +152,9 @@ def test_off_ignores_hints_and_auto_finds_what_is_reused():
         Launch(laplace, False, bls="auto"),
     )
 
-    assert off.ir("vectorize") == plain.ir("vectorize")
+    assert off.ir("vectorized") == plain.ir("vectorized")
     assert "`a` is not cached, because block-local storage is off" in off.notes
-    assert "cache_blocks" not in plain.listings
+    assert "blocks cached" not in plain.listings
     assert "`a` is cached for reading in 10 x 10 cells" in auto.notes and "`c`" not in auto.notes
 
 
@@ -206,7 +206,7 @@ def test_a_hint_that_does_not_apply_says_why(case, reason):
     launch = Launch(hinted)
 
     assert f"is not cached, because {reason}" in launch.notes
-    assert "tile" not in launch.listings["cache_blocks"]
+    assert "tile" not in launch.listings["blocks cached"]
 
 
 @pytest.mark.parametrize(
@@ -238,7 +238,7 @@ def test_block_dim_still_counts_cells_on_the_cpu():
         for i, j in a:
             b[i, j] = a[i + 1, j]
 
-    assert "chunks 4096_i64, 3_i64" in Launch(shift, block_dim=3 * 64).ir("vectorize")
+    assert "chunks 4096_i64, 3_i64" in Launch(shift, block_dim=3 * 64).ir("vectorized")
 
 
 def test_auto_leaves_a_short_list_alone():

@@ -30,7 +30,7 @@ def advance(x: ti.types.ndarray(), begin: int, end: int):
 
 def test_a_flattened_array_needs_no_atomics():
     x = np.zeros(400, np.int32)
-    parallel, _, rest = Launch(advance, x, 0, 100).ir("demote_atomics").rpartition("task:")
+    parallel, _, rest = Launch(advance, x, 0, 100).ir("atomics demoted").rpartition("task:")
     assert "parallel" in parallel and "parallel" not in rest and "atomic" not in parallel + rest
     assert x.tolist() == [0, 1, 2, 3] * 100
 

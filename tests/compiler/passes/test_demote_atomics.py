@@ -26,7 +26,7 @@ def test_an_atomic_is_demoted_only_on_a_cell_that_the_iteration_owns(cell, owned
         for i, j in ti.ndrange(N, N):
             x[cell(i, j)] += 1
 
-    assert ("atomic" not in Launch(count).ir("demote_atomics")) == owned
+    assert ("atomic" not in Launch(count).ir("atomics demoted")) == owned
     want = np.bincount(cell(*np.indices((N, N))).ravel(), minlength=2 * N * N)
     np.testing.assert_array_equal(x.to_numpy(), want)
 
@@ -41,7 +41,7 @@ def test_two_updates_are_owned_only_if_iterations_cannot_overlap(stride, owned):
             x[stride * i] += 1
             x[stride * i + 1] += 1
 
-    assert ("atomic" not in Launch(count).ir("demote_atomics")) == owned
+    assert ("atomic" not in Launch(count).ir("atomics demoted")) == owned
     assert x.to_numpy().sum() == 2 * N * N
 
 
@@ -57,7 +57,7 @@ def test_updates_of_one_cell_become_reductions_of_their_own_kinds():
             ti.atomic_max(box[1], x[i])
             box[2] += x[i]
 
-    prologue, _, rest = Launch(measure).ir("demote_atomics").partition("parallel")
+    prologue, _, rest = Launch(measure).ir("atomics demoted").partition("parallel")
     assert [line.split(": ")[1] for line in prologue.splitlines() if "accumulator" in line] == [
         "f32 = accumulator min",
         "f32 = accumulator max",
@@ -79,7 +79,7 @@ def test_a_counter_whose_old_value_is_used_stays_atomic_and_hands_out_each_slot_
                 slots[ti.atomic_add(count[None], 1)] = i
 
     launch = Launch(collect)
-    assert "accumulate" not in launch.ir("demote_atomics")
+    assert "accumulate" not in launch.ir("atomics demoted")
     assert "`count` stays atomic" in launch.notes
     assert sorted(slots.to_numpy()[: count[None]]) == list(range(0, N * N, 3))
 
@@ -93,7 +93,7 @@ def test_an_owned_cell_lives_in_a_local_during_an_inner_loop():
             for j in range(n):
                 x[i] += i * j
 
-    loop = Launch(triangle, 5).ir("demote_atomics").partition("for ^")[2].splitlines()
+    loop = Launch(triangle, 5).ir("atomics demoted").partition("for ^")[2].splitlines()
     assert [line.split()[0] for line in loop if "@x" in line] == ["store"]
     assert x.to_numpy().tolist() == [10 * i for i in range(8)]
 

@@ -12,7 +12,7 @@ from labkit.compiler.recipes import CudaRecipe
 from labkit.profiling import counters
 from tests.compiler.stages import Launch, options
 
-STAGE = "sum_hot_cells"
+STAGE = "hot cells sampled"
 COUNT = 24_000
 Array = ti.types.ndarray()
 

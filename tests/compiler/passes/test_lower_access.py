@@ -21,7 +21,7 @@ def blocked_pair():
 @pytest.mark.parametrize(("without", "divides"), [((), False), (("lower_access",), True)])
 def test_a_struct_for_over_blocks_finds_its_own_cell_without_division(without, divides):
     u, v, copy = blocked_pair()
-    lowered = Launch(copy, without=frozenset(without)).ir("simplify_after")
+    lowered = Launch(copy, without=frozenset(without)).ir("simplified again")
     assert "in 0:3, 0:3, 0:5, 0:5" in lowered
     assert ("floordiv" in lowered) == divides
     np.testing.assert_array_equal(u.to_numpy(), v.to_numpy())
@@ -85,7 +85,7 @@ def test_only_the_second_simplification_merges_the_walks_of_one_block():
             y[i] = x[i] + members[0][i] + members[1][i] + members[2][i]
 
     walks = [
-        Launch(add, without=frozenset(without), vector_width=1).ir("vectorize").count("@treeof")
+        Launch(add, without=frozenset(without), vector_width=1).ir("vectorized").count("@treeof")
         for without in ((), ("simplify_after",))
     ]
     assert walks == [1, 4] and y[9] == 5

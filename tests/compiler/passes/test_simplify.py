@@ -14,7 +14,7 @@ def test_a_short_circuit_of_index_tests_becomes_one_range_test():
             if i > 0 and i < 9:
                 x[i] = 1
 
-    assert Launch(mark).ir("simplify_before").splitlines() == [
+    assert Launch(mark).ir("simplified").splitlines() == [
         "  parallel follows=@x %i in 0:10:",
         "    %1: u1 = within %i, 1, 8",
         "    if %1:",
@@ -47,7 +47,7 @@ def test_only_short_loops_are_unrolled(trips, loops_left):
     want = 1
     for k in range(trips):
         want = ti.i32.wrap(want * 3 + k)
-    assert (ti_total.ir("simplify_before").count("for ^"), ti_total.result) == (loops_left, want)
+    assert (ti_total.ir("simplified").count("for ^"), ti_total.result) == (loops_left, want)
 
 
 @pytest.mark.parametrize("writes", [False, True])
@@ -65,7 +65,7 @@ def test_a_load_leaves_an_inner_loop_unless_the_loop_writes_its_field(writes):
                     x[i] = s
             y[i] = s
 
-    before, _, inside = Launch(repeat, 3).ir("simplify_before").partition("for ^")
+    before, _, inside = Launch(repeat, 3).ir("simplified").partition("for ^")
     assert ("load @x" in before, "load @x" in inside) == (not writes, writes)
     assert y[0] == (4 if writes else 3)
 
@@ -81,7 +81,7 @@ def test_bounds_checks_remain_only_where_the_analysis_cannot_decide():
             v[(i + by) % 16] = 2
         u[by] = 3
 
-    checks = [line for line in Launch(shift, 0).ir("simplify_before").splitlines() if "check" in line]
+    checks = [line for line in Launch(shift, 0).ir("simplified").splitlines() if "check" in line]
     assert len(checks) == 1
     assert checks[0].endswith("%by")
     np.testing.assert_array_equal(u.to_numpy(), [3, *[1] * 15])
@@ -94,5 +94,5 @@ def test_a_loop_over_an_array_needs_no_check_on_that_array():
             a[i] *= 2
 
     values = np.arange(21, dtype=np.float32)
-    assert "check" not in Launch(double, values).ir("simplify_before")
+    assert "check" not in Launch(double, values).ir("simplified")
     np.testing.assert_array_equal(values, 2 * np.arange(21))

@@ -15,7 +15,7 @@ def test_values_of_parameters_are_recomputed_and_others_pass_through_memory():
         return total + first
 
     launch = Launch(step, 2)
-    _, serial, parallel, last = launch.ir("split_tasks").split("  task:")
+    _, serial, parallel, last = launch.ir("tasks").split("  task:")
     assert "mul %n, 3" in parallel
     assert "mul" not in serial
     assert "load @value[]" in parallel

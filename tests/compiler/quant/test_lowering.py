@@ -32,7 +32,7 @@ def accesses(body, *without):
     k = kernel_of(["for i in range(64):", *("    " + line for line in body.splitlines())], **fields())
     with config.using(with_options(config.current(), without=frozenset(without))):
         listings = last_launch(lambda: k(1)).executable.recipe.listings()
-    loop = listings["lower_quantized"].split("task:")[1]
+    loop = listings["quantized accesses lowered"].split("task:")[1]
     return " ".join(re.findall(r"\b(?:atomic )?(load|store|swap|add|or|and|xor) @", loop))
 
 

@@ -179,7 +179,7 @@ def test_the_gradient_is_vectorized(cpu):
     with observing(Collector()):
         gradient(loss, x, total)
     assert [program.name for program in programs] == ["total", "total.grad"]
-    code = programs[1].executable.recipe.listings()["vectorize"]
+    code = programs[1].executable.recipe.listings()["vectorized"]
     assert any("f64x" in line and "= div" in line for line in code.splitlines())
     assert "update" not in code and "gather" not in code
 

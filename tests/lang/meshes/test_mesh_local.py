@@ -143,7 +143,7 @@ def test_updates_of_the_loops_own_element_are_not_atomic(reorder):
                 v.n += u.id
 
     gather()
-    assert "atomic" not in program_of(gather).executable.recipe.listings()["visit_patches"]
+    assert "atomic" not in program_of(gather).executable.recipe.listings()["patches visited"]
 
 
 def test_accesses_beyond_the_nearest_neighbours_go_to_memory(backend):
