@@ -19,7 +19,7 @@ from benchmarks.maths_accuracy import (
 )
 from labkit.compiler.cpu.maths import expand_maths
 from labkit.compiler.cpu.maths.coefficients import REDUCTION_LIMIT
-from labkit.compiler.ir.forms import LOWERED
+from labkit.compiler.ir.forms import SOURCE
 from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.ir.verifier import verify
 from labkit.compiler.options import Options
@@ -205,7 +205,7 @@ def test_pow_with_one_constant_operand(x, y, dtype):
 @each_function
 def test_only_huge_angles_reach_the_c_library(name, dtype):
     kernel = expand_maths(function_kernel(name, dtype))
-    verify(kernel, LOWERED)
+    verify(kernel, SOURCE)
     lines = print_ir(kernel).splitlines()
 
     calls = [n for n, line in enumerate(lines) if re.search(rf"= ({'|'.join(FUNCTIONS)})\b", line)]
