@@ -17,7 +17,16 @@ class _InPlaceWriter(Writer):
 
     def parallel_loop(self):
         for _ in range(3):
+            self.between_loops()
             self.in_place_loop()
+
+    def between_loops(self):
+        """Serial code on the shared local `count`, whose result the next loop takes."""
+        self.given = self.name("given")
+        forms = ["count", "count * 3", "ti.atomic_add(count, n)", "links[count % 9]", "bins[count % 3]", "n"]
+        self.say(f"{self.given} = {self.rng.choice(forms)}")
+        changes = ["count += 2", "count = n", "if count % 2: count -= 1", "bins[n % 3] += count", "pass"]
+        self.say(self.rng.choice(changes))
 
     def in_place_loop(self):
         rng, data = self.rng, self.data
@@ -50,7 +59,8 @@ class _InPlaceWriter(Writer):
                 self.say(f"if not {self.colour()}:", "    continue")
             with self.block(f"if {self.colour() if self.rng.random() < 0.4 else 'ti.static(True)'}:"):
                 self.accesses([self.load] * self.rng.choice([0, 1, 1, 2]) + [self.put])
-            self.say(f"seen[{', '.join(self.indices)}] += v")
+            self.say(f"seen[{', '.join(self.indices)}] += v + {self.given}")
+            self.say(self.rng.choice(["count += v", "count += v", "count = count // 2 + v", "pass", "pass"]))
 
     def accesses(self, steps):
         rng = self.rng

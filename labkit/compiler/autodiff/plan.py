@@ -8,7 +8,7 @@ from labkit.compiler.analysis.dependence import dependences
 from labkit.compiler.analysis.references import LoopBody, indices_of
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.activity import Activity
-from labkit.compiler.autodiff.markers import Pairs, Repeat, Undefined, refusal
+from labkit.compiler.autodiff.markers import Repeat, Undefined, refusal
 from labkit.compiler.autodiff.slices import Slice, slice_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
@@ -69,26 +69,31 @@ class Plan:
                 needs |= step.inputs
             self.carried[op] = carried
             self.needed |= carried.kept
-        elif isinstance(op, ops.Parallel) and _is_ordered(op, self.activity.pairs):
-            self.ordered.add(op)
+        elif isinstance(op, ops.Parallel):
+            if _is_ordered(op, self.activity):
+                self.ordered.add(op)
+            if self.in_order(needs & op.effects().writes):
+                problem = "a parallel loop that needs the value of a variable which its iterations change"
+                raise refusal(op, problem, "put `ti.loop_config(serialize=True)` before a loop over a range")
         self.entering[op] = self.in_order(needs)
         return needs.union(op.args[isinstance(op, Repeat) :])
 
 
-def _is_ordered(loop: ops.Parallel, pairs: Pairs) -> bool:
+def _is_ordered(loop: ops.Parallel, activity: Activity) -> bool:
     """Whether derivatives may pass between iterations. A loop over a sparse field cannot run backwards."""
     body = LoopBody(loop)
-    found = (each for each in dependences(body) if loop.is_serial or each.first.place in pairs)
+    found = (each for each in dependences(body) if loop.is_serial or each.first.place in activity.pairs)
+    used = (op.args[0] for op in loop.body.walk() if isinstance(op, ops.Get | ops.Set))
+    shared = [var for var in used if var not in body.positions and var in loop.effects().writes]
+    carries = any(loop.is_serial or var in activity.active for var in shared)
     if not is_sparse(loop.follows):
-        return any(found)
+        return carries or any(found)
     if loop.is_serial:
-        outer = (var for var in loop.effects().writes if var not in body.positions)
-        assigned = {op.args[0] for op in loop.body.walk() if isinstance(op, ops.Get | ops.Set)}
-        depends = any(found) or not assigned.isdisjoint(outer)
+        depends = any(found)
     else:
         # Threads take its blocks in no fixed order, so indices that are loaded are trusted to differ.
         depends = not all(test.per_launch or test.both_ways for test in conflict_tests(body, found))
-    if depends:
+    if carries or depends:
         problem = "a loop over a sparse field whose iterations depend on each other"
         raise refusal(loop, problem, "loop over a range, and test `ti.is_active`")
     return False

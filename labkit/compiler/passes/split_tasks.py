@@ -82,6 +82,13 @@ class _Splitter(Rewriter):
         return (super().writes(op) or frozenset()) | slots
 
     def rewrite(self, op: Op) -> Op | None:
+        result = self.compute(op)
+        if op in self.slots:
+            assert result is not None
+            self.b.store(self.slots[op], (), result)
+        return result
+
+    def compute(self, op: Op) -> Op | None:
         b = self.b
         if isinstance(op, ops.Parallel):
             hoist_invariants(self, op)
@@ -98,9 +105,4 @@ class _Splitter(Rewriter):
             old = b.get(var)
             b.set(var, b.arith(op.kind, old, value))
             return old
-        if op not in self.slots:
-            return super().rewrite(op)
-        result = self.value(op.args[0]) if isinstance(op, ops.Var) else super().rewrite(op)
-        assert result is not None
-        b.store(self.slots[op], (), result)
-        return result
+        return self.value(op.args[0]) if isinstance(op, ops.Var) and op in self.slots else super().rewrite(op)

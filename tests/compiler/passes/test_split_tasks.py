@@ -36,3 +36,20 @@ def test_an_early_return_skips_the_later_tasks():
 
     assert (fill_unless(1), x[3]) == (1, 0)
     assert (fill_unless(0), x[3]) == (2, 7)
+
+
+def test_what_is_read_from_a_shared_local_between_two_loops_reaches_the_second(backend):
+    x = ti.field(ti.i32, 8)
+    x.fill(2)
+
+    @ti.kernel
+    def spread():
+        total = 0
+        for i in x:
+            total += x[i]
+        copy, before = total, ti.atomic_add(total, 100)
+        for i in x:
+            x[i] = copy + 2 * before + total
+
+    spread()
+    assert x.to_numpy().tolist() == [16 + 32 + 116] * 8
