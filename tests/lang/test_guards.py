@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+import labkit as ti
+
 PRELUDE = """
 import collections, dataclasses, functools, importlib, operator, sys, types
 
@@ -336,3 +338,19 @@ def test_a_failed_compilation_leaves_no_profile_hook(run_cell):
     with pytest.raises(TypeError, match="Settings"):
         names["k"]()
     assert sys.getprofile() is None
+
+
+def test_a_changed_cell_of_a_pandas_table_is_seen():
+    table = pytest.importorskip("pandas").DataFrame({"E": [1.0]}, index=["steel"])
+
+    @ti.kernel
+    def read() -> float:
+        return table.loc["steel", "E"] + table.at["steel", "E"] + table.iloc[0, 0] + table.shape[1]
+
+    assert (read(), read()) == (4, 4)
+    (instance,) = read._instances.values()
+    assert read() == 4 and list(read._instances.values()) == [instance]
+    table.loc["steel", "E"] = 4.0
+    assert read() == 13
+    table["nu"] = 0.3
+    assert read() == 14

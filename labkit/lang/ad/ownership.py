@@ -123,10 +123,13 @@ class _Bystander(differentiation.Listener):
         for mode in _modes_elsewhere():
             footprint = footprint_of(program, call)
             _tell_of_writes([key for write in footprint.writes for key in keys_of(write.key, call.given)])
-            for read, write in footprint.flows:
-                if mode.carries_derivative(keys_of(read.key, call.given)[0]) and not isinstance(
-                    write.key, int
-                ):
+            flows = [*footprint.flows, *((read, None) for reads in footprint.results for read in reads)]
+            for read, write in flows:
+                if not mode.carries_derivative(keys_of(read.key, call.given)[0]):
+                    continue
+                if write is None or isinstance(write.key, int):  # A result, or an array.
+                    mode.escapes.note()
+                else:
                     how = f"another thread writes what depends on `{read.name}` to `{write.name}`"
                     mode.breaks.add([write.key], GradientBreak(how))
         return super().launch(program, call)

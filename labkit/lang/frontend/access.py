@@ -1,7 +1,6 @@
 """Subscripts and attributes. Both give a reference where they can, so that only what is used is loaded."""
 
 import inspect
-from contextlib import nullcontext
 from types import FunctionType, MappingProxyType, MethodType
 from typing import Any
 
@@ -107,8 +106,13 @@ def attribute(guards: Guards, owner: Any, name: str, owner_name: str) -> Any:
     catch_up(guards)
     if isinstance(member := getattr(type(owner), name, None), property) and not isinstance(owner, Field):
         guards.getter(owner, name, member)
-        with nullcontext() if is_ours(type(owner)) else guarded(guards, [member.fget, owner]):
+        if is_ours(type(owner)):
             return getattr(owner, name)
+        with guarded(guards, [member.fget, owner]):
+            value = getattr(owner, name)
+        if not guards.log.is_users_class(type(owner)):
+            guards.computed(owner, name, value)
+        return value
     value = getattr(owner, name)
     guards.attribute(owner, name, value)
     return value

@@ -150,6 +150,13 @@ class Guards:
         if self.knows(owner):
             self._read(f"getattr(type({self._name(owner)}), {name!r}).fget", descriptor.fget)
 
+    def computed(self, owner: Any, name: str, value: Any) -> None:
+        """A library's property has run, as in `table.loc`. It may make a new object each time."""
+        if isinstance(value, PLAIN):
+            self.attribute(owner, name, value)
+        elif self.knows(owner):
+            self._known.setdefault(id(value), (f"getattr({self._name(owner)}, {name!r})", value))
+
     def item(self, container: Any, key: Any, value: Any) -> None:
         parts = key if type(key) is tuple else (key,)
         if not all(isinstance(part, (*PLAIN, slice)) for part in parts):

@@ -78,3 +78,16 @@ def test_another_thread_may_draw_but_not_overwrite(fields):
     assert gradient(loss, x, lambda: (weigh(), elsewhere(square, x, image), elsewhere(x.to_numpy)))[0] == 3
     with pytest.raises(ti.TaichiRuntimeError, match="overwritten"):
         gradient(loss, x, lambda: (weigh(), elsewhere(clear, weights)))
+
+
+@pytest.mark.parametrize("forwards", [False, True])
+def test_what_a_kernel_of_another_thread_returns_escapes(fields, forwards):
+    x, y, loss = fields
+
+    @ti.kernel
+    def triple() -> ti.f64:
+        return 3 * x[0]
+
+    with pytest.raises(ti.TaichiRuntimeError, match="escaped"), mode_for(loss, x, forwards):
+        y[0] = elsewhere(triple)
+        add_up(y, loss)
