@@ -29,7 +29,6 @@ NOT_CODE = re.compile(r"^\s*(#line |//).*\n", re.MULTILINE)
 
 
 def programs() -> dict[str, Path]:
-    """Both commits run the workloads of the working tree, and their own examples."""
     paths = [*ROOT.glob("benchmarks/*workloads/*.py"), *ROOT.glob("labkit/examples/[!_]*.py")]
     return {f"{path.parent.name}/{path.stem}": path for path in sorted(paths)}
 
@@ -37,10 +36,10 @@ def programs() -> dict[str, Path]:
 def collect(names: list[str], out: Path) -> None:
     """Run each program for one step or frame, and save the code of every kernel that it compiles."""
     import labkit as ti
-    from labkit.compiler.cpu import machine_code
+    from labkit.compiler.cpu.llvm import machine_code
     from labkit.compiler.cuda import nvrtc
     from labkit.compiler.recipes import Recipe
-    from labkit.pictures.gui import ClosedError
+    from labkit.gui.gui import ClosedError
     from labkit.runtime import kernel_cache
 
     compile_recipe, assemble, texts, kernels = Recipe.compile, machine_code.object_code, {}, []
@@ -77,11 +76,13 @@ def generated(commit: str | None, names: list[str]) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as name:
         folder, source = Path(name), ROOT
         if commit:
-            archive = subprocess.check_output(["git", "archive", commit, "labkit"], cwd=ROOT)
+            archive = subprocess.check_output(["git", "archive", commit, "labkit", "benchmarks"], cwd=ROOT)
             with tarfile.open(fileobj=io.BytesIO(archive)) as files:
                 files.extractall(source := folder / "source", filter="data")
         settings = {"PYTHONPATH": str(source), "LABKIT_FRAMES": "1", "DISPLAY": ""}
-        command = [sys.executable, __file__, "--collect", "texts.json", *names]
+        # Each commit collects with its own copy of this file, which knows where its modules are.
+        known = [name for name in names if (source / programs()[name].relative_to(ROOT)).exists()]
+        command = [sys.executable, source / "benchmarks/code_diff.py", "--collect", "texts.json", *known]
         done = subprocess.run(command, cwd=folder, env=os.environ | settings, capture_output=True, text=True)
         if done.returncode:
             sys.exit(f"{commit or 'The working tree'} failed:\n{done.stderr}")

@@ -18,7 +18,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 import labkit as ti
 from labkit.profiling import Experiment, describe_machine
-from labkit.viz.panel import Panel
+from labkit.viz.panel.widget import Panel
 
 
 def stencil(n=1024):

@@ -9,6 +9,7 @@ from typing import Any as _Any
 from labkit import types
 from labkit.lang import ad, algorithms, math, particles, profiler, quant
 from labkit.lang import types as _types
+from labkit.lang.diagnostics import PrecisionWarning
 from labkit.lang.fields.bitpacking import BitpackedFields
 from labkit.lang.fields.caching import assume_in_range, block_local, cache_read_only, mesh_local
 from labkit.lang.fields.cells import get_addr
@@ -58,7 +59,6 @@ from labkit.lang.linalg.eigen import eig, sym_eig
 from labkit.lang.linalg.solve import solve
 from labkit.lang.meshes.mesh import Mesh
 from labkit.lang.meshes.patcher import Patcher
-from labkit.lang.mistakes import PrecisionWarning
 from labkit.lang.startup import (
     CRITICAL,
     DEBUG,
@@ -173,9 +173,9 @@ def load_ipython_extension(shell: _Any) -> None:
 
 
 _LOADED_ON_FIRST_USE = {
-    "GUI": "labkit.pictures.gui:GUI",
+    "GUI": "labkit.gui.gui:GUI",
     "tools": "labkit.tools",
-    **{name: f"labkit.pictures.arguments:{name}" for name in ("rgb_to_hex", "hex_to_rgb")},
+    **{name: f"labkit.io.arguments:{name}" for name in ("rgb_to_hex", "hex_to_rgb")},
     **{name: f"labkit.tools:{name}" for name in ("imread", "imwrite", "imshow", "imresize")},
     **{name: f"labkit.tools:{name}" for name in ("PLYWriter", "VideoManager")},
 }

@@ -17,10 +17,10 @@ from labkit.profiling.counters.sources import Method, prepare
 from labkit.profiling.experiment import Experiment, check_variable
 from labkit.profiling.jobs import CannotSendError
 from labkit.profiling.knobs import KNOBS
-from labkit.profiling.subjects import Cell, NoStepError
 from labkit.profiling.tuning.precision import DEFAULT_STEPS, check_bound
 from labkit.profiling.tuning.tuner import DEFAULT_BUDGET_S, check_budget, check_searchable
-from labkit.viz.panel import Panel
+from labkit.profiling.workload import Cell, NoStepError
+from labkit.viz.panel.widget import Panel
 
 
 class Options(NamedTuple):

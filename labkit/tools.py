@@ -2,11 +2,11 @@
 
 import sys
 
-from labkit.pictures import video
-from labkit.pictures.gui import imshow
-from labkit.pictures.images import imread, imresize, imwrite
-from labkit.pictures.ply import PLYWriter
-from labkit.pictures.video import VideoManager
+from labkit.gui.gui import imshow
+from labkit.io import video
+from labkit.io.images import imread, imresize, imwrite
+from labkit.io.ply import PLYWriter
+from labkit.io.video import VideoManager
 
 __all__ = ["PLYWriter", "VideoManager", "imread", "imresize", "imshow", "imwrite", "video"]
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from labkit.profiling import Experiment
 from labkit.profiling.knobs import configure
-from labkit.profiling.measurement import Timing
+from labkit.profiling.results.measurement import Timing
 from labkit.runtime import config
 from labkit.runtime.cuda import stream
 

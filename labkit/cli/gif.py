@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(given: argparse.Namespace) -> None:
-    from labkit.pictures.video import join_frames, mp4_to_gif
+    from labkit.io.video import join_frames, mp4_to_gif
 
     if given.input and given.frames:
         sys.exit("labkit: give frames or a video, not both")

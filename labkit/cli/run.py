@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-_STAND_IN = Path(__file__).with_name("stand_in")
+_STAND_IN = Path(__file__).parents[1] / "compat"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

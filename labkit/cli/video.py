@@ -27,7 +27,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser, suffix: str) -> None:
 
 
 def run(given: argparse.Namespace) -> None:
-    from labkit.pictures.video import join_frames
+    from labkit.io.video import join_frames
 
     def join(output: Path) -> None:
         join_frames(find_frames(given.frames), output, given.framerate, crf=given.crf)

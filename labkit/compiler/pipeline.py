@@ -7,13 +7,13 @@ from functools import cached_property
 
 from labkit.compiler.cpu.iteration_order import keep_iteration_order
 from labkit.compiler.cpu.lane_choice import choose_lanes
-from labkit.compiler.cpu.long_sums import chain_long_sums
 from labkit.compiler.cpu.maths import expand_maths
 from labkit.compiler.cpu.privatize import privatize
+from labkit.compiler.cpu.reassociation import chain_long_sums
 from labkit.compiler.cpu.reciprocals import share_reciprocals
-from labkit.compiler.cpu.schedule import schedule
 from labkit.compiler.cpu.target import Target
 from labkit.compiler.cpu.vector_ops import VECTOR_FORM
+from labkit.compiler.cpu.vectorize.parallel_loops import schedule
 from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.cuda.wide_sums import widen_long_sums
 from labkit.compiler.ir import forms, ops
@@ -22,24 +22,24 @@ from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import is_packed
 from labkit.compiler.ir.verifier import verify
 from labkit.compiler.options import Options
-from labkit.compiler.passes.activate_on_write import activate_on_write, sparse_places
 from labkit.compiler.passes.block_local import cache_blocks, may_cache
 from labkit.compiler.passes.bounded_loops import bound_loops
-from labkit.compiler.passes.bounds_checks import insert_bounds_checks
-from labkit.compiler.passes.demote_atomics import demote_atomics
-from labkit.compiler.passes.hot_cells import sum_hot_cells
-from labkit.compiler.passes.local_arrays import place_local_arrays
+from labkit.compiler.passes.define.activate_on_write import activate_on_write, sparse_places
+from labkit.compiler.passes.define.bounds_checks import insert_bounds_checks
+from labkit.compiler.passes.define.local_arrays import place_local_arrays
+from labkit.compiler.passes.define.random import lower_random
 from labkit.compiler.passes.lower_access import lower_access
 from labkit.compiler.passes.memory_order import remark_on_memory_order
 from labkit.compiler.passes.patches import has_meshes, visit_patches
-from labkit.compiler.passes.random import lower_random
+from labkit.compiler.passes.quant.bit_vectorize import bit_vectorize
+from labkit.compiler.passes.quant.lowering import lower_quantized
+from labkit.compiler.passes.quant.word_loops import is_in_array, loop_over_words
+from labkit.compiler.passes.quant.words import Words
+from labkit.compiler.passes.reductions.demote_atomics import demote_atomics
+from labkit.compiler.passes.reductions.hot_cells import sum_hot_cells
 from labkit.compiler.passes.simplify import simplify
+from labkit.compiler.passes.sparse.corners import activate_by_corners
 from labkit.compiler.passes.split_tasks import split_tasks
-from labkit.compiler.quant.bit_vectorize import bit_vectorize
-from labkit.compiler.quant.lowering import lower_quantized
-from labkit.compiler.quant.word_loops import is_in_array, loop_over_words
-from labkit.compiler.quant.words import Words
-from labkit.compiler.sparse.corners import activate_by_corners
 
 
 @dataclass(frozen=True)

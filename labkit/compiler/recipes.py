@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from labkit.compiler import scratch
-from labkit.compiler.cpu import machine_code
-from labkit.compiler.cpu.llvm_module import print_module
+from labkit.compiler.cpu.llvm import machine_code
+from labkit.compiler.cpu.llvm.module import print_module
 from labkit.compiler.cpu.target import Target
 from labkit.compiler.cuda import c_module, nvrtc
 from labkit.compiler.cuda.c_text import without_repeated_directives
@@ -15,7 +15,7 @@ from labkit.compiler.ir.ops import Cleanup, Kernel
 from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.ir.remarks import Remark
 from labkit.compiler.options import Options
-from labkit.compiler.passes.activate_on_write import sparse_places
+from labkit.compiler.passes.define.activate_on_write import sparse_places
 from labkit.compiler.pipeline import VECTORIZE, stages
 
 

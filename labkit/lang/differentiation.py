@@ -11,8 +11,8 @@ from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Place
 from labkit.runtime.config import Config
 from labkit.runtime.context import setting
-from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
+from labkit.runtime.storage.memory import Storage
 from labkit.types.scalars import Number
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from typing import Any
 
 from labkit.compiler.autodiff.prepare import MarkingBuilder
 from labkit.lang import tracing
+from labkit.lang.diagnostics import hinted
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.cells import places_of
 from labkit.lang.fields.field import Field
-from labkit.lang.mistakes import hinted
 from labkit.lang.values.expr import Expr, type_of
 from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, Vector
 from labkit.lang.values.references import Reference, loaded

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.lang.mistakes import hinted
+from labkit.lang.diagnostics import hinted
 from labkit.lang.values import dtypes
 from labkit.runtime import config
 from labkit.types.quantized import (

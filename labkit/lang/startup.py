@@ -12,7 +12,7 @@ from typing import Any, Literal
 from labkit.compiler.cuda.nvrtc import CudaUnavailableError
 from labkit.compiler.options import Options
 from labkit.lang import tracing
-from labkit.lang.mistakes import UnavailableError, also, hinted
+from labkit.lang.diagnostics import UnavailableError, also, hinted
 from labkit.runtime import config, launch_log, program, random_stream
 from labkit.runtime.cuda import stream
 from labkit.types.scalars import DataType, f32, f64, i32, i64

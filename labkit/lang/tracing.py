@@ -10,10 +10,10 @@ from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Param
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, TablePlace
 from labkit.compiler.ir.remarks import Kind, Remark
-from labkit.lang.mistakes import also, hinted
+from labkit.lang.diagnostics import also, hinted
 from labkit.layouts.tree import Leaf, Node
 from labkit.runtime.config import Config
-from labkit.runtime.memory import Storage
+from labkit.runtime.storage.memory import Storage
 from labkit.types.errors import TaichiSyntaxError
 from labkit.types.scalars import u64
 from labkit.types.span import Span

@@ -4,7 +4,7 @@ from labkit.profiling.experiment import Experiment
 from labkit.profiling.fields import memory_bytes
 from labkit.profiling.machine import describe_machine
 from labkit.profiling.order import byte_offsets, one_at_a_time
-from labkit.profiling.results_file import ResultsFileError, load, save
+from labkit.profiling.results.results_file import ResultsFileError, load, save
 
 __all__ = [
     "Experiment",

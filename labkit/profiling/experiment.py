@@ -12,19 +12,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from labkit.profiling import jobs, results_file
+from labkit.profiling import jobs
 from labkit.profiling.counters.counts import BY_FIELD, BY_LINE, Counts
 from labkit.profiling.counters.geometry import Caches
 from labkit.profiling.counters.sources import Method
-from labkit.profiling.frame import COLUMNS, build_attribution, build_frame
-from labkit.profiling.isolation import Quiet, Sandbox, exclusive, no_printing
 from labkit.profiling.knobs import KNOBS, Traits, show_value
 from labkit.profiling.machine import describe_machine
-from labkit.profiling.measurement import Measurement
-from labkit.profiling.reach import reach
-from labkit.profiling.subjects import Cell, SetUpFunction, Subject
+from labkit.profiling.results import results_file
+from labkit.profiling.results.frame import COLUMNS, build_attribution, build_frame
+from labkit.profiling.results.measurement import Measurement
+from labkit.profiling.sandbox.isolation import Quiet, Sandbox, exclusive, no_printing
+from labkit.profiling.sandbox.reachability import reach
 from labkit.profiling.tuning.precision import DEFAULT_STEPS, Quantization, narrowest
 from labkit.profiling.tuning.tuner import DEFAULT_BUDGET_S, Tuning, tune
+from labkit.profiling.workload import Cell, SetUpFunction, Subject
 from labkit.runtime import config
 from labkit.runtime.cuda import stream
 from labkit.runtime.progress import Progress

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from labkit.lang.fields.field import Field
-from labkit.profiling.pages import occupied_bytes
-from labkit.runtime.memory import Storage
+from labkit.profiling.sandbox.pages import occupied_bytes
+from labkit.runtime.storage.memory import Storage
 from labkit.types.errors import TaichiRuntimeError
 
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 from labkit.profiling.counters.counts import CountersUnavailableError, Counts
 from labkit.profiling.counters.replay import Replay
 from labkit.profiling.counters.sources import Method
-from labkit.profiling.isolation import Sandbox, exclusive
 from labkit.profiling.knobs import Traits
-from labkit.profiling.measurement import Measurement, described
 from labkit.profiling.recording import measure
+from labkit.profiling.results.measurement import Measurement, described
+from labkit.profiling.sandbox.isolation import Sandbox, exclusive
 from labkit.runtime.progress import Progress, console_progress
 
 Result = TypeVar("Result")

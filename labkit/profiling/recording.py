@@ -7,14 +7,9 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from labkit.profiling.accuracy import Errors, errors
-from labkit.profiling.chunks import Budget
-from labkit.profiling.comparison import same_size
-from labkit.profiling.field_records import describe_field
-from labkit.profiling.isolation import Guard, Sandbox
-from labkit.profiling.judging import Judge, evidence_of
 from labkit.profiling.knobs import KNOBS, Traits
-from labkit.profiling.measurement import (
+from labkit.profiling.results.field_records import describe_field
+from labkit.profiling.results.measurement import (
     Accuracy,
     Evidence,
     Findings,
@@ -24,8 +19,13 @@ from labkit.profiling.measurement import (
     Timing,
     described,
 )
-from labkit.profiling.pieces import Result
+from labkit.profiling.sandbox.chunks import Budget
+from labkit.profiling.sandbox.isolation import Guard, Sandbox
 from labkit.profiling.trial import Trial
+from labkit.profiling.verdicts.accuracy import Errors, errors
+from labkit.profiling.verdicts.comparison import same_size
+from labkit.profiling.verdicts.judging import Judge, evidence_of
+from labkit.profiling.verdicts.pieces import Result
 from labkit.runtime.program import Program
 
 _ROUNDS = 5

@@ -11,31 +11,32 @@ from typing import Any
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.compiler.options import Options
-from labkit.lang.fields import companions
+from labkit.lang.fields import adjoints
 from labkit.lang.fields.arranging import Arrangement, arranging
 from labkit.lang.fields.bitpacking import unquantized
 from labkit.layouts.presets import Preset, parse_preset
-from labkit.profiling.appending import storages_by_buffer
-from labkit.profiling.chunks import Budget
-from labkit.profiling.effects import RETURNED
 from labkit.profiling.fields import name_fields, storages_of
-from labkit.profiling.first_accesses import FirstAccesses
-from labkit.profiling.inventory import Inventory
-from labkit.profiling.isolation import Guard, Sandbox, collect_until, hiding_trees
 from labkit.profiling.knobs import KNOBS, configure
-from labkit.profiling.listing import list_active_cells, sparse_paths
-from labkit.profiling.measurement import described
-from labkit.profiling.outcome import Outcome, detached
-from labkit.profiling.pieces import Result
-from labkit.profiling.reach import reach
-from labkit.profiling.scattered import array_bytes
-from labkit.profiling.snapshot import Snapshot, Tree, part_for
-from labkit.runtime import config, memory
+from labkit.profiling.results.measurement import described
+from labkit.profiling.sandbox.chunks import Budget
+from labkit.profiling.sandbox.first_accesses import FirstAccesses
+from labkit.profiling.sandbox.isolation import Guard, Sandbox, collect_until, hiding_trees
+from labkit.profiling.sandbox.listing import list_active_cells, sparse_paths
+from labkit.profiling.sandbox.reachability import reach
+from labkit.profiling.sandbox.snapshot import Snapshot, Tree, part_for
+from labkit.profiling.verdicts.appending import storages_by_buffer
+from labkit.profiling.verdicts.effects import RETURNED
+from labkit.profiling.verdicts.inventory import Inventory
+from labkit.profiling.verdicts.outcome import Outcome, detached
+from labkit.profiling.verdicts.pieces import Result
+from labkit.profiling.verdicts.scattered import array_bytes
+from labkit.runtime import config
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import Array
-from labkit.runtime.memory import Storage
 from labkit.runtime.observer import Observer, observing
 from labkit.runtime.program import Program
+from labkit.runtime.storage import memory
+from labkit.runtime.storage.memory import Storage
 
 _ROUND_SECONDS = 0.008
 _FEWEST_SAMPLES_PER_ROUND, _MOST_SAMPLES_PER_ROUND = 3, 200
@@ -133,7 +134,7 @@ class Trial:
             config.using(sandbox.config),
             observing(self._guard),
             hiding_trees(of_other_trials),
-            companions.hiding(of_other_trials),
+            adjoints.hiding(of_other_trials),
             self._precision(),
         ):
             # A struct-for over an empty sparse field would fill nothing.
@@ -290,7 +291,7 @@ class Trial:
             config.using(self.config),
             observing(self._watcher),
             hiding_trees(lambda s: s not in meant),
-            companions.hiding(lambda s: s not in own and s in self._guard.own),
+            adjoints.hiding(lambda s: s not in own and s in self._guard.own),
             self._precision(),
         ):
             yield

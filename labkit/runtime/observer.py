@@ -9,8 +9,8 @@ from labkit.runtime.context import setting
 
 if TYPE_CHECKING:
     from labkit.runtime.cuda.arrays import Array
-    from labkit.runtime.memory import Storage
     from labkit.runtime.program import Program
+    from labkit.runtime.storage.memory import Storage
 
 
 class Observer:

@@ -15,17 +15,18 @@ from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Buffer, is_sparse
 from labkit.compiler.ir.remarks import Remark
-from labkit.compiler.passes.random import uses_random
+from labkit.compiler.passes.define.random import uses_random
 from labkit.compiler.recipes import Recipe
-from labkit.runtime import kernel_cache, launch_log, memory, observer, random_stream, stand_ins
+from labkit.runtime import kernel_cache, launch_log, observer, random_stream, stand_ins
 from labkit.runtime.collector import collection_paused
 from labkit.runtime.config import Config
-from labkit.runtime.cpu_executable import CpuExecutable
+from labkit.runtime.cpu.executable import CpuExecutable
+from labkit.runtime.cpu.support import support
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.executable import CudaExecutable
-from labkit.runtime.memory import Copies, Storage
-from labkit.runtime.resident import ResidentArray
-from labkit.runtime.support import support
+from labkit.runtime.storage import memory
+from labkit.runtime.storage.memory import Copies, Storage
+from labkit.runtime.storage.resident import ResidentArray
 from labkit.types.errors import TaichiRuntimeError
 from labkit.types.locks import in_forked_child
 from labkit.types.scalars import Number

@@ -20,11 +20,11 @@ from numpy.typing import NDArray
 
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.options import Options
-from labkit.compiler.passes.random import uses_random
+from labkit.compiler.passes.define.random import uses_random
 from labkit.runtime import config, random_stream
-from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
 from labkit.runtime.stand_ins import Launch
+from labkit.runtime.storage.memory import Storage
 from labkit.types.scalars import Number
 
 

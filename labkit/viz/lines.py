@@ -10,7 +10,7 @@ import numpy as np
 from labkit.lang.fields.field import Field
 from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, TreeLayout
-from labkit.profiling.field_records import FieldRecord, describe_field
+from labkit.profiling.results.field_records import FieldRecord, describe_field
 from labkit.viz.picture import INK, TINTS, Html
 from labkit.viz.trees import allocation, named_trees, words_under
 

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from numpy.typing import NDArray
 
+from labkit.lang.diagnostics import counted
 from labkit.lang.meshes.mesh import Mesh
-from labkit.lang.mistakes import counted
 from labkit.viz.picture import BLUE, RED, Picture, new_figure, set_title, to_picture
 
 Array = NDArray[Any]

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from labkit.lang.fields.field import Field
 from labkit.layouts.placement import Placement
-from labkit.profiling.field_records import FieldRecord, describe_field
 from labkit.profiling.order import byte_offsets
+from labkit.profiling.results.field_records import FieldRecord, describe_field
 from labkit.viz.picture import FAINT, INK, Picture, add_axes, new_figure, set_title, to_picture
 from labkit.viz.text import shorten
 from labkit.viz.trees import allocation

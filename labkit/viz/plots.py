@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 from numpy.typing import NDArray
 
-from labkit.lang import mistakes
+from labkit.lang import diagnostics
 from labkit.profiling.counters import Limits
 from labkit.viz.picture import (
     BLUE,
@@ -113,7 +113,7 @@ def roofline(limits: Limits, **steps: pd.DataFrame) -> Picture:
     axes.set(xlim=(low, high), ylim=(None, 2.5 * max([peak, *(rate for _, rate in points.values())])))
     for axis in (axes.xaxis, axes.yaxis):
         _label_log_axis(axis)
-    set_title(axes, f"Roofline, measured with {mistakes.counted(limits.threads, 'thread')}")
+    set_title(axes, f"Roofline, measured with {diagnostics.counted(limits.threads, 'thread')}")
     finish_axes(axes, "operations per byte of memory traffic (simulated)", "GFLOP/s (measured)")
     return to_picture(figure)
 

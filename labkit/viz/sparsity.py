@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 
 from labkit.lang.fields.field import Field
-from labkit.profiling.activity import Activity
-from labkit.profiling.field_records import FieldRecord, describe_now
+from labkit.profiling.results.activity import Activity
+from labkit.profiling.results.field_records import FieldRecord, describe_now
 from labkit.viz.picture import BLUE, FAINT, PALE, Picture, add_axes, new_figure, set_title, to_picture
 from labkit.viz.text import AXES
 

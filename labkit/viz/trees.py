@@ -9,8 +9,8 @@ from labkit.lang.fields.field import Field
 from labkit.layouts.packing import Word
 from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, Node, TreeLayout
-from labkit.profiling.activity import Activity
-from labkit.profiling.field_records import FieldRecord, describe_now
+from labkit.profiling.results.activity import Activity
+from labkit.profiling.results.field_records import FieldRecord, describe_now
 from labkit.viz.picture import Html
 from labkit.viz.sparsity import show_activity
 from labkit.viz.text import AXES, show_bytes

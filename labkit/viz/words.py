@@ -6,7 +6,7 @@ from html import escape
 
 from labkit.lang.fields.field import Field
 from labkit.layouts.packing import BitRange, Word
-from labkit.profiling.field_records import FieldRecord, describe_field
+from labkit.profiling.results.field_records import FieldRecord, describe_field
 from labkit.viz.picture import FAINT, INK, TINTS, YELLOW, Html
 from labkit.viz.trees import named_trees, words_under
 

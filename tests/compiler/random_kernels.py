@@ -9,15 +9,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from labkit.compiler import dense
-from labkit.compiler.indexing import in_range
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Label, Param, Region
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace
+from labkit.compiler.passes import dense
+from labkit.compiler.passes.indexing import in_range
 from labkit.layouts.tree import Leaf, Node, lay_out
-from labkit.runtime import config, random_stream, sparse_transfer, transfer
-from labkit.runtime.memory import Storage
+from labkit.runtime import config, random_stream
 from labkit.runtime.program import Program
+from labkit.runtime.storage.memory import Storage
+from labkit.runtime.transfers import dense as transfer
+from labkit.runtime.transfers import sparse as sparse_transfer
 from labkit.types import scalars
 from labkit.types.errors import OutOfRangeError
 from labkit.types.scalars import f32, f64, i8, i16, i32, i64, u1, u8, u32, u64

@@ -6,14 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labkit.compiler.cpu import machine_code, schedule
-from labkit.compiler.cpu.llvm_module import print_module
+from labkit.compiler.analysis import cost
+from labkit.compiler.cpu.llvm import machine_code
+from labkit.compiler.cpu.llvm.module import print_module
 from labkit.compiler.cpu.target import host
-from labkit.compiler.ir import cost
+from labkit.compiler.cpu.vectorize import parallel_loops
 from labkit.compiler.options import Options
 from labkit.compiler.pipeline import OPTIMIZATIONS, stages
-from labkit.runtime import cpu_executable, support
 from labkit.runtime.config import Config
+from labkit.runtime.cpu import executable, support
 from tests.compiler.random_kernels import random_case
 from tests.compiler.targets import AARCH64, AVX512
 
@@ -44,7 +45,7 @@ def assert_matches_the_interpreter(seed, layout_seed, options, sparse=False):
 def test_compiled_code_means_what_the_unoptimized_ir_means(seed, layout_seed, options, lane_by_lane_edges):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cost, "THREADED_WORK", 0)
-        patch.setattr(schedule, "LARGE_BODY", 0 if lane_by_lane_edges else 10**6)
+        patch.setattr(parallel_loops, "LARGE_BODY", 0 if lane_by_lane_edges else 10**6)
         assert_matches_the_interpreter(seed, layout_seed, options)
 
 
@@ -62,7 +63,7 @@ def test_sparse_trees_give_the_results_of_dense_ones(seed, layout_seed, options)
 def test_narrow_registers_give_the_same_results(seed, layout_seed):
     narrow = dataclasses.replace(host(), cpu="ivybridge", features="+sse4.2,+f16c")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cpu_executable, "host", lambda: narrow)
+        patch.setattr(executable, "host", lambda: narrow)
         assert_matches_the_interpreter(seed, layout_seed, Options())
 
 

@@ -8,7 +8,7 @@ from labkit.compiler.cuda import nvrtc
 from labkit.compiler.cuda.nvrtc import CudaUnavailableError
 from labkit.profiling import Experiment, trial
 from labkit.runtime.cuda import stream
-from labkit.viz.panel import Panel
+from labkit.viz.panel.widget import Panel
 
 
 def unavailable():

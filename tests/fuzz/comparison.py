@@ -10,15 +10,16 @@ from unittest import mock
 
 import numpy as np
 
-from labkit.compiler.cpu import schedule
+from labkit.compiler.analysis import cost
 from labkit.compiler.cpu.target import Target, host
-from labkit.compiler.ir import cost
+from labkit.compiler.cpu.vectorize import parallel_loops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.options import Options
 from labkit.compiler.pipeline import OPTIMIZATIONS
 from labkit.compiler.recipes import Recipe
 from labkit.lang import tracing
-from labkit.runtime import config, cpu_executable, kernel_cache, random_stream
+from labkit.runtime import config, kernel_cache, random_stream
+from labkit.runtime.cpu import executable
 from tests.compiler.targets import AARCH64
 from tests.fuzz.programs import is_large
 
@@ -138,14 +139,14 @@ def run(source, seed, way):
         arrays = [program[name] for name in NAMES if f"{name} = ti.ndarray" in source]
         with ExitStack() as patches:
             patches.enter_context(config.using(settings))
-            patches.enter_context(mock.patch.object(cpu_executable, "host", lambda: way.target))
+            patches.enter_context(mock.patch.object(executable, "host", lambda: way.target))
             # The cache's key knows nothing of what is patched here, or broken by a test.
             patches.enter_context(mock.patch.object(kernel_cache, "fetch", lambda *args: (args[-1](), False)))
             if way is INTERPRETER:  # Nothing is folded, so that folding is tested too.
                 patches.enter_context(mock.patch.object(tracing, "Builder", partial(Builder, optimize=False)))
             if way.eager:
                 patches.enter_context(mock.patch.object(cost, "THREADED_WORK", 0))
-                patches.enter_context(mock.patch.object(schedule, "LARGE_BODY", 0))
+                patches.enter_context(mock.patch.object(parallel_loops, "LARGE_BODY", 0))
             random_stream.set_state(random_stream.State(seed))
             results = {"result": np.array(main(seed % 4, *arrays))}
         with config.using(TRANSFERS):

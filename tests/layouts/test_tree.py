@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labkit.layouts.tree import Leaf, Node, lay_out
-from labkit.runtime import transfer
-from labkit.runtime.memory import Storage
+from labkit.runtime.storage.memory import Storage
+from labkit.runtime.transfers import dense
 from labkit.types.scalars import f32, f64, i16, u8
 from tests.compiler.random_kernels import random_trees
 
@@ -38,8 +38,8 @@ def test_fields_of_any_tree_keep_their_own_values(shape, seed):
         storage = Storage(tree.nbytes)
         written = {layout: rng.integers(0, 200, shape) for layout in tree.placements.values()}
         for layout, values in written.items():
-            transfer.write_field(storage, layout, values)
+            dense.write_field(storage, layout, values)
         for layout, values in written.items():
             out = np.empty(shape, layout.dtype.numpy)
-            transfer.read_field(storage, layout, out)
+            dense.read_field(storage, layout, out)
             np.testing.assert_array_equal(out, values)

@@ -5,7 +5,7 @@ import pytest
 
 import labkit as ti
 from labkit.profiling import Experiment, byte_offsets
-from labkit.profiling.scattered import values_of
+from labkit.profiling.verdicts.scattered import values_of
 
 quant = ti.types.quant
 

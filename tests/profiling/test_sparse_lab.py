@@ -8,11 +8,11 @@ import labkit as ti
 from labkit.layouts.active_cells import active_cells
 from labkit.layouts.sparsity import Record
 from labkit.profiling import Experiment, byte_offsets
-from labkit.profiling.comparison import Comparison
-from labkit.profiling.pages import occupied_bytes
-from labkit.profiling.scattered import Scattered
-from labkit.profiling.snapshot import Snapshot, Tree
+from labkit.profiling.sandbox.pages import occupied_bytes
+from labkit.profiling.sandbox.snapshot import Snapshot, Tree
 from labkit.profiling.trial import Trial
+from labkit.profiling.verdicts.comparison import Comparison
+from labkit.profiling.verdicts.scattered import Scattered
 
 
 def doubling(shape=(20, 13), spreads=False):

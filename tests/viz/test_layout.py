@@ -5,7 +5,8 @@ import pytest
 import labkit as ti
 from labkit import viz
 from labkit.profiling import Experiment, byte_offsets, one_at_a_time
-from labkit.viz import field_image, lines, orders
+from labkit.viz import lines, orders
+from labkit.viz.panel import field_image
 
 
 def test_the_tree_is_drawn_as_it_was_built():

@@ -9,7 +9,8 @@ import labkit as ti
 from labkit.examples.mesh_normals import MeshNormals
 from labkit.examples.mesh_shapes import block, sheet, shuffled
 from labkit.profiling import Experiment, byte_offsets
-from labkit.viz import lines, meshes, orders, views
+from labkit.viz import lines, meshes, orders
+from labkit.viz.panel import views
 
 
 def pixels(picture):

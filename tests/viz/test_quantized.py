@@ -10,8 +10,8 @@ from PIL import Image
 import labkit as ti
 from labkit import viz
 from labkit.profiling import Experiment
-from labkit.viz import chart, trade_off
-from labkit.viz.panel import Panel
+from labkit.viz.panel import chart, trade_off
+from labkit.viz.panel.widget import Panel
 
 quant = ti.types.quant
 

@@ -4,8 +4,8 @@ import pytest
 import labkit as ti
 from labkit import viz
 from labkit.profiling import Experiment, counters
-from labkit.profiling.field_records import describe_now
-from labkit.viz.panel import Panel
+from labkit.profiling.results.field_records import describe_now
+from labkit.viz.panel.widget import Panel
 
 
 def two_cells(offset=0):

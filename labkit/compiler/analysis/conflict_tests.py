@@ -10,7 +10,7 @@ from typing import NamedTuple
 from labkit.compiler.analysis.dependence import Dependence, are_comparable
 from labkit.compiler.analysis.references import READ, LoopBody, Reference
 from labkit.compiler.analysis.subscripts import Subscript
-from labkit.compiler.ir.facts import facts_of
+from labkit.compiler.ir.int_info import facts_of
 from labkit.compiler.ir.ops import Op
 
 MAX_TESTS, MAX_IRREGULAR_TESTS = 64, 12

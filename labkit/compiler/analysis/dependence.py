@@ -14,7 +14,7 @@ from labkit.compiler.analysis.equations import Equations
 from labkit.compiler.analysis.references import READ, WRITE, Condition, LoopBody, Reference
 from labkit.compiler.analysis.subscripts import Subscript
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.facts import as_interval, constant, facts_of
+from labkit.compiler.ir.int_info import as_interval, constant, facts_of
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import ArrayPlace, TablePlace
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.facts import facts_of, linear_form
+from labkit.compiler.ir.int_info import facts_of, linear_form
 from labkit.compiler.ir.ops import Op
 
 

@@ -1,7 +1,7 @@
 """Which values lie on a path from one field with a derivative to another."""
 
 from labkit.compiler.autodiff import rules
-from labkit.compiler.autodiff.dependence import Dependence, smooth_positions
+from labkit.compiler.autodiff.dataflow import Dependence, smooth_positions
 from labkit.compiler.autodiff.markers import Pairs, refusal
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op

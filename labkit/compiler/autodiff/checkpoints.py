@@ -9,7 +9,7 @@ for n = 256, `12 n` for 65,536 and `28 n` for 16 million.
 from collections.abc import Callable, Sequence
 
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.facts import facts_of
+from labkit.compiler.ir.int_info import facts_of
 from labkit.compiler.ir.ops import Op
 from labkit.types.scalars import i64
 

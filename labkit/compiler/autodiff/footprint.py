@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from labkit.compiler.analysis.references import indices_of
-from labkit.compiler.autodiff.boxes import filled_boxes, unconditional_accesses
-from labkit.compiler.autodiff.dependence import Dependence
+from labkit.compiler.autodiff.checks.boxes import filled_boxes, unconditional_accesses
+from labkit.compiler.autodiff.dataflow import Dependence
 from labkit.compiler.autodiff.prepare import shares_sparsity
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.facts import constant
+from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, base_name, is_sparse
 from labkit.types.span import Span

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.autodiff.markers import Pairs, Steered, refusal
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.compiler.scratch import cell_set
 from labkit.types.scalars import u1
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from labkit.compiler import dense
+from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.checkpoints import backwards
@@ -17,12 +17,12 @@ from labkit.compiler.autodiff.markers import ORDER_HINT, Repeat, Undefined, refu
 from labkit.compiler.autodiff.plan import Plan
 from labkit.compiler.autodiff.prepare import shares_sparsity
 from labkit.compiler.autodiff.slices import Replay
-from labkit.compiler.indexing import in_range
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.facts import constant
+from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.ops import Kernel, Op, Region
+from labkit.compiler.passes import dense
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.compiler.passes.loop_accesses import LoopAccesses
+from labkit.compiler.passes.indexing import in_range
 
 Locals = Mapping[Op, Op]
 """The values of some locals at one point."""

@@ -7,10 +7,11 @@ A loop that may have a dependence becomes `ordered`, which later passes respect.
 from collections.abc import Sequence
 from functools import reduce
 
+from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.conflict_tests import Literals, Terms, Test, conflict_tests
 from labkit.compiler.analysis.dependence import Dependence, dependences
 from labkit.compiler.analysis.references import READ, LoopBody
-from labkit.compiler.ir import cost, ops
+from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import base_name
 from labkit.compiler.ir.remarks import Kind, Remark

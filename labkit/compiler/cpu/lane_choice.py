@@ -6,14 +6,15 @@ The parallel loop is the default. But in `for i in range(n): for j in range(n): 
 loop that searches, and otherwise none are used.
 """
 
+from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.conflict_tests import conflict_tests
 from labkit.compiler.analysis.dependence import dependences
+from labkit.compiler.analysis.divergence import Divergence
 from labkit.compiler.analysis.references import LoopBody, indices_of
-from labkit.compiler.cpu.divergence import Divergence
 from labkit.compiler.cpu.iteration_order import emit_tests
-from labkit.compiler.cpu.searches import first_stop, is_search
-from labkit.compiler.ir import cost, ops, semantics
-from labkit.compiler.ir.facts import linear_form
+from labkit.compiler.cpu.vectorize.early_exit_loops import first_stop, is_search
+from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir.int_info import linear_form
 from labkit.compiler.ir.local_arrays import GetAt, SetAt
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import FieldPlace

@@ -1,8 +1,9 @@
 """How many iterations of a parallel loop run at once."""
 
-from labkit.compiler.cpu.partial_sums import narrow_term
+from labkit.compiler.analysis import cost
 from labkit.compiler.cpu.target import Target
-from labkit.compiler.ir import cost, ops
+from labkit.compiler.cpu.vectorize.partial_sums import narrow_term
+from labkit.compiler.ir import ops
 from labkit.compiler.ir.local_arrays import GetAt, SetAt
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import tree_role

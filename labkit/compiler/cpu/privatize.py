@@ -9,16 +9,18 @@ are merged. A loop that is tiny, or still mostly float atomics, gets one thread,
 from collections import Counter, defaultdict
 from itertools import chain
 
-from labkit.compiler import dense, scratch
-from labkit.compiler.ir import cost, ops
+from labkit.compiler import scratch
+from labkit.compiler.analysis import cost
+from labkit.compiler.analysis.loop_accesses import LoopAccesses
+from labkit.compiler.ir import ops
 from labkit.compiler.ir.loop_bounds import empty_unless, iterations
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import FieldPlace, Place, base_name, is_sparse
 from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
+from labkit.compiler.passes import dense
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.layouts.placement import Placement
 from labkit.types.scalars import DataType, f32, f64, i32, i64, promote
 

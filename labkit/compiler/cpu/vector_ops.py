@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.facts import Facts
 from labkit.compiler.ir.forms import LOWERED
+from labkit.compiler.ir.int_info import Facts
 from labkit.compiler.ir.ops import Effects, Op
 from labkit.types.scalars import DataType, Number
 

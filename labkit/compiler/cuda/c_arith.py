@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from labkit.compiler.ir import ops, semantics
-from labkit.compiler.ir.facts import constant, facts_of
+from labkit.compiler.ir.int_info import constant, facts_of
 from labkit.layouts.placement import deposit_bits
 from labkit.types.scalars import DataType, Number, f16, f32, f64, i32, integer_type, u1
 

@@ -10,7 +10,7 @@ from labkit.compiler.cuda.c_signature import Signature
 from labkit.compiler.cuda.c_text import FunctionText
 from labkit.compiler.cuda.sharing import Sharing
 from labkit.compiler.ir import ops, semantics
-from labkit.compiler.ir.facts import constant
+from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Label, Op, Region

@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import reduce
 
+from labkit.compiler.analysis import cost
 from labkit.compiler.cuda.c_arith import Text, binary, call, choice, convert, literal
 from labkit.compiler.cuda.c_body import BodyPrinter, identity
 from labkit.compiler.cuda.c_signature import Signature
@@ -21,8 +22,8 @@ from labkit.compiler.cuda.grid import Grid, plan_grid
 from labkit.compiler.cuda.nvrtc import HEADER_NAME
 from labkit.compiler.cuda.sharing import find_sharing
 from labkit.compiler.cuda.target import GpuTarget
-from labkit.compiler.ir import cost, ops
-from labkit.compiler.ir.facts import constant, facts_of
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.int_info import constant, facts_of
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.printer import AXIS_NAMES

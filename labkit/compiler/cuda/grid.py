@@ -4,8 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from labkit.compiler.analysis import cost
 from labkit.compiler.cuda.target import MAX_BLOCK_THREADS, WARP, GpuTarget
-from labkit.compiler.ir import cost, ops, semantics
+from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.options import Options

@@ -6,7 +6,8 @@ that waits for another thread's write would never see it.
 
 from typing import NamedTuple
 
-from labkit.compiler.ir import cost, ops
+from labkit.compiler.analysis import cost
+from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import ArrayPlace, TreePart
 

@@ -4,13 +4,15 @@ An f32 cell stops growing at 2**24 times its terms. So the loop adds to an f64 c
 adds that to the field and zeroes it again. It runs after demotion, on whole accesses.
 """
 
-from labkit.compiler import dense, scratch
-from labkit.compiler.ir import cost, ops
+from labkit.compiler import scratch
+from labkit.compiler.analysis import cost
+from labkit.compiler.analysis.loop_accesses import LoopAccesses
+from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import FieldPlace, base_name, is_sparse
 from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.loop_accesses import LoopAccesses
+from labkit.compiler.passes import dense
 from labkit.layouts.placement import Placement
 from labkit.types.scalars import f16, f32, f64
 

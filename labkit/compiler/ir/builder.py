@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import TypeVar
 
-from labkit.compiler.ir import facts, ops, semantics
-from labkit.compiler.ir.facts import Facts, facts_of
+from labkit.compiler.ir import int_info, ops, semantics
 from labkit.compiler.ir.folding import RULES
+from labkit.compiler.ir.int_info import Facts, facts_of
 from labkit.compiler.ir.ops import Arith, Const, Index, Label, Op, Region
 from labkit.compiler.ir.places import FieldPlace, Place, TablePlace
 from labkit.compiler.ir.scope import Scope
@@ -88,7 +88,7 @@ class Builder:
             if scalar and kind in RULES and (dtype is not u1 or kind not in ("add", "sub", "mul", "neg")):
                 result = RULES[kind](self, kind, dtype, args)
             if result is None:
-                known = None if dtype.is_float else facts.infer(kind, dtype, args)
+                known = None if dtype.is_float else int_info.infer(kind, dtype, args)
                 if known and scalar and known.low == known.high:
                     return self.const(known.low, dtype)
                 result = self.append(Arith(dtype, args, kind=kind, lanes=lanes, facts=known))
@@ -129,7 +129,7 @@ class Builder:
         return self.arith("within", value, low, high)
 
     def all(self, conditions: Iterable[Op]) -> Op:
-        parts = [part for part in conditions if facts.constant(part) != 1]
+        parts = [part for part in conditions if int_info.constant(part) != 1]
         return reduce(lambda a, b: self.arith("and", a, b), parts) if parts else self.const(1, u1)
 
     def linear(self, terms: dict[Op, int], constant: int, dtype: DataType) -> Op:
@@ -190,7 +190,7 @@ class Builder:
         fatal: bool = True,
     ) -> None:
         key = (ops.Check, condition, fatal)
-        if facts.constant(condition) != 1 and key not in self._numbered:
+        if int_info.constant(condition) != 1 and key not in self._numbered:
             check = ops.Check(
                 void, (condition, *values), error=error, message=message, hint=hint, fatal=fatal
             )

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from labkit.compiler.ir import facts
-from labkit.compiler.ir.facts import Linear, as_interval, constant, facts_of, split_constant
+from labkit.compiler.ir import int_info
+from labkit.compiler.ir.int_info import Linear, as_interval, constant, facts_of, split_constant
 from labkit.compiler.ir.ops import Arith, Const, Op
 from labkit.layouts.placement import deposit_bits, extract_bits
 from labkit.types.scalars import DataType, u1
@@ -106,7 +106,7 @@ def fold_division(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]
     if low // size == high // size:
         block = low // size
         return b.const(block, dtype) if kind == "floordiv" else b.add(value, -block * size)
-    form = facts.linear_form(value, exact=True)
+    form = int_info.linear_form(value, exact=True)
     whole = {term: scale // size for term, scale in form.terms.items() if scale % size == 0}
     if whole:
         rest = b.linear({t: scale for t, scale in form.terms.items() if t not in whole}, form.constant, dtype)
@@ -114,7 +114,7 @@ def fold_division(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]
             part = b.arith(kind, rest, args[1])
             return b.add(b.linear(whole, 0, dtype), part) if kind == "floordiv" else part
     base, offset = split_constant(value)
-    far, near = facts.split_window(base, offset, size)
+    far, near = int_info.split_window(base, offset, size)
     if near and facts_of(base).phase == 0:
         part = b.arith(kind, b.add(base, far), args[1])
         return part if kind == "floordiv" else b.add(part, near)
@@ -287,7 +287,7 @@ def fold_conversion(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ..
     if type(value) is Arith and value.kind == "cast" and facts_of(value).exact:
         return b.cast(value.args[0], dtype)
     base, offset = split_constant(value)
-    is_index = kind == "widen" and abs(offset) < facts.MAX_WIDENED_OFFSET
+    is_index = kind == "widen" and abs(offset) < int_info.MAX_WIDENED_OFFSET
     if offset and value.dtype.is_signed and (is_index or facts_of(value).exact):
         return b.add(b.arith(kind, base, dtype=dtype), offset)
     return None
@@ -299,7 +299,7 @@ def fold_morton(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) 
     if kind == "deposit" and (inner := _operands(value, "extract")) and inner[1] is args[1]:
         return b.arith("and", inner[0], args[1])
     base, offset = split_constant(value)
-    far, near = facts.split_window(base, offset, 1 << dtype.bits)
+    far, near = int_info.split_window(base, offset, 1 << dtype.bits)
     if near and facts_of(base).phase == 0:
         low_bits = (deposit_bits if kind == "deposit" else extract_bits)(near, mask)
         return b.add(b.arith(kind, b.add(base, far), args[1]), low_bits)

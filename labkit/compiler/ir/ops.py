@@ -17,7 +17,7 @@ from labkit.types.scalars import DataType, Number
 from labkit.types.span import Span
 
 if TYPE_CHECKING:
-    from labkit.compiler.ir.facts import Facts
+    from labkit.compiler.ir.int_info import Facts
 
 
 class Effects(NamedTuple):

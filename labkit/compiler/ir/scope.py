@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from labkit.compiler.ir import facts
-from labkit.compiler.ir.facts import facts_of
+from labkit.compiler.ir import int_info
+from labkit.compiler.ir.int_info import facts_of
 from labkit.compiler.ir.ops import Arith, Op, Region
 
 _MOST_CONJUNCTS = 32  # Each operand of a long `and` is evaluated under all those before it.
@@ -53,7 +53,7 @@ class Scope:
         ranges, known = self.ranges, facts_of(value)
         if value in ranges:
             return ranges[value]
-        base, offset = facts.split_constant(value)
+        base, offset = int_info.split_constant(value)
         if offset and base in ranges:
             low, high = (end + offset for end in ranges[base])
             if value.dtype.min <= low and high <= value.dtype.max:
@@ -63,7 +63,7 @@ class Scope:
     def assume(self, condition: Op) -> None:
         for part in (condition, *_last_conjuncts(condition)):
             self._narrow(part, 1, 1)
-            if interval := facts.as_interval(part):
+            if interval := int_info.as_interval(part):
                 value, low, high = interval
                 least, most = self.range_of(value)
                 self._narrow(value, max(low, least), min(high, most))

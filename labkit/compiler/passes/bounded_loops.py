@@ -8,14 +8,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 
+from labkit.compiler.analysis import cost
+from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.analysis.subscripts import subscript
-from labkit.compiler.ir import cost, ops
+from labkit.compiler.ir import ops
 from labkit.compiler.ir.loop_bounds import empty_unless
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import is_packed
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.loop_accesses import LoopAccesses
 
 MIN_LIMIT = 1 << 16  # A program whose indices wrap sooner than this means them to.
 

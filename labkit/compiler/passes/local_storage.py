@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from labkit.compiler.ir import cost, ops
+from labkit.compiler.analysis import cost
+from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.ir.remarks import Kind, Remark

@@ -4,25 +4,25 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from labkit.compiler import dense
+from labkit.compiler.analysis.loop_accesses import changed_trees, conditional_own_stores
 from labkit.compiler.analysis.references import indices_of
-from labkit.compiler.indexing import in_range, offset_type, widened
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.facts import constant
+from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.loop_bounds import empty_unless
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.activate_on_write import sparse_places
+from labkit.compiler.passes import dense
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.compiler.passes.loop_accesses import changed_trees, conditional_own_stores
-from labkit.compiler.sparse import activation
-from labkit.compiler.sparse.garbage import collect_garbage
-from labkit.compiler.sparse.heap import TreeHeap
-from labkit.compiler.sparse.lists import ActiveCells, refresh_lists
-from labkit.compiler.sparse.neighbours import Neighbours
-from labkit.compiler.sparse.walk import Walk
+from labkit.compiler.passes.define.activate_on_write import sparse_places
+from labkit.compiler.passes.indexing import in_range, offset_type, widened
+from labkit.compiler.passes.sparse import activation
+from labkit.compiler.passes.sparse.garbage import collect_garbage
+from labkit.compiler.passes.sparse.heap import TreeHeap
+from labkit.compiler.passes.sparse.lists import ActiveCells, refresh_lists
+from labkit.compiler.passes.sparse.neighbours import Neighbours
+from labkit.compiler.passes.sparse.walk import Walk
 from labkit.types.scalars import i32, i64, void
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.facts import linear_form
+from labkit.compiler.ir.int_info import linear_form
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.ir.remarks import Kind, Remark

@@ -3,8 +3,9 @@
 It runs on whole accesses, and again after they are lowered.
 """
 
-from labkit.compiler.ir import cost, ops
-from labkit.compiler.ir.facts import facts_of
+from labkit.compiler.analysis import cost
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.int_info import facts_of
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code

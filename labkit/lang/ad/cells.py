@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from labkit.lang import differentiation
-from labkit.lang.fields import companions
+from labkit.lang.fields import adjoints
 from labkit.lang.fields.arrays import ArrayType
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.intrinsics import grouped, ndrange, static
 from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.kernels.signatures import template
-from labkit.runtime.memory import Storage
-from labkit.runtime.resident import ResidentArray
+from labkit.runtime.storage.memory import Storage
+from labkit.runtime.storage.resident import ResidentArray
 
 Template: Any = template()
 Array: Any = ArrayType()
@@ -32,7 +32,7 @@ class Cells(NamedTuple):
     field: ScalarField
     where: Index | NDArray[np.int64] | list[range]
 
-    def of(self, kind: companions.Kind) -> "Cells":
+    def of(self, kind: adjoints.Kind) -> "Cells":
         return Cells(self.field.companions[kind], self.where)
 
     @classmethod

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.compiler.autodiff import write_log
-from labkit.compiler.autodiff.boxes import Box
-from labkit.compiler.autodiff.dependence import Dependence
+from labkit.compiler.autodiff.checks import write_log
+from labkit.compiler.autodiff.checks.boxes import Box
+from labkit.compiler.autodiff.dataflow import Dependence
 from labkit.compiler.autodiff.footprint import Footprint
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import Place
@@ -25,11 +25,11 @@ from labkit.lang.ad.derivatives import program_beside
 from labkit.lang.ad.keys import Key, keys_of, quoted
 from labkit.lang.ad.mode import ADMode
 from labkit.lang.ad.unrecorded import Sources, Unrecorded
+from labkit.lang.diagnostics import hinted
 from labkit.lang.differentiation import Call
 from labkit.lang.fields.field import Field, ScalarField
-from labkit.lang.mistakes import hinted
-from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
+from labkit.runtime.storage.memory import Storage
 from labkit.types.scalars import Number
 
 _LEAST_ROWS, _MOST_ROWS = 1 << 12, 1 << 24

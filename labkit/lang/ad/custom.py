@@ -12,8 +12,8 @@ from labkit.lang.ad.keys import Key, field_of, has_companion, keys_of, quoted
 from labkit.lang.ad.tape import Tape
 from labkit.lang.ad.unrecorded import Sources, Unrecorded
 from labkit.lang.ad.usage import UNKNOWN
+from labkit.lang.diagnostics import hinted
 from labkit.lang.differentiation import Call
-from labkit.lang.mistakes import hinted
 from labkit.runtime import random_stream
 from labkit.runtime.program import Program
 from labkit.types.errors import TaichiRuntimeError

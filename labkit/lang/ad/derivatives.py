@@ -7,29 +7,29 @@ from typing import NamedTuple, Self
 
 from labkit.compiler.autodiff.activity import Activity
 from labkit.compiler.autodiff.arguments import read_from_array
-from labkit.compiler.autodiff.audit import audit, refuse_evident_overwrites
-from labkit.compiler.autodiff.dependence import Dependence
+from labkit.compiler.autodiff.checks.audit import audit, refuse_evident_overwrites
+from labkit.compiler.autodiff.checks.marking import marking_kernel
+from labkit.compiler.autodiff.dataflow import Dependence
 from labkit.compiler.autodiff.footprint import Footprint
 from labkit.compiler.autodiff.forward import tangent_kernel
-from labkit.compiler.autodiff.jumps import remove_jumps
-from labkit.compiler.autodiff.marking import marking_kernel
 from labkit.compiler.autodiff.plan import Plan
 from labkit.compiler.autodiff.prepare import MarkingBuilder, prepare, shares_sparsity
 from labkit.compiler.autodiff.reverse import gradient_kernel
+from labkit.compiler.autodiff.structurize import remove_jumps
 from labkit.compiler.autodiff.ties import resolve_ties
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Buffer, Place, base_name, is_sparse
-from labkit.compiler.passes.bounds_checks import insert_bounds_checks
-from labkit.compiler.passes.random import lower_random, uses_random
+from labkit.compiler.passes.define.bounds_checks import insert_bounds_checks
+from labkit.compiler.passes.define.random import lower_random, uses_random
 from labkit.compiler.passes.simplify import simplify
 from labkit.lang.ad.keys import Key, field_of, is_watched
+from labkit.lang.diagnostics import hinted
 from labkit.lang.differentiation import Call, Names, ProgramOf
-from labkit.lang.fields import companions
+from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
-from labkit.lang.mistakes import hinted
 from labkit.runtime.collector import collection_paused
 from labkit.runtime.config import Config
 from labkit.runtime.program import Program
@@ -48,9 +48,7 @@ class Subject(NamedTuple):
     arguments: Place | None = None
 
     @classmethod
-    def of(
-        cls, compilation: Compilation, kernel: Kernel, kind: companions.Kind, strict: bool = False
-    ) -> Self:
+    def of(cls, compilation: Compilation, kernel: Kernel, kind: adjoints.Kind, strict: bool = False) -> Self:
         pairs, absent = _pair(compilation, kernel, kind)
         assert isinstance(compilation.b, MarkingBuilder)
         kernel = prepare(replace(kernel, buffers=compilation.buffers), pairs, compilation.b.stopped)
@@ -67,7 +65,7 @@ class Subject(NamedTuple):
 
 
 def _pair(
-    compilation: Compilation, kernel: Kernel, kind: companions.Kind
+    compilation: Compilation, kernel: Kernel, kind: adjoints.Kind
 ) -> tuple[dict[Place, Place], list[ScalarField]]:
     pairs: dict[Place, Place] = {}
     absent = []

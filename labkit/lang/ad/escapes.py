@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from labkit.lang.mistakes import hinted
+from labkit.lang.diagnostics import hinted
 from labkit.types.span import shown_file
 
-_LIBRARIES = ("labkit.lang.", "labkit.pictures.", "numpy.", "contextlib")
+_LIBRARIES = ("labkit.lang.", "labkit.gui.", "labkit.io.", "numpy.", "contextlib")
 _HINT = (
     "if it does depend on that, compute it in a kernel, or with operators and `ti.sin` and the like;"
     " if not, read that value in a `ti.ad.no_grad` function"

@@ -14,10 +14,10 @@ from labkit.lang.ad.keys import quoted
 from labkit.lang.ad.mode import ADMode
 from labkit.lang.ad.tracer import Tracer
 from labkit.lang.ad.usage import UNKNOWN, UNUSED, Launch
+from labkit.lang.diagnostics import hinted
 from labkit.lang.differentiation import ProgramOf
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
-from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError
 from labkit.types.scalars import Number
 

@@ -18,9 +18,9 @@ from labkit.lang.values.matrix import assemble
 from labkit.runtime import random_stream
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import Array, DeviceArray, byte_range, download
-from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
-from labkit.runtime.resident import ResidentArray
+from labkit.runtime.storage.memory import Storage
+from labkit.runtime.storage.resident import ResidentArray
 from labkit.types.errors import TaichiAssertionError
 from labkit.types.scalars import Number, f64
 

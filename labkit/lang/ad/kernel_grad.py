@@ -10,9 +10,9 @@ from labkit.lang.ad.breaks import Breaks, GradientBreak
 from labkit.lang.ad.custom import CustomGradient
 from labkit.lang.ad.derivatives import Gradient, Subject
 from labkit.lang.ad.mode import ADMode
+from labkit.lang.diagnostics import hinted
 from labkit.lang.differentiation import Call, Mode, ProgramOf
 from labkit.lang.frontend.compilation import Compilation
-from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiRuntimeError
 from labkit.types.scalars import Number
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from labkit.lang.fields import companions
+from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.layouts.tree import Leaf
@@ -39,10 +39,10 @@ def is_watched(key: Key) -> bool:
 
 
 def field_of(key: Key) -> ScalarField | None:
-    return companions.placed.get(key) if isinstance(key, Leaf) else None
+    return adjoints.placed.get(key) if isinstance(key, Leaf) else None
 
 
-def has_companion(field: ScalarField | None, kind: companions.Kind) -> bool:
+def has_companion(field: ScalarField | None, kind: adjoints.Kind) -> bool:
     return field is not None and kind in field.companions and field.companions[kind].is_placed
 
 

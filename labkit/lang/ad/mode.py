@@ -21,11 +21,11 @@ from labkit.lang.ad.grad_check import GradCheck
 from labkit.lang.ad.keys import Key, field_of, has_companion, is_foreign_floats, keys_of, quoted
 from labkit.lang.ad.tracer import Tracer
 from labkit.lang.ad.usage import UNKNOWN, USED, Launch, Usage
+from labkit.lang.diagnostics import hinted
 from labkit.lang.differentiation import Call, Mode, plain
-from labkit.lang.fields import companions
+from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import Field, ScalarField
-from labkit.lang.mistakes import hinted
-from labkit.runtime.memory import Storage
+from labkit.runtime.storage.memory import Storage
 from labkit.types.errors import TaichiRuntimeError
 from labkit.types.scalars import Number
 
@@ -38,7 +38,7 @@ class ADMode(Mode):
     `fields` has those whose derivatives are in use.
     """
 
-    kind: companions.Kind
+    kind: adjoints.Kind
     check: GradCheck | None = None
 
     def __init__(self, clear_gradients: bool) -> None:
@@ -64,7 +64,7 @@ class ADMode(Mode):
         if isinstance(differentiation.active.get(), Mode):
             problem = f"a `{name}` cannot be opened inside a `Tape` or a `FwdMode`"
             raise TaichiRuntimeError(hinted(problem, "there are no second derivatives; use `ti.ad.no_grad`"))
-        self._losses, self.thread, self.block = losses, companions.this_thread(), next(_blocks)
+        self._losses, self.thread, self.block = losses, adjoints.this_thread(), next(_blocks)
         with ExitStack() as stack:
             stack.callback(self.release)
             stack.enter_context(ownership.opened(self))
@@ -99,7 +99,7 @@ class ADMode(Mode):
 
     def is_elsewhere(self) -> bool:
         """Whether the caller is another thread."""
-        return self.thread != companions.this_thread()
+        return self.thread != adjoints.this_thread()
 
     def use(self, keys: Iterable[Key]) -> None:
         """The derivatives of these, where they have one, take part from now on."""

@@ -13,13 +13,13 @@ from labkit.lang.ad.breaks import GradientBreak
 from labkit.lang.ad.cells import Index
 from labkit.lang.ad.derivatives import footprint_of
 from labkit.lang.ad.keys import has_companion, keys_of, quoted
+from labkit.lang.diagnostics import hinted
 from labkit.lang.differentiation import Call, open_blocks
-from labkit.lang.fields import companions
+from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import Field, ScalarField
-from labkit.lang.mistakes import hinted
 from labkit.runtime import config
-from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
+from labkit.runtime.storage.memory import Storage
 from labkit.types.errors import TaichiRuntimeError
 from labkit.types.locks import in_forked_child, new_lock
 from labkit.types.scalars import Number
@@ -33,13 +33,13 @@ _lock = new_lock()
 def clear_all_gradients() -> None:
     """Set the `grad` of every field and ndarray to zero, except those that another thread's tape is using."""
     tracing.require_python_scope("clearing the gradients")
-    _clear("grad", lambda each: each.thread == companions.this_thread() or each.block not in open_blocks)
+    _clear("grad", lambda each: each.thread == adjoints.this_thread() or each.block not in open_blocks)
 
 
-def _clear(kind: companions.Kind, is_chosen: Callable[[ScalarField], bool]) -> None:
+def _clear(kind: adjoints.Kind, is_chosen: Callable[[ScalarField], bool]) -> None:
     trees: defaultdict[Storage, list[ScalarField]] = defaultdict(list)
     with _lock, differentiation.under(None):
-        for each in list(companions.in_use[kind]):
+        for each in list(adjoints.in_use[kind]):
             if is_chosen(each) and not each.is_open and each.storage.alive:
                 trees[each.storage].append(each)
         for storage, members in trees.items():
@@ -69,7 +69,7 @@ def opened(mode: "ADMode") -> Iterator[None]:
 
 def _close_blocks_of_lost_threads() -> None:
     for block, mode in list(open_blocks.items()):
-        if mode.thread != companions.this_thread():
+        if mode.thread != adjoints.this_thread():
             del open_blocks[block]
     if not open_blocks:
         differentiation.bystander = None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.compiler.autodiff.audit import OVERWRITE_HINT, Sum
+from labkit.compiler.autodiff.checks.audit import OVERWRITE_HINT, Sum
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import base_name
 from labkit.lang import differentiation
@@ -19,14 +19,14 @@ from labkit.lang.ad.keys import keys_of
 from labkit.lang.ad.mode import ADMode
 from labkit.lang.ad.tracer import Tracer
 from labkit.lang.ad.usage import UNUSED, USED, Launch
+from labkit.lang.diagnostics import hinted
 from labkit.lang.differentiation import ProgramOf
-from labkit.lang.fields import companions
+from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import Field
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.frontend.compilation import Compilation
-from labkit.lang.mistakes import hinted
 from labkit.runtime import config, random_stream
-from labkit.runtime.memory import Storage
+from labkit.runtime.storage.memory import Storage
 from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError, describe
 from labkit.types.scalars import Number
 
@@ -234,7 +234,7 @@ def _loss_field(loss: Any) -> Field:
     if set(field.shape) - ({1} if isinstance(loss, Ndarray) else set()):
         problem = f"the loss of a tape has a single cell, not the shape {field.shape}"
         raise TaichiRuntimeError(hinted(problem, "declare it with `shape=()`, and add the terms to it"))
-    if "grad" not in companions.of(field):
+    if "grad" not in adjoints.of(field):
         raise TaichiRuntimeError(
             hinted("the loss of this tape has no gradient", "declare it with `needs_grad=True`")
         )

@@ -12,8 +12,8 @@ from labkit.lang.ad.keys import Key, is_foreign_floats, keys_of, keys_of_array
 from labkit.lang.ad.mode import ADMode
 from labkit.lang.differentiation import Call
 from labkit.lang.fields.field import Field, ScalarField
-from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
+from labkit.runtime.storage.memory import Storage
 from labkit.types.scalars import Number
 
 Sources = frozenset[Key]

@@ -9,8 +9,8 @@ import numpy as np
 
 from labkit.lang.fields import snode, trees
 from labkit.layouts.declarations import Arranger, Declaration, as_written
-from labkit.runtime import sparse_transfer, transfer
 from labkit.runtime.context import setting
+from labkit.runtime.transfers import dense, sparse
 from labkit.types.errors import InternalError
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Arrangement:
                 for scalar in field.scalar_fields():
                     storage, placement = old[scalar]
                     values = np.empty(placement.shape, placement.dtype.numpy)
-                    stored = sparse_transfer if placement.packing else transfer
+                    stored = sparse if placement.packing else dense
                     stored.read_field(storage, placement, values)
                     if last_in[storage] is scalar:
                         storage.free(

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit.compiler.ir.facts import Facts
+from labkit.compiler.ir.int_info import Facts
 from labkit.compiler.ir.ops import Op, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer
 from labkit.lang import tracing
+from labkit.lang.diagnostics import hinted
 from labkit.lang.fields.ndarray import Ndarray
-from labkit.lang.mistakes import hinted
 from labkit.lang.values import dtypes
 from labkit.lang.values.components import Shape, describe_shape
 from labkit.lang.values.expr import Expr
 from labkit.lang.values.matrix_type import MatrixType
 from labkit.runtime.cuda.arrays import Array, DeviceArray, address_of, byte_range, is_on_device
-from labkit.runtime.resident import ResidentArray
+from labkit.runtime.storage.resident import ResidentArray
 from labkit.types.errors import TaichiRuntimeTypeError
 from labkit.types.scalars import FROM_NUMPY, DataType, i32, i64
 

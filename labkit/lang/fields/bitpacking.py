@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from labkit.lang.diagnostics import hinted
 from labkit.lang.fields.snode import SNode, scalars_in
-from labkit.lang.mistakes import hinted
 from labkit.lang.values import dtypes
 from labkit.layouts.packing import WORD_BITS, Pack, Slot, Word, default_slots, word_of
 from labkit.runtime.context import setting

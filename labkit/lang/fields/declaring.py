@@ -5,7 +5,7 @@ import itertools
 from typing import Any
 
 from labkit.lang import tracing
-from labkit.lang.fields import arranging, bitpacking, companions
+from labkit.lang.fields import adjoints, arranging, bitpacking
 from labkit.lang.fields.field import Field, MatrixField, ScalarField
 from labkit.lang.fields.shapes import AXIS_LETTERS, integers, positive_sizes
 from labkit.lang.values.matrix_type import MatrixType, checked_shape
@@ -57,7 +57,7 @@ def _declare(
         for suffix, slot in zip(suffixes, slots, strict=True)
     ]
     made = MatrixField(element_shape, scalars, name) if element_shape else scalars[0]
-    companions.request(made, needs_grad=needs_grad, needs_dual=needs_dual)
+    adjoints.request(made, needs_grad=needs_grad, needs_dual=needs_dual)
     announce(made, shape, order, offset, layout)
     return made
 
@@ -78,7 +78,7 @@ def announce(made: Field, shape: Any, order: str | None, offset: Any, layout: La
         raise TaichiSyntaxError("`offset` and `order` need a `shape`")
     arranging.register(made, declaration)
     if declaration is not None:
-        companions.follow(made, declaration)
+        adjoints.follow(made, declaration)
 
 
 def component_names(element_shape: tuple[int, ...]) -> list[str]:

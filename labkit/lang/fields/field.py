@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.lang import differentiation, tracing
-from labkit.lang.fields import companions, fitting, transfers
+from labkit.lang.diagnostics import also, hinted
+from labkit.lang.fields import adjoints, fitting, transfers
 from labkit.lang.fields.arranging import Arrangement
 from labkit.lang.fields.snode import SNode
 from labkit.lang.meshes.tables import Numbering
-from labkit.lang.mistakes import also, hinted
 from labkit.lang.unavailable import missing_attribute
 from labkit.lang.values import batched_writes, components, dtypes
 from labkit.lang.values.components import Shape
@@ -26,7 +26,7 @@ from labkit.layouts.tree import Leaf, TreeLayout
 from labkit.runtime import config
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
-from labkit.runtime.memory import Storage
+from labkit.runtime.storage.memory import Storage
 from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError
 from labkit.types.quantized import QuantType
 from labkit.types.scalars import DataType, Number
@@ -102,7 +102,7 @@ class Field(ABC):
     def parent(self, n: int = 1) -> Any:
         return self.snode.parent(n)
 
-    def companion(self, kind: companions.Kind) -> Any:
+    def companion(self, kind: adjoints.Kind) -> Any:
         """The field of the same form that holds derivatives, placed or not. None if there can be none."""
         return None
 
@@ -255,8 +255,8 @@ class ScalarField(Field):
     A companion belongs to a `thread`, and `block` is the number of the last tape or forward mode to use it.
     """
 
-    needs: Sequence[companions.Kind] = ()
-    role: companions.Kind | None = None
+    needs: Sequence[adjoints.Kind] = ()
+    role: adjoints.Kind | None = None
     numbering: Numbering | None = None
     """Of a mesh's attribute that is stored in patch order. Its placement then goes by slot, not by id."""
 
@@ -264,8 +264,8 @@ class ScalarField(Field):
         self.dtype, self.name, self.slot = dtype, name, slot
         self._leaf: Leaf | None = None
         self._holder: SNode | Arrangement | None = None
-        self.companions: dict[companions.Kind, ScalarField] = {}
-        self.thread, self.block = companions.this_thread(), -1
+        self.companions: dict[adjoints.Kind, ScalarField] = {}
+        self.thread, self.block = adjoints.this_thread(), -1
 
     def scalar_fields(self) -> tuple["ScalarField", ...]:
         return (self,)
@@ -273,15 +273,15 @@ class ScalarField(Field):
     def attach(self, leaf: Leaf, holder: SNode | Arrangement) -> None:
         """Take a place in a node, or wait for an arrangement to choose one."""
         self._leaf, self._holder = leaf, holder
-        companions.placed[leaf] = self
+        adjoints.placed[leaf] = self
         if self.role:
-            companions.in_use[self.role].add(self)
+            adjoints.in_use[self.role].add(self)
 
     @property
     def is_differentiable(self) -> bool:
         return self.dtype.is_float and self.role is None and self.slot is None
 
-    def companion(self, kind: companions.Kind) -> "ScalarField | None":
+    def companion(self, kind: adjoints.Kind) -> "ScalarField | None":
         if kind not in self.companions and self.is_differentiable:
             self.companions[kind] = ScalarField(self.dtype, self.name and f"{self.name}.{kind}")
             self.companions[kind].role, self.companions[kind].numbering = kind, self.numbering
@@ -346,12 +346,12 @@ class MatrixField(Field):
         self.dtype, self.name = scalars[0].dtype, name
         self.n, self.m = (*element_shape, 1)[:2]
         self.ndim = len(element_shape)
-        self._companions: dict[companions.Kind, MatrixField] = {}
+        self._companions: dict[adjoints.Kind, MatrixField] = {}
 
     def scalar_fields(self) -> tuple[ScalarField, ...]:
         return self._scalars
 
-    def companion(self, kind: companions.Kind) -> "MatrixField | None":
+    def companion(self, kind: adjoints.Kind) -> "MatrixField | None":
         if kind not in self._companions:
             scalars = [each for scalar in self._scalars if (each := scalar.companion(kind)) is not None]
             if scalars:

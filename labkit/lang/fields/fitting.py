@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang.mistakes import also, hinted
+from labkit.lang.diagnostics import also, hinted
 from labkit.lang.values import dtypes
-from labkit.runtime import field_kernels
+from labkit.runtime.transfers import field_kernels
 from labkit.types.errors import TaichiRuntimeTypeError
 from labkit.types.scalars import FROM_NUMPY, DataType, Number, f64
 

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.lang import tracing
-from labkit.lang.fields import companions, declaring
+from labkit.lang.diagnostics import also, hinted
+from labkit.lang.fields import adjoints, declaring
 from labkit.lang.fields.field import IndexCountError
 from labkit.lang.fields.shapes import axes, positive_sizes
 from labkit.lang.fields.snode import Root
-from labkit.lang.mistakes import also, hinted
 from labkit.lang.unavailable import missing_attribute
 from labkit.lang.values import dtypes
 from labkit.lang.values.matrix_type import MatrixType
-from labkit.runtime.resident import ResidentArray
+from labkit.runtime.storage.resident import ResidentArray
 from labkit.types.errors import TaichiIndexError, TaichiRuntimeError, TaichiRuntimeTypeError
 
 _AS_ARGUMENT = "pass it to a parameter that is annotated `ti.types.ndarray()`"
@@ -46,7 +46,7 @@ class Ndarray:
             self.grad = type(self)(self.element_type, self.shape)
             for mine, its in zip(self.cells.scalar_fields(), self.grad.cells.scalar_fields(), strict=True):
                 mine.companions["grad"], its.role = its, "grad"
-                companions.in_use["grad"].add(its)
+                adjoints.in_use["grad"].add(its)
 
     def _index(self, key: Any) -> tuple[int, ...]:
         tracing.require_python_scope("an ndarray that is not an argument", _AS_ARGUMENT)

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from labkit.lang import tracing
+from labkit.lang.diagnostics import hinted
 from labkit.lang.fields.shapes import Axis, integers, positive_sizes
 from labkit.lang.fields.trees import Draft, Tree, sparse_trees
-from labkit.lang.mistakes import hinted
 from labkit.lang.unavailable import missing_attribute
 from labkit.layouts.placement import Placement
 from labkit.layouts.sparsity import MAX_HASH_AXES, UNBOUNDED, Kind
@@ -67,10 +67,10 @@ class _Container:
         self._place_lazily("dual")
 
     def _place_lazily(self, kind: Any) -> None:
-        from labkit.lang.fields import companions  # It needs this module.
+        from labkit.lang.fields import adjoints
 
         assert isinstance(self, Root | SNode)
-        companions.place_lazily(self, kind)
+        adjoints.place_lazily(self, kind)
 
     def quant_array(self, axes: Sequence[Axis], dimensions: Any, max_num_bits: int) -> "SNode":
         """Add an array of cells that all lie in one word, for one field of a quantized type."""

@@ -6,18 +6,18 @@ A node's cells and lists count from 0, whatever the offsets of the fields in it.
 from collections.abc import Sequence
 from typing import Any
 
-from labkit.compiler.indexing import in_range
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.messages import listed
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.passes.indexing import in_range
 from labkit.lang import tracing
-from labkit.lang.fields import companions
+from labkit.lang.diagnostics import counted, hinted
+from labkit.lang.fields import adjoints
 from labkit.lang.fields.cells import flattened, index_ops, places_of
 from labkit.lang.fields.field import Field, PlacedNode
 from labkit.lang.fields.snode import SNode
 from labkit.lang.fields.trees import sparse_trees
-from labkit.lang.mistakes import counted, hinted
 from labkit.lang.values.expr import Expr
 from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, assemble
 from labkit.lang.values.references import Cell, loaded
@@ -180,7 +180,7 @@ def _list(what: str, given: Any, indices: Any) -> DynamicList:
     if node.kind != "dynamic":
         raise TaichiTypeError(f"`ti.{what}` takes a dynamic node, not a {node.kind} one")
     tree = node.tree
-    leaves = [leaf for leaf in node.leaves() if not companions.is_companion(leaf)]
+    leaves = [leaf for leaf in node.leaves() if not adjoints.is_companion(leaf)]
     members = [trace.leaf_place(leaf, tree, leaf.name or "list") for leaf in leaves]
     return DynamicList(node, members, indices, _origin(given), "list")
 

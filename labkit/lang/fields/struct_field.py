@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
-from labkit.lang.fields import companions, declaring
+from labkit.lang.diagnostics import also
+from labkit.lang.fields import adjoints, declaring
 from labkit.lang.fields.declaring import Layout
 from labkit.lang.fields.field import Field, ScalarField
-from labkit.lang.mistakes import also
 from labkit.lang.values import batched_writes, dtypes
 from labkit.lang.values.struct import Struct, StructType, matched
 
@@ -15,7 +15,7 @@ class StructField(Field):
     def __init__(self, struct_type: StructType, members: dict[str, Any], name: str = "") -> None:
         self.struct_type, self.field_dict, self.name = struct_type, members, name
         self._scalars = tuple(scalar for member in members.values() for scalar in member.scalar_fields())
-        self._companions: dict[companions.Kind, StructField] = {}
+        self._companions: dict[adjoints.Kind, StructField] = {}
 
     def scalar_fields(self) -> tuple[ScalarField, ...]:
         return self._scalars
@@ -24,7 +24,7 @@ class StructField(Field):
         parts = (member.named_parts(f"{name}.{key}") for key, member in self.field_dict.items())
         return {path: field for part in parts for path, field in part.items()}
 
-    def companion(self, kind: companions.Kind) -> "StructField | None":
+    def companion(self, kind: adjoints.Kind) -> "StructField | None":
         """It has the members that hold floats."""
         if kind not in self._companions:
             found = {

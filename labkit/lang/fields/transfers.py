@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from labkit.lang import differentiation
 from labkit.lang.meshes.reordering import ReorderedTransfer
 from labkit.lang.values import batched_writes
-from labkit.runtime import field_kernels, sparse_transfer, transfer
 from labkit.runtime.cuda import copies
 from labkit.runtime.cuda.arrays import DeviceArray
+from labkit.runtime.transfers import dense, field_kernels, sparse
 from labkit.types.scalars import Number
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ def _write_with(
 
 
 def _through_host(scalar: "ScalarField") -> Any:
-    stored = sparse_transfer if scalar.slot or scalar.placement.is_sparse else transfer
+    stored = sparse if scalar.slot or scalar.placement.is_sparse else dense
     return ReorderedTransfer(stored, scalar.numbering.order, scalar.dtype) if scalar.numbering else stored
 
 

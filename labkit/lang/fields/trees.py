@@ -9,11 +9,11 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, NoReturn
 
 from labkit.lang import differentiation
-from labkit.lang.mistakes import hinted
+from labkit.lang.diagnostics import hinted
 from labkit.layouts.sparsity import Kind
 from labkit.layouts.tree import Leaf, Node, TreeLayout, lay_out
-from labkit.runtime import field_kernels
-from labkit.runtime.memory import Storage, heap_limit
+from labkit.runtime.storage.memory import Storage, heap_limit
+from labkit.runtime.transfers import field_kernels
 from labkit.types.errors import TaichiRuntimeError
 from labkit.types.locks import new_lock
 

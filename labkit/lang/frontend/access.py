@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from labkit.lang.diagnostics import hinted
 from labkit.lang.fields import cells, sparse
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.field import Field
@@ -16,7 +17,6 @@ from labkit.lang.frontend.guards import Guards
 from labkit.lang.frontend.plain_python import catch_up, guard_calls, guarded
 from labkit.lang.kernels.func import Func
 from labkit.lang.meshes.mesh import ElementSet
-from labkit.lang.mistakes import hinted
 from labkit.lang.values import components
 from labkit.lang.values.expr import Expr
 from labkit.lang.values.matrix import Matrix

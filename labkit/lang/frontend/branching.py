@@ -6,8 +6,8 @@ from typing import Any
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op, Region
 from labkit.lang import tracing
+from labkit.lang.diagnostics import hinted
 from labkit.lang.frontend.elements import Element
-from labkit.lang.mistakes import hinted
 from labkit.lang.values import arithmetic
 from labkit.lang.values.expr import SCALARS, Expr, to_op
 from labkit.lang.values.matrix import Matrix, assemble, elementwise

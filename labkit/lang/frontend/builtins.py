@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from labkit.lang.diagnostics import hinted
 from labkit.lang.frontend import elements, text
-from labkit.lang.mistakes import hinted
 from labkit.lang.values import arithmetic, dtypes, functions
 from labkit.lang.values.expr import Expr
 from labkit.lang.values.matrix import Matrix

@@ -14,6 +14,7 @@ from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.places import Buffer
 from labkit.compiler.ir.verifier import verify
 from labkit.lang import tracing
+from labkit.lang.diagnostics import PrecisionWarning, hinted
 from labkit.lang.fields.arrays import ArrayArgument, ArrayForm, ArrayType
 from labkit.lang.frontend import errors, limits, results
 from labkit.lang.frontend.branching import Exits
@@ -24,7 +25,6 @@ from labkit.lang.frontend.plain_python import guard_calls
 from labkit.lang.frontend.statements import execute
 from labkit.lang.kernels.func import Decorated, Func
 from labkit.lang.kernels.signatures import template
-from labkit.lang.mistakes import PrecisionWarning, hinted
 from labkit.lang.values import dtypes, functions
 from labkit.lang.values.expr import Expr, to_op
 from labkit.lang.values.matrix import assemble

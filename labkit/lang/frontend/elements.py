@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeGuard
 
-from labkit.compiler.ir.facts import constant
+from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.ops import Op, Slot
 from labkit.compiler.ir.patches import Neighbourhood, Patches
 from labkit.lang import tracing
+from labkit.lang.diagnostics import hinted
 from labkit.lang.fields import cells
 from labkit.lang.frontend.guards import Guards
 from labkit.lang.meshes.mesh import ElementSet
 from labkit.lang.meshes.tables import Numbering
-from labkit.lang.mistakes import hinted
 from labkit.lang.values.components import integer_index
 from labkit.lang.values.expr import Expr
 from labkit.lang.values.references import Local, Reference

@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from labkit.lang.mistakes import also
+from labkit.lang.diagnostics import also
 from labkit.types import errors
 from labkit.types.errors import Diagnostic, TaichiCompilationError, describe
 from labkit.types.span import Span

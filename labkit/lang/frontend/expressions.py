@@ -8,6 +8,7 @@ from types import BuiltinMethodType, MethodType, SimpleNamespace
 from typing import Any, NoReturn
 
 from labkit.lang import intrinsics
+from labkit.lang.diagnostics import also, hinted
 from labkit.lang.frontend import access, builtins, text
 from labkit.lang.frontend.branching import Exits, merged, only_if
 from labkit.lang.frontend.chains import MAX_NESTED_ARMS, long_chain
@@ -15,7 +16,6 @@ from labkit.lang.frontend.frame import Binding, Frame
 from labkit.lang.frontend.iteration import unrolled
 from labkit.lang.frontend.plain_python import guarded
 from labkit.lang.kernels.func import Func
-from labkit.lang.mistakes import also, hinted
 from labkit.lang.values import arithmetic
 from labkit.lang.values.expr import Expr, truth
 from labkit.lang.values.matrix import Matrix, elementwise

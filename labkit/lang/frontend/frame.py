@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from labkit.compiler.ir.ops import Label
+from labkit.lang.diagnostics import hinted
 from labkit.lang.frontend import limits
 from labkit.lang.frontend.branching import Exits
 from labkit.lang.frontend.elements import Element, held
 from labkit.lang.frontend.plain_python import MISSING, cell_value
 from labkit.lang.intrinsics import static
 from labkit.lang.kernels.func import Decorated
-from labkit.lang.mistakes import hinted
 from labkit.lang.values.expr import SCALARS, Expr, common_type, to_op
 from labkit.lang.values.large_locals import LargeLocal, is_large
 from labkit.lang.values.matrix import Matrix, assemble

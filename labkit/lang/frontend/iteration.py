@@ -7,11 +7,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from labkit.compiler import dense
 from labkit.compiler.ir.ops import Const, Label, Op, Slot
 from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.compiler.ir.remarks import Kind
+from labkit.compiler.passes import dense
 from labkit.lang import tracing
+from labkit.lang.diagnostics import also, hinted
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.caching import caching_of
 from labkit.lang.fields.cells import index_op
@@ -23,7 +24,6 @@ from labkit.lang.frontend.elements import Enumerated, MeshFor, Neighbours
 from labkit.lang.frontend.frame import OpenLoop
 from labkit.lang.intrinsics import ndrange
 from labkit.lang.meshes.mesh import ElementSet
-from labkit.lang.mistakes import also, hinted
 from labkit.lang.tracing import LoopHints
 from labkit.lang.values import arithmetic
 from labkit.lang.values.expr import Expr, to_op, type_of

@@ -3,8 +3,8 @@
 from contextlib import AbstractContextManager
 
 from labkit.compiler.ir.nesting import MAX_NESTING, extra_frames
+from labkit.lang.diagnostics import hinted
 from labkit.lang.kernels.source import Source
-from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiCompilationError
 
 MAX_CALL_DEPTH = 1000

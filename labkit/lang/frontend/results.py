@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from labkit.compiler.ir.ops import Op
+from labkit.lang.diagnostics import hinted
 from labkit.lang.kernels.signatures import Signature
-from labkit.lang.mistakes import hinted
 from labkit.lang.values import dtypes, functions
 from labkit.lang.values.components import describe_shape
 from labkit.lang.values.expr import to_op

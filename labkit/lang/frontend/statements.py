@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from labkit.compiler.ir.ops import Label
+from labkit.lang.diagnostics import also, counted, hinted
 from labkit.lang.fields.field import Field
 from labkit.lang.frontend import iteration, results, text
 from labkit.lang.frontend.chains import long_chain
@@ -26,7 +27,6 @@ from labkit.lang.frontend.frame import Frame, OpenLoop
 from labkit.lang.frontend.jumps import LOOP_JUMPS, run_time_jumps
 from labkit.lang.frontend.plain_python import guard_calls
 from labkit.lang.intrinsics import grouped
-from labkit.lang.mistakes import also, counted, hinted
 from labkit.lang.values import dtypes, functions
 from labkit.lang.values.expr import Expr, common_type, to_op
 from labkit.lang.values.matrix import Matrix, as_operand, assemble

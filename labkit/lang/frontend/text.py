@@ -10,7 +10,7 @@ import numpy as np
 
 from labkit.compiler.ir.ops import Message, Op, Slot
 from labkit.lang import tracing
-from labkit.lang.mistakes import hinted
+from labkit.lang.diagnostics import hinted
 from labkit.lang.values.expr import Expr
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.struct import Struct, members_of

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from labkit.lang import differentiation
+from labkit.lang.diagnostics import ArgumentRangeError, also, hinted
 from labkit.lang.frontend.guards import PLAIN
-from labkit.lang.mistakes import ArgumentRangeError, also, hinted
 from labkit.lang.values import dtypes
 from labkit.lang.values.components import describe_shape
 from labkit.lang.values.matrix import Matrix, as_matrix

@@ -7,9 +7,9 @@ from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
 from labkit.lang import autoreload, tracing
+from labkit.lang.diagnostics import hinted
 from labkit.lang.kernels import source
 from labkit.lang.kernels.signatures import Signature
-from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiSyntaxError
 
 AnyClass = TypeVar("AnyClass", bound=type)

@@ -13,6 +13,7 @@ from labkit.compiler.autodiff.prepare import MarkingBuilder
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.lang import differentiation, tracing
+from labkit.lang.diagnostics import hinted
 from labkit.lang.fields.arrays import ArrayForm, ArrayType, described, examine
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.frontend import results
@@ -21,11 +22,10 @@ from labkit.lang.frontend.guards import Check
 from labkit.lang.kernels import arguments
 from labkit.lang.kernels.func import Decorated
 from labkit.lang.kernels.signatures import template
-from labkit.lang.mistakes import hinted
 from labkit.runtime import config
 from labkit.runtime.collector import collection_paused
 from labkit.runtime.program import Program
-from labkit.runtime.resident import ResidentArray
+from labkit.runtime.storage.resident import ResidentArray
 from labkit.types.errors import InternalError, TaichiRuntimeTypeError, TaichiSyntaxError
 from labkit.types.scalars import Number
 

@@ -11,9 +11,9 @@ from types import FunctionType
 from typing import Any
 
 from labkit.compiler.ir.nesting import extra_frames
+from labkit.lang.diagnostics import hinted
 from labkit.lang.kernels import magic_cells
 from labkit.lang.kernels.code_objects import first_line_in, indentation
-from labkit.lang.mistakes import hinted
 from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError
 from labkit.types.span import Span, shown_file
 

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.lang import tracing
+from labkit.lang.diagnostics import counted, hinted
 from labkit.lang.fields.declaring import Layout
 from labkit.lang.fields.field import Field
 from labkit.lang.meshes.attributes import make_attributes
 from labkit.lang.meshes.tables import MeshTables, Numbering
-from labkit.lang.mistakes import counted, hinted
 from labkit.lang.values import batched_writes
 from labkit.layouts.meshes.patches import Patches
 from labkit.layouts.meshes.topology import CELLS, KINDS, RELATIONS, Indices, Relation

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.lang import tracing
+from labkit.lang.diagnostics import hinted
 from labkit.lang.meshes.mesh import Mesh, kinds_of
 from labkit.lang.meshes.tables import progress_for
-from labkit.lang.mistakes import hinted
 from labkit.layouts.meshes.partition import bisect, centres_of
 from labkit.layouts.meshes.patches import Patches
 from labkit.layouts.meshes.topology import MAX_ENTRIES, Indices, Topology

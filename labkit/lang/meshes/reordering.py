@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from labkit.layouts.meshes.patches import Order
 from labkit.layouts.placement import Placement
-from labkit.runtime import transfer
 from labkit.runtime.cuda import copies
 from labkit.runtime.cuda.arrays import DeviceArray
-from labkit.runtime.memory import Storage
+from labkit.runtime.storage.memory import Storage
+from labkit.runtime.transfers import dense
 from labkit.types.scalars import DataType, Number
 
 
@@ -40,13 +40,13 @@ class ReorderedTransfer:
     def to_array(self, storage: Storage, layout: Placement, array: DeviceArray) -> None:
         by_id, values = self._staging()
         self.read_field(storage, layout, values)
-        transfer.write_field(*by_id, values)
+        dense.write_field(*by_id, values)
         copies.to_array(*by_id, array)
 
     def from_array(self, storage: Storage, layout: Placement, array: DeviceArray) -> None:
         by_id, values = self._staging()
         copies.from_array(*by_id, array)
-        transfer.read_field(*by_id, values)
+        dense.read_field(*by_id, values)
         self.write_field(storage, layout, values)
 
     def _staging(self) -> tuple[tuple[Storage, Placement], NDArray[Any]]:

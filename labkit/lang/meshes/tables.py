@@ -15,8 +15,8 @@ from labkit.lang import tracing
 from labkit.layouts.meshes.patches import Order, Patches
 from labkit.layouts.meshes.topology import KINDS, relation_name
 from labkit.layouts.placement import Placement
-from labkit.runtime.memory import Storage
 from labkit.runtime.progress import Progress, console_progress
+from labkit.runtime.storage.memory import Storage
 from labkit.types.scalars import i32, u16, u32
 
 _TYPES = {np.dtype(dtype.numpy): dtype for dtype in (i32, u16, u32)}

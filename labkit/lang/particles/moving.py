@@ -15,16 +15,16 @@ from labkit.compiler import scratch
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace
+from labkit.lang.diagnostics import hinted
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.fields.ndarray import Ndarray
-from labkit.lang.mistakes import hinted
 from labkit.lang.particles.particle_set import ParticleSet
 from labkit.layouts.packing import Member, Packing, Word
 from labkit.layouts.placement import Placement
 from labkit.runtime import config
 from labkit.runtime.cuda import stream
-from labkit.runtime.memory import Storage
 from labkit.runtime.program import Program
+from labkit.runtime.storage.memory import Storage
 from labkit.types.locks import new_lock
 from labkit.types.quantized import QuantInt
 from labkit.types.scalars import i32, i64, integer_type, u32, u64

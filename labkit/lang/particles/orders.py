@@ -11,6 +11,7 @@ import numpy as np
 from labkit.compiler.options import Options
 from labkit.lang import differentiation, tracing
 from labkit.lang.algorithms import Array, Index, Template
+from labkit.lang.diagnostics import hinted
 from labkit.lang.fields.arranging import arranging
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.fields.ndarray import Ndarray, ndarray
@@ -18,7 +19,6 @@ from labkit.lang.fields.struct_field import StructField
 from labkit.lang.intrinsics import atomic_max, atomic_min, static
 from labkit.lang.kernels.func import Func
 from labkit.lang.kernels.kernel import Kernel
-from labkit.lang.mistakes import hinted
 from labkit.lang.particles.moving import move
 from labkit.lang.particles.particle_set import ParticleSet, as_field, scalars_of
 from labkit.lang.particles.radix import ranks_among_equals, sort_by_key

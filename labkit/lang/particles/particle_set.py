@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from labkit.lang.algorithms import Array, Index, Template
+from labkit.lang.diagnostics import hinted
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.fields.ndarray import Ndarray, ndarray
 from labkit.lang.intrinsics import atomic_add
 from labkit.lang.kernels.kernel import Kernel
-from labkit.lang.mistakes import hinted
 from labkit.lang.particles.radix import sort_by_key
 from labkit.lang.values.functions import cast
 from labkit.types.scalars import i32, u32

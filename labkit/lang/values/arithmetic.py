@@ -10,7 +10,7 @@ import numpy as np
 from labkit.compiler.ir import semantics
 from labkit.compiler.ir.ops import Const, Label, Op, Slot
 from labkit.lang import differentiation, tracing
-from labkit.lang.mistakes import also, hinted
+from labkit.lang.diagnostics import also, hinted
 from labkit.lang.values import dtypes
 from labkit.lang.values.expr import Expr, to_op, truth, type_of
 from labkit.types.errors import TaichiAssertionError, TaichiTypeError

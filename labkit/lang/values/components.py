@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from labkit.compiler.ir.messages import listed
 from labkit.compiler.ir.ops import Const, Op
 from labkit.lang import tracing
-from labkit.lang.mistakes import also, counted, hinted
+from labkit.lang.diagnostics import also, counted, hinted
 from labkit.lang.values import arithmetic
 from labkit.lang.values.expr import Expr, common_type, to_op, type_of
 from labkit.types.errors import OutOfRangeError, TaichiIndexError, TaichiSyntaxError, TaichiTypeError

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from labkit.compiler.ir.ops import Op
 from labkit.lang import tracing
-from labkit.lang.mistakes import hinted
+from labkit.lang.diagnostics import hinted
 from labkit.lang.values import dtypes
 from labkit.types.errors import TaichiTypeError
 from labkit.types.scalars import DataType, promote, u1

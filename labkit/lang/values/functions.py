@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from labkit.lang import tracing
-from labkit.lang.mistakes import counted
+from labkit.lang.diagnostics import counted
 from labkit.lang.values import arithmetic, dtypes
 from labkit.lang.values.expr import Expr, cast_scalar, type_of
 from labkit.lang.values.matrix import elementwise

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.lang import differentiation, tracing
-from labkit.lang.mistakes import also, hinted
+from labkit.lang.diagnostics import also, hinted
 from labkit.lang.values import arithmetic, batched_writes, components, dtypes
 from labkit.lang.values.components import Choice, Shape, describe_shape
 from labkit.lang.values.expr import SCALARS, Expr, Operators, cast_scalar, common_type, to_op, typed_scalar

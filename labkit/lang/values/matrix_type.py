@@ -5,7 +5,7 @@ import operator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from labkit.lang.mistakes import also
+from labkit.lang.diagnostics import also
 from labkit.lang.values import dtypes
 from labkit.lang.values.components import Shape, describe_shape
 from labkit.lang.values.expr import typed_scalar

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import Place
 from labkit.lang import tracing
-from labkit.lang.mistakes import hinted
+from labkit.lang.diagnostics import hinted
 from labkit.lang.values import arithmetic
 from labkit.lang.values.components import Choice, Shape
 from labkit.lang.values.expr import Expr, to_op

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from labkit.lang import autoreload, differentiation, tracing
-from labkit.lang.mistakes import also, hinted
+from labkit.lang.diagnostics import also, hinted
 from labkit.lang.values import batched_writes, dtypes
 from labkit.lang.values.expr import typed_scalar
 from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, as_operand

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from labkit.compiler.cpu.llvm_trace import OFFSET_BITS, ZERO_OFFSET
+from labkit.compiler.cpu.llvm.trace import OFFSET_BITS, ZERO_OFFSET
 from labkit.layouts.active_cells import cell_addresses
 from labkit.profiling.counters.counts import Counts
 from labkit.profiling.counters.geometry import Caches, parse_caches

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 _PAGE = 4096
-_STAGGER_LINES = 17  # As in `runtime/memory.py`, so that equal cells of two fields share no set.
+_STAGGER_LINES = 17  # As in `runtime/storage/memory.py`, so that equal cells of two fields share no set.
 
 
 class _ArrayRange(NamedTuple):

@@ -9,7 +9,7 @@ from labkit.compiler.cuda.target import WARP
 from labkit.compiler.traced import Build
 from labkit.profiling.counters import native
 from labkit.profiling.counters.geometry import Caches
-from labkit.runtime.tracer import Streams
+from labkit.runtime.cpu.tracer import Streams
 
 MOST_ROWS = native.ROW_MASK
 MOST_SLOTS = 1 << 27

@@ -1,6 +1,6 @@
 """The inner loops of the two models, compiled by Numba. Importing this loads or compiles them.
 
-Both read the records of `compiler/cpu/llvm_trace.py`. A row of `sites` tells where a site's buffer lies
+Both read the records of `compiler/cpu/llvm/trace.py`. A row of `sites` tells where a site's buffer lies
 and to which row of `counts` it is charged.
 
 A cache slot is one word: the line's number plus one, the row that fetched it, and the row that last wrote
@@ -14,7 +14,7 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from labkit.compiler.cpu.llvm_trace import IDLE_RECORD, OFFSET_BITS, ZERO_OFFSET
+from labkit.compiler.cpu.llvm.trace import IDLE_RECORD, OFFSET_BITS, ZERO_OFFSET
 
 TURN = 64
 """The records that one thread's caches take before the next thread's."""

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from labkit.profiling.counters.counts import CountersUnavailableError, Counts, Origin
 from labkit.profiling.counters.replay import Replay
+from labkit.runtime.cpu.worker_ids import worker_ids
 from labkit.runtime.stand_ins import Launch
-from labkit.runtime.worker_ids import worker_ids
 from labkit.types.scalars import Number
 
 SOFTWARE, _CACHE = 1, 3

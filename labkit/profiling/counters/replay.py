@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from labkit.lang.fields.arranging import Arrangement
-from labkit.profiling.chunks import Budget
 from labkit.profiling.counters.counts import CountersUnavailableError
-from labkit.profiling.isolation import Guard, Sandbox, exclusive, no_printing
-from labkit.profiling.subjects import SetUpFunction
+from labkit.profiling.sandbox.chunks import Budget
+from labkit.profiling.sandbox.isolation import Guard, Sandbox, exclusive, no_printing
 from labkit.profiling.trial import Trial
+from labkit.profiling.workload import SetUpFunction
 from labkit.runtime.stand_ins import StandIn, standing_in
 from labkit.types.errors import TaichiRuntimeTypeError
 

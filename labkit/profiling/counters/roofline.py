@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from labkit.compiler.cpu.llvm_trace import IDLE_RECORD, ZERO_OFFSET
+from labkit.compiler.cpu.llvm.trace import IDLE_RECORD, ZERO_OFFSET
 from labkit.lang.fields.declaring import field
 from labkit.lang.intrinsics import static
 from labkit.lang.kernels.kernel import Kernel
@@ -17,12 +17,13 @@ from labkit.lang.values.matrix import Vector
 from labkit.profiling.counters.geometry import machine_caches
 from labkit.profiling.counters.replay import Replay, replaying
 from labkit.profiling.counters.sources import Method, knob_values
-from labkit.profiling.isolation import exclusive
 from labkit.profiling.knobs import configure
-from labkit.runtime import config, free_memory, launch_log
+from labkit.profiling.sandbox.isolation import exclusive
+from labkit.runtime import config, launch_log
+from labkit.runtime.cpu.tracer import Streams, Tracer
 from labkit.runtime.progress import console_progress
 from labkit.runtime.stand_ins import Launch
-from labkit.runtime.tracer import Streams, Tracer
+from labkit.runtime.storage import free_memory
 from labkit.types.scalars import Number, f32
 
 _SECONDS, _FEWEST_RUNS = 0.2, 3

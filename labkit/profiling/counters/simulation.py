@@ -15,10 +15,10 @@ from labkit.profiling.counters.addresses import AddressSpace
 from labkit.profiling.counters.counts import ACCESSES, Counts, Origin
 from labkit.profiling.counters.models import MOST_ROWS, CacheModel, Table, WarpModel
 from labkit.profiling.counters.replay import Replay
-from labkit.runtime.memory import Storage
+from labkit.runtime.cpu.tracer import Streams, TracedExecutable, Tracer
 from labkit.runtime.progress import Progress
 from labkit.runtime.stand_ins import Launch
-from labkit.runtime.tracer import Streams, TracedExecutable, Tracer
+from labkit.runtime.storage.memory import Storage
 from labkit.types.scalars import Number
 
 _SECONDS_BETWEEN_REPORTS = 0.25

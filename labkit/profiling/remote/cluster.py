@@ -12,12 +12,12 @@ from typing import Any
 from distributed import Client, Future, KilledWorker, wait
 
 from labkit.profiling import jobs
-from labkit.profiling.comparison import same_size
 from labkit.profiling.counters.sources import Method
-from labkit.profiling.isolation import Sandbox
-from labkit.profiling.measurement import Measurement
 from labkit.profiling.remote import worker
-from labkit.profiling.remote.parcel import pack, pack_subject, unpack
+from labkit.profiling.remote.serialization import pack, pack_subject, unpack
+from labkit.profiling.results.measurement import Measurement
+from labkit.profiling.sandbox.isolation import Sandbox
+from labkit.profiling.verdicts.comparison import same_size
 
 PATIENCE_SECONDS = 60.0
 """How long to wait while the cluster has no worker."""

@@ -8,10 +8,10 @@ from distributed import get_worker
 
 from labkit.profiling import jobs
 from labkit.profiling.counters.sources import Method
-from labkit.profiling.isolation import Sandbox, exclusive
 from labkit.profiling.machine import describe_machine
-from labkit.profiling.measurement import Host, Measurement
-from labkit.profiling.remote.parcel import pack, unpack, unpack_subject
+from labkit.profiling.remote.serialization import pack, unpack, unpack_subject
+from labkit.profiling.results.measurement import Host, Measurement
+from labkit.profiling.sandbox.isolation import Sandbox, exclusive
 
 _latest: dict[str, Sandbox] = {}
 """The experiment that this process last worked for, by its token."""

@@ -15,13 +15,13 @@ from labkit.lang.fields.field import Field
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.struct import Struct, members_of
 from labkit.layouts.declarations import as_written
-from labkit.profiling.accuracy import errors
-from labkit.profiling.appending import ListOrders
-from labkit.profiling.effects import RETURNED
 from labkit.profiling.fields import memory_bytes, name_fields
-from labkit.profiling.isolation import Sandbox
-from labkit.profiling.reach import reach
-from labkit.profiling.scattered import Scattered, Values, values_of
+from labkit.profiling.sandbox.isolation import Sandbox
+from labkit.profiling.sandbox.reachability import reach
+from labkit.profiling.verdicts.accuracy import errors
+from labkit.profiling.verdicts.appending import ListOrders
+from labkit.profiling.verdicts.effects import RETURNED
+from labkit.profiling.verdicts.scattered import Scattered, Values, values_of
 from labkit.runtime import config
 from labkit.runtime.observer import observing
 from labkit.types.quantized import QuantType

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from labkit.lang import quant
-from labkit.profiling.isolation import Sandbox
-from labkit.profiling.measurement import described
+from labkit.profiling.results.measurement import described
+from labkit.profiling.sandbox.isolation import Sandbox
+from labkit.profiling.tuning.emit_source import spell
 from labkit.profiling.tuning.long_run import Chosen, LongRun, Verdict
-from labkit.profiling.tuning.paste import spell
 from labkit.runtime.progress import Progress
 from labkit.types.quantized import (
     EXPONENT_BITS,

@@ -11,7 +11,7 @@ from labkit.layouts.declarations import Declaration
 from labkit.layouts.presets import parse_preset
 from labkit.layouts.tree import Leaf, Node
 from labkit.profiling.fields import storages_of
-from labkit.profiling.isolation import Sandbox
+from labkit.profiling.sandbox.isolation import Sandbox
 from labkit.profiling.trial import Trial
 
 # No sparse order is among them: that one step matches says nothing of the cells that the next one needs.

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from labkit.profiling.isolation import Sandbox
 from labkit.profiling.knobs import show_value
-from labkit.profiling.measurement import Measurement, Timing
 from labkit.profiling.recording import time_in_turn, timing_note
+from labkit.profiling.results.measurement import Measurement, Timing
+from labkit.profiling.sandbox.isolation import Sandbox
 from labkit.profiling.trial import Trial
-from labkit.profiling.tuning.paste import code_for
+from labkit.profiling.tuning.emit_source import code_for
 from labkit.profiling.tuning.search import Search
 from labkit.profiling.tuning.space import Space, space_for, usual_axes
 from labkit.profiling.tuning.why import explain

@@ -1,7 +1,7 @@
 """One sentence on why a configuration is faster, from its counters."""
 
 from labkit.compiler.ir.remarks import Kind
-from labkit.profiling.measurement import Measurement
+from labkit.profiling.results.measurement import Measurement
 
 _EVENTS = {
     "llc_misses": "last-level misses",

@@ -7,16 +7,16 @@ import dataclasses
 import functools
 from typing import Any, Literal
 
-from labkit.compiler import dense
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace
+from labkit.compiler.passes import dense
 from labkit.layouts.placement import Placement
 from labkit.runtime import config
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import DeviceArray
 from labkit.runtime.cuda.executable import CudaExecutable
-from labkit.runtime.memory import Storage
+from labkit.runtime.storage.memory import Storage
 from labkit.types.scalars import Number, i64
 
 Action = Literal["fill", "to_array", "from_array"]

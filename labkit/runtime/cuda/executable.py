@@ -12,14 +12,14 @@ import numpy as np
 from labkit.compiler.cuda.c_module import Function
 from labkit.compiler.cuda.c_signature import SERVICES
 from labkit.compiler.ir.ops import Kernel
-from labkit.compiler.passes.random import uses_random
+from labkit.compiler.passes.define.random import uses_random
 from labkit.compiler.recipes import CudaRecipe
 from labkit.runtime import kernel_cache
 from labkit.runtime.config import Config
+from labkit.runtime.cpu.support import slot_format
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import Array, Staged
 from labkit.runtime.cuda.stream import Reporter, aligned, slot_types
-from labkit.runtime.support import slot_format
 from labkit.types.scalars import DataType, Number, u64
 
 _Task = tuple[object, Callable[[Sequence[Number]], int], int, int]

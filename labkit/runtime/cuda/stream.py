@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Slot
+from labkit.runtime.cpu.support import slot_format
 from labkit.runtime.cuda.cupy_device import open_gpu
 from labkit.runtime.cuda.device import ALIGNMENT, Allocation, Device
-from labkit.runtime.scratch_pool import ScratchPool
-from labkit.runtime.support import slot_format
+from labkit.runtime.storage.scratch_pool import ScratchPool
 from labkit.types.locks import new_lock
 from labkit.types.scalars import DataType, Number
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from labkit.compiler.ir import semantics
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.facts import Facts, facts_of
+from labkit.compiler.ir.int_info import Facts, facts_of
 from labkit.compiler.ir.interpreter import interpret
 from labkit.compiler.ir.ops import Kernel, Param
 from labkit.compiler.ir.printer import print_ir

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.compiler.autodiff import write_log
+from labkit.compiler.autodiff.checks import write_log
 from tests.lang.ad.slopes import assert_slopes, real
 
 

@@ -14,7 +14,7 @@ from labkit.profiling.counters import CountersUnavailableError, count, ncu, perf
 from labkit.profiling.counters.perf_event import SOFTWARE, Event
 from labkit.profiling.counters.replay import replaying
 from labkit.runtime import recorded_step
-from labkit.runtime.worker_ids import worker_ids
+from labkit.runtime.cpu.worker_ids import worker_ids
 
 PAGE_FAULTS, NO_EVENT = Event(SOFTWARE, 2), Event(SOFTWARE, 999)
 

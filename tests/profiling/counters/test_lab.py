@@ -10,9 +10,9 @@ import labkit as ti
 from labkit.profiling import Experiment
 from labkit.profiling.counters import Counts, simulation
 from labkit.profiling.counters.counts import Origin
-from labkit.profiling.measurement import Measurement, Timing
-from labkit.viz import chart, views
-from labkit.viz.panel import Panel
+from labkit.profiling.results.measurement import Measurement, Timing
+from labkit.viz.panel import chart, views
+from labkit.viz.panel.widget import Panel
 from labkit.viz.text import show_count
 
 CACHES = "64/1K:4,4K:8"

@@ -89,7 +89,7 @@ def test_each_access_is_served_by_the_level_that_a_plain_model_says(caches, thre
         move(x, later, pairs)  # The model meets this field with its caches in use.
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("labkit.compiler.ir.cost.THREADED_WORK", 0)
+        patch.setattr("labkit.compiler.analysis.cost.THREADED_WORK", 0)
         got = trace(step, caches=caches, threads=threads)
 
     frame, plain = got.frame, PlainCaches(got.caches, threads)

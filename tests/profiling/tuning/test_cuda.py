@@ -6,7 +6,7 @@ import pytest
 
 import labkit as ti
 from labkit.profiling import Experiment, recording
-from labkit.profiling.measurement import Timing
+from labkit.profiling.results.measurement import Timing
 from labkit.profiling.tuning import tuner
 from labkit.runtime import config
 

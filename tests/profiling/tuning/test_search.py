@@ -8,12 +8,12 @@ import pytest
 
 import labkit as ti
 from labkit.profiling import Experiment, jobs
-from labkit.profiling.comparison import Agreement
 from labkit.profiling.counters.counts import Counts, Origin
-from labkit.profiling.measurement import Findings, Measurement, Timing
+from labkit.profiling.results.measurement import Findings, Measurement, Timing
 from labkit.profiling.tuning import tuner
 from labkit.profiling.tuning.search import Search
 from labkit.profiling.tuning.why import explain
+from labkit.profiling.verdicts.comparison import Agreement
 
 
 def explore(sizes, cost, most=None):

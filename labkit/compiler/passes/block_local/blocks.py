@@ -7,14 +7,15 @@ import math
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from labkit.compiler import dense
-from labkit.compiler.indexing import in_range
-from labkit.compiler.ir import cost, ops
-from labkit.compiler.ir.facts import facts_of
+from labkit.compiler.analysis import cost
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.int_info import facts_of
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.passes import dense
 from labkit.compiler.passes.dead_code import live_part
+from labkit.compiler.passes.indexing import in_range
 from labkit.compiler.passes.local_storage import (
     partial_results,
 )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.analysis.subscripts import subscript
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.facts import Linear, constant, facts_of
+from labkit.compiler.ir.int_info import Linear, constant, facts_of
 from labkit.compiler.ir.ops import Op
 
 Anchor = frozenset[tuple[Op, int]]

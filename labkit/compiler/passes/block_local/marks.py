@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.facts import split_constant
+from labkit.compiler.ir.int_info import split_constant
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.passes.block_local.plan import Tile
 

@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from labkit.compiler.ir import cost, ops
+from labkit.compiler.analysis import cost
+from labkit.compiler.analysis.loop_accesses import LoopAccesses
+from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.passes.block_local.blocks import Blocked
 from labkit.compiler.passes.block_local.footprints import Box, Footprints, cells_of
 from labkit.compiler.passes.local_storage import MAX_SHARED_BYTES, MIN_REUSE, executions, refusals
-from labkit.compiler.passes.loop_accesses import LoopAccesses
 from labkit.types.scalars import i32
 
 

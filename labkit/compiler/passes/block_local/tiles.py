@@ -16,7 +16,7 @@ from functools import partial, reduce
 from labkit.compiler import scratch
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.facts import Facts, constant
+from labkit.compiler.ir.int_info import Facts, constant
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from labkit.compiler import scratch
 from labkit.compiler.cuda.target import WARP
 from labkit.compiler.ir import ops, semantics
-from labkit.compiler.ir.facts import Facts
+from labkit.compiler.ir.int_info import Facts
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.patches import Neighbourhood
 from labkit.compiler.ir.places import FieldPlace, TablePlace

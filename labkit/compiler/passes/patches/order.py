@@ -4,7 +4,7 @@ The slot is then the loop's index, so the element's relations and reordered attr
 """
 
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.facts import constant
+from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import TablePlace, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from labkit.compiler.analysis.loop_accesses import LoopAccesses, is_swap
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op
@@ -15,7 +16,6 @@ from labkit.compiler.passes.local_storage import (
     executions,
     refusals,
 )
-from labkit.compiler.passes.loop_accesses import LoopAccesses, is_swap
 from labkit.types.scalars import DataType
 
 _PURPOSES = {None: "reading", "add": "adding"}

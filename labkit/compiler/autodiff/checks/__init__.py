@@ -1,0 +1,1 @@
+"""Instrumentation that detects, at run time, a gradient that would be wrong."""

@@ -1,0 +1,208 @@
+"""Finds out whether the cells that a gradient reads again still hold what the kernel read.
+
+The kernel returns a checksum of those reads, for each field and source line. Before its gradient runs,
+an audit kernel makes the same reads and nothing else, and must come to the same sums. This needs no
+shadow memory, and does not care who wrote to a field, nor whether the old values were put back.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from labkit.compiler.analysis.references import indices_of
+from labkit.compiler.autodiff.markers import Repeat, refusal
+from labkit.compiler.autodiff.plan import Plan
+from labkit.compiler.autodiff.slices import Replay, slice_of
+from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.int_info import constant
+from labkit.compiler.ir.ops import Kernel, Op, Param, Region
+from labkit.compiler.ir.places import Place, TablePlace, base_name, is_sparse
+from labkit.compiler.passes.dead_code import remove_dead_code
+from labkit.compiler.passes.define.random import mix_bits
+from labkit.types.scalars import i64, integer_type, u32, u64
+from labkit.types.span import Span
+
+OVERWRITE_HINT = "write the new values to other cells, as in `x[t + 1, i] = f(x[t, i])`"
+
+_READS = (ops.Load, ops.IsActive, ops.Length)
+_ODD = 0x9E3779B1
+_FUSIBLE = {"mul", "div", *semantics.TRANSCENDENTAL}
+
+
+class Sum(NamedTuple):
+    """What one checksum covers: the values that a line reads from `places`, or else which are active."""
+
+    span: Span | None
+    places: list[Place]
+    of_values: bool
+
+
+class Audit(NamedTuple):
+    """Both kernels take two more parameters: a zero, and the limit on the trips of a `while`.
+
+    `recording` is the kernel itself, and has as further results that limit and then the `sums`.
+    """
+
+    recording: Kernel
+    checking: Kernel | None
+    sums: list[Sum]
+
+
+def _paths(region: Region, above: tuple[Op, ...] = ()) -> Iterator[tuple[Op, tuple[Op, ...]]]:
+    """Every op, with the structures around it."""
+    for op in region.ops:
+        yield op, above
+        for inner in op.regions:
+            yield from _paths(inner, (*above, op))
+
+
+def _sparse_loop(above: tuple[Op, ...]) -> ops.Parallel | None:
+    return next((op for op in above if isinstance(op, ops.Parallel) and is_sparse(op.follows)), None)
+
+
+def audit(plan: Plan, *, strict: bool) -> Audit:
+    """A `strict` one covers every read of a field with a gradient, needed or not."""
+    kernel, activity, forced, sums = plan.kernel, plan.activity, set[Op](), dict[object, Sum]()
+    groups: dict[Op, object] = {}
+    for op, above in _paths(kernel.body):
+        loop, is_watched = _sparse_loop(above), strict and getattr(op, "place", None) in activity.pairs
+        if isinstance(op, _READS) and (op in plan.needed or is_watched) and type(op.place) is not TablePlace:
+            groups[op] = op.span and op.span[:2], base_name(op.place), type(op)
+            sums.setdefault(groups[op], Sum(op.span, [], isinstance(op, ops.Load))).places.append(op.place)
+            forced.update([op, *above])
+        elif loop and loop.follows and _is_felt_outside(op, loop, plan):
+            # More active cells do no harm while the iterations for them do nothing.
+            groups[op] = loop
+            sums.setdefault(loop, Sum(loop.span, [loop.follows], of_values=False))
+            forced.update(above)
+    kept = slice_of(kernel.body, forced=forced).kept
+    extra = Param(u64, name="zero"), Param(i64, name="most_trips")
+    kernel = replace(kernel, params=(*kernel.params, *extra))
+    if not sums:
+        return Audit(remove_dead_code(Replay().run(kernel)), None, [])
+    tallies = (i64, *[u32] * len(sums))
+    recording = _Tally(groups, kept, extra, only_checks=False).run(
+        replace(kernel, results=kernel.results + tallies)
+    )
+    checking = replace(kernel, name=f"{kernel.name}.audit", results=tallies, remarks=())
+    checking = _Tally(groups, kept, extra, only_checks=True).run(checking)
+    return Audit(remove_dead_code(recording), remove_dead_code(checking), list(sums.values()))
+
+
+def _is_felt_outside(op: Op, loop: ops.Parallel, plan: Plan) -> bool:
+    if isinstance(op, ops.Set | ops.AtomicLocal):
+        is_outer = plan.order[op.args[0]] < plan.order[loop]
+        return is_outer and (op in plan.activity.involved or op in plan.needed)
+    return isinstance(op, ops.Store | ops.Atomic) and op in plan.activity.involved
+
+
+class _Tally(Replay):
+    """`deciding` are the ops that the audit runs. `groups` says into which sum each watched op goes."""
+
+    def __init__(
+        self, groups: dict[Op, object], deciding: Collection[Op], extra: tuple[Op, Op], *, only_checks: bool
+    ) -> None:
+        super().__init__(deciding if only_checks else None)
+        b = self.b
+        self.groups, self.deciding, self.only_checks = groups, deciding, only_checks
+        self.zero, self.most_trips = extra
+        self.trips = b.var("most_trips", b.const(0, i64))
+        self.totals = {group: b.var("checksum", b.const(0, u32)) for group in dict.fromkeys(groups.values())}
+        self.salts = {op: number for number, op in enumerate(groups, 1)}
+        self.sparse_indices: Sequence[Op] = ()
+
+    def loop_body(self, op: ops.Structure, indices: tuple[Op, ...]) -> None:
+        if isinstance(op, ops.Parallel):
+            self.sparse_indices = indices if is_sparse(op.follows) else ()
+        super().loop_body(op, indices)
+        if isinstance(op, ops.Parallel):
+            self.sparse_indices = ()
+
+    def rewrite(self, op: Op) -> Op | None:
+        b = self.b
+        if isinstance(op, ops.Return):
+            own = () if self.only_checks else self.args(op)
+            b.return_([*own, *map(b.get, (self.trips, *self.totals.values()))])
+            return None
+        result = super().rewrite(op)
+        if op in self.groups:
+            b.atomic_local("add", self.totals[self.groups[op]], self.digest(op, result))
+        elif result is not None and op in self.deciding and isinstance(op, ops.Arith):
+            return self.rounded(result) if op.dtype.is_float and op.kind in _FUSIBLE else result
+        return result
+
+    def digest(self, op: Op, value: Op | None) -> Op:
+        b, is_read = self.b, isinstance(op, _READS)
+        key: Op = b.const(0, u32)
+        for index in self.args(op) if is_read else self.sparse_indices:
+            key = b.mul(b.add(key, b.cast(index, u32)), _ODD)
+        key = b.add(key, self.salts[op] * 0x632BE5AB)
+        if not is_read or value is None:
+            return mix_bits(b, key)
+        bits = _bits(b, value)
+        if bits.dtype.bits == 64:
+            key = mix_bits(b, b.add(key, b.cast(b.arith("shr", bits, 32), u32)))
+        digest = mix_bits(b, b.add(key, b.cast(bits, u32)))
+        return b.select(b.arith("eq", bits, 0), 0, digest) if self.sparse_indices else digest
+
+    def rounded(self, value: Op) -> Op:
+        """Keeps a product out of a fused multiply-add, so that both kernels take the same branches."""
+        bits = _bits(self.b, value)
+        return self.b.bitcast(self.b.arith("xor", bits, self.b.cast(self.zero, bits.dtype)), value.dtype)
+
+    def repeat(self, loop: Repeat) -> None:
+        super().repeat(loop)
+        if not (self.only_checks or loop.is_bounded) and loop in self.deciding:
+            self.b.atomic_local("max", self.trips, self.b.get(self.counters[loop]))
+
+    def goes_on(self, loop: Repeat, running: Op, index: Op) -> Op:
+        """With other values in the fields, a `while` might never end."""
+        if loop.is_bounded or not self.only_checks:
+            return running
+        return self.b.all([running, self.b.arith("le", index, self.most_trips)])
+
+
+def _bits(b: Builder, value: Op) -> Op:
+    return b.bitcast(value, integer_type(value.dtype.bits, signed=False)) if value.dtype.is_float else value
+
+
+def refuse_evident_overwrites(plan: Plan) -> None:
+    """For a gradient that no audit precedes: the kernel writes the very cell whose old value it needs."""
+    accesses = [(op, above) for op, above in _paths(plan.kernel.body) if isinstance(op, ops.Access)]
+    writes: dict[object, list[tuple[Op, tuple[Op, ...]]]] = {}
+    for op, above in accesses:
+        if not isinstance(op, ops.Load):
+            writes.setdefault(_cell(op, above), []).append((op, above))
+    sides = {
+        op: side
+        for each in plan.order
+        for side in each.regions
+        if isinstance(each, ops.If)
+        for op in side.ops
+    }
+    for read, above in accesses:
+        for write, around in writes.get(_cell(read, above), ()) if read in plan.needed else ():
+            here, there = (
+                {sides[op] for op in path if op in sides} for path in ((read, *above), (write, *around))
+            )
+            loops = (loop for loop in above if loop in around and isinstance(loop, ops.For | Repeat))
+            recurs = any(_is_invariant(read, loop, plan) for loop in loops)
+            if (plan.order[read] < plan.order[write] or recurs) and (here <= there or there <= here):
+                problem = f"this write to `{base_name(read.place)}`, because the gradient needs the old value"
+                raise refusal(write, problem, OVERWRITE_HINT)
+
+
+def _cell(access: ops.Access, above: tuple[Op, ...]) -> object:
+    """Equal for the same cell, also in two parallel loops with the same constant bounds."""
+    named: dict[Op, object] = {}
+    if above and isinstance(loop := above[0], ops.Parallel) and None not in map(constant, loop.args):
+        named = {index: (axis, *map(constant, loop.args)) for axis, index in enumerate(loop.body.indices)}
+    return access.place, *(named.get(index, index) for index in indices_of(access))
+
+
+def _is_invariant(access: ops.Access, loop: Op, plan: Plan) -> bool:
+    inner = {
+        index for op in (loop, *loop.regions[0].walk()) for region in op.regions for index in region.indices
+    }
+    return all(at not in inner and plan.order.get(at, -1) < plan.order[loop] for at in indices_of(access))

@@ -1,0 +1,1 @@
+"""Prints vector IR as LLVM text, and compiles that to machine code."""

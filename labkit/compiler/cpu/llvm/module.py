@@ -1,0 +1,289 @@
+"""Prints a scheduled kernel as an LLVM module.
+
+It exports a table with a function for each task, and a null at the end. Their frame is a row of 8-byte
+slots: the parameters, the buffers' addresses, then the results, with numbers widened to 64 bits. The
+`labkit_` functions are the run-time support in `runtime/cpu/support.ll`.
+"""
+
+from functools import partial
+
+from labkit.compiler.cpu import vector_ops
+from labkit.compiler.cpu.llvm.arith import Arithmetic
+from labkit.compiler.cpu.llvm.half import half_conversions
+from labkit.compiler.cpu.llvm.loops import Loops
+from labkit.compiler.cpu.llvm.memory import Memory
+from labkit.compiler.cpu.llvm.text import FRAME, WORKER, FunctionText, Reg
+from labkit.compiler.cpu.llvm.trace import append_records
+from labkit.compiler.cpu.target import Target
+from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir.int_info import constant, facts_of, split_constant
+from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
+from labkit.compiler.ir.messages import Site
+from labkit.compiler.ir.ops import Kernel, Label, Op, Region
+from labkit.compiler.passes.quant.bit_fields import joined_halves
+from labkit.types.errors import InternalError
+from labkit.types.scalars import DataType, f64, i64, u64, void
+
+TASK_TABLE = "tasks"
+
+
+def slot_type(dtype: DataType) -> DataType:
+    """The type that a value has in the frame and in the log."""
+    return f64 if dtype.is_float else i64 if dtype.is_signed else u64
+
+
+def print_module(kernel: Kernel, target: Target, *, fast_math: bool = True) -> tuple[str, list[Site]]:
+    """The module, and the prints and checks that its log refers to by number."""
+    declarations: dict[str, str] = {}
+    sites: list[Site] = []
+    tasks = {f"task{number}": task for number, task in enumerate(kernel.body.ops)}
+    functions = [
+        _TaskPrinter(kernel, FunctionText(target, declarations, fast_math=fast_math), sites, name).function(
+            task
+        )
+        for name, task in tasks.items()
+    ]
+    table = [*(f"ptr @{name}" for name in tasks), "ptr null"]
+    lines = [
+        f'target triple = "{target.triple}"',
+        "@labkit_zeros = external global i8",
+        *functions,
+        *half_conversions(target),
+        f"@{TASK_TABLE} = constant [{len(table)} x ptr] [{', '.join(table)}]",
+        *declarations.values(),
+        # Tuning for Zen adds a second scheduler, whose time is quadratic in a block's length.
+        # Without realigning the stack, spilled vectors straddle cache lines.
+        'attributes #0 = { nounwind "stackrealign" "min-legal-vector-width"="512" "tune-cpu"="generic" }',
+        '!0 = !{!"branch_weights", i32 1, i32 100000}',
+    ]
+    return "\n".join(lines) + "\n", sites
+
+
+class _TaskPrinter:
+    def __init__(self, kernel: Kernel, text: FunctionText, sites: list[Site], name: str) -> None:
+        self.kernel, self.text, self.sites, self.name = kernel, text, sites, name
+        self.regs: dict[object, Reg] = {}
+        self.exits: dict[Label, str] = {}
+        self.loops = Loops(text, name)
+
+    def function(self, task: Op) -> str:
+        text = self.text
+        for position, param in enumerate(self.kernel.params):
+            wide = slot_type(param.dtype)
+            loaded = text.let(text.type(wide), f"load {text.type(wide)}, {self.frame_slot(position)}")
+            self.regs[param] = Arithmetic(text, wide, 1).convert(loaded, param.dtype)
+        for position, buffer in enumerate(self.kernel.buffers, len(self.kernel.params)):
+            self.regs[buffer] = text.let("ptr", f"load ptr, {self.frame_slot(position)}")
+        self.region(task.regions[0])
+        text.jump("exit", "exit")
+        head = f"define internal void @{self.name}({FRAME}, {WORKER}) #0 {{"
+        return "\n".join([head, *text.entry, *text.lines, "  ret void", "}"])
+
+    def frame_slot(self, position: int) -> Reg:
+        return self.text.let("ptr", f"getelementptr i64, {FRAME}, i64 {position}")
+
+    def value(self, op: Op, lanes: int | None = None) -> Reg:
+        """An operand, repeated in each of `lanes` if it is a scalar."""
+        if type(op) is ops.Const:
+            return self.text.const(op.value, op.dtype, lanes or 1)
+        reg = self.regs[op]
+        return self.text.splat(reg, op.dtype, lanes) if lanes and lanes > op.lanes else reg
+
+    def guard(self, op: Op) -> Reg | None:
+        return None if constant(op) == 1 else self.text.to_bits(self.value(op), op.lanes)
+
+    def region(self, region: Region) -> None:
+        for op in region.ops:
+            if type(op) is ops.Arith:
+                self.regs[op] = self.arith(op)
+            elif isinstance(op, ops.Structure):
+                self.structure(op)
+            elif isinstance(op, ops.Access):
+                self.access(op)
+            elif op.dtype.bits:
+                self.regs[op] = self.expression(op)
+            else:
+                self.statement(op)
+
+    def arith(self, op: ops.Arith) -> Reg:
+        text, lanes, first = self.text, op.lanes, op.args[0]
+        if op.kind == "select":
+            condition = text.to_bits(self.value(first), first.lanes)
+            return text.select(condition, *(self.value(arg, lanes) for arg in op.args[1:]))
+        if lanes > 1 and (halves := joined_halves(op)):
+            picks = [lane + half * lanes for lane in range(lanes) for half in (0, 1)]
+            pairs = text.shuffle(self.value(halves[0], lanes), self.value(halves[1], lanes), picks)
+            return text.convert("bitcast", pairs, text.type(op.dtype, lanes))
+        args = [self.value(arg, lanes) for arg in op.args]
+        if op.kind == "bitcast":
+            return text.convert("bitcast", args[0], text.type(op.dtype, lanes))
+        arithmetic = Arithmetic(text, first.dtype, lanes)
+        if op.kind in semantics.CONVERSIONS:
+            return arithmetic.convert(args[0], op.dtype)
+        return arithmetic.apply(
+            op.kind, args, () if first.dtype.is_float else [facts_of(arg) for arg in op.args]
+        )
+
+    def expression(self, op: Op) -> Reg:
+        text, type_ = self.text, self.text.type(op.dtype, op.lanes)
+        match op:
+            case vector_ops.Permute():
+                return self.permute(op)
+            case ops.Var():
+                slot = text.slot(type_)
+                text.do(f"store {self.value(op.args[0], op.lanes)}, {slot}")
+                return slot
+            case ops.Get():
+                return text.let(type_, f"load {type_}, {self.regs[op.args[0]]}")
+            case LocalArray():
+                return text.slot(f"[{op.length} x {type_}]")
+            case GetAt():
+                return text.let(type_, f"load {type_}, {self.entry(op)}")
+            case ops.Worker():
+                return text.convert("trunc", WORKER, type_)
+            case vector_ops.ConstVector():
+                return Reg(
+                    type_, f"<{', '.join(text.literal(value, op.dtype, op.lanes) for value in op.values)}>"
+                )
+            case vector_ops.Extract():
+                return text.extract(self.value(op.args[0]), self.value(op.args[1]), op.dtype)
+            case vector_ops.Insert():
+                vector, lane, scalar = map(self.value, op.args)
+                return text.insert(vector, lane, scalar, op.dtype, op.lanes)
+            case vector_ops.Across():
+                return Arithmetic(text, op.dtype, op.args[0].lanes).across(op.kind, self.value(op.args[0]))
+        raise InternalError(f"no CPU code for {op!r}")
+
+    def entry(self, op: GetAt | SetAt) -> Reg:
+        array, index = op.args[:2]
+        type_ = self.text.type(array.dtype)
+        return self.text.let("ptr", f"getelementptr {type_}, {self.regs[array]}, {self.value(index)}")
+
+    def permute(self, op: vector_ops.Permute) -> Reg:
+        text, sources = self.text, op.args
+        if op.lanes == 1:
+            return text.extract(self.value(sources[0]), Reg("i32", str(op.picks[0])), op.dtype)
+        if len(sources) == 1 and sources[0].lanes == 1:
+            return self.value(sources[0], op.lanes)
+        if len(sources) == 2 and sources[0].lanes == sources[1].lanes > 1:
+            return text.shuffle(self.value(sources[0]), self.value(sources[1]), op.picks)
+        result, start = Reg(text.type(op.dtype, op.lanes), "poison"), 0
+        for source in sources:
+            own = [pick - start if 0 <= pick - start < source.lanes else None for pick in op.picks]
+            start += source.lanes
+            if source.lanes == 1 and own.count(0) == 1:
+                result = text.insert(
+                    result, Reg("i32", str(own.index(0))), self.value(source), op.dtype, op.lanes
+                )
+                continue
+            moved = (
+                self.value(source, op.lanes)
+                if source.lanes == 1
+                else text.shuffle(self.value(source), None, own)
+            )
+            blend = [lane if pick is None else lane + op.lanes for lane, pick in enumerate(own)]
+            result = moved if result.name == "poison" else text.shuffle(result, moved, blend)
+        return result
+
+    def access(self, op: ops.Access) -> None:
+        text, memory = self.text, Memory(self.text, op.place.dtype, op.lanes)
+        base, displacement = split_constant(op.args[0])
+        if base.dtype.bits < 64 and abs(displacement) >= 1 << 29:
+            base, displacement = op.args[0], 0  # The base alone may have wrapped.
+        start = self.value(base)
+        if base.lanes == 1 and type(base) is not ops.Const and facts_of(base).low >= 0:
+            start = text.convert("zext", start, "i64")  # It is free, where extending the sign is not.
+        pointer = memory.pointer(self.regs[op.place.buffer], start)
+        if displacement:
+            pointer = memory.pointer(pointer, text.const(displacement, i64))
+        if isinstance(op, vector_ops.Prefetch):
+            for_writing, keep, data = (Reg("i32", flag) for flag in "131")
+            text.call("void", "llvm.prefetch.p0", pointer, for_writing, keep, data)
+            return
+        guard = self.guard(op.args[1])
+        if isinstance(op, ops.Read):
+            self.regs[op] = memory.read(pointer, guard)
+        elif isinstance(op, ops.Update):
+            old = text.slot(text.type(op.dtype))
+            text.do(f"store {text.const(0, op.dtype)}, {old}")
+            with text.only_if(guard):
+                update = memory.swap if op.kind == "swap" else partial(memory.update, op.kind)
+                found = update(pointer, *map(self.value, op.args[2:]), contended=op.contended)
+                text.do(f"store {found}, {old}")
+            self.regs[op] = text.let(text.type(op.dtype), f"load {text.type(op.dtype)}, {old}")
+        else:
+            whole = op.args[1].lanes == 1
+            with text.only_if(guard if whole else None):
+                memory.write(pointer, None if whole else guard, self.value(op.args[2]))
+
+    def statement(self, op: Op) -> None:
+        text = self.text
+        match op:
+            case ops.Set():
+                text.do(f"store {self.value(op.args[1], op.args[0].lanes)}, {self.regs[op.args[0]]}")
+            case SetAt():
+                text.do(f"store {self.value(op.args[2])}, {self.entry(op)}")
+            case ops.Leave():
+                text.jump(self.exits[op.label])
+            case ops.Return():
+                for position, result in enumerate(
+                    op.args, len(self.kernel.params) + len(self.kernel.buffers)
+                ):
+                    text.do(f"store {self.widened(result)}, {self.frame_slot(position)}")
+                text.call("void", "labkit_stop")
+                text.jump("exit")
+            case ops.Trace():
+                offset, guard = op.args[0], self.guard(op.args[1])
+                with text.only_if(
+                    append_records(text, op.site, offset, self.value(offset), guard), rarely=True
+                ):
+                    text.leave_if(text.call("i1", "labkit_trace_full", WORKER))
+            case ops.Print():
+                text.leave_if(text.call("i1", "labkit_log", WORKER, *self.record(op, op.args)))
+            case ops.Check():
+                with text.only_if(text.let("i1", f"xor {self.value(op.args[0])}, true"), rarely=True):
+                    text.call("void", "labkit_fail", WORKER, *self.record(op, op.args[1:]))
+                    if op.fatal:
+                        text.call("void", "labkit_stop")
+                        text.jump("exit")
+            case _:
+                raise InternalError(f"no CPU code for {op!r}")
+
+    def widened(self, op: Op) -> Reg:
+        return Arithmetic(self.text, op.dtype, 1).convert(self.value(op), slot_type(op.dtype))
+
+    def record(self, op: Op, values: tuple[Op, ...]) -> tuple[Reg, Reg]:
+        """The address and the size of a log record: the site's number, then the values."""
+        text = self.text
+        words = [text.const(len(self.sites), i64), *map(self.widened, values)]
+        self.sites.append(Site.of(op))
+        record = text.slot(f"[{len(words)} x i64]")
+        for position, word in enumerate(words):
+            text.do(f"store {word}, {text.let('ptr', f'getelementptr i64, {record}, i64 {position}')}")
+        return record, text.const(8 * len(words), i64)
+
+    def structure(self, op: ops.Structure) -> None:
+        text, after = self.text, self.text.fresh("after")
+        if isinstance(op, ops.Labelled):
+            self.exits[op.label] = after
+        if isinstance(op, ops.If):
+            otherwise = text.fresh("else")
+            text.branch(self.value(op.args[0]), text.fresh("then"), otherwise, rarely=_is_rare(op.body))
+            self.region(op.regions[0])
+            text.jump(after, otherwise)
+            self.region(op.regions[1])
+        elif isinstance(op, ops.Block):
+            self.region(op.body)
+        else:
+            with self.loops.iterations(op, [self.value(arg) for arg in op.args], after) as indices:
+                self.regs.update(zip(op.body.indices, indices, strict=True))
+                self.region(op.body)
+        text.jump(after, after)
+
+
+def _is_rare(region: Region) -> bool:
+    """Whether a branch reports a failure, or does something lane by lane."""
+    last = next((op for op in reversed(region.ops) if op.dtype is void and type(op) is not ops.Set), None)
+    if isinstance(last, vector_ops.EachLane):
+        return _is_rare(last.body)
+    return isinstance(last, ops.LaneByLane) or (isinstance(last, ops.Check) and constant(last.args[0]) == 0)

@@ -1,0 +1,1 @@
+"""Passes that complete a kernel's meaning. They run first, and also for the interpreter."""

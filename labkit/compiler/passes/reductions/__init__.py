@@ -1,0 +1,1 @@
+"""Passes over atomic updates: demotion, reductions and accurate long sums."""

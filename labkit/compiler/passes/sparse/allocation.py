@@ -1,0 +1,140 @@
+"""The allocation of a sparse tree's blocks and lists.
+
+A freed block is only marked as garbage. It is zeroed and listed as free between tasks, when no thread can
+still be using it.
+"""
+
+from collections.abc import Callable
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.int_info import Facts
+from labkit.compiler.ir.ops import Label, Op
+from labkit.compiler.passes.sparse.heap import TreeHeap, garbage_mark
+from labkit.layouts.sparsity import UNIT_BYTES, UNIT_WORDS, Record
+from labkit.types.scalars import i32
+
+MAX_BATCH_UNITS = 1024
+BLOCKS_PER_BATCHED = 128  # Batches grow with the node, so that what they leave unused stays a small part.
+
+
+def _charge(tree: TreeHeap, counter: Record, units: Op, most: int, withheld: Record) -> tuple[Op, Op]:
+    """Add to one of the tree's counters if it stays within a limit. Give whether, and its old value."""
+    b, word, limit = tree.b, tree.word(0, counter), tree.held(most, withheld)
+    has_room = b.arith("le", units, b.sub(limit, tree.read(word)))
+    before = tree.update("add", word, units, has_room)
+    fits = b.all([has_room, b.within(before, 0, most), b.arith("le", units, b.sub(limit, before))])
+    tree.update("min", word, limit, b.all([has_room, b.arith("not", fits)]))
+    return fits, before
+
+
+def _take(tree: TreeHeap, units: Op) -> Op:
+    """Fresh zeros from the end of the heap, or 0 if there is no room."""
+    room = tree.heap.end - tree.heap.start
+    fits, before = _charge(tree, Record.USED_UNITS, units, room, Record.WITHHELD_UNITS)
+    return tree.b.select(fits, tree.b.add(before, tree.heap.start), 0)
+
+
+def _require(tree: TreeHeap, has_room: Op) -> None:
+    size = tree.heap.quota * UNIT_BYTES / 2**20
+    on_gpu = ", or on a GPU, of the part that it has there" * tree.heap.may_be_shortened
+    message = (f"the sparse tree of `{tree.buffer.name}` has used all of its {size:,.1f} MiB{on_gpu}",)
+    hint = "raise `device_memory_GB` in `ti.init`, or deactivate cells; a loop cannot reuse what it frees"
+    tree.b.check(has_room, MemoryError, message, hint=hint)
+
+
+def _allocate(tree: TreeHeap, number: int, units: int) -> Op:
+    """A zeroed block, a freed one if there is any, or 0 if there is no room."""
+    b = tree.b
+    handle = b.var("handle", b.const(0, i32))
+    taken, length = tree.word(number, Record.FREE_TAKEN), tree.read(tree.word(number, Record.FREE_LENGTH))
+    with b.if_(b.arith("lt", tree.read(taken), length)):
+        slot = tree.update("add", taken, 1)
+        free = tree.start_of(tree.read(tree.word(number, Record.FREE)))
+        b.set(handle, tree.read(b.add(free, tree.offset(slot)), b.arith("lt", slot, length)))
+        tree.set_mark(b.get(handle), 0)
+    with b.if_(b.arith("eq", b.get(handle), 0)):
+        fresh = (
+            _next_of_batch(tree, number, units)
+            if tree.threads > 1
+            else _fresh(tree, number, units, b.const(1, i32))
+        )
+        b.set(handle, fresh)
+    return b.get(handle)
+
+
+def _fresh(tree: TreeHeap, number: int, units: int, count: Op) -> Op:
+    """The first of some blocks from the end of the heap, or 0 if there is no room."""
+    b = tree.b
+    first, total = b.var("first", b.const(0, i32)), b.mul(count, units)
+    with b.if_(_charge(tree, Record.BLOCK_UNITS, total, tree.heap.quota, Record.WITHHELD_QUOTA)[0]):
+        b.set(first, _take(tree, total))
+    tree.update("add", tree.word(number, Record.MOST_ACTIVE), count, tree.is_set(b.get(first)))
+    return b.get(first)
+
+
+def _next_of_batch(tree: TreeHeap, number: int, units: int) -> Op:
+    """Blocks of two threads that alternated in memory would later be prefetched by the wrong core."""
+    b, batches = tree.b, tree.heap.batches
+    worker = b.emit(ops.Worker(i32, facts=Facts(0, tree.threads - 1)))
+    has_batch = b.within(worker, 0, len(batches) - 1)
+    at = b.add(b.mul(b.add(b.mul(worker, batches.step), batches.start), UNIT_WORDS), 2 * number)
+    first, left = (
+        b.var(name, tree.read(b.add(at, n), has_batch)) for n, name in enumerate(("first", "left"))
+    )
+    with b.if_(b.arith("eq", b.get(left), 0)):
+        share = b.arith("floordiv", tree.read(tree.word(number, Record.MOST_ACTIVE)), BLOCKS_PER_BATCHED)
+        count = b.add(b.select(has_batch, b.arith("min", share, MAX_BATCH_UNITS // units), 0), 1)
+        b.set(first, _fresh(tree, number, units, count))
+        b.set(left, count)
+    kept = b.all([has_batch, tree.is_set(b.get(first))])
+    with b.if_(kept):
+        tree.write(at, b.add(b.get(first), units))
+        tree.write(b.add(at, 1), b.add(b.get(left), -1))
+    return b.get(first)
+
+
+def claim(
+    tree: TreeHeap, entry: Op, number: int, units: int, prepare: Callable[[Op], None] = lambda _: None
+) -> Op:
+    """The handle in a table entry. Of the threads that find none, one allocates and the others wait."""
+    b, waiting = tree.b, Label("claim")
+    handle = b.var("handle", tree.handle_in(tree.read(entry)))
+    with b.loop(waiting):
+        with b.if_(tree.is_set(b.get(handle))):
+            b.leave(waiting)
+        old = tree.update("or", entry, 1)
+        b.set(handle, tree.handle_in(old))
+        with b.if_(b.arith("eq", old, 0)):
+            new = _allocate(tree, number, units)
+            tree.update("and", entry, 0, b.arith("eq", new, 0))
+            _require(tree, tree.is_set(new))
+            prepare(new)
+            tree.write(tree.word(number, Record.CHANGED), 1)
+            tree.update("or", entry, b.mul(new, 2))
+            b.set(handle, new)
+    return b.get(handle)
+
+
+def release(tree: TreeHeap, entry: Op, number: int, guard: Op | None = None) -> None:
+    """Empty a table entry. The claim goes last, so that a thread that is filling it is left alone."""
+    b = tree.b
+    with b.if_(tree.is_set(tree.handle_in(tree.read(entry, guard)))):
+        handle = tree.handle_in(tree.update("and", entry, 1))
+        tree.update("and", entry, 0, tree.is_set(handle))
+        tree.set_mark(handle, garbage_mark(number))
+
+
+def reserve(
+    tree: TreeHeap, number: int, handle_word: Record, capacity_word: Record, entry_words: int
+) -> None:
+    """In serial code, make an array long enough for all of a node's blocks. It may lose its contents."""
+    b, needed = tree.b, tree.read(tree.word(number, Record.MOST_ACTIVE))
+    with b.if_(b.arith("lt", tree.read(tree.word(number, capacity_word)), needed)):
+        groups = b.add(b.arith("floordiv", needed, UNIT_WORDS // 2), 1)  # Twice what is needed.
+        units, used = b.mul(groups, entry_words), tree.read(tree.word(0, Record.USED_UNITS))
+        room = tree.held(tree.heap.end - tree.heap.start, Record.WITHHELD_UNITS)
+        _require(tree, b.arith("le", units, b.sub(room, used)))
+        tree.write(tree.word(0, Record.USED_UNITS), b.add(used, units))
+        handle = b.add(used, tree.heap.start)
+        tree.write(tree.word(number, handle_word), handle)
+        tree.write(tree.word(number, capacity_word), b.mul(groups, UNIT_WORDS))

@@ -1,0 +1,89 @@
+"""The tasks that free deactivated blocks, after the task that deactivated them.
+
+They do nothing unless there is garbage. An interrupt leaves their flag set, so they run again.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+from labkit.compiler.ir.loop_bounds import empty_unless
+from labkit.compiler.ir.ops import Op
+from labkit.compiler.passes.sparse.activation import release_inside, zero
+from labkit.compiler.passes.sparse.allocation import reserve
+from labkit.compiler.passes.sparse.hash_table import prune
+from labkit.compiler.passes.sparse.heap import TreeHeap, entry_mark, free_mark, garbage_mark
+from labkit.compiler.passes.sparse.lists import appending
+from labkit.layouts.sparsity import UNIT_BYTES, Record, Sparsity
+from labkit.types.scalars import i32, u8
+
+_GROUP = 64  # The units that one iteration looks at. The marks are padded to a multiple of it.
+
+
+class _Pool(NamedTuple):
+    """Blocks of one size. `node` is None for the entries of a hash table."""
+
+    number: int
+    units: int
+    node: Sparsity | None
+
+
+def collect_garbage(tree: TreeHeap, deactivated: Sparsity) -> None:
+    """Emit the tasks that free what deactivating cells of this node has cut off, from the top down."""
+    b, flag = tree.b, tree.word(deactivated.number, Record.HAS_GARBAGE)
+    pools = []
+    for node in deactivated.family():
+        pools += [_Pool(node.number, node.block_units, node)] * node.allocates
+        pools += [_Pool(node.number + 1, 1, None)] * (node.kind == "hash")
+    if not pools:
+        return
+    with b.task(), b.if_(tree.is_set(tree.read(flag))):
+        for pool in pools:
+            tree.write(tree.word(pool.number, Record.FREE_LENGTH), 0)
+            tree.write(tree.word(pool.number, Record.FREE_TAKEN), 0)
+            reserve(tree, pool.number, Record.FREE, Record.FREE_CAPACITY, 1)
+    if deactivated.kind == "hash":
+        mark = entry_mark(deactivated.number + 1)
+        with b.task(), _groups(tree, tree.read(flag)) as first, _marked(tree, first, mark) as entry:
+            prune(tree, deactivated, entry)
+    for pool in pools:
+        with b.task():
+            _sweep(tree, pool, tree.read(flag))
+    with b.task():
+        tree.write(flag, 0)
+
+
+@contextmanager
+def _groups(tree: TreeHeap, flag: Op) -> Iterator[Op]:
+    """If the flag is set, loop over the used heap. Give the handle at which each group of units starts."""
+    b, used = tree.b, tree.read(tree.word(0, Record.USED_UNITS))
+    groups = b.arith("floordiv", b.add(used, _GROUP - 1), _GROUP)
+    bounds = empty_unless(b, tree.is_set(flag), [(b.const(0, i32), groups)])
+    with b.parallel(bounds, vectorize=False) as (group,):
+        yield b.add(b.mul(group, _GROUP), tree.heap.start)
+
+
+@contextmanager
+def _marked(tree: TreeHeap, first: Op, mark: int) -> Iterator[Op]:
+    """Loop over the handles in a group that have this mark."""
+    b = tree.b
+    with b.for_(b.const(0, i32), b.const(_GROUP, i32)) as unit:
+        handle = b.add(first, unit)
+        with b.if_(b.arith("eq", tree.read(tree.mark_of(handle), dtype=u8), mark)):
+            yield handle
+
+
+def _sweep(tree: TreeHeap, pool: _Pool, flag: Op) -> None:
+    """Zero a pool's garbage, and list all of its free blocks anew."""
+    b = tree.b
+    free = tree.start_of(tree.read(tree.word(pool.number, Record.FREE)))
+    with _groups(tree, flag) as first:
+        with _marked(tree, first, garbage_mark(pool.number)) as handle:
+            if pool.node:
+                release_inside(tree, pool.node, tree.start_of(handle))
+            zero(tree, tree.start_of(handle, 8), pool.units * UNIT_BYTES, 8)
+            tree.set_mark(handle, free_mark(pool.number))
+        free_blocks = partial(_marked, tree, first, free_mark(pool.number))
+        with appending(tree, tree.word(pool.number, Record.FREE_LENGTH), free_blocks) as (slot, handle):
+            tree.write(b.add(free, tree.offset(slot)), handle)

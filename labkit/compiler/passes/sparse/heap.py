@@ -1,0 +1,122 @@
+"""A sparse tree's own words: its records, its tables and the marks of its blocks.
+
+A table entry is twice a handle, plus 1 once a thread has claimed it.
+"""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.builder import Builder, Operand
+from labkit.compiler.ir.int_info import Facts
+from labkit.compiler.ir.ops import Label, Op
+from labkit.compiler.ir.places import Buffer, FieldPlace, Role, TreePart
+from labkit.compiler.passes.indexing import offset_type
+from labkit.layouts.placement import Placement
+from labkit.layouts.sparsity import UNIT_BYTES, Heap, Record
+from labkit.types.scalars import DataType, i32, u1, u8, void
+
+
+def garbage_mark(number: int) -> int:
+    return 3 * number
+
+
+def free_mark(number: int) -> int:
+    return 3 * number + 1
+
+
+def entry_mark(number: int) -> int:
+    """Of a hash table's entry that is in use. Other blocks in use have the mark 0."""
+    return 3 * number + 2
+
+
+class TreeHeap:
+    """Builds accesses to one tree. An offset counts elements of the type that is accessed."""
+
+    def __init__(self, b: Builder, buffer: Buffer, heap: Heap) -> None:
+        self.b, self.buffer, self.heap = b, buffer, heap
+        self._places: dict[tuple[Role, DataType], FieldPlace] = {}
+        self._copies = itertools.count(1)
+        self.offset_type = offset_type(buffer)
+        self.threads = 1  # The CPU threads that run the code being built.
+
+    def place(self, role: Role, dtype: DataType = i32) -> FieldPlace:
+        if (role, dtype) not in self._places:
+            count = self.buffer.nbytes // dtype.nbytes
+            layout = Placement.plain(dtype, (count,))
+            name = f"tree of {self.buffer.name}"
+            self._places[role, dtype] = FieldPlace(name, self.buffer, layout, TreePart(self.buffer, role))
+        return self._places[role, dtype]
+
+    def offset(self, value: Operand) -> Op:
+        b = self.b
+        return b.cast(value, self.offset_type) if isinstance(value, Op) else b.const(value, self.offset_type)
+
+    def _address(self, at: Operand, guard: Op | None) -> tuple[Op, Op]:
+        return self.offset(at), guard or self.b.const(1, u1)
+
+    def _value(self, value: Operand, dtype: DataType) -> Op:
+        return value if isinstance(value, Op) else self.b.const(value, dtype)
+
+    def read(
+        self,
+        at: Operand,
+        guard: Op | None = None,
+        *,
+        role: Role = "topology",
+        dtype: DataType = i32,
+        facts: Facts | None = None,
+    ) -> Op:
+        # Every later stage would merge the walks that an unoptimized one has left apart.
+        copy = 0 if self.b.optimize or role != "topology" else next(self._copies)
+        address, place = self._address(at, guard), self.place(role, dtype)
+        return self.b.emit(ops.Read(dtype, address, place=place, facts=facts, copy=copy))
+
+    def write(
+        self,
+        at: Operand,
+        value: Operand,
+        guard: Op | None = None,
+        *,
+        role: Role = "topology",
+        dtype: DataType = i32,
+    ) -> None:
+        args = (*self._address(at, guard), self._value(value, dtype))
+        self.b.emit(ops.Write(void, args, place=self.place(role, dtype)))
+
+    def update(
+        self, kind: str, at: Operand, value: Operand, guard: Op | None = None, *, role: Role = "topology"
+    ) -> Op:
+        args = (*self._address(at, guard), self._value(value, i32))
+        return self.b.emit(ops.Update(i32, args, place=self.place(role), kind=kind))
+
+    def word(self, number: int, word: Record) -> int:
+        return self.heap.record_word(number, word)
+
+    def start_of(self, handle: Op, element_bytes: int = 4) -> Op:
+        return self.b.mul(self.offset(handle), UNIT_BYTES // element_bytes)
+
+    def handle_in(self, entry: Op) -> Op:
+        return self.b.arith("shr", entry, 1)
+
+    def is_set(self, word: Op) -> Op:
+        return self.b.arith("ne", word, 0)
+
+    def held(self, units: int, withheld: Record) -> Op:
+        """A size of the heap, less what this copy of the tree lacks."""
+        whole = self.b.const(units, i32)
+        return self.b.sub(whole, self.read(self.word(0, withheld))) if self.heap.may_be_shortened else whole
+
+    def mark_of(self, handle: Op) -> Op:
+        b, end = self.b, self.offset(self.held(self.heap.end, Record.WITHHELD_UNITS))
+        return b.add(self.offset(handle), b.sub(b.mul(end, UNIT_BYTES), self.heap.start))
+
+    def set_mark(self, handle: Op, mark: int) -> None:
+        self.write(self.mark_of(handle), mark, self.is_set(handle), dtype=u8)
+
+    @contextmanager
+    def lane_by_lane(self) -> Iterator[Label]:
+        label = Label("tree")
+        with self.b.block(label, ops.LaneByLane):
+            yield label

@@ -1,0 +1,223 @@
+"""The lists of active cells that a struct-for runs over, and the tasks that bring them up to date.
+
+Those do nothing unless the tree has changed. An interrupt leaves their flags set, so they run again.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import TypeVar
+
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.int_info import Facts, constant, facts_of
+from labkit.compiler.ir.loop_bounds import empty_unless
+from labkit.compiler.ir.ops import Op
+from labkit.compiler.passes import dense
+from labkit.compiler.passes.sparse.allocation import reserve
+from labkit.compiler.passes.sparse.heap import TreeHeap
+from labkit.compiler.passes.sparse.walk import Walk
+from labkit.layouts.placement import Placement
+from labkit.layouts.sparsity import HashNode, Record, Sparsity
+from labkit.types.scalars import i32
+
+MAX_CELLS_IN_ORDER = 1 << 16
+"""One CPU thread lists a node that has up to this many cells in each listed cell above it."""
+
+_GROUP = 64  # The cells that one iteration of a parallel listing looks at.
+Item = TypeVar("Item")
+
+
+def _listed_levels(layout: Placement, depth: int) -> list[tuple[int, Sparsity]]:
+    return [(at, node) for at, node in layout.sparse_nodes if at < depth and node.is_listed]
+
+
+class ActiveCells:
+    """A loop over the cells of the levels above `depth`: the last list above `listed`, then counters.
+
+    A list holds the coordinates of each cell. Make this before the loop, where it reads the list's length.
+    """
+
+    def __init__(self, tree: TreeHeap, layout: Placement, depth: int, listed: int) -> None:
+        self.tree, self.layout, self.depth = tree, layout, depth
+        b, lists = tree.b, _listed_levels(layout, listed)
+        self.trusted = lists[-1][0] + 1 if lists else 0
+        self.below = layout.between(self.trusted, depth)
+        self.bounds = dense.counter_bounds(b, self.below)
+        if lists:
+            number = lists[-1][1].number
+            self.entries = tree.start_of(tree.read(tree.word(number, Record.LIST), role="lists"))
+            length = tree.read(tree.word(number, Record.LIST_LENGTH), role="lists", facts=Facts(0, 1 << 30))
+            self.bounds.insert(0, (b.const(0, i32), length))
+
+    def cell(self, counters: Sequence[Op]) -> tuple[list[Op], Op]:
+        """The positions of the first cell that the counters stand at, and whether it is no padding."""
+        b, tree, layout = self.tree.b, self.tree, self.layout
+        dtype = dense.index_type(layout)
+        inner, is_cell = dense.cell_at(b, self.below, counters[bool(self.trusted) :])
+        scales, block = layout.cells_below(self.depth), layout.cells_below(self.trusted)
+        positions = [b.mul(b.cast(at, dtype), scale) for at, scale in zip(inner, scales, strict=True)]
+        axes = layout.axes_above(self.trusted)
+        for word, axis in enumerate(axes):
+            low, high = (limit - layout.origin[axis] for limit in layout.limits[axis])
+            at = b.add(b.add(self.entries, b.mul(tree.offset(counters[0]), len(axes))), word)
+            coordinate = tree.read(at, role="lists", facts=Facts(low // block[axis], high // block[axis]))
+            positions[axis] = b.add(b.mul(b.cast(coordinate, dtype), block[axis]), positions[axis])
+        return positions, is_cell
+
+    def is_active(self, positions: list[Op]) -> Op:
+        return Walk(self.tree, self.layout, positions).is_active(self.depth, trusted=self.trusted)
+
+
+def refresh_lists(tree: TreeHeap, layout: Placement, *, on_cpu: bool) -> None:
+    """Emit the tasks that bring the lists on a field's path up to date, from the root down."""
+    listings = [_Listing(tree, layout, *level) for level in _listed_levels(layout, len(layout.levels))]
+    parallel = [each for each in listings if not on_cpu or each.cells_per_parent > MAX_CELLS_IN_ORDER]
+
+    def if_changed(step: Callable[[_Listing], None]) -> None:
+        if parallel:
+            with tree.b.task():
+                for listing in parallel:
+                    with tree.b.if_(listing.has_changed()):
+                        step(listing)
+
+    if_changed(_Listing.begin)
+    for listing in listings:
+        if listing in parallel:
+            listing.in_parallel()
+        else:
+            listing.in_order()
+    if_changed(_Listing.finish)
+
+
+class _Listing:
+    """Makes the list of the node at `depth`."""
+
+    def __init__(self, tree: TreeHeap, layout: Placement, depth: int, node: Sparsity) -> None:
+        self.tree, self.b, self.layout, self.depth, self.node = tree, tree.b, layout, depth, node
+        self.is_hash = node.kind == "hash"
+        self.depth_of_counters = depth + (not self.is_hash)  # A hash table is searched by its buckets.
+        self.axes = len(layout.axes_above(depth + 1))
+
+    @property
+    def cells_per_parent(self) -> int:
+        above = max((at + 1 for at, _ in _listed_levels(self.layout, self.depth)), default=0)
+        cells = self.layout.between(above, self.depth_of_counters).cells
+        return cells * self.node.slots if self.is_hash else cells
+
+    def word(self, word: Record) -> int:
+        return self.tree.word(self.node.number, word)
+
+    def has_changed(self) -> Op:
+        return self.tree.is_set(self.tree.read(self.word(Record.CHANGED)))
+
+    def begin(self) -> None:
+        reserve(self.tree, self.node.number, Record.LIST, Record.LIST_CAPACITY, self.axes)
+        self.tree.write(self.word(Record.LIST_LENGTH), 0)
+
+    def finish(self) -> None:
+        if not self.node.allocates:
+            self.tree.write(self.word(Record.MOST_ACTIVE), self.tree.read(self.word(Record.LIST_LENGTH)))
+        self.tree.write(self.word(Record.CHANGED), 0)
+
+    def in_order(self) -> None:
+        """One pass without atomics. Each thread of a later loop then gets blocks that lie together."""
+        b, tree = self.b, self.tree
+        with b.task(), b.if_(self.has_changed()):
+            self.begin()
+            cells, bounds = self.candidates()
+            record, length = self.recorder(), b.var("length", b.const(0, i32))
+            writes = frozenset({length, tree.place("new list").resource})
+            with ExitStack() as nest:
+                counters = [begin for begin, _ in bounds]
+                for position, pair in enumerate(bounds):
+                    if position == 1 and cells.trusted:
+                        # The inner loops reuse this walk to the parent's block.
+                        cells.is_active(cells.cell(counters[: len(cells.bounds)])[0])
+                    counters[position] = nest.enter_context(_rolled(b, *pair, writes))
+                key = nest.enter_context(self.active_keys(cells, counters))
+                record(b.get(length), key)
+                b.set(length, b.add(b.get(length), 1))
+            tree.write(self.word(Record.LIST_LENGTH), b.get(length))
+            self.finish()
+
+    def in_parallel(self) -> None:
+        b, tree = self.b, self.tree
+        with b.task():
+            cells, bounds = self.candidates()
+            record, outer = self.recorder(), len(bounds)
+            while outer > 1 and not self.is_hash:
+                if math.prod(facts_of(end).high for _, end in bounds[outer - 1 :]) > _GROUP:
+                    break
+                outer -= 1
+            with b.parallel(empty_unless(b, self.has_changed(), bounds[:outer]), vectorize=False) as group:
+
+                @contextmanager
+                def keys() -> Iterator[list[Op]]:
+                    with ExitStack() as nest:
+                        inner = [nest.enter_context(_rolled(b, *pair)) for pair in bounds[outer:]]
+                        yield nest.enter_context(self.active_keys(cells, [*group, *inner]))
+
+                with appending(tree, self.word(Record.LIST_LENGTH), keys) as (slot, key):
+                    record(slot, key)
+
+    def candidates(self) -> tuple[ActiveCells, list[tuple[Op, Op]]]:
+        """The cells to look at, and the bounds of loops over them and over a hash table's buckets."""
+        cells = ActiveCells(self.tree, self.layout, self.depth_of_counters, self.depth)
+        buckets = (self.b.const(0, i32), self.b.const(self.node.slots, i32))
+        return cells, [*cells.bounds, buckets] if self.is_hash else cells.bounds
+
+    @contextmanager
+    def active_keys(self, cells: ActiveCells, counters: Sequence[Op]) -> Iterator[list[Op]]:
+        """Open code that runs for each active cell at these counters, and give its coordinates."""
+        b, tree = self.b, self.tree
+        positions, is_cell = cells.cell(counters[: len(cells.bounds)])
+        with b.if_(b.all([is_cell, cells.is_active(positions)])):
+            walk = Walk(tree, self.layout, positions)
+            if not self.is_hash:
+                yield walk.key(self.depth)
+                return
+            table = walk.descend(self.depth).hash_table(self.depth, self.node)
+            with (
+                table.entries(counters[-1]) as entry,
+                b.if_(tree.is_set(tree.read(table.word(entry, HashNode.BLOCK)))),
+            ):
+                yield table.key_of(entry, self.axes)
+
+    def recorder(self) -> Callable[[Op, list[Op]], None]:
+        """Gives what writes a key into a slot of the list. Call this before the loop."""
+        b, tree = self.b, self.tree
+        entries = tree.start_of(tree.read(self.word(Record.LIST), role="lists"))
+        capacity = tree.read(self.word(Record.LIST_CAPACITY), role="lists")
+
+        def record(slot: Op, key: list[Op]) -> None:
+            first = b.add(entries, b.mul(tree.offset(slot), self.axes))
+            with b.if_(b.arith("lt", slot, capacity)):
+                for word, coordinate in enumerate(key):
+                    tree.write(b.add(first, word), b.cast(coordinate, i32), role="new list")
+
+        return record
+
+
+def _rolled(
+    b: Builder, begin: Op, end: Op, writes: frozenset[object] | None = None
+) -> AbstractContextManager[Op]:
+    """A loop that is not unrolled, which would cost each kernel's first call more than it ever gains."""
+    if constant(end) is not None:
+        end = b.arith("min", b.arith("opaque", end), end)
+    return b.for_(begin, end, writes=writes)
+
+
+@contextmanager
+def appending(
+    tree: TreeHeap, length: int, items: Callable[[], AbstractContextManager[Item]]
+) -> Iterator[tuple[Op, Item]]:
+    """Loop over some items, and give each a slot in a list. Counting them first takes only one atomic."""
+    b = tree.b
+    slot = b.var("slot", b.const(0, i32))
+    with items():
+        b.set(slot, b.add(b.get(slot), 1))
+    with b.if_(tree.is_set(b.get(slot))):
+        b.set(slot, tree.update("add", length, b.get(slot), role="new list"))
+        with items() as item:
+            yield b.get(slot), item
+            b.set(slot, b.add(b.get(slot), 1))

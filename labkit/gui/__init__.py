@@ -1,0 +1,1 @@
+"""`ti.GUI`: a canvas, and the notebook widget, window or folder that shows it."""

@@ -1,0 +1,207 @@
+"""The drawing methods of `ti.GUI`. Positions run from (0, 0), bottom left, to (1, 1); radii are in pixels."""
+
+import functools
+import importlib
+import math
+import operator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from labkit.io.arguments import (
+    Floats,
+    KindError,
+    ShapeError,
+    as_array,
+    colors,
+    from_palette,
+    hex_to_rgb,
+    one_color,
+    one_number,
+    one_point,
+    one_radius,
+    points,
+    radii,
+)
+from labkit.io.images import as_image
+
+WHITE = 0xFFFFFF
+_EM_PER_LINE = 0.8  # `font_size` is the height of a line.
+_LONGEST_FIELD_ARROW = 0.1
+
+
+class Canvas:
+    def __init__(self, res: Any, background_color: int) -> None:
+        try:
+            width, height = map(operator.index, res if np.iterable(res) else (res, res))
+        except (TypeError, ValueError):
+            raise KindError(f"`res` must be an integer or a pair of integers, not {res!r}") from None
+        if min(width, height) < 1:
+            raise ValueError(f"`res` must be positive, not {res!r}")
+        self.res, self.background_color = (width, height), background_color
+        self.img: Floats = np.empty((width, height, 4), np.float32)
+        self.clear()
+
+    def clear(self, color: int | None = None) -> None:
+        rgb = hex_to_rgb(one_color(self.background_color if color is None else color))
+        self.img[:] = np.full((self.res[1], 4), (*rgb, 1), np.float32)
+
+    def get_image(self) -> Floats:
+        """A copy of what has been drawn since `show`, with shape (width, height, 4)."""
+        return self.img.copy()
+
+    def cook_image(self, img: Any) -> Floats:
+        """A grey, RG, RGB or RGBA field or array as RGBA floats."""
+        if not isinstance(img, np.ndarray) and not hasattr(img, "to_numpy"):
+            raise ValueError(f"an image must be a field or a NumPy array, not a {type(img).__name__}")
+        array = as_image(img, (1, 2, 3, 4))
+        if array.shape[:2] != self.res:
+            raise ShapeError(
+                f"the image has size {array.shape[:2]} but the GUI has {self.res}; see `imresize`"
+            )
+        if array.dtype.kind == "u":
+            array = array / np.float32(np.iinfo(array.dtype).max)
+        cooked, channels = np.empty_like(self.img), array.shape[2]
+        planes = [array[..., 0]] * 3 if channels == 1 else list(np.moveaxis(array, 2, 0))
+        for channel in range(4):
+            cooked[..., channel] = planes[channel] if channel < len(planes) else channel == 3
+        return cooked
+
+    def set_image(self, img: Any) -> None:
+        """Cover the canvas with a field or array of its size."""
+        self.img = self.cook_image(img)
+
+    def contour(self, scalar_field: Any, normalize: bool = False) -> None:
+        """Cover the canvas with a 2D field of any size, in the plasma colours from 0 to 1."""
+        from matplotlib import colormaps
+        from scipy.ndimage import zoom
+
+        values = _grid("scalar_field", scalar_field, ())
+        if normalize:
+            values = (values - values.min()) / (np.ptp(values) or 1)
+        self.set_image(
+            colormaps["plasma"](zoom(values, np.divide(self.res, values.shape), order=1, mode="nearest"))
+        )
+
+    def circle(self, pos: Any, color: int = WHITE, radius: float = 1) -> None:
+        self.circles(one_point(pos), one_radius(radius), one_color(color))
+
+    def circles(
+        self, pos: Any, radius: Any = 1, color: Any = WHITE, palette: Any = None, palette_indices: Any = None
+    ) -> None:
+        """`pos` has shape (n, 2). `radius` and `color` are for all, or arrays with a value for each."""
+        centres = points(pos=pos)[0] * self.res
+        count = len(centres)
+        if palette is not None:
+            color = from_palette(palette, palette_indices, count)
+        _raster().strokes(self.img, centres, centres, radii(radius, count), colors(color, count))
+
+    def line(self, begin: Any, end: Any, radius: float = 1, color: int = WHITE) -> None:
+        self.lines(one_point(begin), one_point(end), one_radius(radius), one_color(color))
+
+    def lines(self, begin: Any, end: Any, radius: Any = 1, color: Any = WHITE) -> None:
+        begins, ends = self._from_pixel_centres(begin=begin, end=end)
+        _raster().strokes(self.img, begins, ends, radii(radius, len(ends)), colors(color, len(ends)))
+
+    def triangle(self, a: Any, b: Any, c: Any, color: int = WHITE) -> None:
+        self.triangles(one_point(a), one_point(b), one_point(c), one_color(color))
+
+    def triangles(self, a: Any, b: Any, c: Any, color: Any = WHITE) -> None:
+        corners = self._from_pixel_centres(a=a, b=b, c=c)
+        _raster().triangles(self.img, *corners, colors(color, len(corners[0])))
+
+    def rect(self, topleft: Any, bottomright: Any, radius: float = 1, color: int = WHITE) -> None:
+        """The outline."""
+        (left, top), (right, bottom) = one_point(topleft)[0], one_point(bottomright)[0]
+        corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom), (left, top)])
+        self.lines(corners[:-1], corners[1:], one_radius(radius), one_color(color))
+
+    def arrow(self, orig: Any, direction: Any, radius: float = 1, color: int = WHITE, **tip: float) -> None:
+        self.arrows(one_point(orig), one_point(direction), one_radius(radius), one_color(color), **tip)
+
+    def arrows(
+        self,
+        orig: Any,
+        direction: Any,
+        radius: Any = 1,
+        color: Any = WHITE,
+        *,
+        tip_scale: float = 0.2,
+        angle: float = 45,
+    ) -> None:
+        """The barbs are `tip_scale` times as long as the shaft, at `angle` degrees to it."""
+        tails, shafts = points(orig=orig, direction=direction)
+        heads = tails + shafts
+        self.lines(tails, heads, radius, color)
+        for turn in (math.radians(-angle), math.radians(angle)):
+            cos, sin = math.cos(turn), math.sin(turn)
+            self.lines(heads, heads - tip_scale * shafts @ [[cos, sin], [-sin, cos]], radius, color)
+
+    def point_field(self, radius: Any, color: Any = WHITE, bound: float = 0.5) -> None:
+        """A grid of circles with the radii of a 2D array, `bound` cells away from the border."""
+        grid = _grid("radius", radius, ())
+        self.circles(_grid_positions(grid.shape, bound), grid.ravel(), color)
+
+    def arrow_field(
+        self, direction: Any, radius: Any = 1, color: Any = WHITE, bound: float = 0.5, **tip: float
+    ) -> None:
+        """A grid of arrows from an array of shape (m, n, 2)."""
+        grid = _grid("direction", direction, (2,))
+        self.arrows(_grid_positions(grid.shape[:2], bound), grid.reshape(-1, 2), radius, color, **tip)
+
+    def vector_field(self, vector_field: Any, arrow_spacing: int = 5, color: int = WHITE) -> None:
+        """An arrow for every `arrow_spacing`-th cell, scaled to the field's longest vector."""
+        grid = _grid("vector_field", vector_field, (2,))
+        grid *= _LONGEST_FIELD_ARROW / (np.linalg.norm(grid, axis=2).max() or 1)
+        cells = np.mgrid[: grid.shape[0] : arrow_spacing, : grid.shape[1] : arrow_spacing].reshape(2, -1)
+        self.arrows(cells.T / grid.shape[:2], grid[cells[0], cells[1]], color=color)
+
+    def text(self, content: str, pos: Any, font_size: float = 15, color: int = WHITE) -> None:
+        """`pos` is the top left corner."""
+        if not isinstance(content, str):
+            raise TypeError(f"the text must be a string, not {content!r}")
+        rgb, height = hex_to_rgb(one_color(color)), self.res[1]
+        x, y = one_point(pos)[0] * self.res
+        if not (one_number(font_size, "`font_size`") > 0 and abs(x) < 1e6 and abs(y) < 1e6):
+            return
+        mask = Image.new("L", self.res)
+        baseline = (round(x), round(height - y + _EM_PER_LINE * font_size))
+        ImageDraw.Draw(mask).text(baseline, content, 255, _font(font_size), anchor="ls")
+        if box := mask.getbbox():
+            left, top, right, bottom = box
+            cover = np.asarray(mask.crop(box))[::-1].T[..., None] / 255
+            under = self.img[left:right, height - bottom : height - top, :3]
+            under[:] = under * (1 - cover) + cover * rgb
+
+    def _from_pixel_centres(self, **named: Any) -> list[NDArray[np.float64]]:
+        """Taichi samples lines and triangles at the centres of pixels, and circles at their corners."""
+        return [array * self.res - 0.5 for array in points(**named)]
+
+
+def _raster() -> Any:
+    """Numba takes a while to load, which a program that only shows images should not pay."""
+    return importlib.import_module("labkit.gui.raster")
+
+
+@functools.lru_cache(maxsize=32)
+def _font(line_height: float) -> ImageFont.FreeTypeFont:
+    import matplotlib
+
+    path = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
+    return ImageFont.truetype(path, _EM_PER_LINE * line_height)
+
+
+def _grid(name: str, data: Any, cell: tuple[int, ...]) -> NDArray[np.float64]:
+    array = as_array(data)
+    if array.ndim < 2 or array.shape[2:] != cell:
+        wanted = ", ".join(["m", "n", *map(str, cell)])
+        raise KindError(f"`{name}` must have shape ({wanted}), not {array.shape}")
+    return array.astype(np.float64)
+
+
+def _grid_positions(shape: tuple[int, ...], bound: float) -> NDArray[np.float64]:
+    axes = [np.linspace(bound / size, 1 - bound / size, size) for size in shape]
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)

@@ -1,0 +1,131 @@
+"""What the user does: key and mouse events, and the values of the controls."""
+
+import enum
+from collections import deque
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from labkit.io.arguments import one_number
+
+_MOST_UNREAD_EVENTS = 10_000
+WHEEL_NOTCH = 120
+
+
+class EventType(enum.Enum):
+    Move = 0
+    Press = 1
+    Release = 2
+
+
+@dataclass
+class Event:
+    type: EventType = EventType.Move
+    key: str = ""
+    pos: tuple[float, float] = (0.0, 0.0)
+    delta: tuple[int, int] = (0, 0)
+    modifier: list[str] = field(default_factory=list)
+
+
+class EventFilter:
+    """Each of `e_filter` is a key, a type, or a pair (type, key)."""
+
+    def __init__(self, *e_filter: Any) -> None:
+        self.filter = {tuple(entry) if isinstance(entry, list) else entry for entry in e_filter}
+
+    def match(self, e: Event) -> bool:
+        return not self.filter.isdisjoint({e.type, e.key, (e.type, e.key)})
+
+
+class Control:
+    """A slider, a label or a button. A slider without a `step` is continuous."""
+
+    def __init__(
+        self,
+        kind: Literal["slider", "label", "button"],
+        text: str,
+        *,
+        bounds: tuple[float, float] = (0.0, 0.0),
+        step: float | None = None,
+        event_name: str = "",
+    ) -> None:
+        self.kind, self.text, self.event_name = kind, str(text), event_name
+        self.bounds, self.step = bounds, step
+        self.value = bounds[0]
+
+    @property
+    def value(self) -> float:
+        return self._value
+
+    @value.setter
+    def value(self, value: float) -> None:
+        self._value = one_number(value, "the value of a control")
+
+    @property
+    def caption(self) -> str:
+        return self.text if self.kind == "button" else f"{self.text}: {self.value:.6g}"
+
+    @property
+    def share(self) -> float:
+        """Where a slider's handle is, from 0 to 1."""
+        low, high = self.bounds
+        share = (self.value - low) / (high - low or 1)
+        return min(share, 1.0) if share > 0 else 0.0
+
+    def slide(self, share: float) -> None:
+        low, high = self.bounds
+        offset = share * (high - low)
+        if self.step and share < 1:
+            offset = round(offset / self.step) * self.step
+        self.value = min(max(low + offset, min(self.bounds)), max(self.bounds))
+
+
+def matches_key(key: str, pressed: Iterable[str]) -> bool:
+    """`Shift` stands for `Shift_L` and `Shift_R`, and so do the other modifiers."""
+    return not {key, f"{key}_L", f"{key}_R"}.isdisjoint(pressed)
+
+
+class Inputs:
+    """A screen reports to this, and the GUI reads it."""
+
+    def __init__(self) -> None:
+        self.events: deque[Event] = deque(maxlen=_MOST_UNREAD_EVENTS)
+        self.controls: list[Control] = []
+        self.cursor = (0.0, 0.0)
+        self.running = True
+        # By physical key, because a key that goes down as `!` may come up as `1`.
+        self.held: dict[Hashable, str] = {}
+
+    def move(self, x: float, y: float) -> None:
+        if (x, y) != self.cursor:
+            self.cursor = (x, y)
+            self._report(EventType.Move, "Motion")
+
+    def scroll(self, dx: int, dy: int) -> None:
+        self._report(EventType.Move, "Wheel", (dx, dy))
+
+    def press(self, key: str, physical: Hashable = None) -> None:
+        key = self.held.get(physical or key, key)
+        self._report(EventType.Press, key)
+        self.held[physical or key] = key
+
+    def release(self, physical: Hashable) -> None:
+        if physical in self.held:
+            self._report(EventType.Release, self.held[physical])
+            del self.held[physical]
+
+    def release_all(self) -> None:
+        """For when the focus goes elsewhere, along with the releases."""
+        for physical in list(self.held):
+            self.release(physical)
+
+    def click(self, button: Control) -> None:
+        self._report(EventType.Press, button.event_name)
+
+    def close(self) -> None:
+        self._report(EventType.Press, "WMClose")
+        self.running = False
+
+    def _report(self, kind: EventType, key: str, delta: tuple[int, int] = (0, 0)) -> None:
+        modifier = [name for name in ("Shift", "Control", "Alt") if matches_key(name, self.held.values())]
+        self.events.append(Event(kind, key, self.cursor, delta, modifier))

@@ -1,0 +1,90 @@
+"""Where the frames of a GUI go."""
+
+import itertools
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from PIL import Image
+
+from labkit.gui.inputs import Inputs
+from labkit.io import images
+
+DEFAULT_FRAMES = 300
+
+
+class Screen:
+    """This one shows nothing, as with `show_gui=False`."""
+
+    is_watched = False
+
+    def present(self, picture: Image.Image) -> None:
+        pass
+
+    def poll(self) -> None:
+        """Report what the user has done since the last call."""
+
+    def animate(self, advance: Callable[[], bool], seconds_to_wait: Callable[[], float]) -> bool:
+        """Keep calling `advance` in the background until it returns False. False if this screen cannot."""
+        return False
+
+    def close(self) -> None:
+        pass
+
+
+class FrameFolder(Screen):
+    """Numbered files in a new folder. Nobody can close it, so it stops the GUI after `limit` frames."""
+
+    def __init__(self, name: str, inputs: Inputs, limit: int, reason: str) -> None:
+        self._inputs, self._limit, self._reason = inputs, limit, reason
+        self._stem = re.sub(r"\W+", "_", name).strip("_")[:50] or "gui"
+        self._folder: Path | None = None
+        self._written = 0
+
+    def present(self, picture: Image.Image) -> None:
+        if self._written == self._limit:
+            return
+        if self._folder is None:
+            self._folder = self._new_folder()
+            print(
+                f"labkit: no window ({self._reason}), so up to {self._limit} frames go to {self._folder}. "
+                "Then `gui.running` turns False. LABKIT_FRAMES sets how many.",
+                file=sys.stderr,
+            )
+        images.save(picture, self._folder / f"{self._written:06d}.png")
+        self._written += 1
+        if self._written == self._limit:
+            self._inputs.close()
+
+    def _new_folder(self) -> Path:
+        parent = Path("frames").absolute()
+        parent.mkdir(exist_ok=True)
+        folder, runs = parent / self._stem, itertools.count(2)
+        while True:
+            try:
+                folder.mkdir()
+                return folder
+            except FileExistsError:
+                folder = parent / f"{self._stem}-{next(runs)}"
+
+
+def in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def open_screen(
+    name: str, res: tuple[int, int], inputs: Inputs, fullscreen: bool, limit: int | None
+) -> Screen:
+    """A widget in a notebook, or else a window, or else a folder."""
+    if in_notebook():
+        from labkit.gui.notebook import NotebookScreen
+
+        return NotebookScreen(name, res, inputs)
+    try:
+        from labkit.gui.window import Window
+
+        return Window(name, res, inputs, fullscreen)
+    except (ImportError, ConnectionError) as error:
+        return FrameFolder(name, inputs, limit or DEFAULT_FRAMES, str(error))

@@ -1,1 +1,0 @@
-"""`ti.GUI` and the image, video and PLY files of `ti.tools`."""

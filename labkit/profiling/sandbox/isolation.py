@@ -1,0 +1,236 @@
+"""Gives every run of a subject the inputs of its first run, and hides the later runs from everyone else."""
+
+import contextlib
+import gc
+import random
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labkit.lang.fields.trees import sparse_trees
+from labkit.profiling.fields import storages_of
+from labkit.profiling.sandbox.reachability import Reached, reach
+from labkit.profiling.sandbox.snapshot import Elements, Entries, Part, RandomState, Snapshot, Tree, part_for
+from labkit.profiling.verdicts.appending import ListOrders
+from labkit.profiling.workload import Subject
+from labkit.runtime import config, launch_log, random_stream
+from labkit.runtime.cuda.arrays import Array
+from labkit.runtime.observer import Observer, observing
+from labkit.runtime.program import Program
+from labkit.runtime.storage import memory
+from labkit.runtime.storage.memory import Storage
+from labkit.types.locks import new_lock
+
+Quiet = Callable[[], AbstractContextManager[object]]
+_Arrays = weakref.WeakValueDictionary[int, NDArray[Any]]
+"""By their `id`."""
+
+exclusive = new_lock(patience=0)
+"""Held during a measurement, which borrows the user's names and fields and needs the cores to itself."""
+
+
+class _Discard:
+    def write(self, text: str) -> int:
+        return len(text)
+
+    def flush(self) -> None:
+        pass
+
+
+@contextmanager
+def no_printing() -> Iterator[None]:
+    with contextlib.redirect_stdout(_Discard()), contextlib.redirect_stderr(_Discard()):
+        yield
+
+
+@contextmanager
+def hiding_trees(is_hidden: Callable[[Storage], bool]) -> Iterator[None]:
+    """Inside, `ti.deactivate_all_snodes` passes these sparse trees by."""
+    hidden = [tree for tree in list(sparse_trees) if is_hidden(tree.storage)]
+    try:
+        sparse_trees.difference_update(hidden)
+        yield
+    finally:
+        sparse_trees.update(tree for tree in hidden if tree.storage.alive)
+
+
+def collect_until(are_freed: Callable[[], bool]) -> None:
+    """Fields in reference cycles would otherwise outlive many more runs. A full collection is slow."""
+    for generation in (1, 2):
+        if not are_freed():
+            gc.collect(generation)
+
+
+class _FirstRunGuard(Observer):
+    """Tells `save` of each tree from outside the run, before the run can change it."""
+
+    def __init__(self, save: Callable[[Part], None]) -> None:
+        self._save = save
+        self.own: weakref.WeakSet[Storage] = weakref.WeakSet()
+        self.list_orders = ListOrders()
+
+    def allocated(self, storage: Storage) -> None:
+        self.own.add(storage)
+
+    def before_write(self, target: Storage | Array) -> None:
+        if isinstance(target, Storage) and target not in self.own:
+            self._save(Tree(target))
+
+    def launched(self, program: Program, seconds: float) -> None:
+        self.list_orders.launched(program)
+        for storage in program.storages():
+            self.before_write(storage)
+
+
+class Guard(_FirstRunGuard):
+    """That of the later runs. It also saves arrays, since one may come from where `reach` does not look."""
+
+    def __init__(self, inputs: Snapshot, present: Snapshot) -> None:
+        super().__init__(lambda tree: _add_to_each((inputs, present), tree))
+        self._present = present
+        self.own_arrays: _Arrays = weakref.WeakValueDictionary()
+
+    def before_write(self, target: Storage | Array) -> None:
+        super().before_write(target)
+        if not isinstance(target, Storage) and not self.owns(target):
+            self._present.add([part_for(target)])
+
+    def adopt(self, arrays: Iterable[NDArray[Any]]) -> None:
+        """A run has made these, so they need no saving."""
+        self.own_arrays.update((id(each), each) for each in arrays)
+        self._present.discard(lambda part: isinstance(part, Elements) and self.owns(part.owner))
+
+    def owns(self, target: object) -> bool:
+        """Whether a run has made this tree or array, which no other run can then reach."""
+        if isinstance(target, np.ndarray):
+            return id(_base(target)) in self.own_arrays
+        return isinstance(target, Storage) and target in self.own
+
+
+class Sandbox:
+    """`inputs` and `config` are the state just before the subject's first run."""
+
+    def __init__(self, subject: Subject, quiet: Quiet) -> None:
+        self.subject, self._quiet = subject, quiet
+        self.config = config.current()
+        self._entropy = random.Random()
+        self._seen_arrays: _Arrays = weakref.WeakValueDictionary()
+        self._array_bytes: dict[str, int] = {}
+        self._shortfall = ""
+        reached = reach((subject.inputs, self._entropy))
+        self._too_large = reached.too_large
+        self._outer = {**reached.fields, **reached.arrays}
+        self.new_arrays(reached)
+        self.inputs = Snapshot([RandomState(random, "state"), RandomState(np.random, "_state")])
+        self._save_inputs(*_parts(reached), RandomState(random_stream, "_state"))
+
+    @contextmanager
+    def first_run(self) -> Iterator[None]:
+        """Its effects stay."""
+        with self._repeatable_entropy(), observing(_FirstRunGuard(self._save_inputs)):
+            yield
+
+    @contextmanager
+    def repeats(self, given: object) -> Iterator[Guard]:
+        """Whatever runs inside prints nothing, and is undone at the end, also to the objects in `given`."""
+        if self._shortfall:
+            raise MemoryError(f"{self._shortfall}. The inputs were not saved, so run the cell again")
+        reached = reach(given)
+        self.new_arrays(reached)
+        present = self.inputs.again()
+        present.add([Entries(self.subject.namespace), *_parts(reached)])
+        guard = Guard(self.inputs, present)
+        try:
+            with (
+                self._quiet(),
+                warnings.catch_warnings(action="ignore"),
+                self._repeatable_entropy(),
+                launch_log.set_aside(),
+                _read_only([*self._too_large, *reached.too_large]),
+            ):
+                yield guard
+        finally:
+            present.restore()
+        collect_until(lambda: not (guard.own or guard.own_arrays))
+
+    def rewind(self) -> None:
+        """Inside `repeats`, bring back what the first run found. Nothing stays bound from another run."""
+        for name in self.subject.bound:
+            self.subject.namespace.pop(name, None)
+        self.inputs.restore()
+
+    def with_inputs(self, reached: Reached) -> Reached:
+        """Adds what only the set-up can reach. An input gets the same name in every run."""
+        reached.extend(self.subject.inputs)
+        outer = {id(each): name for name, each in self._outer.items()}
+
+        def renamed(named: dict[str, Any]) -> dict[str, Any]:
+            usable = {at: name for at, name in outer.items() if name not in named}
+            return {
+                name if name in self.subject.bound else usable.get(id(each), name): each
+                for name, each in named.items()
+            }
+
+        reached.fields, reached.arrays = renamed(reached.fields), renamed(reached.arrays)
+        return reached
+
+    def new_arrays(self, reached: Reached) -> list[NDArray[Any]]:
+        """The arrays that hold the memory of those in `reached`, and that no earlier call has seen."""
+        bases = {id(base): base for base in map(_base, reached.arrays.values()) if base.flags.owndata}
+        new = [base for number, base in bases.items() if number not in self._seen_arrays]
+        self._seen_arrays.update(bases)
+        return new
+
+    def note_set_up(self, overrides: Mapping[str, Any], reached: Reached) -> list[NDArray[Any]]:
+        """Gives the arrays that a set-up has made."""
+        made = self.new_arrays(reached)
+        self._array_bytes[repr(sorted(overrides.items()))] = sum(each.nbytes for each in made)
+        return made
+
+    def require_room(self, overrides: Mapping[str, Any]) -> None:
+        """NumPy does not check that memory is free. So check for what the same set-up took last time."""
+        memory.require(self._array_bytes.get(repr(sorted(overrides.items())), 0), "the arrays of the set-up")
+
+    def _save_inputs(self, *parts: Part) -> None:
+        """A lack of memory must not stop the first run, which is the user's own."""
+        try:
+            self.inputs.add(() if self._shortfall else parts)
+        except MemoryError as error:
+            self.inputs, self._shortfall = Snapshot(), str(error)
+
+    def _repeatable_entropy(self) -> AbstractContextManager[object]:
+        """Makes an unseeded `np.random.default_rng()` give the same numbers in every run."""
+        return mock.patch.object(np.random.bit_generator, "randbits", self._entropy.getrandbits)
+
+
+def _parts(found: Reached) -> list[Part]:
+    return [*found.parts, *(Tree(storage) for each in found.fields.values() for storage in storages_of(each))]
+
+
+def _add_to_each(snapshots: Iterable[Snapshot], part: Part) -> None:
+    for snapshot in snapshots:
+        snapshot.add([part])
+
+
+def _base(array: NDArray[Any]) -> NDArray[Any]:
+    """The array that this one is a view of, or itself."""
+    return _base(array.base) if isinstance(array.base, np.ndarray) else array
+
+
+@contextmanager
+def _read_only(arrays: Iterable[NDArray[Any]]) -> Iterator[None]:
+    """What cannot be restored must not be written."""
+    locked = [each for each in arrays if each.flags.writeable]
+    try:
+        for each in locked:
+            each.flags.writeable = False
+        yield
+    finally:
+        for each in sorted(locked, key=lambda array: isinstance(array.base, np.ndarray)):
+            each.flags.writeable = True

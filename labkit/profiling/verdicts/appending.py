@@ -1,0 +1,65 @@
+"""Follows which dynamic lists are in an arbitrary order, because a parallel loop appended to them."""
+
+import weakref
+from collections import defaultdict
+
+from labkit.compiler.ir import ops
+from labkit.compiler.ir.places import Buffer, FieldPlace
+from labkit.layouts.placement import Placement
+from labkit.layouts.sparsity import Sparsity
+from labkit.runtime.program import Program
+from labkit.runtime.storage.memory import Storage
+
+_Node = tuple[Buffer, Sparsity | None]
+_Slots = defaultdict[_Node, set[ops.Op]]
+
+
+def list_node(placement: Placement) -> Sparsity | None:
+    """The dynamic node whose lists hold the field's cells, if one does."""
+    return None if placement.list_axis is None else placement.levels[-2].sparse
+
+
+def storages_by_buffer(program: Program) -> dict[Buffer, Storage] | None:
+    """None once one of the program's trees is gone."""
+    trees, storages = [each for each in program.kernel.buffers if each.kind == "tree"], program.storages()
+    return dict(zip(trees, storages, strict=True)) if len(trees) == len(storages) else None
+
+
+class ListOrders:
+    """Tell it of each launch, in order."""
+
+    def __init__(self) -> None:
+        self._unordered = weakref.WeakKeyDictionary[Storage, dict[Sparsity | None, bool]]()
+        self._effects = weakref.WeakKeyDictionary[Program, dict[_Node, bool]]()
+
+    def launched(self, program: Program) -> None:
+        if program not in self._effects:
+            self._effects[program] = _leaves_unordered(program.kernel)
+        if (effects := self._effects[program]) and (storages := storages_by_buffer(program)):
+            for (buffer, node), is_unordered in effects.items():
+                self._unordered.setdefault(storages[buffer], {})[node] = is_unordered
+
+    def is_unordered(self, storage: Storage, node: Sparsity) -> bool:
+        return self._unordered.get(storage, {}).get(node, False)
+
+
+def _leaves_unordered(kernel: ops.Kernel) -> dict[_Node, bool]:
+    """False for the lists that it may sort or rewrite. To update each element where it is changes nothing."""
+    effects: dict[_Node, bool] = {}
+    for top in kernel.body.ops:
+        is_parallel = isinstance(top, ops.Parallel) and not top.is_serial
+        appended, loaded, stored = set[_Node](), _Slots(set), _Slots(set)
+        for op in (top, *(each for region in top.regions for each in region.walk())):
+            if not (isinstance(op, ops.Append | ops.Load | ops.Store) and isinstance(op.place, FieldPlace)):
+                continue
+            layout = op.place.layout
+            if layout.list_axis is None:
+                continue
+            node, slot = (op.place.buffer, list_node(layout)), op.args[layout.list_axis - len(layout.shape)]
+            if isinstance(op, ops.Append):
+                appended.add(node)
+            elif not any(isinstance(each, ops.Append) for each in (slot, *slot.args)):
+                (loaded if isinstance(op, ops.Load) else stored)[node].add(slot)
+        effects |= {node: False for node, slots in stored.items() if len(slots) > 1 or loaded[node] != slots}
+        effects |= dict.fromkeys(appended if is_parallel else (), True)
+    return effects

@@ -1,0 +1,196 @@
+"""Decides whether a run's results are those of its baseline, and whether that proves anything."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labkit.layouts.presets import parse_preset
+from labkit.profiling.fields import is_nameless
+from labkit.profiling.knobs import KNOBS
+from labkit.profiling.results.measurement import Evidence, Findings, Measurement
+from labkit.profiling.trial import Trial
+from labkit.profiling.verdicts import accuracy
+from labkit.profiling.verdicts.comparison import Agreement, Comparison
+from labkit.profiling.verdicts.effects import RETURNED
+from labkit.profiling.verdicts.outcome import Outcome
+from labkit.profiling.verdicts.pieces import Result, side_by_side, take
+
+_MOST_KEPT_VALUES = 4096  # Of one name.
+
+
+def evidence_of(outcome: Outcome, results: Mapping[str, Result]) -> Evidence:
+    computed = {name: each for name, each in results.items() if name in outcome.effects.computed}
+    contents = {name: _contents(each) for name, each in computed.items() if each.dtype != object}
+    telling = frozenset(name for name in contents.keys() & outcome.effects.changed if not contents[name])
+    lost = [
+        name for name, held in contents.items() if held == "NaN" and name not in outcome.effects.python_values
+    ]
+    if not outcome.traits.kernels:
+        why_none = "the step launches no kernel"
+    elif lost or (not telling and "NaN" in contents.values()):
+        why_none = f"{lost[0] if lost else 'the result'} is all NaN or infinite"
+    elif not telling:
+        why_none = (
+            "the result is all zero" if set(contents.values()) == {"zero"} else "the step changes nothing"
+        )
+    else:
+        why_none = ""
+    kept = {
+        name: each
+        for name, each in results.items()
+        if name in outcome.effects.new_in_python
+        and isinstance(each, np.ndarray)
+        and each.size <= _MOST_KEPT_VALUES
+    }
+    return Evidence(
+        frozenset(outcome.effects.changed), telling, why_none, {name: it.copy() for name, it in kept.items()}
+    )
+
+
+def _contents(result: Result) -> str:
+    """Empty if a value is finite and not zero. Otherwise `zero`, or `NaN`, also for infinities."""
+    found = "zero"
+    for values, _, _ in side_by_side(result, result):
+        if (values := values[values != 0]).size:
+            if np.isfinite(values).any():
+                return ""
+            found = "NaN"
+    return found
+
+
+class Judge:
+    """Compares the `results` of the row's `trial` with those of its baseline's `reference`.
+
+    Make it while the reference's state is as its step left it. It keeps none of the results.
+    `own` are the errors that quantization causes in the row.
+    """
+
+    def __init__(
+        self,
+        row: Measurement,
+        own: accuracy.Errors,
+        trial: Trial,
+        results: Mapping[str, Result],
+        reference: Trial,
+    ) -> None:
+        assert row.baseline is not None
+        self._trial, self._reference, self._own = trial, reference, own
+        self._theirs = row.baseline.accuracy.errors if row.baseline.accuracy else {}
+        mine, other, earlier = trial.outcome, reference.outcome, row.baseline.evidence
+        wanted = other.results(results.keys())
+        self._names = _pair_names(results, wanted, mine.made, other.made)
+        self._updated = other.effects.updated
+
+        def compare(name: str, result: Result) -> Comparison:
+            # Python has only f64, whatever the kernels computed in.
+            is_widened = name in other.effects.new_in_python and not (mine.is_all_f64 and other.is_all_f64)
+            return Comparison(result, wanted[name], 4 if is_widened else 8)
+
+        self._comparisons = {name: compare(theirs, results[name]) for name, theirs in self._names.items()}
+        self._unrepeatable = [
+            name
+            for name, comparison in self._comparisons.items()
+            if name in earlier.kept and name != RETURNED and not comparison.agreement.matches
+            if not compare(name, earlier.kept[name]).agreement.matches
+        ]
+        for name in self._unrepeatable:
+            del self._comparisons[name]
+        self._changed = {
+            name
+            for name in self._comparisons
+            if name in mine.effects.changed or self._names[name] in other.effects.changed
+        }
+        unpaired = (mine.effects.changed - self._names.keys()) | (
+            other.effects.changed - set(self._names.values())
+        )
+        self._unpaired = sorted(unpaired & (results.keys() | wanted.keys()))
+        is_same_program = _variables(row) == _variables(row.baseline)
+        # The names may vary from run to run, as do the keys of a dict that come from a clock.
+        self._must_pair = is_same_program and other.effects.changed == earlier.changed
+        if is_same_program and _is_sparse(row) == _is_sparse(row.baseline):
+            # The same terms in another order. Added one by one to a large value, each rounds by much.
+            self._changed -= mine.effects.summed
+        is_telling = any(
+            name in row.evidence.telling and self._names[name] in earlier.telling
+            for name in self._comparisons
+        )
+        self._why_unproven = (
+            row.evidence.why_none
+            or (earlier.why_none and f"in the reference, {earlier.why_none}")
+            or ("" if is_telling else "the two runs change no result of the same name")
+        )
+
+    def verdict(self) -> tuple[Agreement, Findings, bool]:
+        """Also tells whether the row is merely less accurate. It may undo the steps of both trials."""
+        self._weigh_changes()
+        each = {name: comparison.agreement for name, comparison in self._comparisons.items()}
+        if self._must_pair:
+            each |= dict.fromkeys(self._unpaired, Agreement(False, math.inf))
+        agreement, is_coarser = accuracy.judge(each, self._own, self._theirs)
+        findings = Findings(
+            differing=tuple(name for name in each if not each[name].matches),
+            why_unproven=self._why_unproven,
+            unpaired=tuple(name for name in self._unpaired if name not in each),
+            unrepeatable=tuple(self._unrepeatable),
+        )
+        return agreement, findings, is_coarser
+
+    def _weigh_changes(self) -> None:
+        doubtful = {name: self._comparisons[name].doubtful for name in self._changed}
+        positions = {name: each for name, each in doubtful.items() if each is not None}
+        if not positions:
+            return
+        for trial in (self._trial, self._reference):
+            if not trial.can_undo:
+                trial.release()
+        mine = _start_values(self._trial, positions)
+        theirs = _start_values(self._reference, {self._names[name]: at for name, at in positions.items()})
+        for name in mine:
+            if (paired := self._names[name]) in theirs:
+                slack = accuracy.furthest_apart(name, self._own, self._theirs)
+                self._comparisons[name].weigh_change(
+                    theirs[paired], mine[name], updated=paired in self._updated, slack=slack
+                )
+
+
+def _variables(row: Measurement) -> dict[str, str]:
+    return {name: repr(value) for name, value in row.changes.items() if name not in KNOBS}
+
+
+def _is_sparse(row: Measurement) -> bool:
+    return parse_preset(row.values["layout"]).is_sparse
+
+
+def _start_values(trial: Trial, positions: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """Of those results that were numbers on as many axes before the step."""
+    return {
+        name: take(start, positions[name])
+        for name, start in trial.start_values(positions.keys()).items()
+        if start.dtype != object and len(start.shape) == positions[name].shape[1]
+    }
+
+
+def _pair_names(
+    results: Mapping[str, Result], wanted: Mapping[str, Result], made: list[str], made_there: list[str]
+) -> dict[str, str]:
+    """The reference's name for each result that both runs have.
+
+    A step may not reach a field that it leaves alone, which then has a number for a name. So where both
+    runs declare fields of the same shapes, such a field is paired by its place among them.
+    """
+
+    def shapes(of: Mapping[str, Result], names: Iterable[str]) -> list[tuple[int, ...]]:
+        return [of[name].shape for name in names]
+
+    names = {name: name for name in results if name in wanted}
+    if shapes(results, made) != shapes(wanted, made_there):
+        return {
+            name: name for name in names if not is_nameless(name) or results[name].shape == wanted[name].shape
+        }
+    pairs = zip(made, made_there, strict=True)
+    by_place = {a: b for a, b in pairs if all(is_nameless(it) or it not in names for it in (a, b))}
+    by_place = {a: b for a, b in by_place.items() if is_nameless(a) or is_nameless(b)}
+    return {name: name for name in names if not is_nameless(name)} | by_place

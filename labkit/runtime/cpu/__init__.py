@@ -1,0 +1,1 @@
+"""Running kernels on the CPU: linking, the pool of threads, and traced runs."""

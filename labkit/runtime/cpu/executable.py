@@ -1,0 +1,75 @@
+"""A kernel as machine code, ready to launch."""
+
+import ctypes
+import struct
+from collections.abc import Sequence
+
+from labkit.compiler.cpu.llvm.module import TASK_TABLE
+from labkit.compiler.cpu.target import host
+from labkit.compiler.ir.ops import Kernel
+from labkit.compiler.passes.define.random import uses_random
+from labkit.compiler.recipes import Recipe
+from labkit.runtime import kernel_cache
+from labkit.runtime.config import Config
+from labkit.runtime.cpu.loader import LoadedCode
+from labkit.runtime.cpu.support import slot_format, support
+from labkit.runtime.storage.memory import host_scratch
+from labkit.types.errors import TaichiRuntimeError
+from labkit.types.scalars import Number, u64
+
+
+class CpuExecutable:
+    def __init__(self, kernel: Kernel, config: Config) -> None:
+        self._support, self._threads = support(), config.options.threads
+        self.recipe = Recipe(kernel, config.options, host())
+        code, self.cached = kernel_cache.fetch(self.recipe.description(), config, self.recipe.compile)
+        self.remarks, self._sites = code.remarks, list(code.sites)
+        self._code = LoadedCode(code.object_code, self._support.addresses, [TASK_TABLE])
+        self._offsets, self._scratch_origin = code.scratch, 0
+        self._need = host_scratch.register(self, code.scratch, code.zeroed_bytes) if code.scratch else None
+        params = [param.dtype for param in kernel.params] + [u64] * uses_random(kernel)
+        arguments = struct.Struct(slot_format(params + [u64] * len(kernel.buffers)))
+        results = struct.Struct(slot_format(kernel.results))
+        self._pack, self._unpack = arguments.pack_into, results.unpack_from
+        self._scratch_at, self._results_at = arguments.size, arguments.size + 8 * len(code.scratch)
+        self._frame = ctypes.create_string_buffer(self._results_at + results.size)
+        self._call = (
+            ctypes.c_void_p(self._code.address(TASK_TABLE)),
+            ctypes.c_void_p(ctypes.addressof(self._frame)),
+        )
+        tasks = ctypes.cast(self._call[0], ctypes.POINTER(ctypes.c_void_p))
+        self._cleanups = (ctypes.c_void_p * (len(code.cleanups) + 1))(*(tasks[at] for at in code.cleanups))
+
+    @property
+    def is_running(self) -> bool:
+        return self._support.sites is self._sites
+
+    def run(self, params: Sequence[Number], addresses: Sequence[int]) -> tuple[Number, ...]:
+        native = self._support
+        with native.lock:
+            if native.sites is not None:
+                raise TaichiRuntimeError("a kernel cannot be called from a signal handler while another runs")
+            if native.threads < self._threads:
+                native.start_threads(self._threads)
+            self._pack(self._frame, 0, *params, *addresses)
+            area = self._need and host_scratch.take(self._need)
+            if area and area.origin != self._scratch_origin:
+                self._point_at(area.origin)
+            try:
+                native.sites = self._sites
+                if native.launch(*self._call):
+                    native.report()
+                if area:
+                    host_scratch.give_back(area)
+            except BaseException:
+                native.launch(self._cleanups, self._call[1])
+                raise
+            finally:
+                del area  # A traceback would keep it alive.
+                native.sites = native.failure = None
+            return self._unpack(self._frame, self._results_at)
+
+    def _point_at(self, origin: int) -> None:
+        addresses = [origin + offset for offset in self._offsets]
+        struct.pack_into(f"{len(addresses)}Q", self._frame, self._scratch_at, *addresses)
+        self._scratch_origin = origin

@@ -1,0 +1,114 @@
+"""Loads `support.ll`, and keeps its pool of threads and its log."""
+
+import ctypes
+import functools
+import re
+import struct
+from collections.abc import Sequence
+from ctypes import c_int64, c_void_p, py_object
+from importlib.resources import files
+
+from labkit.compiler.cpu.llvm import machine_code
+from labkit.compiler.cpu.llvm.module import slot_type
+from labkit.compiler.cpu.target import Target, host
+from labkit.compiler.ir.messages import Site
+from labkit.compiler.ir.ops import Slot
+from labkit.runtime.config import MAX_THREADS
+from labkit.runtime.cpu.loader import LoadedCode
+from labkit.types.errors import TaichiRuntimeError
+from labkit.types.locks import in_forked_child, new_lock
+from labkit.types.scalars import DataType
+
+_launching = new_lock()
+
+
+def slot_format(types: Sequence[DataType]) -> str:
+    """The `struct` format of values in a frame or a log record."""
+    return "".join({"f64": "d", "i64": "q", "u64": "Q"}[slot_type(dtype).name] for dtype in types)
+
+
+def module_text(target: Target) -> str:
+    hint = "llvm.x86.sse2.pause" if target.has("sse2") else "llvm.donothing"
+    return "\n".join(
+        [
+            f'target triple = "{target.triple}"',
+            files(__package__).joinpath("support.ll").read_text(encoding="utf-8"),
+            f"@workers = internal global [{MAX_THREADS} x %Worker] zeroinitializer, align 128",
+            f"declare void @{hint}()",
+            f"define internal void @relax() {{\n  call void @{hint}()\n  ret void\n}}",
+        ]
+    )
+
+
+def _python_function(name: str) -> int:
+    return ctypes.cast(getattr(ctypes.pythonapi, name), c_void_p).value or 0
+
+
+class Support:
+    """Hold `lock` during a launch. Launches take turns, as on a GPU's stream, so each has all the cores."""
+
+    def __init__(self) -> None:
+        self.lock = _launching
+        text = module_text(host())
+        python = {name: _python_function(name) for name in re.findall(r"@(Py\w+)", text)}
+        exports = set(re.findall(r"@(labkit_\w+)", text))
+        self._code = LoadedCode(machine_code.object_code(text, host()), python, exports)
+        self.addresses = addresses = {name: self._code.address(name) for name in exports}
+        self.launch = ctypes.CFUNCTYPE(c_int64, c_void_p, c_void_p)(addresses["labkit_launch"])
+        self._raise = ctypes.PYFUNCTYPE(None)(addresses["labkit_raise"])
+        self._take_log = ctypes.PYFUNCTYPE(py_object)(addresses["labkit_take_log"])
+        self._start_worker = ctypes.PYFUNCTYPE(c_int64, c_int64)(addresses["labkit_start_worker"])
+        self._forget_workers = ctypes.PYFUNCTYPE(None)(addresses["labkit_forget_workers"])
+        held_lock = ctypes.PYFUNCTYPE(c_void_p)(addresses["labkit_held_lock"])
+        c_void_p.from_address(addresses["labkit_nap_lock"]).value = held_lock()
+        self._on_poll = self._read_log
+        c_void_p.from_address(addresses["labkit_on_poll"]).value = id(self._on_poll)
+        self._reset()
+        in_forked_child(self._reset)
+
+    def _reset(self) -> None:
+        self._forget_workers()
+        self.threads = 1
+        self.sites: Sequence[Site] | None = None  # Those of the kernel that is running.
+        self.failure: Exception | None = None
+
+    def start_threads(self, threads: int) -> None:
+        with self.lock:
+            while self.threads < threads:
+                if self._start_worker(self.threads) == -1:
+                    raise TaichiRuntimeError(f"the system refuses to start more than {self.threads} threads")
+                self.threads += 1
+
+    def _read_log(self) -> None:
+        log, position, printed = self._take_log(), 0, []
+        while self.sites and position < len(log):
+            site = self.sites[struct.unpack_from("q", log, position)[0]]
+            layout = struct.Struct(
+                slot_format([part.dtype for part in site.message if isinstance(part, Slot)])
+            )
+            values = layout.unpack_from(log, position + 8)
+            position += 8 + layout.size
+            if site.error is Exception:
+                printed.append(site.text(values))
+            else:
+                self.failure = site.exception(values)
+        if printed:
+            print("".join(printed), end="")
+
+    def report(self) -> None:
+        """Show what the launch printed, and raise what stopped it."""
+        try:
+            self._raise()
+        finally:
+            self._read_log()
+        if self.failure:
+            raise self.failure
+
+
+_creation = new_lock()
+_create = functools.cache(Support)
+
+
+def support() -> Support:
+    with _creation:
+        return _create()

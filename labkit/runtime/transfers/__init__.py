@@ -1,0 +1,1 @@
+"""Copies fields to and from NumPy."""

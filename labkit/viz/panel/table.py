@@ -1,0 +1,75 @@
+"""The panel's table of results."""
+
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+from labkit.profiling.counters.counts import COMMON, PARTICULAR
+from labkit.profiling.experiment import Experiment
+from labkit.profiling.knobs import KNOBS
+from labkit.profiling.results.frame import build_frame
+from labkit.profiling.results.measurement import Measurement
+from labkit.viz.panel.views import hint
+from labkit.viz.text import shorten, show_bytes, show_count
+
+_MOST_CONFIGURATIONS_IN_TABLE = 40
+_LONGEST_NOTE = 48
+_MEASURED = ("time_ms", "time_iqr_ms", "step_ms", "speedup", "matches")
+_NOTES = ("match_note", "timing_note")
+_DETAILS = ("memory_bytes", "compile_ms", "compile_cached")
+_COUNTED, _DULL_WHEN_ZERO = (*COMMON, *PARTICULAR), ("atomics", *PARTICULAR)
+
+
+def table_html(experiment: Experiment, current: Measurement | None = None) -> str:
+    """The latest rows of the results, without the columns that say nothing."""
+    every = experiment.measurements
+    latest = {every[0], current, *every[-_MOST_CONFIGURATIONS_IN_TABLE:]}
+    shown = [each for each in every if each in latest]
+    frame = build_frame(shown, experiment.variables)
+    varied = [name for name in KNOBS if name == "layout" or any(name in each.changes for each in shown)]
+    troubles = ["max_error"] * any(each.agreement.max_error for each in shown)
+    troubles += ["quant_error"] * ("quant_error" in frame)
+    troubles += ["error"] * any(each.error for each in shown)
+    troubles += [name for name in _NOTES if name in frame]
+    repeated = ["launches"] * any(kernel.launches > 1 for each in shown for kernel in each.kernels)
+    counted = [name for name in _COUNTED if name in frame and frame[name].notna().any()]
+    counted = [name for name in counted if name not in _DULL_WHEN_ZERO or frame[name].any()]
+    counted += ["counter_source"] * bool(counted)
+    columns = [
+        "kernel",
+        *varied,
+        *experiment.variables,
+        *repeated,
+        *_MEASURED,
+        *troubles,
+        *counted,
+        *_DETAILS,
+        *["host"] * ("host" in frame),
+    ]
+    owners = [each for each in shown for _ in each.kernels or (None,)]
+    rows = ["<thead><tr>", *(f"<th>{escape(name)}</th>" for name in columns), "</tr></thead><tbody>"]
+    for owner, *values in zip(owners, *(frame[name].tolist() for name in columns), strict=True):
+        rows.append('<tr class="labkit-current">' if owner is current else "<tr>")
+        rows += map(_cell_html, columns, values)
+        rows.append("</tr>")
+    cut = hint(f"{len(shown)} of {len(every)} configurations; .results has all.") * (len(shown) < len(every))
+    return f"<table>{''.join(rows)}</tbody></table>{cut}"
+
+
+def _cell_html(column: str, value: Any) -> str:
+    if column in _NOTES and isinstance(value, str):
+        return f'<td class="labkit-note" title="{escape(value)}">{escape(shorten(value, _LONGEST_NOTE))}</td>'
+    return f"<td>{escape(_cell_text(column, value))}</td>"
+
+
+def _cell_text(column: str, value: Any) -> str:
+    if pd.isna(value) is True:
+        return "auto" if column == "block_dim" else ""
+    if column in ("memory_bytes", "dram_bytes"):
+        return show_bytes(value)
+    if column in _COUNTED:
+        return f"{value:.0%}" if column == "line_use" else show_count(value)
+    if isinstance(value, float) and column in (*_MEASURED, *_DETAILS, "max_error", "quant_error"):
+        return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
+    return str(value).partition(":" if column == "error" else "\n")[0][:80]

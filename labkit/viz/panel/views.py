@@ -1,0 +1,146 @@
+"""What the panel shows of one measurement, as HTML. All of the user's text is escaped here."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from html import escape
+
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from labkit.compiler.ir.remarks import Remark
+from labkit.profiling.results.measurement import KernelRecord, Measurement
+from labkit.viz.panel.chart import label, verdict
+from labkit.viz.panel.heat import Heat
+from labkit.viz.text import show_bytes, show_time
+
+_LONGEST_LISTING = 200_000
+_MOST_FIELDS_NAMED = 4
+
+
+def hint(text: str) -> str:
+    return f'<div class="labkit-hint">{escape(text)}</div>'
+
+
+def problem(text: str) -> str:
+    return f'<pre class="labkit-problem">{escape(text)}</pre>'
+
+
+def status_html(measurement: Measurement, why_uncached: str) -> str:
+    """What stands above the chart."""
+    parts = (
+        _caveats_html(measurement),
+        block_local_html(measurement, why_uncached),
+        _accuracy_html(measurement),
+    )
+    return summary_html(measurement) + "".join(parts)
+
+
+def _caveats_html(measurement: Measurement) -> str:
+    notes = {"Result": measurement.match_note, "Timing": measurement.timing_note}
+    return "".join(
+        f'<div class="labkit-caveat">{subject}: {escape(note)}.</div>'
+        for subject, note in notes.items()
+        if note
+    )
+
+
+def summary_html(measurement: Measurement) -> str:
+    """One sentence on a configuration, or its error."""
+    if measurement.step is None:
+        return problem(f"{label(measurement)} failed. {measurement.error}")
+    text = f"{show_time(measurement.step.median)} per step"
+    if measurement.baseline and measurement.baseline_step:
+        whose = "for " * bool(measurement.baseline.changes) + label(measurement.baseline)
+        beside = f"{show_time(measurement.baseline_step.median)} {whose}"
+        text += f", against {beside}: {verdict(measurement)[0]}"
+    elif measurement.changes:
+        text += ", the first of its size"
+    if not measurement.agreement.matches and not (measurement.accuracy and measurement.accuracy.is_coarser):
+        return problem(f"{label(measurement)}: {text}, by up to {measurement.agreement.max_error:.3g}.")
+    uncounted = problem(f"No counters: {measurement.counter_error}") if measurement.counter_error else ""
+    return f"<b>{escape(label(measurement))}</b>: {escape(text)}.{uncounted}"
+
+
+def _accuracy_html(measurement: Measurement) -> str:
+    """One sentence on a quantized configuration against its unquantized run."""
+    accuracy, why_not = measurement.accuracy, measurement.accuracy_error
+    if accuracy is None:
+        return problem(f"The error is unknown, as the cell fails unquantized: {why_not}") if why_not else ""
+    wrong = sorted(
+        ((each.relative, name) for name, each in accuracy.errors.items() if each.largest), reverse=True
+    )
+    listed = ", ".join(f"{error:.2g} in {name}" for error, name in wrong[:_MOST_FIELDS_NAMED])
+    text = (
+        f"Against the same cell unquantized: {f'relative error {listed}' if wrong else 'no error'}; "
+        f"{show_bytes(measurement.memory_bytes)} in place of {show_bytes(accuracy.exact_bytes)}; "
+        f"{show_time(accuracy.step.median)} in place of {show_time(accuracy.exact_step.median)}."
+    )
+    return f"<div>{escape(text)}</div>"
+
+
+def counting_html(text: str, share: float | None) -> str:
+    bar = "<progress></progress>" if share is None else f'<progress value="{share:.2f}"></progress>'
+    return f"{bar} {escape(text)}. An interrupt keeps the times."
+
+
+def source_html(measurement: Measurement, reference: Measurement) -> str:
+    """With each line's share of the misses, and the notes below. A failure shows the reference's kernels."""
+    kernels, counts = measurement.kernels or reference.kernels, measurement.counts
+    sources = dict.fromkeys(source for kernel in kernels for source in kernel.sources)
+    heat = Heat(counts) if counts else None
+    pieces = []
+    for file, first_line, text in sources:
+        formatter = HtmlFormatter(linenos="inline", linenostart=first_line, linespans="labkit-line")
+        markup = highlight(text, PythonLexer(), formatter)
+        pieces.append(heat.with_gutter(markup, file) if heat else markup)
+    if heat:
+        pieces.append(hint(heat.legend))
+    pieces.append(_notes_html(measurement.kernels, lambda remark: not _is_on_caching(remark)))
+    return "".join(pieces) or hint("The step launches no kernel.")
+
+
+def notes_html(kernels: Sequence[KernelRecord]) -> str:
+    return _notes_html(kernels, lambda _: True) or hint("The compiler has no notes.")
+
+
+def _notes_html(kernels: Sequence[KernelRecord], is_chosen: Callable[[Remark], bool]) -> str:
+    notes = [
+        f"<li><code>{escape(each.name)}</code> {_with_code(note)}</li>"
+        for each in kernels
+        for note in merge_notes(filter(is_chosen, each.remarks))
+    ]
+    return f'<ul class="labkit-notes">{"".join(notes)}</ul>' if notes else ""
+
+
+def merge_notes(remarks: Iterable[Remark]) -> list[str]:
+    """In the order of the source. A note that several lines share appears once."""
+    lines_of: dict[str, list[int]] = {}
+    for remark in remarks:
+        lines_of.setdefault(remark.text, []).extend([remark.span.line] if remark.span else [])
+    merged = []
+    for lines, text in sorted((sorted(set(lines)), text) for text, lines in lines_of.items()):
+        place = f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}: "
+        merged.append(place * bool(lines) + text)
+    return merged
+
+
+def _with_code(note: str) -> str:
+    return re.sub("`([^`]+)`", r"<code>\1</code>", escape(note))
+
+
+def _is_on_caching(remark: Remark) -> bool:
+    return remark.get("hint") in ("block_local", "mesh_local")
+
+
+def block_local_html(measurement: Measurement, why_inert: str) -> str:
+    """The compiler's notes give a footprint or a refusal. Where it has none, this says why."""
+    notes = _notes_html(measurement.kernels, _is_on_caching)
+    if notes or measurement.error or "bls" not in measurement.changes:
+        return notes
+    return hint(f"Nothing is cached: {why_inert or 'no loop has blocks or patches that reuse a field'}.")
+
+
+def listing_html(text: str) -> str:
+    cut = hint(f"Only the first {_LONGEST_LISTING:,} characters are shown.") * (len(text) > _LONGEST_LISTING)
+    return f'<pre class="labkit-listing">{escape(text[:_LONGEST_LISTING])}</pre>{cut}'

@@ -1,0 +1,172 @@
+"""The live view of an experiment: controls, source beside the chart, and tabs."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any
+
+import ipywidgets as widgets
+from IPython.display import DisplayHandle, display
+
+from labkit.profiling.experiment import Experiment
+from labkit.profiling.results.measurement import Measurement
+from labkit.runtime.progress import Progress
+from labkit.viz.panel import views
+from labkit.viz.panel.chart import draw_chart
+from labkit.viz.panel.controls import Controls
+from labkit.viz.panel.table import table_html
+from labkit.viz.panel.tabs import Tabs
+from labkit.viz.panel.trade_off import with_trade_off
+from labkit.viz.picture import Html
+
+_SECONDS_BETWEEN_SWEEP_DRAWINGS = 0.5
+_NO_KERNEL = "Run this cell to get the controls."
+# With the kernel gone, JupyterLab puts "model not found" in the panel's place, two outputs above the table.
+_LOST_PANEL = ".jp-OutputArea-child:has(+ * + * .labkit-saved):not(:has(.labkit-panel))"
+_SAVED_STYLE = (
+    f"{_LOST_PANEL} > .jp-OutputArea-output {{display: none}}"
+    f'{_LOST_PANEL}::after {{content: "{_NO_KERNEL}"; color: var(--jp-ui-font-color2)}}'
+)
+
+
+class _Root(widgets.VBox):  # type: ignore[misc]
+    def __repr__(self) -> str:
+        """A saved notebook holds this, and the default would spell out every child."""
+        return _NO_KERNEL
+
+
+class Panel:
+    """Follows `experiment`, whoever adds to it. The controls offer the values in `listed` too."""
+
+    def __init__(self, experiment: Experiment, listed: Sequence[Mapping[str, Any]] = ()) -> None:
+        self.experiment = experiment
+        self.controls = Controls(experiment, listed, self._run_chosen)
+        self.tabs = Tabs(experiment, self._draw_tab)
+        self.status = widgets.HTML()
+        self.source = widgets.HTML(_dom_classes=["labkit-source"])
+        self.chart = widgets.Image(
+            format="png", _dom_classes=["labkit-chart"], layout={"visibility": "hidden"}
+        )
+        self.progress = widgets.FloatProgress(max=1, layout={"display": "none", "width": "auto"})
+        style = widgets.HTML(f"<style>{files(__package__).joinpath('widget.css').read_text()}</style>")
+        style.layout.display = "none"
+        middle = widgets.HBox([self.source, self.chart], _dom_classes=["labkit-middle"])
+        self.widget = _Root(
+            [style, self.controls.widget, self.progress, self.status, middle, self.tabs.widget],
+            _dom_classes=["labkit-panel"],
+        )
+        self._current: Measurement | None = None
+        self._saved: list[DisplayHandle] = []
+        self._saved_rows: list[tuple[Measurement, bool]] = []
+        self._next_drawing = 0.0
+        experiment.listeners.append(self._follow)
+        experiment.progress = self._show_counting
+
+    def show(self) -> None:
+        """Display the panel, and after it a plain chart and table, which need no kernel once saved."""
+        display(self.widget)
+        self._saved = [display(Html(""), display_id=True) for _ in ("chart", "table")]
+
+    def sweep(self, configurations: Sequence[Mapping[str, Any]]) -> None:
+        """Time the reference and these, then count them, with a progress bar. An interrupt passes through."""
+        every, measurements = [{}, *configurations], []
+        with self.busy() as report:
+            report(f"0 of {len(every)}", 0)
+            for done, measurement in enumerate(self.experiment.measure_each(every), 1):
+                measurements.append(measurement)
+                report(f"{done} of {len(every)}", done / len(every))
+            if self.experiment.counting:
+                self._draw()
+                for done, measurement in enumerate(measurements):
+                    report("counting", done / len(every))
+                    self.experiment.add_counts(measurement)
+
+    @contextmanager
+    def busy(self) -> Iterator[Progress]:
+        """Inside, the progress bar shows what is reported, and the chart is drawn only now and then."""
+
+        def report(text: str, share: float | None) -> None:
+            self.progress.description, self.progress.value = text, share or 0
+
+        self.progress.layout.display = None
+        try:
+            yield report
+        finally:
+            self.progress.layout.display = "none"
+            self._draw()
+
+    def close(self) -> None:
+        """Let go of the experiment. Jupyter keeps every widget, and all it refers to, until it is closed."""
+        self.experiment.listeners.remove(self._follow)
+        self.experiment.progress = None
+        _close(self.widget)
+
+    @property
+    def _is_busy(self) -> bool:
+        return self.progress.layout.display is None
+
+    def _follow(self, measurement: Measurement) -> None:
+        self._current = measurement
+        if not self._is_busy or time.monotonic() > self._next_drawing:
+            self._draw()
+            self._next_drawing = time.monotonic() + _SECONDS_BETWEEN_SWEEP_DRAWINGS
+
+    def _show_counting(self, text: str, share: float | None) -> None:
+        self.status.value = views.counting_html(text, share)
+
+    def _draw(self) -> None:
+        current = self._current
+        if current is None:
+            return
+        measurements = self.experiment.measurements
+        chart = draw_chart(measurements, current, with_misses=self.experiment.counting is not None)
+        chart = with_trade_off(chart, measurements, current)
+        self.chart.layout.width = f"{chart.width}px"
+        self.chart.value, self.chart.layout.visibility = chart.png, None
+        why_uncached = self.experiment.why_inert("bls", [current.values["bls"]])
+        self.status.value = views.status_html(current, why_uncached)
+        self.controls.show(self.experiment.configuration(current))
+        self.source.value = views.source_html(current, measurements[0])
+        self._draw_tab()
+        rows = [(each, each.counts is not None) for each in measurements]
+        if self._saved and rows != self._saved_rows:
+            self._saved_rows = rows
+            self._saved[0].update(chart)
+            table = table_html(self.experiment)
+            self._saved[1].update(
+                Html(f'<div class="labkit-saved"><style>{_SAVED_STYLE}</style>{table}</div>')
+            )
+
+    def _run_chosen(self) -> None:
+        with self._showing_errors():
+            self.status.value = "Measuring…"
+            self.experiment.add_counts(self.experiment.measure(self.controls.configuration))
+
+    def _draw_tab(self) -> None:
+        if self._current is not None:
+            with self._showing_errors():
+                self.tabs.show(self._current)
+
+    @contextmanager
+    def _showing_errors(self) -> Iterator[None]:
+        """The browser shows nothing of an exception in a widget's callback."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            if self._is_busy:
+                raise
+            self._draw()
+            self.status.value = views.problem("Interrupted. The finished rows are kept.")
+        except Exception as error:
+            self.status.value = views.problem(f"{type(error).__name__}: {error}")
+
+
+def _close(widget: widgets.Widget) -> None:
+    for child in (
+        *getattr(widget, "children", ()),
+        *(getattr(widget, name, None) for name in ("layout", "style")),
+    ):
+        if isinstance(child, widgets.Widget):
+            _close(child)
+    widget.close()
