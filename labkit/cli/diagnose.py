@@ -47,7 +47,7 @@ def _probe(topic: str, find: Callable[[], object]) -> None:
 
 
 def _vectors() -> str:
-    from labkit.compiler.cpu.target import host
+    from labkit.compiler.schedule.cpu_target import host
 
     return f"{8 * host().vector_bytes} bits"
 

@@ -11,10 +11,8 @@ from labkit.compiler.cpu.maths import expand_maths
 from labkit.compiler.cpu.privatize import privatize
 from labkit.compiler.cpu.reassociation import chain_long_sums
 from labkit.compiler.cpu.reciprocals import share_reciprocals
-from labkit.compiler.cpu.target import Target
 from labkit.compiler.cpu.vector_ops import VECTOR_FORM
 from labkit.compiler.cpu.vectorize.parallel_loops import schedule
-from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.cuda.wide_sums import widen_long_sums
 from labkit.compiler.ir import forms, ops
 from labkit.compiler.ir.forms import Form
@@ -40,6 +38,8 @@ from labkit.compiler.passes.reductions.hot_cells import sum_hot_cells
 from labkit.compiler.passes.simplify import simplify
 from labkit.compiler.passes.sparse.corners import activate_by_corners
 from labkit.compiler.passes.split_tasks import split_tasks
+from labkit.compiler.schedule.cpu_target import Target
+from labkit.compiler.schedule.gpu_target import GpuTarget
 
 
 @dataclass(frozen=True)

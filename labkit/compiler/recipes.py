@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from labkit.compiler import scratch
 from labkit.compiler.cpu.llvm import machine_code
 from labkit.compiler.cpu.llvm.module import print_module
-from labkit.compiler.cpu.target import Target
 from labkit.compiler.cuda import c_module, nvrtc
 from labkit.compiler.cuda.c_text import without_repeated_directives
-from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.ops import Cleanup, Kernel
@@ -17,6 +15,8 @@ from labkit.compiler.ir.remarks import Remark
 from labkit.compiler.options import Options
 from labkit.compiler.passes.define.activate_on_write import sparse_places
 from labkit.compiler.pipeline import VECTORIZE, stages
+from labkit.compiler.schedule.cpu_target import Target
+from labkit.compiler.schedule.gpu_target import GpuTarget
 
 
 def _describe(kernel: Kernel, options: Options, *context: object) -> str:

@@ -8,7 +8,6 @@ from labkit.compiler.cpu.llvm import machine_code
 from labkit.compiler.cpu.llvm.module import print_module
 from labkit.compiler.cpu.maths import expand_maths
 from labkit.compiler.cpu.vectorize.warps import flatten_loops, schedule_warps
-from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.passes.define.local_arrays import scalarize_local_arrays
@@ -16,6 +15,7 @@ from labkit.compiler.passes.define.random import lower_random
 from labkit.compiler.passes.trace import AccessSite, insert_flop_traces, insert_traces
 from labkit.compiler.pipeline import SCALAR_CPU_PASSES, VECTORIZE, Context, run_passes, stages
 from labkit.compiler.recipes import Recipe
+from labkit.compiler.schedule.gpu_target import GpuTarget
 from labkit.types.scalars import DataType
 
 Build = Literal["accesses", "flops", "warps"]

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from labkit.compiler import pipeline
-from labkit.compiler.cpu.target import host
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.interpreter import interpret
 from labkit.compiler.ir.nesting import room_for_nesting
@@ -17,6 +16,7 @@ from labkit.compiler.ir.places import Buffer, is_sparse
 from labkit.compiler.ir.remarks import Remark
 from labkit.compiler.passes.define.random import uses_random
 from labkit.compiler.recipes import Recipe
+from labkit.compiler.schedule.cpu_target import host
 from labkit.runtime import kernel_cache, launch_log, observer, random_stream, stand_ins
 from labkit.runtime.collector import collection_paused
 from labkit.runtime.config import Config

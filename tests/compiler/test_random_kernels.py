@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from labkit.compiler.analysis import cost
 from labkit.compiler.cpu.llvm import machine_code
 from labkit.compiler.cpu.llvm.module import print_module
-from labkit.compiler.cpu.target import host
 from labkit.compiler.cpu.vectorize import parallel_loops
 from labkit.compiler.options import Options
 from labkit.compiler.pipeline import OPTIMIZATIONS, stages
+from labkit.compiler.schedule.cpu_target import host
 from labkit.runtime.config import Config
 from labkit.runtime.cpu import executable, support
 from tests.compiler.random_kernels import random_case

@@ -1,7 +1,7 @@
 import pytest
 
-from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.recipes import CudaRecipe
+from labkit.compiler.schedule.gpu_target import GpuTarget
 from labkit.runtime.observer import Observer, observing
 
 

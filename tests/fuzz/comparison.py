@@ -11,12 +11,12 @@ from unittest import mock
 import numpy as np
 
 from labkit.compiler.analysis import cost
-from labkit.compiler.cpu.target import Target, host
 from labkit.compiler.cpu.vectorize import parallel_loops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.options import Options
 from labkit.compiler.pipeline import OPTIMIZATIONS
 from labkit.compiler.recipes import Recipe
+from labkit.compiler.schedule.cpu_target import Target, host
 from labkit.lang import tracing
 from labkit.runtime import config, kernel_cache, random_stream
 from labkit.runtime.cpu import executable

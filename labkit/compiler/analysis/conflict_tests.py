@@ -10,7 +10,7 @@ from typing import NamedTuple
 from labkit.compiler.analysis.dependence import Dependence, are_comparable
 from labkit.compiler.analysis.references import READ, LoopBody, Reference
 from labkit.compiler.analysis.subscripts import Subscript
-from labkit.compiler.ir.int_info import facts_of
+from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.ops import Op
 
 MAX_TESTS, MAX_IRREGULAR_TESTS = 64, 12
@@ -135,7 +135,7 @@ def _axis(body: LoopBody, later: Subscript, earlier: Subscript) -> Axis | None:
         sums.append(tuple(each for each in terms if each[0] not in body.late))
         for term, k in terms:
             if term in body.late:
-                ends = [sign * k * end for end in facts_of(term)[:2]]
+                ends = [sign * k * end for end in info_of(term)[:2]]
                 low, high = low + min(ends), high + max(ends)
     is_near = max(-low, high) < 1 << 30 and high - low < MAX_SPAN
     return Axis(sums[0], sums[1], low, high) if any(sums) and is_near else None

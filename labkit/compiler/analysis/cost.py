@@ -36,7 +36,7 @@ def repeats(op: Op) -> int:
     if isinstance(op, ops.Loop | ops.For | ops.Parallel):
         trips = constant_trips(op)
         return UNKNOWN_TRIPS if trips is None else trips
-    return int(not isinstance(op, ops.LaneByLane))
+    return int(not isinstance(op, ops.Scalarized))
 
 
 def weight(op: Op) -> int:
@@ -45,7 +45,7 @@ def weight(op: Op) -> int:
         return 0
     if isinstance(op, LocalArray):
         return op.length * op.dtype.nbytes  # So that unrolling does not multiply the stack.
-    if isinstance(op, ops.LaneByLane | ops.TreeOp):
+    if isinstance(op, ops.Scalarized | ops.TreeOp):
         return 20
     if isinstance(op, ops.Arith):
         return 20 if op.kind in semantics.TRANSCENDENTAL else _SLOW_ARITHMETIC.get(op.kind, 1)
@@ -64,10 +64,10 @@ def size(region: Region) -> int:
 
 
 def usual_ops(region: Region) -> Iterator[Op]:
-    """Every op but those inside a `LaneByLane`."""
+    """Every op but those inside a `Scalarized`."""
     for op in region.ops:
         yield op
-        for inner in () if isinstance(op, ops.LaneByLane) else op.regions:
+        for inner in () if isinstance(op, ops.Scalarized) else op.regions:
             yield from usual_ops(inner)
 
 

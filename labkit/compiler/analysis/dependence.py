@@ -14,7 +14,7 @@ from labkit.compiler.analysis.equations import Equations
 from labkit.compiler.analysis.references import READ, WRITE, Condition, LoopBody, Reference
 from labkit.compiler.analysis.subscripts import Subscript
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import as_interval, constant, facts_of
+from labkit.compiler.ir.int_info import as_interval, constant, info_of
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import ArrayPlace, TablePlace
 
@@ -151,7 +151,7 @@ class _System:
                 self.equate_distances(*test.args)
 
     def range_of(self, iteration: int, value: Op) -> tuple[int, int]:
-        return self.ranges[iteration].get(value) or facts_of(value)[:2]
+        return self.ranges[iteration].get(value) or info_of(value)[:2]
 
     def value(self, iteration: int, value: Op) -> Hashable:
         unknown = (iteration if value in self.body.varying else "both", value)
@@ -177,7 +177,7 @@ class _System:
             return
         self.split.add((dividend, divisor))
         quotient, remainder = (("distance", kind, dividend, divisor) for kind in ("floordiv", "mod"))
-        known = facts_of(dividend)
+        known = info_of(dividend)
         spread = known.high // divisor - known.low // divisor
         self.equations.bound(quotient, -spread, spread)
         self.equations.bound(remainder, 1 - divisor, divisor - 1)
@@ -249,7 +249,7 @@ class _System:
             first, *others = (arg for arg in value.args if arg in self.body.varying)
             return None if others else first
         if type(value) is ops.Load and isinstance(value.place, TablePlace) and value.place.distinct:
-            index = facts_of(value.args[0])
+            index = info_of(value.args[0])
             return value.args[0] if index.low >= 0 and index.high < value.place.layout.cells else None
         return None
 
@@ -260,7 +260,7 @@ def _ranges(known: Iterable[tuple[Op, bool]]) -> dict[Op, tuple[int, int]]:
     for test, holds in known:
         if interval := as_interval(test):
             value, low, high = interval
-            least, most = ranges.get(value) or facts_of(value)[:2]
+            least, most = ranges.get(value) or info_of(value)[:2]
             if holds:
                 least, most = max(least, low), min(most, high)
             elif low <= least:
@@ -288,7 +288,7 @@ def _excess(value: Op) -> tuple[int, int, int] | None:
     """`(unit, low, high)` such that a clamp or a wrap adds `unit` times `low` to `high` to its operand."""
     if not (isinstance(value, ops.Arith) and value.kind in ("min", "max", "mod")):
         return None
-    plain, limit = facts_of(value.args[0]), constant(value.args[1])
+    plain, limit = info_of(value.args[0]), constant(value.args[1])
     if limit is None or (value.kind == "mod" and limit <= 0):
         return None
     if value.kind == "mod":

@@ -51,7 +51,7 @@ class LoopAccesses:
         """Whether it names the same cell in every iteration."""
         return self.inside.isdisjoint(indices_of(access))
 
-    def blind_kind(self, accesses: list[ops.Access]) -> str | None:
+    def reduction_op(self, accesses: list[ops.Access]) -> str | None:
         """The kind of atomic that these all are, if nothing looks at a result. Their order is then free."""
         if self.deactivates and is_sparse(accesses[0].place):
             return None
@@ -62,6 +62,6 @@ class LoopAccesses:
     def body(self) -> LoopBody:
         return LoopBody(self.loop)
 
-    def are_owned(self, accesses: list[ops.Access]) -> bool:
+    def writes_are_disjoint(self, accesses: list[ops.Access]) -> bool:
         """Whether two iterations never write one cell."""
         return writes_are_disjoint(self.body, accesses)

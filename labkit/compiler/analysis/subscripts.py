@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import facts_of, linear_form
+from labkit.compiler.ir.int_info import info_of, linear_form
 from labkit.compiler.ir.ops import Op
 
 
@@ -32,7 +32,7 @@ def subscript(index: Op) -> Subscript:
 
 def _keeps_low_bits(op: Op) -> bool:
     converts = isinstance(op, ops.Arith) and op.kind in ("cast", "widen") and op.args[0].dtype.is_integer
-    return converts and (op.dtype.bits >= 32 or facts_of(op).exact)
+    return converts and (op.dtype.bits >= 32 or info_of(op).exact)
 
 
 def _nearest_to_zero(value: int, bits: int) -> int:

@@ -9,7 +9,7 @@ for n = 256, `12 n` for 65,536 and `28 n` for 16 million.
 from collections.abc import Callable, Sequence
 
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.int_info import facts_of
+from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.ops import Op
 from labkit.types.scalars import i64
 
@@ -27,10 +27,10 @@ def backwards(
         with b.for_(begin, end) as index:
             visit(b.add(begin, b.sub(b.sub(end, 1), index)), [])
         return
-    dtype = begin.dtype if facts_of(begin).low >= 0 else i64
+    dtype = begin.dtype if info_of(begin).low >= 0 else i64
     zero, first = b.const(0, dtype), b.cast(begin, dtype)
     count = b.sub(b.cast(b.arith("max", end, begin), dtype), first)
-    most = facts_of(end).high - facts_of(begin).low
+    most = info_of(end).high - info_of(begin).low
     levels = 1 if most <= _FEW_TRIPS else min(LEVELS, ((most - 1).bit_length() + 1) // 2)
     last = b.sub(count, 1)
     width = b.arith("floordiv", b.add(_bit_length(b, b.arith("or", last, 1)), levels - 1), levels)

@@ -89,7 +89,7 @@ class _Preparation(Rewriter):
             self.store(op.place, indices, value)
             return None
         only_adds = op.kind == "add" and op not in self.used
-        if only_adds or (loop and not loop.are_owned(loop.by_resource[op.place.resource])):
+        if only_adds or (loop and not loop.writes_are_disjoint(loop.by_resource[op.place.resource])):
             return b.atomic(op.kind, op.place, indices, value)
         old = self.load(op.place, indices)
         self.store(op.place, indices, b.arith(op.kind, old, value))

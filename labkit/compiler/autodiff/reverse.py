@@ -163,7 +163,7 @@ class _Reversal(Replay):
             else:
                 problem = f"an atomic `{op.kind}` on a cell that iterations share"
                 require_zero(b, b.load(gradient, indices), problem, ORDER_HINT)
-        elif is_active and self.loop and not self.loop.are_owned([op]):
+        elif is_active and self.loop and not self.loop.writes_are_disjoint([op]):
             # Several iterations may store here, and only the last of them may take the gradient.
             self.contribute(value, b.atomic("mul", gradient, indices, zero, activates=False))
         else:

@@ -104,7 +104,11 @@ class _Privatizer(Rewriter):
         groups: defaultdict[tuple[DataType, object], list[FieldPlace]] = defaultdict(list)
         room = MAX_COPY_BYTES
         for place, accesses in found.by_resource.items():
-            if not isinstance(place, FieldPlace) or found.blind_kind(accesses) != "add" or not updates[place]:
+            if (
+                not isinstance(place, FieldPlace)
+                or found.reduction_op(accesses) != "add"
+                or not updates[place]
+            ):
                 continue
             cells, dtype = place.layout.cells * (not place.layout.unbounded), place.dtype
             pays = trips is None or trips * updates[place] * MERGED_CELLS_PER_ATOMIC >= cells * self.threads
@@ -154,7 +158,7 @@ class _Privatizer(Rewriter):
         if copy is None:
             return b.emit(op.clone(self.args(op), contended=self.threads > 1 or not self.demotes))
         self.remark(Kind.PRIVATE_COPY, base_name(copy))
-        worker = b.emit(ops.Worker(i32, facts=b.index(b.const(0, i32), b.const(self.threads, i32)).facts))
+        worker = b.emit(ops.Worker(i32, info=b.index(b.const(0, i32), b.const(self.threads, i32)).info))
         args = (b.cast(value, copy.dtype), worker, *subscripts)
         return b.emit(op.clone(args, dtype=copy.dtype, place=copy, contended=False))
 

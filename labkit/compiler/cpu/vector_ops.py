@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.forms import LOWERED
-from labkit.compiler.ir.int_info import Facts
+from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.ops import Effects, Op
 from labkit.types.scalars import DataType, Number
 
@@ -76,8 +76,8 @@ VECTOR_FORM = LOWERED.changed(
 
 def const_vector(b: Builder, values: Sequence[Number], dtype: DataType) -> Op:
     wrapped = tuple(map(dtype.wrap, values))
-    known = None if dtype.is_float else Facts(int(min(wrapped)), int(max(wrapped)))
-    return b.emit(ConstVector(dtype, lanes=len(values), values=wrapped, facts=known))
+    known = None if dtype.is_float else IntInfo(int(min(wrapped)), int(max(wrapped)))
+    return b.emit(ConstVector(dtype, lanes=len(values), values=wrapped, info=known))
 
 
 def permute(b: Builder, picks: Sequence[tuple[Op, int]]) -> Op:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from labkit.compiler.ir import ops, semantics
-from labkit.compiler.ir.int_info import constant, facts_of
+from labkit.compiler.ir.int_info import constant, info_of
 from labkit.layouts.placement import deposit_bits
 from labkit.types.scalars import DataType, Number, f16, f32, f64, i32, integer_type, u1
 
@@ -132,7 +132,7 @@ def _on_integers(op: ops.Arith, args: Sequence[Text]) -> Text:
     if dtype is u1 and kind == "not":
         return prefix("!", args[0])
     if kind in ("deposit", "extract"):
-        return _move_bits(kind, args[0], dtype, facts_of(op.args[1]).low)
+        return _move_bits(kind, args[0], dtype, info_of(op.args[1]).low)
     if kind in ("min", "max"):
         return call(f"{kind.title()}::of", *args)
     if plain := _with_operator(op, args):
@@ -147,10 +147,10 @@ def _with_operator(op: ops.Arith, args: Sequence[Text]) -> Text | None:
         return prefix("~", args[0])
     if len(args) != 2 or dtype is u1:
         return None
-    left, right = map(facts_of, op.args)
+    left, right = map(info_of, op.args)
     if kind in _BITS:
         return binary(args[0], _BITS[kind], args[1])
-    if kind in _ARITHMETIC and (facts_of(op).exact or (dtype.bits >= 32 and not dtype.is_signed)):
+    if kind in _ARITHMETIC and (info_of(op).exact or (dtype.bits >= 32 and not dtype.is_signed)):
         if kind == "add" and dtype.min < (constant(op.args[1]) or 0) < 0:
             return binary(args[0], "-", literal(-right.low, dtype))
         return binary(args[0], _ARITHMETIC[kind], args[1])
@@ -165,7 +165,7 @@ def _with_operator(op: ops.Arith, args: Sequence[Text]) -> Text | None:
 
 
 def _within(op: ops.Arith, args: Sequence[Text]) -> Text:
-    known, low, high = facts_of(op.args[0]), facts_of(op.args[1]).low, facts_of(op.args[2]).low
+    known, low, high = info_of(op.args[0]), info_of(op.args[1]).low, info_of(op.args[2]).low
     if low == high:
         return binary(args[0], "==", args[1])
     if low <= known.low:

@@ -21,14 +21,14 @@ from labkit.compiler.cuda.c_text import identifier
 from labkit.compiler.cuda.grid import Grid, plan_grid
 from labkit.compiler.cuda.nvrtc import HEADER_NAME
 from labkit.compiler.cuda.sharing import find_sharing
-from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import constant, facts_of
+from labkit.compiler.ir.int_info import constant, info_of
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.printer import AXIS_NAMES
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.options import Options
+from labkit.compiler.schedule.gpu_target import GpuTarget
 from labkit.types.scalars import DataType, u32, u64
 
 LARGE_BODY = 80
@@ -87,18 +87,18 @@ def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
 
 
 def _launch_bounds(task: ops.Task, grid: Grid) -> str:
-    """The assembler takes the loops of an `Upkeep` for the hot code, and would spill a large body around it.
+    """The assembler takes the loops of a `ColdPath` for hot code, and would spill a large body around it.
 
     Asking for only one block on a multiprocessor lets it use a few more registers instead.
     """
     may_spill = cost.size(task.body) > LARGE_BODY and any(
-        isinstance(op, ops.Upkeep) for op in task.body.walk()
+        isinstance(op, ops.ColdPath) for op in task.body.walk()
     )
     return f"{grid.threads}{', 1' * may_spill}"
 
 
 def _longest(begin: Op, end: Op) -> int:
-    return max(facts_of(end).high - facts_of(begin).low, 0)
+    return max(info_of(end).high - info_of(begin).low, 0)
 
 
 class _TaskPrinter:

@@ -6,10 +6,10 @@ parameters, the addresses of its buffers, and then the addresses in `SERVICES`.
 
 from labkit.compiler.cuda.c_text import FunctionText
 from labkit.compiler.cuda.sharing import Sharing
-from labkit.compiler.cuda.target import MAX_PARAMETER_BYTES
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import ArrayPlace, Buffer, Place, base_name
+from labkit.compiler.schedule.gpu_target import MAX_PARAMETER_BYTES
 
 SERVICES = ("status", "printed", "failure", "results", "partials", "frame")
 """`frame` is a copy of the frame on the device, for a task whose parameters would pass CUDA's limit."""

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from labkit.compiler.analysis import cost
-from labkit.compiler.cuda.target import MAX_BLOCK_THREADS, WARP, GpuTarget
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.options import Options
+from labkit.compiler.schedule.gpu_target import MAX_BLOCK_THREADS, WARP, GpuTarget
 from labkit.types.scalars import Number
 
 MAX_GRID_THREADS = 1 << 30  # Then a 32-bit counter can take one more stride without wrapping.
@@ -87,7 +87,7 @@ def _has_loops(region: Region) -> bool:
     return any(
         isinstance(op, ops.For | ops.Loop | ops.Parallel) or any(map(_has_loops, op.regions))
         for op in region.ops
-        if not isinstance(op, ops.Upkeep)
+        if not isinstance(op, ops.ColdPath)
     )
 
 

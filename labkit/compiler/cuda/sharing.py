@@ -32,7 +32,7 @@ def find_sharing(task: ops.Task) -> Sharing:
     # Deactivation clears cells through the tree's own pointers, and not through those of its fields.
     volatile.update(op.place.resource for op in accesses if TreePart(op.place.buffer, "contents") in written)
     for loop in everything if task.loop else ():
-        if isinstance(loop, ops.LaneByLane):
+        if isinstance(loop, ops.Scalarized):
             # A sparse tree's own waits use atomics, and what they wait for tells that it is complete.
             volatile.update(part for part in loop.effects().writes if isinstance(part, TreePart))
     for loop in cost.usual_ops(task.body) if task.loop else ():

@@ -30,7 +30,7 @@ def _long_sums(loop: ops.Parallel) -> list[FieldPlace]:
         if (
             isinstance(place, FieldPlace)
             and place.dtype in (f16, f32)
-            and found.blind_kind(accesses) == "add"
+            and found.reduction_op(accesses) == "add"
         ):
             cells = place.layout.cells * (not place.layout.unbounded)
             # A sparse loop's trips are those of its whole domain, and say nothing of what will be active.

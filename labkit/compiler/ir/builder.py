@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from labkit.compiler.ir import int_info, ops, semantics
 from labkit.compiler.ir.folding import RULES
-from labkit.compiler.ir.int_info import Facts, facts_of
+from labkit.compiler.ir.int_info import IntInfo, info_of
 from labkit.compiler.ir.ops import Arith, Const, Index, Label, Op, Region
 from labkit.compiler.ir.places import FieldPlace, Place, TablePlace
 from labkit.compiler.ir.scope import Scope
@@ -51,8 +51,8 @@ class Builder:
         value = dtype.wrap(value)
         key = (dtype, repr(value) if dtype.is_float else value)
         if key not in self._constants:
-            known = None if dtype.is_float else Facts(int(value), int(value), 0, int(value))
-            self._constants[key] = Const(dtype, value=value, facts=known)
+            known = None if dtype.is_float else IntInfo(int(value), int(value), 0, int(value))
+            self._constants[key] = Const(dtype, value=value, info=known)
         return self._constants[key]
 
     def arith(self, kind: str, *operands: Operand, dtype: DataType | None = None) -> Op:
@@ -91,7 +91,7 @@ class Builder:
                 known = None if dtype.is_float else int_info.infer(kind, dtype, args)
                 if known and scalar and known.low == known.high:
                     return self.const(known.low, dtype)
-                result = self.append(Arith(dtype, args, kind=kind, lanes=lanes, facts=known))
+                result = self.append(Arith(dtype, args, kind=kind, lanes=lanes, info=known))
             self._number(key, result)
         if dtype is u1 and (truth := self._scope.ranges.get(result)):
             return self.const(truth[0], u1)
@@ -160,8 +160,8 @@ class Builder:
     # Memory. Indices are integers of any type.
 
     def load(self, place: Place, indices: Sequence[Op]) -> Op:
-        known = Facts(0, place.limit - 1) if isinstance(place, TablePlace) else None
-        return self.emit(ops.Load(place.dtype, tuple(indices), place=place, facts=known))
+        known = IntInfo(0, place.limit - 1) if isinstance(place, TablePlace) else None
+        return self.emit(ops.Load(place.dtype, tuple(indices), place=place, info=known))
 
     def store(self, place: Place, indices: Sequence[Op], value: Op, *, activates: bool = True) -> None:
         self.emit(ops.Store(void, (value, *indices), place=place, activates=activates))
@@ -293,18 +293,18 @@ class Builder:
     # Knowledge
 
     def index(self, begin: Op, end: Op) -> Index:
-        low = facts_of(begin).low
-        return Index(begin.dtype, facts=Facts(low, max(low, facts_of(end).high - 1)))
+        low = info_of(begin).low
+        return Index(begin.dtype, info=IntInfo(low, max(low, info_of(end).high - 1)))
 
     def assume_index(self, index: Index, begin: Op, end: Op) -> None:
         if self.optimize and type(end) is not Const:
             self.assume(self.arith("lt", index, end))
-            if type(end) is Arith and end.kind == "cast" and facts_of(end).exact and end.args[0].dtype is i64:
+            if type(end) is Arith and end.kind == "cast" and info_of(end).exact and end.args[0].dtype is i64:
                 # The form in which a bounds test compares the index with an array's size.
                 self.assume(self.arith("lt", self.arith("widen", index, dtype=i64), end.args[0]))
 
     def range_of(self, value: Op) -> tuple[int, int]:
-        """The range of an integer here, which is narrower than its facts under a condition on it."""
+        """The range of an integer here, which is narrower than its `info` under a condition on it."""
         return self._scope.range_of(value)
 
     def assume(self, condition: Op) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from labkit.compiler.ir import int_info
-from labkit.compiler.ir.int_info import Linear, as_interval, constant, facts_of, split_constant
+from labkit.compiler.ir.int_info import Linear, as_interval, constant, info_of, split_constant
 from labkit.compiler.ir.ops import Arith, Const, Op
 from labkit.layouts.placement import deposit_bits, extract_bits
 from labkit.types.scalars import DataType, u1
@@ -115,7 +115,7 @@ def fold_division(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]
             return b.add(b.linear(whole, 0, dtype), part) if kind == "floordiv" else part
     base, offset = split_constant(value)
     far, near = int_info.split_window(base, offset, size)
-    if near and facts_of(base).phase == 0:
+    if near and info_of(base).remainder == 0:
         part = b.arith(kind, b.add(base, far), args[1])
         return part if kind == "floordiv" else b.add(part, near)
     if kind == "floordiv" and len(form.terms) == 1:
@@ -133,13 +133,13 @@ def _is_exactly(op: Op, terms: set[Op], form: Linear) -> bool:
     """Whether `op`, which is these terms of `form` and its constant, fits its type."""
     low = high = form.constant
     for term in terms:
-        ends = [form.terms[term] * end for end in facts_of(term)[:2]]
+        ends = [form.terms[term] * end for end in info_of(term)[:2]]
         low, high = low + min(ends), high + max(ends)
     return op.dtype.min <= low and high <= op.dtype.max
 
 
 def fold_truncated(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
-    if min(facts_of(arg).low for arg in args) >= 0:
+    if min(info_of(arg).low for arg in args) >= 0:
         return b.arith("floordiv" if kind == "truncdiv" else "mod", *args)
     return None
 
@@ -221,7 +221,7 @@ def _compare_squares(b: "Builder", kind: str, left: Op, right: Op) -> Op | None:
 
 def fold_within(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     """Decide a range test, or move it onto the base of its value, where tests of neighbours meet."""
-    value, low, high = args[0], facts_of(args[1]).low, facts_of(args[2]).low
+    value, low, high = args[0], info_of(args[1]).low, info_of(args[2]).low
     least, most = b.range_of(value)
     if low <= least and most <= high:
         return b.const(1, u1)
@@ -229,7 +229,7 @@ def fold_within(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) 
         return b.const(0, u1)
     if value.dtype is u1:
         return value if low else b.arith("not", value)
-    if type(value) is Arith and value.kind in ("cast", "widen") and facts_of(value).exact:
+    if type(value) is Arith and value.kind in ("cast", "widen") and info_of(value).exact:
         return b.within(value.args[0], low, high)
     sides = _operands(value, "select")
     if sides and as_interval(sides[0]) in [(side, low, high) for side in sides[1:]]:
@@ -238,7 +238,7 @@ def fold_within(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) 
     base, offset = split_constant(value)
     if not offset:
         return None
-    if facts_of(value).exact and value.dtype.is_signed:
+    if info_of(value).exact and value.dtype.is_signed:
         low = value.dtype.min if low == value.dtype.min else low - offset
         return b.within(base, low, value.dtype.max if high == value.dtype.max else high - offset)
     if value.dtype.min <= low - offset and high - offset <= value.dtype.max:
@@ -284,23 +284,23 @@ def fold_conversion(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ..
     (value,) = args
     if kind == "bitcast" or not (dtype.is_integer and value.dtype.is_integer):
         return None
-    if type(value) is Arith and value.kind == "cast" and facts_of(value).exact:
+    if type(value) is Arith and value.kind == "cast" and info_of(value).exact:
         return b.cast(value.args[0], dtype)
     base, offset = split_constant(value)
     is_index = kind == "widen" and abs(offset) < int_info.MAX_WIDENED_OFFSET
-    if offset and value.dtype.is_signed and (is_index or facts_of(value).exact):
+    if offset and value.dtype.is_signed and (is_index or info_of(value).exact):
         return b.add(b.arith(kind, base, dtype=dtype), offset)
     return None
 
 
 def fold_morton(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     """Low bits that are constant move outside, as in `fold_division`, and a round trip is a mask."""
-    value, mask = args[0], facts_of(args[1]).low
+    value, mask = args[0], info_of(args[1]).low
     if kind == "deposit" and (inner := _operands(value, "extract")) and inner[1] is args[1]:
         return b.arith("and", inner[0], args[1])
     base, offset = split_constant(value)
     far, near = int_info.split_window(base, offset, 1 << dtype.bits)
-    if near and facts_of(base).phase == 0:
+    if near and info_of(base).remainder == 0:
         low_bits = (deposit_bits if kind == "deposit" else extract_bits)(near, mask)
         return b.add(b.arith(kind, b.add(base, far), args[1]), low_bits)
     return None

@@ -37,7 +37,7 @@ DEFINED = Form(
 SOURCE = DEFINED.changed("the front end's IR", adds={ops.Random, local_arrays.AtomicAt}, drops=set())
 TASKS = DEFINED.changed(
     "a kernel of tasks",
-    adds={ops.Task, ops.Cleanup, ops.Worker, ops.LaneByLane, ops.Upkeep, ops.ConflictTest, ops.InAllLanes}
+    adds={ops.Task, ops.Cleanup, ops.Worker, ops.Scalarized, ops.ColdPath, ops.ConflictTest, ops.InAllLanes}
     | {ops.Accumulator, ops.Accumulate, ops.Total},
     drops={ops.AtomicLocal},
 )

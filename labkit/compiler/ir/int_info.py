@@ -11,26 +11,26 @@ MAX_WIDENED_OFFSET = 1 << 30
 """Adding less than this to an i32 index cannot wrap it back into range."""
 
 
-class Facts(NamedTuple):
-    """`low <= value <= high`, and `value == step * k + phase` for some k. A constant has step 0.
+class IntInfo(NamedTuple):
+    """`low <= value <= high`, and `value == modulus * k + remainder` for some k. A constant has modulus 0.
 
     `exact` says that the op which computes the value cannot wrap.
     """
 
     low: int
     high: int
-    step: int = 1
-    phase: int = 0
+    modulus: int = 1
+    remainder: int = 0
     exact: bool = True
 
 
 @functools.cache
-def anything(dtype: DataType) -> Facts:
-    return Facts(dtype.min, dtype.max, exact=False)
+def anything(dtype: DataType) -> IntInfo:
+    return IntInfo(dtype.min, dtype.max, exact=False)
 
 
-def facts_of(op: Op) -> Facts:
-    return op.facts or anything(op.dtype)
+def info_of(op: Op) -> IntInfo:
+    return op.info or anything(op.dtype)
 
 
 def constant(op: Op) -> int | None:
@@ -38,44 +38,56 @@ def constant(op: Op) -> int | None:
     return int(op.value) if type(op) is Const else None
 
 
-def _fit(dtype: DataType, low: int, high: int, step: int = 1, phase: int = 0) -> Facts:
+def _fit(dtype: DataType, low: int, high: int, modulus: int = 1, remainder: int = 0) -> IntInfo:
     exact = dtype.min <= low and high <= dtype.max
     if not exact:
         # Wrapping keeps residues modulo powers of two.
-        low, high, step = dtype.min, dtype.max, math.gcd(step, 1 << dtype.bits)
-    if step == 1:
-        return Facts(low, high, 1, 0, exact)
-    if step:
-        phase %= step
-        low, high = low + (phase - low) % step, high - (high - phase) % step
-    return Facts(low, high, step, phase, exact)
+        low, high, modulus = dtype.min, dtype.max, math.gcd(modulus, 1 << dtype.bits)
+    if modulus == 1:
+        return IntInfo(low, high, 1, 0, exact)
+    if modulus:
+        remainder %= modulus
+        low, high = low + (remainder - low) % modulus, high - (high - remainder) % modulus
+    return IntInfo(low, high, modulus, remainder, exact)
 
 
-def infer(kind: str, dtype: DataType, args: tuple[Op, ...]) -> Facts:
-    """The facts of an integer `Arith`."""
+def infer(kind: str, dtype: DataType, args: tuple[Op, ...]) -> IntInfo:
+    """The info of an integer `Arith`."""
     if dtype.bits == 1 or args[0].dtype.is_float:
         return anything(dtype)
-    a = facts_of(args[0])
-    b = facts_of(args[1]) if len(args) > 1 else a
+    a = info_of(args[0])
+    b = info_of(args[1]) if len(args) > 1 else a
     match kind:
         case "add":
-            return _fit(dtype, a.low + b.low, a.high + b.high, math.gcd(a.step, b.step), a.phase + b.phase)
+            return _fit(
+                dtype,
+                a.low + b.low,
+                a.high + b.high,
+                math.gcd(a.modulus, b.modulus),
+                a.remainder + b.remainder,
+            )
         case "sub":
-            return _fit(dtype, a.low - b.high, a.high - b.low, math.gcd(a.step, b.step), a.phase - b.phase)
+            return _fit(
+                dtype,
+                a.low - b.high,
+                a.high - b.low,
+                math.gcd(a.modulus, b.modulus),
+                a.remainder - b.remainder,
+            )
         case "mul":
             corners = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
-            step = math.gcd(a.step * b.step, a.step * b.phase, b.step * a.phase)
-            return _fit(dtype, min(corners), max(corners), step, a.phase * b.phase)
+            modulus = math.gcd(a.modulus * b.modulus, a.modulus * b.remainder, b.modulus * a.remainder)
+            return _fit(dtype, min(corners), max(corners), modulus, a.remainder * b.remainder)
         case "cast" | "widen":
-            return _fit(dtype, a.low, a.high, a.step, a.phase)
+            return _fit(dtype, a.low, a.high, a.modulus, a.remainder)
         case "floordiv" if b.low > 0:
             corners = [x // y for x in (a.low, a.high) for y in (b.low, b.high)]
-            if b.step == 0 and a.step % b.low == 0:
-                return _fit(dtype, min(corners), max(corners), a.step // b.low, a.phase // b.low)
+            if b.modulus == 0 and a.modulus % b.low == 0:
+                return _fit(dtype, min(corners), max(corners), a.modulus // b.low, a.remainder // b.low)
             return _fit(dtype, min(corners), max(corners))
         case "mod" if b.low > 0:
-            step = math.gcd(a.step, b.low) if b.step == 0 else 1
-            return _fit(dtype, 0, min(a.high, b.high - 1) if a.low >= 0 else b.high - 1, step, a.phase)
+            modulus = math.gcd(a.modulus, b.low) if b.modulus == 0 else 1
+            return _fit(dtype, 0, min(a.high, b.high - 1) if a.low >= 0 else b.high - 1, modulus, a.remainder)
         case "min":
             return _fit(dtype, min(a.low, b.low), min(a.high, b.high))
         case "max":
@@ -83,19 +95,19 @@ def infer(kind: str, dtype: DataType, args: tuple[Op, ...]) -> Facts:
         case "abs":
             return _fit(dtype, 0, max(-a.low, a.high))
         case "select":
-            c = facts_of(args[2])
-            step = math.gcd(b.step, c.step, b.phase - c.phase)
-            return _fit(dtype, min(b.low, c.low), max(b.high, c.high), step, b.phase)
+            c = info_of(args[2])
+            modulus = math.gcd(b.modulus, c.modulus, b.remainder - c.remainder)
+            return _fit(dtype, min(b.low, c.low), max(b.high, c.high), modulus, b.remainder)
         case "and" if a.low >= 0 or b.low >= 0:
             return _fit(dtype, 0, min(side.high for side in (a, b) if side.low >= 0))
         case "or" | "xor" if a.low >= 0 and b.low >= 0:
             return _fit(dtype, 0, (1 << max(a.high, b.high).bit_length()) - 1)
-        case "shr" if b.step == 0:
+        case "shr" if b.modulus == 0:
             return _fit(dtype, a.low >> b.low % dtype.bits, a.high >> b.low % dtype.bits)
         case "deposit":
             return _fit(dtype, 0, b.low)
         case "extract":
-            zeros = a.step & -a.step if a.phase == 0 and a.step else 1
+            zeros = a.modulus & -a.modulus if a.remainder == 0 and a.modulus else 1
             return _fit(dtype, 0, (1 << b.low.bit_count()) - 1, 1 << (b.low % zeros).bit_count())
     return anything(dtype)
 
@@ -130,7 +142,7 @@ def linear_form(op: Op, *, exact: bool) -> Linear:
         if type(part) is Const:
             total += scale * int(part.value)
             continue
-        if type(part) is Arith and budget > 0 and (not exact or facts_of(part).exact):
+        if type(part) is Arith and budget > 0 and (not exact or info_of(part).exact):
             if part.kind in ("add", "sub"):
                 pending += [(part.args[1], scale if part.kind == "add" else -scale), (part.args[0], scale)]
                 continue
@@ -146,12 +158,12 @@ def split_window(base: Op, offset: int, size: int) -> tuple[int, int]:
 
     Then `(base + offset) // size` is `(base + far) // size`, so neighbours name the same block.
     """
-    facts = facts_of(base)
-    window = math.gcd(facts.step, size)
-    may_wrap = facts.low + offset - window < base.dtype.min or facts.high + offset > base.dtype.max
+    info = info_of(base)
+    window = math.gcd(info.modulus, size)
+    may_wrap = info.low + offset - window < base.dtype.min or info.high + offset > base.dtype.max
     if may_wrap:
         window &= -window
-    near = (facts.phase + offset) % window
+    near = (info.remainder + offset) % window
     return offset - near, near
 
 

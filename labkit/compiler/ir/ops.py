@@ -17,7 +17,7 @@ from labkit.types.scalars import DataType, Number
 from labkit.types.span import Span
 
 if TYPE_CHECKING:
-    from labkit.compiler.ir.int_info import Facts
+    from labkit.compiler.ir.int_info import IntInfo
 
 
 class Effects(NamedTuple):
@@ -35,7 +35,7 @@ OBSERVABLE = Effects(observable=True)
 
 @dataclass(eq=False, repr=False)
 class Op:
-    """`lanes` is 1 until the CPU vectorizer has run. `facts` holds of an integer, in all its lanes."""
+    """`lanes` is 1 until the CPU vectorizer has run. `info` holds of an integer, in all its lanes."""
 
     dtype: DataType
     args: tuple["Op", ...] = ()
@@ -43,7 +43,7 @@ class Op:
     regions: tuple["Region", ...] = ()
     span: Span | None = None
     lanes: int = 1
-    facts: "Facts | None" = None
+    info: "IntInfo | None" = None
 
     def effects(self) -> Effects:
         return PURE
@@ -454,11 +454,11 @@ class Block(Labelled):
     """Runs its region once. Leaving it is `continue`, or the early `return` of an inlined function."""
 
 
-class LaneByLane(Block):
+class Scalarized(Block):
     """Code that is rare or cannot be vectorized. It sets at most one local from outside, its result."""
 
 
-class Upkeep(LaneByLane):
+class ColdPath(Scalarized):
     """The compiler's own code, which runs so rarely that the counters and estimates of work leave it out."""
 
 
@@ -573,9 +573,9 @@ class Task(Structure):
 
 
 class Cleanup(Task):
-    """Puts back what an `Upkeep` has set aside, so it runs even after a failure or an interrupt.
+    """Puts back what a `ColdPath` has set aside, so it runs even after a failure or an interrupt.
 
-    It does nothing if it has already run, or if that `Upkeep` has not.
+    It does nothing if it has already run, or if that `ColdPath` has not.
     """
 
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 
 from labkit.compiler.ir import int_info
-from labkit.compiler.ir.int_info import facts_of
+from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.ops import Arith, Op, Region
 
 _MOST_CONJUNCTS = 32  # Each operand of a long `and` is evaluated under all those before it.
 
 
 def _last_conjuncts(condition: Op) -> list[Op]:
-    """Like `facts.conjuncts`, but in constant time."""
+    """Like `int_info.conjuncts`, but in constant time."""
     found, pending = [], [condition]
     for _ in range(2 * _MOST_CONJUNCTS):
         if not pending:
@@ -50,7 +50,7 @@ class Scope:
         return None
 
     def range_of(self, value: Op) -> tuple[int, int]:
-        ranges, known = self.ranges, facts_of(value)
+        ranges, known = self.ranges, info_of(value)
         if value in ranges:
             return ranges[value]
         base, offset = int_info.split_constant(value)

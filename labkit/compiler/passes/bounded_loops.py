@@ -60,7 +60,7 @@ def _shared_updates(loop: ops.Parallel) -> list[list[ops.Access]]:
             isinstance(op, ops.Atomic) or (isinstance(op, ops.Store) and is_packed(op.place))
             for op in accesses
         )
-        and not found.are_owned(accesses)
+        and not found.writes_are_disjoint(accesses)
     ]
 
 

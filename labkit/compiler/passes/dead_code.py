@@ -29,7 +29,7 @@ def live_part(body: Region) -> Region:
                 unread.clear()
                 for inner in op.regions:
                     # The loops of a sparse tree's own code end, so they matter only if the code does.
-                    scan(inner, op, assignments[op] if type(op) is ops.LaneByLane else jumps)
+                    scan(inner, op, assignments[op] if type(op) is ops.Scalarized else jumps)
                 if type(op) is ops.Loop:
                     jumps.append(op)
                 continue

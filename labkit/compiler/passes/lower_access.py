@@ -167,7 +167,7 @@ class _Lowering(Rewriter):
         b, place = self.b, op.place
         address = self.own.get(op) or self.address(op)
         if isinstance(op, ops.Load):
-            return b.emit(ops.Read(op.dtype, address, place=place, facts=op.facts))
+            return b.emit(ops.Read(op.dtype, address, place=place, info=op.info))
         args = (*address, self.value(op.args[0]), *self.args(op)[1 + place.ndim :])
         if isinstance(op, ops.Atomic):
             return b.emit(ops.Update(op.dtype, args, place=place, kind=op.kind, contended=op.contended))

@@ -5,7 +5,7 @@ It runs on whole accesses, and again after they are lowered.
 
 from labkit.compiler.analysis import cost
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import facts_of
+from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
@@ -115,5 +115,5 @@ class _Simplifier(Rewriter):
     def unroll(self, loop: ops.For) -> None:
         self.changed_control = True
         begin, end = self.args(loop)
-        for index in range(facts_of(begin).low, facts_of(end).low):
+        for index in range(info_of(begin).low, info_of(end).low):
             self.loop_body(loop, (self.b.const(index, begin.dtype),))

@@ -65,7 +65,7 @@ def _edited(kernel: Kernel, edit: Callable[[list[Op]], Iterator[Op]]) -> Kernel:
     def visit(region: Region) -> Region:
         members = [
             op.with_regions(*map(visit, op.regions))
-            if isinstance(op, ops.Structure) and not isinstance(op, ops.Upkeep | ops.Cleanup)
+            if isinstance(op, ops.Structure) and not isinstance(op, ops.ColdPath | ops.Cleanup)
             else op
             for op in edit(region.ops)
         ]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labkit.compiler.ir.int_info import Facts
+from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.ops import Op, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer
 from labkit.lang import tracing
@@ -196,9 +196,9 @@ class ArrayArgument:
     def __init__(self, name: str, form: ArrayForm, *, clamps: bool) -> None:
         b = tracing.current().b
         size_type = i64 if form.huge else i32
-        known = Facts(0, size_type.max)
+        known = IntInfo(0, size_type.max)
         free = form.ndim + len(form.element_shape) - len(form.fixed_sizes)
-        sizes = [Param(i64, name=f"{name}.shape[{axis}]", facts=known) for axis in range(free)]
+        sizes = [Param(i64, name=f"{name}.shape[{axis}]", info=known) for axis in range(free)]
         whole: list[Op] = [*sizes, *(b.const(n, i64) for n in form.fixed_sizes)]
         steps = (
             [] if form.contiguous else [Param(i64, name=f"{name}.strides[{a}]") for a in range(len(whole))]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.compiler.cuda.target import WARP
+from labkit.compiler.schedule.gpu_target import WARP
 from labkit.compiler.traced import Build
 from labkit.profiling.counters import native
 from labkit.profiling.counters.geometry import Caches

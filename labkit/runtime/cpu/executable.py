@@ -5,10 +5,10 @@ import struct
 from collections.abc import Sequence
 
 from labkit.compiler.cpu.llvm.module import TASK_TABLE
-from labkit.compiler.cpu.target import host
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.passes.define.random import uses_random
 from labkit.compiler.recipes import Recipe
+from labkit.compiler.schedule.cpu_target import host
 from labkit.runtime import kernel_cache
 from labkit.runtime.config import Config
 from labkit.runtime.cpu.loader import LoadedCode

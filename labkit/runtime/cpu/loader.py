@@ -9,7 +9,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from labkit.compiler.cpu.llvm.machine_code import new_machine
-from labkit.compiler.cpu.target import host
+from labkit.compiler.schedule.cpu_target import host
 
 LIBRARIES_PER_LINKER = 16
 """A linker is slow to make, but never quite forgets a library. It goes when its last library has."""

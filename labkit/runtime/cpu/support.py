@@ -10,9 +10,9 @@ from importlib.resources import files
 
 from labkit.compiler.cpu.llvm import machine_code
 from labkit.compiler.cpu.llvm.module import slot_type
-from labkit.compiler.cpu.target import Target, host
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Slot
+from labkit.compiler.schedule.cpu_target import Target, host
 from labkit.runtime.config import MAX_THREADS
 from labkit.runtime.cpu.loader import LoadedCode
 from labkit.types.errors import TaichiRuntimeError

@@ -22,10 +22,10 @@ from numpy.typing import NDArray
 
 from labkit.compiler.cpu.llvm import machine_code
 from labkit.compiler.cpu.llvm.module import TASK_TABLE
-from labkit.compiler.cpu.target import host
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Slot
 from labkit.compiler.recipes import Recipe
+from labkit.compiler.schedule.cpu_target import host
 from labkit.compiler.traced import Build, TracedCode, compile_traced
 from labkit.runtime import kernel_cache
 from labkit.runtime.config import MAX_THREADS

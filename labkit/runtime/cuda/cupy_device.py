@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from labkit.compiler.cuda import nvrtc
 from labkit.compiler.cuda.nvrtc import INSTALL_HINT, Cubin, CudaUnavailableError
-from labkit.compiler.cuda.target import GpuTarget
+from labkit.compiler.schedule.gpu_target import GpuTarget
 from labkit.runtime.cuda.device import Allocation
 
 _STREAM = 0

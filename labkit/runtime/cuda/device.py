@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from labkit.compiler.cuda.nvrtc import Cubin
-from labkit.compiler.cuda.target import GpuTarget
+from labkit.compiler.schedule.gpu_target import GpuTarget
 
 ALIGNMENT = 256
 

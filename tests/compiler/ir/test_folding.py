@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from labkit.compiler.ir import semantics
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.int_info import Facts, facts_of
+from labkit.compiler.ir.int_info import IntInfo, info_of
 from labkit.compiler.ir.interpreter import interpret
 from labkit.compiler.ir.ops import Kernel, Param
 from labkit.compiler.ir.printer import print_ir
@@ -22,7 +22,7 @@ def returning(b, params, *results):
 
 @pytest.mark.parametrize(("offset", "divisions"), [(3, 1), (4, 2), (-1, 2)])
 def test_neighbours_share_a_block_index_only_inside_the_aligned_window(offset, divisions):
-    b, step = Builder(), Param(i32, name="step", facts=Facts(1, 15))
+    b, step = Builder(), Param(i32, name="step", info=IntInfo(1, 15))
     i = b.mul(step, 4)
     kernel = returning(b, (step,), b.arith("floordiv", i, 16), b.arith("floordiv", b.add(i, offset), 16))
 
@@ -33,7 +33,7 @@ def test_neighbours_share_a_block_index_only_inside_the_aligned_window(offset, d
 
 def test_the_counters_of_a_blocked_loop_come_back_without_division():
     b = Builder()
-    block, cell = Param(i32, name="block", facts=Facts(0, 9)), Param(i32, name="cell", facts=Facts(0, 4))
+    block, cell = Param(i32, name="block", info=IntInfo(0, 9)), Param(i32, name="cell", info=IntInfo(0, 4))
     i = b.add(b.mul(block, 5), cell)
     assert (b.arith("floordiv", i, 5), b.arith("mod", i, 5)) == (block, cell)
 
@@ -42,7 +42,7 @@ def test_the_counters_of_a_blocked_loop_come_back_without_division():
     ("offset", "size", "divisor"), [(0, 128, 16), (-8, 128, 16), (8, 24, 3), (0, 12, 12)]
 )
 def test_a_block_finds_its_parent_from_its_own_coordinate(offset, size, divisor):
-    b, block = Builder(), Param(i32, name="block", facts=Facts(-40, 40))
+    b, block = Builder(), Param(i32, name="block", info=IntInfo(-40, 40))
     kernel = returning(b, (block,), b.arith("floordiv", b.add(b.mul(block, 8), offset), size))
 
     assert f", {divisor}\n  return" in print_ir(kernel)
@@ -110,7 +110,7 @@ def test_folded_integers_keep_their_value_and_their_facts_hold(dtype, program, x
     x, results = dtype.wrap(x), []
     for optimize in (False, True):
         b = Builder(optimize=optimize)
-        values = [Param(dtype, name="x", facts=Facts(x, min(x + 9, dtype.max)) if bounded else None)]
+        values = [Param(dtype, name="x", info=IntInfo(x, min(x + 9, dtype.max)) if bounded else None)]
         for kind, other, constant in program:
             last = values[-1]
             right = b.cast(values[other % len(values)], last.dtype) if constant is None else constant
@@ -120,7 +120,7 @@ def test_folded_integers_keep_their_value_and_their_facts_hold(dtype, program, x
                 values.append(b.cast(b.arith(kind, last, right), last.dtype))
         results.append(interpret(returning(b, (values[0],), *values), [x], {}))
         for op, value in zip(values, results[-1], strict=True):
-            low, high, step, phase, _ = facts_of(op)
+            low, high, step, phase, _ = info_of(op)
             assert low <= value <= high
             assert (value - phase) % step == 0 if step else value == phase
     assert results[0] == results[1]

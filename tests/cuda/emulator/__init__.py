@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from labkit.compiler.cuda import nvrtc
-from labkit.compiler.cuda.target import GpuTarget
+from labkit.compiler.schedule.gpu_target import GpuTarget
 from labkit.runtime.cuda.device import ALIGNMENT
 
 HERE = Path(__file__).parent

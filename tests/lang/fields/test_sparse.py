@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.compiler.cpu.target import host
+from labkit.compiler.schedule.cpu_target import host
 from labkit.lang.fields import trees
 from labkit.runtime import launch_log
 from labkit.runtime.storage import memory
@@ -309,7 +309,7 @@ def test_a_stencil_walks_to_each_block_once_and_neither_gathers_nor_activates():
     launch = Launch(blur, vector_width=16)
     loop = launch.ir("vectorized").split("  task:")[-1]
     assert "activate" not in launch.ir("simplified")
-    assert "lane_by_lane" not in loop
+    assert "scalarized" not in loop
     assert "gather" not in launch.notes or host().vector_bytes < 32
     assert loop.count("floordiv") <= 3 + loop.count("i64 = floordiv")  # One for each handle.
     padded = np.pad(values, 1)

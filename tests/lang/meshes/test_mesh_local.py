@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 import labkit as ti
 from labkit.compiler import pipeline
 from labkit.compiler.analysis.cost import THREADED_WORK
-from labkit.compiler.cpu.target import host
-from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.ir import ops
+from labkit.compiler.schedule.cpu_target import host
+from labkit.compiler.schedule.gpu_target import GpuTarget
 from labkit.runtime import config
 from tests.meshes import KINDS, cube, names_for, rows, scatter_on, soup
 

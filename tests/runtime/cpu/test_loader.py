@@ -1,7 +1,7 @@
 import ctypes
 
 from labkit.compiler.cpu.llvm import machine_code
-from labkit.compiler.cpu.target import host
+from labkit.compiler.schedule.cpu_target import host
 from labkit.runtime.cpu.loader import LIBRARIES_PER_LINKER, LoadedCode
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from labkit.compiler.cpu.llvm.text import FunctionText, Reg, suffix, vector_of
 from labkit.compiler.ir import semantics
-from labkit.compiler.ir.int_info import Facts
+from labkit.compiler.ir.int_info import IntInfo
 from labkit.types.scalars import DataType, f16, f32, f64, i32, u1, u32, u64
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -33,8 +33,8 @@ class Arithmetic:
     def intrinsic(self, name: str, *args: Reg) -> Reg:
         return self.text.call(self.type, f"llvm.{name}.{suffix(self.dtype, self.lanes)}", *args)
 
-    def apply(self, kind: str, args: Sequence[Reg], facts: Sequence[Facts] = ()) -> Reg:
-        """Any kind but a conversion or a select. `facts` describes integer operands where it matters."""
+    def apply(self, kind: str, args: Sequence[Reg], info: Sequence[IntInfo] = ()) -> Reg:
+        """Any kind but a conversion or a select. `info` describes integer operands where it matters."""
         text = self.text
         if kind == "opaque":
             return text.let(self.type, f"freeze {args[0]}")
@@ -46,11 +46,11 @@ class Arithmetic:
             return text.binary("xor", args[0], self.const(-1))
         if self.dtype is u1:
             wide = Arithmetic(text, u32, self.lanes)
-            result = wide.apply(kind, [self.convert(arg, u32) for arg in args], facts)
+            result = wide.apply(kind, [self.convert(arg, u32) for arg in args], info)
             if kind in semantics.COMPARISONS:
                 return result
             return wide.convert(text.binary("and", result, wide.const(1)), u1)
-        return self.on_integers(kind, args, facts)
+        return self.on_integers(kind, args, info)
 
     def on_floats(self, kind: str, args: Sequence[Reg]) -> Reg:
         if kind in _FLOAT_INSTRUCTIONS:
@@ -106,7 +106,7 @@ class Arithmetic:
         text.start(done)
         return text.let(self.type, f"load {self.type}, {slot}")
 
-    def on_integers(self, kind: str, args: Sequence[Reg], facts: Sequence[Facts]) -> Reg:
+    def on_integers(self, kind: str, args: Sequence[Reg], info: Sequence[IntInfo]) -> Reg:
         text, sign, a = self.text, "s" if self.dtype.is_signed else "u", args[0]
         match kind:
             case "add" | "sub" | "mul":
@@ -122,7 +122,7 @@ class Arithmetic:
                     self.compare(kind if kind in ("eq", "ne") else sign + kind, *args), self.lanes
                 )
             case "within":
-                return text.from_bits(self.within(a, facts[1].low, facts[2].low), self.lanes)
+                return text.from_bits(self.within(a, info[1].low, info[2].low), self.lanes)
             case "shl" | "shr":
                 count = text.binary("and", args[1], self.const(self.dtype.bits - 1))
                 return text.binary("shl" if kind == "shl" else "ashr" if sign == "s" else "lshr", a, count)
@@ -131,8 +131,8 @@ class Arithmetic:
             case "clz":
                 return self.intrinsic("ctlz", a, Reg("i1", "false"))
             case "deposit" | "extract":
-                return self.move_bits(kind, a, facts[1].low)
-        return self.divide(kind, a, args[1], *facts)
+                return self.move_bits(kind, a, info[1].low)
+        return self.divide(kind, a, args[1], *info)
 
     def within(self, value: Reg, low: int, high: int) -> Reg:
         sign = "s" if self.dtype.is_signed else "u"
@@ -144,7 +144,7 @@ class Arithmetic:
             return self.compare(f"{sign}ge", value, self.const(low))
         return self.compare("ule", self.text.binary("sub", value, self.const(low)), self.const(high - low))
 
-    def divide(self, kind: str, a: Reg, b: Reg, dividend: Facts, divisor: Facts) -> Reg:
+    def divide(self, kind: str, a: Reg, b: Reg, dividend: IntInfo, divisor: IntInfo) -> Reg:
         """Division by 0 gives 0, and the least integer over -1 wraps; the hardware would trap on both."""
         text, zero = self.text, self.const(0)
         floors, wants_quotient = kind in ("floordiv", "mod"), kind in ("floordiv", "truncdiv")
@@ -177,7 +177,7 @@ class Arithmetic:
             remainder = text.binary("add", remainder, text.select(too_high, b, zero))
         return quotient if wants_quotient else remainder
 
-    def vector_quotient(self, a: Reg, b: Reg, dividend: Facts) -> Reg:
+    def vector_quotient(self, a: Reg, b: Reg, dividend: IntInfo) -> Reg:
         """Integers have no vector division. A float that holds the dividend has the same whole quotient."""
         text = self.text
 

@@ -1,6 +1,6 @@
 """Conversions of `f16` for x86 processors without F16C, where LLVM calls functions that a process lacks."""
 
-from labkit.compiler.cpu.target import Target
+from labkit.compiler.schedule.cpu_target import Target
 
 _DEFINITIONS = """
 define internal float @__extendhfsf2(half %value) nounwind {

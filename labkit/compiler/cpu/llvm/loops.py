@@ -7,7 +7,7 @@ from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.llvm.arith import Arithmetic
 from labkit.compiler.cpu.llvm.text import FRAME, WORKER, FunctionText, Reg
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import facts_of
+from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.ops import Op, Region
 from labkit.types.scalars import i64
 
@@ -19,7 +19,7 @@ def _unpolled_work(region: Region) -> int:
     """The most that a region can do outside its loops that poll."""
     total = len(region.ops)
     for op in region.ops:
-        if op.regions and not isinstance(op, ops.Upkeep):
+        if op.regions and not isinstance(op, ops.ColdPath):
             inner = sum(map(_unpolled_work, op.regions))
             total += inner if _polls(op, inner) else inner * _most_repeats(op)
     return total
@@ -29,7 +29,7 @@ def _most_repeats(op: Op) -> int:
     if isinstance(op, ops.Loop | vector_ops.Chunks):
         return FUEL
     if isinstance(op, ops.For | vector_ops.EachLane):
-        known = facts_of(op.body.indices[0])
+        known = info_of(op.body.indices[0])
         return known.high - known.low + 1
     return 1
 
@@ -77,7 +77,7 @@ class Loops:
         text, arithmetic = self.text, Arithmetic(self.text, loop.args[0].dtype, 1)
         counter = text.slot(begin.type)
         text.do(f"store {begin}, {counter}")
-        if facts_of(loop.args[0]).high < facts_of(loop.args[1]).low:
+        if info_of(loop.args[0]).high < info_of(loop.args[1]).low:
             text.jump(head, head)
         else:
             text.branch(arithmetic.apply("lt", (begin, end)), head, after)

@@ -9,8 +9,8 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from labkit.compiler.cpu.llvm.options import options_for
-from labkit.compiler.cpu.target import Target
 from labkit.compiler.native_lock import native_lock
+from labkit.compiler.schedule.cpu_target import Target
 from labkit.types.errors import InternalError
 
 _CONSTANTS = re.compile(r"^\t\.section\t\.rodata.*?(?=^\t\.text$)", re.MULTILINE | re.DOTALL)

@@ -14,13 +14,13 @@ from labkit.compiler.cpu.llvm.loops import Loops
 from labkit.compiler.cpu.llvm.memory import Memory
 from labkit.compiler.cpu.llvm.text import FRAME, WORKER, FunctionText, Reg
 from labkit.compiler.cpu.llvm.trace import append_records
-from labkit.compiler.cpu.target import Target
 from labkit.compiler.ir import ops, semantics
-from labkit.compiler.ir.int_info import constant, facts_of, split_constant
+from labkit.compiler.ir.int_info import constant, info_of, split_constant
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.passes.quant.bit_fields import joined_halves
+from labkit.compiler.schedule.cpu_target import Target
 from labkit.types.errors import InternalError
 from labkit.types.scalars import DataType, f64, i64, u64, void
 
@@ -121,7 +121,7 @@ class _TaskPrinter:
         if op.kind in semantics.CONVERSIONS:
             return arithmetic.convert(args[0], op.dtype)
         return arithmetic.apply(
-            op.kind, args, () if first.dtype.is_float else [facts_of(arg) for arg in op.args]
+            op.kind, args, () if first.dtype.is_float else [info_of(arg) for arg in op.args]
         )
 
     def expression(self, op: Op) -> Reg:
@@ -191,7 +191,7 @@ class _TaskPrinter:
         if base.dtype.bits < 64 and abs(displacement) >= 1 << 29:
             base, displacement = op.args[0], 0  # The base alone may have wrapped.
         start = self.value(base)
-        if base.lanes == 1 and type(base) is not ops.Const and facts_of(base).low >= 0:
+        if base.lanes == 1 and type(base) is not ops.Const and info_of(base).low >= 0:
             start = text.convert("zext", start, "i64")  # It is free, where extending the sign is not.
         pointer = memory.pointer(self.regs[op.place.buffer], start)
         if displacement:
@@ -286,4 +286,4 @@ def _is_rare(region: Region) -> bool:
     last = next((op for op in reversed(region.ops) if op.dtype is void and type(op) is not ops.Set), None)
     if isinstance(last, vector_ops.EachLane):
         return _is_rare(last.body)
-    return isinstance(last, ops.LaneByLane) or (isinstance(last, ops.Check) and constant(last.args[0]) == 0)
+    return isinstance(last, ops.Scalarized) or (isinstance(last, ops.Check) and constant(last.args[0]) == 0)

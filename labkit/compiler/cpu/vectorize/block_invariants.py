@@ -15,7 +15,7 @@ def split_per_block(loop: ops.Parallel) -> tuple[Region, Region]:
     for op in body.ops:
         if _is_walk(op, varying, once, written):
             once.add(op)
-            if isinstance(op, ops.LaneByLane):
+            if isinstance(op, ops.Scalarized):
                 results = [var for var in op.effects().writes if isinstance(var, Op) and var in varying]
                 once.update(results)
                 varying.difference_update(results)
@@ -33,7 +33,7 @@ def split_per_block(loop: ops.Parallel) -> tuple[Region, Region]:
 
 
 def _is_walk(op: Op, varying: set[Op], once: set[Op], written: frozenset[object]) -> bool:
-    if isinstance(op, ops.LaneByLane):
+    if isinstance(op, ops.Scalarized):
         inside = list(op.body.walk())
         outside = {arg for inner in inside for arg in inner.args if not isinstance(arg, ops.Var)}
         memory = {resource for resource in op.effects().reads if not isinstance(resource, Op)}

@@ -8,7 +8,7 @@ No op traps, so looking past the last iteration is harmless.
 """
 
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import facts_of
+from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.loop_bounds import extent
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.ir.rewriter import Rewriter
@@ -24,14 +24,14 @@ def is_search(loop: ops.Structure) -> bool:
     if not isinstance(last, ops.If) or last.regions[1].ops or not last.body.ops:
         return False
     only_looks = all(isinstance(op, ops.Arith | ops.Get | ops.Load | ops.Check) for op in tests)
-    index = facts_of(loop.body.indices[0])
+    index = info_of(loop.body.indices[0])
     return only_looks and isinstance(last.body.ops[-1], ops.Leave) and index.high - index.low >= GROUP
 
 
 def first_stop(rewriter: Rewriter, loop: ops.For) -> Op:
     """Emit the look ahead, and give an iteration before which none stops the loop or fails a check."""
     b, (begin, end), (index,) = rewriter.b, rewriter.args(loop), loop.body.indices
-    known, start, label = facts_of(index), b.var("start", begin), Label("search")
+    known, start, label = info_of(index), b.var("start", begin), Label("search")
     with b.for_(b.const(0, i64), b.arith("floordiv", extent(b, begin, end), GROUP), label) as group:
         first = b.add(begin, b.cast(b.mul(group, GROUP), index.dtype))
         # The clamp changes nothing, but tells the index analysis what it knew of the loop's own index.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.vectorize import piecewise_ramp
 from labkit.compiler.cpu.vectorize.lanes import Lanes
-from labkit.compiler.cpu.vectorize.piecewise_ramp import Lane, Spread, Value
+from labkit.compiler.cpu.vectorize.piecewise_ramp import Lane, PiecewiseRamp, Value
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.int_info import constant
@@ -62,7 +62,7 @@ def leave_on_conflict(test: ops.ConflictTest, args: Sequence[Value], lanes: Lane
         raise CertainConflict(test, min(abs(a - c) for a, c in pairs))
     if constant(possible) != 0:
         with b.if_(possible):
-            axes = irregular + [axis for axis, _ in undecided if Spread in map(type, axis)]
+            axes = irregular + [axis for axis, _ in undecided if PiecewiseRamp in map(type, axis)]
             with b.if_(b.const(1, u1) if is_exact else _any_meet(lanes, axes, conditions, pairs)):
                 b.leave(label)
 
@@ -72,7 +72,7 @@ def _is_within(value: int, low: int, high: int) -> bool:
 
 
 def _pattern(lanes: Lanes, value: Value) -> tuple[Lane, ...]:
-    if isinstance(value, Spread):
+    if isinstance(value, PiecewiseRamp):
         return value.parts
     return (piecewise_ramp.lane_of(lanes.b, value),) * lanes.count if value.lanes == 1 else ()
 

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from itertools import pairwise
 
 from labkit.compiler.cpu import vector_ops
-from labkit.compiler.cpu.target import Target
-from labkit.compiler.cpu.vectorize.piecewise_ramp import Spread, Value
+from labkit.compiler.cpu.vectorize.piecewise_ramp import PiecewiseRamp, Value
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.ir.places import FieldPlace, Place, base_name, tree_role
 from labkit.compiler.ir.remarks import Kind, Remark
+from labkit.compiler.schedule.cpu_target import Target
 from labkit.types.scalars import DataType, i32, u1, void
 
 
@@ -30,7 +30,7 @@ class Lanes:
 
     def op(self, value: Value) -> Op:
         """A scalar or a vector."""
-        return value.vector(self.b) if isinstance(value, Spread) else value
+        return value.vector(self.b) if isinstance(value, PiecewiseRamp) else value
 
     def vector(self, value: Value) -> Op:
         return vector_ops.splat(self.b, self.op(value), self.count)
@@ -59,7 +59,7 @@ class Lanes:
 
     def scalars(self, value: Value) -> list[Op]:
         """Each lane on its own."""
-        if isinstance(value, Spread):
+        if isinstance(value, PiecewiseRamp):
             return [self.b.add(base, offset) for base, offset in value.parts]
         return [vector_ops.permute(self.b, [(value, lane)]) for lane in range(self.count)]
 
@@ -92,7 +92,7 @@ class Lanes:
             return
         if not self.vector_loads:
             reason = "vector loads are switched off"
-        elif not isinstance(offset, Spread):
+        elif not isinstance(offset, PiecewiseRamp):
             reason = f"the distance between successive iterations' cells of `{name}` is not a known constant"
         elif isinstance(place, FieldPlace) and place.ndim == 2 and place.layout.fastest_axis == 0:
             reason = f"`{name}` is column-major"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from labkit.compiler.cpu.vector_ops import Require
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import as_interval, conjuncts, constant, facts_of, split_constant
+from labkit.compiler.ir.int_info import as_interval, conjuncts, constant, info_of, split_constant
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import tree_role
 from labkit.compiler.ir.rewriter import Rewriter
@@ -51,7 +51,7 @@ def interior(body: Region) -> Interior | None:
 
 
 def _is_bounded(value: Op) -> bool:
-    return facts_of(value).high - facts_of(value).low < _UNBOUNDED
+    return info_of(value).high - info_of(value).low < _UNBOUNDED
 
 
 class _Likely:
@@ -85,7 +85,7 @@ class _Likely:
                 self.expect_unclamped(op)
             elif isinstance(op, ops.Arith) and op.kind == "mod":
                 self.expect_unwrapped(op)
-            for inner in () if isinstance(op, ops.LaneByLane) else op.regions:
+            for inner in () if isinstance(op, ops.Scalarized) else op.regions:
                 self.late.update(inner.indices)
                 self.scan(inner, certain=False)
             if type(op) is not ops.Arith:
@@ -101,7 +101,7 @@ class _Likely:
         return all(each and self.is_on_indices(each[0]) and self.is_mostly(*each) for each in intervals)
 
     def is_mostly(self, value: Op, low: int, high: int) -> bool:
-        known = facts_of(value)
+        known = info_of(value)
         kept = min(high, known.high) - max(low, known.low) + 1
         if isinstance(value, ops.Arith) and value.kind == "mod" and known.high < MIN_PERIOD - 1:
             return kept > known.high  # A colour, such as `(i + j) % 2`, changes within a vector.
@@ -120,7 +120,7 @@ class _Likely:
         value, offset = split_constant(op.args[0])
         limit = constant(op.args[1]) if op.dtype.is_integer else None
         if limit is not None and self.is_on_indices(value):
-            known = facts_of(value)
+            known = info_of(value)
             self.narrow(
                 value, *((known.low, limit - offset) if op.kind == "min" else (limit - offset, known.high))
             )
@@ -130,7 +130,7 @@ class _Likely:
         value, offset = split_constant(op.args[0])
         period = constant(op.args[1])
         if period and period >= MIN_PERIOD and self.is_on_indices(value):
-            known = facts_of(value)
+            known = info_of(value)
             start = ((known.low + known.high) // 2 + offset) // period * period - offset
             if known.high - known.low < period + period // 4:
                 self.narrow(value, start, start + period - 1)

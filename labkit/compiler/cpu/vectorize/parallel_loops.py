@@ -18,8 +18,6 @@ from typing import NamedTuple
 
 from labkit.compiler.analysis import cost
 from labkit.compiler.cpu import vector_ops
-from labkit.compiler.cpu.lane_count import best_count, stays_in_one_block, why_scalar
-from labkit.compiler.cpu.target import Target
 from labkit.compiler.cpu.vectorize import piecewise_ramp
 from labkit.compiler.cpu.vectorize.block_invariants import split_per_block
 from labkit.compiler.cpu.vectorize.lane_conflicts import CertainConflict
@@ -39,6 +37,8 @@ from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
+from labkit.compiler.schedule.cpu_target import Target
+from labkit.compiler.schedule.lane_count import best_count, stays_in_one_block, why_scalar
 from labkit.types.scalars import f32, i32, i64
 
 MAX_UNROLLED_OPS = 480

@@ -22,7 +22,7 @@ Lane = tuple[Op, int]
 
 
 @dataclass(frozen=True)
-class Spread:
+class PiecewiseRamp:
     """Each lane is a scalar base plus a constant, modulo the size of the type."""
 
     parts: tuple[Lane, ...]
@@ -44,8 +44,8 @@ class Spread:
         base, first = self.parts[0]
         return all(part == (base, first + lane) for lane, part in enumerate(self.parts))
 
-    def shifted(self, offset: int) -> "Spread":
-        return Spread(tuple([(base, at + offset) for base, at in self.parts]))
+    def shifted(self, offset: int) -> "PiecewiseRamp":
+        return PiecewiseRamp(tuple([(base, at + offset) for base, at in self.parts]))
 
     def vector(self, b: Builder) -> Op:
         if self.dtype is u1:
@@ -60,7 +60,7 @@ class Spread:
         return b.all([b.within(base, low - min(at), high - max(at)) for base, at in self.groups.items()])
 
 
-Value = Op | Spread
+Value = Op | PiecewiseRamp
 
 
 def lane_of(b: Builder, scalar: Op, offset: int = 0) -> Lane:
@@ -73,8 +73,8 @@ def lane_of(b: Builder, scalar: Op, offset: int = 0) -> Lane:
 
 
 def collect(b: Builder, parts: Sequence[Lane]) -> Value:
-    """A `Spread`, or a scalar if all lanes are alike."""
-    return _scalar(b, parts[0]) if len(set(parts)) == 1 else Spread(tuple(parts))
+    """A `PiecewiseRamp`, or a scalar if all lanes are alike."""
+    return _scalar(b, parts[0]) if len(set(parts)) == 1 else PiecewiseRamp(tuple(parts))
 
 
 def _scalar(b: Builder, lane: Lane) -> Op:
@@ -87,9 +87,12 @@ def for_each_distinct(
     """Apply a function of scalars once for each different lane, if there are at most `most` of those."""
     if any(isinstance(arg, Op) and arg.lanes > 1 for arg in args):
         return None
-    count = max((len(arg.parts) for arg in args if isinstance(arg, Spread)), default=1)
+    count = max((len(arg.parts) for arg in args if isinstance(arg, PiecewiseRamp)), default=1)
     lanes = list(
-        zip(*(arg.parts if isinstance(arg, Spread) else [(arg, 0)] * count for arg in args), strict=True)
+        zip(
+            *(arg.parts if isinstance(arg, PiecewiseRamp) else [(arg, 0)] * count for arg in args),
+            strict=True,
+        )
     ) or [()]
     distinct = dict.fromkeys(lanes)
     if len(distinct) > max(min(most, count // 2), 1):
@@ -99,7 +102,7 @@ def for_each_distinct(
 
 
 def apply(b: Builder, kind: str, dtype: DataType, args: Sequence[Value]) -> Value | None:
-    """The result of an `Arith` on spreads and scalars, if that is a spread or a scalar too."""
+    """The result of an `Arith` on ramps and scalars, if that is a ramp or a scalar too."""
     if dtype.is_float or any(isinstance(arg, Op) and arg.lanes > 1 for arg in args):
         return None
     if patterned := _keeping_pattern(b, kind, dtype, args):
@@ -113,46 +116,48 @@ def _keeping_pattern(b: Builder, kind: str, dtype: DataType, args: Sequence[Valu
     first = args[0]
     if first.dtype is u1:
         return None
-    if kind == "within" and isinstance(first, Spread):
-        low, high = (int_info.facts_of(limit).low for limit in args[1:] if isinstance(limit, Op))
+    if kind == "within" and isinstance(first, PiecewiseRamp):
+        low, high = (int_info.info_of(limit).low for limit in args[1:] if isinstance(limit, Op))
         return b.const(1, u1) if int_info.constant(first.all_within(b, low, high)) == 1 else None
     if dtype is u1:
         return None
     if kind in ("add", "sub"):
         return _sum(b, kind, args)
-    if kind in ("cast", "widen") and isinstance(first, Spread):
+    if kind in ("cast", "widen") and isinstance(first, PiecewiseRamp):
         if dtype.bits > first.dtype.bits and _may_wrap(b, first):
             return _widened(b, first, dtype) if kind == "widen" else None
         return _map(b, first, lambda base: b.arith(kind, base, dtype=dtype), lambda _, at: (0, at))
     if kind == "mul" and isinstance(first, Op):
         args = args[::-1]
     match args:
-        case (Spread() as spread, Op() as scalar):
-            return _with_scalar(b, kind, spread, scalar)
+        case (PiecewiseRamp() as ramp, Op() as scalar):
+            return _with_scalar(b, kind, ramp, scalar)
     return None
 
 
-def _may_wrap(b: Builder, spread: Spread) -> bool:
-    return int_info.constant(spread.all_within(b, spread.dtype.min, spread.dtype.max)) != 1
+def _may_wrap(b: Builder, ramp: PiecewiseRamp) -> bool:
+    return int_info.constant(ramp.all_within(b, ramp.dtype.min, ramp.dtype.max)) != 1
 
 
-def _widened(b: Builder, spread: Spread, dtype: DataType) -> Value | None:
+def _widened(b: Builder, ramp: PiecewiseRamp, dtype: DataType) -> Value | None:
     """A lane that wraps upwards is out of range either way, so lanes count up from the lowest."""
-    if max(abs(at) for _, at in spread.parts) >= int_info.MAX_WIDENED_OFFSET // 2:
+    if max(abs(at) for _, at in ramp.parts) >= int_info.MAX_WIDENED_OFFSET // 2:
         return None
     bases = {}
-    for base, offsets in spread.groups.items():
+    for base, offsets in ramp.groups.items():
         lowest = min(offsets)
-        if int_info.facts_of(base).low + lowest >= base.dtype.min:
+        if int_info.info_of(base).low + lowest >= base.dtype.min:
             bases[base] = lane_of(b, b.arith("widen", base, dtype=dtype))
         else:
             bases[base] = b.cast(b.add(base, lowest), dtype), -lowest
-    return collect(b, [(bases[base][0], bases[base][1] + at) for base, at in spread.parts])
+    return collect(b, [(bases[base][0], bases[base][1] + at) for base, at in ramp.parts])
 
 
 def _sum(b: Builder, kind: str, args: Sequence[Value]) -> Value | None:
-    lanes = max(len(arg.parts) for arg in args if isinstance(arg, Spread))
-    left, right = (arg.parts if isinstance(arg, Spread) else (lane_of(b, arg),) * lanes for arg in args)
+    lanes = max(len(arg.parts) for arg in args if isinstance(arg, PiecewiseRamp))
+    left, right = (
+        arg.parts if isinstance(arg, PiecewiseRamp) else (lane_of(b, arg),) * lanes for arg in args
+    )
     pairs = dict.fromkeys((x, y) for (x, _), (y, _) in zip(left, right, strict=True))
     if len(pairs) > MAX_BASES:
         return None
@@ -163,13 +168,13 @@ def _sum(b: Builder, kind: str, args: Sequence[Value]) -> Value | None:
     )
 
 
-def _with_scalar(b: Builder, kind: str, spread: Spread, scalar: Op) -> Value | None:
+def _with_scalar(b: Builder, kind: str, ramp: PiecewiseRamp, scalar: Op) -> Value | None:
     def on_base(base: Op) -> Op:
         return b.arith(kind, base, scalar)
 
     value = int_info.constant(scalar)
     if kind == "mul":
-        return _map(b, spread, on_base, lambda _, at: (at, 0) if value is None else (0, at * value))
+        return _map(b, ramp, on_base, lambda _, at: (at, 0) if value is None else (0, at * value))
     if value is None or value <= 0:
         return None
     low_part: dict[str, Callable[[int], int]] = {
@@ -187,17 +192,17 @@ def _with_scalar(b: Builder, kind: str, spread: Spread, scalar: Op) -> Value | N
         far, near = int_info.split_window(base, offset, size)
         return far, low_part[kind](near)
 
-    return _map(b, spread, on_base, split)
+    return _map(b, ramp, on_base, split)
 
 
 def _map(
-    b: Builder, spread: Spread, function: Callable[[Op], Op], split: Callable[[Op, int], tuple[int, int]]
+    b: Builder, ramp: PiecewiseRamp, function: Callable[[Op], Op], split: Callable[[Op, int], tuple[int, int]]
 ) -> Value | None:
     """Apply f, where `split(base, c) == (far, rest)` means `f(base + c) == f(base + far) + rest`."""
-    splits = [(base, *split(base, offset)) for base, offset in spread.parts]
+    splits = [(base, *split(base, offset)) for base, offset in ramp.parts]
     inputs = dict.fromkeys((base, far) for base, far, _ in splits)
     if sum(not isinstance(base, Const) for base, _ in inputs) > min(
-        MAX_BASES, max(len(splits) // 2, len(spread.groups))
+        MAX_BASES, max(len(splits) // 2, len(ramp.groups))
     ):
         return None
     results = {(base, far): lane_of(b, function(b.add(base, far))) for base, far in inputs}

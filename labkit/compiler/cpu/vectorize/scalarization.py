@@ -1,4 +1,4 @@
-"""Runs a `LaneByLane` block as scalar code, inside vector code."""
+"""Runs a `Scalarized` block as scalar code, inside vector code."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from labkit.compiler.ir.rewriter import Rewriter
 from labkit.types.scalars import i32
 
 
-def lane_by_lane(block: ops.LaneByLane, lanes: Lanes, value_of: Callable[[Op], Value]) -> dict[Op, Value]:
+def scalarized(block: ops.Scalarized, lanes: Lanes, value_of: Callable[[Op], Value]) -> dict[Op, Value]:
     """Gives the block's result, by its local. A block that only reads runs once for each different lane."""
     b, inside = lanes.b, list(block.body.walk())
     own = {*inside, *(index for op in inside for region in op.regions for index in region.indices)}

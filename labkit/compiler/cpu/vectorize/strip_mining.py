@@ -9,7 +9,7 @@ from labkit.compiler.analysis import cost
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.int_info import constant, facts_of
+from labkit.compiler.ir.int_info import constant, info_of
 from labkit.compiler.ir.loop_bounds import decoded
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.options import Options
@@ -52,7 +52,7 @@ class Steps:
         """As `by_row`, with a whole sparse block for a row."""
         b, (blocks, *inner) = self.b, [*outer, row_steps]
         block_steps = reduce(b.mul, [b.const(1, i64), *inner])
-        whole = replace(self, lanes=self.lanes * facts_of(block_steps).high)
+        whole = replace(self, lanes=self.lanes * info_of(block_steps).high)
         with ExitStack() as nest:
             if whole.is_too_small_to_share:
                 _, block = nest.enter_context(whole.by_row([], blocks, enter_block))
@@ -70,7 +70,7 @@ class Steps:
         """Open the loops over this worker's steps. Give the outer counters and the step within the row."""
         b = self.b
         with self.share(reduce(b.mul, outer, row_steps)) as (first, last):
-            narrow = i32 if facts_of(row_steps).high * self.lanes <= i32.max + 1 else i64
+            narrow = i32 if info_of(row_steps).high * self.lanes <= i32.max + 1 else i64
             if not outer:
                 begin, end = (b.cast(b.arith("min", at, row_steps), narrow) for at in (first, last))
                 with _each(b, begin, end) as step:

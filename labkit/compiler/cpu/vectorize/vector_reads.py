@@ -10,7 +10,7 @@ from collections import defaultdict
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.vectorize import piecewise_ramp
 from labkit.compiler.cpu.vectorize.lanes import Lanes
-from labkit.compiler.cpu.vectorize.piecewise_ramp import Spread, Value
+from labkit.compiler.cpu.vectorize.piecewise_ramp import PiecewiseRamp, Value
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import constant, split_constant
 from labkit.compiler.ir.ops import Op, Region
@@ -62,7 +62,7 @@ class VectorReads:
             needed = guard if guard.lanes == 1 else vector_ops.any_lane(b, lanes.active(guard) or guard)
             value = self.load(place, b.add(base, displacement), 1, needed if guarded else None)
             return value if guard.lanes == 1 else b.select(guard, value, 0)
-        if isinstance(base, Spread) and lanes.vector_loads:
+        if isinstance(base, PiecewiseRamp) and lanes.vector_loads:
             offset = base.shifted(displacement)
             if place.buffer.kind == "array" and offset.is_consecutive:
                 return self.load(place, b.add(*offset.parts[0]), lanes.count, lanes.active(guard))
@@ -88,11 +88,11 @@ class VectorReads:
         def step(at: Op, allowed: Op) -> Op:
             allowed = b.all([allowed, self.inside(op.place, at)]) if is_masked else allowed
             # An idle lane may read anything, so nothing is known of what it finds.
-            return b.emit(op.clone((at, allowed), facts=None if is_masked and at is not offset else op.facts))
+            return b.emit(op.clone((at, allowed), info=None if is_masked and at is not offset else op.info))
 
         return piecewise_ramp.for_each_distinct(b, (offset, guard), step, piecewise_ramp.MAX_BASES)
 
-    def windows(self, place: FieldPlace, offset: Spread, *, guarded: bool) -> Op | None:
+    def windows(self, place: FieldPlace, offset: PiecewiseRamp, *, guarded: bool) -> Op | None:
         """Load register-sized windows and shuffle, if the lanes lie close enough for that."""
         b, lanes = self.b, self.lanes
         width = lanes.count if offset.is_consecutive else lanes.per_register(place.dtype)

@@ -12,7 +12,7 @@ from itertools import groupby
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.vector_ops import extract, permute
 from labkit.compiler.cpu.vectorize.lanes import Lanes
-from labkit.compiler.cpu.vectorize.piecewise_ramp import Spread, Value
+from labkit.compiler.cpu.vectorize.piecewise_ramp import PiecewiseRamp, Value
 from labkit.compiler.cpu.vectorize.vector_reads import VectorReads, tile_size
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.ops import Op
@@ -135,7 +135,7 @@ class VectorWrites:
 
     def pieces(self, batch: _Batch, mask: Op | None) -> list[tuple[Op, int, list[tuple[int, int]]]] | None:
         """Runs of cells as (base, start, [(displacement, lane)]), if they are long enough to pay."""
-        if not isinstance(batch.base, Spread) or not self.lanes.vector_loads:
+        if not isinstance(batch.base, PiecewiseRamp) or not self.lanes.vector_loads:
             return None
         place = next(iter(batch.places.values()))
         if len(batch.values) > 4 and not batch.base.is_consecutive and tile_size(self.lanes, place) > 1:
@@ -195,7 +195,7 @@ class VectorWrites:
         else:
             widening = []
         runs = list(_runs(sorted(batch.values), tile))
-        if len(runs) == len(batch.values) or not isinstance(base, Spread):
+        if len(runs) == len(batch.values) or not isinstance(base, PiecewiseRamp):
             lanes.remark_scattered(Kind.SCATTER, place, base)
         addresses = lanes.scalars(base)
         for run in runs:

@@ -1,6 +1,6 @@
 """Runs a scalar loop body on many lanes at once.
 
-A value stays a scalar while it is the same in all lanes, a `Spread` while its lanes follow a known
+A value stays a scalar while it is the same in all lanes, a `PiecewiseRamp` while its lanes follow a known
 pattern, and is a vector otherwise. Branches that lanes take differently become masks.
 """
 
@@ -15,8 +15,8 @@ from labkit.compiler.cpu.vectorize import piecewise_ramp
 from labkit.compiler.cpu.vectorize.lane_conflicts import leave_on_conflict
 from labkit.compiler.cpu.vectorize.lanes import Lanes
 from labkit.compiler.cpu.vectorize.partial_sums import accumulate, narrow_term
-from labkit.compiler.cpu.vectorize.piecewise_ramp import Spread, Value
-from labkit.compiler.cpu.vectorize.scalarization import lane_by_lane
+from labkit.compiler.cpu.vectorize.piecewise_ramp import PiecewiseRamp, Value
+from labkit.compiler.cpu.vectorize.scalarization import scalarized
 from labkit.compiler.cpu.vectorize.vector_reads import VectorReads
 from labkit.compiler.cpu.vectorize.vector_writes import VectorWrites
 from labkit.compiler.ir import ops
@@ -38,12 +38,12 @@ def vectorize(body: Region, lanes: Lanes, values: Mapping[Op, Value], give_up: L
 class _Vectorizer:
     def __init__(self, body: Region, lanes: Lanes, values: dict[Op, Value], give_up: Label | None) -> None:
         self.b, self.lanes, self.values, self.give_up = lanes.b, lanes, values, give_up
-        seeds = [old for old, new in values.items() if isinstance(new, Spread) or new.lanes > 1]
+        seeds = [old for old, new in values.items() if isinstance(new, PiecewiseRamp) or new.lanes > 1]
         self.divergence = Divergence(body, seeds)
         self.used = {arg for op in body.walk() for arg in op.args}
         self.reads = VectorReads(lanes, body)
         self.writes = VectorWrites(lanes, self.reads)
-        self.results: dict[Op, Value] = {}  # Of each `LaneByLane`, by its local.
+        self.results: dict[Op, Value] = {}  # Of each `Scalarized`, by its local.
         self.left: dict[Label, Op] = {}  # For each label that lanes leave one by one, those that have.
 
     def value(self, old: Op) -> Value:
@@ -125,9 +125,9 @@ class _Vectorizer:
                 leave_on_conflict(op, [*map(self.value, op.args)], self.lanes, self.lanes.on_conflict)
             case ops.Leave():
                 self.leave(op)
-            case ops.LaneByLane():
+            case ops.Scalarized():
                 self.settle()
-                self.results.update(lane_by_lane(op, self.lanes, self.value))
+                self.results.update(scalarized(op, self.lanes, self.value))
             case ops.Structure():
                 self.settle()
                 self.structure(op)
@@ -139,7 +139,7 @@ class _Vectorizer:
 
     def arith(self, op: ops.Arith) -> Value:
         args = [self.value(arg) for arg in op.args]
-        if Spread in map(type, args):
+        if PiecewiseRamp in map(type, args):
             result = piecewise_ramp.apply(self.b, op.kind, op.dtype, args)
             if result is not None:
                 return result
@@ -184,11 +184,13 @@ class _Vectorizer:
     def holds_in_all_lanes(self, condition: Op) -> Op:
         """Patterns need a scalar test of their extreme lanes only."""
         b = self.b
-        if (interval := as_interval(condition)) and isinstance(value := self.value(interval[0]), Spread):
+        if (interval := as_interval(condition)) and isinstance(
+            value := self.value(interval[0]), PiecewiseRamp
+        ):
             return value.all_within(b, *interval[1:])
         if isinstance(condition, ops.Arith) and condition.kind == "lt":
             match tuple(map(self.value, condition.args)):
-                case (Spread() as value, Op(lanes=1) as limit):
+                case (PiecewiseRamp() as value, Op(lanes=1) as limit):
                     below = [b.arith("lt", b.add(base, max(at)), limit) for base, at in value.groups.items()]
                     return b.all([value.all_within(b, limit.dtype.min, limit.dtype.max), *below])
         return all_lanes(b, self.operand(condition))
@@ -258,7 +260,7 @@ class _Vectorizer:
                 b.set(rounds, b.add(done, 1))
                 position = (
                     piecewise_ramp.apply(b, "add", done.dtype, (begin, done))
-                    if isinstance(begin, Spread)
+                    if isinstance(begin, PiecewiseRamp)
                     else None
                 )
                 position = position or b.add(bounds[0], done)

@@ -2,20 +2,20 @@
 
 from functools import reduce
 
-from labkit.compiler.cpu.target import Target
 from labkit.compiler.cpu.vectorize.lanes import Lanes
 from labkit.compiler.cpu.vectorize.loop_versioning import Interior
 from labkit.compiler.cpu.vectorize.parallel_loops import Scheduler, Tail
 from labkit.compiler.cpu.vectorize.piecewise_ramp import Value
 from labkit.compiler.cpu.vectorize.vectorizer import vectorize
-from labkit.compiler.cuda.target import MAX_BLOCK_THREADS, WARP
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import facts_of
+from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.loop_bounds import decoded, extent
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
+from labkit.compiler.schedule.cpu_target import Target
+from labkit.compiler.schedule.gpu_target import MAX_BLOCK_THREADS, WARP
 from labkit.types.scalars import i32, i64
 
 
@@ -58,7 +58,7 @@ class _Flattening(Rewriter):
         threads = min(self.block_dim or self.outer_block_dim or loop.block_dim or WARP, MAX_BLOCK_THREADS)
         block_lanes = threads + -threads % WARP  # A block's last warp may have idle lanes.
         lanes = b.mul(b.arith("floordiv", b.add(trips, threads - 1), threads), block_lanes)
-        dtype = i32 if 0 <= facts_of(lanes).low <= facts_of(lanes).high <= i32.max else i64
+        dtype = i32 if 0 <= info_of(lanes).low <= info_of(lanes).high <= i32.max else i64
         with b.parallel([(b.const(0, dtype), b.cast(lanes, dtype))], threads=1) as (lane,):
             iteration: Op = lane
             active = []

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from labkit.compiler.analysis import cost
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import facts_of
+from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.ir.rewriter import Rewriter
@@ -79,7 +79,7 @@ def split_into_blocks(task: ops.Task) -> Blocked | None:
         return None
     blocked, (blocks, cells) = body.ops[0], loops
     assert isinstance(blocked, ops.Task)
-    most = math.prod(facts_of(end).high for _, end in cells.bounds)
+    most = math.prod(info_of(end).high for _, end in cells.bounds)
     return Blocked(blocked, blocks, cells, min(cost.repeats(cells), most))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.analysis.subscripts import subscript
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import Linear, constant, facts_of
+from labkit.compiler.ir.int_info import Linear, constant, info_of
 from labkit.compiler.ir.ops import Op
 
 Anchor = frozenset[tuple[Op, int]]
@@ -90,7 +90,7 @@ class Footprints:
             stride = math.gcd(*(factor for _, factor in base.anchor)) if base.extent == 1 else 1
             slack = stride - 1 if term.high - term.low + 1 < stride else 0
             return Reach(base.anchor, base.low + term.low, base.high + term.high + slack)
-        known = facts_of(term)
+        known = info_of(term)
         whole = Reach(frozenset(), known.low, known.high)
         if isinstance(term, ops.Arith) and _acts_only_at_edges(term):
             unchanged = self.reach(term.args[0])
@@ -101,5 +101,5 @@ class Footprints:
 def _acts_only_at_edges(op: ops.Arith) -> bool:
     """Whether it clamps an index, or wraps it round a periodic domain."""
     limit = constant(op.args[1]) if op.kind in ("min", "max", "mod") else None
-    value = facts_of(op.args[0])
+    value = info_of(op.args[0])
     return limit is not None and (op.kind != "mod" or -limit <= value.low <= value.high < 2 * limit)

@@ -75,9 +75,11 @@ class Plan:
     def _add(self, place: FieldPlace, *, wanted: bool) -> str | None:
         """Give the field a tile, or the reason why it gets none."""
         accesses = self.found.by_resource[place]
-        adds = self.found.blind_kind(accesses) == "add"
+        adds = self.found.reduction_op(accesses) == "add"
         if not adds and not all(isinstance(op, ops.Load) for op in accesses):
-            if self.found.are_owned(accesses) and all(type(op) is not ops.Atomic for op in accesses):
+            if self.found.writes_are_disjoint(accesses) and all(
+                type(op) is not ops.Atomic for op in accesses
+            ):
                 return (
                     "the loop writes it, and only a field that is read, or added to by several cells, gains"
                 )

@@ -16,7 +16,7 @@ from functools import partial, reduce
 from labkit.compiler import scratch
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import Facts, constant
+from labkit.compiler.ir.int_info import IntInfo, constant
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
@@ -84,7 +84,7 @@ class Tiling(Rewriter):
     def block(self) -> None:
         b, tiles = self.b, self.plan.tiles
         if self.workers:
-            self.owner = (b.emit(ops.Worker(i32, facts=Facts(0, self.workers - 1))),)
+            self.owner = (b.emit(ops.Worker(i32, info=IntInfo(0, self.workers - 1))),)
         for tile in tiles:
             self.memory[tile] = self.allocate(tile)
             self.fill(tile)
@@ -230,7 +230,7 @@ class Tiling(Rewriter):
         with b.branch(hits, taken=True) as then:
             self.inline(rest)
         self.bypasses = True
-        rarely = b.block(ops.Label("miss"), ops.LaneByLane) if _stands_alone(rest) else nullcontext()
+        rarely = b.block(ops.Label("miss"), ops.Scalarized) if _stands_alone(rest) else nullcontext()
         with b.branch(hits, taken=False) as otherwise, rarely:
             self.inline(rest)
         self.bypasses = False

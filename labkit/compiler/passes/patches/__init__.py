@@ -5,7 +5,6 @@ It runs on whole accesses, after atomics are demoted.
 
 from dataclasses import replace
 
-from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Region
 from labkit.compiler.ir.places import TablePlace
@@ -17,6 +16,7 @@ from labkit.compiler.passes.local_storage import MAX_SHARED_BYTES, refusals
 from labkit.compiler.passes.patches.caches import Caching, block_threads
 from labkit.compiler.passes.patches.order import InPatchOrder, slot_table
 from labkit.compiler.passes.patches.plan import Plan, Room
+from labkit.compiler.schedule.gpu_target import GpuTarget
 
 CPU_ROOM = Room(most=1 << 20, spare=32 << 10, has_own_cache=True)
 """Hints may fill a core's second-level cache. The compiler's own choice stays inside the first level."""

@@ -13,9 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from labkit.compiler import scratch
-from labkit.compiler.cuda.target import WARP
 from labkit.compiler.ir import ops, semantics
-from labkit.compiler.ir.int_info import Facts
+from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.patches import Neighbourhood
 from labkit.compiler.ir.places import FieldPlace, TablePlace
@@ -24,6 +23,7 @@ from labkit.compiler.passes.local_storage import (
     partial_results,
 )
 from labkit.compiler.passes.patches.plan import Cache, Column, Plan
+from labkit.compiler.schedule.gpu_target import WARP
 from labkit.layouts.placement import Placement
 from labkit.types.scalars import i32
 
@@ -107,7 +107,7 @@ class Caching(Rewriter):
         reached = dict.fromkeys(cache.neighbourhood for cache in caches)
         with self.each_patch() as patch:
             if self.workers:
-                self.worker = (b.emit(ops.Worker(i32, facts=Facts(0, self.workers - 1))),)
+                self.worker = (b.emit(ops.Worker(i32, info=IntInfo(0, self.workers - 1))),)
             for each in reached:
                 for slot, local, _ in self.members(each, patch):
                     for cache in (cache for cache in caches if cache.neighbourhood is each):

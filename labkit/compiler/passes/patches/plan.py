@@ -146,7 +146,7 @@ class Plan:
             return None
         if any(map(is_swap, accesses)):
             return "its quantized values change one by one, in their words"
-        if not self.found.blind_kind(accesses):
+        if not self.found.reduction_op(accesses):
             return "the loop neither only reads it nor only accumulates in it"
         return f"sums of {place.dtype} are too narrow for a cache" if place.dtype.bits < 32 else None
 
@@ -183,7 +183,7 @@ class Plan:
 
     def _add_column(self, place: FieldPlace, route: Route) -> Cache:
         accesses = self.found.by_resource[place]
-        key = route.neighbourhood, place.dtype, self.found.blind_kind(accesses)
+        key = route.neighbourhood, place.dtype, self.found.reduction_op(accesses)
         cache, column = self._caches.setdefault(key, Cache(*key)), Column(place, route.by_id)
         cache.columns.append(column)
         for op in accesses:

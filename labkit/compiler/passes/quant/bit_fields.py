@@ -5,7 +5,7 @@ shift 64 bits with their sign nor convert them to a float.
 """
 
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.int_info import constant, facts_of, split_constant
+from labkit.compiler.ir.int_info import constant, info_of, split_constant
 from labkit.compiler.ir.ops import Arith, Op
 from labkit.types.scalars import DataType, integer_type, u32, u64
 
@@ -58,7 +58,7 @@ class BitFields:
             parts = [b.arith("shl" if offset >= at else "shr", code, abs(offset - at)) for at in (0, 32)]
         for half, old in enumerate(self.halves):
             if taken := mask << offset >> 32 * half & u32.max:
-                is_clear = facts_of(old).high < taken & -taken  # As when a word is filled from below.
+                is_clear = info_of(old).high < taken & -taken  # As when a word is filled from below.
                 self.halves[half] = b.arith(
                     "or", old if is_clear else b.arith("and", old, ~taken), parts[half]
                 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.int_info import constant, facts_of
+from labkit.compiler.ir.int_info import constant, info_of
 from labkit.compiler.ir.ops import Op
 from labkit.types.scalars import DataType
 
@@ -49,7 +49,7 @@ class Slicing:
 
     def everywhere(self, value: Op) -> Planes:
         """The same integer at every bit."""
-        b, (low, high) = self.b, facts_of(value)[:2]
+        b, (low, high) = self.b, info_of(value)[:2]
         tests = [value]
         if value.dtype.bits > 1:
             tests = [b.arith("ne", b.arith("and", value, 1 << n), 0) for n in range(digits_for(low, high))]

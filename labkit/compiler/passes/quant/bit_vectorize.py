@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import constant, facts_of, linear_form, signed_value, split_constant
+from labkit.compiler.ir.int_info import constant, info_of, linear_form, signed_value, split_constant
 from labkit.compiler.ir.ops import Kernel, Label, Op
 from labkit.compiler.ir.places import FieldPlace, base_name, is_packed
 from labkit.compiler.ir.remarks import Kind
@@ -113,7 +113,7 @@ class _Body(Rewriter):
     def offset_of(self, op: Op) -> int | None:
         """How far an integer is from the loop's index, if that is constant."""
         base, offset = split_constant(op)
-        if isinstance(base, ops.Arith) and base.kind in ("cast", "widen") and facts_of(base).exact:
+        if isinstance(base, ops.Arith) and base.kind in ("cast", "widen") and info_of(base).exact:
             inner = self.offset_of(base.args[0])
             return None if inner is None else inner + offset
         return offset if base is self.index else None
@@ -190,7 +190,7 @@ class _Body(Rewriter):
         ):
             return None
         if op.kind == "within":
-            low, high = (facts_of(limit).low for limit in limits)
+            low, high = (info_of(limit).low for limit in limits)
             before = s.none if low == value.dtype.min else self.below(offset, self.value(limits[0]))
             upto = s.every if high == value.dtype.max else self.below(offset, b.const(high + 1, value.dtype))
             return s.both(s.invert(before), upto)
@@ -339,7 +339,9 @@ class _Body(Rewriter):
             b.atomic("and", words, indices, keeping)
         elif kind:
             b.atomic("or" if kind == "or" else "xor", words, indices, setting)
-        elif cells is s.every or (self.infer and self.found.are_owned(self.found.by_resource[place])):
+        elif cells is s.every or (
+            self.infer and self.found.writes_are_disjoint(self.found.by_resource[place])
+        ):
             b.store(words, indices, s.choose(cells, bits, b.load(words, indices)))
         else:
             b.atomic("and", words, indices, keeping)

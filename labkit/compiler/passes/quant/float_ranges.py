@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import facts_of
+from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.ops import Op
 
 Range = tuple[float, float]
@@ -18,7 +18,7 @@ def finite_range(value: Op) -> Range | None:
     @functools.cache
     def limits(op: Op, depth: int) -> Range | None:
         if not op.dtype.is_float:
-            return facts_of(op)[:2]
+            return info_of(op)[:2]
         if isinstance(op, ops.Const):
             return _widened(op, [op.value])
         if not isinstance(op, ops.Arith) or op.kind not in ("add", "sub", "mul", "neg", "cast") or not depth:

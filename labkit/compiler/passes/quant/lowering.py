@@ -138,7 +138,7 @@ class _Lowering(Rewriter):
                 writes[place].append(op.clone((op.args[0], *indices), place=place))
         found.body.include(scratch.body.ops)
         infers = self.options.uses("thread_safety")
-        return {place for place, each in writes.items() if not (infers and found.are_owned(each))}
+        return {place for place, each in writes.items() if not (infers and found.writes_are_disjoint(each))}
 
     def access(self, op: ops.Access, member: FieldPlace) -> Op | None:
         b, packing = self.b, packing_of(member)
@@ -227,7 +227,7 @@ class _Lowering(Rewriter):
         result = b.var("old", b.const(0, word.dtype))
         # What does not depend on the old word is worked out here, once, and in all lanes at a time.
         edits.edited(b, word, b.arith("opaque", b.get(result)), batch.edits)
-        with b.block(Label("swap"), ops.LaneByLane):
+        with b.block(Label("swap"), ops.Scalarized):
             seen, again = b.var("seen", b.load(place, indices)), Label("again")
             with b.loop(again):
                 expected = b.get(seen)

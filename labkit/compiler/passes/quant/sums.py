@@ -34,7 +34,7 @@ def sums_for(loop: ops.Parallel, is_contended: Callable[[FieldPlace], bool]) -> 
     groups: defaultdict[tuple[DataType, object], list[FieldPlace]] = defaultdict(list)
     room = MAX_SUM_BYTES
     for place, accesses in found.by_resource.items():
-        if not is_packed(place) or not is_contended(place) or found.blind_kind(accesses) != "add":
+        if not is_packed(place) or not is_contended(place) or found.reduction_op(accesses) != "add":
             continue
         layout, dtype = place.layout, _sum_type(place)
         if layout.is_sparse and not all(op.activates for op in accesses):

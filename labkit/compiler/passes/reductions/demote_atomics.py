@@ -111,11 +111,11 @@ class _Demotion(Rewriter):
         reductions: dict[Cell, ops.Accumulator] = {}
         self.owned = set()
         for resource, accesses in found.by_resource.items():
-            if found.are_owned(accesses) and not any(map(found.is_invariant, accesses)):
+            if found.writes_are_disjoint(accesses) and not any(map(found.is_invariant, accesses)):
                 self.owned.add(resource)
                 continue
             for group in _independent_groups(accesses):
-                kind = found.blind_kind(group)
+                kind = found.reduction_op(group)
                 for op in group:
                     if kind and found.is_invariant(op):
                         if _cell(op) not in reductions:

@@ -20,7 +20,7 @@ def activate(start: Start, guard: Op, depth: int | None = None) -> None:
     walk = start()
     b, tree = walk.b, walk.tree
     is_active = start().is_active(depth)
-    with b.if_(b.all([guard, b.arith("not", is_active)])), tree.lane_by_lane():
+    with b.if_(b.all([guard, b.arith("not", is_active)])), tree.scalarized():
         for at, node in walk.sparse_levels(depth):
             if node.kind == "bitmasked":
                 _set_bit(walk, at, node)
@@ -81,7 +81,7 @@ def deactivate(start: Start, guard: Op) -> None:
     b, tree = walk.b, walk.tree
     *_, (depth, node) = walk.sparse_levels()
     is_active = tree.is_set(length(start(), guard)) if node.kind == "dynamic" else start().is_active()
-    with b.if_(b.all([guard, is_active])), tree.lane_by_lane():
+    with b.if_(b.all([guard, is_active])), tree.scalarized():
         walk.descend(depth)
         with b.if_(walk.has_memory()):
             for member in node.family():

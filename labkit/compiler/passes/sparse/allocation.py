@@ -7,7 +7,7 @@ still be using it.
 from collections.abc import Callable
 
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import Facts
+from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.passes.sparse.heap import TreeHeap, garbage_mark
 from labkit.layouts.sparsity import UNIT_BYTES, UNIT_WORDS, Record
@@ -75,7 +75,7 @@ def _fresh(tree: TreeHeap, number: int, units: int, count: Op) -> Op:
 def _next_of_batch(tree: TreeHeap, number: int, units: int) -> Op:
     """Blocks of two threads that alternated in memory would later be prefetched by the wrong core."""
     b, batches = tree.b, tree.heap.batches
-    worker = b.emit(ops.Worker(i32, facts=Facts(0, tree.threads - 1)))
+    worker = b.emit(ops.Worker(i32, info=IntInfo(0, tree.threads - 1)))
     has_batch = b.within(worker, 0, len(batches) - 1)
     at = b.add(b.mul(b.add(b.mul(worker, batches.step), batches.start), UNIT_WORDS), 2 * number)
     first, left = (

@@ -57,7 +57,7 @@ class HashTable:
         if earlier := b.recall(topology, memo):
             return earlier
         found = b.var("found", b.const(0, i32))
-        with tree.lane_by_lane(), b.if_(guard), self._probes(key) as (link, entry, label):
+        with tree.scalarized(), b.if_(guard), self._probes(key) as (link, entry, label):
             handle = tree.handle_in(tree.read(link))
             b.set(entry, handle)
             stored = enumerate(self._stored(key), HashNode.KEY)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder, Operand
-from labkit.compiler.ir.int_info import Facts
+from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.ir.places import Buffer, FieldPlace, Role, TreePart
 from labkit.compiler.passes.indexing import offset_type
@@ -66,12 +66,12 @@ class TreeHeap:
         *,
         role: Role = "topology",
         dtype: DataType = i32,
-        facts: Facts | None = None,
+        info: IntInfo | None = None,
     ) -> Op:
         # Every later stage would merge the walks that an unoptimized one has left apart.
         copy = 0 if self.b.optimize or role != "topology" else next(self._copies)
         address, place = self._address(at, guard), self.place(role, dtype)
-        return self.b.emit(ops.Read(dtype, address, place=place, facts=facts, copy=copy))
+        return self.b.emit(ops.Read(dtype, address, place=place, info=info, copy=copy))
 
     def write(
         self,
@@ -116,7 +116,7 @@ class TreeHeap:
         self.write(self.mark_of(handle), mark, self.is_set(handle), dtype=u8)
 
     @contextmanager
-    def lane_by_lane(self) -> Iterator[Label]:
+    def scalarized(self) -> Iterator[Label]:
         label = Label("tree")
-        with self.b.block(label, ops.LaneByLane):
+        with self.b.block(label, ops.Scalarized):
             yield label

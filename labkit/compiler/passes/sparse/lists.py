@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TypeVar
 
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.int_info import Facts, constant, facts_of
+from labkit.compiler.ir.int_info import IntInfo, constant, info_of
 from labkit.compiler.ir.loop_bounds import empty_unless
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.passes import dense
@@ -46,7 +46,7 @@ class ActiveCells:
         if lists:
             number = lists[-1][1].number
             self.entries = tree.start_of(tree.read(tree.word(number, Record.LIST), role="lists"))
-            length = tree.read(tree.word(number, Record.LIST_LENGTH), role="lists", facts=Facts(0, 1 << 30))
+            length = tree.read(tree.word(number, Record.LIST_LENGTH), role="lists", info=IntInfo(0, 1 << 30))
             self.bounds.insert(0, (b.const(0, i32), length))
 
     def cell(self, counters: Sequence[Op]) -> tuple[list[Op], Op]:
@@ -60,7 +60,7 @@ class ActiveCells:
         for word, axis in enumerate(axes):
             low, high = (limit - layout.origin[axis] for limit in layout.limits[axis])
             at = b.add(b.add(self.entries, b.mul(tree.offset(counters[0]), len(axes))), word)
-            coordinate = tree.read(at, role="lists", facts=Facts(low // block[axis], high // block[axis]))
+            coordinate = tree.read(at, role="lists", info=IntInfo(low // block[axis], high // block[axis]))
             positions[axis] = b.add(b.mul(b.cast(coordinate, dtype), block[axis]), positions[axis])
         return positions, is_cell
 
@@ -146,7 +146,7 @@ class _Listing:
             cells, bounds = self.candidates()
             record, outer = self.recorder(), len(bounds)
             while outer > 1 and not self.is_hash:
-                if math.prod(facts_of(end).high for _, end in bounds[outer - 1 :]) > _GROUP:
+                if math.prod(info_of(end).high for _, end in bounds[outer - 1 :]) > _GROUP:
                     break
                 outer -= 1
             with b.parallel(empty_unless(b, self.has_changed(), bounds[:outer]), vectorize=False) as group:

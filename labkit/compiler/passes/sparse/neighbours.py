@@ -75,7 +75,7 @@ class Neighbours:
             b.within(at, -step, span - 1 - step) for at, step, span in zip(inside, steps, spans, strict=True)
         )
         found = b.var("neighbour", b.const(0, i32))
-        with tree.lane_by_lane():
+        with tree.scalarized():
             with b.branch(is_near, taken=True) as then:
                 near = self.walk_to(tree, layout, inside, steps)
                 near.enter(parent.first_level - 1, parent.handle)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from labkit.compiler.ir.int_info import Facts
+from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.passes import dense
 from labkit.compiler.passes.sparse.hash_table import HashTable
@@ -109,7 +109,7 @@ class Walk:
         self.block, self.first_level = handle, depth + 1
 
     def step(self, depth: int, node: Sparsity) -> None:
-        entry = self.tree.read(*self.entry(depth, node), facts=Facts(0, 2 * self.tree.heap.end - 1))
+        entry = self.tree.read(*self.entry(depth, node), info=IntInfo(0, 2 * self.tree.heap.end - 1))
         self.enter(depth, self.tree.handle_in(entry))
 
     def descend(self, depth: int | None = None) -> "Walk":

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.compiler.cpu.target import Target, host
+from labkit.compiler.schedule.cpu_target import Target, host
 from labkit.runtime.cpu import executable
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.compiler.cpu.target import host
+from labkit.compiler.schedule.cpu_target import host
 from tests.compiler.stages import Launch
 
 RNG = np.random.default_rng(0)

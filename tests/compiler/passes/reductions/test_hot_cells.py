@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.compiler.cuda.target import GpuTarget
 from labkit.compiler.recipes import CudaRecipe
+from labkit.compiler.schedule.gpu_target import GpuTarget
 from labkit.profiling import counters
 from tests.compiler.stages import Launch, options
 
@@ -79,7 +79,7 @@ def test_a_short_sum_rounds_as_written():
         for i in keys:
             sums[keys[i]] += terms[i]
 
-    assert "upkeep" in Launch(scatter, got, keys, terms, threads=1, fast_math=False).ir(STAGE)
+    assert "cold_path" in Launch(scatter, got, keys, terms, threads=1, fast_math=False).ir(STAGE)
     np.add.at(want, keys, terms)
     np.testing.assert_array_equal(got, want)
 
@@ -171,7 +171,7 @@ def test_only_loops_that_can_have_a_hot_cell_are_sampled_and_each_once():
                         x[keys[p] + k, 0] += 1
 
     tests = {
-        form: Launch(scatter, form, threads=1).ir(STAGE).count("upkeep")
+        form: Launch(scatter, form, threads=1).ir(STAGE).count("cold_path")
         for form in ("stencil", "serial", "short", "long")
     }
     assert tests == {"stencil": 0, "serial": 0, "short": 0, "long": 1}
@@ -187,7 +187,7 @@ def test_a_particle_scatter_keeps_its_narrow_vectors_and_its_registers(needs_nvr
                 grid[int(x[p]) + o] += ti.Vector([*(x[p] - o) ** 2, *(x[p] * o)])
 
     launch = Launch(scatter)
-    usual = launch.fast_path().partition("upkeep")[0]
+    usual = launch.fast_path().partition("cold_path")[0]
     assert "f32x4 = read @grid" in usual and "f64" not in usual
     recipe = launch.program.executable.recipe
     resources = CudaRecipe(recipe.kernel, recipe.options, GpuTarget()).compile().cubin.resources

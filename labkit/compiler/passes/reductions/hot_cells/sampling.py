@@ -95,7 +95,7 @@ class _Sampling(Rewriter):
             place
             for place in updates
             if _may_have_few_cells(place, most_trips(loop) * updates[place])
-            and found.blind_kind(found.by_resource[place.resource])
+            and found.reduction_op(found.by_resource[place.resource])
         ]
         if not places or is_sparse(loop.follows):  # Its bounds say nothing of what is active.
             return
@@ -109,7 +109,7 @@ class _Sampling(Rewriter):
                 is_long = b.all([b.within(cells, 0, cost.FEW_CELLS), b.arith("le", enough, trips)])
                 counts[place] = b.select(is_long, cells, 0)
             longest = functools.reduce(functools.partial(b.arith, "max"), counts.values())
-            with self.table.loop(longest) as (flat,), b.block(Label("few cells"), ops.Upkeep):
+            with self.table.loop(longest) as (flat,), b.block(Label("few cells"), ops.ColdPath):
                 for place, count in counts.items():
                     with b.if_(b.arith("lt", flat, count)):
                         self.drain_cell(place, flat)
@@ -159,7 +159,10 @@ class _Sampling(Rewriter):
         terms = [b.mul(b.cast(at, u32), _GOLDEN_RATIO**power) for power, at in enumerate(counters, 1)]
         seed = functools.reduce(b.add, [*terms, b.const(_GOLDEN_RATIO, u32)])
         period = min(PERIODS[site.op.dtype] for site in sites)
-        with b.if_(b.within(b.mul(seed, seed), 0, u32.max // period)), b.block(Label("sampled"), ops.Upkeep):
+        with (
+            b.if_(b.within(b.mul(seed, seed), 0, u32.max // period)),
+            b.block(Label("sampled"), ops.ColdPath),
+        ):
             self.inline(Region(self.finder.recomputed(stretch)))
             contended = {site.op.place for site in sites if site.op.contended}
             self.drain_hot_boxes(boxes_of(sites), contended, mix_bits(b, seed))

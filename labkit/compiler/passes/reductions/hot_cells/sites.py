@@ -10,7 +10,7 @@ from typing import NamedTuple
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import facts_of, split_constant
+from labkit.compiler.ir.int_info import info_of, split_constant
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import ArrayPlace, Place
 from labkit.compiler.passes.reductions.hot_cells.table import HOT_SAMPLES
@@ -62,7 +62,7 @@ def _paths(structure: Op, above: tuple[Op, ...] = ()) -> Iterator[tuple[Op, tupl
 def most_trips(loop: ops.Structure) -> float:
     if isinstance(loop, ops.Loop):
         return math.inf
-    return math.prod(facts_of(index).high - facts_of(index).low + 1 for index in loop.body.indices)
+    return math.prod(info_of(index).high - info_of(index).low + 1 for index in loop.body.indices)
 
 
 def long_sums(task: ops.Task, loop: ops.Parallel) -> list[Site]:
@@ -81,14 +81,18 @@ def long_sums(task: ops.Task, loop: ops.Parallel) -> list[Site]:
         """How often it can add to one cell. Constant offsets do not change that."""
         key = site.path[:-1], site.op.place, site.bases
         if key not in terms:
-            shared = [each for each in site.loops if not (each.args and accesses(each).are_owned([site.op]))]
+            shared = [
+                each
+                for each in site.loops
+                if not (each.args and accesses(each).writes_are_disjoint([site.op]))
+            ]
             terms[key] = math.prod(map(most_trips, shared))
         return terms[key]
 
     found = []
     for resource, group in sites.items():
         every = accesses(task).by_resource[resource]
-        looking = {op for op in every if accesses(task).blind_kind([op]) != "add"}
+        looking = {op for op in every if accesses(task).reduction_op([op]) != "add"}
         unseen = [
             site for site in group if all(_are_apart(site.op, op, accesses(loop).inside) for op in looking)
         ]
@@ -105,7 +109,7 @@ def _are_apart(a: ops.Access, b: ops.Access, varying: set[Op]) -> bool:
         (base, offset), (other_base, other_offset) = split_constant(x), split_constant(y)
         if base is other_base and base not in varying and offset != other_offset:
             return True
-        if facts_of(x).high < facts_of(y).low or facts_of(y).high < facts_of(x).low:
+        if info_of(x).high < info_of(y).low or info_of(y).high < info_of(x).low:
             return True
     return False
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from labkit.compiler import scratch
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.int_info import Facts
+from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace, Place
 from labkit.layouts.placement import Placement
@@ -84,7 +84,7 @@ class HotCellTable:
         """Move what `place` holds to the total of `original`, which is the same or its private copy."""
         b, indices = self.b, list(cell[: original.ndim])
         if isinstance(place, scratch.PrivateCopy):
-            indices.insert(0, b.emit(ops.Worker(i32, facts=Facts(0, place.layout.shape[0] - 1))))
+            indices.insert(0, b.emit(ops.Worker(i32, info=IntInfo(0, place.layout.shape[0] - 1))))
         self._add(self.totals[original], row, _take(b, place, indices, contended=contended))
 
     def loop(self, count: Op) -> AbstractContextManager[tuple[Op, ...]]:

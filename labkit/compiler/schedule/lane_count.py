@@ -1,12 +1,12 @@
 """How many iterations of a parallel loop run at once."""
 
 from labkit.compiler.analysis import cost
-from labkit.compiler.cpu.target import Target
 from labkit.compiler.cpu.vectorize.partial_sums import narrow_term
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.local_arrays import GetAt, SetAt
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import tree_role
+from labkit.compiler.schedule.cpu_target import Target
 
 SMALL_BODY = 160  # Up to this many ops, two registers' worth of lanes hide latency without spilling.
 MAX_GATHERING_LANES = 16  # A gather has code for each lane, so more would only take longer to compile.

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.compiler.cpu.lane_count import best_count
 from labkit.compiler.ir import ops
 from labkit.compiler.pipeline import stages
+from labkit.compiler.schedule.lane_count import best_count
 from tests.compiler.stages import Launch
 from tests.compiler.targets import AVX2, AVX512
 
