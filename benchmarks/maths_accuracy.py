@@ -12,12 +12,12 @@ import math
 
 import numpy as np
 
+from labkit.base.scalars import f16, f32, f64, i64
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.places import ArrayPlace, Buffer
 from labkit.runtime import config
 from labkit.runtime.program import Program
-from labkit.types.scalars import f16, f32, f64, i64
 
 FUNCTIONS = ("exp", "log", "pow", "sin", "cos", "tan", "asin", "acos", "atan2", "tanh")
 WIDER = {f16: np.float64, f32: np.float64, f64: np.longdouble}

@@ -6,60 +6,20 @@ import pkgutil as _pkgutil
 import sys as _sys
 from typing import Any as _Any
 
-from labkit import types
-from labkit.lang import ad, algorithms, math, particles, profiler, quant
-from labkit.lang import types as _types
-from labkit.lang.diagnostics import PrecisionWarning
-from labkit.lang.fields.bitpacking import BitpackedFields
-from labkit.lang.fields.caching import assume_in_range, block_local, cache_read_only, mesh_local
-from labkit.lang.fields.cells import get_addr
-from labkit.lang.fields.declaring import Layout, field
-from labkit.lang.fields.field import Field, MatrixField, ScalarField
-from labkit.lang.fields.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
-from labkit.lang.fields.shapes import axes
-from labkit.lang.fields.snode import FieldsBuilder, SNode, root
-from labkit.lang.fields.sparse import (
-    activate,
-    append,
-    deactivate,
-    deactivate_all_snodes,
-    is_active,
-    length,
-    no_activate,
-    rescale_index,
+from labkit.base.errors import (
+    TaichiAssertionError,
+    TaichiCompilationError,
+    TaichiIndexError,
+    TaichiNameError,
+    TaichiRuntimeError,
+    TaichiRuntimeTypeError,
+    TaichiSyntaxError,
+    TaichiTypeError,
 )
-from labkit.lang.fields.struct_field import StructField
-from labkit.lang.frontend.elements import mesh_patch_idx
-from labkit.lang.intrinsics import (
-    atomic_add,
-    atomic_and,
-    atomic_max,
-    atomic_min,
-    atomic_mul,
-    atomic_or,
-    atomic_sub,
-    atomic_xor,
-    bit_vectorize,
-    block_dim,
-    grouped,
-    loop_config,
-    ndrange,
-    static,
-    static_assert,
-    static_print,
-    stop_grad,
-)
-from labkit.lang.kernels.func import Func as _Func
-from labkit.lang.kernels.func import PyFunc as _PyFunc
-from labkit.lang.kernels.func import data_oriented
-from labkit.lang.kernels.kernel import Kernel as _Kernel
-from labkit.lang.kernels.signatures import ref, template
-from labkit.lang.linalg.decompositions import polar_decompose, svd
-from labkit.lang.linalg.eigen import eig, sym_eig
-from labkit.lang.linalg.solve import solve
-from labkit.lang.meshes.mesh import Mesh
-from labkit.lang.meshes.patcher import Patcher
-from labkit.lang.startup import (
+from labkit.base.scalars import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+from labkit.lang import ad, particles
+from labkit.lang.api import algorithms, math, profiler, quant, types
+from labkit.lang.api.startup import (
     CRITICAL,
     DEBUG,
     ERROR,
@@ -85,7 +45,7 @@ from labkit.lang.startup import (
     x64,
     x86_64,
 )
-from labkit.lang.types import (
+from labkit.lang.api.types import (
     float16,
     float32,
     float64,
@@ -99,7 +59,57 @@ from labkit.lang.types import (
     uint32,
     uint64,
 )
-from labkit.lang.unavailable import missing_attribute as _missing_attribute
+from labkit.lang.core.diagnostics import PrecisionWarning
+from labkit.lang.core.unavailable import missing_attribute as _missing_attribute
+from labkit.lang.fields.bitpacking import BitpackedFields
+from labkit.lang.fields.caching import assume_in_range, block_local, cache_read_only, mesh_local
+from labkit.lang.fields.cells import get_addr
+from labkit.lang.fields.declaring import Layout, field
+from labkit.lang.fields.field import Field, MatrixField, ScalarField
+from labkit.lang.fields.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
+from labkit.lang.fields.shapes import axes
+from labkit.lang.fields.snode import FieldsBuilder, SNode, root
+from labkit.lang.fields.sparse import (
+    activate,
+    append,
+    deactivate,
+    deactivate_all_snodes,
+    is_active,
+    length,
+    no_activate,
+    rescale_index,
+)
+from labkit.lang.fields.struct_field import StructField
+from labkit.lang.frontend.elements import mesh_patch_idx
+from labkit.lang.frontend.intrinsics import (
+    atomic_add,
+    atomic_and,
+    atomic_max,
+    atomic_min,
+    atomic_mul,
+    atomic_or,
+    atomic_sub,
+    atomic_xor,
+    bit_vectorize,
+    block_dim,
+    grouped,
+    loop_config,
+    ndrange,
+    static,
+    static_assert,
+    static_print,
+    stop_grad,
+)
+from labkit.lang.functions.func import Func as _Func
+from labkit.lang.functions.func import PyFunc as _PyFunc
+from labkit.lang.functions.func import data_oriented
+from labkit.lang.functions.signatures import ref, template
+from labkit.lang.kernels.kernel import Kernel as _Kernel
+from labkit.lang.linalg.decompositions import polar_decompose, svd
+from labkit.lang.linalg.eigen import eig, sym_eig
+from labkit.lang.linalg.solve import solve
+from labkit.lang.meshes.mesh import Mesh
+from labkit.lang.meshes.patcher import Patcher
 from labkit.lang.values.functions import (
     abs,
     acos,
@@ -133,17 +143,6 @@ from labkit.lang.values.functions import (
 )
 from labkit.lang.values.matrix import Matrix, Vector
 from labkit.lang.values.struct import Struct, dataclass
-from labkit.types.errors import (
-    TaichiAssertionError,
-    TaichiCompilationError,
-    TaichiIndexError,
-    TaichiNameError,
-    TaichiRuntimeError,
-    TaichiRuntimeTypeError,
-    TaichiSyntaxError,
-    TaichiTypeError,
-)
-from labkit.types.scalars import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 
 __version__ = "0.1.0"
 
@@ -156,13 +155,12 @@ ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
 # Users reach these as `ti.math` and so on, and import from them under those names.
-_sys.modules["labkit.ad"] = ad
-_sys.modules["labkit.algorithms"] = algorithms
-_sys.modules["labkit.math"] = math
-_sys.modules["labkit.particles"] = particles
-_sys.modules["labkit.profiler"] = profiler
-vars(types).update({name: getattr(_types, name) for name in _types.__all__})
-vars(types)["__getattr__"] = lambda name: __getattr__(name, "ti.types")
+_sys.modules.update(
+    {
+        f"labkit.{name}": globals()[name]
+        for name in ("ad", "algorithms", "math", "particles", "profiler", "types")
+    }
+)
 
 
 def load_ipython_extension(shell: _Any) -> None:
@@ -185,7 +183,7 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *_LOADED_ON_FIRST_USE})
 
 
-def __getattr__(name: str, namespace: str = "ti") -> _Any:
-    if namespace == "ti" and name in _LOADED_ON_FIRST_USE:
+def __getattr__(name: str) -> _Any:
+    if name in _LOADED_ON_FIRST_USE:
         return _pkgutil.resolve_name(_LOADED_ON_FIRST_USE[name])
-    raise _missing_attribute(namespace, name)
+    raise _missing_attribute("ti", name)

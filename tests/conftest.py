@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 import labkit as ti
 from labkit.compiler.cuda import nvrtc
 from labkit.compiler.cuda.nvrtc import CudaUnavailableError
-from labkit.lang import startup
+from labkit.lang.api import startup
 from labkit.runtime import config
 from labkit.runtime.cuda import stream
 from tests.cuda.emulator import Emulator

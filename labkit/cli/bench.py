@@ -6,7 +6,7 @@ from pathlib import Path
 
 from labkit import bench
 from labkit.compiler.cuda.nvrtc import CudaUnavailableError
-from labkit.lang import startup
+from labkit.lang.api import startup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ a child, so a fork waits until no other thread is in them.
 
 from llvmlite.binding import ffi
 
-from labkit.types import locks
+from labkit.base import locks
 
 locks.adopt(ffi.lib._lock._lock, locks.FOREVER)  # llvmlite holds it in each call, Numba's too.
 native_lock = locks.new_lock(locks.FOREVER)

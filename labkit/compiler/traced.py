@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from labkit.base.scalars import DataType
 from labkit.compiler import scratch
 from labkit.compiler.cpu.llvm import machine_code
 from labkit.compiler.cpu.llvm.module import print_module
@@ -16,7 +17,6 @@ from labkit.compiler.passes.trace import AccessSite, insert_flop_traces, insert_
 from labkit.compiler.pipeline import SCALAR_CPU_PASSES, VECTORIZE, Context, run_passes, stages
 from labkit.compiler.recipes import Recipe
 from labkit.compiler.schedule.gpu_target import GpuTarget
-from labkit.types.scalars import DataType
 
 Build = Literal["accesses", "flops", "warps"]
 """The first two are optimized as for the CPU. `warps` records accesses, and is optimized as for CUDA."""

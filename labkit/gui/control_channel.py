@@ -8,7 +8,7 @@ import functools
 import weakref
 from typing import Any, Protocol
 
-from labkit.types.locks import new_lock
+from labkit.base.locks import new_lock
 
 MESSAGE_TYPE = "labkit_gui_input"
 

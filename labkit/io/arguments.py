@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang.differentiation import unheard
+from labkit.lang.core.differentiation import unheard
 
 Floats = NDArray[np.float32]
 

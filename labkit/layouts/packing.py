@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from labkit.types.quantized import QuantFloat, QuantType
-from labkit.types.scalars import DataType, integer_type
+from labkit.base.quantized import QuantFloat, QuantType
+from labkit.base.scalars import DataType, integer_type
 
 WORD_BITS = (8, 16, 32, 64)
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.scalars import DataType, u8
 from labkit.layouts.packing import Packing
 from labkit.layouts.sparsity import UNBOUNDED, Heap, Sparsity
-from labkit.types.scalars import DataType, u8
 
 
 @dataclass(frozen=True)

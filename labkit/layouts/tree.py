@@ -5,6 +5,8 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
+from labkit.base.errors import TaichiRuntimeError
+from labkit.base.scalars import DataType, u8
 from labkit.layouts.packing import Pack, Packing, Slot, Word, word_of
 from labkit.layouts.placement import Level, Placement
 from labkit.layouts.sparsity import (
@@ -17,8 +19,6 @@ from labkit.layouts.sparsity import (
     Nested,
     Sparsity,
 )
-from labkit.types.errors import TaichiRuntimeError
-from labkit.types.scalars import DataType, u8
 
 ROOT_BUCKETS, INNER_BUCKETS = 4096, 16
 _SLACK_SHARE = (

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
+from labkit.base.errors import TaichiRuntimeError
 from labkit.lang.fields.field import Field
 from labkit.profiling.sandbox.pages import occupied_bytes
 from labkit.runtime.storage.memory import Storage
-from labkit.types.errors import TaichiRuntimeError
 
 
 def storages_of(field: Field) -> set[Storage]:

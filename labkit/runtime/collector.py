@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from labkit.types.locks import in_forked_child
+from labkit.base.locks import in_forked_child
 
 _pausing: set[int] = set()  # The threads that have switched the collector off.
 

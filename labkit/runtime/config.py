@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from labkit.base.scalars import DataType, f32, i32
 from labkit.compiler.options import Options
 from labkit.runtime.context import setting
-from labkit.types.scalars import DataType, f32, i32
 
 MAX_THREADS = 1024
 

@@ -14,8 +14,8 @@ from typing import TypeVar, cast
 import llvmlite
 import platformdirs
 
+from labkit.base.locks import new_lock
 from labkit.runtime.config import Config
-from labkit.types.locks import new_lock
 
 MEMORY_ENTRIES = 128
 DISK_BYTES = 256 << 20
@@ -31,7 +31,7 @@ def compiler_digest() -> bytes:
     """Changes with anything of ours that decides the generated code."""
     package = Path(__file__).parent.parent
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    for part in ("types", "layouts", "compiler", "runtime"):
+    for part in ("base", "layouts", "compiler", "runtime"):
         for path in sorted([*(package / part).rglob("*.py"), *(package / part).rglob("*.ll")]):
             digest.update(path.read_bytes())
     return digest.digest()

@@ -7,6 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from labkit.base.errors import TaichiRuntimeError
+from labkit.base.locks import in_forked_child
+from labkit.base.scalars import Number
 from labkit.compiler import pipeline
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.interpreter import interpret
@@ -27,9 +30,6 @@ from labkit.runtime.cuda.executable import CudaExecutable
 from labkit.runtime.storage import memory
 from labkit.runtime.storage.memory import Copies, Storage
 from labkit.runtime.storage.resident import ResidentArray
-from labkit.types.errors import TaichiRuntimeError
-from labkit.types.locks import in_forked_child
-from labkit.types.scalars import Number
 
 _MOST_KEYS = 1 << 14
 

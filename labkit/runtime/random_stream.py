@@ -3,7 +3,7 @@
 import hashlib
 from typing import NamedTuple
 
-from labkit.types.locks import new_lock
+from labkit.base.locks import new_lock
 
 
 class State(NamedTuple):

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from labkit.base.scalars import Number
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.options import Options
 from labkit.compiler.passes.define.random import uses_random
@@ -25,7 +26,6 @@ from labkit.runtime import config, random_stream
 from labkit.runtime.program import Program
 from labkit.runtime.stand_ins import Launch
 from labkit.runtime.storage.memory import Storage
-from labkit.types.scalars import Number
 
 
 class Recorder:

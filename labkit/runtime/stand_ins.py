@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from labkit.base.scalars import Number
 from labkit.runtime.context import setting
-from labkit.types.scalars import Number
 
 if TYPE_CHECKING:
     from labkit.runtime.program import Program

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from numpy.typing import NDArray
 
-from labkit.lang.diagnostics import counted
+from labkit.lang.core.diagnostics import counted
 from labkit.lang.meshes.mesh import Mesh
 from labkit.viz.picture import BLUE, RED, Picture, new_figure, set_title, to_picture
 

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 from numpy.typing import NDArray
 
-from labkit.lang import diagnostics
+from labkit.lang.core import diagnostics
 from labkit.profiling.counters import Limits
 from labkit.viz.picture import (
     BLUE,

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from labkit.base import scalars
+from labkit.base.errors import OutOfRangeError
+from labkit.base.scalars import f32, f64, i8, i16, i32, i64, u1, u8, u32, u64
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Label, Param, Region
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace
@@ -20,9 +23,6 @@ from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
 from labkit.runtime.transfers import dense as transfer
 from labkit.runtime.transfers import sparse as sparse_transfer
-from labkit.types import scalars
-from labkit.types.errors import OutOfRangeError
-from labkit.types.scalars import f32, f64, i8, i16, i32, i64, u1, u8, u32, u64
 
 INTEGERS = [i32] * 6 + [i64, i64, i8, i16, u8, u32, u64]
 BINARY = "add add sub mul floordiv mod truncdiv truncmod min max and or xor shl shr".split()  # noqa: SIM905

@@ -7,13 +7,13 @@ import math
 import numpy as np
 import pytest
 
+from labkit.base.scalars import SCALAR_TYPES, i32, i64, integer_type, u1
 from labkit.compiler.ir import semantics
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import ArrayPlace, Buffer
 from labkit.runtime import config
 from labkit.runtime.program import Program
-from labkit.types.scalars import SCALAR_TYPES, i32, i64, integer_type, u1
 
 every_type = pytest.mark.parametrize("dtype", SCALAR_TYPES.values(), ids=str)
 UNARY = {"neg", "abs", "not", "popcount", "clz", "opaque", "sqrt", "floor", "ceil", "trunc", "round"}

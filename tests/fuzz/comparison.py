@@ -17,7 +17,7 @@ from labkit.compiler.options import Options
 from labkit.compiler.pipeline import OPTIMIZATIONS
 from labkit.compiler.recipes import Recipe
 from labkit.compiler.schedule.cpu_target import Target, host
-from labkit.lang import tracing
+from labkit.lang.core import tracing
 from labkit.runtime import config, kernel_cache, random_stream
 from labkit.runtime.cpu import executable
 from tests.compiler.targets import AARCH64

@@ -1,6 +1,6 @@
+from labkit.base.quantized import QuantFloat, QuantInt
+from labkit.base.scalars import f32, i32
 from labkit.layouts.packing import Pack, Slot, word_of
-from labkit.types.quantized import QuantFloat, QuantInt
-from labkit.types.scalars import f32, i32
 
 
 def roles(word):

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from labkit.base.scalars import f32, f64, u8
 from labkit.layouts.declarations import Declaration
 from labkit.layouts.presets import parse_preset
 from labkit.layouts.tree import Leaf, lay_out
-from labkit.types.scalars import f32, f64, u8
 
 ORDERS = ["as_written", "row_major", "column_major", "blocked:4", "blocked:16", "morton"]
 PRESETS = [*ORDERS, "blocked:3", "blocked:6+aosoa:3", "aosoa:3"]

@@ -4,10 +4,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from labkit.base.scalars import f32, f64, i16, u8
 from labkit.layouts.tree import Leaf, Node, lay_out
 from labkit.runtime.storage.memory import Storage
 from labkit.runtime.transfers import dense
-from labkit.types.scalars import f32, f64, i16, u8
 from tests.compiler.random_kernels import random_trees
 
 

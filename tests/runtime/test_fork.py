@@ -12,11 +12,11 @@ import pytest
 from llvmlite.binding import ffi
 
 import labkit as ti
+from labkit.base import locks
 from labkit.compiler.native_lock import native_lock
-from labkit.lang.kernels.source import Source
+from labkit.lang.functions.source import Source
 from labkit.runtime import config
 from labkit.runtime.collector import collection_paused
-from labkit.types import locks
 
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="needs fork"),

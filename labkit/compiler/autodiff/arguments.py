@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from labkit.base.scalars import f64, i32, i64
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import ArrayPlace, Buffer
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.types.scalars import f64, i32, i64
 
 
 def extra_array(name: str, *shape: int) -> ArrayPlace:

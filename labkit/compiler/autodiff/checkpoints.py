@@ -8,10 +8,10 @@ for n = 256, `12 n` for 65,536 and `28 n` for 16 million.
 
 from collections.abc import Callable, Sequence
 
+from labkit.base.scalars import i64
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.ops import Op
-from labkit.types.scalars import i64
 
 LEVELS = 8
 _FEW_TRIPS = 8  # So few are run again from the start, which takes the least code.

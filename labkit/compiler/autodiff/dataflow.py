@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from labkit.base.scalars import u1
 from labkit.compiler.autodiff.markers import Factor, Shifted, Steered
 from labkit.compiler.autodiff.rules import STEPWISE
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.local_arrays import AtomicAt, GetAt, LocalArray, SetAt
 from labkit.compiler.ir.ops import Kernel, Op
-from labkit.types.scalars import u1
 
 ASSIGNMENTS = (ops.Set, ops.AtomicLocal, SetAt, AtomicAt)
 """They change the local `args[0]` by the value `args[-1]`."""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+from labkit.base.span import Span
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.autodiff.checks.boxes import filled_boxes, unconditional_accesses
 from labkit.compiler.autodiff.dataflow import Dependence
@@ -12,7 +13,6 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, base_name, is_sparse
-from labkit.types.span import Span
 
 Key = Hashable
 """The caller's name for a place."""

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from labkit.base.errors import TaichiCompilationError, TaichiRuntimeError, describe
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.forms import SOURCE
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import Place
-from labkit.types.errors import TaichiCompilationError, TaichiRuntimeError, describe
 
 ORDER_HINT = "put `ti.loop_config(serialize=True)` before the loop and keep the result in a local"
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from labkit.base.scalars import u1
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.autodiff.markers import Pairs, Steered, refusal
 from labkit.compiler.ir import ops
@@ -11,7 +12,6 @@ from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.scratch import cell_set
-from labkit.types.scalars import u1
 
 
 class MarkingBuilder(Builder):

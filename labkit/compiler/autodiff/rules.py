@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 
+from labkit.base.scalars import DataType, f64, u1
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Arith, Const, Op, Param
-from labkit.types.scalars import DataType, f64, u1
 
 RESULT = -1
 Values = Callable[[int], Op]

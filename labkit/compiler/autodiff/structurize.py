@@ -6,11 +6,11 @@ A loop that can be left becomes a `Repeat`. The kernel's results are returned by
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
+from labkit.base.scalars import i64, u1, void
 from labkit.compiler.autodiff.markers import Repeat
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.types.scalars import i64, u1, void
 
 _END = Label("return")
 _MOST_NESTED = 2  # Each level of nesting is computed again once more.

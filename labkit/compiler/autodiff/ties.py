@@ -2,7 +2,7 @@
 
 There the factors `U` and `V` have no derivatives, but `U @ f(S) @ V.transpose()` has: a limit in which
 `f(s1) - f(s2)` is divided by `s1 - s2`. The divisor is taken between values that are shifted apart
-(`lang/linalg/steering.py`). This pass carries that shift through `f` to first order, and adds it to the
+(`lang/linalg/custom_jvp.py`). This pass carries that shift through `f` to first order, and adds it to the
 operands in the derivatives of products with the factors. No value changes, so no branch or clamp does.
 Where the factors go anywhere else, it refuses a derivative at a tie.
 """
@@ -10,13 +10,13 @@ Where the factors go anywhere else, it refuses a derivative at a tie.
 from collections import defaultdict
 from typing import NamedTuple
 
+from labkit.base.scalars import u1
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.activity import Activity
 from labkit.compiler.autodiff.markers import Factor, Pairs, Shifted, Steered, Undefined
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.types.scalars import u1
 
 _PRODUCTS = frozenset({"mul", "div", "pow"})
 

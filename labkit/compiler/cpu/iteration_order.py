@@ -7,6 +7,7 @@ A loop that may have a dependence becomes `ordered`, which later passes respect.
 from collections.abc import Sequence
 from functools import reduce
 
+from labkit.base.scalars import i32, void
 from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.conflict_tests import Literals, Terms, Test, conflict_tests
 from labkit.compiler.analysis.dependence import Dependence, dependences
@@ -17,7 +18,6 @@ from labkit.compiler.ir.places import base_name
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import live_part
-from labkit.types.scalars import i32, void
 
 UNSPLIT_TRIPS = 512
 """Taichi never splits a loop of this many iterations among threads, and programs rely on that."""

@@ -6,6 +6,7 @@ The parallel loop is the default. But in `for i in range(n): for j in range(n): 
 loop that searches, and otherwise none are used.
 """
 
+from labkit.base.scalars import void
 from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.conflict_tests import conflict_tests
 from labkit.compiler.analysis.dependence import dependences
@@ -20,7 +21,6 @@ from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.types.scalars import void
 
 MIN_INNER_TRIPS = 16
 ARITHMETIC_PER_SERIAL_OP = 8  # With less than this for each lane-by-lane op, a diverging loop loses.

@@ -9,6 +9,7 @@ are merged. A loop that is tiny, or still mostly float atomics, gets one thread,
 from collections import Counter, defaultdict
 from itertools import chain
 
+from labkit.base.scalars import DataType, f32, f64, i32, i64, promote
 from labkit.compiler import scratch
 from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
@@ -22,7 +23,6 @@ from labkit.compiler.options import Options
 from labkit.compiler.passes import dense
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.layouts.placement import Placement
-from labkit.types.scalars import DataType, f32, f64, i32, i64, promote
 
 MERGED_CELLS_PER_ATOMIC = 8  # Merging this many cells costs about as much as one atomic.
 MAX_COPY_BYTES, MAX_GUESSED_BYTES = 1 << 30, 1 << 24

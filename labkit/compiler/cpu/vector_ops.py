@@ -8,12 +8,12 @@ a scalar, and a `Read` with a vector of offsets is a gather.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from labkit.base.scalars import DataType, Number
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.forms import LOWERED
 from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.ops import Effects, Op
-from labkit.types.scalars import DataType, Number
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

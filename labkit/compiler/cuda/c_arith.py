@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from labkit.base.scalars import DataType, Number, f16, f32, f64, i32, integer_type, u1
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.int_info import constant, info_of
 from labkit.layouts.placement import deposit_bits
-from labkit.types.scalars import DataType, Number, f16, f32, f64, i32, integer_type, u1
 
 _ATOM, _PREFIX, _PRODUCT, _SUM, _SHIFT, _COMPARISON, _BITWISE, _LOGIC, _CHOICE = range(9)
 _BINDING = {

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from labkit.base.errors import InternalError
 from labkit.compiler.cuda import c_arith
 from labkit.compiler.cuda.c_arith import Text, call, literal
 from labkit.compiler.cuda.c_signature import Signature
@@ -14,7 +15,6 @@ from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Label, Op, Region
-from labkit.types.errors import InternalError
 
 LONGEST_INLINED = 48
 

@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import reduce
 
+from labkit.base.scalars import DataType, u32, u64
 from labkit.compiler.analysis import cost
 from labkit.compiler.cuda.c_arith import Text, binary, call, choice, convert, literal
 from labkit.compiler.cuda.c_body import BodyPrinter, identity
@@ -29,7 +30,6 @@ from labkit.compiler.ir.printer import AXIS_NAMES
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.options import Options
 from labkit.compiler.schedule.gpu_target import GpuTarget
-from labkit.types.scalars import DataType, u32, u64
 
 LARGE_BODY = 80
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from labkit.types.span import Span
+from labkit.base.span import Span
 
 
 def identifier(name: str) -> str:

@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from labkit.base.scalars import Number
 from labkit.compiler.analysis import cost
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.options import Options
 from labkit.compiler.schedule.gpu_target import MAX_BLOCK_THREADS, WARP, GpuTarget
-from labkit.types.scalars import Number
 
 MAX_GRID_THREADS = 1 << 30  # Then a 32-bit counter can take one more stride without wrapping.
 BATCH = 4

@@ -6,8 +6,8 @@ import re
 from importlib.resources import files
 from typing import Any, NamedTuple
 
+from labkit.base.errors import InternalError, TaichiRuntimeError
 from labkit.compiler.native_lock import native_lock
-from labkit.types.errors import InternalError, TaichiRuntimeError
 
 HEADER_NAME = "labkit.cuh"
 INSTALL_HINT = "install labkit with its `cuda` extra"

@@ -4,6 +4,7 @@ An f32 cell stops growing at 2**24 times its terms. So the loop adds to an f64 c
 adds that to the field and zeroes it again. It runs after demotion, on whole accesses.
 """
 
+from labkit.base.scalars import f16, f32, f64
 from labkit.compiler import scratch
 from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
@@ -14,7 +15,6 @@ from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes import dense
 from labkit.layouts.placement import Placement
-from labkit.types.scalars import f16, f32, f64
 
 
 def widen_long_sums(kernel: Kernel) -> Kernel:

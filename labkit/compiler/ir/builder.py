@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import TypeVar
 
+from labkit.base.scalars import DataType, Number, i64, u1, void
+from labkit.base.span import Span
 from labkit.compiler.ir import int_info, ops, semantics
 from labkit.compiler.ir.folding import RULES
 from labkit.compiler.ir.int_info import IntInfo, info_of
 from labkit.compiler.ir.ops import Arith, Const, Index, Label, Op, Region
 from labkit.compiler.ir.places import FieldPlace, Place, TablePlace
 from labkit.compiler.ir.scope import Scope
-from labkit.types.scalars import DataType, Number, i64, u1, void
-from labkit.types.span import Span
 
 AnyOp = TypeVar("AnyOp", bound=Op)
 Operand = Op | Number

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from labkit.base.scalars import DataType, u1
 from labkit.compiler.ir import int_info
 from labkit.compiler.ir.int_info import Linear, as_interval, constant, info_of, split_constant
 from labkit.compiler.ir.ops import Arith, Const, Op
 from labkit.layouts.placement import deposit_bits, extract_bits
-from labkit.types.scalars import DataType, u1
 
 if TYPE_CHECKING:
     from labkit.compiler.ir.builder import Builder

@@ -4,8 +4,8 @@ import functools
 import math
 from typing import NamedTuple
 
+from labkit.base.scalars import DataType
 from labkit.compiler.ir.ops import Arith, Const, Op
-from labkit.types.scalars import DataType
 
 MAX_WIDENED_OFFSET = 1 << 30
 """Adding less than this to an i32 index cannot wrap it back into range."""

@@ -2,9 +2,9 @@
 
 from functools import reduce
 
+from labkit.base.scalars import i64
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Op
-from labkit.types.scalars import i64
 
 Bounds = list[tuple[Op, Op]]
 """The begin and end of each loop of a nest, the outermost first."""

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from labkit.base.errors import describe
+from labkit.base.scalars import Number
+from labkit.base.span import Span
 from labkit.compiler.ir.ops import Check, Message, Op, Print, Slot
-from labkit.types.errors import describe
-from labkit.types.scalars import Number
-from labkit.types.span import Span
 
 
 class Site(NamedTuple):

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from labkit.types.locks import new_lock
+from labkit.base.locks import new_lock
 
 MAX_NESTING = 256
 """The most regions that the front end opens inside each other."""

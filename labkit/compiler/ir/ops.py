@@ -10,11 +10,11 @@ import functools
 from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from labkit.base.scalars import DataType, Number
+from labkit.base.span import Span
 from labkit.compiler.ir.patches import Patches
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, TreePart, is_sparse
 from labkit.compiler.ir.remarks import Remark
-from labkit.types.scalars import DataType, Number
-from labkit.types.span import Span
 
 if TYPE_CHECKING:
     from labkit.compiler.ir.int_info import IntInfo

@@ -13,14 +13,14 @@ from contextlib import AbstractContextManager
 from dataclasses import MISSING
 from typing import Any, TypeVar
 
+from labkit.base import errors
+from labkit.base.scalars import SCALAR_TYPES, DataType, f32, i32, void
 from labkit.compiler.ir import forms, ops, semantics
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace, Place
 from labkit.compiler.ir.printer import AXIS_NAMES
 from labkit.layouts.placement import Level, Placement
-from labkit.types import errors
-from labkit.types.scalars import SCALAR_TYPES, DataType, f32, i32, void
 
 _NAME = r"(?:[\w.]|\[\w*\])+(?:'\d+)?"
 _TOKEN = re.compile(

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeGuard
 
+from labkit.base.scalars import DataType
 from labkit.layouts.placement import Placement
-from labkit.types.scalars import DataType
 
 if TYPE_CHECKING:
     from labkit.compiler.ir.ops import Op

@@ -3,11 +3,11 @@
 import re
 from dataclasses import MISSING
 
+from labkit.base.scalars import void
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import ArrayPlace, FieldPlace, Place, TablePlace
 from labkit.layouts.placement import Level
-from labkit.types.scalars import void
 
 AXIS_NAMES = "ijklmnopqrst"
 _NOT_IN_NAMES = re.compile(r"[^\w.\[\]]")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, unique
 from typing import Self
 
-from labkit.types.span import Span
+from labkit.base.span import Span
 
 
 @unique

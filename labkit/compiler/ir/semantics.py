@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from labkit.base.scalars import DataType, Number, i32, i64, u1, u32
 from labkit.layouts.placement import deposit_bits, extract_bits
-from labkit.types.scalars import DataType, Number, i32, i64, u1, u32
 
 COMPARISONS = frozenset({"lt", "le", "eq", "ne", "within"})
 COMMUTATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor", "eq", "ne"})

@@ -1,11 +1,11 @@
 """Checks that IR is well formed. A failure is a bug in the compiler."""
 
+from labkit.base.errors import InternalError
+from labkit.base.scalars import u1
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.forms import Form
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.printer import print_ir
-from labkit.types.errors import InternalError
-from labkit.types.scalars import u1
 
 _NAMES_A_LOCAL = (ops.Get, ops.Set, ops.AtomicLocal, ops.Accumulate, ops.Total)
 

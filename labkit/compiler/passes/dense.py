@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
+from labkit.base.scalars import DataType, i32, i64
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace
 from labkit.layouts.placement import Digit, Placement
-from labkit.types.scalars import DataType, i32, i64
 
 
 def index_type(layout: Placement) -> DataType:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from labkit.base.scalars import DataType, i32, i64
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place
-from labkit.types.scalars import DataType, i32, i64
 
 
 def widened(b: Builder, index: Op) -> Op:

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from labkit.base.scalars import void
 from labkit.compiler.analysis import cost
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.types.scalars import void
 
 MAX_SHARED_BYTES = 44 * 1024
 """For all the tiles or caches of a loop. CUDA gives a block 48 KB, and reductions need some."""

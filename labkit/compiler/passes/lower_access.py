@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
+from labkit.base.scalars import i32, i64, void
 from labkit.compiler.analysis.loop_accesses import changed_trees, conditional_own_stores
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
@@ -23,7 +24,6 @@ from labkit.compiler.passes.sparse.heap import TreeHeap
 from labkit.compiler.passes.sparse.lists import ActiveCells, refresh_lists
 from labkit.compiler.passes.sparse.neighbours import Neighbours
 from labkit.compiler.passes.sparse.walk import Walk
-from labkit.types.scalars import i32, i64, void
 
 
 def lower_access(

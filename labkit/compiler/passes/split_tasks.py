@@ -7,6 +7,7 @@ values, and locals that several tasks use, move to a scratch buffer.
 from collections.abc import Iterator
 from itertools import groupby
 
+from labkit.base.scalars import void
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import Buffer, FieldPlace
@@ -14,7 +15,6 @@ from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.simplify import hoist_invariants
 from labkit.layouts.placement import Placement
-from labkit.types.scalars import void
 
 _SLOT_BYTES = 8
 

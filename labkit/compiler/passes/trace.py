@@ -5,14 +5,14 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from labkit.base.scalars import i32, u1, void
+from labkit.base.span import Span
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.layouts.placement import Placement
-from labkit.types.scalars import i32, u1, void
-from labkit.types.span import Span
 
 AccessKind = Literal["load", "store", "atomic", "update"]
 """An `update` reads and writes a cell that no other thread touches."""

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from labkit.base.errors import TaichiRuntimeError, describe
+from labkit.base.span import Span
 from labkit.compiler.autodiff.footprint import Touch
 from labkit.lang.ad.derivatives import Derivative
 from labkit.lang.ad.keys import Key, keys_of, keys_of_array
 from labkit.lang.fields import adjoints
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.runtime.storage.memory import Storage
-from labkit.types.errors import TaichiRuntimeError, describe
-from labkit.types.span import Span
 
 
 class GradientBreak(NamedTuple):

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from labkit.lang import differentiation
+from labkit.lang.core import differentiation
 from labkit.lang.fields import adjoints
 from labkit.lang.fields.arrays import ArrayType
 from labkit.lang.fields.field import ScalarField
-from labkit.lang.intrinsics import grouped, ndrange, static
+from labkit.lang.frontend.intrinsics import grouped, ndrange, static
+from labkit.lang.functions.signatures import template
 from labkit.lang.kernels.kernel import Kernel
-from labkit.lang.kernels.signatures import template
 from labkit.runtime.storage.memory import Storage
 from labkit.runtime.storage.resident import ResidentArray
 

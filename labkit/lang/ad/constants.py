@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.scalars import Number
 from labkit.compiler.autodiff.checks import write_log
 from labkit.compiler.autodiff.checks.boxes import Box
 from labkit.compiler.autodiff.dataflow import Dependence
 from labkit.compiler.autodiff.footprint import Footprint
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import Place
-from labkit.lang import differentiation
 from labkit.lang.ad import cells
 from labkit.lang.ad.cells import Cells, Index
 from labkit.lang.ad.custom import Replaced
@@ -25,12 +25,12 @@ from labkit.lang.ad.derivatives import program_beside
 from labkit.lang.ad.keys import Key, keys_of, quoted
 from labkit.lang.ad.mode import ADMode
 from labkit.lang.ad.unrecorded import Sources, Unrecorded
-from labkit.lang.diagnostics import hinted
-from labkit.lang.differentiation import Call
+from labkit.lang.core import differentiation
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.differentiation import Call
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
-from labkit.types.scalars import Number
 
 _LEAST_ROWS, _MOST_ROWS = 1 << 12, 1 << 24
 

@@ -4,20 +4,20 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from labkit.base.errors import TaichiRuntimeError
+from labkit.base.scalars import Number
 from labkit.compiler.autodiff.footprint import Footprint
-from labkit.lang import differentiation
 from labkit.lang.ad.breaks import GradientBreak
 from labkit.lang.ad.derivatives import Derivative
 from labkit.lang.ad.keys import Key, field_of, has_companion, keys_of, quoted
 from labkit.lang.ad.tape import Tape
 from labkit.lang.ad.unrecorded import Sources, Unrecorded
 from labkit.lang.ad.usage import UNKNOWN
-from labkit.lang.diagnostics import hinted
-from labkit.lang.differentiation import Call
+from labkit.lang.core import differentiation
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.differentiation import Call
 from labkit.runtime import random_stream
 from labkit.runtime.program import Program
-from labkit.types.errors import TaichiRuntimeError
-from labkit.types.scalars import Number
 
 Function = Callable[..., Any]
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
+from labkit.base.errors import TaichiCompilationError, TaichiRuntimeError
 from labkit.compiler.autodiff.activity import Activity
 from labkit.compiler.autodiff.arguments import read_from_array
 from labkit.compiler.autodiff.checks.audit import audit, refuse_evident_overwrites
@@ -25,15 +26,14 @@ from labkit.compiler.passes.define.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.define.random import lower_random, uses_random
 from labkit.compiler.passes.simplify import simplify
 from labkit.lang.ad.keys import Key, field_of, is_watched
-from labkit.lang.diagnostics import hinted
-from labkit.lang.differentiation import Call, Names, ProgramOf
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.differentiation import Call, Names, ProgramOf
 from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
 from labkit.runtime.collector import collection_paused
 from labkit.runtime.config import Config
 from labkit.runtime.program import Program
-from labkit.types.errors import TaichiCompilationError, TaichiRuntimeError
 
 
 class Subject(NamedTuple):

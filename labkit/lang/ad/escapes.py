@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from labkit.lang.diagnostics import hinted
-from labkit.types.span import shown_file
+from labkit.base.span import shown_file
+from labkit.lang.core.diagnostics import hinted
 
 _LIBRARIES = ("labkit.lang.", "labkit.gui.", "labkit.io.", "numpy.", "contextlib")
 _HINT = (

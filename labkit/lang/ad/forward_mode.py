@@ -5,8 +5,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.errors import TaichiAssertionError, TaichiRuntimeError
+from labkit.base.scalars import Number
 from labkit.compiler.ir.ops import Kernel
-from labkit.lang import differentiation
 from labkit.lang.ad import ownership
 from labkit.lang.ad.cells import Cells
 from labkit.lang.ad.derivatives import Subject, Tangent
@@ -14,12 +15,11 @@ from labkit.lang.ad.keys import quoted
 from labkit.lang.ad.mode import ADMode
 from labkit.lang.ad.tracer import Tracer
 from labkit.lang.ad.usage import UNKNOWN, UNUSED, Launch
-from labkit.lang.diagnostics import hinted
-from labkit.lang.differentiation import ProgramOf
+from labkit.lang.core import differentiation
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.differentiation import ProgramOf
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
-from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError
-from labkit.types.scalars import Number
 
 
 class NoDualError(TaichiRuntimeError, AttributeError):

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.errors import TaichiAssertionError
+from labkit.base.scalars import Number, f64
 from labkit.lang.ad.cells import Cells, Index
 from labkit.lang.ad.tracer import Tracer
-from labkit.lang.differentiation import plain
+from labkit.lang.core.differentiation import plain
 from labkit.lang.fields.field import Field
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.values.matrix import assemble
@@ -21,8 +23,6 @@ from labkit.runtime.cuda.arrays import Array, DeviceArray, byte_range, download
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
 from labkit.runtime.storage.resident import ResidentArray
-from labkit.types.errors import TaichiAssertionError
-from labkit.types.scalars import Number, f64
 
 Action = Callable[[], object]
 

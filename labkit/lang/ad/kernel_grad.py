@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
+from labkit.base.errors import TaichiRuntimeError
+from labkit.base.scalars import Number
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import base_name
-from labkit.lang import differentiation
 from labkit.lang.ad.breaks import Breaks, GradientBreak
 from labkit.lang.ad.custom import CustomGradient
 from labkit.lang.ad.derivatives import Gradient, Subject
 from labkit.lang.ad.mode import ADMode
-from labkit.lang.diagnostics import hinted
-from labkit.lang.differentiation import Call, Mode, ProgramOf
+from labkit.lang.core import differentiation
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.differentiation import Call, Mode, ProgramOf
 from labkit.lang.frontend.compilation import Compilation
-from labkit.types.errors import TaichiRuntimeError
-from labkit.types.scalars import Number
 
 
 class KernelGradient:

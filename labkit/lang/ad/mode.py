@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.errors import TaichiRuntimeError
+from labkit.base.scalars import Number
 from labkit.compiler.autodiff.footprint import Touch
-from labkit.lang import differentiation, tracing
 from labkit.lang.ad import cells, ownership
 from labkit.lang.ad.breaks import Breaks, GradientBreak
 from labkit.lang.ad.cells import Cells, Index
@@ -21,13 +22,12 @@ from labkit.lang.ad.grad_check import GradCheck
 from labkit.lang.ad.keys import Key, field_of, has_companion, is_foreign_floats, keys_of, quoted
 from labkit.lang.ad.tracer import Tracer
 from labkit.lang.ad.usage import UNKNOWN, USED, Launch, Usage
-from labkit.lang.diagnostics import hinted
-from labkit.lang.differentiation import Call, Mode, plain
+from labkit.lang.core import differentiation, tracing
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.differentiation import Call, Mode, plain
 from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.runtime.storage.memory import Storage
-from labkit.types.errors import TaichiRuntimeError
-from labkit.types.scalars import Number
 
 _blocks = itertools.count()
 

@@ -8,21 +8,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from labkit.lang import differentiation, tracing
+from labkit.base.errors import TaichiRuntimeError
+from labkit.base.locks import in_forked_child, new_lock
+from labkit.base.scalars import Number
 from labkit.lang.ad.breaks import GradientBreak
 from labkit.lang.ad.cells import Index
 from labkit.lang.ad.derivatives import footprint_of
 from labkit.lang.ad.keys import has_companion, keys_of, quoted
-from labkit.lang.diagnostics import hinted
-from labkit.lang.differentiation import Call, open_blocks
+from labkit.lang.core import differentiation, tracing
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.differentiation import Call, open_blocks
 from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.runtime import config
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
-from labkit.types.errors import TaichiRuntimeError
-from labkit.types.locks import in_forked_child, new_lock
-from labkit.types.scalars import Number
 
 if TYPE_CHECKING:
     from labkit.lang.ad.mode import ADMode

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.errors import TaichiAssertionError, TaichiRuntimeError, describe
+from labkit.base.scalars import Number
 from labkit.compiler.autodiff.checks.audit import OVERWRITE_HINT, Sum
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import base_name
-from labkit.lang import differentiation
 from labkit.lang.ad.cells import Cells, Index
 from labkit.lang.ad.derivatives import Subject, Taped
 from labkit.lang.ad.grad_check import GradCheck
@@ -19,16 +20,15 @@ from labkit.lang.ad.keys import keys_of
 from labkit.lang.ad.mode import ADMode
 from labkit.lang.ad.tracer import Tracer
 from labkit.lang.ad.usage import UNUSED, USED, Launch
-from labkit.lang.diagnostics import hinted
-from labkit.lang.differentiation import ProgramOf
+from labkit.lang.core import differentiation
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.differentiation import ProgramOf
 from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import Field
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.frontend.compilation import Compilation
 from labkit.runtime import config, random_stream
 from labkit.runtime.storage.memory import Storage
-from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError, describe
-from labkit.types.scalars import Number
 
 
 class _Recorded(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from labkit.compiler.autodiff import rules
-from labkit.lang import differentiation
-from labkit.lang.differentiation import Traced, plain
-from labkit.lang.values.expr import Operators
+from labkit.lang.core import differentiation
+from labkit.lang.core.differentiation import Traced, plain
+from labkit.lang.values.operators import Operators
 
 _UFUNCS = {"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "positive": "cast"}
 _UFUNCS |= {"power": "pow", "absolute": "abs", "minimum": "min", "maximum": "max", "remainder": "mod"}

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from labkit.base.scalars import Number
 from labkit.compiler.autodiff.footprint import Footprint
-from labkit.lang import differentiation
 from labkit.lang.ad.cells import Index
 from labkit.lang.ad.derivatives import footprint_of
 from labkit.lang.ad.keys import Key, is_foreign_floats, keys_of, keys_of_array
 from labkit.lang.ad.mode import ADMode
-from labkit.lang.differentiation import Call
+from labkit.lang.core import differentiation
+from labkit.lang.core.differentiation import Call
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
-from labkit.types.scalars import Number
 
 Sources = frozenset[Key]
 """The memory on whose contents from before the function a value depends."""

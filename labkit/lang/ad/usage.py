@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from labkit.lang.ad import cells
 from labkit.lang.ad.cells import Cells
 from labkit.lang.ad.keys import Key, is_watched, keys_of
-from labkit.lang.differentiation import Call
+from labkit.lang.core.differentiation import Call
 from labkit.runtime.storage.resident import ResidentArray
 
 _MOST_MARKS = 1 << 28

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
+from labkit.base.errors import TaichiRuntimeError
 from labkit.lang.fields import arranging
 from labkit.lang.fields.snode import Root, SNode, root
 from labkit.layouts.declarations import Declaration
 from labkit.layouts.tree import Leaf
 from labkit.runtime.storage.memory import Storage
-from labkit.types.errors import TaichiRuntimeError
 
 if TYPE_CHECKING:
     from labkit.lang.fields.field import Field, ScalarField

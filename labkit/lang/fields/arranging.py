@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from labkit.base.errors import InternalError
 from labkit.lang.fields import snode, trees
 from labkit.layouts.declarations import Arranger, Declaration, as_written
 from labkit.runtime.context import setting
 from labkit.runtime.transfers import dense, sparse
-from labkit.types.errors import InternalError
 
 if TYPE_CHECKING:
     from labkit.lang.fields.field import Field

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from labkit.base.errors import TaichiRuntimeTypeError
+from labkit.base.scalars import FROM_NUMPY, DataType, i32, i64
 from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.ops import Op, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer
-from labkit.lang import tracing
-from labkit.lang.diagnostics import hinted
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.values import dtypes
+from labkit.lang.values.arithmetic import Expr
 from labkit.lang.values.components import Shape, describe_shape
-from labkit.lang.values.expr import Expr
 from labkit.lang.values.matrix_type import MatrixType
 from labkit.runtime.cuda.arrays import Array, DeviceArray, address_of, byte_range, is_on_device
 from labkit.runtime.storage.resident import ResidentArray
-from labkit.types.errors import TaichiRuntimeTypeError
-from labkit.types.scalars import FROM_NUMPY, DataType, i32, i64
 
 _SHORT_AXIS = 4
 

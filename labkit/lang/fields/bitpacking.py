@@ -6,14 +6,14 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from labkit.lang.diagnostics import hinted
+from labkit.base.errors import TaichiRuntimeError, TaichiTypeError
+from labkit.base.quantized import QuantFloat, QuantType
+from labkit.base.scalars import DataType
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.snode import SNode, scalars_in
 from labkit.lang.values import dtypes
 from labkit.layouts.packing import WORD_BITS, Pack, Slot, Word, default_slots, word_of
 from labkit.runtime.context import setting
-from labkit.types.errors import TaichiRuntimeError, TaichiTypeError
-from labkit.types.quantized import QuantFloat, QuantType
-from labkit.types.scalars import DataType
 
 if TYPE_CHECKING:
     from labkit.lang.fields.field import ScalarField

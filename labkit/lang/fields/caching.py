@@ -4,16 +4,16 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from labkit.base.errors import TaichiCompilationError, TaichiTypeError
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.patches import Patches
 from labkit.compiler.ir.places import FieldPlace
-from labkit.lang import tracing
-from labkit.lang.diagnostics import hinted
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.cells import index_op, places_of
 from labkit.lang.fields.field import Field
-from labkit.lang.values.expr import Expr, to_op, type_of
+from labkit.lang.values.arithmetic import Expr, to_op, type_of
 from labkit.lang.values.matrix import ARRAY_LIKE
-from labkit.types.errors import TaichiCompilationError, TaichiTypeError
 
 
 def caching_of(hints: tracing.LoopHints, patches: Callable[[], Patches] | None) -> ops.Caching:

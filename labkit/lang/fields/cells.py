@@ -4,23 +4,23 @@ import itertools
 from dataclasses import replace
 from typing import Any
 
+from labkit.base.errors import TaichiIndexError, TaichiSyntaxError, TaichiTypeError
+from labkit.base.scalars import i32, i64, u64
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.passes import dense
-from labkit.lang import tracing
-from labkit.lang.diagnostics import counted, hinted
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import counted, hinted
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.declaring import component_names
 from labkit.lang.fields.field import Field, index_into
 from labkit.lang.fields.shapes import AXIS_LETTERS
 from labkit.lang.fields.struct_field import StructField
 from labkit.lang.values import arithmetic
+from labkit.lang.values.arithmetic import Expr, to_op
 from labkit.lang.values.components import integer_index
-from labkit.lang.values.expr import Expr, to_op
 from labkit.lang.values.matrix import ARRAY_LIKE
 from labkit.lang.values.references import Cell, Reference, StructReference, gather
-from labkit.types.errors import TaichiIndexError, TaichiSyntaxError, TaichiTypeError
-from labkit.types.scalars import i32, i64, u64
 
 
 def flattened(key: Any) -> list[Any]:

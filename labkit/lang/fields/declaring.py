@@ -4,14 +4,14 @@ import enum
 import itertools
 from typing import Any
 
-from labkit.lang import tracing
+from labkit.base.errors import TaichiSyntaxError
+from labkit.lang.core import tracing
 from labkit.lang.fields import adjoints, arranging, bitpacking
 from labkit.lang.fields.field import Field, MatrixField, ScalarField
 from labkit.lang.fields.shapes import AXIS_LETTERS, integers, positive_sizes
 from labkit.lang.values.matrix_type import MatrixType, checked_shape
 from labkit.layouts.declarations import Declaration
 from labkit.layouts.tree import Leaf
-from labkit.types.errors import TaichiSyntaxError
 
 
 class Layout(enum.Enum):

@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang import differentiation, tracing
-from labkit.lang.diagnostics import also, hinted
+from labkit.base.errors import TaichiAssertionError, TaichiRuntimeError
+from labkit.base.quantized import QuantType
+from labkit.base.scalars import DataType, Number
+from labkit.lang.core import differentiation, tracing
+from labkit.lang.core.diagnostics import also, hinted
+from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields import adjoints, fitting, transfers
 from labkit.lang.fields.arranging import Arrangement
 from labkit.lang.fields.snode import SNode
 from labkit.lang.meshes.tables import Numbering
-from labkit.lang.unavailable import missing_attribute
 from labkit.lang.values import batched_writes, components, dtypes
 from labkit.lang.values.components import Shape
 from labkit.lang.values.matrix import Matrix, assemble, entries_for
@@ -27,9 +30,6 @@ from labkit.runtime import config
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
 from labkit.runtime.storage.memory import Storage
-from labkit.types.errors import TaichiAssertionError, TaichiRuntimeError
-from labkit.types.quantized import QuantType
-from labkit.types.scalars import DataType, Number
 
 
 class IndexCountError(IndexError, AssertionError):

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang.diagnostics import also, hinted
+from labkit.base.errors import TaichiRuntimeTypeError
+from labkit.base.scalars import FROM_NUMPY, DataType, Number, f64
+from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.values import dtypes
 from labkit.runtime.transfers import field_kernels
-from labkit.types.errors import TaichiRuntimeTypeError
-from labkit.types.scalars import FROM_NUMPY, DataType, Number, f64
 
 if TYPE_CHECKING:
     from labkit.lang.fields.field import ScalarField

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang import tracing
-from labkit.lang.diagnostics import also, hinted
+from labkit.base.errors import TaichiIndexError, TaichiRuntimeError, TaichiRuntimeTypeError
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import also, hinted
+from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields import adjoints, declaring
 from labkit.lang.fields.field import IndexCountError
 from labkit.lang.fields.shapes import axes, positive_sizes
 from labkit.lang.fields.snode import Root
-from labkit.lang.unavailable import missing_attribute
 from labkit.lang.values import dtypes
 from labkit.lang.values.matrix_type import MatrixType
 from labkit.runtime.storage.resident import ResidentArray
-from labkit.types.errors import TaichiIndexError, TaichiRuntimeError, TaichiRuntimeTypeError
 
 _AS_ARGUMENT = "pass it to a parameter that is annotated `ti.types.ndarray()`"
 

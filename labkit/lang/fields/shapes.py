@@ -4,7 +4,7 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
-from labkit.types.errors import TaichiRuntimeError
+from labkit.base.errors import TaichiRuntimeError
 
 AXIS_LETTERS = "ijklmnopqrst"
 MAX_AXES = len(AXIS_LETTERS)

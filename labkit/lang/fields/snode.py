@@ -5,15 +5,15 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from labkit.lang import tracing
-from labkit.lang.diagnostics import hinted
+from labkit.base.errors import TaichiRuntimeError
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields.shapes import Axis, integers, positive_sizes
 from labkit.lang.fields.trees import Draft, Tree, sparse_trees
-from labkit.lang.unavailable import missing_attribute
 from labkit.layouts.placement import Placement
 from labkit.layouts.sparsity import MAX_HASH_AXES, UNBOUNDED, Kind
 from labkit.layouts.tree import Leaf, Node
-from labkit.types.errors import TaichiRuntimeError
 
 if TYPE_CHECKING:
     from labkit.lang.fields.bitpacking import BitStruct

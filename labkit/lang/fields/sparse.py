@@ -6,24 +6,24 @@ A node's cells and lists count from 0, whatever the offsets of the fields in it.
 from collections.abc import Sequence
 from typing import Any
 
+from labkit.base.errors import OutOfRangeError, TaichiTypeError
+from labkit.base.scalars import i32, i64, u1, void
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.messages import listed
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.passes.indexing import in_range
-from labkit.lang import tracing
-from labkit.lang.diagnostics import counted, hinted
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import counted, hinted
 from labkit.lang.fields import adjoints
 from labkit.lang.fields.cells import flattened, index_ops, places_of
 from labkit.lang.fields.field import Field, PlacedNode
 from labkit.lang.fields.snode import SNode
 from labkit.lang.fields.trees import sparse_trees
-from labkit.lang.values.expr import Expr
+from labkit.lang.values.arithmetic import Expr
 from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, assemble
 from labkit.lang.values.references import Cell, loaded
 from labkit.lang.values.struct import Struct, members_of
-from labkit.types.errors import OutOfRangeError, TaichiTypeError
-from labkit.types.scalars import i32, i64, u1, void
 
 
 def _node(what: str, node: Any) -> SNode:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
-from labkit.lang.diagnostics import also
+from labkit.lang.core.diagnostics import also
 from labkit.lang.fields import adjoints, declaring
 from labkit.lang.fields.declaring import Layout
 from labkit.lang.fields.field import Field, ScalarField

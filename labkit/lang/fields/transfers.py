@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang import differentiation
+from labkit.base.scalars import Number
+from labkit.lang.core import differentiation
 from labkit.lang.meshes.reordering import ReorderedTransfer
 from labkit.lang.values import batched_writes
 from labkit.runtime.cuda import copies
 from labkit.runtime.cuda.arrays import DeviceArray
 from labkit.runtime.transfers import dense, field_kernels, sparse
-from labkit.types.scalars import Number
 
 if TYPE_CHECKING:
     from labkit.lang.fields.field import Field, ScalarField

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NoReturn
 
-from labkit.lang import differentiation
-from labkit.lang.diagnostics import hinted
+from labkit.base.errors import TaichiRuntimeError
+from labkit.base.locks import new_lock
+from labkit.lang.core import differentiation
+from labkit.lang.core.diagnostics import hinted
 from labkit.layouts.sparsity import Kind
 from labkit.layouts.tree import Leaf, Node, TreeLayout, lay_out
 from labkit.runtime.storage.memory import Storage, heap_limit
 from labkit.runtime.transfers import field_kernels
-from labkit.types.errors import TaichiRuntimeError
-from labkit.types.locks import new_lock
 
 if TYPE_CHECKING:
     from labkit.lang.fields.snode import Root

@@ -6,23 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from labkit.lang.diagnostics import hinted
+from labkit.base.errors import TaichiTypeError
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields import cells, sparse
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.field import Field
 from labkit.lang.frontend import iteration, text
-from labkit.lang.frontend.call_log import is_ours
 from labkit.lang.frontend.elements import Element, ElementVariable, Neighbours, element_of
-from labkit.lang.frontend.guards import Guards
-from labkit.lang.frontend.plain_python import catch_up, guard_calls, guarded
-from labkit.lang.kernels.func import Func
+from labkit.lang.functions.func import Func
+from labkit.lang.guards.call_log import is_ours
+from labkit.lang.guards.plain_python import catch_up, guard_calls, guarded
+from labkit.lang.guards.recorder import Guards
 from labkit.lang.meshes.mesh import ElementSet
 from labkit.lang.values import components
-from labkit.lang.values.expr import Expr
+from labkit.lang.values.arithmetic import Expr
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.references import MatrixReference, Reference, StructReference, loaded
 from labkit.lang.values.struct import Struct
-from labkit.types.errors import TaichiTypeError
 
 
 def subscript(guards: Guards, owner: Any, key: Any, name: str) -> Any:

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
+from labkit.base.errors import TaichiTypeError
+from labkit.base.scalars import u1, void
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op, Region
-from labkit.lang import tracing
-from labkit.lang.diagnostics import hinted
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.frontend.elements import Element
 from labkit.lang.values import arithmetic
-from labkit.lang.values.expr import SCALARS, Expr, to_op
+from labkit.lang.values.arithmetic import SCALARS, Expr, to_op
 from labkit.lang.values.matrix import Matrix, assemble, elementwise
 from labkit.lang.values.struct import Struct, mapped, matched, members_of
-from labkit.types.errors import TaichiTypeError
-from labkit.types.scalars import u1, void
 
 
 def _mapped(function: Callable[[Op], Op], value: Any) -> Any:

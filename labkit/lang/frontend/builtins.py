@@ -7,13 +7,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from labkit.lang.diagnostics import hinted
+from labkit.base.errors import TaichiSyntaxError, TaichiTypeError
+from labkit.base.scalars import DataType
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.frontend import elements, text
 from labkit.lang.values import arithmetic, dtypes, functions
-from labkit.lang.values.expr import Expr
+from labkit.lang.values.arithmetic import Expr
 from labkit.lang.values.matrix import Matrix
-from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
-from labkit.types.scalars import DataType
 
 
 @dataclass(frozen=True)

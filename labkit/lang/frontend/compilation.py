@@ -8,32 +8,32 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from labkit.base.errors import InternalError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
+from labkit.base.span import Span
 from labkit.compiler.autodiff.markers import MARKED_FORM
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.places import Buffer
 from labkit.compiler.ir.verifier import verify
-from labkit.lang import tracing
-from labkit.lang.diagnostics import PrecisionWarning, hinted
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import PrecisionWarning, hinted
 from labkit.lang.fields.arrays import ArrayArgument, ArrayForm, ArrayType
 from labkit.lang.frontend import errors, limits, results
 from labkit.lang.frontend.branching import Exits
 from labkit.lang.frontend.frame import Frame
-from labkit.lang.frontend.guards import Guards
 from labkit.lang.frontend.jumps import run_time_jumps
-from labkit.lang.frontend.plain_python import guard_calls
 from labkit.lang.frontend.statements import execute
-from labkit.lang.kernels.func import Decorated, Func
-from labkit.lang.kernels.signatures import template
+from labkit.lang.functions.func import Decorated, Func
+from labkit.lang.functions.signatures import template
+from labkit.lang.guards.plain_python import guard_calls
+from labkit.lang.guards.recorder import Guards
 from labkit.lang.values import dtypes, functions
-from labkit.lang.values.expr import Expr, to_op
+from labkit.lang.values.arithmetic import Expr, to_op
 from labkit.lang.values.matrix import assemble
 from labkit.lang.values.matrix_type import MatrixType
 from labkit.lang.values.references import StructReference, loaded
 from labkit.lang.values.struct import StructType, assembled
 from labkit.runtime.config import Config
-from labkit.types.errors import InternalError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
-from labkit.types.span import Span
 
 
 class Compilation(tracing.Trace):

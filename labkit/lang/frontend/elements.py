@@ -8,21 +8,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeGuard
 
+from labkit.base.errors import OutOfRangeError, TaichiIndexError, TaichiSyntaxError, TaichiTypeError
+from labkit.base.scalars import i32
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.ops import Op, Slot
 from labkit.compiler.ir.patches import Neighbourhood, Patches
-from labkit.lang import tracing
-from labkit.lang.diagnostics import hinted
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields import cells
-from labkit.lang.frontend.guards import Guards
+from labkit.lang.guards.recorder import Guards
 from labkit.lang.meshes.mesh import ElementSet
 from labkit.lang.meshes.tables import Numbering
+from labkit.lang.values.arithmetic import Expr
 from labkit.lang.values.components import integer_index
-from labkit.lang.values.expr import Expr
 from labkit.lang.values.references import Local, Reference
 from labkit.layouts.meshes.topology import KINDS
-from labkit.types.errors import OutOfRangeError, TaichiIndexError, TaichiSyntaxError, TaichiTypeError
-from labkit.types.scalars import i32
 
 _OWN_ROW = "own row"
 

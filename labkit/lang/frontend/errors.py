@@ -4,13 +4,13 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from labkit.lang.diagnostics import also
-from labkit.types import errors
-from labkit.types.errors import Diagnostic, TaichiCompilationError, describe
-from labkit.types.span import Span
+from labkit.base import errors
+from labkit.base.errors import Diagnostic, TaichiCompilationError, describe
+from labkit.base.span import Span
+from labkit.lang.core.diagnostics import also
 
 _PACKAGE = Path(errors.__file__).parents[1]
-_OURS = tuple(str(_PACKAGE / name) for name in ("lang", "types", "layouts", "runtime", "compiler"))
+_OURS = tuple(str(_PACKAGE / name) for name in ("lang", "base", "layouts", "runtime", "compiler"))
 _KEPT = (TaichiCompilationError, errors.TaichiRuntimeError)
 _CALLS_SHOWN = 8
 

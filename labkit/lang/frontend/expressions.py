@@ -7,22 +7,21 @@ from functools import partial
 from types import BuiltinMethodType, MethodType, SimpleNamespace
 from typing import Any, NoReturn
 
-from labkit.lang import intrinsics
-from labkit.lang.diagnostics import also, hinted
-from labkit.lang.frontend import access, builtins, text
+from labkit.base.errors import TaichiSyntaxError, TaichiTypeError
+from labkit.base.scalars import DataType
+from labkit.lang.core.diagnostics import also, hinted
+from labkit.lang.frontend import access, builtins, intrinsics, text
 from labkit.lang.frontend.branching import Exits, merged, only_if
 from labkit.lang.frontend.chains import MAX_NESTED_ARMS, long_chain
 from labkit.lang.frontend.frame import Binding, Frame
 from labkit.lang.frontend.iteration import unrolled
-from labkit.lang.frontend.plain_python import guarded
-from labkit.lang.kernels.func import Func
+from labkit.lang.functions.func import Func
+from labkit.lang.guards.plain_python import guarded
 from labkit.lang.values import arithmetic
-from labkit.lang.values.expr import Expr, truth
+from labkit.lang.values.arithmetic import Expr, truth
 from labkit.lang.values.matrix import Matrix, elementwise
 from labkit.lang.values.references import Reference, loaded
 from labkit.lang.values.struct import StructType
-from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
-from labkit.types.scalars import DataType
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

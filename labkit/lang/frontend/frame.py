@@ -6,20 +6,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from labkit.base.errors import TaichiNameError
 from labkit.compiler.ir.ops import Label
-from labkit.lang.diagnostics import hinted
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.frontend import limits
 from labkit.lang.frontend.branching import Exits
 from labkit.lang.frontend.elements import Element, held
-from labkit.lang.frontend.plain_python import MISSING, cell_value
-from labkit.lang.intrinsics import static
-from labkit.lang.kernels.func import Decorated
-from labkit.lang.values.expr import SCALARS, Expr, common_type, to_op
+from labkit.lang.frontend.intrinsics import static
+from labkit.lang.functions.func import Decorated
+from labkit.lang.guards.plain_python import MISSING, cell_value
+from labkit.lang.values.arithmetic import SCALARS, Expr, common_type, to_op
 from labkit.lang.values.large_locals import LargeLocal, is_large
 from labkit.lang.values.matrix import Matrix, assemble
 from labkit.lang.values.references import Local, MatrixReference, StructReference
 from labkit.lang.values.struct import Struct, members_of
-from labkit.types.errors import TaichiNameError
 
 if TYPE_CHECKING:
     from labkit.lang.frontend.compilation import Compilation

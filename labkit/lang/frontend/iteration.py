@@ -7,12 +7,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from labkit.base.errors import TaichiCompilationError, TaichiSyntaxError
+from labkit.base.scalars import i32, i64, u64
 from labkit.compiler.ir.ops import Const, Label, Op, Slot
 from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.passes import dense
-from labkit.lang import tracing
-from labkit.lang.diagnostics import also, hinted
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import also, hinted
+from labkit.lang.core.tracing import LoopHints
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.caching import caching_of
 from labkit.lang.fields.cells import index_op
@@ -22,13 +25,10 @@ from labkit.lang.fields.snode import SNode
 from labkit.lang.frontend.builtins import Range
 from labkit.lang.frontend.elements import Enumerated, MeshFor, Neighbours
 from labkit.lang.frontend.frame import OpenLoop
-from labkit.lang.intrinsics import ndrange
+from labkit.lang.frontend.intrinsics import ndrange
 from labkit.lang.meshes.mesh import ElementSet
-from labkit.lang.tracing import LoopHints
 from labkit.lang.values import arithmetic
-from labkit.lang.values.expr import Expr, to_op, type_of
-from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError
-from labkit.types.scalars import i32, i64, u64
+from labkit.lang.values.arithmetic import Expr, to_op, type_of
 
 MAX_UNROLLED = 1 << 16
 

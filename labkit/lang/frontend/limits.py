@@ -2,10 +2,10 @@
 
 from contextlib import AbstractContextManager
 
+from labkit.base.errors import TaichiCompilationError
 from labkit.compiler.ir.nesting import MAX_NESTING, extra_frames
-from labkit.lang.diagnostics import hinted
-from labkit.lang.kernels.source import Source
-from labkit.types.errors import TaichiCompilationError
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.functions.source import Source
 
 MAX_CALL_DEPTH = 1000
 

@@ -4,17 +4,17 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from labkit.base.errors import TaichiSyntaxError, TaichiTypeError
+from labkit.base.scalars import DataType, Number, u1
 from labkit.compiler.ir.ops import Op
-from labkit.lang.diagnostics import hinted
-from labkit.lang.kernels.signatures import Signature
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.functions.signatures import Signature
 from labkit.lang.values import dtypes, functions
+from labkit.lang.values.arithmetic import to_op
 from labkit.lang.values.components import describe_shape
-from labkit.lang.values.expr import to_op
 from labkit.lang.values.matrix import Matrix, assemble
 from labkit.lang.values.matrix_type import MatrixType
 from labkit.lang.values.struct import StructType, assembled, leaf_values, leaves
-from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
-from labkit.types.scalars import DataType, Number, u1
 
 
 def _parts(result: Any) -> tuple[Any, ...]:

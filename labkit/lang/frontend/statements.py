@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from labkit.base.errors import TaichiAssertionError, TaichiSyntaxError, TaichiTypeError
 from labkit.compiler.ir.ops import Label
-from labkit.lang.diagnostics import also, counted, hinted
+from labkit.lang.core.diagnostics import also, counted, hinted
 from labkit.lang.fields.field import Field
 from labkit.lang.frontend import iteration, results, text
 from labkit.lang.frontend.chains import long_chain
@@ -24,16 +25,15 @@ from labkit.lang.frontend.expressions import (
     unsupported,
 )
 from labkit.lang.frontend.frame import Frame, OpenLoop
+from labkit.lang.frontend.intrinsics import grouped
 from labkit.lang.frontend.jumps import LOOP_JUMPS, run_time_jumps
-from labkit.lang.frontend.plain_python import guard_calls
-from labkit.lang.intrinsics import grouped
+from labkit.lang.guards.plain_python import guard_calls
 from labkit.lang.values import dtypes, functions
-from labkit.lang.values.expr import Expr, common_type, to_op
+from labkit.lang.values.arithmetic import Expr, common_type, to_op
 from labkit.lang.values.matrix import Matrix, as_operand, assemble
 from labkit.lang.values.matrix_type import MatrixType
 from labkit.lang.values.references import Reference
 from labkit.lang.values.struct import StructType
-from labkit.types.errors import TaichiAssertionError, TaichiSyntaxError, TaichiTypeError
 
 _SERIALIZE_HINT = "put `ti.loop_config(serialize=True)` before the loop"
 _ATOMIC_KINDS = {

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from labkit.base.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.compiler.ir.ops import Message, Op, Slot
-from labkit.lang import tracing
-from labkit.lang.diagnostics import hinted
-from labkit.lang.values.expr import Expr
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.values.arithmetic import Expr
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.struct import Struct, members_of
-from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
 
 _PERCENT = re.compile(r"%([-+ #0]*)(\d*(?:\.\d+)?)[hl]*([a-zA-Z%])")
 

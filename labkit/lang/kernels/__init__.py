@@ -1,1 +1,1 @@
-"""`ti.kernel` and `ti.func`: their source, their signatures and their calls."""
+"""`ti.kernel`: checks the arguments of a call, compiles a specialization for them, and launches it."""

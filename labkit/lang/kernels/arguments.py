@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from labkit.lang import differentiation
-from labkit.lang.diagnostics import ArgumentRangeError, also, hinted
-from labkit.lang.frontend.guards import PLAIN
+from labkit.base.errors import TaichiRuntimeTypeError
+from labkit.base.scalars import DataType, Number
+from labkit.lang.core import differentiation
+from labkit.lang.core.diagnostics import ArgumentRangeError, also, hinted
+from labkit.lang.guards.recorder import PLAIN
 from labkit.lang.values import dtypes
 from labkit.lang.values.components import describe_shape
 from labkit.lang.values.matrix import Matrix, as_matrix
 from labkit.lang.values.matrix_type import MatrixType
-from labkit.types.errors import TaichiRuntimeTypeError
-from labkit.types.scalars import DataType, Number
 
 _COMPARED_BY_VALUE = (*PLAIN, tuple, list, dict, np.ndarray, Matrix)
 

@@ -9,25 +9,25 @@ from typing import Any, NamedTuple
 
 from numpy import ndarray
 
+from labkit.base.errors import InternalError, TaichiRuntimeTypeError, TaichiSyntaxError
+from labkit.base.scalars import Number
 from labkit.compiler.autodiff.prepare import MarkingBuilder
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.nesting import room_for_nesting
-from labkit.lang import differentiation, tracing
-from labkit.lang.diagnostics import hinted
+from labkit.lang.core import differentiation, tracing
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.arrays import ArrayForm, ArrayType, described, examine
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.frontend import results
 from labkit.lang.frontend.compilation import Compilation
-from labkit.lang.frontend.guards import Check
+from labkit.lang.functions.func import Decorated
+from labkit.lang.functions.signatures import template
+from labkit.lang.guards.recorder import Check
 from labkit.lang.kernels import arguments
-from labkit.lang.kernels.func import Decorated
-from labkit.lang.kernels.signatures import template
 from labkit.runtime import config
 from labkit.runtime.collector import collection_paused
 from labkit.runtime.program import Program
 from labkit.runtime.storage.resident import ResidentArray
-from labkit.types.errors import InternalError, TaichiRuntimeTypeError, TaichiSyntaxError
-from labkit.types.scalars import Number
 
 
 class _Instance(NamedTuple):

@@ -6,16 +6,16 @@ They choose with `select` and never branch, so that the lanes of a vector stay t
 from collections.abc import Callable
 from typing import Any
 
-from labkit.lang import tracing
-from labkit.lang.linalg import steering
+from labkit.base.errors import TaichiCompilationError
+from labkit.base.scalars import DataType, f32, f64, i32
+from labkit.lang.core import tracing
+from labkit.lang.linalg import custom_jvp
 from labkit.lang.values import dtypes
+from labkit.lang.values.arithmetic import cast_scalar, common_type
 from labkit.lang.values.components import describe_shape
-from labkit.lang.values.expr import cast_scalar, common_type
 from labkit.lang.values.functions import rsqrt, select, sqrt
 from labkit.lang.values.matrix import Matrix, Vector, as_matrix
 from labkit.lang.values.references import Local, MatrixReference
-from labkit.types.errors import TaichiCompilationError
-from labkit.types.scalars import DataType, f32, f64, i32
 
 PAIRS = ((0, 1), (0, 2), (1, 2))
 SWEEPS = {f32: 4, f64: 5}
@@ -32,7 +32,7 @@ def svd(A: Any, dt: Any = None) -> tuple[Matrix, Matrix, Matrix]:
     a, size, dtype, wanted = normalized("svd", A, dt)
     u, values, v = (_svd2 if a.n == 2 else _svd3)(a, dtype)
     s = Matrix([[value * size if i == j else 0 for j in range(a.n)] for i, value in enumerate(values)])
-    return steering.svd(A, u.cast(wanted), s.cast(wanted), v.cast(wanted))
+    return custom_jvp.svd(A, u.cast(wanted), s.cast(wanted), v.cast(wanted))
 
 
 def polar_decompose(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
@@ -43,7 +43,7 @@ def polar_decompose(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
     else:
         u, values, v = _svd3(a, dtype)
         r, s = u @ v.transpose(), (v * Matrix([values] * 3)) @ v.transpose()
-    return steering.polar(A, r.cast(wanted), (s * size).cast(wanted))
+    return custom_jvp.polar(A, r.cast(wanted), (s * size).cast(wanted))
 
 
 def normalized(

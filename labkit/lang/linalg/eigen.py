@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from labkit.lang.linalg import steering
+from labkit.base.scalars import DataType
+from labkit.lang.linalg import custom_jvp
 from labkit.lang.linalg.decompositions import NEGLIGIBLE, PAIRS, SWEEPS, jacobi, normalized, repeated, turn
-from labkit.lang.values.expr import cast_scalar
+from labkit.lang.values.arithmetic import cast_scalar
 from labkit.lang.values.functions import max, rsqrt, select, sqrt
 from labkit.lang.values.matrix import Matrix, Vector
-from labkit.types.scalars import DataType
 
 
 def eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
@@ -35,7 +35,7 @@ def sym_eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
     """
     a, size, dtype, wanted = normalized("sym_eig", A, dt)
     values, vectors = (_symmetric2 if a.n == 2 else _symmetric3)(a, dtype)
-    return steering.sym_eig(A, (Vector(values) * size).cast(wanted), Matrix.cols(vectors).cast(wanted))
+    return custom_jvp.sym_eig(A, (Vector(values) * size).cast(wanted), Matrix.cols(vectors).cast(wanted))
 
 
 def _invariants(a: Any) -> tuple[Any, Any, Any]:

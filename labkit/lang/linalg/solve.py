@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from labkit.base.errors import TaichiCompilationError
 from labkit.lang.linalg.decompositions import working_types
 from labkit.lang.values.arithmetic import truediv
 from labkit.lang.values.components import describe_shape
 from labkit.lang.values.functions import select
 from labkit.lang.values.matrix import Vector, as_matrix
-from labkit.types.errors import TaichiCompilationError
 
 
 def solve(A: Any, b: Any, dt: Any = None) -> Any:

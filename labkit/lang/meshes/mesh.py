@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang import tracing
-from labkit.lang.diagnostics import counted, hinted
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import counted, hinted
 from labkit.lang.fields.declaring import Layout
 from labkit.lang.fields.field import Field
 from labkit.lang.meshes.attributes import make_attributes

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang import tracing
-from labkit.lang.diagnostics import hinted
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.meshes.mesh import Mesh, kinds_of
 from labkit.lang.meshes.tables import progress_for
 from labkit.layouts.meshes.partition import bisect, centres_of

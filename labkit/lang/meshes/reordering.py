@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.scalars import DataType, Number
 from labkit.layouts.meshes.patches import Order
 from labkit.layouts.placement import Placement
 from labkit.runtime.cuda import copies
 from labkit.runtime.cuda.arrays import DeviceArray
 from labkit.runtime.storage.memory import Storage
 from labkit.runtime.transfers import dense
-from labkit.types.scalars import DataType, Number
 
 
 @dataclass(frozen=True)

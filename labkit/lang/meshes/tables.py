@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.scalars import i32, u16, u32
 from labkit.compiler.ir.ops import Load, Op
 from labkit.compiler.ir.places import TablePlace
-from labkit.lang import tracing
+from labkit.lang.core import tracing
 from labkit.layouts.meshes.patches import Order, Patches
 from labkit.layouts.meshes.topology import KINDS, relation_name
 from labkit.layouts.placement import Placement
 from labkit.runtime.progress import Progress, console_progress
 from labkit.runtime.storage.memory import Storage
-from labkit.types.scalars import i32, u16, u32
 
 _TYPES = {np.dtype(dtype.numpy): dtype for dtype in (i32, u16, u32)}
 LARGE_MESH = 250_000

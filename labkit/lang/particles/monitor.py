@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from labkit.lang.kernels.func import data_oriented
+from labkit.lang.functions.func import data_oriented
 from labkit.lang.particles.orders import Grid, Particles, PerAxis, block
 from labkit.lang.particles.particle_set import scalars_of
 from labkit.runtime import launch_log

@@ -11,11 +11,14 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from labkit.base.locks import new_lock
+from labkit.base.quantized import QuantInt
+from labkit.base.scalars import i32, i64, integer_type, u32, u64
 from labkit.compiler import scratch
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace
-from labkit.lang.diagnostics import hinted
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.particles.particle_set import ParticleSet
@@ -25,9 +28,6 @@ from labkit.runtime import config
 from labkit.runtime.cuda import stream
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
-from labkit.types.locks import new_lock
-from labkit.types.quantized import QuantInt
-from labkit.types.scalars import i32, i64, integer_type, u32, u64
 
 _ROW_BYTES = 64
 """A cache line, which is what the read of a random row costs at least."""

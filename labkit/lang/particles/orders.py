@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from labkit.base.errors import TaichiRuntimeError
+from labkit.base.scalars import f64, i32, u32, u64
 from labkit.compiler.options import Options
-from labkit.lang import differentiation, tracing
-from labkit.lang.algorithms import Array, Index, Template
-from labkit.lang.diagnostics import hinted
+from labkit.lang.api.algorithms import Array, Index, Template
+from labkit.lang.core import differentiation, tracing
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.arranging import arranging
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.fields.ndarray import Ndarray, ndarray
 from labkit.lang.fields.struct_field import StructField
-from labkit.lang.intrinsics import atomic_max, atomic_min, static
-from labkit.lang.kernels.func import Func
+from labkit.lang.frontend.intrinsics import atomic_max, atomic_min, static
+from labkit.lang.functions.func import Func
 from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.particles.moving import move
 from labkit.lang.particles.particle_set import ParticleSet, as_field, scalars_of
@@ -26,8 +28,6 @@ from labkit.lang.values.functions import cast, floor
 from labkit.lang.values.matrix import Vector
 from labkit.layouts.presets import Preset
 from labkit.runtime import config, observer
-from labkit.types.errors import TaichiRuntimeError
-from labkit.types.scalars import f64, i32, u32, u64
 
 Particles = Field | Ndarray
 PerAxis = float | Sequence[float]

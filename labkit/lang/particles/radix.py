@@ -3,13 +3,13 @@
 Each thread takes one chunk of the keys in order. That needs no atomic, and gives one result on any back end.
 """
 
-from labkit.lang.algorithms import Array, Index, Template
+from labkit.base.scalars import i32, u32
+from labkit.lang.api.algorithms import Array, Index, Template
 from labkit.lang.fields.ndarray import Ndarray, ndarray
-from labkit.lang.intrinsics import atomic_max, loop_config
+from labkit.lang.frontend.intrinsics import atomic_max, loop_config
 from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.values.functions import cast
 from labkit.runtime import config
-from labkit.types.scalars import i32, u32
 
 _MOST_DIGIT_BITS = 11
 _SHORTEST_CHUNK = 256

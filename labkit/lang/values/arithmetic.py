@@ -1,24 +1,122 @@
-"""Operations on scalars. Python works them out if no operand is a run-time value."""
+"""Run-time scalars (`Expr`) and the operations on them. Python computes those that have only literals."""
 
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any, NoReturn
 
 import numpy as np
 
+from labkit.base.errors import TaichiAssertionError, TaichiTypeError
+from labkit.base.scalars import DataType, f32, f64, i32, integer_type, promote, u1
 from labkit.compiler.ir import semantics
 from labkit.compiler.ir.ops import Const, Label, Op, Slot
-from labkit.lang import differentiation, tracing
-from labkit.lang.diagnostics import also, hinted
+from labkit.lang.core import differentiation, tracing
+from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.values import dtypes
-from labkit.lang.values.expr import Expr, to_op, truth, type_of
-from labkit.types.errors import TaichiAssertionError, TaichiTypeError
-from labkit.types.scalars import DataType, f32, f64, i32, integer_type, promote, u1
+from labkit.lang.values.operators import Operators
 
 Binary = Callable[[Any, Any], Any]
 
 _MAX_MULTIPLIED_EXPONENT = 32
+
+
+class Expr(Operators):
+    """A scalar whose value is known only when the kernel runs."""
+
+    __slots__ = ("op",)
+    __array_ufunc__ = None
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+
+    @property
+    def dtype(self) -> DataType:
+        return self.op.dtype
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        if isinstance(operands[0], SCALARS) and isinstance(operands[-1], SCALARS):
+            return globals()[name](*operands)
+        return NotImplemented
+
+    def cast(self, dtype: Any) -> "Expr":
+        return Expr(to_op(self, dtypes.resolve(dtype)))
+
+    def __bool__(self) -> NoReturn:
+        problem = "Python needs the truth of a value that is known only when the kernel runs"
+        raise TaichiTypeError(hinted(problem, "branch on it with a plain `if` in a kernel or a `ti.func`"))
+
+    def __index__(self) -> NoReturn:
+        problem = "Python needs a number here, but this value is known only when the kernel runs"
+        hint = "use a constant or loop with `ti.static`; vectors, unlike lists, take run-time indices"
+        raise TaichiTypeError(hinted(problem, hint))
+
+    def __float__(self) -> NoReturn:
+        problem = "a Python function cannot take a value that is known only when the kernel runs"
+        raise TaichiTypeError(hinted(problem, "use labkit's own, such as `ti.sin` for `math.sin`"))
+
+    def __round__(self, digits: Any = None) -> NoReturn:
+        raise TaichiTypeError(hinted("Python's `round` cannot take a run-time value", "use `ti.round`"))
+
+    def __repr__(self) -> str:
+        return f"<run-time {self.dtype}>"
+
+
+SCALARS = (Expr, *dtypes.NUMBERS)
+
+
+def type_of(value: Any) -> DataType:
+    """The type of a run-time scalar, or the one that a literal takes."""
+    if type(value) is Expr:
+        return value.op.dtype
+    number = dtypes.number(value)
+    return dtypes.resolve(float if isinstance(number, float) else type(number))
+
+
+def common_type(values: Iterable[Any]) -> DataType:
+    return reduce(promote, {type_of(value) for value in values})
+
+
+def to_op(value: Any, dtype: DataType | None = None) -> Op:
+    """A scalar as IR. A literal goes straight to `dtype`, so that it keeps all the digits that fit."""
+    if type(value) is Expr:
+        op = value.op
+        return op if dtype is None or op.dtype is dtype else tracing.current().b.cast(op, dtype)
+    trace, literal = tracing.current(), dtypes.number(value)
+    dtype = dtype or type_of(literal)
+    if dtype.is_float:
+        return trace.b.const(literal, dtype)
+    default = trace.config.default_ip
+    if type(literal) is int and not any(t.min <= literal <= t.max for t in (dtype, default)):
+        hint = "give it a wider type, as in `ti.i64(...)` or `ti.u32(...)`, or set `default_ip` in `ti.init`"
+        raise TaichiTypeError(hinted(f"the integer {literal} does not fit in {dtype}", hint))
+    return trace.b.const(dtypes.converted(literal, dtype), dtype)
+
+
+def cast_scalar(value: Any, dtype: DataType) -> Any:
+    """A run-time value in a kernel, and a Python number outside."""
+    if type(value) is Expr or tracing.active.get() is not None:
+        return Expr(to_op(value, dtype))
+    if not dtype.is_float:
+        return dtypes.converted(value, dtype)
+    return dtypes.as_float(value)
+
+
+def typed_scalar(value: Any, dtype: DataType) -> Any:
+    """As `cast_scalar`, but in Python a number that does not fit stays as it is, for a cell to refuse."""
+    if dtype.is_float or type(value) is Expr or tracing.active.get() is not None:
+        return cast_scalar(value, dtype)
+    number = dtypes.number(value)
+    return cast_scalar(number, dtype) if dtypes.fits(dtype, number) else number
+
+
+def truth(value: Any) -> Op:
+    """A scalar as a u1 condition."""
+    if type(value) is Expr and value.dtype.is_float:
+        problem = f"a condition must be an integer or a comparison, not an {value.dtype}"
+        raise TaichiTypeError(hinted(problem, "compare it, as in `x != 0`"))
+    return to_op(value if type(value) is Expr else bool(dtypes.number(value)), u1)
 
 
 def emit(kind: str, dtype: DataType, *operands: Any) -> Expr:

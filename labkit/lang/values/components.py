@@ -4,14 +4,14 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from labkit.base.errors import OutOfRangeError, TaichiIndexError, TaichiSyntaxError, TaichiTypeError
+from labkit.base.scalars import i32
 from labkit.compiler.ir.messages import listed
 from labkit.compiler.ir.ops import Const, Op
-from labkit.lang import tracing
-from labkit.lang.diagnostics import also, counted, hinted
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import also, counted, hinted
 from labkit.lang.values import arithmetic
-from labkit.lang.values.expr import Expr, common_type, to_op, type_of
-from labkit.types.errors import OutOfRangeError, TaichiIndexError, TaichiSyntaxError, TaichiTypeError
-from labkit.types.scalars import i32
+from labkit.lang.values.arithmetic import Expr, common_type, to_op, type_of
 
 Shape = tuple[int, ...]
 _SWIZZLE_LETTERS = ("xyzw", "rgba", "stpq")

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from labkit.base.errors import TaichiTypeError
+from labkit.base.quantized import QuantType
+from labkit.base.scalars import FROM_NUMPY, DataType, Number, f64, i64, u1
 from labkit.compiler.ir import semantics
-from labkit.lang import differentiation
+from labkit.lang.core import differentiation
 from labkit.runtime import config
-from labkit.types.errors import TaichiTypeError
-from labkit.types.quantized import QuantType
-from labkit.types.scalars import FROM_NUMPY, DataType, Number, f64, i64, u1
 
 NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 

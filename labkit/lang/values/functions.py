@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from labkit.lang import tracing
-from labkit.lang.diagnostics import counted
+from labkit.base.errors import TaichiTypeError
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import counted
 from labkit.lang.values import arithmetic, dtypes
-from labkit.lang.values.expr import Expr, cast_scalar, type_of
+from labkit.lang.values.arithmetic import Expr, cast_scalar, type_of
 from labkit.lang.values.matrix import elementwise
 from labkit.lang.values.matrix_type import MatrixType
 from labkit.lang.values.struct import StructType
-from labkit.types.errors import TaichiTypeError
 
 
 def _lifted(name: str, scalar: Callable[..., Any], arity: int = 1) -> Callable[..., Any]:

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from labkit.base.scalars import i32, void
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.local_arrays import AtomicAt, GetAt, LocalArray, SetAt
 from labkit.compiler.ir.ops import Op
-from labkit.lang import tracing
+from labkit.lang.core import tracing
+from labkit.lang.values.arithmetic import Expr
 from labkit.lang.values.components import Choice, Shape
-from labkit.lang.values.expr import Expr
 from labkit.lang.values.references import Local, MatrixReference, Reference, ScalarReference, combined, gather
-from labkit.types.scalars import i32, void
 
 MOST_IN_REGISTERS = 64
 

@@ -8,12 +8,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang import differentiation, tracing
-from labkit.lang.diagnostics import also, hinted
+from labkit.base.errors import TaichiCompilationError, TaichiIndexError, TaichiTypeError
+from labkit.lang.core import differentiation, tracing
+from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.values import arithmetic, batched_writes, components, dtypes
+from labkit.lang.values.arithmetic import (
+    SCALARS,
+    Expr,
+    cast_scalar,
+    common_type,
+    to_op,
+    typed_scalar,
+)
 from labkit.lang.values.components import Choice, Shape, describe_shape
-from labkit.lang.values.expr import SCALARS, Expr, Operators, cast_scalar, common_type, to_op, typed_scalar
-from labkit.types.errors import TaichiCompilationError, TaichiIndexError, TaichiTypeError
+from labkit.lang.values.operators import Operators
 
 if TYPE_CHECKING:
     from labkit.lang.fields.field import MatrixField

@@ -5,13 +5,13 @@ import operator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from labkit.lang.diagnostics import also
+from labkit.base.errors import TaichiSyntaxError, TaichiTypeError
+from labkit.base.scalars import DataType
+from labkit.lang.core.diagnostics import also
 from labkit.lang.values import dtypes
+from labkit.lang.values.arithmetic import typed_scalar
 from labkit.lang.values.components import Shape, describe_shape
-from labkit.lang.values.expr import typed_scalar
 from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, as_operand, assemble
-from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
-from labkit.types.scalars import DataType
 
 if TYPE_CHECKING:
     from labkit.lang.fields.field import MatrixField

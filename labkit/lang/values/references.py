@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from labkit.base.errors import TaichiTypeError
+from labkit.base.scalars import DataType
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import Place
-from labkit.lang import tracing
-from labkit.lang.diagnostics import hinted
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.values import arithmetic
+from labkit.lang.values.arithmetic import Expr, to_op
 from labkit.lang.values.components import Choice, Shape
-from labkit.lang.values.expr import Expr, to_op
 from labkit.lang.values.matrix import assemble, entries_for
 from labkit.lang.values.struct import Struct, matched
-from labkit.types.errors import TaichiTypeError
-from labkit.types.scalars import DataType
 
 _ARITHMETIC = {
     "add": arithmetic.add,

@@ -6,13 +6,13 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from labkit.lang import autoreload, differentiation, tracing
-from labkit.lang.diagnostics import also, hinted
+from labkit.base.errors import TaichiSyntaxError, TaichiTypeError
+from labkit.lang.core import autoreload, differentiation, tracing
+from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.values import batched_writes, dtypes
-from labkit.lang.values.expr import typed_scalar
+from labkit.lang.values.arithmetic import typed_scalar
 from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, as_operand
 from labkit.lang.values.matrix_type import MatrixType
-from labkit.types.errors import TaichiSyntaxError, TaichiTypeError
 
 if TYPE_CHECKING:
     from labkit.lang.fields.struct_field import StructField
@@ -248,7 +248,7 @@ def assembled(kind: Any, leaf: Callable[[Any], Any]) -> Any:
 
 def dataclass(cls: type) -> StructType:
     """Make a struct type of a class: its annotations are the members, and its functions the methods."""
-    from labkit.lang.kernels.signatures import evaluated
+    from labkit.lang.functions.signatures import evaluated
 
     namespace = sys._getframe(1).f_globals
     members = {

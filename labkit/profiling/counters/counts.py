@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
-from labkit.types.span import shown_file
+from labkit.base.span import shown_file
 
 ACCESSES = ("loads", "stores", "atomics")
 COMMON = (*ACCESSES, "l1_misses", "l2_misses", "llc_misses", "dram_bytes", "line_use")

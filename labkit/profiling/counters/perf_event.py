@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.scalars import Number
 from labkit.profiling.counters.counts import CountersUnavailableError, Counts, Origin
 from labkit.profiling.counters.replay import Replay
 from labkit.runtime.cpu.worker_ids import worker_ids
 from labkit.runtime.stand_ins import Launch
-from labkit.types.scalars import Number
 
 SOFTWARE, _CACHE = 1, 3
 _L1_DATA, _LAST_LEVEL = 0, 2

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from labkit.base.errors import TaichiRuntimeTypeError
 from labkit.lang.fields.arranging import Arrangement
 from labkit.profiling.counters.counts import CountersUnavailableError
 from labkit.profiling.sandbox.chunks import Budget
@@ -15,7 +16,6 @@ from labkit.profiling.sandbox.isolation import Guard, Sandbox, exclusive, no_pri
 from labkit.profiling.trial import Trial
 from labkit.profiling.workload import SetUpFunction
 from labkit.runtime.stand_ins import StandIn, standing_in
-from labkit.types.errors import TaichiRuntimeTypeError
 
 _TIMED_ROUNDS = 5
 

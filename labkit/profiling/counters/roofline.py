@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from labkit.base.scalars import Number, f32
 from labkit.compiler.cpu.llvm.trace import IDLE_RECORD, ZERO_OFFSET
 from labkit.lang.fields.declaring import field
-from labkit.lang.intrinsics import static
+from labkit.lang.frontend.intrinsics import static
 from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.values.matrix import Vector
 from labkit.profiling.counters.geometry import machine_caches
@@ -24,7 +25,6 @@ from labkit.runtime.cpu.tracer import Streams, Tracer
 from labkit.runtime.progress import console_progress
 from labkit.runtime.stand_ins import Launch
 from labkit.runtime.storage import free_memory
-from labkit.types.scalars import Number, f32
 
 _SECONDS, _FEWEST_RUNS = 0.2, 3
 _CACHES_PER_STREAM = 4  # Each of the two streams is this many times the last level.

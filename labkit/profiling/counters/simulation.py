@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from labkit.base.scalars import Number
 from labkit.compiler.passes.trace import AccessKind, AccessSite
 from labkit.lang.fields.field import Field
 from labkit.profiling.counters import native
@@ -19,7 +20,6 @@ from labkit.runtime.cpu.tracer import Streams, TracedExecutable, Tracer
 from labkit.runtime.progress import Progress
 from labkit.runtime.stand_ins import Launch
 from labkit.runtime.storage.memory import Storage
-from labkit.types.scalars import Number
 
 _SECONDS_BETWEEN_REPORTS = 0.25
 _COLUMNS_OF = {"load": ["loads"], "store": ["stores"], "atomic": ["atomics"], "update": ["loads", "stores"]}

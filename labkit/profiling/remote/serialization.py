@@ -18,7 +18,7 @@ import numpy as np
 from labkit.lang.fields import snode
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.fields.trees import Tree, sparse_trees
-from labkit.lang.kernels.func import Decorated
+from labkit.lang.functions.func import Decorated
 from labkit.lang.meshes.mesh import MeshState
 from labkit.profiling.jobs import CannotSendError
 from labkit.profiling.sandbox import snapshot

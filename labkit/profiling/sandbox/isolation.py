@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.locks import new_lock
 from labkit.lang.fields.trees import sparse_trees
 from labkit.profiling.fields import storages_of
 from labkit.profiling.sandbox.reachability import Reached, reach
@@ -25,7 +26,6 @@ from labkit.runtime.observer import Observer, observing
 from labkit.runtime.program import Program
 from labkit.runtime.storage import memory
 from labkit.runtime.storage.memory import Storage
-from labkit.types.locks import new_lock
 
 Quiet = Callable[[], AbstractContextManager[object]]
 _Arrays = weakref.WeakValueDictionary[int, NDArray[Any]]

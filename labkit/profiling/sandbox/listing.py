@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Iterable
 
+from labkit.base.scalars import i64
 from labkit.compiler.options import Options
 from labkit.lang.fields.field import Field, ScalarField
-from labkit.lang.intrinsics import grouped
+from labkit.lang.frontend.intrinsics import grouped
+from labkit.lang.functions.signatures import template
 from labkit.lang.kernels.kernel import Kernel
-from labkit.lang.kernels.signatures import template
 from labkit.runtime import config
-from labkit.types.scalars import i64
 
 
 @Kernel

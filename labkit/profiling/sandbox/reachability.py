@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import Field
 from labkit.lang.fields.ndarray import Ndarray
-from labkit.lang.kernels.func import Decorated
+from labkit.lang.functions.func import Decorated
 from labkit.lang.meshes.mesh import ElementSet, Mesh, attributes_within
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.struct import Struct

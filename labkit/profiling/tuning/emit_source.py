@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from labkit.base.quantized import QuantType
+from labkit.base.scalars import DataType
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.ir.remarks import Kind
@@ -17,8 +19,6 @@ from labkit.profiling.trial import Trial
 from labkit.profiling.tuning.space import has_mesh_for
 from labkit.profiling.workload import Expression
 from labkit.runtime.program import Program
-from labkit.types.quantized import QuantType
-from labkit.types.scalars import DataType
 
 _NAMED_AXES = ("i", "j", "k", "l", "ij", "ik", "jk", "ijk", "ijkl")
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.quantized import QuantType
+from labkit.base.scalars import DataType
 from labkit.lang.fields import snode
 from labkit.lang.fields.arranging import arranging
 from labkit.lang.fields.bitpacking import unquantized
@@ -24,8 +26,6 @@ from labkit.profiling.verdicts.effects import RETURNED
 from labkit.profiling.verdicts.scattered import Scattered, Values, values_of
 from labkit.runtime import config
 from labkit.runtime.observer import observing
-from labkit.types.quantized import QuantType
-from labkit.types.scalars import DataType
 
 MOST_KEPT_BYTES = 1 << 29
 

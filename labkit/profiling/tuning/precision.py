@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from labkit.lang import quant
-from labkit.profiling.results.measurement import described
-from labkit.profiling.sandbox.isolation import Sandbox
-from labkit.profiling.tuning.emit_source import spell
-from labkit.profiling.tuning.long_run import Chosen, LongRun, Verdict
-from labkit.runtime.progress import Progress
-from labkit.types.quantized import (
+from labkit.base.quantized import (
     EXPONENT_BITS,
     FRACTION_BITS,
     QuantFixed,
     QuantType,
     exponent_bias,
 )
+from labkit.lang.api import quant
+from labkit.profiling.results.measurement import described
+from labkit.profiling.sandbox.isolation import Sandbox
+from labkit.profiling.tuning.emit_source import spell
+from labkit.profiling.tuning.long_run import Chosen, LongRun, Verdict
+from labkit.runtime.progress import Progress
 
 Ladder = Sequence[QuantType]
 """Types of one family, each a bit wider than the one before."""

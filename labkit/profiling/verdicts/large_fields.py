@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from labkit.compiler.options import Options
 from labkit.lang.fields.arrays import ArrayType
 from labkit.lang.fields.field import Field
-from labkit.lang.intrinsics import grouped, static
+from labkit.lang.frontend.intrinsics import grouped, static
+from labkit.lang.functions.signatures import template
 from labkit.lang.kernels.kernel import Kernel
-from labkit.lang.kernels.signatures import template
 from labkit.lang.values.matrix import Vector
 from labkit.layouts.active_cells import active_cells
 from labkit.profiling.sandbox.chunks import Box

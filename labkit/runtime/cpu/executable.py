@@ -4,6 +4,8 @@ import ctypes
 import struct
 from collections.abc import Sequence
 
+from labkit.base.errors import TaichiRuntimeError
+from labkit.base.scalars import Number, u64
 from labkit.compiler.cpu.llvm.module import TASK_TABLE
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.passes.define.random import uses_random
@@ -14,8 +16,6 @@ from labkit.runtime.config import Config
 from labkit.runtime.cpu.loader import LoadedCode
 from labkit.runtime.cpu.support import slot_format, support
 from labkit.runtime.storage.memory import host_scratch
-from labkit.types.errors import TaichiRuntimeError
-from labkit.types.scalars import Number, u64
 
 
 class CpuExecutable:

@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from ctypes import c_int64, c_void_p, py_object
 from importlib.resources import files
 
+from labkit.base.errors import TaichiRuntimeError
+from labkit.base.locks import in_forked_child, new_lock
+from labkit.base.scalars import DataType
 from labkit.compiler.cpu.llvm import machine_code
 from labkit.compiler.cpu.llvm.module import slot_type
 from labkit.compiler.ir.messages import Site
@@ -15,9 +18,6 @@ from labkit.compiler.ir.ops import Slot
 from labkit.compiler.schedule.cpu_target import Target, host
 from labkit.runtime.config import MAX_THREADS
 from labkit.runtime.cpu.loader import LoadedCode
-from labkit.types.errors import TaichiRuntimeError
-from labkit.types.locks import in_forked_child, new_lock
-from labkit.types.scalars import DataType
 
 _launching = new_lock()
 

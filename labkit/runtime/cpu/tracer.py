@@ -20,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.scalars import Number, u64
 from labkit.compiler.cpu.llvm import machine_code
 from labkit.compiler.cpu.llvm.module import TASK_TABLE
 from labkit.compiler.ir.messages import Site
@@ -34,7 +35,6 @@ from labkit.runtime.cpu.support import slot_format, support
 from labkit.runtime.program import Program
 from labkit.runtime.stand_ins import Launch
 from labkit.runtime.storage.memory import host_scratch
-from labkit.types.scalars import Number, u64
 
 _MOST_RECORDS = 1 << 17  # For one worker. Fewer would mean more switches between threads.
 _ALL_RECORDS = 1 << 22

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 from typing import Any, Literal
 
+from labkit.base.scalars import Number, i64
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace
@@ -17,7 +18,6 @@ from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import DeviceArray
 from labkit.runtime.cuda.executable import CudaExecutable
 from labkit.runtime.storage.memory import Storage
-from labkit.types.scalars import Number, i64
 
 Action = Literal["fill", "to_array", "from_array"]
 

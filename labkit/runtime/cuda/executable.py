@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from labkit.base.scalars import DataType, Number, u64
 from labkit.compiler.cuda.c_module import Function
 from labkit.compiler.cuda.c_signature import SERVICES
 from labkit.compiler.ir.ops import Kernel
@@ -20,7 +21,6 @@ from labkit.runtime.cpu.support import slot_format
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import Array, Staged
 from labkit.runtime.cuda.stream import Reporter, aligned, slot_types
-from labkit.types.scalars import DataType, Number, u64
 
 _Task = tuple[object, Callable[[Sequence[Number]], int], int, int]
 """A function, what gives its number of blocks, its threads, and the address of its parameters."""

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.locks import new_lock
+from labkit.base.scalars import DataType, Number
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Slot
 from labkit.runtime.cpu.support import slot_format
 from labkit.runtime.cuda.cupy_device import open_gpu
 from labkit.runtime.cuda.device import ALIGNMENT, Allocation, Device
 from labkit.runtime.storage.scratch_pool import ScratchPool
-from labkit.types.locks import new_lock
-from labkit.types.scalars import DataType, Number
 
 LOG_BYTES = 64 << 20
 KEPT_STAGING_BYTES = 64 << 20

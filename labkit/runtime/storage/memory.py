@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.errors import TaichiRuntimeError
 from labkit.compiler.ir.places import PADDING_BYTES
 from labkit.layouts.sparsity import DEVICE_HEAP_BYTES, UNIT_BYTES, Heap, Record
 from labkit.runtime import config, observer
@@ -19,7 +20,6 @@ from labkit.runtime.cuda import stream
 from labkit.runtime.storage import free_memory
 from labkit.runtime.storage.device_copy import DeviceCopy, ShortenedCopy
 from labkit.runtime.storage.scratch_pool import ScratchPool
-from labkit.types.errors import TaichiRuntimeError
 
 _PAGE = 4096
 # Large blocks start at different cache lines of a page. Otherwise the same cell of every field

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.scalars import Number
 from labkit.layouts.placement import Placement
 from labkit.runtime import config
 from labkit.runtime.cuda import copies
 from labkit.runtime.storage.memory import Storage
-from labkit.types.scalars import Number
 
 _CELLS_PER_SLAB = 1 << 20
 _CELLS_FILLED_BY_HOST = 1 << 10  # Uploading so few costs no more than a launch, and compiles nothing.

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.scalars import DataType, Number, f64, i32, i64, void
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Op, Param
@@ -26,7 +27,6 @@ from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import DeviceArray
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
-from labkit.types.scalars import DataType, Number, f64, i32, i64, void
 
 Fields = Sequence[tuple[Storage, Placement]]
 Arrays = Sequence[DeviceArray | NDArray[Any]]

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.scalars import Number
 from labkit.layouts.placement import Placement
 from labkit.runtime.cuda.arrays import DeviceArray
 from labkit.runtime.storage.memory import Storage
 from labkit.runtime.transfers import field_kernels
-from labkit.types.scalars import Number
 
 
 def read_cell(storage: Storage, layout: Placement, index: tuple[int, ...]) -> Any:

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from labkit.base.scalars import i8, i32, i64, u32
 from labkit.compiler.analysis.dependence import dependences, writes_are_disjoint
 from labkit.compiler.analysis.equations import Equations
 from labkit.compiler.analysis.references import LoopBody
@@ -12,7 +13,6 @@ from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.places import Buffer, FieldPlace
 from labkit.layouts.placement import Placement
-from labkit.types.scalars import i8, i32, i64, u32
 
 X = FieldPlace("x", Buffer("tree", "tree", 1024), Placement.plain(i32, (16, 16)))
 SIDE = 5

@@ -17,6 +17,7 @@ from benchmarks.maths_accuracy import (
     has_reference,
     ulp_errors,
 )
+from labkit.base.scalars import f16, f32, f64
 from labkit.compiler.cpu.maths import expand_maths
 from labkit.compiler.cpu.maths.coefficients import REDUCTION_LIMIT
 from labkit.compiler.ir.forms import SOURCE
@@ -25,7 +26,6 @@ from labkit.compiler.ir.verifier import verify
 from labkit.compiler.options import Options
 from labkit.runtime import config
 from labkit.runtime.program import Program
-from labkit.types.scalars import f16, f32, f64
 
 MAX_ULP = {
     "exp": 1,

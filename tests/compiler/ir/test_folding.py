@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from labkit.base.scalars import f32, f64, i8, i32, i64, u8, u32
 from labkit.compiler.ir import semantics
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.int_info import IntInfo, info_of
@@ -12,7 +13,6 @@ from labkit.compiler.ir.interpreter import interpret
 from labkit.compiler.ir.ops import Kernel, Param
 from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.types.scalars import f32, f64, i8, i32, i64, u8, u32
 
 
 def returning(b, params, *results):

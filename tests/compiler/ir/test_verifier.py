@@ -1,11 +1,11 @@
 import pytest
 
+from labkit.base.errors import InternalError
+from labkit.base.scalars import f32, i32
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.forms import DEFINED
 from labkit.compiler.ir.ops import Kernel, Label, Param
 from labkit.compiler.ir.verifier import verify
-from labkit.types.errors import InternalError
-from labkit.types.scalars import f32, i32
 
 N, X = Param(i32, name="n"), Param(f32, name="x")
 

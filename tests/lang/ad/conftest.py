@@ -1,7 +1,7 @@
 import pytest
 
 import labkit as ti
-from labkit.lang import startup
+from labkit.lang.api import startup
 from tests.lang.ad.slopes import real
 
 

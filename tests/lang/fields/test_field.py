@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import labkit as ti
+from labkit.base.scalars import SCALAR_TYPES
 from labkit.lang.fields.arranging import arranging
 from labkit.layouts.declarations import as_written
 from labkit.layouts.tree import Node
-from labkit.types.scalars import SCALAR_TYPES
 
 
 def placed(build, **options):

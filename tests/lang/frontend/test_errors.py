@@ -124,7 +124,7 @@ def test_error_shows_the_line_the_calls_and_none_of_the_compiler(run_cell):
         "    print(1 + read(i))",
         "              ^^^^^^^",
     ]
-    assert os.path.join("lang", "frontend") not in "".join(traceback.format_exception(caught.value))
+    assert os.path.join("labkit", "lang", "frontend") not in "".join(traceback.format_exception(caught.value))
     names["density"] = ti.field(float, 2)
     names["k"]()
 

@@ -5,11 +5,11 @@ import pytest
 from PIL import Image
 
 import labkit as ti
+from labkit.base.span import Span
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.profiling import Experiment
 from labkit.profiling.results.measurement import Measurement, Timing
 from labkit.profiling.verdicts.comparison import Agreement
-from labkit.types.span import Span
 from labkit.viz.panel import chart, field_image, views
 from labkit.viz.panel.table import table_html
 from labkit.viz.panel.widget import Panel

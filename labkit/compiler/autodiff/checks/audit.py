@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from labkit.base.scalars import i64, integer_type, u32, u64
+from labkit.base.span import Span
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.autodiff.markers import Repeat, refusal
 from labkit.compiler.autodiff.plan import Plan
@@ -20,8 +22,6 @@ from labkit.compiler.ir.ops import Kernel, Op, Param, Region
 from labkit.compiler.ir.places import Place, TablePlace, base_name, is_sparse
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.define.random import mix_bits
-from labkit.types.scalars import i64, integer_type, u32, u64
-from labkit.types.span import Span
 
 OVERWRITE_HINT = "write the new values to other cells, as in `x[t + 1, i] = f(x[t, i])`"
 

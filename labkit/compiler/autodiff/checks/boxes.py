@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from labkit.base.scalars import Number
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import FieldPlace, Place, is_sparse
-from labkit.types.scalars import Number
 
 
 class Box(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from labkit.base.scalars import i64, u8
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.autodiff.activity import Activity
 from labkit.compiler.autodiff.markers import Pairs
@@ -15,7 +16,6 @@ from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.indexing import in_range
 from labkit.compiler.passes.simplify import simplify
-from labkit.types.scalars import i64, u8
 
 
 def marking_kernel(kernel: Kernel, pairs: Pairs, place: Place) -> Kernel:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.scalars import f64, i32, i64
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.arguments import extra_array
@@ -21,7 +22,6 @@ from labkit.compiler.ir.ops import Kernel, Op, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer, Place
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.indexing import in_range
-from labkit.types.scalars import f64, i32, i64
 
 SITE, SLOPE, OLD, INDICES = range(4)
 """The columns of the log. A site is a position among the `sites`."""

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from labkit.base.scalars import i64
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.llvm.arith import Arithmetic
 from labkit.compiler.cpu.llvm.text import FRAME, WORKER, FunctionText, Reg
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.ops import Op, Region
-from labkit.types.scalars import i64
 
 FUEL = 1 << 22
 """Ops between two polls: about a millisecond."""

@@ -8,10 +8,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from labkit.base.errors import InternalError
 from labkit.compiler.cpu.llvm.options import options_for
 from labkit.compiler.native_lock import native_lock
 from labkit.compiler.schedule.cpu_target import Target
-from labkit.types.errors import InternalError
 
 _CONSTANTS = re.compile(r"^\t\.section\t\.rodata.*?(?=^\t\.text$)", re.MULTILINE | re.DOTALL)
 

@@ -1,8 +1,8 @@
 """LLVM instructions for `Read`, `Write` and `Update`."""
 
+from labkit.base.scalars import DataType, u1, u8
 from labkit.compiler.cpu.llvm.arith import Arithmetic
 from labkit.compiler.cpu.llvm.text import FunctionText, Reg, element_type, suffix, vector_of
-from labkit.types.scalars import DataType, u1, u8
 
 ZEROS = Reg("ptr", "@labkit_zeros")
 _HARDWARE_ATOMICS = {"add", "and", "or", "xor"}

@@ -7,6 +7,8 @@ slots: the parameters, the buffers' addresses, then the results, with numbers wi
 
 from functools import partial
 
+from labkit.base.errors import InternalError
+from labkit.base.scalars import DataType, f64, i64, u64, void
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.llvm.arith import Arithmetic
 from labkit.compiler.cpu.llvm.half import half_conversions
@@ -21,8 +23,6 @@ from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.passes.quant.bit_fields import joined_halves
 from labkit.compiler.schedule.cpu_target import Target
-from labkit.types.errors import InternalError
-from labkit.types.scalars import DataType, f64, i64, u64, void
 
 TASK_TABLE = "tasks"
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from labkit.base.scalars import DataType, Number, u1
 from labkit.compiler.schedule.cpu_target import Target
-from labkit.types.scalars import DataType, Number, u1
 
 _FLOAT_NAMES = {16: "half", 32: "float", 64: "double"}
 

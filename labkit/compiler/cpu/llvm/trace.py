@@ -8,10 +8,10 @@ also has the bit `FIRST_LANE`.
 from which `labkit_trace_full(worker)` must be called to make room.
 """
 
+from labkit.base.scalars import i64
 from labkit.compiler.cpu.llvm.arith import Arithmetic
 from labkit.compiler.cpu.llvm.text import FunctionText, Reg
 from labkit.compiler.ir.ops import Op
-from labkit.types.scalars import i64
 
 OFFSET_BITS = 44
 ZERO_OFFSET = 1 << OFFSET_BITS - 1  # An array with a negative stride has negative offsets.

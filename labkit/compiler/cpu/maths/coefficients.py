@@ -4,7 +4,7 @@ Each polynomial P is a Remez fit that minimizes the relative error of the whole 
 The constant term comes first.
 """
 
-from labkit.types.scalars import DataType, f32, f64
+from labkit.base.scalars import DataType, f32, f64
 
 Table = dict[DataType, tuple[float, ...]]
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from labkit.base.scalars import f16, f32
 from labkit.compiler.cpu.maths import exponential, inverse_trigonometric, logarithm, power, trigonometric
 from labkit.compiler.cpu.maths.value import Value
 from labkit.compiler.ir.ops import Arith, Const, Kernel, Op
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.types.scalars import f16, f32
 
 _FORMULAS: dict[str, Callable[..., Value]] = {
     "sin": trigonometric.sin,

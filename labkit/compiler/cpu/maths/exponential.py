@@ -2,6 +2,7 @@
 
 import math
 
+from labkit.base.scalars import f32, f64
 from labkit.compiler.cpu.maths.coefficients import EXP, LN2
 from labkit.compiler.cpu.maths.value import (
     Value,
@@ -11,7 +12,6 @@ from labkit.compiler.cpu.maths.value import (
     nearest_integer,
     polynomial,
 )
-from labkit.types.scalars import f32, f64
 
 SATURATION = {f32: 110.0, f64: 760.0}
 """Beyond this magnitude of `x`, `e^x` rounds to zero or infinity."""

@@ -2,9 +2,9 @@
 
 import math
 
+from labkit.base.scalars import f64
 from labkit.compiler.cpu.maths.coefficients import LN2, LOG, LOG2, LOG_BEYOND_CUBE
 from labkit.compiler.cpu.maths.value import Value, exponent_bias, fraction_bits, leading_bits, polynomial
-from labkit.types.scalars import f64
 
 
 def log(x: Value) -> Value:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from labkit.base.scalars import f32, f64
 from labkit.compiler.cpu.maths.coefficients import EXP2
 from labkit.compiler.cpu.maths.exponential import SATURATION, exp_of_sum, power_of_two
 from labkit.compiler.cpu.maths.logarithm import extended_log, wide_log2
@@ -15,7 +16,6 @@ from labkit.compiler.cpu.maths.value import (
     polynomial,
 )
 from labkit.compiler.ir.ops import Const
-from labkit.types.scalars import f32, f64
 
 # Constant exponents for which one operation gives the correctly rounded power.
 _SHORTCUTS: dict[float, Callable[[Value], Value]] = {

@@ -5,9 +5,9 @@ All three build the same reduction and polynomials, which the builder merges.
 
 import math
 
+from labkit.base.scalars import f32, f64, u32
 from labkit.compiler.cpu.maths.coefficients import COS, HALF_PI, REDUCTION_LIMIT, SIN
 from labkit.compiler.cpu.maths.value import Value, nearest_integer, polynomial
-from labkit.types.scalars import f32, f64, u32
 
 
 def sin(x: Value) -> Value:

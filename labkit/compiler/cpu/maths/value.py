@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from labkit.base.scalars import DataType, Number, f32, f64, integer_type
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Op
-from labkit.types.scalars import DataType, Number, f32, f64, integer_type
 
 
 def _operator(kind: str, *, swapped: bool = False) -> Callable[["Value", "Value | Number"], "Value"]:

@@ -7,12 +7,12 @@
 No op traps, so looking past the last iteration is harmless.
 """
 
+from labkit.base.scalars import i32, i64, void
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.loop_bounds import extent
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.types.scalars import i32, i64, void
 
 GROUP = 16
 

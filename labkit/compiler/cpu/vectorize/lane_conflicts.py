@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
+from labkit.base.scalars import i32, u1
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.vectorize import piecewise_ramp
 from labkit.compiler.cpu.vectorize.lanes import Lanes
@@ -17,7 +18,6 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.ops import Label, Op
-from labkit.types.scalars import i32, u1
 
 Pairs = list[tuple[int, int]]
 """Each is a later and an earlier lane."""

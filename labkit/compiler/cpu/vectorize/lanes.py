@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
+from labkit.base.scalars import DataType, i32, u1, void
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.vectorize.piecewise_ramp import PiecewiseRamp, Value
 from labkit.compiler.ir.builder import Builder
@@ -12,7 +13,6 @@ from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.ir.places import FieldPlace, Place, base_name, tree_role
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.schedule.cpu_target import Target
-from labkit.types.scalars import DataType, i32, u1, void
 
 
 class Lanes:

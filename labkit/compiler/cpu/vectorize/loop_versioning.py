@@ -6,6 +6,7 @@ before the iteration has done anything become `Require`s at its start, and fold 
 
 from dataclasses import dataclass
 
+from labkit.base.scalars import void
 from labkit.compiler.cpu.vector_ops import Require
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import as_interval, conjuncts, constant, info_of, split_constant
@@ -13,7 +14,6 @@ from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import tree_role
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import live_part
-from labkit.types.scalars import void
 
 MAX_REQUIREMENTS = 48
 MIN_PERIOD = 32

@@ -16,6 +16,7 @@ from contextlib import contextmanager, nullcontext
 from functools import reduce
 from typing import NamedTuple
 
+from labkit.base.scalars import f32, i32, i64
 from labkit.compiler.analysis import cost
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.vectorize import piecewise_ramp
@@ -39,7 +40,6 @@ from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.schedule.cpu_target import Target
 from labkit.compiler.schedule.lane_count import best_count, stays_in_one_block, why_scalar
-from labkit.types.scalars import f32, i32, i64
 
 MAX_UNROLLED_OPS = 480
 LARGE_BODY = 200  # Beyond this many, a general body that is rarely needed is not vectorized.

@@ -5,11 +5,11 @@ the registers of one step are first added to each other as they are, if they hol
 rounded anyway, and the additions fuse with them.
 """
 
+from labkit.base.scalars import f32, f64
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Op
-from labkit.types.scalars import f32, f64
 
 
 def narrow_term(op: Op) -> Op | None:

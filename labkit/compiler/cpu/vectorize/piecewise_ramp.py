@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from labkit.base.scalars import DataType, u1
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.ir import int_info
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Const, Op
 from labkit.layouts.placement import deposit_bits, extract_bits
-from labkit.types.scalars import DataType, u1
 
 MAX_BASES = 8
 FEW_DISTINCT = 4  # Up to this many different lanes, scalar arithmetic for each is worth keeping a pattern.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from labkit.base.scalars import i32
 from labkit.compiler.analysis.loop_accesses import is_swap
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.vectorize import piecewise_ramp
@@ -10,7 +11,6 @@ from labkit.compiler.cpu.vectorize.piecewise_ramp import Value
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.types.scalars import i32
 
 
 def scalarized(block: ops.Scalarized, lanes: Lanes, value_of: Callable[[Op], Value]) -> dict[Op, Value]:

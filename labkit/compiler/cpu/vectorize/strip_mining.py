@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from labkit.base.scalars import i32, i64, void
 from labkit.compiler.analysis import cost
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.ir import ops
@@ -13,7 +14,6 @@ from labkit.compiler.ir.int_info import constant, info_of
 from labkit.compiler.ir.loop_bounds import decoded
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.options import Options
-from labkit.types.scalars import i32, i64, void
 
 CHUNKS_PER_WORKER = 16
 MIN_CHUNK_WORK = 30_000

@@ -7,6 +7,7 @@ is a gather, in which each lane loads its neighbouring cells at once and the res
 from bisect import bisect_right
 from collections import defaultdict
 
+from labkit.base.scalars import u1
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.vectorize import piecewise_ramp
 from labkit.compiler.cpu.vectorize.lanes import Lanes
@@ -16,7 +17,6 @@ from labkit.compiler.ir.int_info import constant, split_constant
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import PADDING_BYTES, Buffer, FieldPlace, Place
 from labkit.compiler.ir.remarks import Kind
-from labkit.types.scalars import u1
 
 TILE_BYTES = 16
 

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
+from labkit.base.scalars import u1, void
+from labkit.base.span import Span
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.vector_ops import extract, permute
 from labkit.compiler.cpu.vectorize.lanes import Lanes
@@ -18,8 +20,6 @@ from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace, Place, base_name, tree_role
 from labkit.compiler.ir.remarks import Kind, Remark
-from labkit.types.scalars import u1, void
-from labkit.types.span import Span
 
 MAX_WAITING = 8
 

@@ -7,6 +7,8 @@ pattern, and is a vector otherwise. Branches that lanes take differently become 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 
+from labkit.base.errors import InternalError
+from labkit.base.scalars import u1
 from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.divergence import Divergence
 from labkit.compiler.cpu import vector_ops
@@ -23,8 +25,6 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import as_interval, constant, split_constant
 from labkit.compiler.ir.ops import Label, Op, Region
 from labkit.compiler.ir.places import tree_role
-from labkit.types.errors import InternalError
-from labkit.types.scalars import u1
 
 _HARMLESS_WHEN_IDLE = (ops.Arith, ops.Var, ops.Get, ops.Set, ops.Accumulate, ops.Leave)
 

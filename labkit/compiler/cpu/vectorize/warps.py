@@ -2,6 +2,7 @@
 
 from functools import reduce
 
+from labkit.base.scalars import i32, i64
 from labkit.compiler.cpu.vectorize.lanes import Lanes
 from labkit.compiler.cpu.vectorize.loop_versioning import Interior
 from labkit.compiler.cpu.vectorize.parallel_loops import Scheduler, Tail
@@ -16,7 +17,6 @@ from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.schedule.cpu_target import Target
 from labkit.compiler.schedule.gpu_target import MAX_BLOCK_THREADS, WARP
-from labkit.types.scalars import i32, i64
 
 
 def flatten_loops(kernel: Kernel, options: Options) -> Kernel:

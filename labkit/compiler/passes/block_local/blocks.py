@@ -7,6 +7,7 @@ import math
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
+from labkit.base.scalars import i32, u1, u8
 from labkit.compiler.analysis import cost
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import info_of
@@ -20,7 +21,6 @@ from labkit.compiler.passes.local_storage import (
     partial_results,
 )
 from labkit.layouts.placement import Placement
-from labkit.types.scalars import i32, u1, u8
 
 
 @dataclass(frozen=True)

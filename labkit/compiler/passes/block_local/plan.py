@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from labkit.base.scalars import i32
 from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.ir import ops
@@ -13,7 +14,6 @@ from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.passes.block_local.blocks import Blocked
 from labkit.compiler.passes.block_local.footprints import Box, Footprints, cells_of
 from labkit.compiler.passes.local_storage import MAX_SHARED_BYTES, MIN_REUSE, executions, refusals
-from labkit.types.scalars import i32
 
 
 @dataclass(eq=False)

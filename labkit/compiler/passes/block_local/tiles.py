@@ -13,6 +13,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial, reduce
 
+from labkit.base.scalars import DataType, i32, u1, void
 from labkit.compiler import scratch
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
@@ -24,7 +25,6 @@ from labkit.compiler.passes.block_local.footprints import Reach, sum_of
 from labkit.compiler.passes.block_local.marks import marking_updates
 from labkit.compiler.passes.block_local.plan import Plan, Tile
 from labkit.layouts.placement import Placement
-from labkit.types.scalars import DataType, i32, u1, void
 
 MIN_SHARED_TESTS = 4  # This many accesses around one cell are tested at once, and their code is doubled.
 MAX_DOUBLINGS = 2

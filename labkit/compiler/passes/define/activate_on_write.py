@@ -6,13 +6,13 @@ inactive cell does nothing by itself, so after this pass accesses may move or me
 
 from collections.abc import Sequence
 
+from labkit.base.scalars import u1, void
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import FieldPlace, TreePart, is_packed, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.indexing import in_range
-from labkit.types.scalars import u1, void
 
 
 def sparse_places(kernel: Kernel) -> list[FieldPlace]:

@@ -4,13 +4,13 @@ An access out of range does nothing by itself, so after this pass accesses may m
 the report stays at the user's line. Checks that the index analysis decides are never emitted.
 """
 
+from labkit.base.errors import OutOfRangeError
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.messages import listed
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import FieldPlace, Place
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.indexing import in_range
-from labkit.types.errors import OutOfRangeError
 
 
 def insert_bounds_checks(kernel: Kernel, *, debug: bool) -> Kernel:

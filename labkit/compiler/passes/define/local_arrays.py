@@ -5,14 +5,14 @@ others, one at the kernel's top level is shared by its tasks, and moves to a scr
 on the stack of the thread that runs them.
 """
 
+from labkit.base.errors import TaichiCompilationError, describe
+from labkit.base.scalars import i32, void
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.local_arrays import AtomicAt, GetAt, LocalArray, SetAt
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import Buffer, FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.layouts.tree import Leaf, Node, lay_out
-from labkit.types.errors import TaichiCompilationError, describe
-from labkit.types.scalars import i32, void
 
 MAX_STACK_BYTES = 1 << 18
 _USES = (GetAt, SetAt, AtomicAt)

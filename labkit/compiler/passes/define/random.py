@@ -5,11 +5,11 @@ Nothing in that depends on the layout, the threads or the back end. It runs firs
 
 from dataclasses import replace
 
+from labkit.base.scalars import DataType, f16, f32, f64, i32, u1, u32, u64
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Op, Param
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.types.scalars import DataType, f16, f32, f64, i32, u1, u32, u64
 
 _GOLDEN = 0x9E3779B9
 Key = tuple[Op, Op]

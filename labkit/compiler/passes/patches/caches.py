@@ -12,6 +12,7 @@ its halo aside. A second task hands those to their owners, always in the same or
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from labkit.base.scalars import i32
 from labkit.compiler import scratch
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.int_info import IntInfo
@@ -25,7 +26,6 @@ from labkit.compiler.passes.local_storage import (
 from labkit.compiler.passes.patches.plan import Cache, Column, Plan
 from labkit.compiler.schedule.gpu_target import WARP
 from labkit.layouts.placement import Placement
-from labkit.types.scalars import i32
 
 MOST_PATCH_THREADS = 256
 

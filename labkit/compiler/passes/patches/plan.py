@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from labkit.base.scalars import DataType
 from labkit.compiler.analysis.loop_accesses import LoopAccesses, is_swap
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
@@ -16,7 +17,6 @@ from labkit.compiler.passes.local_storage import (
     executions,
     refusals,
 )
-from labkit.types.scalars import DataType
 
 _PURPOSES = {None: "reading", "add": "adding"}
 

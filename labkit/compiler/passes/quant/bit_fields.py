@@ -4,10 +4,10 @@ A 64-bit word is worked on as two halves: a vector holds twice as many of those,
 shift 64 bits with their sign nor convert them to a float.
 """
 
+from labkit.base.scalars import DataType, integer_type, u32, u64
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.int_info import constant, info_of, split_constant
 from labkit.compiler.ir.ops import Arith, Op
-from labkit.types.scalars import DataType, integer_type, u32, u64
 
 
 def code_type(bits: int, *, signed: bool) -> DataType:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
+from labkit.base.scalars import DataType
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.int_info import constant, info_of
 from labkit.compiler.ir.ops import Op
-from labkit.types.scalars import DataType
 
 
 def digits_for(low: int, high: int) -> int:

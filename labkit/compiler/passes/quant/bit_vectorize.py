@@ -7,6 +7,8 @@ words shifted together, a small integer is a few `Planes`, and a branch is a mas
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
+from labkit.base.quantized import QuantInt
+from labkit.base.scalars import integer_type, u1
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
@@ -19,8 +21,6 @@ from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.quant.bit_planes import Planes, Slicing
 from labkit.compiler.passes.quant.word_loops import WordGrid, array_writes, is_in_array
 from labkit.compiler.passes.quant.words import Words, locate, packing_of
-from labkit.types.quantized import QuantInt
-from labkit.types.scalars import integer_type, u1
 
 MAX_PARTIAL_PRODUCTS = 64
 

@@ -11,11 +11,7 @@ from functools import reduce
 
 import numpy as np
 
-from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.ops import Op
-from labkit.compiler.passes.quant.bit_fields import code_type
-from labkit.compiler.passes.quant.float_ranges import finite_range
-from labkit.types.quantized import (
+from labkit.base.quantized import (
     EXPONENT_BITS,
     FRACTION_BITS,
     QuantFixed,
@@ -24,7 +20,11 @@ from labkit.types.quantized import (
     Rounding,
     exponent_bias,
 )
-from labkit.types.scalars import DataType, f32, f64, i32, integer_type
+from labkit.base.scalars import DataType, f32, f64, i32, integer_type
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.ops import Op
+from labkit.compiler.passes.quant.bit_fields import code_type
+from labkit.compiler.passes.quant.float_ranges import finite_range
 
 _EXACT_BY_RECIPROCAL = 24  # Up to this many bits, an f32 over an f32 is further from a half than f64 errs.
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from labkit.base.quantized import QuantFloat
+from labkit.base.scalars import u32
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.passes.quant import codec
 from labkit.compiler.passes.quant.bit_fields import BitFields, shifted_down
 from labkit.layouts.packing import Member, Word
-from labkit.types.quantized import QuantFloat
-from labkit.types.scalars import u32
 
 
 class Part(NamedTuple):

@@ -11,6 +11,9 @@ is changed by one of the processor's atomics where one fits, or else by compare-
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
+from labkit.base.quantized import QuantInt
+from labkit.base.scalars import u1
+from labkit.base.span import Span
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
@@ -26,9 +29,6 @@ from labkit.compiler.passes.quant import edits, sums
 from labkit.compiler.passes.quant.edits import Edit, Part
 from labkit.compiler.passes.quant.words import Words, locate, packing_of
 from labkit.layouts.packing import Word
-from labkit.types.quantized import QuantInt
-from labkit.types.scalars import u1
-from labkit.types.span import Span
 
 
 def lower_quantized(kernel: Kernel, words: Words, options: Options) -> Kernel:

@@ -8,6 +8,8 @@ The sums of a sparse field are dense: the loop still activates its cells, and th
 from collections import defaultdict
 from collections.abc import Callable
 
+from labkit.base.quantized import QuantFixed, QuantFloat
+from labkit.base.scalars import DataType, i64
 from labkit.compiler import scratch
 from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
@@ -20,8 +22,6 @@ from labkit.compiler.passes.quant import codec, edits
 from labkit.compiler.passes.quant.edits import Edit, Part
 from labkit.compiler.passes.quant.words import Words, packing_of
 from labkit.layouts.placement import Placement
-from labkit.types.quantized import QuantFixed, QuantFloat
-from labkit.types.scalars import DataType, i64
 
 MAX_SUM_BYTES = 1 << 28
 MAX_FIXED_BITS = 32  # An i64 then holds 2**31 terms of any size.

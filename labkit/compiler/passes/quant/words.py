@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from labkit.base.scalars import i32, i64
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.layouts.packing import Packing
-from labkit.types.scalars import i32, i64
 
 
 def packing_of(place: FieldPlace) -> Packing:

@@ -6,6 +6,7 @@ for the length of an inner loop. Updates of one cell by all iterations become a 
 
 from collections import defaultdict
 
+from labkit.base.scalars import f64, void
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
@@ -14,7 +15,6 @@ from labkit.compiler.ir.places import Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.indexing import in_range
-from labkit.types.scalars import f64, void
 
 Cell = tuple[Place, tuple[Op, ...]]
 

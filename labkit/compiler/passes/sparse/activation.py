@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from labkit.base.scalars import i32, integer_type
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.passes.sparse.allocation import claim, release
 from labkit.compiler.passes.sparse.hash_table import HashTable
 from labkit.compiler.passes.sparse.heap import TreeHeap, garbage_mark
 from labkit.compiler.passes.sparse.walk import Walk
 from labkit.layouts.sparsity import HashNode, Record, Sparsity
-from labkit.types.scalars import i32, integer_type
 
 Start = Callable[[], Walk]
 """Gives a new walk, at the root."""

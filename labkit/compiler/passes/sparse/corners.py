@@ -7,11 +7,11 @@ import itertools
 import math
 from collections import defaultdict
 
+from labkit.base.scalars import i32, void
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import split_constant
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.types.scalars import i32, void
 
 Box = list[range]
 

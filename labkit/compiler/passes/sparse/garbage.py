@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
+from labkit.base.scalars import i32, u8
 from labkit.compiler.ir.loop_bounds import empty_unless
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.passes.sparse.activation import release_inside, zero
@@ -16,7 +17,6 @@ from labkit.compiler.passes.sparse.hash_table import prune
 from labkit.compiler.passes.sparse.heap import TreeHeap, entry_mark, free_mark, garbage_mark
 from labkit.compiler.passes.sparse.lists import appending
 from labkit.layouts.sparsity import UNIT_BYTES, Record, Sparsity
-from labkit.types.scalars import i32, u8
 
 _GROUP = 64  # The units that one iteration looks at. The marks are padded to a multiple of it.
 

@@ -7,12 +7,12 @@ children. A key is stored doubled plus one, so that a word which is not written 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from labkit.base.scalars import i32, u32
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.passes.define.random import mix_bits
 from labkit.compiler.passes.sparse.allocation import claim, release
 from labkit.compiler.passes.sparse.heap import TreeHeap, entry_mark
 from labkit.layouts.sparsity import UNIT_WORDS, HashNode, Sparsity
-from labkit.types.scalars import i32, u32
 
 _WAYS = 4
 

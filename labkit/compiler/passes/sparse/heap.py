@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from labkit.base.scalars import DataType, i32, u1, u8, void
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder, Operand
 from labkit.compiler.ir.int_info import IntInfo
@@ -15,7 +16,6 @@ from labkit.compiler.ir.places import Buffer, FieldPlace, Role, TreePart
 from labkit.compiler.passes.indexing import offset_type
 from labkit.layouts.placement import Placement
 from labkit.layouts.sparsity import UNIT_BYTES, Heap, Record
-from labkit.types.scalars import DataType, i32, u1, u8, void
 
 
 def garbage_mark(number: int) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TypeVar
 
+from labkit.base.scalars import i32
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.int_info import IntInfo, constant, info_of
 from labkit.compiler.ir.loop_bounds import empty_unless
@@ -18,7 +19,6 @@ from labkit.compiler.passes.sparse.heap import TreeHeap
 from labkit.compiler.passes.sparse.walk import Walk
 from labkit.layouts.placement import Placement
 from labkit.layouts.sparsity import HashNode, Record, Sparsity
-from labkit.types.scalars import i32
 
 MAX_CELLS_IN_ORDER = 1 << 16
 """One CPU thread lists a node that has up to this many cells in each listed cell above it."""

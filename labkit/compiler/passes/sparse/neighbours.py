@@ -6,13 +6,13 @@ These walks depend on the block alone, so the CPU makes them once for all its ce
 
 from collections.abc import Sequence
 
+from labkit.base.scalars import i32
 from labkit.compiler.ir.int_info import split_constant
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.passes.sparse.heap import TreeHeap
 from labkit.compiler.passes.sparse.walk import Walk
 from labkit.layouts.placement import Placement
-from labkit.types.scalars import i32
 
 MIN_TABLE_SPAN = 16  # In a narrower table, the branch for its edges costs more than a step through a pointer.
 

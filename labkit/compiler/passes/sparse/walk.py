@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from labkit.base.scalars import i32
 from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.passes import dense
@@ -10,7 +11,6 @@ from labkit.compiler.passes.sparse.hash_table import HashTable
 from labkit.compiler.passes.sparse.heap import TreeHeap
 from labkit.layouts.placement import Placement
 from labkit.layouts.sparsity import UNBOUNDED, HashNode, Sparsity
-from labkit.types.scalars import i32
 
 
 class Walk:

@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 
-from labkit.types.quantized import QuantFixed
+from labkit.base.quantized import QuantFixed
 
 ROUNDINGS = ("nearest", "toward_zero", "upward")
 TWO = Fraction(2)

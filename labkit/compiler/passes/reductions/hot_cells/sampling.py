@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TypeGuard
 
+from labkit.base.scalars import i32, i64, u1, u32
 from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.ir import ops
@@ -29,7 +30,6 @@ from labkit.compiler.passes.reductions.hot_cells.sites import (
 )
 from labkit.compiler.passes.reductions.hot_cells.table import HotCellTable
 from labkit.compiler.scratch import PrivateCopy
-from labkit.types.scalars import i32, i64, u1, u32
 
 _GOLDEN_RATIO = 0x9E3779B1
 

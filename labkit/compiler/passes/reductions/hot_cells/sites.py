@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from labkit.base.scalars import f16, f32
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
@@ -15,7 +16,6 @@ from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import ArrayPlace, Place
 from labkit.compiler.passes.reductions.hot_cells.table import HOT_SAMPLES
 from labkit.compiler.scratch import PrivateCopy
-from labkit.types.scalars import f16, f32
 
 PERIODS = {f32: 2048, f16: 16}
 """One iteration in so many is sampled."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
+from labkit.base.scalars import DataType, f64, i32, i64, integer_type, u64, void
 from labkit.compiler import scratch
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
@@ -15,7 +16,6 @@ from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace, Place
 from labkit.layouts.placement import Placement
-from labkit.types.scalars import DataType, f64, i32, i64, integer_type, u64, void
 
 HOT_SAMPLES = 4
 """A cell is hot from this sample on. Shorter sums are left as written, and take no row."""

@@ -8,10 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.lang.diagnostics import hinted
-from labkit.lang.values import dtypes
-from labkit.runtime import config
-from labkit.types.quantized import (
+from labkit.base.quantized import (
     EXPONENT_BITS,
     FRACTION_BITS,
     QuantFixed,
@@ -19,7 +16,10 @@ from labkit.types.quantized import (
     QuantInt,
     Rounding,
 )
-from labkit.types.scalars import DataType, f32, f64, integer_type
+from labkit.base.scalars import DataType, f32, f64, integer_type
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.values import dtypes
+from labkit.runtime import config
 
 __all__ = ["fixed", "float", "int"]
 

@@ -18,20 +18,20 @@ from typing import Any
 
 import numpy as np
 
+from labkit.base.scalars import DataType
 from labkit.lang.fields.field import Field
-from labkit.lang.frontend.call_log import CallLog
-from labkit.lang.kernels.func import Decorated
+from labkit.lang.functions.func import Decorated
+from labkit.lang.guards.call_log import CallLog
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.matrix_type import MatrixType
 from labkit.lang.values.struct import Struct, members_of
-from labkit.types.scalars import DataType
 
 PLAIN = (int, float, complex, str, bytes, NoneType, np.generic, range, DataType, MatrixType)
 """Immutable values, which are compared and not followed."""
 
 _SEQUENCES = (list, tuple, collections.deque, array.array, bytearray, Set, Mapping)
 CONTAINERS = (*_SEQUENCES, np.ndarray, Matrix)
-_FIXED_MODULES = ("labkit", "labkit.lang.math", "labkit.types", "math", "numpy")
+_FIXED_MODULES = ("labkit", "labkit.lang.api.math", "labkit.lang.api.types", "math", "numpy")
 
 Check = Callable[[Sequence[Any]], bool]
 

@@ -10,12 +10,12 @@ from itertools import chain, pairwise
 from types import FunctionType
 from typing import Any
 
+from labkit.base.errors import TaichiCompilationError, TaichiSyntaxError
+from labkit.base.span import Span, shown_file
 from labkit.compiler.ir.nesting import extra_frames
-from labkit.lang.diagnostics import hinted
-from labkit.lang.kernels import magic_cells
-from labkit.lang.kernels.code_objects import first_line_in, indentation
-from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError
-from labkit.types.span import Span, shown_file
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.functions import magic_cells
+from labkit.lang.functions.code_objects import first_line_in, indentation
 
 _PARSER_MARGIN = 500  # What Python has just managed to compile is parsed again, from deeper in the stack.
 

@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from labkit.base.errors import TaichiCompilationError, TaichiSyntaxError, TaichiTypeError
+from labkit.base.scalars import i32
 from labkit.compiler.autodiff.prepare import MarkingBuilder
-from labkit.lang import tracing
-from labkit.lang.diagnostics import hinted
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.cells import places_of
 from labkit.lang.fields.field import Field
-from labkit.lang.values.expr import Expr, type_of
+from labkit.lang.values.arithmetic import Expr, type_of
 from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, Vector
 from labkit.lang.values.references import Reference, loaded
 from labkit.runtime.config import MAX_THREADS
-from labkit.types.errors import TaichiCompilationError, TaichiSyntaxError, TaichiTypeError
-from labkit.types.scalars import i32
 
 
 def static(x: Any, *xs: Any) -> Any:

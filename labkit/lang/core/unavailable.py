@@ -1,6 +1,6 @@
 """The names of Taichi that labkit leaves out."""
 
-from labkit.lang.diagnostics import UnavailableNameError
+from labkit.lang.core.diagnostics import UnavailableNameError
 
 _LEFT_OUT = {
     "GGUI": "ui",

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FrameType
 
-from labkit.lang.kernels.code_objects import nested_code
+from labkit.lang.functions.code_objects import nested_code
 
 
 def lines_of(code: CodeType) -> list[str]:

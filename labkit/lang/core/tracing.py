@@ -6,24 +6,24 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from labkit.base.errors import TaichiSyntaxError
+from labkit.base.scalars import u64
+from labkit.base.span import Span
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Param
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, TablePlace
 from labkit.compiler.ir.remarks import Kind, Remark
-from labkit.lang.diagnostics import also, hinted
+from labkit.lang.core.diagnostics import also, hinted
 from labkit.layouts.tree import Leaf, Node
 from labkit.runtime.config import Config
 from labkit.runtime.storage.memory import Storage
-from labkit.types.errors import TaichiSyntaxError
-from labkit.types.scalars import u64
-from labkit.types.span import Span
 
 if TYPE_CHECKING:
     from labkit.lang.fields.field import Field, ScalarField
     from labkit.lang.fields.snode import SNode
     from labkit.lang.fields.trees import Tree
     from labkit.lang.frontend.elements import Element
-    from labkit.lang.kernels.func import Func
+    from labkit.lang.functions.func import Func
 
 
 class LoopHints(NamedTuple):

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from labkit.base.errors import TaichiIndexError, TaichiRuntimeTypeError
+from labkit.base.scalars import i32
+from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields.arrays import ArrayType
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.fields.ndarray import ndarray
+from labkit.lang.functions.signatures import template
 from labkit.lang.kernels.kernel import Kernel
-from labkit.lang.kernels.signatures import template
-from labkit.lang.unavailable import missing_attribute
 from labkit.lang.values import batched_writes
 from labkit.runtime import config
-from labkit.types.errors import TaichiIndexError, TaichiRuntimeTypeError
-from labkit.types.scalars import i32
 
 Template: Any = template()
 Array: Any = ArrayType()

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from types import FrameType, FunctionType
 from typing import Any
 
-from labkit.lang.diagnostics import hinted
+from labkit.base.errors import TaichiRuntimeTypeError, TaichiSyntaxError, TaichiTypeError
+from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.arrays import ArrayType
 from labkit.lang.values import dtypes
 from labkit.lang.values.matrix_type import MatrixType
 from labkit.lang.values.struct import StructType, leaf_values, leaves
-from labkit.types.errors import TaichiRuntimeTypeError, TaichiSyntaxError, TaichiTypeError
 
 
 @dataclass(frozen=True)

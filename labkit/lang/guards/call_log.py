@@ -16,7 +16,7 @@ import numpy as np
 from labkit.lang.values.struct import Struct
 
 _CORE = tuple(
-    str(Path(__file__).parents[2] / name) for name in ("lang", "types", "layouts", "runtime", "compiler")
+    str(Path(__file__).parents[2] / name) for name in ("lang", "base", "layouts", "runtime", "compiler")
 )
 _LIBRARIES = ("<frozen", *_CORE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 _IMMUTABLE_TYPE = 1 << 8  # The flag of the classes that are written in C.
@@ -116,7 +116,7 @@ def is_ours(kind: type) -> bool:
     """Whether all the operators of a class are labkit's."""
     if issubclass(kind, Struct):
         return not any(is_special(name) and type(each) is FunctionType for name, each in kind.methods.items())
-    return kind.__module__.startswith(("labkit.lang.", "labkit.types."))
+    return kind.__module__.startswith(("labkit.lang.", "labkit.base."))
 
 
 def _arguments(frame: FrameType) -> dict[int, Any]:

@@ -9,13 +9,13 @@ import sys
 from pathlib import Path
 from typing import Any, Literal
 
+from labkit.base.scalars import DataType, f32, f64, i32, i64
 from labkit.compiler.cuda.nvrtc import CudaUnavailableError
 from labkit.compiler.options import Options
-from labkit.lang import tracing
-from labkit.lang.diagnostics import UnavailableError, also, hinted
+from labkit.lang.core import tracing
+from labkit.lang.core.diagnostics import UnavailableError, also, hinted
 from labkit.runtime import config, launch_log, program, random_stream
 from labkit.runtime.cuda import stream
-from labkit.types.scalars import DataType, f32, f64, i32, i64
 
 Arch = enum.Enum("Arch", "cpu cuda vulkan metal opengl gles dx11 dx12 amdgpu")
 cpu = x64 = x86_64 = arm64 = Arch.cpu

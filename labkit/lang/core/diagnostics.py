@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from labkit.types.errors import TaichiRuntimeError, TaichiRuntimeTypeError, describe
+from labkit.base.errors import TaichiRuntimeError, TaichiRuntimeTypeError, describe
 
 
 class PrecisionWarning(UserWarning):

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from labkit.lang import quant
+from labkit.base.scalars import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+from labkit.lang.api import quant
+from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields.arrays import ArrayType as ndarray
-from labkit.lang.kernels.argpack import argpack
-from labkit.lang.kernels.signatures import ref, template
+from labkit.lang.functions.argpack import argpack
+from labkit.lang.functions.signatures import ref, template
 from labkit.lang.values import dtypes
 from labkit.lang.values.matrix_type import matrix, vector
 from labkit.lang.values.struct import struct
-from labkit.types.scalars import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 
 # fmt: off
 __all__ = [
@@ -66,3 +67,7 @@ def is_real(dtype: Any) -> bool:
 
 def is_signed(dtype: Any) -> bool:
     return dtypes.resolve(dtype).is_signed
+
+
+def __getattr__(name: str) -> Any:
+    raise missing_attribute("ti.types", name)

@@ -1,6 +1,6 @@
 """The exceptions, under the names by which Taichi programs catch them."""
 
-from labkit.types.span import Span
+from labkit.base.span import Span
 
 
 class Diagnostic(str):

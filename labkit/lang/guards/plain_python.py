@@ -17,15 +17,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from labkit.base.errors import TaichiCompilationError
 from labkit.lang.fields.field import Field
-from labkit.lang.frontend.call_log import is_special
-from labkit.lang.frontend.guards import CONTAINERS, PLAIN, Guards, is_fixed_module
-from labkit.lang.kernels import source
-from labkit.lang.kernels.code_objects import nested_code
-from labkit.lang.kernels.func import Decorated
+from labkit.lang.functions import source
+from labkit.lang.functions.code_objects import nested_code
+from labkit.lang.functions.func import Decorated
+from labkit.lang.guards.call_log import is_special
+from labkit.lang.guards.recorder import CONTAINERS, PLAIN, Guards, is_fixed_module
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.struct import Struct
-from labkit.types.errors import TaichiCompilationError
 
 MISSING = object()
 _NOT_SEARCHED = (*PLAIN, Field, Decorated, Matrix, np.ndarray, MethodType)

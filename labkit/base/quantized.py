@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from labkit.types.scalars import DataType, f32, f64
+from labkit.base.scalars import DataType, f32, f64
 
 Rounding = Literal["nearest", "toward_zero", "upward"]
 """`nearest` takes halves away from zero, as `ti.round` does."""

@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
+from labkit.base.scalars import Number
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Place
 from labkit.runtime.config import Config
 from labkit.runtime.context import setting
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
-from labkit.types.scalars import Number
 
 if TYPE_CHECKING:
     from labkit.lang.ad.derivatives import Derivative

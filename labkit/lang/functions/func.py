@@ -6,11 +6,11 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
-from labkit.lang import autoreload, tracing
-from labkit.lang.diagnostics import hinted
-from labkit.lang.kernels import source
-from labkit.lang.kernels.signatures import Signature
-from labkit.types.errors import TaichiSyntaxError
+from labkit.base.errors import TaichiSyntaxError
+from labkit.lang.core import autoreload, tracing
+from labkit.lang.core.diagnostics import hinted
+from labkit.lang.functions import source
+from labkit.lang.functions.signatures import Signature
 
 AnyClass = TypeVar("AnyClass", bound=type)
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from labkit.compiler.autodiff.markers import Factor, Shifted, Steered
 from labkit.compiler.autodiff.prepare import MarkingBuilder
-from labkit.lang import tracing
-from labkit.lang.values.expr import Expr, to_op
+from labkit.lang.core import tracing
+from labkit.lang.values.arithmetic import Expr, to_op
 from labkit.lang.values.functions import max, min, select
 from labkit.lang.values.matrix import Matrix, as_matrix, assemble
 

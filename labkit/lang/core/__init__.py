@@ -1,0 +1,1 @@
+"""What all layers of the language share: the kernel that is compiling, autodiff hooks, and error helpers."""

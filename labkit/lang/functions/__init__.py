@@ -1,0 +1,1 @@
+"""The Python functions that labkit compiles: their source and signatures, and `ti.func`."""

@@ -1,1 +1,0 @@
-"""Scalar types, promotion, source spans and errors."""
