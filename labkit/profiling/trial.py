@@ -5,22 +5,20 @@ import contextlib
 import dataclasses
 import time
 import weakref
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.compiler.options import Options
-from labkit.lang.fields import adjoints
 from labkit.lang.fields.arranging import Arrangement, arranging
-from labkit.lang.fields.bitpacking import unquantized
 from labkit.layouts.presets import Preset, parse_preset
 from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.knobs import KNOBS, configure
 from labkit.profiling.results.measurement import described
 from labkit.profiling.sandbox.chunks import Budget
 from labkit.profiling.sandbox.first_accesses import FirstAccesses
-from labkit.profiling.sandbox.isolation import Guard, Sandbox, collect_until, hiding_trees
+from labkit.profiling.sandbox.isolation import Guard, Sandbox, collect_until
 from labkit.profiling.sandbox.listing import list_active_cells, sparse_paths
 from labkit.profiling.sandbox.reachability import reach
 from labkit.profiling.sandbox.snapshot import Snapshot, Tree, part_for
@@ -30,7 +28,7 @@ from labkit.profiling.verdicts.inventory import Inventory
 from labkit.profiling.verdicts.outcome import Outcome, detached
 from labkit.profiling.verdicts.pieces import Result
 from labkit.profiling.verdicts.scattered import array_bytes
-from labkit.runtime import config
+from labkit.runtime import config, workspace
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import Array
 from labkit.runtime.observer import Observer, observing
@@ -112,7 +110,7 @@ class Trial:
         exact: bool = False,
         budget: Budget | None = None,
     ) -> None:
-        self._precision = unquantized if exact else contextlib.nullcontext
+        self._exact = exact
         self.step_seconds: list[float] = []
         self.launch_seconds: dict[str, list[float]] = collections.defaultdict(list)
         self.timing_notes: dict[str, None] = {}
@@ -129,14 +127,7 @@ class Trial:
         overrides = {name: value for name, value in self._settings.items() if name not in KNOBS}
         sandbox.rewind()
         sandbox.require_room(overrides)
-        of_other_trials = self._guard.own.__contains__
-        with (
-            config.using(sandbox.config),
-            observing(self._guard),
-            hiding_trees(of_other_trials),
-            adjoints.hiding(of_other_trials),
-            self._precision(),
-        ):
+        with config.using(sandbox.config), observing(self._guard), self._workspace(self._guard.own):
             # A struct-for over an empty sparse field would fill nothing.
             with arranging(Preset() if self._preset.is_sparse else self._preset) as created:
                 self._step, root, self.values = sandbox.subject.set_up(overrides)
@@ -290,11 +281,20 @@ class Trial:
         with (
             config.using(self.config),
             observing(self._watcher),
-            hiding_trees(lambda s: s not in meant),
-            adjoints.hiding(lambda s: s not in own and s in self._guard.own),
-            self._precision(),
+            self._workspace(set(self._guard.own) - own, lambda tree: tree.storage in meant),
         ):
             yield
+
+    def _workspace(
+        self, foreign: Container[Storage], is_cleared: Callable[[Any], bool] = lambda _: True
+    ) -> contextlib.AbstractContextManager[None]:
+        """A workspace without the trees and gradients of other trials, which are in `foreign`."""
+        outer = workspace.current()
+        return workspace.using(
+            sparse_trees=outer.sparse_trees.subset(lambda t: t.storage not in foreign and is_cleared(t)),
+            gradients=outer.gradients.subset(lambda each: each.is_open or each.storage not in foreign),
+            quantize=not self._exact,
+        )
 
     def _repeat(self) -> float:
         if self._keeps_fields:

@@ -20,7 +20,7 @@ from labkit.lang.core.diagnostics import hinted
 from labkit.lang.core.differentiation import Call, open_blocks
 from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import Field, ScalarField
-from labkit.runtime import config
+from labkit.runtime import config, workspace
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
 
@@ -39,8 +39,8 @@ def clear_all_gradients() -> None:
 def _clear(kind: adjoints.Kind, is_chosen: Callable[[ScalarField], bool]) -> None:
     trees: defaultdict[Storage, list[ScalarField]] = defaultdict(list)
     with _lock, differentiation.under(None):
-        for each in list(adjoints.in_use[kind]):
-            if is_chosen(each) and not each.is_open and each.storage.alive:
+        for each in workspace.current().gradients:
+            if each.role == kind and is_chosen(each) and not each.is_open and each.storage.alive:
                 trees[each.storage].append(each)
         for storage, members in trees.items():
             is_all = len(members) == len(members[0].tree_layout.placements) and not storage.heap

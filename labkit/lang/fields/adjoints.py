@@ -3,8 +3,7 @@
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
@@ -13,18 +12,15 @@ from labkit.lang.fields import arranging
 from labkit.lang.fields.snode import Root, SNode, root
 from labkit.layouts.declarations import Declaration
 from labkit.layouts.tree import Leaf
-from labkit.runtime.storage.memory import Storage
 
 if TYPE_CHECKING:
     from labkit.lang.fields.field import Field, ScalarField
 
 Kind = Literal["grad", "dual"]
+_KINDS: tuple[Kind, ...] = ("grad", "dual")
 
 placed: "weakref.WeakValueDictionary[Leaf, ScalarField]" = weakref.WeakValueDictionary()
 """Every scalar field that has been placed, in that order."""
-
-in_use: "dict[Kind, weakref.WeakSet[ScalarField]]" = {"grad": weakref.WeakSet(), "dual": weakref.WeakSet()}
-"""The companions that have been placed."""
 
 _declared: "weakref.WeakKeyDictionary[Field, Declaration]" = weakref.WeakKeyDictionary()
 _threads, _local = itertools.count(), threading.local()
@@ -39,30 +35,12 @@ def this_thread() -> int:
 
 def of(field: "Field") -> "dict[Kind, Field]":
     """The companions that a field has."""
-    found = {kind: field.companion(kind) for kind in in_use}
+    found = {kind: field.companion(kind) for kind in _KINDS}
     return {
         kind: each
         for kind, each in found.items()
         if each is not None and all(scalar.is_placed for scalar in each.scalar_fields())
     }
-
-
-@contextmanager
-def hiding(is_hidden: Callable[[Storage], bool]) -> Iterator[None]:
-    """Inside, clearing all gradients passes those in these trees by."""
-    hidden = [
-        (known, each)
-        for known in in_use.values()
-        for each in known
-        if not each.is_open and is_hidden(each.storage)
-    ]
-    try:
-        for known, each in hidden:
-            known.discard(each)
-        yield
-    finally:
-        for known, each in hidden:
-            known.add(each)
 
 
 def is_companion(leaf: Leaf) -> bool:
@@ -72,7 +50,7 @@ def is_companion(leaf: Leaf) -> bool:
 def request(field: "Field", *, needs_grad: bool, needs_dual: bool) -> None:
     """Note what a new field was declared with."""
     kinds: list[Kind] = [
-        kind for kind, wanted in zip(in_use, (needs_grad, needs_dual), strict=True) if wanted
+        kind for kind, wanted in zip(_KINDS, (needs_grad, needs_dual), strict=True) if wanted
     ]
     for scalar in field.scalar_fields():
         if kinds and not scalar.is_differentiable:
@@ -85,7 +63,7 @@ def request(field: "Field", *, needs_grad: bool, needs_dual: bool) -> None:
 def follow(field: "Field", declaration: Declaration) -> None:
     """A field has been declared with a shape. The companions that it needs are declared alike."""
     _declared[field] = declaration
-    for kind in in_use:
+    for kind in _KINDS:
         if any(kind in scalar.needs for scalar in field.scalar_fields()):
             _declare(field, kind)
 

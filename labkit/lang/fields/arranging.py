@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from labkit.base.errors import InternalError
 from labkit.lang.fields import snode, trees
 from labkit.layouts.declarations import Arranger, Declaration, as_written
-from labkit.runtime.context import setting
+from labkit.runtime import workspace
 from labkit.runtime.transfers import dense, sparse
 
 if TYPE_CHECKING:
@@ -77,27 +76,24 @@ class Arrangement:
                         scalar.from_numpy(values)
 
 
-_active: ContextVar[Arrangement | None] = ContextVar("labkit_arrangement", default=None)
-
-
 @contextmanager
 def arranging(arranger: Arranger, types: Mapping[int, Any] | None = None) -> Iterator[Arrangement]:
     """Fields declared with `shape=` wait until one is used or the context ends, and are arranged together."""
     arrangement = Arrangement(arranger, types)
-    with setting(_active, arrangement):
+    with workspace.using(arrangement=arrangement):
         yield arrangement
     arrangement.settle()
 
 
 def next_type(written: Any) -> Any:
     """The type of the field that is being declared."""
-    active = _active.get()
+    active = workspace.current().arrangement
     return active.types.get(len(active.fields), written) if active else written
 
 
 def register(field: "Field", declaration: Declaration | None) -> None:
     """Announce a new field."""
-    active = _active.get()
+    active = workspace.current().arrangement
     arrangement = active or Arrangement(as_written)
     arrangement.add(field, declaration)
     if active is None:

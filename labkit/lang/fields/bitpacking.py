@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from labkit.base.errors import TaichiRuntimeError, TaichiTypeError
@@ -13,27 +11,17 @@ from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.snode import SNode, scalars_in
 from labkit.lang.values import dtypes
 from labkit.layouts.packing import WORD_BITS, Pack, Slot, Word, default_slots, word_of
-from labkit.runtime.context import setting
+from labkit.runtime import workspace
 
 if TYPE_CHECKING:
     from labkit.lang.fields.field import ScalarField
-
-_unquantized = ContextVar("labkit_unquantized", default=False)
-
-
-def unquantized() -> AbstractContextManager[None]:
-    """Inside, a field that is declared with a quantized type of more than one bit gets the compute type.
-
-    Words and quantized arrays take it as a plain neighbour, so a program becomes its own reference.
-    """
-    return setting(_unquantized, True)
 
 
 def storage_for(spec: Any, components: int) -> tuple[DataType, Sequence[Slot | None]]:
     """For a field that is declared with this type: the type of its values, and each component's slot."""
     if not isinstance(spec, QuantType):
         return dtypes.resolve(spec), [None] * components
-    if _unquantized.get() and spec.bits > 1:
+    if not workspace.current().quantize and spec.bits > 1:
         return spec.compute, [None] * components
     return spec.compute, default_slots(spec, components)
 
@@ -50,7 +38,7 @@ def _quantized(scalars: Sequence["ScalarField"]) -> dict["ScalarField", QuantTyp
         if scalar.is_placed or scalar in scalars[:position] or (scalar.slot and scalar.slot.pack.bits):
             problem = "this field has been placed already"
             raise TaichiRuntimeError(hinted(problem, "declare it without `shape=`, and place it once"))
-        if scalar.slot is None and not _unquantized.get():
+        if scalar.slot is None and workspace.current().quantize:
             problem = f"only fields of quantized types can be packed, not one of {scalar.dtype}"
             raise TaichiTypeError(
                 hinted(problem, "use a type from `ti.types.quant`, or place it beside the word")

@@ -26,7 +26,7 @@ from labkit.lang.values.matrix import Matrix, assemble, entries_for
 from labkit.layouts.packing import Slot
 from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, TreeLayout
-from labkit.runtime import config
+from labkit.runtime import config, workspace
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
 from labkit.runtime.storage.memory import Storage
@@ -275,7 +275,7 @@ class ScalarField(Field):
         self._leaf, self._holder = leaf, holder
         adjoints.placed[leaf] = self
         if self.role:
-            adjoints.in_use[self.role].add(self)
+            workspace.current().gradients.add(self)
 
     @property
     def is_differentiable(self) -> bool:

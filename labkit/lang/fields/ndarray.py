@@ -11,12 +11,13 @@ from labkit.base.errors import TaichiIndexError, TaichiRuntimeError, TaichiRunti
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.core.unavailable import missing_attribute
-from labkit.lang.fields import adjoints, declaring
+from labkit.lang.fields import declaring
 from labkit.lang.fields.field import IndexCountError
 from labkit.lang.fields.shapes import axes, positive_sizes
 from labkit.lang.fields.snode import Root
 from labkit.lang.values import dtypes
 from labkit.lang.values.matrix_type import MatrixType
+from labkit.runtime import workspace
 from labkit.runtime.storage.resident import ResidentArray
 
 _AS_ARGUMENT = "pass it to a parameter that is annotated `ti.types.ndarray()`"
@@ -46,7 +47,7 @@ class Ndarray:
             self.grad = type(self)(self.element_type, self.shape)
             for mine, its in zip(self.cells.scalar_fields(), self.grad.cells.scalar_fields(), strict=True):
                 mine.companions["grad"], its.role = its, "grad"
-                adjoints.in_use["grad"].add(its)
+                workspace.current().gradients.add(its)
 
     def _index(self, key: Any) -> tuple[int, ...]:
         tracing.require_python_scope("an ndarray that is not an argument", _AS_ARGUMENT)

@@ -226,7 +226,7 @@ class Root(_Container):
     def deactivate_all(self) -> None:
         """Deactivate every cell of this root's sparse nodes."""
         tracing.require_python_scope("`deactivate_all`")
-        for tree in list(sparse_trees):
+        for tree in sparse_trees():
             if tree.root() is self:
                 tree.deactivate_all()
 

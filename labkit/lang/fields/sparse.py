@@ -92,7 +92,7 @@ def deactivate(node: Any, indices: Any) -> None:
 def deactivate_all_snodes() -> None:
     """Deactivate every cell of every sparse node."""
     tracing.require_python_scope("`ti.deactivate_all_snodes`")
-    for tree in list(sparse_trees):
+    for tree in sparse_trees():
         tree.deactivate_all()
 
 

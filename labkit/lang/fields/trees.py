@@ -14,6 +14,7 @@ from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
 from labkit.layouts.sparsity import Kind
 from labkit.layouts.tree import Leaf, Node, TreeLayout, lay_out
+from labkit.runtime import workspace
 from labkit.runtime.storage.memory import Storage, heap_limit
 from labkit.runtime.transfers import field_kernels
 
@@ -40,8 +41,9 @@ class Draft:
         return Node(self.extents, children, self.morton, self.kind, self.chunk)
 
 
-sparse_trees: "weakref.WeakSet[Tree]" = weakref.WeakSet()
-"""Those that have memory."""
+def sparse_trees() -> list["Tree"]:
+    """The sparse trees of the current workspace that have memory."""
+    return [tree for tree in workspace.current().sparse_trees if tree.storage.alive]
 
 
 class Tree:
@@ -67,7 +69,7 @@ class Tree:
             with first_use:
                 self._storage = self._storage or Storage(self.layout.nbytes, self.layout.heap)
                 if self.layout.heap:
-                    sparse_trees.add(self)
+                    workspace.current().sparse_trees.add(self)
         return self._storage
 
     def deactivate_all(self, node: Node | None = None) -> None:
@@ -96,7 +98,6 @@ class Tree:
         with first_use:
             self._storage = self._storage or Storage(0)
             self._storage.free("its SNode tree was destroyed")
-            sparse_trees.discard(self)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(hinted("a field cannot be pickled or deep-copied", "use `to_numpy` or `copy_from`"))

@@ -17,7 +17,7 @@ import numpy as np
 
 from labkit.lang.fields import snode
 from labkit.lang.fields.field import ScalarField
-from labkit.lang.fields.trees import Tree, sparse_trees
+from labkit.lang.fields.trees import Tree
 from labkit.lang.functions.func import Decorated
 from labkit.lang.meshes.mesh import MeshState
 from labkit.profiling.jobs import CannotSendError
@@ -25,7 +25,7 @@ from labkit.profiling.sandbox import snapshot
 from labkit.profiling.sandbox.isolation import Sandbox, no_printing
 from labkit.profiling.sandbox.reachability import Names
 from labkit.profiling.workload import Cell
-from labkit.runtime import config, random_stream
+from labkit.runtime import config, random_stream, workspace
 from labkit.runtime.storage.memory import Storage
 
 
@@ -69,7 +69,7 @@ def _storage(nbytes: int, heap: Any, contents: Any) -> Storage:
 def _fill_tree(tree: Tree, state: dict[str, Any]) -> None:
     vars(tree).update(state, root=weakref.ref(state["root"]))
     if (storage := state["_storage"]) and storage.heap and storage.alive:
-        sparse_trees.add(tree)
+        workspace.current().sparse_trees.add(tree)
 
 
 def _fill_field(field: ScalarField, state: dict[str, Any]) -> None:

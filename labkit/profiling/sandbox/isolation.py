@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.base.locks import new_lock
-from labkit.lang.fields.trees import sparse_trees
 from labkit.profiling.fields import storages_of
 from labkit.profiling.sandbox.reachability import Reached, reach
 from labkit.profiling.sandbox.snapshot import Elements, Entries, Part, RandomState, Snapshot, Tree, part_for
@@ -47,17 +46,6 @@ class _Discard:
 def no_printing() -> Iterator[None]:
     with contextlib.redirect_stdout(_Discard()), contextlib.redirect_stderr(_Discard()):
         yield
-
-
-@contextmanager
-def hiding_trees(is_hidden: Callable[[Storage], bool]) -> Iterator[None]:
-    """Inside, `ti.deactivate_all_snodes` passes these sparse trees by."""
-    hidden = [tree for tree in list(sparse_trees) if is_hidden(tree.storage)]
-    try:
-        sparse_trees.difference_update(hidden)
-        yield
-    finally:
-        sparse_trees.update(tree for tree in hidden if tree.storage.alive)
 
 
 def collect_until(are_freed: Callable[[], bool]) -> None:

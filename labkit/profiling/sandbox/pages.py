@@ -16,7 +16,7 @@ Span = tuple[int, int]
 
 def layout_of(storage: Storage) -> TreeLayout | None:
     """That of a sparse tree which still has a field or a node."""
-    return next((tree.layout for tree in list(sparse_trees) if tree.storage is storage), None)
+    return next((tree.layout for tree in sparse_trees() if tree.storage is storage), None)
 
 
 def occupied_bytes(storage: Storage) -> int:

@@ -12,7 +12,6 @@ from labkit.base.quantized import QuantType
 from labkit.base.scalars import DataType
 from labkit.lang.fields import snode
 from labkit.lang.fields.arranging import arranging
-from labkit.lang.fields.bitpacking import unquantized
 from labkit.lang.fields.field import Field
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.struct import Struct, members_of
@@ -24,7 +23,7 @@ from labkit.profiling.verdicts.accuracy import errors
 from labkit.profiling.verdicts.appending import ListOrders
 from labkit.profiling.verdicts.effects import RETURNED
 from labkit.profiling.verdicts.scattered import Scattered, Values, values_of
-from labkit.runtime import config
+from labkit.runtime import config, workspace
 from labkit.runtime.observer import observing
 
 MOST_KEPT_BYTES = 1 << 29
@@ -121,7 +120,7 @@ class LongRun:
             sandbox.rewind()
             stack.enter_context(config.using(sandbox.config))
             stack.enter_context(observing(guard))
-            stack.enter_context(unquantized() if exact else contextlib.nullcontext())
+            stack.enter_context(workspace.using(quantize=not exact))
             with arranging(as_written, types) as created:
                 step, root, _ = sandbox.subject.set_up({})
             reached = reach(root)

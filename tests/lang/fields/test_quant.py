@@ -5,7 +5,7 @@ import pytest
 
 import labkit as ti
 from labkit.examples.mesh_shapes import shuffled, torus
-from labkit.lang.fields.bitpacking import unquantized
+from labkit.runtime import workspace
 
 quant = ti.types.quant
 NODES = {
@@ -293,7 +293,7 @@ def test_compute_types():
 
 
 def test_unquantized_fields_take_the_same_declarations():
-    with unquantized():
+    with workspace.using(quantize=False):
         x, flag, cells = map(ti.field, (quant.fixed(4), quant.int(1), quant.int(4)))
         packed(ti.root.dense(ti.i, 2), 8, x, flag)
         ti.root.quant_array(ti.i, 8, 32).place(cells)
