@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.base.scalars import DataType, u8
+from labkit.layouts.heap import UNBOUNDED, Heap
+from labkit.layouts.nodes import SparseNode
 from labkit.layouts.packing import Packing
-from labkit.layouts.sparsity import UNBOUNDED, Heap, Sparsity
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Level:
     extents: tuple[tuple[int, int], ...]
     morton: bool
     cell_bytes: int
-    sparse: Sparsity | None = None
+    sparse: SparseNode | None = None
 
     @cached_property
     def morton_masks(self) -> tuple[int, ...]:
@@ -130,7 +131,7 @@ class Placement:
         return any(level.sparse for level in self.levels)
 
     @cached_property
-    def sparse_nodes(self) -> list[tuple[int, Sparsity]]:
+    def sparse_nodes(self) -> list[tuple[int, SparseNode]]:
         """Each with the position of its level, from the root down."""
         return [(depth, level.sparse) for depth, level in enumerate(self.levels) if level.sparse]
 
@@ -138,7 +139,7 @@ class Placement:
     def activated_together(self) -> tuple[int, ...]:
         """Along each axis of a sparse field, how many cells one activation covers."""
         depth, node = self.sparse_nodes[-1]
-        return tuple(self.cells_below(depth + 1 + (node.kind == "dynamic")))
+        return tuple(self.cells_below(depth + node.kind.levels))
 
     @property
     def fastest_axis(self) -> int | None:
@@ -158,7 +159,7 @@ class Placement:
     def list_axis(self) -> int | None:
         """For the cells of a dynamic node, the axis along which its lists run."""
         outer = self.levels[-2] if self.levels[1:] else None
-        return outer.extents[0][0] if outer and outer.sparse and outer.sparse.kind == "dynamic" else None
+        return outer.extents[0][0] if outer and outer.sparse and outer.sparse.kind.is_list else None
 
     def without_list(self) -> "Placement":
         """For the cells of a dynamic node, those of the node that holds its lists."""

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from labkit.layouts.declarations import Declaration, as_written
-from labkit.layouts.sparsity import MAX_HASH_AXES, Kind
+from labkit.layouts.nodes import BITMASKED, DENSE, HASH, POINTER, NodeKind
+from labkit.layouts.nodes.hash import MAX_HASH_AXES
 from labkit.layouts.tree import Leaf, Node
 
 _SPARSE = ("pointer:B", "bitmasked:B", "hash:B", "vdb", "spgrid")
@@ -22,10 +23,12 @@ _VDB_HASH, _VDB_POINTER, _VDB_BLOCK = 32, 16, 8
 _SPGRID_BLOCK_BITS = 7  # 8 x 4 x 4 cells on three axes.
 
 
-class _Level(NamedTuple):
+class _NodeSpec(NamedTuple):
+    """A node without its children."""
+
     extents: dict[int, int]
     morton: bool = False
-    kind: Kind = "dense"
+    kind: NodeKind = DENSE
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Preset:
         *sparse, block = self._sparse_levels(sizes)
         return [_nest(sparse, tuple(self._grouped([block], group)))]
 
-    def _grouped(self, levels: list[_Level], group: list[Declaration]) -> list[Node]:
+    def _grouped(self, levels: list[_NodeSpec], group: list[Declaration]) -> list[Node]:
         leaves = tuple(leaf for declaration in group for leaf in declaration.leaves)
         if self.grouping == "aosoa":
             levels[-1], lanes = _split_lanes(levels[-1], self.width)
@@ -81,7 +84,7 @@ class Preset:
             for together in (zip(each.leaves) if each.soa or self.grouping == "soa" else [each.leaves])
         ]
 
-    def _sparse_levels(self, sizes: dict[int, int]) -> list[_Level]:
+    def _sparse_levels(self, sizes: dict[int, int]) -> list[_NodeSpec]:
         """The last is the dense block."""
         wanted = _spgrid_block(sizes) if self.order == "spgrid" else {}
         block = {axis: min(wanted.get(axis, self.block or _VDB_BLOCK), n) for axis, n in sizes.items()}
@@ -89,27 +92,27 @@ class Preset:
             block |= {axis: sizes[axis] for axis in sorted(sizes, key=sizes.__getitem__)[:-MAX_HASH_AXES]}
         counts = {axis: _ceil_div(n, block[axis]) for axis, n in sizes.items()}
         if self.order == "pointer":
-            return [_Level(counts, kind="pointer"), _Level(block)]
+            return [_NodeSpec(counts, kind=POINTER), _NodeSpec(block)]
         if self.order in ("bitmasked", "spgrid"):
-            return [_Level(counts, self.order == "spgrid" and len(sizes) > 1, "bitmasked"), _Level(block)]
+            return [_NodeSpec(counts, self.order == "spgrid" and len(sizes) > 1, BITMASKED), _NodeSpec(block)]
         hashed = sorted(sorted(sizes, key=sizes.__getitem__)[-MAX_HASH_AXES:])
         if self.order == "hash":
-            return [_Level({axis: counts[axis] for axis in hashed}, kind="hash"), _Level(block)]
+            return [_NodeSpec({axis: counts[axis] for axis in hashed}, kind=HASH), _NodeSpec(block)]
         pointers = {axis: min(_VDB_POINTER, n) for axis, n in counts.items()}
         top = {axis: max(_VDB_HASH, _ceil_div(counts[axis], _VDB_POINTER)) for axis in hashed}
-        return [_Level(top, kind="hash"), _Level(pointers, kind="pointer"), _Level(block)]
+        return [_NodeSpec(top, kind=HASH), _NodeSpec(pointers, kind=POINTER), _NodeSpec(block)]
 
-    def _levels(self, sizes: dict[int, int]) -> list[_Level]:
+    def _levels(self, sizes: dict[int, int]) -> list[_NodeSpec]:
         if self.order == "blocked":
             wanted = {axis: min(self.block, n) for axis, n in sizes.items()}
         elif self.order == "morton":
             wanted = {axis: 1 << (n - 1).bit_length() for axis, n in sizes.items()}
         else:
-            return [_Level(sizes)]
+            return [_NodeSpec(sizes)]
         tile = _shrink(wanted, sizes)
         counts = {axis: _ceil_div(n, tile[axis]) for axis, n in sizes.items()}
-        inner = _Level(tile, morton=self.order == "morton" and len(sizes) > 1)
-        return [inner] if set(counts.values()) == {1} else [_Level(counts), inner]
+        inner = _NodeSpec(tile, morton=self.order == "morton" and len(sizes) > 1)
+        return [inner] if set(counts.values()) == {1} else [_NodeSpec(counts), inner]
 
 
 def parse_preset(text: str) -> Preset:
@@ -156,7 +159,7 @@ def _shrink(wanted: dict[int, int], sizes: dict[int, int]) -> dict[int, int]:
     return tile
 
 
-def _split_lanes(level: _Level, width: int) -> tuple[_Level, _Level]:
+def _split_lanes(level: _NodeSpec, width: int) -> tuple[_NodeSpec, _NodeSpec]:
     """Split up to `width` cells that are neighbours in memory off the bottom of a level."""
     extents = level.extents
     lanes = dict.fromkeys(extents, 1)
@@ -168,10 +171,10 @@ def _split_lanes(level: _Level, width: int) -> tuple[_Level, _Level]:
             lanes[axis] = min(extents[axis], width // math.prod(lanes.values()))
     rest = {axis: _ceil_div(n, lanes[axis]) for axis, n in extents.items()}
     lanes = {axis: n for axis, n in lanes.items() if n > 1}
-    return _Level(rest, level.morton), _Level(lanes, level.morton and len(lanes) > 1)
+    return _NodeSpec(rest, level.morton), _NodeSpec(lanes, level.morton and len(lanes) > 1)
 
 
-def _nest(levels: list[_Level], children: tuple[Node | Leaf, ...]) -> Node:
+def _nest(levels: list[_NodeSpec], children: tuple[Node | Leaf, ...]) -> Node:
     outer, *below = levels
     inside = (_nest(below, children),) if below else children
     return Node(tuple(outer.extents.items()), inside, outer.morton, outer.kind)

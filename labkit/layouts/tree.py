@@ -7,23 +7,14 @@ from dataclasses import dataclass, replace
 
 from labkit.base.errors import TaichiRuntimeError
 from labkit.base.scalars import DataType, u8
+from labkit.layouts.heap import BATCH_WORKERS, MAX_RECORDS, MAX_UNITS, UNIT_BYTES, Heap, units
+from labkit.layouts.nodes import DENSE, NodeKind, SparseNode
+from labkit.layouts.nodes.kind import Nested
 from labkit.layouts.packing import Pack, Packing, Slot, Word, word_of
 from labkit.layouts.placement import Level, Placement
-from labkit.layouts.sparsity import (
-    BATCH_WORKERS,
-    MAX_RECORDS,
-    MAX_UNITS,
-    UNIT_BYTES,
-    Heap,
-    Kind,
-    Nested,
-    Sparsity,
-)
 
-ROOT_BUCKETS, INNER_BUCKETS = 4096, 16
-_SLACK_SHARE = (
-    48  # Of the limit, beyond what a full tree needs: blocks that a loop frees are reused after it.
-)
+# Blocks that a loop frees are reused only after it, so a heap has this share of the limit to spare.
+_SLACK_SHARE = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +44,7 @@ class Node:
     extents: tuple[tuple[int, int], ...]
     children: tuple["Node | Leaf", ...]
     morton: bool = False
-    kind: Kind = "dense"
+    kind: NodeKind = DENSE
     chunk: int = 1
 
     def leaves(self) -> list[Leaf]:
@@ -105,26 +96,24 @@ class TreeLayout:
 def lay_out(root: Node, most_heap_bytes: int = 1 << 32) -> TreeLayout:
     """Give every leaf its place. Members keep their declared order and their natural alignment."""
     sizes = _Sizes(root)
-    records = sum(1 + (node.kind == "hash") for node in _nodes(root) if node.kind != "dense")
+    records = sum(node.kind.records for node in _nodes(root))
     if not records:
         placer = _Placer(sizes, None)
         placer.place(root, (), 0)
         return TreeLayout(root, sizes.container(root), placer.placements, placer.cells)
     if records > MAX_RECORDS:
         raise TaichiRuntimeError(f"a tree has at most {MAX_RECORDS} sparse nodes; a hash node counts as two")
-    zeros = max(
-        _units(sizes.block(node)) if node.kind not in ("dense", "bitmasked") else 1 for node in _nodes(root)
-    )
-    own_units = _units(8 * (1 + records))  # Whole cache lines for each worker.
+    zeros = max(units(sizes.block(node)) if node.kind.allocates else 1 for node in _nodes(root))
+    own_units = units(8 * (1 + records))  # Whole cache lines for each worker.
     first = zeros + 1 + records + BATCH_WORKERS * own_units
     batches = range(zeros + 1 + records, first, own_units)
-    start = first + _units(sizes.container(root))
+    start = first + units(sizes.container(root))
     # Lists always have room, or a tree that is full could not be emptied. Each grows by doubling.
     axes = len({axis for node in _nodes(root) for axis, _ in node.extents})
     list_share = sum(16 * (axes + 1) / sizes.least_listed(node) for node in _nodes(root))
     affordable = int(most_heap_bytes / (1 + list_share))
     full = sizes.most_blocks(root)
-    blocks = _units(min(full and 2 * full + affordable // _SLACK_SHARE, affordable))
+    blocks = units(min(full and 2 * full + affordable // _SLACK_SHARE, affordable))
     lists = math.ceil(list_share * (blocks + start)) + 4 * (axes + 1) * records
     heap = Heap(zeros, batches, start, start + blocks + lists, blocks, list_share)
     if heap.end > MAX_UNITS:
@@ -140,15 +129,13 @@ def _nodes(node: Node) -> list[Node]:
     return [node, *(below for child in node.children if isinstance(child, Node) for below in _nodes(child))]
 
 
-def _units(nbytes: int) -> int:
-    return max(-(-nbytes // UNIT_BYTES), 1)
-
-
 def _aligned(offset: int, alignment: int) -> int:
     return offset + -offset % alignment
 
 
 class _Sizes:
+    """The sizes and alignments of one tree's cells and containers, in bytes."""
+
     def __init__(self, root: Node) -> None:
         self.root = root
         self.cell = functools.cache(self._cell)
@@ -157,12 +144,10 @@ class _Sizes:
         self.first_members = {leaf: leaves[0] for _, leaves in words for leaf in leaves}
 
     def alignment(self, item: Node | Leaf) -> int:
-        """That of a leaf is its size too."""
+        """The alignment in bytes, which for a leaf is also its size."""
         if isinstance(item, Leaf):
             return self.packings[item].word.bits // 8 if item.slot else item.dtype.nbytes
-        if item.kind in ("dense", "bitmasked"):
-            return max(self.cell_alignment(item), 4 * (item.kind == "bitmasked"))
-        return 4
+        return 4 if item.kind.allocates else max(self.cell_alignment(item), 4 * item.kind.is_sparse)
 
     def cell_alignment(self, node: Node) -> int:
         return max(map(self.alignment, node.children), default=1)
@@ -185,58 +170,48 @@ class _Sizes:
         return self.cell(node)[1] * node.chunk
 
     def slots(self, node: Node) -> int:
-        if node.kind == "hash":
-            return ROOT_BUCKETS if node is self.root else INNER_BUCKETS
-        return -(-node.cells // (32 if node.kind == "bitmasked" else node.chunk))
+        return node.kind.slots(-(-node.cells // node.chunk), node is self.root)
 
     def table(self, node: Node) -> int:
-        """Where the table of a sparse node starts in its container."""
-        if node.kind == "bitmasked":
-            return _aligned(node.cells * self.cell(node)[1], 4)
-        return 4 * (node.kind == "dynamic")
+        return node.kind.table_byte(node.cells * self.cell(node)[1])
 
     def container(self, node: Node) -> int:
-        if node.kind == "dense":
+        if not node.kind.is_sparse:
             return (1 if node.is_quant_array else node.cells) * self.cell(node)[1]
         return self.table(node) + 4 * self.slots(node)
 
     def least_listed(self, node: Node) -> float:
         """The fewest bytes that each entry in the node's lists stands for."""
-        if node.kind == "dense" or (node.kind == "bitmasked" and self.block(node) < UNIT_BYTES):
-            return math.inf
-        return max(self.block(node), UNIT_BYTES)
+        return max(self.block(node), UNIT_BYTES) if node.kind.is_listed(self.block(node)) else math.inf
 
     def most_blocks(self, node: Node) -> int:
         """The bytes that one container and all below it can take from the heap."""
-        if node.kind == "hash" and any(leaf.unbounded for leaf in node.leaves()):
+        if node.kind.has_keys and any(leaf.unbounded for leaf in node.leaves()):
             return 1 << 62
         below = sum(self.most_blocks(child) for child in node.children if isinstance(child, Node))
-        own = 0 if node.kind in ("dense", "bitmasked") else UNIT_BYTES * _units(self.block(node))
-        own += UNIT_BYTES * (node.kind == "hash")
+        own = UNIT_BYTES * (units(self.block(node)) * node.kind.allocates + node.kind.entry_units)
         return -(-node.cells // node.chunk) * (own + node.chunk * below)
 
 
 class _Placer:
+    """Walks a tree, and records the placement of each leaf and of each node's cells."""
+
     def __init__(self, sizes: _Sizes, heap: Heap | None) -> None:
         self.sizes, self.heap = sizes, heap
         self.placements: dict[Leaf, Placement] = {}
         self.cells: dict[Node, Placement] = {}
-        numbers = itertools.count(1)
-        self.numbers: dict[Node, int] = {}
-        for node in _nodes(sizes.root):
-            if node.kind != "dense":
-                self.numbers[node] = next(numbers)
-            if node.kind == "hash":
-                next(numbers)
+        nodes = _nodes(sizes.root)
+        firsts = itertools.accumulate((node.kind.records for node in nodes), initial=1)
+        self.numbers = dict(zip(nodes, firsts, strict=False))
 
-    def sparsity(self, node: Node, start: int) -> Sparsity:
+    def sparse_node(self, node: Node, start: int) -> SparseNode:
         sizes = self.sizes
-        inside = self.nested(node, start if node.kind == "bitmasked" else 0)
-        if node.kind == "dynamic":
+        inside = self.nested(node, 0 if node.kind.allocates else start)
+        if node.kind.is_list:
             inside = [
                 replace(each, repeats=((node.chunk, sizes.cell(node)[1]), *each.repeats)) for each in inside
             ]
-        return Sparsity(
+        return SparseNode(
             node.kind,
             self.numbers[node],
             sizes.slots(node),
@@ -245,16 +220,16 @@ class _Placer:
             sizes.block(node),
             sizes.cell_alignment(node),
             tuple(inside),
-            node.cells * (node.kind == "dynamic"),
+            node.cells * node.kind.is_list,
         )
 
     def nested(self, node: Node, start: int) -> list[Nested]:
         """The sparse containers in the first cell of `node`, which is at `start`."""
         found = []
         for child, offset in zip(node.children, self.sizes.cell(node)[0], strict=True):
-            if isinstance(child, Node) and child.kind != "dense":
-                found.append(Nested(self.sparsity(child, start + offset)))
-            if isinstance(child, Node) and child.kind in ("dense", "bitmasked"):
+            if isinstance(child, Node) and child.kind.is_sparse:
+                found.append(Nested(self.sparse_node(child, start + offset)))
+            if isinstance(child, Node) and not child.kind.allocates:
                 repeat = (child.cells, self.sizes.cell(child)[1])
                 found += [
                     replace(each, repeats=(repeat, *each.repeats))
@@ -264,20 +239,18 @@ class _Placer:
 
     def levels(self, node: Node, start: int) -> tuple[Level, ...]:
         cell_bytes = self.sizes.cell(node)[1]
-        if node.kind == "dense":
+        if not node.kind.is_sparse:
             return (Level(node.extents, node.morton, 0 if node.is_quant_array else cell_bytes),)
-        sparsity = self.sparsity(node, start)
-        if node.kind == "dynamic":
+        sparse, stride = self.sparse_node(node, start), node.kind.stride(cell_bytes)
+        if node.kind.is_list:
             ((axis, _),) = node.extents
-            return Level(((axis, sparsity.slots),), False, 4, sparsity), Level(
-                ((axis, node.chunk),), False, cell_bytes
-            )
-        stride = {"bitmasked": cell_bytes, "pointer": 4, "hash": 0}[node.kind]
-        return (Level(node.extents, node.morton and node.kind != "hash", stride, sparsity),)
+            chunks = Level(((axis, sparse.slots),), False, stride, sparse)
+            return chunks, Level(((axis, node.chunk),), False, cell_bytes)
+        return (Level(node.extents, node.morton and node.kind.has_fixed_order, stride, sparse),)
 
     def place(self, node: Node, above: tuple[Level, ...], start: int) -> None:
         path = (*above, *self.levels(node, start))
-        start *= node.kind in ("dense", "bitmasked")
+        start = 0 if node.kind.allocates else start
         for child, offset in zip(node.children, self.sizes.cell(node)[0], strict=True):
             if isinstance(child, Node):
                 self.place(child, path, start + offset)
@@ -300,12 +273,12 @@ class _Placer:
         ]
         unbounded: list[int] = []
         for depth, level in enumerate(levels):
-            if level.sparse and level.sparse.kind == "dynamic":
+            if level.sparse and level.sparse.kind.is_list:
                 ((axis, chunks),) = level.extents
                 shape[axis] = (
                     shape[axis] // (chunks * levels[depth + 1].extents[0][1]) * level.sparse.capacity
                 )
-            if level.sparse and level.sparse.kind == "hash" and leaf.unbounded:
+            if level.sparse and level.sparse.kind.has_keys and leaf.unbounded:
                 earlier = {axis for outer in levels[:depth] for axis, _ in outer.extents}
                 unbounded += [axis for axis, _ in level.extents if axis not in earlier]
         origin = leaf.origin or (0,) * len(shape)

@@ -25,7 +25,7 @@ def allocation(layout: TreeLayout, leaf: Leaf) -> tuple[int, Placement]:
     """The number of the node that allocates a field's cells, or 0 for the root, and their places in there."""
     placement = layout.placements[leaf]
     for depth, level in reversed(list(enumerate(placement.levels, 1))):
-        if level.sparse and level.sparse.allocates:
+        if level.sparse and level.sparse.kind.allocates:
             block = placement.between(depth, len(placement.levels))
             block = replace(block, dtype=leaf.dtype, packing=placement.packing)
             return level.sparse.number, replace(block, first_byte=placement.first_byte)
@@ -94,6 +94,6 @@ def _describe_leaf(leaf: Leaf, node: Node, names: Mapping[Leaf, str]) -> str:
 
 def _describe(node: Node, activity: Activity | None) -> str:
     extents = ", ".join(f"{AXES[axis]}: {n}" for axis, n in node.extents)
-    extents += f", in chunks of {node.chunk}" * (node.kind == "dynamic")
+    extents += f", in chunks of {node.chunk}" * node.kind.is_list
     text = f"{'quant_array' if node.is_quant_array else node.kind}({extents})" + ".morton()" * node.morton
     return f"{text}   {show_activity(activity)}" if activity else text

@@ -17,6 +17,7 @@ from labkit.compiler.ir.ops import Kernel, Label, Param, Region
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace
 from labkit.compiler.passes import dense
 from labkit.compiler.passes.indexing import in_range
+from labkit.layouts.nodes import BITMASKED, DENSE, HASH, POINTER
 from labkit.layouts.tree import Leaf, Node, lay_out
 from labkit.runtime import config, random_stream
 from labkit.runtime.program import Program
@@ -28,7 +29,7 @@ INTEGERS = [i32] * 6 + [i64, i64, i8, i16, u8, u32, u64]
 BINARY = "add add sub mul floordiv mod truncdiv truncmod min max and or xor shl shr".split()  # noqa: SIM905
 
 
-def random_trees(rng, leaves, kinds=("dense",)):
+def random_trees(rng, leaves, kinds=(DENSE,)):
     """Deal equal-shaped leaves into trees with random blocks, orders, padding and interleaving."""
     leaves, shape, roots = list(leaves), leaves[0].shape, []
     while leaves:
@@ -48,7 +49,7 @@ def random_trees(rng, leaves, kinds=("dense",)):
             apart = depth == 0 and levels and rng.random() < 0.3
             parts = [(child,) for child in children] if apart else [children]
             kind = rng.choice(kinds)
-            children = tuple(Node(tuple(axes), part, morton and kind != "hash", kind) for part in parts)
+            children = tuple(Node(tuple(axes), part, morton and kind.has_fixed_order, kind) for part in parts)
         roots += children
     return roots
 
@@ -99,7 +100,7 @@ class _Generator:
         types = [*mixed, summed, summed, summed, rng.choice(INTEGERS)]
         leaves = [Leaf(dtype, self.shape, self.origin) for dtype in types]
         self.places, self.storages = [], {}
-        kinds = ("dense", "dense", "pointer", "pointer", "bitmasked", "hash") if sparse else ("dense",)
+        kinds = (DENSE, DENSE, POINTER, POINTER, BITMASKED, HASH) if sparse else (DENSE,)
         for number, root in enumerate(random_trees(random.Random(layout_seed), leaves, kinds)):
             tree = lay_out(root, 1 << (22 if layout_seed % 4 else 30))
             buffer = Buffer(f"tree{number}", "tree", tree.nbytes)

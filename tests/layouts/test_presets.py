@@ -96,7 +96,7 @@ def test_padding_is_bounded(text, shape):
 def path(text, shape):
     (tree,) = arrange(text, declare(shape))
     (placement,) = tree.placements.values()
-    kinds = (level.sparse.kind if level.sparse else "dense" for level in placement.levels)
+    kinds = (level.sparse.kind.name if level.sparse else "dense" for level in placement.levels)
     return [
         (kind + ".morton" * level.morton, *(n for _, n in level.extents))
         for kind, level in zip(kinds, placement.levels, strict=True)

@@ -6,7 +6,7 @@ import pytest
 
 import labkit as ti
 from labkit.layouts.active_cells import active_cells
-from labkit.layouts.sparsity import Record
+from labkit.layouts.heap import Record
 from labkit.profiling import Experiment, byte_offsets
 from labkit.profiling.sandbox.pages import occupied_bytes
 from labkit.profiling.sandbox.snapshot import Snapshot, Tree

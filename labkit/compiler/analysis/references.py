@@ -10,7 +10,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import FieldPlace, Place, is_sparse
-from labkit.layouts.sparsity import Sparsity
+from labkit.layouts.nodes import SparseNode
 
 READ, WRITE = "read", "write"
 
@@ -204,13 +204,13 @@ class LoopBody:
                 self._add(resource, Reference(op, place, mode, cell), *places.get(op, (None, None)))
         self.include(b.body.ops)
 
-    def _node_uses(self) -> Iterator[tuple[Op, FieldPlace, Sequence[Op], Sparsity, str, str]]:
+    def _node_uses(self) -> Iterator[tuple[Op, FieldPlace, Sequence[Op], SparseNode, str, str]]:
         loop = self.loop
         if isinstance(loop, ops.Parallel) and is_sparse(loop.follows):
             # A loop over a field tests its own cell, at each node that was not listed beforehand.
             for _, node in loop.follows.layout.sparse_nodes:
                 yield loop, loop.follows, loop.body.indices, node, "contents", "use"
-                if not node.is_listed or node.kind == "dynamic":
+                if not node.is_listed or node.kind.is_list:
                     yield loop, loop.follows, loop.body.indices, node, "active", READ
         for op, *_ in self._found:
             if is_sparse(op.place):
@@ -219,7 +219,7 @@ class LoopBody:
                     for role, mode in self._modes(op, op.place, node):
                         yield op, op.place, indices, node, role, mode
 
-    def _modes(self, op: Op, place: FieldPlace, node: Sparsity) -> Iterator[tuple[str, str]]:
+    def _modes(self, op: Op, place: FieldPlace, node: SparseNode) -> Iterator[tuple[str, str]]:
         is_last = node is place.layout.sparse_nodes[-1][1]
         if is_last and isinstance(op, ops.Deactivate):
             yield from (("active", "deactivate"), ("contents", "deactivate"))
@@ -248,10 +248,10 @@ def _watches(mode: str) -> bool:
     return mode not in ("use", "activate")
 
 
-def _node_cell(b: Builder, place: FieldPlace, node: Sparsity, indices: Sequence[Op]) -> list[Op]:
+def _node_cell(b: Builder, place: FieldPlace, node: SparseNode, indices: Sequence[Op]) -> list[Op]:
     """The coordinates of the node's cell above a field's cell. A whole dynamic list counts as one cell."""
     layout = place.layout
-    depth = next(at for at, each in layout.sparse_nodes if each is node) + (node.kind != "dynamic")
+    depth = next(at for at, each in layout.sparse_nodes if each is node) + (not node.kind.is_list)
     scales = layout.cells_below(depth)
     return [
         b.arith("floordiv", b.sub(indices[axis], layout.origin[axis]), scales[axis])

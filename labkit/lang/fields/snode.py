@@ -11,8 +11,10 @@ from labkit.lang.core.diagnostics import hinted
 from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields.shapes import Axis, integers, positive_sizes
 from labkit.lang.fields.trees import Draft, Tree, sparse_trees
+from labkit.layouts.heap import UNBOUNDED
+from labkit.layouts.nodes import BITMASKED, DYNAMIC, HASH, POINTER, NodeKind
+from labkit.layouts.nodes.hash import MAX_HASH_AXES
 from labkit.layouts.placement import Placement
-from labkit.layouts.sparsity import MAX_HASH_AXES, UNBOUNDED, Kind
 from labkit.layouts.tree import Leaf, Node
 
 if TYPE_CHECKING:
@@ -32,18 +34,18 @@ class _Container:
 
     def pointer(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
         """Add an array of cells that take memory only while they are active."""
-        return self.child(Draft(self._extents(axes, dimensions), kind="pointer"))
+        return self.child(Draft(self._extents(axes, dimensions), kind=POINTER))
 
     def bitmasked(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
         """Add an array of cells, with a bit for each that says whether it is active."""
-        return self.child(Draft(self._extents(axes, dimensions), kind="bitmasked"))
+        return self.child(Draft(self._extents(axes, dimensions), kind=BITMASKED))
 
     def hash(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
         """Add a hash table of cells. Along axes that start here, indices outside the shape work too."""
         extents = self._extents(axes, dimensions)
         if len(self._axes() | dict(extents).keys()) > MAX_HASH_AXES:
             raise TaichiRuntimeError(f"a hash node and the nodes above it have at most {MAX_HASH_AXES} axes")
-        return self.child(Draft(extents, kind="hash"))
+        return self.child(Draft(extents, kind=HASH))
 
     def dynamic(self, axis: Sequence[Axis], dimension: int, chunk_size: int | None = None) -> "SNode":
         """Add a list of at most `dimension` cells, which gets memory for `chunk_size` of them at a time."""
@@ -56,7 +58,7 @@ class _Container:
         # Near the square root, neither a list's table of chunks nor its first chunk is large.
         default = max(16, 1 << (capacity.bit_length() + 1) // 2)
         (chunk,) = positive_sizes(default if chunk_size is None else chunk_size)
-        return self.child(Draft(extents, kind="dynamic", chunk=min(chunk, capacity)))
+        return self.child(Draft(extents, kind=DYNAMIC, chunk=min(chunk, capacity)))
 
     def lazy_grad(self) -> None:
         """Give a `grad` to every float field below, unless its tree is in use already."""
@@ -111,7 +113,7 @@ class SNode(_Container):
 
     def child(self, draft: Draft) -> "SNode":
         self.tree.require_open()
-        lists = {axis for above in self._path() if above.kind == "dynamic" for axis, _ in above.extents}
+        lists = {axis for above in self._path() if above.kind.is_list for axis, _ in above.extents}
         if lists & dict(draft.extents).keys():
             raise TaichiRuntimeError("no other node on its path may use the axis of a dynamic node")
         self._draft.children.append(draft)
@@ -120,7 +122,7 @@ class SNode(_Container):
     def morton(self, enabled: bool = True) -> Self:
         """Store this node's cells in Z-order."""
         self.tree.require_open()
-        if self.kind in ("dynamic", "hash"):
+        if not self.kind.has_fixed_order:
             raise TaichiRuntimeError(
                 f"the cells of a {self.kind} node have no fixed order, so no Z-order either"
             )
@@ -166,7 +168,7 @@ class SNode(_Container):
         return {axis for draft in self._path() for axis, _ in draft.extents}
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> NodeKind:
         return self._draft.kind
 
     @property

@@ -79,10 +79,10 @@ def activate(node: Any, indices: Any) -> None:
 def deactivate(node: Any, indices: Any) -> None:
     """Deactivate a cell of the node with all below it. For a dynamic node, empty one list."""
     kind = _node("deactivate", node).kind
-    if kind == "dynamic":
+    if kind.is_list:
         _list("deactivate", node, indices).deactivate()
         return
-    if kind == "dense":
+    if not kind.is_sparse:
         hint = "deactivate the sparse node above it, with indices from `ti.rescale_index`"
         raise TaichiTypeError(hinted("a cell of a dense node cannot be deactivated", hint))
     place, at = _cell("deactivate", node, indices)
@@ -170,14 +170,14 @@ def _entries(value: Any) -> list[Any]:
 def list_of(field: Field, key: Any, name: str) -> DynamicList | None:
     """What `field[key]` means if it leaves out the axis of a dynamic node: a list of the node."""
     node = field.scalar_fields()[0].node
-    if node.kind != "dynamic" or len(flattened(key)) != len(field.shape) - 1:
+    if not node.kind.is_list or len(flattened(key)) != len(field.shape) - 1:
         return None
     return DynamicList(node, places_of(field, name), key, _origin(node), field.name or name)
 
 
 def _list(what: str, given: Any, indices: Any) -> DynamicList:
     node, trace = _node(what, given), tracing.current(f"`ti.{what}`")
-    if node.kind != "dynamic":
+    if not node.kind.is_list:
         raise TaichiTypeError(f"`ti.{what}` takes a dynamic node, not a {node.kind} one")
     tree = node.tree
     leaves = [leaf for leaf in node.leaves() if not adjoints.is_companion(leaf)]

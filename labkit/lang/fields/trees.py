@@ -12,7 +12,7 @@ from labkit.base.errors import TaichiRuntimeError
 from labkit.base.locks import new_lock
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
-from labkit.layouts.sparsity import Kind
+from labkit.layouts.nodes import DENSE, NodeKind
 from labkit.layouts.tree import Leaf, Node, TreeLayout, lay_out
 from labkit.runtime import workspace
 from labkit.runtime.storage.memory import Storage, heap_limit
@@ -31,7 +31,7 @@ class Draft:
 
     extents: tuple[tuple[int, int], ...]
     morton: bool = False
-    kind: Kind = "dense"
+    kind: NodeKind = DENSE
     chunk: int = 1
     children: list["Draft | Leaf"] = field(default_factory=list)
 
@@ -75,7 +75,7 @@ class Tree:
     def deactivate_all(self, node: Node | None = None) -> None:
         """Deactivate every cell of a node, or of the top one, and of those below it."""
         node = node or self.layout.root
-        if node.kind != "dense":
+        if node.kind.is_sparse:
             deactivate = partial(field_kernels.deactivate_all, self.storage, self.layout.cells[node])
             if (mode := differentiation.active.get()) is not None:
                 mode.deactivating(self.storage, deactivate)

@@ -55,7 +55,7 @@ def describe_activity(storage: Storage, layout: TreeLayout) -> dict[Node, Activi
 
 def _sparse_nodes(node: Node) -> list[Node]:
     below = [each for child in node.children if isinstance(child, Node) for each in _sparse_nodes(child)]
-    return [node] * (node.kind != "dense" and bool(node.leaves())) + below
+    return [node] * (node.kind.is_sparse and bool(node.leaves())) + below
 
 
 def shown_axes(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.lang.fields.trees import sparse_trees
-from labkit.layouts.active_cells import masked_ranges
-from labkit.layouts.sparsity import UNIT_BYTES
+from labkit.layouts.heap import UNIT_BYTES
 from labkit.layouts.tree import TreeLayout
 from labkit.runtime.storage.memory import Storage
 
@@ -46,9 +45,9 @@ def _may_hold(storage: Storage, count: int) -> NDArray[np.bool_]:
     """The mask of a bitmasked root rules out most pages, which then need not be read."""
     layout = layout_of(storage)
     node = layout and layout.cells[layout.root].levels[0].sparse
-    if not node or node.kind != "bitmasked":
+    if not node:
         return np.ones(count, np.bool_)
-    starts, stops = masked_ranges(storage.for_reading(), node)
+    starts, stops = node.kind.used_ranges(storage.for_reading(), node)
     opened, closed = (
         np.bincount(np.minimum(pages, count), minlength=count + 1)
         for pages in (starts // PAGE_BYTES, -(-stops // PAGE_BYTES))

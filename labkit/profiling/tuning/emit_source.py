@@ -78,7 +78,7 @@ def _layout(trial: Trial) -> list[str]:
     lines = [_declaration(name, field) for name, field in plain.items()]
     if others:
         lines.append(f"# First declare {', '.join(others)} without shape=, order= and offset=.")
-    if any(tree.kind != "dense" for tree in trees):
+    if any(tree.kind.is_sparse for tree in trees):
         lines.append("# These start empty, and a struct-for visits active cells only. Fill them in a loop")
         lines.append("# over ti.ndrange that writes the non-zeros alone.")
     writer = _TreeWriter(fields)

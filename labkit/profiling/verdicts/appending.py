@@ -5,16 +5,16 @@ from collections import defaultdict
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import Buffer, FieldPlace
+from labkit.layouts.nodes import SparseNode
 from labkit.layouts.placement import Placement
-from labkit.layouts.sparsity import Sparsity
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
 
-_Node = tuple[Buffer, Sparsity | None]
+_Node = tuple[Buffer, SparseNode | None]
 _Slots = defaultdict[_Node, set[ops.Op]]
 
 
-def list_node(placement: Placement) -> Sparsity | None:
+def list_node(placement: Placement) -> SparseNode | None:
     """The dynamic node whose lists hold the field's cells, if one does."""
     return None if placement.list_axis is None else placement.levels[-2].sparse
 
@@ -29,7 +29,7 @@ class ListOrders:
     """Tell it of each launch, in order."""
 
     def __init__(self) -> None:
-        self._unordered = weakref.WeakKeyDictionary[Storage, dict[Sparsity | None, bool]]()
+        self._unordered = weakref.WeakKeyDictionary[Storage, dict[SparseNode | None, bool]]()
         self._effects = weakref.WeakKeyDictionary[Program, dict[_Node, bool]]()
 
     def launched(self, program: Program) -> None:
@@ -39,7 +39,7 @@ class ListOrders:
             for (buffer, node), is_unordered in effects.items():
                 self._unordered.setdefault(storages[buffer], {})[node] = is_unordered
 
-    def is_unordered(self, storage: Storage, node: Sparsity) -> bool:
+    def is_unordered(self, storage: Storage, node: SparseNode) -> bool:
         return self._unordered.get(storage, {}).get(node, False)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.layouts.sparsity import UNIT_BYTES, Heap, Record
+from labkit.layouts.heap import UNIT_BYTES, Heap, Record
 from labkit.runtime.cuda.stream import Stream
 
 

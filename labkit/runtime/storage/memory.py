@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from labkit.base.errors import TaichiRuntimeError
 from labkit.compiler.ir.places import PADDING_BYTES
-from labkit.layouts.sparsity import DEVICE_HEAP_BYTES, UNIT_BYTES, Heap, Record
+from labkit.layouts.heap import DEVICE_HEAP_BYTES, UNIT_BYTES, Heap, Record
 from labkit.runtime import config, observer
 from labkit.runtime.cuda import stream
 from labkit.runtime.storage import free_memory

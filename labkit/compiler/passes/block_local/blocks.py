@@ -54,7 +54,7 @@ def obstacle(loop: ops.Parallel) -> str | None:
     tested = {
         level.sparse
         for at, level in enumerate(layout.levels)
-        if level.sparse and (at >= depth or not level.sparse.is_listed or level.sparse.kind == "dynamic")
+        if level.sparse and (at >= depth or not level.sparse.is_listed or level.sparse.kind.is_list)
     }
     for op in loop.body.walk():
         if isinstance(op, ops.Deactivate):

@@ -32,7 +32,7 @@ class _Activation(Rewriter):
         """For each sparse node above a cell, what tells the node's cell that holds it from all others."""
         b, layout, cells = self.b, place.layout, []
         for at, node in layout.sparse_nodes:
-            depth = at + 1 + (node.kind == "dynamic")
+            depth = at + node.kind.levels
             scales, axes = layout.cells_below(depth), layout.axes_above(depth)
             key = [b.arith("floordiv", b.sub(indices[n], layout.origin[n]), scales[n]) for n in axes]
             cells.append((node.number, *key))

@@ -9,7 +9,9 @@ from labkit.compiler.passes.sparse.allocation import claim, release
 from labkit.compiler.passes.sparse.hash_table import HashTable
 from labkit.compiler.passes.sparse.heap import TreeHeap, garbage_mark
 from labkit.compiler.passes.sparse.walk import Walk
-from labkit.layouts.sparsity import HashNode, Record, Sparsity
+from labkit.layouts.heap import Record
+from labkit.layouts.nodes import SparseNode
+from labkit.layouts.nodes.hash import HashEntry
 
 Start = Callable[[], Walk]
 """Gives a new walk, at the root."""
@@ -22,20 +24,20 @@ def activate(start: Start, guard: Op, depth: int | None = None) -> None:
     is_active = start().is_active(depth)
     with b.if_(b.all([guard, b.arith("not", is_active)])), tree.scalarized():
         for at, node in walk.sparse_levels(depth):
-            if node.kind == "bitmasked":
+            if node.kind.name == "bitmasked":
                 _set_bit(walk, at, node)
                 continue
-            if node.kind == "hash":
+            if node.kind.name == "hash":
                 table = walk.hash_table(at, node)
-                entry = table.word(table.insert(walk.key(at)), HashNode.BLOCK)
+                entry = table.word(table.insert(walk.key(at)), HashEntry.BLOCK)
             else:
                 entry, _ = walk.entry(at, node)
-            if node.kind == "dynamic":
+            if node.kind.name == "dynamic":
                 _lengthen(walk, at, node)
             walk.enter(at, claim(tree, entry, node.number, node.block_units))
 
 
-def _set_bit(walk: Walk, depth: int, node: Sparsity) -> None:
+def _set_bit(walk: Walk, depth: int, node: SparseNode) -> None:
     b, tree = walk.b, walk.tree
     word, position = walk.bit(depth, node)
     bit = b.arith("shl", 1, position)
@@ -46,7 +48,7 @@ def _set_bit(walk: Walk, depth: int, node: Sparsity) -> None:
             tree.write(tree.word(node.number, Record.CHANGED), 1)
 
 
-def _lengthen(walk: Walk, depth: int, node: Sparsity) -> None:
+def _lengthen(walk: Walk, depth: int, node: SparseNode) -> None:
     """The cells before this one become active too, so their chunks get memory."""
     b, tree, position = walk.b, walk.tree, walk.list_position(depth)
     chunk = walk.layout.levels[depth + 1].extents[0][1]
@@ -80,16 +82,16 @@ def deactivate(start: Start, guard: Op) -> None:
     walk = start()
     b, tree = walk.b, walk.tree
     *_, (depth, node) = walk.sparse_levels()
-    is_active = tree.is_set(length(start(), guard)) if node.kind == "dynamic" else start().is_active()
+    is_active = tree.is_set(length(start(), guard)) if node.kind.name == "dynamic" else start().is_active()
     with b.if_(b.all([guard, is_active])), tree.scalarized():
         walk.descend(depth)
         with b.if_(walk.has_memory()):
-            for member in node.family():
+            for member in node.subtree():
                 _raise_flag(tree, member.number, Record.CHANGED)
             _raise_flag(tree, node.number, Record.HAS_GARBAGE)
-            if node.kind == "bitmasked":
+            if node.kind.name == "bitmasked":
                 _clear_bit_and_cell(walk, depth, node)
-            elif node.kind == "dynamic":
+            elif node.kind.name == "dynamic":
                 tree.write(walk.length_word(depth, node), 0)
                 _release_table(tree, node, walk.address(depth, node.table_byte))
             else:
@@ -102,7 +104,7 @@ def _raise_flag(tree: TreeHeap, number: int, flag: Record) -> None:
     tree.write(word, 1, tree.b.arith("eq", tree.read(word), 0))
 
 
-def _clear_bit_and_cell(walk: Walk, depth: int, node: Sparsity) -> None:
+def _clear_bit_and_cell(walk: Walk, depth: int, node: SparseNode) -> None:
     """Inactive cells hold zeros, so a read need not look at the mask."""
     b, tree = walk.b, walk.tree
     word, position = walk.bit(depth, node)
@@ -127,11 +129,11 @@ def _count(tree: TreeHeap, count: int) -> Iterator[Op]:
         yield index
 
 
-def release_inside(tree: TreeHeap, node: Sparsity, cell: Op) -> None:
+def release_inside(tree: TreeHeap, node: SparseNode, cell: Op) -> None:
     """Make garbage of the blocks that one cell of `node` names. Its nested tables count from `cell`."""
     b = tree.b
     for nested in node.inside:
-        if nested.node.allocates:
+        if nested.node.kind.allocates:
             with ExitStack() as nest:
                 table = b.add(cell, nested.node.table_byte // 4)
                 for count, stride in nested.repeats:
@@ -139,12 +141,12 @@ def release_inside(tree: TreeHeap, node: Sparsity, cell: Op) -> None:
                 _release_table(tree, nested.node, table)
 
 
-def _release_table(tree: TreeHeap, node: Sparsity, table: Op) -> None:
+def _release_table(tree: TreeHeap, node: SparseNode, table: Op) -> None:
     with _count(tree, node.slots) as slot:
-        if node.kind != "hash":
+        if node.kind.name != "hash":
             release(tree, tree.b.add(table, slot), node.number)
             return
         hashed = HashTable(tree, node, table)
         with hashed.entries(slot) as entry:
-            release(tree, hashed.word(entry, HashNode.BLOCK), node.number)
+            release(tree, hashed.word(entry, HashEntry.BLOCK), node.number)
             tree.set_mark(entry, garbage_mark(node.number + 1))

@@ -11,7 +11,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.passes.sparse.heap import TreeHeap, garbage_mark
-from labkit.layouts.sparsity import UNIT_BYTES, UNIT_WORDS, Record
+from labkit.layouts.heap import UNIT_BYTES, UNIT_WORDS, Record
 
 MAX_BATCH_UNITS = 1024
 BLOCKS_PER_BATCHED = 128  # Batches grow with the node, so that what they leave unused stays a small part.

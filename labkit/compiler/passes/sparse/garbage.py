@@ -16,7 +16,8 @@ from labkit.compiler.passes.sparse.allocation import reserve
 from labkit.compiler.passes.sparse.hash_table import prune
 from labkit.compiler.passes.sparse.heap import TreeHeap, entry_mark, free_mark, garbage_mark
 from labkit.compiler.passes.sparse.lists import appending
-from labkit.layouts.sparsity import UNIT_BYTES, Record, Sparsity
+from labkit.layouts.heap import UNIT_BYTES, Record
+from labkit.layouts.nodes import SparseNode
 
 _GROUP = 64  # The units that one iteration looks at. The marks are padded to a multiple of it.
 
@@ -26,16 +27,16 @@ class _Pool(NamedTuple):
 
     number: int
     units: int
-    node: Sparsity | None
+    node: SparseNode | None
 
 
-def collect_garbage(tree: TreeHeap, deactivated: Sparsity) -> None:
+def collect_garbage(tree: TreeHeap, deactivated: SparseNode) -> None:
     """Emit the tasks that free what deactivating cells of this node has cut off, from the top down."""
     b, flag = tree.b, tree.word(deactivated.number, Record.HAS_GARBAGE)
     pools = []
-    for node in deactivated.family():
-        pools += [_Pool(node.number, node.block_units, node)] * node.allocates
-        pools += [_Pool(node.number + 1, 1, None)] * (node.kind == "hash")
+    for node in deactivated.subtree():
+        pools += [_Pool(node.number, node.block_units, node)] * node.kind.allocates
+        pools += [_Pool(node.number + 1, 1, None)] * (node.kind.name == "hash")
     if not pools:
         return
     with b.task(), b.if_(tree.is_set(tree.read(flag))):
@@ -43,7 +44,7 @@ def collect_garbage(tree: TreeHeap, deactivated: Sparsity) -> None:
             tree.write(tree.word(pool.number, Record.FREE_LENGTH), 0)
             tree.write(tree.word(pool.number, Record.FREE_TAKEN), 0)
             reserve(tree, pool.number, Record.FREE, Record.FREE_CAPACITY, 1)
-    if deactivated.kind == "hash":
+    if deactivated.kind.name == "hash":
         mark = entry_mark(deactivated.number + 1)
         with b.task(), _groups(tree, tree.read(flag)) as first, _marked(tree, first, mark) as entry:
             prune(tree, deactivated, entry)

@@ -12,7 +12,9 @@ from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.passes.define.random import mix_bits
 from labkit.compiler.passes.sparse.allocation import claim, release
 from labkit.compiler.passes.sparse.heap import TreeHeap, entry_mark
-from labkit.layouts.sparsity import UNIT_WORDS, HashNode, Sparsity
+from labkit.layouts.heap import UNIT_WORDS
+from labkit.layouts.nodes import SparseNode
+from labkit.layouts.nodes.hash import HashEntry
 
 _WAYS = 4
 
@@ -20,7 +22,7 @@ _WAYS = 4
 class HashTable:
     """The table whose first bucket is the word `buckets`."""
 
-    def __init__(self, tree: TreeHeap, node: Sparsity, buckets: Op) -> None:
+    def __init__(self, tree: TreeHeap, node: SparseNode, buckets: Op) -> None:
         self.tree, self.b, self.node, self.buckets = tree, tree.b, node, buckets
 
     def word(self, entry: Op, word: int) -> Op:
@@ -28,7 +30,7 @@ class HashTable:
 
     def key_of(self, entry: Op, axes: int) -> list[Op]:
         return [
-            self.b.arith("shr", self.tree.read(self.word(entry, HashNode.KEY + n)), 1) for n in range(axes)
+            self.b.arith("shr", self.tree.read(self.word(entry, HashEntry.KEY + n)), 1) for n in range(axes)
         ]
 
     @contextmanager
@@ -44,7 +46,7 @@ class HashTable:
             entry = b.var("entry", b.const(0, i32))
             yield b.get(link), entry, label
             way = tree.offset(b.arith("mod", b.get(bits), _WAYS))
-            b.set(link, b.add(self.word(b.get(entry), HashNode.CHILDREN), way))
+            b.set(link, b.add(self.word(b.get(entry), HashEntry.CHILDREN), way))
             b.set(bits, b.arith("floordiv", b.get(bits), _WAYS))
 
     def _stored(self, key: Sequence[Op]) -> list[Op]:
@@ -60,7 +62,7 @@ class HashTable:
         with tree.scalarized(), b.if_(guard), self._probes(key) as (link, entry, label):
             handle = tree.handle_in(tree.read(link))
             b.set(entry, handle)
-            stored = enumerate(self._stored(key), HashNode.KEY)
+            stored = enumerate(self._stored(key), HashEntry.KEY)
             matches = b.all([b.arith("eq", tree.read(self.word(handle, at)), word) for at, word in stored])
             with b.if_(b.arith("or", matches, b.arith("eq", handle, 0))):
                 b.set(found, handle)
@@ -71,13 +73,13 @@ class HashTable:
 
     def insert(self, key: Sequence[Op]) -> Op:
         """The handle of the key's entry, which is made if need be."""
-        b, tree, stored = self.b, self.tree, list(enumerate(self._stored(key), HashNode.KEY))
+        b, tree, stored = self.b, self.tree, list(enumerate(self._stored(key), HashEntry.KEY))
         found = b.var("found", b.const(0, i32))
         with self._probes(key) as (link, entry, label):
 
             def prepare(new: Op) -> None:
-                tree.write(self.word(new, HashNode.PARENT), b.get(found))
-                for part, kind in ((HashNode.LINK_UNIT, "floordiv"), (HashNode.LINK_WORD, "mod")):
+                tree.write(self.word(new, HashEntry.PARENT), b.get(found))
+                for part, kind in ((HashEntry.LINK_UNIT, "floordiv"), (HashEntry.LINK_WORD, "mod")):
                     tree.write(self.word(new, part), b.cast(b.arith(kind, link, UNIT_WORDS), i32))
                 tree.set_mark(new, entry_mark(self.node.number + 1))
                 for at, word in stored:
@@ -117,14 +119,14 @@ class HashTable:
             has_more = b.arith("lt", next_way, _WAYS)
             child = tree.handle_in(tree.read(b.add(self.word(entry, 0), tree.offset(next_way)), has_more))
             parent, slot = (
-                tree.read(self.word(entry, word)) for word in (HashNode.PARENT, HashNode.LINK_WORD)
+                tree.read(self.word(entry, word)) for word in (HashEntry.PARENT, HashEntry.LINK_WORD)
             )
             descends = tree.is_set(child)
             b.set(current, b.select(descends, child, b.select(has_more, entry, parent)))
             b.set(way, b.select(descends, 0, b.add(b.select(has_more, next_way, slot), 1)))
 
 
-def prune(tree: TreeHeap, node: Sparsity, first: Op) -> None:
+def prune(tree: TreeHeap, node: SparseNode, first: Op) -> None:
     """Unlink an entry that has neither a block nor children, and then its parent likewise."""
     b, label = tree.b, Label("prune")
     current = b.var("entry", first)
@@ -137,13 +139,13 @@ def prune(tree: TreeHeap, node: Sparsity, first: Op) -> None:
         # Atomic reads, so that of two siblings that go at once, one sees the parent empty.
         empty = [
             b.arith("eq", tree.update("or", word(at), 0, tree.is_set(entry)), 0)
-            for at in range(HashNode.BLOCK + 1)
+            for at in range(HashEntry.BLOCK + 1)
         ]
         with b.if_(b.arith("not", b.all([tree.is_set(entry), *empty]))):
             b.leave(label)
         link = b.add(
-            tree.start_of(tree.read(word(HashNode.LINK_UNIT))),
-            tree.offset(tree.read(word(HashNode.LINK_WORD))),
+            tree.start_of(tree.read(word(HashEntry.LINK_UNIT))),
+            tree.offset(tree.read(word(HashEntry.LINK_WORD))),
         )
-        b.set(current, tree.read(word(HashNode.PARENT)))
+        b.set(current, tree.read(word(HashEntry.PARENT)))
         release(tree, link, node.number + 1)

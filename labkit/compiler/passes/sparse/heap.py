@@ -14,8 +14,8 @@ from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.ir.places import Buffer, FieldPlace, Role, TreePart
 from labkit.compiler.passes.indexing import offset_type
+from labkit.layouts.heap import UNIT_BYTES, Heap, Record
 from labkit.layouts.placement import Placement
-from labkit.layouts.sparsity import UNIT_BYTES, Heap, Record
 
 
 def garbage_mark(number: int) -> int:

@@ -17,8 +17,10 @@ from labkit.compiler.passes import dense
 from labkit.compiler.passes.sparse.allocation import reserve
 from labkit.compiler.passes.sparse.heap import TreeHeap
 from labkit.compiler.passes.sparse.walk import Walk
+from labkit.layouts.heap import Record
+from labkit.layouts.nodes import SparseNode
+from labkit.layouts.nodes.hash import HashEntry
 from labkit.layouts.placement import Placement
-from labkit.layouts.sparsity import HashNode, Record, Sparsity
 
 MAX_CELLS_IN_ORDER = 1 << 16
 """One CPU thread lists a node that has up to this many cells in each listed cell above it."""
@@ -27,7 +29,7 @@ _GROUP = 64  # The cells that one iteration of a parallel listing looks at.
 Item = TypeVar("Item")
 
 
-def _listed_levels(layout: Placement, depth: int) -> list[tuple[int, Sparsity]]:
+def _listed_levels(layout: Placement, depth: int) -> list[tuple[int, SparseNode]]:
     return [(at, node) for at, node in layout.sparse_nodes if at < depth and node.is_listed]
 
 
@@ -92,9 +94,9 @@ def refresh_lists(tree: TreeHeap, layout: Placement, *, on_cpu: bool) -> None:
 class _Listing:
     """Makes the list of the node at `depth`."""
 
-    def __init__(self, tree: TreeHeap, layout: Placement, depth: int, node: Sparsity) -> None:
+    def __init__(self, tree: TreeHeap, layout: Placement, depth: int, node: SparseNode) -> None:
         self.tree, self.b, self.layout, self.depth, self.node = tree, tree.b, layout, depth, node
-        self.is_hash = node.kind == "hash"
+        self.is_hash = node.kind.name == "hash"
         self.depth_of_counters = depth + (not self.is_hash)  # A hash table is searched by its buckets.
         self.axes = len(layout.axes_above(depth + 1))
 
@@ -115,7 +117,7 @@ class _Listing:
         self.tree.write(self.word(Record.LIST_LENGTH), 0)
 
     def finish(self) -> None:
-        if not self.node.allocates:
+        if not self.node.kind.allocates:
             self.tree.write(self.word(Record.MOST_ACTIVE), self.tree.read(self.word(Record.LIST_LENGTH)))
         self.tree.write(self.word(Record.CHANGED), 0)
 
@@ -179,7 +181,7 @@ class _Listing:
             table = walk.descend(self.depth).hash_table(self.depth, self.node)
             with (
                 table.entries(counters[-1]) as entry,
-                b.if_(tree.is_set(tree.read(table.word(entry, HashNode.BLOCK)))),
+                b.if_(tree.is_set(tree.read(table.word(entry, HashEntry.BLOCK)))),
             ):
                 yield table.key_of(entry, self.axes)
 

@@ -100,7 +100,7 @@ class Neighbours:
 
 def _mostly_shares_table(parent: Walk, depth: int, spans: list[int], steps: tuple[int, ...]) -> bool:
     """`parent` stands in the block that holds the table of the node at `depth`, which is `spans` wide."""
-    kinds = [node.kind for at, node in parent.layout.sparse_nodes if at <= depth]
+    kinds = [node.kind.name for at, node in parent.layout.sparse_nodes if at <= depth]
     if (
         parent.block is None
         or kinds[-1] != "pointer"
@@ -117,4 +117,4 @@ def _key(place: FieldPlace, steps: tuple[int, ...]) -> object:
 
 def _block_depth(layout: Placement) -> int:
     """The number of levels down to the last one that allocates."""
-    return max((depth + 1 for depth, node in layout.sparse_nodes if node.allocates), default=0)
+    return max((depth + 1 for depth, node in layout.sparse_nodes if node.kind.allocates), default=0)

@@ -9,8 +9,10 @@ from labkit.compiler.ir.ops import Op
 from labkit.compiler.passes import dense
 from labkit.compiler.passes.sparse.hash_table import HashTable
 from labkit.compiler.passes.sparse.heap import TreeHeap
+from labkit.layouts.heap import UNBOUNDED
+from labkit.layouts.nodes import SparseNode
+from labkit.layouts.nodes.hash import HashEntry
 from labkit.layouts.placement import Placement
-from labkit.layouts.sparsity import UNBOUNDED, HashNode, Sparsity
 
 
 class Walk:
@@ -26,13 +28,13 @@ class Walk:
         self.block: Op | None = None  # None is the root.
         self.first_level = 0  # Of those inside the block.
 
-    def sparse_levels(self, depth: int | None = None) -> Iterator[tuple[int, Sparsity]]:
+    def sparse_levels(self, depth: int | None = None) -> Iterator[tuple[int, SparseNode]]:
         return ((at, node) for at, node in self.layout.sparse_nodes if depth is None or at < depth)
 
     def bounded_axes(self, depth: int) -> set[int]:
         """The axes for which a level above `depth` has taken the high digits."""
         levels, digits = self.layout.levels[:depth], self.layout.byte_digits[:depth]
-        hashed = [level for level in levels if level.sparse and level.sparse.kind == "hash"]
+        hashed = [level for level in levels if level.sparse and level.sparse.kind.name == "hash"]
         return {d.axis for each in digits for d in each} | {
             axis for level in hashed for axis, _ in level.extents
         }
@@ -70,20 +72,20 @@ class Walk:
             for axis in self.layout.axes_above(depth + 1)
         ]
 
-    def hash_table(self, depth: int, node: Sparsity) -> HashTable:
+    def hash_table(self, depth: int, node: SparseNode) -> HashTable:
         return HashTable(self.tree, node, self.address(depth, node.table_byte))
 
-    def entry(self, depth: int, node: Sparsity) -> tuple[Op, Op]:
+    def entry(self, depth: int, node: SparseNode) -> tuple[Op, Op]:
         """The word that holds the handle of the cell's block, and whether it may be read."""
-        if node.kind != "hash":
+        if node.kind.name != "hash":
             return self.address(depth + 1, node.table_byte), self.in_range(depth + 1)
         table = self.hash_table(depth, node)
         key = self.key(depth)
         fits = [self.b.within(coordinate, -UNBOUNDED, UNBOUNDED - 1) for coordinate in key]
         found = table.find(key, self.b.all([self.in_range(depth), *fits]))
-        return table.word(found, HashNode.BLOCK), self.b.all([])
+        return table.word(found, HashEntry.BLOCK), self.b.all([])
 
-    def bit(self, depth: int, node: Sparsity) -> tuple[Op, Op]:
+    def bit(self, depth: int, node: SparseNode) -> tuple[Op, Op]:
         """The word of a bitmasked node's mask that holds the cell's bit, and the bit's position."""
         b = self.b
         digits = [replace(d, stride=d.stride // node.cell_bytes) for d in self.layout.byte_digits[depth]]
@@ -91,7 +93,7 @@ class Walk:
         word = b.add(self.address(depth, node.table_byte), b.arith("floordiv", cell, 32))
         return word, b.cast(b.arith("mod", cell, 32), i32)
 
-    def length_word(self, depth: int, node: Sparsity) -> Op:
+    def length_word(self, depth: int, node: SparseNode) -> Op:
         return self.address(depth, node.table_byte - 4)
 
     def list_position(self, depth: int) -> Op:
@@ -108,14 +110,14 @@ class Walk:
     def enter(self, depth: int, handle: Op) -> None:
         self.block, self.first_level = handle, depth + 1
 
-    def step(self, depth: int, node: Sparsity) -> None:
+    def step(self, depth: int, node: SparseNode) -> None:
         entry = self.tree.read(*self.entry(depth, node), info=IntInfo(0, 2 * self.tree.heap.end - 1))
         self.enter(depth, self.tree.handle_in(entry))
 
     def descend(self, depth: int | None = None) -> "Walk":
         """Follow the levels from the current block to above `depth`, without a branch."""
         for at, node in self.sparse_levels(depth):
-            if node.allocates and at >= self.first_level:
+            if node.kind.allocates and at >= self.first_level:
                 self.step(at, node)
         return self
 
@@ -126,13 +128,13 @@ class Walk:
         """Descend, and tell whether the cell is active. The first `trusted` levels are known to be."""
         b, tree, tests = self.b, self.tree, []
         for at, node in self.sparse_levels(depth):
-            if node.kind == "bitmasked" and at >= trusted:
+            if node.kind.name == "bitmasked" and at >= trusted:
                 word, bit = self.bit(at, node)
                 mask = tree.read(word, self.in_range(at + 1))
                 tests.append(tree.is_set(b.arith("and", b.arith("shr", mask, bit), 1)))
-            if node.kind == "dynamic" and at + 1 >= trusted and (depth is None or at + 1 < depth):
+            if node.kind.name == "dynamic" and at + 1 >= trusted and (depth is None or at + 1 < depth):
                 length = tree.read(self.length_word(at, node), self.in_range(at))
                 tests.append(b.arith("lt", self.list_position(at), length))
-            if node.allocates:
+            if node.kind.allocates:
                 self.step(at, node)
         return b.all([*tests, self.has_memory()] if self.first_level > trusted else tests)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.layouts.sparsity import BATCH_WORKERS
+from labkit.layouts.heap import BATCH_WORKERS
 from tests.compiler.stages import Launch, options
 
 N = 128
