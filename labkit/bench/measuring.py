@@ -19,7 +19,7 @@ _FEWEST_SAMPLES, _MOST_SAMPLES, _SECONDS = 3, 20, 0.3
 
 
 def on_cuda() -> bool:
-    return config.current().backend == "cuda"
+    return config.current().on_gpu
 
 
 def with_knobs(**knobs: Any) -> contextlib.AbstractContextManager[object]:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from labkit.compiler.pipeline import OPTIMIZATIONS
 from labkit.layouts.presets import parse_preset
+from labkit.runtime.backends import prepare
 from labkit.runtime.config import MAX_THREADS, Config, available_cores
-from labkit.runtime.program import prepare
 
 _MAX_BLOCK_DIM = 2**31 - 1
 
@@ -79,7 +79,7 @@ _ALL = (
         "arch",
         "Where the kernels run.",
         parse=one_of("cpu", "cuda"),
-        as_written=lambda config: "cuda" if config.backend == "cuda" else "cpu",
+        as_written=lambda config: "cuda" if config.on_gpu else "cpu",
         apply=_with_back_end,
     ),
     Knob(

@@ -5,9 +5,10 @@ import contextlib
 import dataclasses
 import time
 import weakref
-from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from typing import Any
 
+from labkit.base.scalars import Number
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.compiler.options import Options
@@ -29,10 +30,10 @@ from labkit.profiling.verdicts.outcome import Outcome, detached
 from labkit.profiling.verdicts.pieces import Result
 from labkit.profiling.verdicts.scattered import array_bytes
 from labkit.runtime import config, workspace
-from labkit.runtime.cuda import stream
+from labkit.runtime.backends import BACKENDS, Backend
 from labkit.runtime.cuda.arrays import Array
-from labkit.runtime.observer import Observer, observing
-from labkit.runtime.program import Program
+from labkit.runtime.launch_hook import LaunchHook, observing
+from labkit.runtime.program import Launch, Memory, Program
 from labkit.runtime.storage import memory
 from labkit.runtime.storage.memory import Storage
 
@@ -43,12 +44,15 @@ _LONG_STEP_SECONDS = 0.05
 # What a trial may copy to undo its step, while others are in memory beside it.
 _UNDO_BYTES = 48 << 20
 
+LaunchRunner = Callable[[Launch], tuple[Number, ...]]
+"""Runs a launch on the host in its own way, as a counter does, and returns its results."""
+
 
 class _OtherLaunchesError(RuntimeError):
     """A repeat of the step left out a kernel. The text completes "a repeat of the step ..."."""
 
 
-class _StepWatcher(Observer):
+class _StepHook(LaunchHook):
     """Notes the launches of one run of the step, and saves each tree before the first run that writes it."""
 
     def __init__(self, start: Snapshot, guard: Guard) -> None:
@@ -56,6 +60,7 @@ class _StepWatcher(Observer):
         self.handled: weakref.WeakSet[Storage] = weakref.WeakSet()
         self.accesses: FirstAccesses | None = FirstAccesses(lambda array: start.holds(part_for(array)))
         """Of the first run. The later ones have none, and save no arrays."""
+        self.runner: LaunchRunner | None = None
         self.tree_writes = 0
         self.launches: list[tuple[Program, float]] = []
 
@@ -63,20 +68,21 @@ class _StepWatcher(Observer):
         self._guard.allocated(storage)
         self.handled.add(storage)
 
-    def before_launch(
-        self, program: Program, arrays: Sequence[Storage | Array], written: Sequence[Storage | Array]
-    ) -> None:
+    def launch(self, launch: Launch) -> tuple[Number, ...]:
         if self.accesses:
-            self.accesses.launches(program, arrays)
-        for target in written:
+            self.accesses.launches(launch.program, launch.array_memory)
+        for target in launch.written:
             self._save(target)
+        results = self.runner(launch) if self.runner and not launch.program.config.on_gpu else launch.run()
+        self.launches.append((launch.program, launch.seconds))
+        return results
 
-    def before_write(self, target: Storage | Array) -> None:
+    def before_write(self, target: Memory) -> None:
         if self.accesses and isinstance(target, Storage):
             self.accesses.python_writes(target)
         self._save(target)
 
-    def _save(self, target: Storage | Array) -> None:
+    def _save(self, target: Memory) -> None:
         if isinstance(target, Storage):
             self.tree_writes += 1
             if target not in self.handled:
@@ -86,9 +92,6 @@ class _StepWatcher(Observer):
         elif self.accesses:
             self._guard.before_write(target)
             self._start.add([part_for(target)])
-
-    def launched(self, program: Program, seconds: float) -> None:
-        self.launches.append((program, seconds))
 
 
 class Trial:
@@ -122,6 +125,10 @@ class Trial:
         self._begin(budget or Budget(_UNDO_BYTES))
         self.set_up_seconds = time.perf_counter() - started
 
+    @property
+    def _backend(self) -> Backend:
+        return BACKENDS[self.config.backend]
+
     def _set_up(self, budget: Budget) -> tuple[object, Arrangement]:
         sandbox = self._sandbox
         overrides = {name: value for name, value in self._settings.items() if name not in KNOBS}
@@ -149,7 +156,7 @@ class Trial:
         self._declared = set().union(*map(storages_of, created.declared))
         self._start = sandbox.inputs.again(budget)
         self._start.add(reached.parts)
-        self._watcher = _StepWatcher(self._start, self._guard)
+        self._hook = _StepHook(self._start, self._guard)
         self._is_set_up = True
         return root, created
 
@@ -162,11 +169,11 @@ class Trial:
                 value = self._step()
             if config.current().options != self.config.options:
                 raise RuntimeError("the step calls ti.init, which undoes the knobs; call it in the set-up")
-            self._wait()
-        watcher, guard = self._watcher, self._guard
-        accesses, watcher.accesses = watcher.accesses, None
+            self._backend.synchronize()
+        hook, guard = self._hook, self._guard
+        accesses, hook.accesses = hook.accesses, None
         assert accesses is not None
-        self.launches = collections.Counter(program for program, _ in watcher.launches)
+        self.launches = collections.Counter(program for program, _ in hook.launches)
         self._sequence = self._launched()
         self._compiled = weakref.WeakSet(self.launches)
         self._changed = self._start.changed()
@@ -175,8 +182,8 @@ class Trial:
             guard.owns(part.owner) for part in self._start.lost()
         )
         self._is_listed = False
-        self._keeps_fields = not _feeds_back(self.launches, watcher.tree_writes)
-        for program, _ in watcher.launches:
+        self._keeps_fields = not _feeds_back(self.launches, hook.tree_writes)
+        for program, _ in hook.launches:
             guard.list_orders.launched(program)
         reached = reach(root)
         sized: list[Array] = [*reached.arrays.values(), *reached.device_arrays.values()]
@@ -213,7 +220,7 @@ class Trial:
             self.outcome.release()
             self.declared, self._fields, self._declared, self._step = {}, [], set(), lambda: None
             self._start = self._changed = Snapshot()
-            del self._before, self._watcher
+            del self._before, self._hook
             self._sandbox.rewind()
             collect_until(lambda: not any(each() is not None for each in self._made))
 
@@ -251,8 +258,8 @@ class Trial:
             self.step_seconds.clear()
             self.launch_seconds.clear()
         self._set_up(Budget(0))
-        self._watcher.accesses = None
-        self._watcher.handled |= self._guard.own
+        self._hook.accesses = None
+        self._hook.handled |= self._guard.own
         with self._entered():
             list_active_cells(sparse_paths(self._fields))
             self._record(self._run())
@@ -262,7 +269,7 @@ class Trial:
     def _time_repeats(self) -> None:
         self._start.restore()
         for program in self.launches:
-            program.gather()  # The other trial may have taken a shared field to its own back end.
+            program.prefetch()  # The other trial may have taken a shared field to its own back end.
         with self._entered():
             warm_up = self._run_from_start()
             if min([warm_up, *self.step_seconds]) > _LONG_STEP_SECONDS:
@@ -274,16 +281,18 @@ class Trial:
                     break
 
     @contextlib.contextmanager
-    def _entered(self) -> Iterator[None]:
+    def _entered(self, runner: LaunchRunner | None = None) -> Iterator[None]:
+        self._hook.runner = runner
         # The step means to clear neither the trees of other runs, nor fields that were written as dense.
         own = set().union(*map(storages_of, self._fields))
         meant = own - self._declared
         with (
             config.using(self.config),
-            observing(self._watcher),
+            observing(self._hook),
             self._workspace(set(self._guard.own) - own, lambda tree: tree.storage in meant),
         ):
             yield
+        self._hook.runner = None
 
     def _workspace(
         self, foreign: Container[Storage], is_cleared: Callable[[Any], bool] = lambda _: True
@@ -325,29 +334,25 @@ class Trial:
         return seconds
 
     def _launched(self) -> list[str]:
-        return [program.name for program, _ in self._watcher.launches]
+        return [program.name for program, _ in self._hook.launches]
 
     def _run(self) -> float:
-        launches = self._watcher.launches
+        launches, synchronize = self._hook.launches, self._backend.synchronize
         launches.clear()
         with arranging(self._preset):
-            self._wait()
+            synchronize()
             started = time.perf_counter()
             self._step()
-            self._wait()
+            synchronize()
             seconds = time.perf_counter() - started
         # A step that makes its own fields or kernels compiles in every run.
         fresh = {program for program, _ in launches if program not in self._compiled}
         self._compiled |= fresh
         return max(seconds - sum(program.compile_seconds for program in fresh), 1e-9)
 
-    def _wait(self) -> None:
-        if self.config.backend == "cuda":
-            stream.synchronize()
-
     def _record(self, seconds: float) -> None:
         self.step_seconds.append(seconds)
-        for program, launch in self._watcher.launches:
+        for program, launch in self._hook.launches:
             self.launch_seconds[program.name].append(launch)
 
 

@@ -35,6 +35,10 @@ class Config:
     kernel_profiler: bool = False
     sparse_tree_bytes: int | None = None  # Overrides `memory.heap_limit`.
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.backend == "cuda"
+
 
 _default = Config()
 _override: ContextVar[Config | None] = ContextVar("labkit_config", default=None)

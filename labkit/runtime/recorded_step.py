@@ -22,14 +22,13 @@ from labkit.base.scalars import Number
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.options import Options
 from labkit.compiler.passes.define.random import uses_random
-from labkit.runtime import config, random_stream
-from labkit.runtime.program import Program
-from labkit.runtime.stand_ins import Launch
+from labkit.runtime import config, random_stream, workspace
+from labkit.runtime.program import Launch, Program
 from labkit.runtime.storage.memory import Storage
 
 
 class Recorder:
-    """A stand-in that saves each launch, and then runs it on the host."""
+    """A `LaunchRunner` that saves each launch, and then runs it."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -46,16 +45,16 @@ class Recorder:
         }
         kernel = None if program in self._numbers else program.kernel
         draws = uses_random(program.kernel)
-        seed, launches = random_stream.get_state()
+        seed, launches = workspace.current().random.get_state()
         entry = (
             (self._number(program), kernel, program.config.options, trees),
             changed,
             random_stream.State(seed, launches - draws),
             launch.params[: len(launch.params) - draws],
-            [_SavedArray.of(array) for array in launch.arrays],
+            [_SavedArray.of(array) for array in launch.host_arrays()],
         )
         pickle.dump(entry, self._file, protocol=5)  # Older protocols copy each tree first.
-        results = program.executable.run(launch.params, list(launch.addresses))
+        results = launch.run()
         for tree, storage in zip(trees, storages, strict=True):
             self._checksums[tree] = _checksum(storage)
         return results
@@ -108,7 +107,7 @@ def repeat(path: Path, backend: Any, times: int) -> dict[int, Storage]:
                     if tree not in storages:
                         storages[tree] = Storage(nbytes, heap)
                     storages[tree].restore(saved)
-                random_stream.set_state(random_state)
+                workspace.current().random.set_state(random_state)
                 program_for(*program).launch(params, [array.restored() for array in arrays])
     return storages
 

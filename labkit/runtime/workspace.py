@@ -12,6 +12,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from labkit.runtime.context import setting
+from labkit.runtime.launch_log import LaunchLog
+from labkit.runtime.random_stream import RandomStream
 
 
 class Registry:
@@ -42,6 +44,10 @@ class Workspace:
     """The `Tree`s that `ti.deactivate_all_snodes` clears."""
     gradients: Registry = field(default_factory=Registry)
     """The scalar fields that are a `grad` or a `dual`, which a tape or a forward mode clears."""
+    random: RandomStream = field(default_factory=RandomStream)
+    launch_log: LaunchLog = field(default_factory=LaunchLog)
+    hook: Any = None
+    """The `LaunchHook`, if there is one."""
     arrangement: Any = None
     """The `Arrangement` that chooses the trees of new fields, if they are not to be as written."""
     quantize: bool = True

@@ -19,7 +19,7 @@ from labkit.compiler.passes import dense
 from labkit.compiler.passes.indexing import in_range
 from labkit.layouts.nodes import BITMASKED, DENSE, HASH, POINTER
 from labkit.layouts.tree import Leaf, Node, lay_out
-from labkit.runtime import config, random_stream
+from labkit.runtime import config, random_stream, workspace
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
 from labkit.runtime.transfers import dense as transfer
@@ -64,7 +64,7 @@ class Case:
 
     def run(self, settings):
         """The results, or that a write was out of range; then the fields and the array after one launch."""
-        random_stream.set_state(random_stream.State(5))
+        workspace.current().random.set_state(random_stream.State(5))
         try:
             results = Program(self.kernel, self.storages, settings).launch(self.params, [self.array])
         except OutOfRangeError:

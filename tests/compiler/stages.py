@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from labkit.compiler.ir.parser import parse_ir
 from labkit.compiler.ir.printer import print_ir
-from labkit.runtime import config, observer
+from labkit.runtime import config, launch_hook
 
 _DECLARATIONS = ("  @", "  tree", "  scratch", "  array")
 
@@ -17,11 +17,11 @@ def options(**changes):
         yield
 
 
-class Launch(observer.Observer):
+class Launch(launch_hook.LaunchHook):
     """One call of a kernel. With a `target`, the listings are for that processor."""
 
     def __init__(self, kernel, *args, target=None, **option_changes):
-        with options(**{"threads": 2, **option_changes}), observer.observing(self):
+        with options(**{"threads": 2, **option_changes}), launch_hook.observing(self):
             self.result = kernel(*args)
         recipe = self.program.executable.recipe
         self.listings = dataclasses.replace(recipe, target=target or recipe.target).listings()

@@ -2,10 +2,10 @@ import pytest
 
 from labkit.compiler.recipes import CudaRecipe
 from labkit.compiler.schedule.gpu_target import GpuTarget
-from labkit.runtime.observer import Observer, observing
+from labkit.runtime.launch_hook import LaunchHook, observing
 
 
-class Programs(Observer):
+class Programs(LaunchHook):
     def __init__(self):
         self.seen = []
 

@@ -13,7 +13,7 @@ import pytest
 import labkit as ti
 from labkit.compiler.cuda import nvrtc
 from labkit.compiler.cuda.nvrtc import CudaUnavailableError
-from labkit.runtime import config, kernel_cache, launch_log
+from labkit.runtime import config, kernel_cache, launch_log, workspace
 from labkit.runtime.cuda import cupy_device, stream
 from tests.cuda.cupy_stand_in import Fakes, Module
 from tests.cuda.emulator import CAPACITY, EmulatedArray
@@ -99,9 +99,9 @@ def test_a_new_thread_gets_a_context(fakes):
 
 def test_launches_are_timed_between_two_events(fakes):
     config.replace_current(config.Config("cuda", offline_cache=False, kernel_profiler=True))
-    with launch_log.set_aside():
+    with workspace.using(launch_log=launch_log.LaunchLog()):
         scaler()(np.ones(2, np.float32), 2)
-        assert launch_log.current().totals["scale"].seconds == 0.25
+        assert workspace.current().launch_log.totals["scale"].seconds == 0.25
     assert fakes.calls[:4] == ["load", "record", "launch", "record"]
 
 

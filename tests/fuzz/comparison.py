@@ -18,7 +18,7 @@ from labkit.compiler.pipeline import OPTIMIZATIONS
 from labkit.compiler.recipes import Recipe
 from labkit.compiler.schedule.cpu_target import Target, host
 from labkit.lang.core import tracing
-from labkit.runtime import config, kernel_cache, random_stream
+from labkit.runtime import config, kernel_cache, random_stream, workspace
 from labkit.runtime.cpu import executable
 from tests.compiler.targets import AARCH64
 from tests.fuzz.programs import is_large
@@ -147,7 +147,7 @@ def run(source, seed, way):
             if way.eager:
                 patches.enter_context(mock.patch.object(cost, "THREADED_WORK", 0))
                 patches.enter_context(mock.patch.object(parallel_loops, "LARGE_BODY", 0))
-            random_stream.set_state(random_stream.State(seed))
+            workspace.current().random.set_state(random_stream.State(seed))
             results = {"result": np.array(main(seed % 4, *arrays))}
         with config.using(TRANSFERS):
             for name in NAMES:

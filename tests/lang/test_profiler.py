@@ -1,7 +1,7 @@
 import pytest
 
 import labkit as ti
-from labkit.runtime import launch_log
+from labkit.runtime import launch_log, workspace
 
 
 @ti.kernel
@@ -33,7 +33,7 @@ def test_each_launch_is_recorded_under_its_kernels_name(backend):
 def test_the_calls_and_the_frames_agree(capsys):
     ti.init(kernel_profiler=True)
     for kernel, seconds in [("short", 0.001), ("long", 0.006), ("short", 0.003)]:
-        launch_log.record(kernel, seconds)
+        workspace.current().launch_log.record(kernel, seconds)
 
     ti.profiler.print_kernel_profiler_info()
     counts = ti.profiler.kernel_profiler_frame().set_index("kernel")
@@ -51,10 +51,10 @@ def test_the_calls_and_the_frames_agree(capsys):
 
 def test_a_long_run_keeps_its_totals_and_its_latest_launches(monkeypatch, capsys):
     monkeypatch.setattr(launch_log, "MOST_RECORDS", 2)
-    with launch_log.set_aside():
+    with workspace.using(launch_log=launch_log.LaunchLog()):
         ti.init(kernel_profiler=True)
         for _ in range(5):
-            launch_log.record("step", 0.001)
+            workspace.current().launch_log.record("step", 0.001)
         ti.profiler.print_kernel_profiler_info("trace")
 
     assert capsys.readouterr().out.endswith("5.000 ms in 5 launches; the last 2 are shown\n")

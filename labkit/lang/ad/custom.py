@@ -16,7 +16,7 @@ from labkit.lang.ad.usage import UNKNOWN
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.core.differentiation import Call
-from labkit.runtime import random_stream
+from labkit.runtime import workspace
 from labkit.runtime.program import Program
 
 Function = Callable[..., Any]
@@ -76,7 +76,7 @@ class Replaced(Unrecorded):
 
     def __init__(self, tape: Tape, name: str) -> None:
         super().__init__(tape)
-        self.name, self.stream = name, random_stream.get_state()
+        self.name, self.stream = name, workspace.current().random.get_state()
         self.claims: dict[str, GradientBreak] = {}
         self.taken: dict[tuple[str, Key], GradientBreak] = {}
         self._drawn: list[tuple[Program, tuple[Number, ...], int]] = []
@@ -104,7 +104,7 @@ class Replaced(Unrecorded):
                 if lost:
                     self.taken[program.name, key] = lost
         results = super().run(program, footprint, call)
-        if (drawn := program.drawn.get(tuple(call.params))) is not None:
+        if (drawn := program.random_keys.get(tuple(call.params))) is not None:
             self._drawn.append((program, tuple(call.params), drawn))
         return results
 
@@ -129,15 +129,15 @@ class Replaced(Unrecorded):
 
     def reverse(self, gradient: Callable[[], object]) -> None:
         """Run the custom gradient, with the function's random numbers, and see that it has lost nothing."""
-        heard, stream = CustomGradient(self), random_stream.get_state()
+        heard, stream = CustomGradient(self), workspace.current().random.get_state()
         for program, params, key in self._drawn:
             program.remember_key(params, key)
-        random_stream.set_state(self.stream)
+        workspace.current().random.set_state(self.stream)
         try:
             with differentiation.under(heard):
                 gradient()
         finally:
-            random_stream.set_state(stream)
+            workspace.current().random.set_state(stream)
         if not (heard.sources or heard.has_reversed):  # A gradient that does nothing declares constants.
             return
         own = set(map(_gradient_key, self.sources))

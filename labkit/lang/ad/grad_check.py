@@ -17,7 +17,7 @@ from labkit.lang.core.differentiation import plain
 from labkit.lang.fields.field import Field
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.values.matrix import assemble
-from labkit.runtime import random_stream
+from labkit.runtime import workspace
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import Array, DeviceArray, byte_range, download
 from labkit.runtime.program import Program
@@ -29,6 +29,11 @@ Action = Callable[[], object]
 _STEPS = (1e-4, 1e-6, 1e-8)
 _DIRECTIONS = 2
 _TOLERANCE = 1e-3
+
+
+def _random_restorer() -> Action:
+    random = workspace.current().random
+    return partial(random.set_state, random.get_state())
 
 
 def _restorer(target: Storage | Array) -> Action:
@@ -67,7 +72,7 @@ class GradCheck:
 
     def add_call(self, action: Action) -> None:
         """It will draw the same random numbers."""
-        self._actions += [partial(random_stream.set_state, random_stream.get_state()), action]
+        self._actions += [_random_restorer(), action]
 
     def add_launch(self, program: Program, params: Sequence[Number], arrays: Sequence[Any]) -> None:
         """Python may change its own arrays unseen, so each launch gets them as they are now."""
@@ -114,7 +119,7 @@ class GradCheck:
             field.grad.to_numpy() - old for field, old in zip(self._fields, self._earlier, strict=True)
         ]
         restorers = [_restorer(target) for target in (*self._start, *self._arrays.values())]
-        restorers.append(partial(random_stream.set_state, random_stream.get_state()))
+        restorers.append(_random_restorer())
         try:
             for number, (field, gradient) in enumerate(zip(self._fields, gradients, strict=True)):
                 rng = np.random.default_rng(number)

@@ -42,7 +42,7 @@ class _Backwards(Mode):
     def launch(self, derivative: Gradient, call: Call) -> tuple[Number, ...]:
         outer = self._outer
         Breaks("grad").follow(derivative, call.given)
-        key = call.plain.drawn.get(tuple(call.params)) if call.plain and derivative.redraws else None
+        key = call.plain.random_keys.get(tuple(call.params)) if call.plain and derivative.redraws else None
         if key is None and derivative.redraws:
             problem = f"`{derivative.name}.grad` needs the random numbers of a call with the same arguments"
             raise TaichiRuntimeError(hinted(problem, f"call `{derivative.name}` first, or use `ti.ad.Tape`"))

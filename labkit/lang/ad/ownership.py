@@ -44,7 +44,7 @@ def _clear(kind: adjoints.Kind, is_chosen: Callable[[ScalarField], bool]) -> Non
                 trees[each.storage].append(each)
         for storage, members in trees.items():
             is_all = len(members) == len(members[0].tree_layout.placements) and not storage.heap
-            if is_all and config.current().backend != "cuda":
+            if is_all and not config.current().on_gpu:
                 storage.announce_write().on_host(writes=True).bytes.fill(0)
             else:
                 for member in members:

@@ -27,7 +27,7 @@ from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import Field
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.frontend.compilation import Compilation
-from labkit.runtime import config, random_stream
+from labkit.runtime import config, workspace
 from labkit.runtime.storage.memory import Storage
 
 
@@ -113,7 +113,7 @@ class Tape(ADMode):
     def run(self, launch: Launch) -> tuple[Number, ...]:
         derivative, call, params = launch.derivative, launch.call, tuple(launch.call.params)
         if derivative.draws:
-            key = random_stream.next_key()
+            key = workspace.current().random.next_key()
             if call.plain:
                 call.plain.remember_key(params, key)
             params = (*params, key)

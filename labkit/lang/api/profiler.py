@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from labkit.lang.fields import adjoints
-from labkit.runtime import config, launch_log
+from labkit.runtime import config, launch_log, workspace
 from labkit.runtime.storage.memory import Storage
 
 if TYPE_CHECKING:
@@ -22,10 +22,10 @@ class KernelProfilerQueryResult(NamedTuple):
     avg: float = 0.0
 
 
-def _log() -> launch_log.Log:
+def _log() -> launch_log.LaunchLog:
     if not config.current().kernel_profiler:
         warnings.warn("the kernel profiler is off; call `ti.init(kernel_profiler=True)`", stacklevel=3)
-    return launch_log.current()
+    return workspace.current().launch_log
 
 
 def clear_kernel_profiler_info() -> None:
@@ -60,7 +60,7 @@ def print_kernel_profiler_info(mode: str = "count") -> None:
     print(f"Total: {1e3 * log.clock:.3f} ms in {launches:,} launches{shown}")
 
 
-def _frame(log: launch_log.Log, mode: str) -> "pd.DataFrame":
+def _frame(log: launch_log.LaunchLog, mode: str) -> "pd.DataFrame":
     import pandas as pd  # It takes longer to import than all of labkit.
 
     if mode == "trace":

@@ -14,7 +14,7 @@ from labkit.compiler.cuda.nvrtc import CudaUnavailableError
 from labkit.compiler.options import Options
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import UnavailableError, also, hinted
-from labkit.runtime import config, launch_log, program, random_stream
+from labkit.runtime import backends, config, random_stream, workspace
 from labkit.runtime.cuda import stream
 
 Arch = enum.Enum("Arch", "cpu cuda vulkan metal opengl gles dx11 dx12 amdgpu")
@@ -94,9 +94,9 @@ def init(
         kernel_profiler=bool(kernel_profiler),
     )
     config.replace_current(settings)
-    launch_log.current().clear()
-    random_stream.set_state(random_stream.State(seed))
-    program.prepare(settings)
+    workspace.current().launch_log.clear()
+    workspace.current().random.set_state(random_stream.State(seed))
+    backends.prepare(settings)
 
 
 def _refuse_misspelt(options: dict[str, Any]) -> None:
@@ -149,7 +149,7 @@ class _CurrentSettings:
         values = {
             **vars(settings),
             **vars(settings.options),
-            "arch": cuda if settings.backend == "cuda" else cpu,
+            "arch": cuda if settings.on_gpu else cpu,
             "cpu_max_num_threads": settings.options.threads,
         }
         if name not in values:

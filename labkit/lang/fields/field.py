@@ -218,7 +218,7 @@ class Field(ABC):
         if is_alike and all(each.placement.is_sparse and not each.numbering for each in (*mine, *theirs)):
             self.require_copyable(other)
             transfers.copy_sparse(mine, theirs)
-        elif config.current().backend == "cuda" and self.dtype is other.dtype:
+        elif config.current().on_gpu and self.dtype is other.dtype:
             self.from_cupy(other.to_cupy())
         else:
             self.from_numpy(other.to_numpy())

@@ -57,7 +57,7 @@ def move(particles: ParticleSet, sources: Ndarray) -> None:
     with _one_at_a_time:
         plan = _plan(particles)
         for program in plan.programs:
-            program.gather()
+            program.prefetch()
         stream.synchronize()  # After a launch that has failed, a GPU would skip these.
         _finish([partial(each.launch, (particles.first, particles.count), arrays) for each in plan.programs])
 

@@ -27,7 +27,7 @@ from labkit.lang.particles.radix import ranks_among_equals, sort_by_key
 from labkit.lang.values.functions import cast, floor
 from labkit.lang.values.matrix import Vector
 from labkit.layouts.presets import Preset
-from labkit.runtime import config, observer
+from labkit.runtime import config, launch_hook
 
 Particles = Field | Ndarray
 PerAxis = float | Sequence[float]
@@ -96,7 +96,7 @@ def _reorder(
     for storage in {scalar.storage for scalar in scalars}:
         storage.announce_write()
     plain = _plain(now.backend, now.options.threads, now.offline_cache, now.cache_folder)
-    with config.using(plain), observer.observing(None), arranging(Preset()):
+    with config.using(plain), launch_hook.observing(None), arranging(Preset()):
         particles = ParticleSet.of(scalars, count)
         if particles.count:
             move(particles, sources(particles))

@@ -19,7 +19,7 @@ from labkit.base.scalars import Number
 from labkit.profiling.counters.counts import CountersUnavailableError, Counts, Origin
 from labkit.profiling.counters.replay import Replay
 from labkit.runtime.cpu.worker_ids import worker_ids
-from labkit.runtime.stand_ins import Launch
+from labkit.runtime.program import Launch
 
 SOFTWARE, _CACHE = 1, 3
 _L1_DATA, _LAST_LEVEL = 0, 2
@@ -112,7 +112,7 @@ class _Meter:
         self._latest = self._read()
 
     def launch(self, launch: Launch) -> tuple[Number, ...]:
-        name, run, addresses = launch.program.name, launch.program.executable.run, list(launch.addresses)
+        name, run, addresses = launch.program.name, launch.program.executable.run, launch.host_addresses()
         self._prctl(_ENABLE_ALL, 0, 0, 0, 0)
         try:
             return run(launch.params, addresses)

@@ -13,9 +13,8 @@ from labkit.lang.fields.arranging import Arrangement
 from labkit.profiling.counters.counts import CountersUnavailableError
 from labkit.profiling.sandbox.chunks import Budget
 from labkit.profiling.sandbox.isolation import Guard, Sandbox, exclusive, no_printing
-from labkit.profiling.trial import Trial
+from labkit.profiling.trial import LaunchRunner, Trial
 from labkit.profiling.workload import SetUpFunction
-from labkit.runtime.stand_ins import StandIn, standing_in
 
 _TIMED_ROUNDS = 5
 
@@ -41,7 +40,7 @@ class Replay(Trial):
     def _set_up(self, budget: Budget) -> tuple[object, Arrangement]:
         prepared = super()._set_up(budget)
         self.for_gpu = (self._arch or self.config.backend) == "cuda"
-        if self.config.backend == "cuda":
+        if self.config.on_gpu:
             self.config = dataclasses.replace(self.config, backend="cpu")
         return prepared
 
@@ -49,15 +48,15 @@ class Replay(Trial):
     def launches_by_name(self) -> Counter[str]:
         return Counter(program.name for program in self.launches.elements())
 
-    def run(self, stand_in: StandIn) -> None:
+    def run(self, runner: LaunchRunner) -> None:
         """Run the step once, from the state that the set-up left."""
         self._changed.restore()
-        with self._entered(), standing_in(stand_in):
+        with self._entered(runner):
             self._run()
 
-    def run_as_timed(self, stand_in: StandIn) -> None:
+    def run_as_timed(self, runner: LaunchRunner) -> None:
         """Run the step as the timing does, which disturbs the real caches least."""
-        with self._entered(), standing_in(stand_in):
+        with self._entered(runner):
             self._repeat()
 
     def time_launches(self) -> dict[str, float]:

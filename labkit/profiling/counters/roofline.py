@@ -20,10 +20,10 @@ from labkit.profiling.counters.replay import Replay, replaying
 from labkit.profiling.counters.sources import Method, knob_values
 from labkit.profiling.knobs import configure
 from labkit.profiling.sandbox.isolation import exclusive
-from labkit.runtime import config, launch_log
+from labkit.runtime import config, launch_log, workspace
 from labkit.runtime.cpu.tracer import Streams, Tracer
+from labkit.runtime.program import Launch
 from labkit.runtime.progress import console_progress
-from labkit.runtime.stand_ins import Launch
 from labkit.runtime.storage import free_memory
 
 _SECONDS, _FEWEST_RUNS = 0.2, 3
@@ -50,7 +50,7 @@ def measure_limits(threads: int | None = None) -> Limits:
     """The best of repeated runs, in a second or two. Other load on the machine lowers both."""
     settings = configure(config.current(), knob_values(arch="cpu", threads=threads))
     threads = settings.options.threads
-    with exclusive, config.using(settings), launch_log.set_aside():
+    with exclusive, config.using(settings), workspace.using(launch_log=launch_log.LaunchLog()):
         return Limits(_bandwidth(), max(_rate(chains, threads) for chains in _CHAINS), threads)
 
 

@@ -17,8 +17,8 @@ from labkit.profiling.counters.counts import ACCESSES, Counts, Origin
 from labkit.profiling.counters.models import MOST_ROWS, CacheModel, Table, WarpModel
 from labkit.profiling.counters.replay import Replay
 from labkit.runtime.cpu.tracer import Streams, TracedExecutable, Tracer
+from labkit.runtime.program import Launch
 from labkit.runtime.progress import Progress
-from labkit.runtime.stand_ins import Launch
 from labkit.runtime.storage.memory import Storage
 
 _SECONDS_BETWEEN_REPORTS = 0.25
@@ -103,7 +103,7 @@ class _Simulation:
     def _bind(self, launch: Launch, executable: TracedExecutable) -> list[BoundSite]:
         storages, space = launch.program.storages(), self._addresses
         bases = [space.of_buffer(storage, storage.nbytes) for storage in storages]
-        bases += [space.of_array(array) for array in launch.arrays]
+        bases += [space.of_array(array) for array in launch.host_arrays()]
         if offsets := executable.code.scratch:
             # Kernels that need as much of the scratch pool use the same addresses.
             need = executable.scratch

@@ -25,7 +25,7 @@ from labkit.profiling.sandbox import snapshot
 from labkit.profiling.sandbox.isolation import Sandbox, no_printing
 from labkit.profiling.sandbox.reachability import Names
 from labkit.profiling.workload import Cell
-from labkit.runtime import config, random_stream, workspace
+from labkit.runtime import config, workspace
 from labkit.runtime.storage.memory import Storage
 
 
@@ -98,7 +98,7 @@ def unpack(parcel: bytes) -> Any:
 def pack_subject(sandbox: Sandbox) -> bytes:
     """Call it before the first run, whose inputs it takes. The error names what cannot be sent."""
     subject, namespace = sandbox.subject, {"__name__": "__main__"}
-    state = sandbox.config, random.getstate(), np.random.get_state(), random_stream.get_state()
+    state = sandbox.config, random.getstate(), np.random.get_state(), workspace.current().random.get_state()
     if not isinstance(subject, Cell):
         return _packed({"the set-up function": subject}, (subject, namespace, {}, state), {}, namespace)
     assert isinstance(subject.inputs, Names)
@@ -130,6 +130,6 @@ def unpack_subject(parcel: bytes) -> Sandbox:
         subject = Cell(source, filename, namespace)
     random.setstate(of_python)
     np.random.set_state(of_numpy)
-    random_stream.set_state(of_kernels)
+    workspace.current().random.set_state(of_kernels)
     with config.using(settings):
         return Sandbox(subject, no_printing)

@@ -19,9 +19,9 @@ from labkit.profiling.sandbox.reachability import Reached, reach
 from labkit.profiling.sandbox.snapshot import Elements, Entries, Part, RandomState, Snapshot, Tree, part_for
 from labkit.profiling.verdicts.appending import ListOrders
 from labkit.profiling.workload import Subject
-from labkit.runtime import config, launch_log, random_stream
+from labkit.runtime import config, launch_log, workspace
 from labkit.runtime.cuda.arrays import Array
-from labkit.runtime.observer import Observer, observing
+from labkit.runtime.launch_hook import LaunchHook, observing
 from labkit.runtime.program import Program
 from labkit.runtime.storage import memory
 from labkit.runtime.storage.memory import Storage
@@ -55,7 +55,7 @@ def collect_until(are_freed: Callable[[], bool]) -> None:
             gc.collect(generation)
 
 
-class _FirstRunGuard(Observer):
+class _FirstRunGuard(LaunchHook):
     """Tells `save` of each tree from outside the run, before the run can change it."""
 
     def __init__(self, save: Callable[[Part], None]) -> None:
@@ -116,7 +116,7 @@ class Sandbox:
         self._outer = {**reached.fields, **reached.arrays}
         self.new_arrays(reached)
         self.inputs = Snapshot([RandomState(random, "state"), RandomState(np.random, "_state")])
-        self._save_inputs(*_parts(reached), RandomState(random_stream, "_state"))
+        self._save_inputs(*_parts(reached), RandomState(workspace.current().random, "_state"))
 
     @contextmanager
     def first_run(self) -> Iterator[None]:
@@ -139,7 +139,7 @@ class Sandbox:
                 self._quiet(),
                 warnings.catch_warnings(action="ignore"),
                 self._repeatable_entropy(),
-                launch_log.set_aside(),
+                workspace.using(launch_log=launch_log.LaunchLog()),
                 _read_only([*self._too_large, *reached.too_large]),
             ):
                 yield guard

@@ -24,7 +24,7 @@ from labkit.profiling.verdicts.appending import ListOrders
 from labkit.profiling.verdicts.effects import RETURNED
 from labkit.profiling.verdicts.scattered import Scattered, Values, values_of
 from labkit.runtime import config, workspace
-from labkit.runtime.observer import observing
+from labkit.runtime.launch_hook import observing
 
 MOST_KEPT_BYTES = 1 << 29
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.layouts.placement import Level, Placement
-from labkit.runtime import config, observer
+from labkit.runtime import config, launch_hook
 from labkit.runtime.storage.memory import Storage
 from labkit.runtime.transfers import dense, sparse
 
@@ -25,7 +25,7 @@ def decoded(placement: Placement, words: NDArray[Any], positions: NDArray[Any]) 
     row = Level(((0, _SLAB),), False, words.itemsize)
     slab = Placement(placement.dtype, (_SLAB,), (0,), (row,), 0, packing=packing)
     values = np.empty((-(-len(words) // _SLAB), _SLAB), placement.dtype.numpy)
-    with observer.observing(None), config.using(replace(config.current(), backend="cpu")):
+    with launch_hook.observing(None), config.using(replace(config.current(), backend="cpu")):
         storage = Storage(_SLAB * words.itemsize)
         for start, out in zip(range(0, len(words), _SLAB), values, strict=True):
             dense.write_field(storage, slab.words, np.resize(words[start : start + _SLAB], _SLAB))

@@ -18,7 +18,7 @@ from labkit.lang.values.matrix import Vector
 from labkit.layouts.active_cells import active_cells
 from labkit.profiling.sandbox.chunks import Box
 from labkit.profiling.verdicts.scattered import Scattered, active_bytes, suits_an_array, values_of
-from labkit.runtime import config, observer
+from labkit.runtime import config, launch_hook
 
 _FEWEST_TILE_CELLS, _MOST_TILE_CELLS = 32, 1 << 20
 
@@ -54,7 +54,7 @@ class LargeField:
     def tiles(self, corners: NDArray[Any], extent: Sequence[int]) -> NDArray[Any]:
         """A box of this extent from each row of `corners`."""
         tiles = np.empty((len(self._scalars), len(corners), *extent), self.dtype)
-        with observer.observing(None), config.using(self._config):
+        with launch_hook.observing(None), config.using(self._config):
             for scalar, out in zip(self._scalars, tiles, strict=True):
                 indices = (corners + scalar.placement.origin).astype(np.int64)
                 _copy_tiles(scalar, len(extent), indices, out)

@@ -14,7 +14,8 @@ from labkit.compiler.schedule.cpu_target import host
 from labkit.runtime import kernel_cache
 from labkit.runtime.config import Config
 from labkit.runtime.cpu.loader import LoadedCode
-from labkit.runtime.cpu.support import slot_format, support
+from labkit.runtime.cpu.support import support
+from labkit.runtime.slots import slot_format
 from labkit.runtime.storage.memory import host_scratch
 
 

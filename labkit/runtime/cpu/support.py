@@ -3,28 +3,20 @@
 import ctypes
 import functools
 import re
-import struct
 from collections.abc import Sequence
 from ctypes import c_int64, c_void_p, py_object
 from importlib.resources import files
 
 from labkit.base.errors import TaichiRuntimeError
 from labkit.base.locks import in_forked_child, new_lock
-from labkit.base.scalars import DataType
 from labkit.compiler.cpu.llvm import machine_code
-from labkit.compiler.cpu.llvm.module import slot_type
 from labkit.compiler.ir.messages import Site
-from labkit.compiler.ir.ops import Slot
 from labkit.compiler.schedule.cpu_target import Target, host
 from labkit.runtime.config import MAX_THREADS
 from labkit.runtime.cpu.loader import LoadedCode
+from labkit.runtime.slots import read_record
 
 _launching = new_lock()
-
-
-def slot_format(types: Sequence[DataType]) -> str:
-    """The `struct` format of values in a frame or a log record."""
-    return "".join({"f64": "d", "i64": "q", "u64": "Q"}[slot_type(dtype).name] for dtype in types)
 
 
 def module_text(target: Target) -> str:
@@ -82,12 +74,8 @@ class Support:
     def _read_log(self) -> None:
         log, position, printed = self._take_log(), 0, []
         while self.sites and position < len(log):
-            site = self.sites[struct.unpack_from("q", log, position)[0]]
-            layout = struct.Struct(
-                slot_format([part.dtype for part in site.message if isinstance(part, Slot)])
-            )
-            values = layout.unpack_from(log, position + 8)
-            position += 8 + layout.size
+            site, values = read_record(self.sites, log, position)
+            position += 8 + 8 * len(values)
             if site.error is Exception:
                 printed.append(site.text(values))
             else:

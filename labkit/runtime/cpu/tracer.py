@@ -24,16 +24,15 @@ from labkit.base.scalars import Number, u64
 from labkit.compiler.cpu.llvm import machine_code
 from labkit.compiler.cpu.llvm.module import TASK_TABLE
 from labkit.compiler.ir.messages import Site
-from labkit.compiler.ir.ops import Slot
 from labkit.compiler.recipes import Recipe
 from labkit.compiler.schedule.cpu_target import host
 from labkit.compiler.traced import Build, TracedCode, compile_traced
 from labkit.runtime import kernel_cache
 from labkit.runtime.config import MAX_THREADS
 from labkit.runtime.cpu.loader import LoadedCode
-from labkit.runtime.cpu.support import slot_format, support
-from labkit.runtime.program import Program
-from labkit.runtime.stand_ins import Launch
+from labkit.runtime.cpu.support import support
+from labkit.runtime.program import Launch, Program
+from labkit.runtime.slots import read_record, slot_format
 from labkit.runtime.storage.memory import host_scratch
 
 _MOST_RECORDS = 1 << 17  # For one worker. Fewer would mean more switches between threads.
@@ -147,7 +146,7 @@ class Tracer:
     def run(self, launch: Launch, read: Reader) -> tuple[Number, ...]:
         executable = self.executable(launch.program)
         code, area = executable.code, host_scratch.take(executable.scratch)
-        addresses = [*launch.addresses, *(area.origin + offset for offset in code.scratch)]
+        addresses = [*launch.host_addresses(), *(area.origin + offset for offset in code.scratch)]
         layout = slot_format([*code.params, *[u64] * len(addresses)])
         arguments = struct.pack(layout, *launch.params, *addresses)
         frame = ctypes.create_string_buffer(arguments, len(arguments) + 8 * len(code.results))
@@ -219,10 +218,8 @@ class Tracer:
 
     def _fail(self, worker: int, record: int, nbytes: int) -> None:
         if self._failure is None:
-            words = ctypes.string_at(record, nbytes)
-            site = self._checks[struct.unpack_from("q", words)[0]]
-            types = [part.dtype for part in site.message if isinstance(part, Slot)]
-            self._failure = site.exception(struct.unpack_from(slot_format(types), words, 8))
+            site, values = read_record(self._checks, ctypes.string_at(record, nbytes))
+            self._failure = site.exception(values)
             self._stopping = True
 
 

@@ -17,10 +17,10 @@ from labkit.compiler.passes.define.random import uses_random
 from labkit.compiler.recipes import CudaRecipe
 from labkit.runtime import kernel_cache
 from labkit.runtime.config import Config
-from labkit.runtime.cpu.support import slot_format
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import Array, Staged
-from labkit.runtime.cuda.stream import Reporter, aligned, slot_types
+from labkit.runtime.cuda.stream import Reporter, aligned
+from labkit.runtime.slots import record_format, slot_format
 
 _Task = tuple[object, Callable[[Sequence[Number]], int], int, int]
 """A function, what gives its number of blocks, its threads, and the address of its parameters."""
@@ -63,7 +63,7 @@ class CudaExecutable:
         self._frame_bytes = self._frame.data
 
         sizes = {
-            "failure": 8 + 8 * max((len(slot_types(site)) for site in module.sites), default=0),
+            "failure": max((record_format(site).size for site in module.sites), default=8),
             "results": self._results.size,
             "partials": 8 * max((function.partials for function in module.functions), default=0),
             "frame": self._frame.nbytes,

@@ -5,7 +5,6 @@ whatever hands a result to the user calls `settle` first.
 """
 
 import atexit
-import struct
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,12 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.base.locks import new_lock
-from labkit.base.scalars import DataType, Number
+from labkit.base.scalars import Number
 from labkit.compiler.ir.messages import Site
-from labkit.compiler.ir.ops import Slot
-from labkit.runtime.cpu.support import slot_format
 from labkit.runtime.cuda.cupy_device import open_gpu
 from labkit.runtime.cuda.device import ALIGNMENT, Allocation, Device
+from labkit.runtime.slots import record_format
 from labkit.runtime.storage.scratch_pool import ScratchPool
 
 LOG_BYTES = 64 << 20
@@ -44,10 +42,6 @@ class Reporter(NamedTuple):
     sites: Sequence[Site]
     workspace: Allocation
     workspace_bytes: int
-
-
-def slot_types(site: Site) -> list[DataType]:
-    return [part.dtype for part in site.message if isinstance(part, Slot)]
 
 
 def aligned(nbytes: int) -> int:
@@ -144,8 +138,8 @@ class Stream:
     def _failure(self, status: Status) -> Exception:
         name, sites, workspace, _ = reporter = self.unsettled[status.failure]
         site = sites[self._words(workspace.ptr, 1).item()]
-        record = self._words(workspace.ptr, 1 + len(slot_types(site)))
-        error = site.exception(struct.unpack_from(slot_format(slot_types(site)), record.data, 8))
+        layout = record_format(site)
+        error = site.exception(layout.unpack(self._words(workspace.ptr, layout.size // 8).data)[1:])
         if status.last_step + 1 < self.steps:
             error.add_note(f"`{name}` failed on the GPU, and the work queued after it was skipped.")
         self.clean(reporter)
@@ -153,10 +147,10 @@ class Stream:
 
 
 def _show(printer: Reporter, log: NDArray[np.uint64], *, complete: bool) -> None:
-    layouts = [struct.Struct(slot_format(slot_types(site))) for site in printer.sites]
+    layouts = [record_format(site) for site in printer.sites]
     position, printed = 0, []
     while position < len(log) and (number := log.item(position)) != _END_OF_LOG:
-        values: tuple[Number, ...] = layouts[number].unpack_from(log.data, 8 * position + 8)
+        values: tuple[Number, ...] = layouts[number].unpack_from(log.data, 8 * position)[1:]
         printed.append(printer.sites[number].text(values))
         position += 1 + len(values)
     print("".join(printed), end="")

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from labkit.base.errors import TaichiRuntimeError
 from labkit.compiler.ir.places import PADDING_BYTES
 from labkit.layouts.heap import DEVICE_HEAP_BYTES, UNIT_BYTES, Heap, Record
-from labkit.runtime import config, observer
+from labkit.runtime import config, workspace
 from labkit.runtime.cuda import stream
 from labkit.runtime.storage import free_memory
 from labkit.runtime.storage.device_copy import DeviceCopy, ShortenedCopy
@@ -33,7 +33,7 @@ _RESERVE_BYTES = 64 << 20
 _MOST_UNCHECKED_BYTES = 8 << 20
 _unchecked_bytes = 0
 
-departures = 0
+moves_to_device = 0
 """Counts moves to the GPU. While it stands still, a CPU program's trees are where it left them."""
 
 
@@ -91,7 +91,7 @@ def heap_limit() -> int:
     settings = config.current()
     if settings.sparse_tree_bytes is not None:
         return settings.sparse_tree_bytes
-    return DEVICE_HEAP_BYTES if settings.backend == "cuda" else min(free_memory.capacity() // 2, 1 << 35)
+    return DEVICE_HEAP_BYTES if settings.on_gpu else min(free_memory.capacity() // 2, 1 << 35)
 
 
 def require(nbytes: int, purpose: str) -> None:
@@ -189,12 +189,12 @@ class Copies:
         return self._host
 
     def on_device(self, *, writes: bool) -> int:
-        global departures
+        global moves_to_device
         if not self.device_is_current or (writes and self.host_is_current):
             with self._stream.lock:
                 if not self.device_is_current:
                     self._upload()
-                departures += 1
+                moves_to_device += 1
                 self.device_is_current = True
                 self.host_is_current &= not writes
         return self._device.ptr
@@ -244,10 +244,10 @@ class Storage:
 
     def __init__(self, nbytes: int, heap: Heap | None = None) -> None:
         self.nbytes, self.heap = nbytes, heap
-        self._copies: Copies | None = Copies(nbytes, heap, start_on_device=config.current().backend == "cuda")
+        self._copies: Copies | None = Copies(nbytes, heap, start_on_device=config.current().on_gpu)
         self._why_freed = ""
-        if watcher := observer.active.get():
-            watcher.allocated(self)
+        if hook := workspace.current().hook:
+            hook.allocated(self)
 
     @property
     def alive(self) -> bool:
@@ -261,14 +261,14 @@ class Storage:
 
     def address(self) -> int:
         """Where the current back end finds the tree."""
-        if config.current().backend == "cuda":
+        if config.current().on_gpu:
             return self.copies.on_device(writes=False)
         return self.copies.on_host(writes=False).address
 
     def announce_write(self) -> Copies:
         copies = self.copies
-        if watcher := observer.active.get():
-            watcher.before_write(self)
+        if hook := workspace.current().hook:
+            hook.before_write(self)
         return copies
 
     @property
@@ -285,7 +285,7 @@ class Storage:
         return [self.for_reading()[part] for part in self.copies.parts()]
 
     def restore(self, saved: list[NDArray[np.uint8]]) -> None:
-        """Put back a copy of `contents`, wherever the tree now is, and unseen by any observer."""
+        """Put back a copy of `contents`, wherever the tree now is, and unseen by the launch hook."""
         starts = [part.start for part in self.heap.parts_in_use(0)] if self.heap else [0]
         sizes = {part.start: part.stop - part.start for part in self.copies.parts(ever=True)}
         for start, kept in itertools.zip_longest(starts, saved, fillvalue=np.empty(0, np.uint8)):

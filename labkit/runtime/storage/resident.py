@@ -22,6 +22,3 @@ class ResidentArray:
     def on_host(self, *, writes: bool) -> NDArray[Any]:
         memory = self.storage.copies.on_host(writes=writes).bytes
         return memory.view(self.dtype)[: math.prod(self.shape)].reshape(self.shape)
-
-    def on_device(self, *, writes: bool) -> int:
-        return self.storage.copies.on_device(writes=writes)

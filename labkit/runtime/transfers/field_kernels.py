@@ -22,7 +22,7 @@ from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace
 from labkit.compiler.options import Options
 from labkit.compiler.passes import dense
 from labkit.layouts.placement import Placement
-from labkit.runtime import config, observer
+from labkit.runtime import config
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import DeviceArray
 from labkit.runtime.program import Program
@@ -248,15 +248,12 @@ def _run(
         k = _Draft(fields)
         build(k)
         kernel = Kernel(build.__name__.lstrip("_"), tuple(k.params), tuple(k.buffers), k.results, k.b.body)
-        plain = dataclasses.replace(
-            settings, options=Options(settings.options.threads), kernel_profiler=False
-        )
+        plain = dataclasses.replace(settings, options=Options(settings.options.threads))
         storages = {buffer: tree for tree, buffer in k.trees.items()}
         programs[key] = Program(
-            kernel, storages, plain, on_release=partial(_forget, weakref.ref(storage), key)
+            kernel, storages, plain, on_release=partial(_forget, weakref.ref(storage), key), internal=True
         )
-    with observer.observing(None):
-        results = programs[key].launch(params, arrays)
+    results = programs[key].launch(params, arrays)
     if settings.backend == "cuda":
         stream.current().settle()
     return results

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.runtime.observer import Observer, observing
+from labkit.runtime.launch_hook import LaunchHook, observing
 from tests.lang.ad.slopes import assert_slopes, gradient, real
 
 
@@ -167,7 +167,7 @@ def test_a_stencil_of_vectors(cpu, debug):
 def test_the_gradient_is_vectorized(cpu):
     x, loss, programs = real(4096, 1.0), real(), []
 
-    class Collector(Observer):
+    class Collector(LaunchHook):
         def launched(self, program, seconds):
             programs.append(program)
 

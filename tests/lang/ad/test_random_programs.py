@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.runtime import random_stream
+from labkit.runtime import random_stream, workspace
 from tests.lang.ad.random_programs import N, random_program
 
 SEEDS = range(*map(int, os.environ.get("LABKIT_AD_SEEDS", "4:10").split(":")))
@@ -23,7 +23,7 @@ def check(run_cell, seed):
         x.from_numpy(values)
         y.fill(0)
         loss[None] = 0
-        random_stream.set_state(random_stream.State(seed))
+        workspace.current().random.set_state(random_stream.State(seed))
         with mode or np.errstate():
             names["forward"](5)
             names["finish"](5)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import labkit as ti
 from labkit.profiling.counters import count
 from labkit.runtime import config
-from labkit.runtime.observer import observing
+from labkit.runtime.launch_hook import observing
 from tests.compiler.stages import options
 from tests.cuda.conftest import Programs
 

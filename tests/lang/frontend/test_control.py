@@ -5,7 +5,7 @@ import pytest
 
 import labkit as ti
 from labkit.compiler.ir import ops
-from labkit.runtime import observer
+from labkit.runtime import launch_hook
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -165,11 +165,11 @@ def test_kernel_agrees_with_python(program):
 def launched(kernel, *args):
     programs = []
 
-    class Recorder(observer.Observer):
+    class Recorder(launch_hook.LaunchHook):
         def launched(self, program, seconds):
             programs.append(program)
 
-    with observer.observing(Recorder()):
+    with launch_hook.observing(Recorder()):
         kernel(*args)
     return programs[0]
 

@@ -10,7 +10,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
 import labkit as ti
-from labkit.runtime import config, observer
+from labkit.runtime import config, launch_hook
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -172,7 +172,7 @@ def test_a_local_kernel_goes_with_its_fields(without_collector):
 def test_programs_go_with_their_configuration_or_their_template(without_collector):
     programs = []
 
-    class Recorder(observer.Observer):
+    class Recorder(launch_hook.LaunchHook):
         def launched(self, program, seconds):
             programs.append(weakref.ref(program))
 
@@ -181,7 +181,7 @@ def test_programs_go_with_their_configuration_or_their_template(without_collecto
         x[0] = 1
 
     kept = ti.field(int, 1)
-    with observer.observing(Recorder()):
+    with launch_hook.observing(Recorder()):
         paint(kept)
         paint(ti.field(int, 1))
         with config.using(config.Config(backend="interpreter")):

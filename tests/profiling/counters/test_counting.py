@@ -11,7 +11,7 @@ import pytest
 import labkit as ti
 from labkit.profiling import counters
 from labkit.profiling.counters import count, simulation, sources
-from labkit.runtime import kernel_cache, random_stream
+from labkit.runtime import kernel_cache, workspace
 
 SMALL = "64/2K:4,16K:8"
 
@@ -123,13 +123,13 @@ def test_counting_leaves_no_trace_and_gives_the_same_counts_again(capsys):
         print("from Python")
         calls.append(scatter(array))
 
-    state, threads = random_stream.get_state(), threading.active_count()
+    state, threads = workspace.current().random.get_state(), threading.active_count()
     first, second = (count(step, caches=SMALL, threads=3) for _ in range(2))
 
     pd.testing.assert_frame_equal(first.lines, second.lines)
     assert first.step.l1_misses > 1 << 14
     assert (x.to_numpy() == 2).all() and not array.any() and not calls
-    assert random_stream.get_state() == state and threading.active_count() == threads
+    assert workspace.current().random.get_state() == state and threading.active_count() == threads
     assert capsys.readouterr().out == ""
 
 

@@ -21,7 +21,7 @@ import labkit as ti
 from labkit.profiling import Experiment
 from labkit.profiling.sandbox import reachability
 from labkit.profiling.sandbox.snapshot import Part, Snapshot, Tree
-from labkit.runtime import random_stream
+from labkit.runtime import workspace
 
 
 @ti.kernel
@@ -92,12 +92,16 @@ def test_every_source_of_random_numbers_repeats_and_moves_on_once():
         return step
 
     lab = Experiment(setup)
-    states = random_stream.get_state(), random.getstate(), generator.bit_generator.state
+    states = workspace.current().random.get_state(), random.getstate(), generator.bit_generator.state
     with pytest.warns(UserWarning, match="no parallel loop"):
         assert fair(lab)
 
     assert seen.call_count > 10 and len({call.args for call in seen.call_args_list}) == 1
-    assert (random_stream.get_state(), random.getstate(), generator.bit_generator.state) == states
+    assert (
+        workspace.current().random.get_state(),
+        random.getstate(),
+        generator.bit_generator.state,
+    ) == states
     assert np.random.default_rng().random() != seen.call_args.args[3]
 
 

@@ -12,8 +12,7 @@ from labkit.compiler.cpu.llvm.trace import IDLE_RECORD
 from labkit.compiler.options import Options
 from labkit.runtime.config import Config
 from labkit.runtime.cpu.tracer import Tracer
-from labkit.runtime.observer import Observer, observing
-from labkit.runtime.stand_ins import standing_in
+from labkit.runtime.launch_hook import LaunchHook, observing
 from tests.compiler.random_kernels import random_case
 
 
@@ -27,7 +26,11 @@ def run_traced(seed, build, options):
         streams.first[:] = streams.last
         return int(np.argmax(streams.running)) if streams.running.any() else -1
 
-    with Tracer(build) as tracer, observing(Observer()), standing_in(lambda launch: tracer.run(launch, read)):
+    class Tracing(LaunchHook):
+        def launch(self, launch):
+            return tracer.run(launch, read)
+
+    with Tracer(build) as tracer, observing(Tracing()):
         outcome = random_case(seed, seed, optimize=True).run(Config(options=options, offline_cache=False))
     del written[IDLE_RECORD]
     return outcome, written

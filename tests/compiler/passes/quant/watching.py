@@ -4,7 +4,7 @@ import linecache
 import textwrap
 
 import labkit as ti
-from labkit.runtime import observer
+from labkit.runtime import launch_hook
 
 
 def kernel_of(lines, **names):
@@ -19,11 +19,11 @@ def kernel_of(lines, **names):
 def last_launch(call):
     programs = []
 
-    class Watcher(observer.Observer):
+    class Watcher(launch_hook.LaunchHook):
         def launched(self, program, seconds):
             programs.append(program)
 
-    with observer.observing(Watcher()):
+    with launch_hook.observing(Watcher()):
         call()
     return programs[-1] if programs else None
 

@@ -1,0 +1,34 @@
+"""The one way to watch, time or replace launches: a hook in the current thread's workspace."""
+
+from contextlib import AbstractContextManager
+
+from labkit.base.scalars import Number
+from labkit.runtime import workspace
+from labkit.runtime.program import Launch, Memory, Program
+from labkit.runtime.storage.memory import Storage
+
+
+class LaunchHook:
+    """Override what you need. The kernels behind Python's own accesses to fields do not count as launches."""
+
+    def launch(self, launch: Launch) -> tuple[Number, ...]:
+        """Takes the place of each launch, and returns its results."""
+        for target in launch.written:
+            self.before_write(target)
+        results = launch.run()
+        self.launched(launch.program, launch.seconds)
+        return results
+
+    def launched(self, program: Program, seconds: float) -> None:
+        """A launch has finished without an error."""
+
+    def allocated(self, storage: Storage) -> None:
+        """A tree has got its memory."""
+
+    def before_write(self, target: Memory) -> None:
+        """A kernel or Python is about to write to a tree, or a kernel to an array argument."""
+
+
+def observing(hook: LaunchHook | None) -> AbstractContextManager[None]:
+    """Inside, this is the calling thread's hook."""
+    return workspace.using(hook=hook)
