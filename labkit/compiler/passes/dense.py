@@ -1,4 +1,4 @@
-"""The lowering of dense nodes, for every back end: from indices to an address, and from a walk to indices."""
+"""The lowering of dense nodes: from indices to an address, and from loop counters to indices."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -70,7 +70,7 @@ def _merged(digits: list[Digit]) -> list[Digit]:
 
 
 def _counters(layout: Placement) -> list[list[Digit]]:
-    """The digits that each counter of a walk drives: one, or all those of a Z-order level."""
+    """The digits that each loop counter drives: one, or all those of a Z-order level."""
     counters: list[list[Digit]] = []
     for digits in layout.digits:
         if len(digits) > 1 and digits[0].morton_mask:
@@ -97,7 +97,7 @@ def counter_bounds(b: Builder, layout: Placement) -> list[tuple[Op, Op]]:
 
 
 def cell_at(b: Builder, layout: Placement, counters: Sequence[Op]) -> tuple[list[Op], Op]:
-    """The indices that the counters of a walk stand at, and whether that is a cell and not padding."""
+    """The indices that the loop counters stand for, and whether that is a cell and not padding."""
     positions: list[Op] = [b.const(0, counters[0].dtype)] * len(layout.shape)
     real = []
     for counter, digits in zip(counters, _counters(layout), strict=False):

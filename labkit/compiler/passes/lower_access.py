@@ -21,7 +21,7 @@ from labkit.compiler.passes.indexing import in_range, offset_type, widened
 from labkit.compiler.passes.sparse import activation
 from labkit.compiler.passes.sparse.garbage import collect_garbage
 from labkit.compiler.passes.sparse.heap import TreeHeap
-from labkit.compiler.passes.sparse.lists import ActiveCells, refresh_lists
+from labkit.compiler.passes.sparse.lists import ActiveCellLoop, refresh_lists
 from labkit.compiler.passes.sparse.neighbours import Neighbours
 from labkit.compiler.passes.sparse.walk import Walk
 
@@ -29,9 +29,10 @@ from labkit.compiler.passes.sparse.walk import Walk
 def lower_access(
     kernel: Kernel, *, share: bool = True, simplify: bool = True, on_cpu: bool = False
 ) -> Kernel:
-    """Without `share`, each access finds its cell from scratch, as if by a call. Without `simplify`,
-    the arithmetic stays as each access spelt it. The CPU runs a sparse block on one thread, and so
-    can look up its neighbours once.
+    """Lower a kernel's accesses, tree operations and struct-fors.
+
+    Without `share`, each access finds its cell from scratch. Without `simplify`, the arithmetic stays as each
+    access spelt it. The CPU runs a sparse block on one thread, and so can look up its neighbours once.
     """
     lowering = _Lowering(share, simplify, on_cpu)
     for place in sparse_places(kernel):
@@ -59,13 +60,13 @@ def element_offset(b: Builder, place: Place, indices: Sequence[Op]) -> Op:
     offset: Op = b.const(0, i64)
     for axis, index in enumerate(_as_offsets(b, place, indices)):
         if place.strides is None:
-            offset = b.add(b.mul(offset, _own(b, place.shape[axis])), index)
+            offset = b.add(b.mul(offset, _fresh_if_constant(b, place.shape[axis])), index)
         else:
-            offset = b.add(offset, b.mul(index, _own(b, place.strides[axis])))
+            offset = b.add(offset, b.mul(index, _fresh_if_constant(b, place.strides[axis])))
     return offset
 
 
-def _own(b: Builder, size: Op) -> Op:
+def _fresh_if_constant(b: Builder, size: Op) -> Op:
     return b.const(size.value, size.dtype) if isinstance(size, ops.Const) else size
 
 
@@ -129,7 +130,10 @@ class _Lowering(Rewriter):
         return None
 
     def sparse_address(self, op: Op, place: FieldPlace, indices: Sequence[Op]) -> tuple[Op, Op]:
-        """Padding is never written, so a read tests whole blocks only. A write must spare the zeros."""
+        """The offset and the guard of an access to a sparse field.
+
+        Padding is never written, so a read tests whole blocks only. A write must not go to the shared zeros.
+        """
         b, layout = self.b, place.layout
         nearby, depth = self.nearby.pop(op, None), len(layout.levels)
         walk = nearby(_positions(b, place, indices)) if nearby else self.walks(place, indices)().descend()
@@ -156,7 +160,10 @@ class _Lowering(Rewriter):
         super().loop_body(op, indices)
 
     def address_own_cells(self, loop: ops.Parallel, indices: Sequence[Op]) -> None:
-        """Before any branch, whose condition would simplify the offset for the iterations that take it."""
+        """Compute the addresses of conditional stores to the iteration's own cell, at the start of the body.
+
+        Inside a branch, its condition would simplify the offset to one that is wrong for the idle lanes.
+        """
         if self.by_block and loop is self.top and loop.vectorize:
             self.values.update(zip(loop.body.indices, indices, strict=True))
             for store in conditional_own_stores(loop):
@@ -175,7 +182,7 @@ class _Lowering(Rewriter):
 
     def struct_for(self, loop: ops.Parallel, field: FieldPlace) -> None:
         b, layout, depth = self.b, field.layout, len(field.layout.levels)
-        cells = ActiveCells(self.tree(field), layout, depth, depth) if layout.is_sparse else None
+        cells = ActiveCellLoop(self.tree(field), layout, depth, depth) if layout.is_sparse else None
         bounds = cells.bounds if cells else dense.counter_bounds(b, layout)
         if loop.args and bounds:
             bounds = empty_unless(b, b.arith("lt", *self.args(loop)[:2]), bounds)
@@ -197,8 +204,8 @@ class _Lowering(Rewriter):
             if cells:
                 positions, is_cell = cells.cell(counters)
                 indices = [b.add(at, low) for at, low in zip(positions, layout.origin, strict=True)]
-                if self.by_block and cells.trusted and loop.vectorize:
-                    scales = layout.cells_below(cells.trusted)
+                if self.by_block and cells.known_active and loop.vectorize:
+                    scales = layout.cells_below(cells.known_active)
                     self.find_neighbours(loop, Neighbours(field, loop.body.indices, positions, scales))
                 is_cell = b.all([is_cell, in_range(b, field, indices), cells.is_active(positions)])
             else:
@@ -217,4 +224,4 @@ class _Lowering(Rewriter):
                 if offsets is not None:
                     neighbours.handle(tree, op.place, offsets)
                     self.nearby[op] = partial(neighbours.walk, tree, op.place, offsets)
-        neighbours.trust_own_block(self.tree(neighbours.followed))
+        neighbours.assume_own_block(self.tree(neighbours.followed))

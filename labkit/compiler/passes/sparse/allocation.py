@@ -17,9 +17,9 @@ MAX_BATCH_UNITS = 1024
 BLOCKS_PER_BATCHED = 128  # Batches grow with the node, so that what they leave unused stays a small part.
 
 
-def _charge(tree: TreeHeap, counter: Record, units: Op, most: int, withheld: Record) -> tuple[Op, Op]:
-    """Add to one of the tree's counters if it stays within a limit. Give whether, and its old value."""
-    b, word, limit = tree.b, tree.word(0, counter), tree.held(most, withheld)
+def _try_add(tree: TreeHeap, counter: Record, units: Op, most: int, withheld: Record) -> tuple[Op, Op]:
+    """Add to a counter of the tree unless it would pass a limit. Returns success, and its old value."""
+    b, word, limit = tree.b, tree.word(0, counter), tree.available(most, withheld)
     has_room = b.arith("le", units, b.sub(limit, tree.read(word)))
     before = tree.update("add", word, units, has_room)
     fits = b.all([has_room, b.within(before, 0, most), b.arith("le", units, b.sub(limit, before))])
@@ -27,10 +27,10 @@ def _charge(tree: TreeHeap, counter: Record, units: Op, most: int, withheld: Rec
     return fits, before
 
 
-def _take(tree: TreeHeap, units: Op) -> Op:
-    """Fresh zeros from the end of the heap, or 0 if there is no room."""
+def _bump(tree: TreeHeap, units: Op) -> Op:
+    """The handle of zeroed units from the end of the heap, or 0 if there is no room."""
     room = tree.heap.end - tree.heap.start
-    fits, before = _charge(tree, Record.USED_UNITS, units, room, Record.WITHHELD_UNITS)
+    fits, before = _try_add(tree, Record.USED_UNITS, units, room, Record.WITHHELD_UNITS)
     return tree.b.select(fits, tree.b.add(before, tree.heap.start), 0)
 
 
@@ -48,32 +48,35 @@ def _allocate(tree: TreeHeap, number: int, units: int) -> Op:
     handle = b.var("handle", b.const(0, i32))
     taken, length = tree.word(number, Record.FREE_TAKEN), tree.read(tree.word(number, Record.FREE_LENGTH))
     with b.if_(b.arith("lt", tree.read(taken), length)):
-        slot = tree.update("add", taken, 1)
+        position = tree.update("add", taken, 1)
         free = tree.start_of(tree.read(tree.word(number, Record.FREE)))
-        b.set(handle, tree.read(b.add(free, tree.offset(slot)), b.arith("lt", slot, length)))
+        b.set(handle, tree.read(b.add(free, tree.offset(position)), b.arith("lt", position, length)))
         tree.set_mark(b.get(handle), 0)
     with b.if_(b.arith("eq", b.get(handle), 0)):
         fresh = (
             _next_of_batch(tree, number, units)
             if tree.threads > 1
-            else _fresh(tree, number, units, b.const(1, i32))
+            else _new_blocks(tree, number, units, b.const(1, i32))
         )
         b.set(handle, fresh)
     return b.get(handle)
 
 
-def _fresh(tree: TreeHeap, number: int, units: int, count: Op) -> Op:
+def _new_blocks(tree: TreeHeap, number: int, units: int, count: Op) -> Op:
     """The first of some blocks from the end of the heap, or 0 if there is no room."""
     b = tree.b
     first, total = b.var("first", b.const(0, i32)), b.mul(count, units)
-    with b.if_(_charge(tree, Record.BLOCK_UNITS, total, tree.heap.quota, Record.WITHHELD_QUOTA)[0]):
-        b.set(first, _take(tree, total))
+    with b.if_(_try_add(tree, Record.BLOCK_UNITS, total, tree.heap.quota, Record.WITHHELD_QUOTA)[0]):
+        b.set(first, _bump(tree, total))
     tree.update("add", tree.word(number, Record.MOST_ACTIVE), count, tree.is_set(b.get(first)))
     return b.get(first)
 
 
 def _next_of_batch(tree: TreeHeap, number: int, units: int) -> Op:
-    """Blocks of two threads that alternated in memory would later be prefetched by the wrong core."""
+    """A new block from the thread's own batch.
+
+    If two threads' blocks alternated in memory, each core would later prefetch the other's.
+    """
     b, batches = tree.b, tree.heap.batches
     worker = b.emit(ops.Worker(i32, info=IntInfo(0, tree.threads - 1)))
     has_batch = b.within(worker, 0, len(batches) - 1)
@@ -84,7 +87,7 @@ def _next_of_batch(tree: TreeHeap, number: int, units: int) -> Op:
     with b.if_(b.arith("eq", b.get(left), 0)):
         share = b.arith("floordiv", tree.read(tree.word(number, Record.MOST_ACTIVE)), BLOCKS_PER_BATCHED)
         count = b.add(b.select(has_batch, b.arith("min", share, MAX_BATCH_UNITS // units), 0), 1)
-        b.set(first, _fresh(tree, number, units, count))
+        b.set(first, _new_blocks(tree, number, units, count))
         b.set(left, count)
     kept = b.all([has_batch, tree.is_set(b.get(first))])
     with b.if_(kept):
@@ -94,33 +97,33 @@ def _next_of_batch(tree: TreeHeap, number: int, units: int) -> Op:
 
 
 def claim(
-    tree: TreeHeap, entry: Op, number: int, units: int, prepare: Callable[[Op], None] = lambda _: None
+    tree: TreeHeap, slot: Op, number: int, units: int, prepare: Callable[[Op], None] = lambda _: None
 ) -> Op:
-    """The handle in a table entry. Of the threads that find none, one allocates and the others wait."""
+    """The handle in a slot. If it has none, one thread locks it and allocates, and the others wait."""
     b, waiting = tree.b, Label("claim")
-    handle = b.var("handle", tree.handle_in(tree.read(entry)))
+    handle = b.var("handle", tree.handle_in(tree.read(slot)))
     with b.loop(waiting):
         with b.if_(tree.is_set(b.get(handle))):
             b.leave(waiting)
-        old = tree.update("or", entry, 1)
+        old = tree.update("or", slot, 1)
         b.set(handle, tree.handle_in(old))
         with b.if_(b.arith("eq", old, 0)):
             new = _allocate(tree, number, units)
-            tree.update("and", entry, 0, b.arith("eq", new, 0))
+            tree.update("and", slot, 0, b.arith("eq", new, 0))
             _require(tree, tree.is_set(new))
             prepare(new)
             tree.write(tree.word(number, Record.CHANGED), 1)
-            tree.update("or", entry, b.mul(new, 2))
+            tree.update("or", slot, b.mul(new, 2))
             b.set(handle, new)
     return b.get(handle)
 
 
-def release(tree: TreeHeap, entry: Op, number: int, guard: Op | None = None) -> None:
-    """Empty a table entry. The claim goes last, so that a thread that is filling it is left alone."""
+def release(tree: TreeHeap, slot: Op, number: int, guard: Op | None = None) -> None:
+    """Empty a slot, and mark its block as garbage. A slot that a thread is still filling keeps its lock."""
     b = tree.b
-    with b.if_(tree.is_set(tree.handle_in(tree.read(entry, guard)))):
-        handle = tree.handle_in(tree.update("and", entry, 1))
-        tree.update("and", entry, 0, tree.is_set(handle))
+    with b.if_(tree.is_set(tree.handle_in(tree.read(slot, guard)))):
+        handle = tree.handle_in(tree.update("and", slot, 1))
+        tree.update("and", slot, 0, tree.is_set(handle))
         tree.set_mark(handle, garbage_mark(number))
 
 
@@ -132,7 +135,7 @@ def reserve(
     with b.if_(b.arith("lt", tree.read(tree.word(number, capacity_word)), needed)):
         groups = b.add(b.arith("floordiv", needed, UNIT_WORDS // 2), 1)  # Twice what is needed.
         units, used = b.mul(groups, entry_words), tree.read(tree.word(0, Record.USED_UNITS))
-        room = tree.held(tree.heap.end - tree.heap.start, Record.WITHHELD_UNITS)
+        room = tree.available(tree.heap.end - tree.heap.start, Record.WITHHELD_UNITS)
         _require(tree, b.arith("le", units, b.sub(room, used)))
         tree.write(tree.word(0, Record.USED_UNITS), b.add(used, units))
         handle = b.add(used, tree.heap.start)

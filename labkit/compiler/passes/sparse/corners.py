@@ -27,18 +27,18 @@ def activate_by_corners(kernel: Kernel) -> Kernel:
 def _groups(region: Region) -> list[list[ops.Activate]]:
     """Activations that differ by constants only, with nothing between that could tell their order."""
     groups: defaultdict[object, list[ops.Activate]] = defaultdict(list)
-    stretch = 0
+    barriers = 0
     for op in region.ops:
         if isinstance(op, ops.Activate):
-            groups[stretch, op.place, *(split_constant(index)[0] for index in op.args)].append(op)
+            groups[barriers, op.place, *(split_constant(index)[0] for index in op.args)].append(op)
         elif op.regions or isinstance(op, ops.TreeOp) or (isinstance(op, ops.Check) and op.fatal):
-            stretch += 1
+            barriers += 1
     return list(groups.values())
 
 
-def _samples(offsets: range, step: int) -> list[int]:
+def _samples(offsets: range, block_size: int) -> list[int]:
     """Offsets that meet every block that `offsets` does."""
-    return sorted({*offsets[::step], offsets[-1]})
+    return sorted({*offsets[::block_size], offsets[-1]})
 
 
 def _box(group: list[ops.Activate]) -> Box | None:
@@ -71,13 +71,16 @@ class _Corners(Rewriter):
     def activate(self, first: ops.Activate, box: Box) -> None:
         """Only the part of the box that is in range is activated."""
         b, axes, overlaps = self.b, [], []
-        for index, offsets, step, (low, high) in zip(
+        for index, offsets, block_size, (low, high) in zip(
             first.args, box, first.place.layout.activated_together, first.place.layout.limits, strict=True
         ):
             base = self.value(split_constant(index)[0])
             overlaps.append(b.within(base, low - offsets[-1], high - offsets[0]))
             axes.append(
-                [b.arith("max", b.arith("min", b.add(base, at), high), low) for at in _samples(offsets, step)]
+                [
+                    b.arith("max", b.arith("min", b.add(base, at), high), low)
+                    for at in _samples(offsets, block_size)
+                ]
             )
         with b.if_(b.all(overlaps)):
             for corner in itertools.product(*axes):

@@ -1,21 +1,20 @@
-"""The tasks that free deactivated blocks, after the task that deactivated them.
+"""Garbage collection: the tasks that free deactivated blocks, after the task that deactivated them.
 
 They do nothing unless there is garbage. An interrupt leaves their flag set, so they run again.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
 from labkit.base.scalars import i32, u8
 from labkit.compiler.ir.loop_bounds import empty_unless
 from labkit.compiler.ir.ops import Op
-from labkit.compiler.passes.sparse.activation import release_inside, zero
 from labkit.compiler.passes.sparse.allocation import reserve
-from labkit.compiler.passes.sparse.hash_table import prune
 from labkit.compiler.passes.sparse.heap import TreeHeap, entry_mark, free_mark, garbage_mark
 from labkit.compiler.passes.sparse.lists import appending
+from labkit.compiler.passes.sparse.nodes import LOWERINGS
 from labkit.layouts.heap import UNIT_BYTES, Record
 from labkit.layouts.nodes import SparseNode
 
@@ -23,11 +22,24 @@ _GROUP = 64  # The units that one iteration looks at. The marks are padded to a 
 
 
 class _Pool(NamedTuple):
-    """Blocks of one size. `node` is None for the entries of a hash table."""
+    """Blocks of one size. `node` is None for table entries."""
 
     number: int
     units: int
     node: SparseNode | None
+
+
+def release_inside(tree: TreeHeap, node: SparseNode, cell: Op) -> None:
+    """Mark as garbage the blocks that the tables in one cell of `node` lead to. They count from `cell`."""
+    b = tree.b
+    for nested in node.inside:
+        if nested.node.kind.allocates:
+            with ExitStack() as nest:
+                table = b.add(cell, nested.node.table_byte // 4)
+                for count, stride in nested.repeats:
+                    table = b.add(table, b.mul(nest.enter_context(tree.repeat(count)), stride // 4))
+                slot = nest.enter_context(tree.repeat(nested.node.slots))
+                LOWERINGS[nested.node.kind].release_slot(tree, nested.node, table, slot)
 
 
 def collect_garbage(tree: TreeHeap, deactivated: SparseNode) -> None:
@@ -36,7 +48,7 @@ def collect_garbage(tree: TreeHeap, deactivated: SparseNode) -> None:
     pools = []
     for node in deactivated.subtree():
         pools += [_Pool(node.number, node.block_units, node)] * node.kind.allocates
-        pools += [_Pool(node.number + 1, 1, None)] * (node.kind.name == "hash")
+        pools += [_Pool(node.number + 1, node.kind.entry_units, None)] * bool(node.kind.entry_units)
     if not pools:
         return
     with b.task(), b.if_(tree.is_set(tree.read(flag))):
@@ -44,10 +56,10 @@ def collect_garbage(tree: TreeHeap, deactivated: SparseNode) -> None:
             tree.write(tree.word(pool.number, Record.FREE_LENGTH), 0)
             tree.write(tree.word(pool.number, Record.FREE_TAKEN), 0)
             reserve(tree, pool.number, Record.FREE, Record.FREE_CAPACITY, 1)
-    if deactivated.kind.name == "hash":
+    if deactivated.kind.entry_units:
         mark = entry_mark(deactivated.number + 1)
         with b.task(), _groups(tree, tree.read(flag)) as first, _marked(tree, first, mark) as entry:
-            prune(tree, deactivated, entry)
+            LOWERINGS[deactivated.kind].prune(tree, deactivated, entry)
     for pool in pools:
         with b.task():
             _sweep(tree, pool, tree.read(flag))
@@ -83,7 +95,7 @@ def _sweep(tree: TreeHeap, pool: _Pool, flag: Op) -> None:
         with _marked(tree, first, garbage_mark(pool.number)) as handle:
             if pool.node:
                 release_inside(tree, pool.node, tree.start_of(handle))
-            zero(tree, tree.start_of(handle, 8), pool.units * UNIT_BYTES, 8)
+            tree.zero(tree.start_of(handle, 8), pool.units * UNIT_BYTES, 8)
             tree.set_mark(handle, free_mark(pool.number))
         free_blocks = partial(_marked, tree, first, free_mark(pool.number))
         with appending(tree, tree.word(pool.number, Record.FREE_LENGTH), free_blocks) as (slot, handle):

@@ -1,13 +1,12 @@
-"""A sparse tree's own words: its records, its tables and the marks of its blocks.
+"""Emits accesses to the words that manage a sparse tree: its records, its tables and its marks.
 
-A table entry is twice a handle, plus 1 once a thread has claimed it.
+`layouts/heap.py` defines the terms. A slot of a table holds twice a handle, plus 1 once it is locked.
 """
 
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
-from labkit.base.scalars import DataType, i32, u1, u8, void
+from labkit.base.scalars import DataType, i32, integer_type, u1, u8, void
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder, Operand
 from labkit.compiler.ir.int_info import IntInfo
@@ -27,7 +26,7 @@ def free_mark(number: int) -> int:
 
 
 def entry_mark(number: int) -> int:
-    """Of a hash table's entry that is in use. Other blocks in use have the mark 0."""
+    """The mark of a table entry that is in use. Other blocks in use have the mark 0."""
     return 3 * number + 2
 
 
@@ -68,7 +67,7 @@ class TreeHeap:
         dtype: DataType = i32,
         info: IntInfo | None = None,
     ) -> Op:
-        # Every later stage would merge the walks that an unoptimized one has left apart.
+        # Without optimization, each read is numbered, so that later passes do not merge the walks.
         copy = 0 if self.b.optimize or role != "topology" else next(self._copies)
         address, place = self._address(at, guard), self.place(role, dtype)
         return self.b.emit(ops.Read(dtype, address, place=place, info=info, copy=copy))
@@ -97,26 +96,33 @@ class TreeHeap:
     def start_of(self, handle: Op, element_bytes: int = 4) -> Op:
         return self.b.mul(self.offset(handle), UNIT_BYTES // element_bytes)
 
-    def handle_in(self, entry: Op) -> Op:
-        return self.b.arith("shr", entry, 1)
+    def handle_in(self, slot: Op) -> Op:
+        return self.b.arith("shr", slot, 1)
 
     def is_set(self, word: Op) -> Op:
         return self.b.arith("ne", word, 0)
 
-    def held(self, units: int, withheld: Record) -> Op:
-        """A size of the heap, less what this copy of the tree lacks."""
+    def available(self, units: int, withheld: Record) -> Op:
+        """A size of the heap, less what a GPU's shortened copy lacks."""
         whole = self.b.const(units, i32)
         return self.b.sub(whole, self.read(self.word(0, withheld))) if self.heap.may_be_shortened else whole
 
     def mark_of(self, handle: Op) -> Op:
-        b, end = self.b, self.offset(self.held(self.heap.end, Record.WITHHELD_UNITS))
+        b, end = self.b, self.offset(self.available(self.heap.end, Record.WITHHELD_UNITS))
         return b.add(self.offset(handle), b.sub(b.mul(end, UNIT_BYTES), self.heap.start))
 
     def set_mark(self, handle: Op, mark: int) -> None:
         self.write(self.mark_of(handle), mark, self.is_set(handle), dtype=u8)
 
-    @contextmanager
-    def scalarized(self) -> Iterator[Label]:
-        label = Label("tree")
-        with self.b.block(label, ops.Scalarized):
-            yield label
+    def repeat(self, count: int) -> AbstractContextManager[Op]:
+        """Open a serial loop, whose index is an offset."""
+        return self.b.for_(self.offset(0), self.offset(count))
+
+    def zero(self, first: Op, nbytes: int, element_bytes: int) -> None:
+        dtype = integer_type(8 * element_bytes, signed=True)
+        with self.repeat(nbytes // element_bytes) as element:
+            self.write(self.b.add(first, element), 0, role="contents", dtype=dtype)
+
+    def scalarized(self) -> AbstractContextManager[object]:
+        """Open code that the lanes of a vector run one after another."""
+        return self.b.block(Label("tree"), ops.Scalarized)

@@ -19,7 +19,6 @@ from labkit.compiler.passes.sparse.heap import TreeHeap
 from labkit.compiler.passes.sparse.walk import Walk
 from labkit.layouts.heap import Record
 from labkit.layouts.nodes import SparseNode
-from labkit.layouts.nodes.hash import HashEntry
 from labkit.layouts.placement import Placement
 
 MAX_CELLS_IN_ORDER = 1 << 16
@@ -33,17 +32,18 @@ def _listed_levels(layout: Placement, depth: int) -> list[tuple[int, SparseNode]
     return [(at, node) for at, node in layout.sparse_nodes if at < depth and node.is_listed]
 
 
-class ActiveCells:
-    """A loop over the cells of the levels above `depth`: the last list above `listed`, then counters.
+class ActiveCellLoop:
+    """The bounds and indices of a loop over the cells of the levels above `depth`.
 
-    A list holds the coordinates of each cell. Make this before the loop, where it reads the list's length.
+    Its first counter runs over the deepest list above level `listed`, whose cells are known to be active.
+    The others count the cells inside. Make this before the loop, since it reads the list's length.
     """
 
     def __init__(self, tree: TreeHeap, layout: Placement, depth: int, listed: int) -> None:
         self.tree, self.layout, self.depth = tree, layout, depth
         b, lists = tree.b, _listed_levels(layout, listed)
-        self.trusted = lists[-1][0] + 1 if lists else 0
-        self.below = layout.between(self.trusted, depth)
+        self.known_active = lists[-1][0] + 1 if lists else 0
+        self.below = layout.between(self.known_active, depth)
         self.bounds = dense.counter_bounds(b, self.below)
         if lists:
             number = lists[-1][1].number
@@ -55,10 +55,10 @@ class ActiveCells:
         """The positions of the first cell that the counters stand at, and whether it is no padding."""
         b, tree, layout = self.tree.b, self.tree, self.layout
         dtype = dense.index_type(layout)
-        inner, is_cell = dense.cell_at(b, self.below, counters[bool(self.trusted) :])
-        scales, block = layout.cells_below(self.depth), layout.cells_below(self.trusted)
+        inner, is_cell = dense.cell_at(b, self.below, counters[bool(self.known_active) :])
+        scales, block = layout.cells_below(self.depth), layout.cells_below(self.known_active)
         positions = [b.mul(b.cast(at, dtype), scale) for at, scale in zip(inner, scales, strict=True)]
-        axes = layout.axes_above(self.trusted)
+        axes = layout.axes_above(self.known_active)
         for word, axis in enumerate(axes):
             low, high = (limit - layout.origin[axis] for limit in layout.limits[axis])
             at = b.add(b.add(self.entries, b.mul(tree.offset(counters[0]), len(axes))), word)
@@ -67,7 +67,7 @@ class ActiveCells:
         return positions, is_cell
 
     def is_active(self, positions: list[Op]) -> Op:
-        return Walk(self.tree, self.layout, positions).is_active(self.depth, trusted=self.trusted)
+        return Walk(self.tree, self.layout, positions).is_active(self.depth, known_active=self.known_active)
 
 
 def refresh_lists(tree: TreeHeap, layout: Placement, *, on_cpu: bool) -> None:
@@ -75,12 +75,12 @@ def refresh_lists(tree: TreeHeap, layout: Placement, *, on_cpu: bool) -> None:
     listings = [_Listing(tree, layout, *level) for level in _listed_levels(layout, len(layout.levels))]
     parallel = [each for each in listings if not on_cpu or each.cells_per_parent > MAX_CELLS_IN_ORDER]
 
-    def if_changed(step: Callable[[_Listing], None]) -> None:
+    def if_changed(stage: Callable[[_Listing], None]) -> None:
         if parallel:
             with tree.b.task():
                 for listing in parallel:
                     with tree.b.if_(listing.has_changed()):
-                        step(listing)
+                        stage(listing)
 
     if_changed(_Listing.begin)
     for listing in listings:
@@ -92,19 +92,19 @@ def refresh_lists(tree: TreeHeap, layout: Placement, *, on_cpu: bool) -> None:
 
 
 class _Listing:
-    """Makes the list of the node at `depth`."""
+    """Emits the code that rebuilds the list of the node at `depth`, with the coordinates of each cell."""
 
     def __init__(self, tree: TreeHeap, layout: Placement, depth: int, node: SparseNode) -> None:
         self.tree, self.b, self.layout, self.depth, self.node = tree, tree.b, layout, depth, node
-        self.is_hash = node.kind.name == "hash"
-        self.depth_of_counters = depth + (not self.is_hash)  # A hash table is searched by its buckets.
+        self.by_slots = node.kind.has_keys  # Keys cannot be counted through, so its table is searched.
+        self.depth_of_counters = depth + (not self.by_slots)
         self.axes = len(layout.axes_above(depth + 1))
 
     @property
     def cells_per_parent(self) -> int:
         above = max((at + 1 for at, _ in _listed_levels(self.layout, self.depth)), default=0)
         cells = self.layout.between(above, self.depth_of_counters).cells
-        return cells * self.node.slots if self.is_hash else cells
+        return cells * self.node.slots if self.by_slots else cells
 
     def word(self, word: Record) -> int:
         return self.tree.word(self.node.number, word)
@@ -122,7 +122,7 @@ class _Listing:
         self.tree.write(self.word(Record.CHANGED), 0)
 
     def in_order(self) -> None:
-        """One pass without atomics. Each thread of a later loop then gets blocks that lie together."""
+        """List on one thread. Each thread of a later loop then gets blocks that lie together."""
         b, tree = self.b, self.tree
         with b.task(), b.if_(self.has_changed()):
             self.begin()
@@ -132,7 +132,7 @@ class _Listing:
             with ExitStack() as nest:
                 counters = [begin for begin, _ in bounds]
                 for position, pair in enumerate(bounds):
-                    if position == 1 and cells.trusted:
+                    if position == 1 and cells.known_active:
                         # The inner loops reuse this walk to the parent's block.
                         cells.is_active(cells.cell(counters[: len(cells.bounds)])[0])
                     counters[position] = nest.enter_context(_rolled(b, *pair, writes))
@@ -147,7 +147,7 @@ class _Listing:
         with b.task():
             cells, bounds = self.candidates()
             record, outer = self.recorder(), len(bounds)
-            while outer > 1 and not self.is_hash:
+            while outer > 1 and not self.by_slots:
                 if math.prod(info_of(end).high for _, end in bounds[outer - 1 :]) > _GROUP:
                     break
                 outer -= 1
@@ -162,38 +162,34 @@ class _Listing:
                 with appending(tree, self.word(Record.LIST_LENGTH), keys) as (slot, key):
                     record(slot, key)
 
-    def candidates(self) -> tuple[ActiveCells, list[tuple[Op, Op]]]:
-        """The cells to look at, and the bounds of loops over them and over a hash table's buckets."""
-        cells = ActiveCells(self.tree, self.layout, self.depth_of_counters, self.depth)
-        buckets = (self.b.const(0, i32), self.b.const(self.node.slots, i32))
-        return cells, [*cells.bounds, buckets] if self.is_hash else cells.bounds
+    def candidates(self) -> tuple[ActiveCellLoop, list[tuple[Op, Op]]]:
+        """The cells to look at, and the bounds of loops over them and over the slots of a table with keys."""
+        cells = ActiveCellLoop(self.tree, self.layout, self.depth_of_counters, self.depth)
+        slots = (self.b.const(0, i32), self.b.const(self.node.slots, i32))
+        return cells, [*cells.bounds, slots] if self.by_slots else cells.bounds
 
     @contextmanager
-    def active_keys(self, cells: ActiveCells, counters: Sequence[Op]) -> Iterator[list[Op]]:
+    def active_keys(self, cells: ActiveCellLoop, counters: Sequence[Op]) -> Iterator[list[Op]]:
         """Open code that runs for each active cell at these counters, and give its coordinates."""
         b, tree = self.b, self.tree
         positions, is_cell = cells.cell(counters[: len(cells.bounds)])
         with b.if_(b.all([is_cell, cells.is_active(positions)])):
             walk = Walk(tree, self.layout, positions)
-            if not self.is_hash:
+            if self.by_slots:
+                with walk.descend(self.depth).last_node(self.depth + 1).keys_in_slot(counters[-1]) as key:
+                    yield key
+            else:
                 yield walk.key(self.depth)
-                return
-            table = walk.descend(self.depth).hash_table(self.depth, self.node)
-            with (
-                table.entries(counters[-1]) as entry,
-                b.if_(tree.is_set(tree.read(table.word(entry, HashEntry.BLOCK)))),
-            ):
-                yield table.key_of(entry, self.axes)
 
     def recorder(self) -> Callable[[Op, list[Op]], None]:
-        """Gives what writes a key into a slot of the list. Call this before the loop."""
+        """Returns a function that writes a key at a position of the list. Call this before the loop."""
         b, tree = self.b, self.tree
         entries = tree.start_of(tree.read(self.word(Record.LIST), role="lists"))
         capacity = tree.read(self.word(Record.LIST_CAPACITY), role="lists")
 
-        def record(slot: Op, key: list[Op]) -> None:
-            first = b.add(entries, b.mul(tree.offset(slot), self.axes))
-            with b.if_(b.arith("lt", slot, capacity)):
+        def record(position: Op, key: list[Op]) -> None:
+            first = b.add(entries, b.mul(tree.offset(position), self.axes))
+            with b.if_(b.arith("lt", position, capacity)):
                 for word, coordinate in enumerate(key):
                     tree.write(b.add(first, word), b.cast(coordinate, i32), role="new list")
 
@@ -203,7 +199,7 @@ class _Listing:
 def _rolled(
     b: Builder, begin: Op, end: Op, writes: frozenset[object] | None = None
 ) -> AbstractContextManager[Op]:
-    """A loop that is not unrolled, which would cost each kernel's first call more than it ever gains."""
+    """Open a loop that will not be unrolled. Unrolling would cost more compile time than it gains."""
     if constant(end) is not None:
         end = b.arith("min", b.arith("opaque", end), end)
     return b.for_(begin, end, writes=writes)
@@ -213,7 +209,7 @@ def _rolled(
 def appending(
     tree: TreeHeap, length: int, items: Callable[[], AbstractContextManager[Item]]
 ) -> Iterator[tuple[Op, Item]]:
-    """Loop over some items, and give each a slot in a list. Counting them first takes only one atomic."""
+    """Loop over some items, and give each a position in a list. Counting them first takes only one atomic."""
     b = tree.b
     slot = b.var("slot", b.const(0, i32))
     with items():

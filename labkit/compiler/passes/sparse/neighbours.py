@@ -18,7 +18,10 @@ MIN_TABLE_SPAN = 16  # In a narrower table, the branch for its edges costs more 
 
 
 class Neighbours:
-    """`indices` are the loop's as written, `positions` what they have become, and `scales` its block."""
+    """The handles of the blocks around the one that a loop is visiting.
+
+    `indices` are the loop's before lowering, `positions` after it, and `scales` is the block's shape.
+    """
 
     def __init__(
         self, followed: FieldPlace, indices: Sequence[Op], positions: list[Op], scales: list[int]
@@ -38,54 +41,55 @@ class Neighbours:
         return [offset for _, offset in parts] if alike and all(abs(c) < 1 << 20 for _, c in parts) else None
 
     def handle(
-        self, tree: TreeHeap, place: FieldPlace, offsets: list[int], steps: tuple[int, ...] = ()
+        self, tree: TreeHeap, place: FieldPlace, offsets: list[int], shifts: tuple[int, ...] = ()
     ) -> Op:
-        """The block of the cell at these offsets. `steps` is its distance in blocks along the first axes."""
-        b, axis = tree.b, len(steps)
+        """The block of the cell at these offsets. `shifts` is its distance in blocks along the first axes."""
+        b, axis = tree.b, len(shifts)
         if axis == len(offsets):
-            key = _key(place, steps)
+            key = _key(place, shifts)
             if key not in self.handles:
-                self.handles[key] = self.find(tree, place.layout, steps)
+                self.handles[key] = self.find(tree, place.layout, shifts)
             return self.handles[key]
         size, offset = self.scales[axis], offsets[axis]
-        near = self.handle(tree, place, offsets, (*steps, offset // size))
+        near = self.handle(tree, place, offsets, (*shifts, offset // size))
         if offset % size == 0:
             return near
-        far = self.handle(tree, place, offsets, (*steps, offset // size + 1))
-        step = b.arith("floordiv", b.add(b.arith("mod", self.positions[axis], size), offset), size)
-        return b.select(b.arith("eq", step, offset // size), near, far)
+        far = self.handle(tree, place, offsets, (*shifts, offset // size + 1))
+        shift = b.arith("floordiv", b.add(b.arith("mod", self.positions[axis], size), offset), size)
+        return b.select(b.arith("eq", shift, offset // size), near, far)
 
-    def walk_to(self, tree: TreeHeap, layout: Placement, blocks: list[Op], steps: Sequence[int]) -> Walk:
-        parts = zip(blocks, steps, self.scales, strict=True)
-        return Walk(tree, layout, [tree.b.mul(tree.b.add(at, step), size) for at, step, size in parts])
+    def walk_to(self, tree: TreeHeap, layout: Placement, blocks: list[Op], shifts: Sequence[int]) -> Walk:
+        parts = zip(blocks, shifts, self.scales, strict=True)
+        return Walk(tree, layout, [tree.b.mul(tree.b.add(at, shift), size) for at, shift, size in parts])
 
-    def find(self, tree: TreeHeap, layout: Placement, steps: tuple[int, ...]) -> Op:
-        """A neighbour is mostly in the same table as the loop's block, and then one read away."""
+    def find(self, tree: TreeHeap, layout: Placement, shifts: tuple[int, ...]) -> Op:
+        """Look a neighbour up. It is mostly in the same table as the loop's block, and then one read away."""
         b, depth = tree.b, _block_depth(layout) - 1
         blocks = [b.arith("floordiv", at, size) for at, size in zip(self.positions, self.scales, strict=True)]
-        parent = self.walk_to(tree, layout, blocks, [0] * len(steps)).descend(depth)
+        parent = self.walk_to(tree, layout, blocks, [0] * len(shifts)).descend(depth)
         spans = [
             n // size for n, size in zip(layout.cells_below(parent.first_level), self.scales, strict=True)
         ]
 
-        if not _mostly_shares_table(parent, depth, spans, steps):
-            return self.walk_to(tree, layout, blocks, steps).descend().handle
+        if not _mostly_shares_table(parent, depth, spans, shifts):
+            return self.walk_to(tree, layout, blocks, shifts).descend().handle
         inside = [b.arith("mod", at, span) for at, span in zip(blocks, spans, strict=True)]
         is_near = b.all(
-            b.within(at, -step, span - 1 - step) for at, step, span in zip(inside, steps, spans, strict=True)
+            b.within(at, -shift, span - 1 - shift)
+            for at, shift, span in zip(inside, shifts, spans, strict=True)
         )
         found = b.var("neighbour", b.const(0, i32))
         with tree.scalarized():
             with b.branch(is_near, taken=True) as then:
-                near = self.walk_to(tree, layout, inside, steps)
+                near = self.walk_to(tree, layout, inside, shifts)
                 near.enter(parent.first_level - 1, parent.handle)
                 b.set(found, near.descend().handle)
             with b.branch(is_near, taken=False) as otherwise:
-                b.set(found, self.walk_to(tree, layout, blocks, steps).descend().handle)
+                b.set(found, self.walk_to(tree, layout, blocks, shifts).descend().handle)
             b.join(is_near, then, otherwise)
         return b.get(found)
 
-    def trust_own_block(self, tree: TreeHeap) -> None:
+    def assume_own_block(self, tree: TreeHeap) -> None:
         """A listed block has memory, so writes to it need no test."""
         own = self.handles.get(_key(self.followed, (0,) * len(self.indices)))
         # If the list is of smaller cells, the handle is a coarser field's, and of another block.
@@ -98,21 +102,24 @@ class Neighbours:
         return walk
 
 
-def _mostly_shares_table(parent: Walk, depth: int, spans: list[int], steps: tuple[int, ...]) -> bool:
-    """`parent` stands in the block that holds the table of the node at `depth`, which is `spans` wide."""
-    kinds = [node.kind.name for at, node in parent.layout.sparse_nodes if at <= depth]
+def _mostly_shares_table(parent: Walk, depth: int, spans: list[int], shifts: tuple[int, ...]) -> bool:
+    """Whether it pays to try the loop's own table first for a neighbour.
+
+    `parent` stands in the block that holds that table, of the node at `depth`, which is `spans` wide.
+    """
+    kinds = [node.kind for at, node in parent.layout.sparse_nodes if at <= depth]
     if (
         parent.block is None
-        or kinds[-1] != "pointer"
-        or len(parent.bounded_axes(parent.first_level)) < len(steps)
+        or not kinds[-1].has_fixed_order
+        or len(parent.bounded_axes(parent.first_level)) < len(shifts)
     ):
         return False
-    least = 2 if "hash" in kinds else MIN_TABLE_SPAN
-    return any(steps) and all(span >= least * abs(step) for span, step in zip(spans, steps, strict=True))
+    least = 2 if any(kind.has_keys for kind in kinds) else MIN_TABLE_SPAN
+    return any(shifts) and all(span >= least * abs(shift) for span, shift in zip(spans, shifts, strict=True))
 
 
-def _key(place: FieldPlace, steps: tuple[int, ...]) -> object:
-    return place.buffer, place.layout.levels[_block_depth(place.layout) - 1].sparse, steps
+def _key(place: FieldPlace, shifts: tuple[int, ...]) -> object:
+    return place.buffer, place.layout.levels[_block_depth(place.layout) - 1].sparse, shifts
 
 
 def _block_depth(layout: Placement) -> int:
