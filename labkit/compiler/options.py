@@ -1,12 +1,14 @@
 """What decides the code that a kernel compiles to, beside its IR."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from labkit.compiler.ir.loop_plan import OPEN, VALUES, LoopPlan
 
 
 @dataclass(frozen=True)
 class Options:
-    """`block_dim` overrides the kernel's own hints. `vector_width` is chosen per loop unless given.
+    """`threads` is the size of the pool. `plan` overrides the `ti.loop_config` of every loop.
 
     `without` has the names of optimizations that are switched off, from `pipeline.OPTIMIZATIONS`.
     `bls` ignores `ti.block_local`, honours it, or also caches the other fields that a block reuses.
@@ -15,10 +17,14 @@ class Options:
     threads: int = 1
     debug: bool = False
     fast_math: bool = True
-    block_dim: int | None = None
-    vector_width: int | None = None
+    plan: LoopPlan = OPEN
     without: frozenset[str] = frozenset()
     bls: Literal["off", "on", "auto"] = "on"
+
+    def changed(self, **changes: Any) -> Self:
+        """A copy with other values for some options, or for choices of the plan."""
+        choices = {name: changes.pop(name) for name in VALUES if name in changes and name != "threads"}
+        return replace(self, **{"plan": self.plan._replace(**choices), **changes})
 
     def uses(self, optimization: str) -> bool:
         return optimization not in self.without

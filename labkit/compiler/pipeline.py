@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from labkit.compiler.cpu.inner_lanes import choose_lanes
 from labkit.compiler.cpu.iteration_order import keep_iteration_order
-from labkit.compiler.cpu.lane_choice import choose_lanes
 from labkit.compiler.cpu.maths import expand_maths
 from labkit.compiler.cpu.privatize import privatize
 from labkit.compiler.cpu.reassociation import chain_long_sums
 from labkit.compiler.cpu.reciprocals import share_reciprocals
 from labkit.compiler.cpu.vector_ops import VECTOR_FORM
-from labkit.compiler.cpu.vectorize.parallel_loops import schedule
+from labkit.compiler.cpu.vectorize.parallel_loops import vectorize_loops
 from labkit.compiler.cuda.wide_sums import widen_long_sums
 from labkit.compiler.ir import forms, ops
 from labkit.compiler.ir.forms import Form
@@ -38,8 +38,10 @@ from labkit.compiler.passes.reductions.hot_cells import sum_hot_cells
 from labkit.compiler.passes.simplify import simplify
 from labkit.compiler.passes.sparse.corners import activate_by_corners
 from labkit.compiler.passes.split_tasks import split_tasks
+from labkit.compiler.passes.tiling import tile_loops
 from labkit.compiler.schedule.cpu_target import Target
 from labkit.compiler.schedule.gpu_target import GpuTarget
+from labkit.compiler.schedule.plans import override_plans
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,11 @@ class Context:
     @property
     def gpu(self) -> GpuTarget | None:
         return self.target if isinstance(self.target, GpuTarget) else None
+
+    @property
+    def cpu(self) -> Target:
+        assert isinstance(self.target, Target)
+        return self.target if self.uses("serial_short_loops") else replace(self.target, wake_work=0)
 
     @cached_property
     def packed_places(self) -> list[object]:
@@ -83,7 +90,7 @@ class Pass:
 def define(kernel: Kernel, options: Options) -> Kernel:
     """Give a kernel its full meaning, without optimizing it."""
     # A launch passes a key if the kernel as written draws, so no draw may be dropped before this.
-    kernel = place_local_arrays(lower_random(kernel))
+    kernel = place_local_arrays(lower_random(override_plans(kernel, options.plan)))
     return activate_on_write(insert_bounds_checks(kernel, debug=options.debug))
 
 
@@ -96,17 +103,14 @@ def _asks_for_bit_vectors(context: Context) -> bool:
     return any(isinstance(op, ops.Parallel) and op.bit_vectorize for op in context.source.body.walk())
 
 
+def _asks_for_tiles(context: Context) -> bool:
+    plans = [op.plan for op in context.source.body.ops if isinstance(op, ops.Parallel)]
+    return any(plan.tile for plan in (context.options.plan, *plans))
+
+
 def _lower_access(kernel: Kernel, context: Context) -> Kernel:
     share, simplifies = context.uses("lower_access"), context.uses("simplify_after")
     return lower_access(kernel, share=share, simplify=simplifies, on_cpu=not context.gpu)
-
-
-def _vectorize(kernel: Kernel, context: Context) -> Kernel:
-    assert isinstance(context.target, Target)
-    options = context.options
-    if options.block_dim and may_cache(context.source, options):
-        options = replace(options, block_dim=None)  # `cache_blocks` has already given it to the loops.
-    return schedule(kernel, options, context.target)
 
 
 _TO_TASKS = (
@@ -164,6 +168,7 @@ _ON_WHOLE_ACCESSES = (
         applies=lambda c: has_meshes(c.source),
     ),
 )
+_TILE = Pass("tile_loops", "loops tiled", lambda k, c: tile_loops(k), applies=_asks_for_tiles)
 _LOWERING = (
     Pass(
         "sum_hot_cells",
@@ -192,7 +197,13 @@ SCALAR_CPU_PASSES = (
     *_TO_TASKS,
     Pass("keep_order", "order kept", lambda k, c: keep_iteration_order(k)),
     *_ON_WHOLE_ACCESSES,
-    Pass("privatize", "threads and private copies", lambda k, c: privatize(k, c.options)),
+    Pass(
+        "privatize",
+        "threads and private copies",
+        lambda k, c: privatize(k, c.options, c.cpu),
+        switches=("serial_short_loops",),
+    ),
+    _TILE,
     Pass(
         "choose_lanes",
         "lanes chosen",
@@ -211,7 +222,11 @@ SCALAR_CPU_PASSES = (
     Pass("expand_maths", "maths expanded", lambda k, c: expand_maths(k)),
 )
 VECTORIZE = Pass(
-    "vectorize", "vectorized", _vectorize, switches=("vectorize", "vector_loads"), form=VECTOR_FORM
+    "vectorize",
+    "vectorized",
+    lambda k, c: vectorize_loops(k, c.options, c.cpu),
+    switches=("vectorize", "vector_loads"),
+    form=VECTOR_FORM,
 )
 CPU_PASSES = (*SCALAR_CPU_PASSES, VECTORIZE)
 CUDA_PASSES = (
@@ -223,6 +238,7 @@ CUDA_PASSES = (
         lambda k, c: widen_long_sums(k),
         applies=lambda c: c.uses("demote_atomics"),
     ),
+    _TILE,
     *_LOWERING,
 )
 

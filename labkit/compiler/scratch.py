@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import Buffer, FieldPlace
@@ -10,13 +10,6 @@ from labkit.layouts.placement import Level, Placement
 
 _LINE_BYTES = 64
 _BUFFER_ALIGNMENT = 256
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class PrivateCopy(FieldPlace):
-    """Each thread's sums for the field `original`. The thread's number is one more index, the first."""
-
-    original: FieldPlace
 
 
 def arrange(kernel: ops.Kernel, source: ops.Kernel, *, with_shared: bool = False) -> tuple[list[int], int]:

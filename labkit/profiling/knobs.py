@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from labkit.compiler.ir.loop_plan import MAX_THREADS
 from labkit.compiler.pipeline import OPTIMIZATIONS
 from labkit.layouts.presets import parse_preset
 from labkit.runtime.backends import prepare
-from labkit.runtime.config import MAX_THREADS, Config, available_cores
+from labkit.runtime.config import Config, available_cores
 
 _MAX_BLOCK_DIM = 2**31 - 1
 
@@ -61,7 +62,7 @@ def _count(value: Any, most: int, alternative: str = "") -> int:
 
 
 def with_options(config: Config, **changes: Any) -> Config:
-    return dataclasses.replace(config, options=dataclasses.replace(config.options, **changes))
+    return dataclasses.replace(config, options=config.options.changed(**changes))
 
 
 def _with_back_end(config: Config, backend: Any) -> Config:
@@ -100,7 +101,7 @@ _ALL = (
         "block_dim",
         "Iterations per task, or threads per block on CUDA. auto leaves it to the hints and the compiler.",
         parse=lambda value: None if value in (None, "auto") else _count(value, _MAX_BLOCK_DIM, "auto or "),
-        as_written=lambda config: config.options.block_dim,
+        as_written=lambda config: config.options.plan.block_dim,
         apply=lambda config, value: with_options(config, block_dim=value),
         offer=(16, 64, 256, 1024, 4096, 16384, 65536),
         why_inert=_needs_parallel_loop,

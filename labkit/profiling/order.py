@@ -26,4 +26,4 @@ def byte_offsets(field: Field) -> NDArray[np.int64]:
 
 def one_at_a_time() -> AbstractContextManager[None]:
     """Inside, a parallel loop runs on one thread and one lane, so an atomic counter records its order."""
-    return config.using(with_options(config.current(), threads=1, vector_width=1))
+    return config.using(with_options(config.current(), threads=1, lanes=1))

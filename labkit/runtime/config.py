@@ -11,8 +11,6 @@ from labkit.base.scalars import DataType, f32, i32
 from labkit.compiler.options import Options
 from labkit.runtime.context import setting
 
-MAX_THREADS = 1024
-
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -13,6 +13,7 @@ from labkit.base import scalars
 from labkit.base.errors import OutOfRangeError
 from labkit.base.scalars import f32, f64, i8, i16, i32, i64, u1, u8, u32, u64
 from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.loop_plan import LoopPlan
 from labkit.compiler.ir.ops import Kernel, Label, Param, Region
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace
 from labkit.compiler.passes import dense
@@ -143,7 +144,9 @@ class _Generator:
             bounds = [
                 (b.add(low, rng.choice(margins)), b.sub(high, rng.choice(margins))) for low, high in bounds
             ]
-        with b.parallel(bounds, follows=follows, block_dim=rng.choice([None, 1, 32])) as self.indices:
+        with b.parallel(
+            bounds, LoopPlan(block_dim=rng.choice([None, 1, 32])), follows=follows
+        ) as self.indices:
             self.budget = rng.choice([3, 8, 20])
             self.corner = None
             label = Label("continue")
@@ -353,3 +356,17 @@ class _Generator:
         label = Label("block")
         with self.b.block(label):
             self.statements(scope, [*labels, label], self.rng.randint(1, 3))
+
+
+def random_plan(rng):
+    """Each choice is left to the cost model half of the time."""
+    choices = {
+        "tile": [(2,), (3,), (4, 8), (16,)],
+        "block_dim": [1, 7, 48, 4096],
+        "privatize": [False, True],
+        "vector_loop": ["outer", "inner"],
+        "lanes": [1, 2, 4, 8, 16, 32],
+        "unroll": [1, 2, 3],
+        "versions": ["one", "vector_edges", "scalar_edges"],
+    }
+    return LoopPlan(**{name: rng.choice(values) for name, values in choices.items() if rng.random() < 0.5})

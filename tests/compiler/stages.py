@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from labkit.compiler.ir.parser import parse_ir
 from labkit.compiler.ir.printer import print_ir
+from labkit.compiler.ir.remarks import Kind
 from labkit.runtime import config, launch_hook
 
 _DECLARATIONS = ("  @", "  tree", "  scratch", "  array")
@@ -13,7 +14,7 @@ _DECLARATIONS = ("  @", "  tree", "  scratch", "  array")
 @contextmanager
 def options(**changes):
     current = config.current()
-    with config.using(dataclasses.replace(current, options=dataclasses.replace(current.options, **changes))):
+    with config.using(dataclasses.replace(current, options=current.options.changed(**changes))):
         yield
 
 
@@ -25,7 +26,9 @@ class Launch(launch_hook.LaunchHook):
             self.result = kernel(*args)
         recipe = self.program.executable.recipe
         self.listings = dataclasses.replace(recipe, target=target or recipe.target).listings()
-        self.notes = "\n".join(map(str, self.program.executable.remarks))
+        remarks = self.program.executable.remarks
+        self.notes = "\n".join(str(each) for each in remarks if each.kind is not Kind.PLAN)
+        self.plans = [each.get("plan") for each in remarks if each.kind is Kind.PLAN]
 
     def launched(self, program, seconds):
         self.program = program

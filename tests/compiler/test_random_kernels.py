@@ -1,30 +1,31 @@
 """Layout, hints, vector width, threads, ablations and back end never change a result."""
 
 import dataclasses
+import random
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labkit.compiler.analysis import cost
 from labkit.compiler.cpu.llvm import machine_code
 from labkit.compiler.cpu.llvm.module import print_module
-from labkit.compiler.cpu.vectorize import parallel_loops
 from labkit.compiler.options import Options
 from labkit.compiler.pipeline import OPTIMIZATIONS, stages
 from labkit.compiler.schedule.cpu_target import host
 from labkit.runtime.config import Config
 from labkit.runtime.cpu import executable, support
-from tests.compiler.random_kernels import random_case
+from tests.compiler.random_kernels import random_case, random_plan
 from tests.compiler.targets import AARCH64, AVX512
 
+THREADS_FOR_ANY_LOOP = frozenset({"serial_short_loops"})
 seeds = st.integers(0, 10**6)
 options = st.builds(
     Options,
     threads=st.integers(1, 3),
-    block_dim=st.sampled_from([None, 1, 7, 4096]),
-    vector_width=st.sampled_from([None, None, 1, 4, 8, 16, 32]),
-    without=st.one_of(st.just(frozenset()), st.frozensets(st.sampled_from(OPTIMIZATIONS), max_size=2)),
+    plan=seeds.map(random.Random).map(random_plan),
+    without=st.one_of(st.just(frozenset()), st.frozensets(st.sampled_from(OPTIMIZATIONS), max_size=2)).map(
+        THREADS_FOR_ANY_LOOP.union
+    ),
 )
 
 
@@ -41,20 +42,15 @@ def assert_matches_the_interpreter(seed, layout_seed, options, sparse=False):
 
 
 @settings(max_examples=120)
-@given(seeds, seeds, options, st.booleans())
-def test_compiled_code_means_what_the_unoptimized_ir_means(seed, layout_seed, options, lane_by_lane_edges):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cost, "THREADED_WORK", 0)
-        patch.setattr(parallel_loops, "LARGE_BODY", 0 if lane_by_lane_edges else 10**6)
-        assert_matches_the_interpreter(seed, layout_seed, options)
+@given(seeds, seeds, options)
+def test_compiled_code_means_what_the_unoptimized_ir_means(seed, layout_seed, options):
+    assert_matches_the_interpreter(seed, layout_seed, options)
 
 
 @settings(max_examples=25)
 @given(seeds, seeds, options)
 def test_sparse_trees_give_the_results_of_dense_ones(seed, layout_seed, options):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cost, "THREADED_WORK", 0)
-        assert_matches_the_interpreter(seed, layout_seed, options, sparse=True)
+    assert_matches_the_interpreter(seed, layout_seed, options, sparse=True)
 
 
 @pytest.mark.skipif(not host().has("sse4.2"), reason="needs an x86 processor")

@@ -35,7 +35,7 @@ def test_neighbouring_threads_take_neighbouring_addresses(emulator, layout):
     ],
 )
 def test_block_dim_is_the_threads_of_a_block(emulator, program_of, hint, option, shape, note):
-    config.replace_current(config.Config("cuda", options=config.Options(block_dim=option)))
+    config.replace_current(config.Config("cuda", options=config.Options().changed(block_dim=option)))
     x = ti.field(ti.i32, 3000)
 
     @ti.kernel

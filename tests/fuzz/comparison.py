@@ -10,8 +10,6 @@ from unittest import mock
 
 import numpy as np
 
-from labkit.compiler.analysis import cost
-from labkit.compiler.cpu.vectorize import parallel_loops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.options import Options
 from labkit.compiler.pipeline import OPTIMIZATIONS
@@ -20,6 +18,7 @@ from labkit.compiler.schedule.cpu_target import Target, host
 from labkit.lang.core import tracing
 from labkit.runtime import config, kernel_cache, random_stream, workspace
 from labkit.runtime.cpu import executable
+from tests.compiler.random_kernels import random_plan
 from tests.compiler.targets import AARCH64
 from tests.fuzz.programs import is_large
 
@@ -45,7 +44,7 @@ WILD = [
 ]
 WILD += [2.0**31, -(2.0**31), 2.0**32, 2.0**63, 2.0**64, -1e30, 8388609.0, 1e-40]
 LESSER_X86 = {"avx2": ("haswell", "+sse4.2,+avx,+avx2,+fma,+f16c,+bmi2"), "sse2": ("x86-64", "+sse2")}
-TRANSFERS = config.Config(options=Options(vector_width=1), offline_cache=False, sparse_tree_bytes=1 << 26)
+TRANSFERS = config.Config(options=Options().changed(lanes=1), offline_cache=False, sparse_tree_bytes=1 << 26)
 
 
 class _PlannedForAvx512(Target):
@@ -57,17 +56,16 @@ class _PlannedForAvx512(Target):
 
 @dataclasses.dataclass(frozen=True)
 class Way:
-    """`eager` takes threads for any loop, and runs the edges of any body lane by lane."""
+    """One way to compile and run a program."""
 
     name: str
     backend: str = "cpu"
     options: Options = dataclasses.field(default_factory=Options)
     target: Target = dataclasses.field(default_factory=host)
-    eager: bool = False
 
 
 INTERPRETER = Way("interpreter", "interpreter")
-SCALAR = Way("scalar", options=Options(vector_width=1, without=frozenset({"vectorize"})))
+SCALAR = Way("scalar", options=Options().changed(lanes=1, without=frozenset({"vectorize"})))
 CUDA = Way("cuda", "cuda")
 
 
@@ -76,12 +74,11 @@ def ways(seed, *, cuda=False):
     rng = random.Random(seed)
     odd = Options(
         threads=2,
-        vector_width=rng.choice([2, 4, 8, 16, 32]),
-        block_dim=rng.choice([None, None, 1, 7]),
-        without=frozenset(rng.sample(OPTIMIZATIONS[1:], rng.choice([0, 0, 1]))),
+        plan=random_plan(rng),
+        without=frozenset(rng.sample(OPTIMIZATIONS[1:], rng.choice([0, 0, 1]))) | {"serial_short_loops"},
     )
     found = [INTERPRETER] * (not is_large(seed))
-    found += [SCALAR, Way("vector", options=Options(threads=2)), Way("odd", options=odd, eager=True)]
+    found += [SCALAR, Way("vector", options=Options(threads=2)), Way("odd", options=odd)]
     targets = {name: Target(host().triple, *LESSER_X86[name]) for name in LESSER_X86 if host().has(name)}
     if host().has("avx512f"):
         name = rng.choice(list(targets))
@@ -144,9 +141,6 @@ def run(source, seed, way):
             patches.enter_context(mock.patch.object(kernel_cache, "fetch", lambda *args: (args[-1](), False)))
             if way is INTERPRETER:  # Nothing is folded, so that folding is tested too.
                 patches.enter_context(mock.patch.object(tracing, "Builder", partial(Builder, optimize=False)))
-            if way.eager:
-                patches.enter_context(mock.patch.object(cost, "THREADED_WORK", 0))
-                patches.enter_context(mock.patch.object(parallel_loops, "LARGE_BODY", 0))
             workspace.current().random.set_state(random_stream.State(seed))
             results = {"result": np.array(main(seed % 4, *arrays))}
         with config.using(TRANSFERS):

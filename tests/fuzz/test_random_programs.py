@@ -2,13 +2,15 @@
 
 import pytest
 
-from labkit.compiler.cpu import iteration_order, lane_choice, privatize, vector_ops
+from labkit.compiler.analysis import loop_patterns
+from labkit.compiler.cpu import iteration_order, vector_ops
 from labkit.compiler.options import Options
+from labkit.compiler.passes.reductions.copies import Copies
 from tests.fuzz.comparison import CUDA, INTERPRETER, Way, faults, ways, ways_on_one_thread
 from tests.fuzz.in_place import in_place_program
 from tests.fuzz.programs import random_program
 
-THREADED = Way("threaded", options=Options(threads=2), eager=True)
+THREADED = Way("threaded", options=Options(threads=2, without=frozenset({"serial_short_loops"})))
 permute = vector_ops.permute
 
 
@@ -38,8 +40,8 @@ def test_cuda_agrees_with_the_interpreter(cuda):
 @pytest.mark.parametrize(
     ("seed", "breakage"),
     [
-        (2, (privatize._Privatizer, "merge", lambda *_: None)),
-        (3, (lane_choice, "_combining_kind", lambda *_: "max")),
+        (2, (Copies, "merge", lambda *_, **__: None)),
+        (3, (loop_patterns, "_combining_kind", lambda *_: "max")),
         (2, (vector_ops, "permute", lambda b, picks: permute(b, picks[::-1]))),
     ],
     ids=["copies are not merged", "a sum becomes a maximum", "lanes are reversed"],

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import labkit as ti
+from labkit.compiler.ir.loop_plan import LoopPlan
 from labkit.compiler.options import Options
 from labkit.profiling import Experiment, byte_offsets
 from labkit.runtime import config
@@ -72,7 +73,9 @@ def test_the_layout_reaches_the_fields_and_the_other_knobs_only_the_step():
     with pytest.warns(UserWarning, match="has no effect"):
         Experiment(setup).run(layout="column_major", block_dim=7, threads=3, without="vectorize")
 
-    seen.assert_any_call(None, Options(threads=3, block_dim=7, without=frozenset({"vectorize"})), 16)
+    seen.assert_any_call(
+        None, Options(threads=3, plan=LoopPlan(block_dim=7), without=frozenset({"vectorize"})), 16
+    )
     assert config.current().default_fp == ti.f64 and config.current().options.block_dim is None
 
 

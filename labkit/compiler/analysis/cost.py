@@ -13,14 +13,8 @@ from labkit.compiler.ir.places import Place
 UNKNOWN_TRIPS = 1000
 """What a loop of unknown length is taken for."""
 
-THREADED_WORK = 100_000
-"""Less work than this is done before another thread could be woken."""
-
 ATOMIC_WORK = 20
 _SLOW_ARITHMETIC = {"div": 4, "sqrt": 4, "fmod": 12}
-
-FEW_CELLS = 1 << 15
-"""A pass over this many cells costs next to nothing."""
 
 
 def constant_trips(loop: Op) -> int | None:
@@ -80,8 +74,3 @@ def updates_per_iteration(region: Region, times: int = 1) -> Counter[Place]:
         for inner in op.regions:
             counts += updates_per_iteration(inner, times * repeats(op))
     return counts
-
-
-def is_long_sum(cells: int, trips: int | None, updates: int) -> bool:
-    """Whether a loop may add so much to each cell of a field that an f32 would lose the terms."""
-    return cells <= FEW_CELLS if trips is None else trips * updates > 4096 * cells

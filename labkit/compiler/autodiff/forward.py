@@ -23,8 +23,6 @@ def tangent_kernel(kernel: Kernel, activity: Activity) -> Kernel:
 
 
 class _Tangents(Rewriter):
-    adds_writes = True
-
     def __init__(self, activity: Activity) -> None:
         super().__init__()
         self.activity = activity

@@ -225,9 +225,9 @@ class _Reversal(Replay):
     @contextmanager
     def last_to_first(self, loop: ops.Parallel) -> Iterator[Sequence[Op]]:
         b, layout = self.b, loop.follows.layout if loop.follows else None
-        bounds = [(self.value(begin), self.value(end)) for begin, end in loop.bounds]
+        bounds = self.bounds(loop)
         bounds = dense.counter_bounds(b, layout) if layout else bounds
-        with b.parallel(bounds, block_dim=loop.block_dim, threads=loop.threads) as counters:
+        with b.parallel(bounds, loop.plan) as counters:
             pairs = zip(bounds, counters, strict=True)
             mirrored = [b.sub(b.add(b.add(begin, end), -1), at) for (begin, end), at in pairs]
             indices, is_cell = dense.cell_at(b, layout, mirrored) if layout else (mirrored, b.all([]))

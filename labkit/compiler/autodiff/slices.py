@@ -67,8 +67,6 @@ def _through(structure: Op, after: set[Op], kept: set[Op], forced: Collection[Op
 class Replay(Rewriter):
     """Emits the `kept` ops as ordinary IR, or with None all ops. `counters` count the `Repeat`s."""
 
-    adds_writes = True
-
     def __init__(self, kept: Collection[Op] | None = None) -> None:
         super().__init__()
         self.kept = kept

@@ -9,6 +9,7 @@ from itertools import zip_longest
 from labkit.base.scalars import i64, u1, void
 from labkit.compiler.autodiff.markers import Repeat
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.builder import NOTHING
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
 
@@ -45,8 +46,6 @@ def _stretches(rest: Sequence[Op]) -> Iterator[Region]:
 
 
 class _JumpRemoval(Rewriter):
-    adds_writes = True
-
     def __init__(self) -> None:
         super().__init__()
         self.flags: dict[Label, Op] = {}
@@ -126,7 +125,7 @@ class _JumpRemoval(Rewriter):
         b = self.b
         running = b.var("running", b.const(1, u1) if end is None else b.arith("lt", begin, end))
         index = ops.Index(i64) if end is None else b.index(begin, end)
-        with b.region((index,), forget=None) as body:
+        with b.region((index,), keeps=NOTHING) as body:
             self.declare(loop.label)
             self.loop_body(loop, (index,)[: len(loop.body.indices)])
             more = [] if end is None else [b.arith("lt", b.add(index, 1), end)]

@@ -85,8 +85,6 @@ def _unevenly_weighted(activity: Activity, origins: dict[Op, _Origin]) -> set[Op
 class _Resolution(Rewriter):
     """`shifts` has the shift of each value and local. `tied` has a local for each column that is stored."""
 
-    adds_writes = True
-
     def __init__(self, activity: Activity) -> None:
         super().__init__()
         self.activity = activity

@@ -106,7 +106,7 @@ class _Ordering(Rewriter):
             self.b.append(task)
             return
         self.tests = conflict_tests(self.body, dependences(self.body))
-        self.ordered = loop.clone(loop.args, ordered=True, **self.threading(loop))
+        self.ordered = loop.clone(loop.args, ordered=True).planned(**self.threading(loop))
         self.rewrite(task)
         self.b.body.ops[-1:] = live_part(Region(self.b.body.ops[-1:])).ops
 
@@ -119,7 +119,9 @@ class _Ordering(Rewriter):
         )
         may_be_short = (cost.constant_trips(loop) or 0) <= UNSPLIT_TRIPS
         return (
-            {"block_dim": UNSPLIT_TRIPS} if may_read_earlier and may_be_short and not loop.block_dim else {}
+            {"block_dim": UNSPLIT_TRIPS}
+            if may_read_earlier and may_be_short and not loop.plan.block_dim
+            else {}
         )
 
     def rewrite(self, op: Op) -> Op | None:

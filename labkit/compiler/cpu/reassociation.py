@@ -11,9 +11,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
-
-MIN_PARTS = 8
-OPS_PER_LINK = 8  # A fused multiply-add takes four cycles, in which this many could start.
+from labkit.compiler.schedule import cost_model
 
 
 def chain_long_sums(kernel: Kernel) -> Kernel:
@@ -39,7 +37,9 @@ def _parts_to_chain(region: Region, uses: Counter[Op]) -> Iterator[tuple[Op, lis
             links.append(links[-1].args[0])
         parts = {link: _terms(link.args[1], inner) for link in links}
         nested = [(link, terms) for link, terms in parts.items() if len(terms) > 1]
-        if len(nested) >= MIN_PARTS and OPS_PER_LINK * sum(map(len, parts.values())) <= len(arithmetic):
+        if len(nested) >= cost_model.MIN_CHAINED_TERMS and cost_model.OPS_PER_CHAIN_LINK * sum(
+            map(len, parts.values())
+        ) <= len(arithmetic):
             yield from nested
 
 

@@ -29,9 +29,8 @@ from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.printer import AXIS_NAMES
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.options import Options
+from labkit.compiler.schedule import cost_model
 from labkit.compiler.schedule.gpu_target import GpuTarget
-
-LARGE_BODY = 80
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
     may_have_returned, last = False, len(kernel.body.ops) - 1
     for position, task in enumerate(kernel.body.ops):
         assert isinstance(task, ops.Task)
-        grid, on_grid = plan_grid(task, kernel, options, target)
+        grid, on_grid = plan_grid(task, kernel, target)
         sharing = find_sharing(task)
         remarks += on_grid
         if sharing.waits:
@@ -91,7 +90,7 @@ def _launch_bounds(task: ops.Task, grid: Grid) -> str:
 
     Asking for only one block on a multiprocessor lets it use a few more registers instead.
     """
-    may_spill = cost.size(task.body) > LARGE_BODY and any(
+    may_spill = cost.size(task.body) > cost_model.LARGE_GPU_BODY and any(
         isinstance(op, ops.ColdPath) for op in task.body.walk()
     )
     return f"{grid.threads}{', 1' * may_spill}"

@@ -7,16 +7,14 @@ from dataclasses import dataclass, replace
 from labkit.base.scalars import Number
 from labkit.compiler.analysis import cost
 from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir.loop_plan import LoopPlan
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.remarks import Kind, Remark
-from labkit.compiler.options import Options
+from labkit.compiler.schedule import cost_model
 from labkit.compiler.schedule.gpu_target import MAX_BLOCK_THREADS, WARP, GpuTarget
+from labkit.compiler.schedule.plans import plan_remarks
 
 MAX_GRID_THREADS = 1 << 30  # Then a 32-bit counter can take one more stride without wrapping.
-BATCH = 4
-BATCHED_WORK = 80
-BATCHED_TRIPS = 1 << 16
-CLEANUP_BLOCKS = 16  # A cleanup usually finds little to do.
 
 
 @dataclass(frozen=True)
@@ -57,30 +55,33 @@ class Grid:
         return min(max(-(-trips // per_block), 1), self.most_blocks)
 
 
-def plan_grid(
-    task: ops.Task, kernel: Kernel, options: Options, target: GpuTarget
-) -> tuple[Grid, list[Remark]]:
+def plan_grid(task: ops.Task, kernel: Kernel, target: GpuTarget) -> tuple[Grid, list[Remark]]:
     loop = task.loop
     if loop is None:
         return Grid(), []
     count = cost.constant_trips(loop)
-    # One short iteration per thread keeps too few loads in flight to fill the memory bus.
-    short = not _has_loops(loop.body) and cost.work(loop.body) <= BATCHED_WORK
-    batch = BATCH if short and (count is None or count >= BATCHED_TRIPS) else 1
-    nested = loop.nested
-    default = _cooperating_threads(nested) if nested else _default_threads(count, batch, target)
-    wanted = options.block_dim or loop.block_dim or default
+    plan, nested = loop.plan, loop.nested
+    if nested:
+        busiest = max(nested, key=lambda each: cost.repeats(each) * cost.work(each.body))
+        batch, default = 1, cost_model.cooperating_threads(cost.constant_trips(busiest))
+    else:
+        batch = plan.unroll or (
+            1 if _has_loops(loop.body) else cost_model.gpu_batch(cost.work(loop.body), count)
+        )
+        default = cost_model.block_threads(count, batch, target)
+    wanted = plan.block_dim or default
     threads = min(wanted, MAX_BLOCK_THREADS)
     trips = None if count is not None else _host_trips(task, loop, kernel)
     most_blocks = MAX_GRID_THREADS // (threads * batch)
     if any(isinstance(op, ops.Total) for op in task.body.ops) or (count is None and trips is None):
         most_blocks = target.multiprocessors * target.resident_blocks(threads)
     if isinstance(task, ops.Cleanup):
-        most_blocks = min(most_blocks, CLEANUP_BLOCKS)
+        most_blocks = min(most_blocks, cost_model.CLEANUP_BLOCKS)
     grid = Grid(threads, most_blocks, batch, trips, cooperative=bool(nested))
     if count is not None:
         grid = replace(grid, most_blocks=grid.blocks_for(count))
-    return grid, _remarks(loop, wanted)
+    made = LoopPlan(tile=plan.tile, block_dim=threads, unroll=batch)
+    return grid, _remarks(loop, wanted) + plan_remarks(loop, made, on_gpu=True) * plan.in_source
 
 
 def _has_loops(region: Region) -> bool:
@@ -89,19 +90,6 @@ def _has_loops(region: Region) -> bool:
         for op in region.ops
         if not isinstance(op, ops.ColdPath)
     )
-
-
-def _cooperating_threads(nested: list[ops.Parallel]) -> int:
-    """Whole warps, enough for the loop that has the most work."""
-    trips = cost.constant_trips(max(nested, key=lambda loop: cost.repeats(loop) * cost.work(loop.body)))
-    return 128 if trips is None else min(max(trips + -trips % WARP, WARP), 256)
-
-
-def _default_threads(count: int | None, batch: int, target: GpuTarget) -> int:
-    """A loop with few iterations gets small blocks, so that it still spreads over the multiprocessors."""
-    if batch > 1:
-        return 256
-    return 128 if count is None else WARP * min(max(count // (WARP * target.multiprocessors), 1), 4)
 
 
 def _remarks(loop: ops.Parallel, block_dim: int) -> list[Remark]:

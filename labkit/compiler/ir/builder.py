@@ -3,20 +3,23 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from labkit.base.errors import InternalError
 from labkit.base.scalars import DataType, Number, i64, u1, void
 from labkit.base.span import Span
 from labkit.compiler.ir import int_info, ops, semantics
 from labkit.compiler.ir.folding import RULES
 from labkit.compiler.ir.int_info import IntInfo, info_of
+from labkit.compiler.ir.loop_plan import OPEN, LoopPlan
 from labkit.compiler.ir.ops import Arith, Const, Index, Label, Op, Region
-from labkit.compiler.ir.places import FieldPlace, Place, TablePlace
+from labkit.compiler.ir.places import Place, TablePlace
 from labkit.compiler.ir.scope import Scope
 
 AnyOp = TypeVar("AnyOp", bound=Op)
 Operand = Op | Number
 """A Python number takes the type of the op beside it."""
+NOTHING: frozenset[object] = frozenset()
 
 
 class Builder:
@@ -196,7 +199,7 @@ class Builder:
             )
             self._number(key, self.emit(check))
 
-    # Control. A loop is told what its body `writes` by a pass; the front end cannot know.
+    # Control. A loop's body knows the contents of only the locals and memory that it `keeps` unchanged.
 
     @contextmanager
     def if_(self, condition: Op) -> Iterator[None]:
@@ -224,17 +227,17 @@ class Builder:
         self.emit(kind(void, regions=(body,), label=label))
 
     @contextmanager
-    def loop(self, label: Label, writes: frozenset[object] | None = None) -> Iterator[None]:
-        with self.region(forget=writes) as body:
+    def loop(self, label: Label, keeps: frozenset[object] = NOTHING) -> Iterator[None]:
+        with self.region((), keeps) as body:
             yield
         self.emit(ops.Loop(void, regions=(body,), label=label))
 
     @contextmanager
     def for_(
-        self, begin: Op, end: Op, label: Label | None = None, writes: frozenset[object] | None = None
+        self, begin: Op, end: Op, label: Label | None = None, keeps: frozenset[object] = NOTHING
     ) -> Iterator[Index]:
         index = self.index(begin, end)
-        with self.region((index,), forget=writes) as body:
+        with self.region((index,), keeps) as body:
             self.assume_index(index, begin, end)
             yield index
         self.emit(ops.For(void, (begin, end), regions=(body,), label=label or Label("for")))
@@ -243,44 +246,27 @@ class Builder:
     def parallel(
         self,
         bounds: Sequence[tuple[Op, Op]],
+        plan: LoopPlan = OPEN,
         *,
-        follows: FieldPlace | None = None,
-        block_dim: int | None = None,
-        threads: int | None = None,
-        vectorize: bool = True,
         caching: Callable[[], ops.Caching] = ops.Caching,
-        bit_vectorize: bool = False,
-        ordered: bool = False,
-        writes: frozenset[object] | None = None,
+        keeps: frozenset[object] = NOTHING,
+        **attributes: Any,
     ) -> Iterator[tuple[Index, ...]]:
         """A loop that `follows` a field must have that field's whole range as its bounds, or be empty.
 
         `caching` is asked after the body, which gives fields the names that messages show.
         """
         indices = tuple(self.index(begin, end) for begin, end in bounds)
-        with self.region(indices, forget=writes) as body:
+        with self.region(indices, keeps) as body:
             for index, (begin, end) in zip(indices, bounds, strict=True):
                 self.assume_index(index, begin, end)
             yield indices
         args = tuple(bound for pair in bounds for bound in pair)
-        self.emit(
-            ops.Parallel(
-                void,
-                args,
-                regions=(body,),
-                follows=follows,
-                block_dim=block_dim,
-                threads=threads,
-                vectorize=vectorize,
-                caching=caching(),
-                bit_vectorize=bit_vectorize,
-                ordered=ordered,
-            )
-        )
+        self.emit(ops.Parallel(void, args, regions=(body,), plan=plan, caching=caching(), **attributes))
 
     @contextmanager
     def task(self) -> Iterator[None]:
-        with self.region(forget=None) as body:
+        with self.region(keeps=NOTHING) as body:
             yield
         self.emit(ops.Task(void, regions=(body,)))
 
@@ -314,17 +300,18 @@ class Builder:
 
     @contextmanager
     def region(
-        self, indices: tuple[Index, ...] = (), forget: frozenset[object] | None = frozenset()
+        self, indices: tuple[Index, ...] = (), keeps: frozenset[object] | None = None
     ) -> Iterator[Region]:
-        """Open a region, in which the contents of `forget`, or with None of everything, are unknown."""
+        """Open a region. It knows the contents of what it `keeps`, or with None, of everything."""
         outer = self._scope
         scope = self._scope = Scope(
             Region([], indices), ranges=outer.ranges, ended=outer.ended, depth=outer.depth + 1
         )
-        if forget is not None:
-            scope.outer, scope.forgotten = outer, set(forget)
+        scope.outer, scope.kept = outer, keeps
         try:
             yield scope.region
+            if keeps and not keeps.isdisjoint(scope.forgotten):
+                raise InternalError(f"a loop writes {keeps & scope.forgotten}, which it was to keep")
         finally:
             for key in scope.numbered:
                 del self._numbered[key]

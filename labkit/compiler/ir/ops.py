@@ -8,10 +8,11 @@ is preceded by a `Check`. Ops do not change once built; a pass builds new ones.
 
 import functools
 from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from labkit.base.scalars import DataType, Number
 from labkit.base.span import Span
+from labkit.compiler.ir.loop_plan import OPEN, LoopPlan
 from labkit.compiler.ir.patches import Patches
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, TreePart, is_sparse
 from labkit.compiler.ir.remarks import Remark
@@ -531,22 +532,25 @@ class Parallel(Structure):
 
     The last index changes fastest, unless it `follows` the memory order of a field. Passes also nest
     ones with a single thread. The CPU vectorizes those, and a GPU gives them to the threads of a block.
-    The `block_dim` of a nested one is how many iterations it usually has. The iterations of an `ordered`
-    loop may depend on each other, so a pass must keep their order.
+    The iterations of an `ordered` loop may depend on each other, so a pass must keep their order. Without
+    `vectorize`, a thread runs them one by one. `plan` says how the loop runs, and has no part in its meaning.
     """
 
     follows: FieldPlace | None = None
-    block_dim: int | None = None
-    threads: int | None = None
+    plan: LoopPlan = OPEN
     vectorize: bool = True
     caching: Caching = NO_CACHING
     bit_vectorize: bool = False
     ordered: bool = False
+    usual_trips: int | None = None  # Of a nested loop whose bounds are loaded.
+
+    def planned(self, **choices: Any) -> Self:
+        return self.clone(self.args, plan=self.plan._replace(**choices))
 
     @property
     def is_serial(self) -> bool:
         """Whether its iterations must run one after another."""
-        return self.threads == 1 and not self.vectorize
+        return self.plan.threads == 1 and not self.vectorize
 
     @property
     def bounds(self) -> list[tuple[Op, Op]]:

@@ -17,6 +17,7 @@ from labkit.base import errors
 from labkit.base.scalars import SCALAR_TYPES, DataType, f32, i32, void
 from labkit.compiler.ir import forms, ops, semantics
 from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.loop_plan import VALUES, LoopPlan
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace, Place
 from labkit.compiler.ir.printer import AXIS_NAMES
@@ -181,9 +182,11 @@ class _Parser:
         defaults = kind.attribute_defaults()
         required = [name for name, default in defaults.items() if default is MISSING]
         found = {name: self.attribute() for name in required if name != "place"}
-        while self.peek() in defaults:
+        while self.peek() in (*defaults, *VALUES):
             name = self.take()
             found[name] = self.attribute() if self.accept("=") else True
+        if "plan" in defaults:
+            found["plan"] = LoopPlan(**{name: found.pop(name) for name in VALUES if name in found})
         if "caching" in found:
             found["caching"] = ops.Caching(*found["caching"])
         return found | ({"place": self.attribute()} if "place" in required else {})

@@ -5,6 +5,7 @@ from dataclasses import MISSING
 
 from labkit.base.scalars import void
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.loop_plan import LoopPlan
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import ArrayPlace, FieldPlace, Place, TablePlace
 from labkit.layouts.placement import Level
@@ -112,7 +113,9 @@ class _Printer:
     def header(self, op: Op) -> str:
         words = [] if type(op) is ops.Arith else [op.keyword()]
         for name, default in op.attribute_defaults().items():
-            if (value := getattr(op, name)) != default:
+            if isinstance(value := getattr(op, name), LoopPlan):
+                words += [f"{choice}={self.attribute(made)}" for choice, made in value.choices().items()]
+            elif value != default:
                 text = self.attribute(value)
                 words.append(text if default is MISSING else name if value is True else f"{name}={text}")
         if isinstance(op, ops.Load | ops.TreeOp):

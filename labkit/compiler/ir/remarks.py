@@ -14,6 +14,10 @@ from labkit.base.span import Span
 class Kind(Enum):
     """Each value is a template for the sentence, over `field` and the remark's data."""
 
+    # Plans
+    PLAN = "the loop runs with {plan}"
+    NOT_AS_PLANNED = "`{choice}={value}` is not carried out, because {reason}"
+
     # The front end
     SERIAL_LOOP = "this loop is serial, because a `return`, `break` or `continue` may skip or leave it"
     CONFIG_IGNORED = "`ti.loop_config` has no effect, because this loop is serial"

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.builder import NOTHING, Builder
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import Buffer
 from labkit.compiler.ir.remarks import Kind, Remark
@@ -12,8 +12,6 @@ from labkit.compiler.ir.remarks import Kind, Remark
 
 class Rewriter:
     """A pass overrides `rewrite` for the ops that it changes. Source spans carry over."""
-
-    adds_writes = False  # Whether a new loop body may write what the old one did not.
 
     def __init__(self, *, optimize: bool = True) -> None:
         self.b = Builder(optimize=optimize)
@@ -73,31 +71,27 @@ class Rewriter:
                 return b.emit(op.clone(args))
         return None
 
-    def writes(self, op: Op) -> frozenset[object] | None:
-        """What the new body of a loop may write, or None for anything."""
-        if self.adds_writes:
-            return None
-        return frozenset(self.values.get(r, r) if isinstance(r, Op) else r for r in op.effects().writes)
+    def only_read(self, loop: Op) -> frozenset[object]:
+        """What a loop only reads. Its new body may reuse values that were read from these before it."""
+        reads, writes, *_ = loop.effects()
+        return frozenset(
+            [self.values.get(each, each) if isinstance(each, Op) else each for each in reads - writes]
+        )
 
     def loop_body(self, op: ops.Structure, indices: tuple[Op, ...]) -> None:
         self.values.update(zip(op.body.indices, indices, strict=True))
         self.inline(op.body)
 
+    def bounds(self, loop: ops.Parallel) -> list[tuple[Op, Op]]:
+        return [(self.value(begin), self.value(end)) for begin, end in loop.bounds]
+
     def parallel_like(
-        self, op: ops.Parallel, writes: frozenset[object] | None = None
+        self, op: ops.Parallel, keeps: frozenset[object] = NOTHING
     ) -> AbstractContextManager[tuple[ops.Index, ...]]:
-        """Open a loop with the bounds and the hints of an old one."""
-        return self.b.parallel(
-            [(self.value(begin), self.value(end)) for begin, end in op.bounds],
-            follows=op.follows,
-            block_dim=op.block_dim,
-            threads=op.threads,
-            vectorize=op.vectorize,
-            caching=lambda: op.caching,
-            bit_vectorize=op.bit_vectorize,
-            ordered=op.ordered,
-            writes=writes,
-        )
+        """Open a loop with the bounds and the attributes of an old one."""
+        attributes = {name: getattr(op, name) for name in op.attribute_defaults()}
+        attributes["caching"] = lambda: op.caching
+        return self.b.parallel(self.bounds(op), keeps=keeps, **attributes)
 
     def _rebuild(self, op: ops.Structure, args: tuple[Op, ...]) -> None:
         b = self.b
@@ -114,15 +108,15 @@ class Rewriter:
                 with b.block(op.label, type(op)):
                     self.inline(op.body)
             case ops.Loop():
-                with b.loop(op.label, self.writes(op)):
+                with b.loop(op.label, self.only_read(op)):
                     self.loop_body(op, ())
             case ops.For():
-                with b.for_(args[0], args[1], op.label, self.writes(op)) as index:
+                with b.for_(args[0], args[1], op.label, self.only_read(op)) as index:
                     self.loop_body(op, (index,))
             case ops.Parallel():
-                with self.parallel_like(op, self.writes(op)) as indices:
+                with self.parallel_like(op, self.only_read(op)) as indices:
                     self.loop_body(op, indices)
             case _:
-                with b.region(forget=None) as body:
+                with b.region(keeps=NOTHING) as body:
                     self.loop_body(op, ())
                 b.emit(op.clone(args).with_regions(body))

@@ -39,12 +39,13 @@ class Scope:
     # What `outer` knows holds here too, except of the `forgotten` resources. Copying it would be quadratic.
     outer: "Scope | None" = None
     forgotten: set[object] = field(default_factory=set)
+    kept: frozenset[object] | None = None  # A loop knows nothing from outside but these.
 
     def content(self, resource: object, key: object) -> Op | None:
         scope: Scope | None = self
         while scope is not None:
             found = scope.contents.get(resource, {}).get(key)
-            if found or resource in scope.forgotten:
+            if found or resource in scope.forgotten or not (scope.kept is None or resource in scope.kept):
                 return found
             scope = scope.outer
         return None

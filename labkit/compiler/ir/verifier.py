@@ -36,7 +36,7 @@ def _misplaced(op: Op, region: Region, visible: set[Op], labels: frozenset[Label
     if isinstance(op, ops.Leave | ops.Return) and op is not region.ops[-1]:
         return "it does not end its region"
     if isinstance(op, ops.Parallel):
-        if owner is not None and not isinstance(owner, ops.Task) and op.threads != 1:
+        if owner is not None and not isinstance(owner, ops.Task) and op.plan.threads != 1:
             return "a parallel loop is nested"
         if any(isinstance(inner, ops.Return) for inner in op.body.walk()):
             return "a parallel loop returns"

@@ -14,9 +14,6 @@ from labkit.compiler.ir.rewriter import Rewriter
 MAX_SHARED_BYTES = 44 * 1024
 """For all the tiles or caches of a loop. CUDA gives a block 48 KB, and reductions need some."""
 
-MIN_REUSE = 2
-"""A field without a hint is cached if each cell of its copy is used this often, on average."""
-
 
 def refusals(hint: str, places: Iterable[FieldPlace], reason: str) -> list[Remark]:
     return [Remark.of(Kind.NOT_CACHED, None, base_name(place), hint=hint, reason=reason) for place in places]

@@ -38,7 +38,6 @@ def lower_access(
     for place in sparse_places(kernel):
         assert place.layout.heap is not None
         lowering.trees[place.buffer] = TreeHeap(lowering.b, place.buffer, place.layout.heap)
-    lowering.adds_writes = bool(lowering.trees)
     lowered = lowering.run(kernel)
     return remove_dead_code(lowered) if simplify else lowered
 
@@ -101,7 +100,7 @@ class _Lowering(Rewriter):
             refresh_lists(self.tree(task.loop.follows), task.loop.follows.layout, on_cpu=self.on_cpu)
         self.top = task.loop
         for tree in self.trees.values():
-            tree.threads = (task.loop.threads or 1) if task.loop and self.on_cpu else 1
+            tree.threads = (task.loop.plan.threads or 1) if task.loop and self.on_cpu else 1
         super().rewrite(task)
         deactivated = {
             (op.place.buffer, op.place.layout.sparse_nodes[-1][1]): op.place
@@ -194,11 +193,10 @@ class _Lowering(Rewriter):
                 counters = nest.enter_context(
                     b.parallel(
                         bounds,
-                        block_dim=loop.block_dim,
-                        threads=loop.threads,
+                        loop.plan,
                         vectorize=loop.vectorize,
                         ordered=loop.ordered,
-                        writes=self.writes(loop),
+                        keeps=self.only_read(loop),
                     )
                 )
             if cells:

@@ -9,10 +9,8 @@ from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
+from labkit.compiler.schedule import cost_model
 
-MAX_SPECULATED_WORK = 24
-MAX_UNROLLED_TRIPS = 32
-MAX_UNROLLED_WORK = 1200
 _SPECULATED = (ops.Arith, ops.Var, ops.Get, ops.Set, ops.If)
 
 
@@ -50,7 +48,7 @@ def _is_cheap_to_speculate(branch: ops.If) -> bool:
     while pending:
         for op in pending.pop().ops:
             work += cost.weight(op) if isinstance(op, ops.Arith) else 0
-            if work > MAX_SPECULATED_WORK or not isinstance(op, _SPECULATED):
+            if work > cost_model.MAX_SPECULATED_WORK or not isinstance(op, _SPECULATED):
                 return False
             pending += op.regions
     return True
@@ -108,9 +106,9 @@ class _Simplifier(Rewriter):
 
     def is_short(self, loop: ops.For) -> bool:
         trips = cost.constant_trips(loop.clone(self.args(loop)))
-        if trips is None or trips > MAX_UNROLLED_TRIPS or _is_left(loop):
+        if trips is None or trips > cost_model.MAX_UNROLLED_TRIPS or _is_left(loop):
             return False
-        return trips <= 1 or trips * cost.work(loop.body) <= MAX_UNROLLED_WORK
+        return trips <= 1 or trips * cost.work(loop.body) <= cost_model.MAX_UNROLLED_WORK
 
     def unroll(self, loop: ops.For) -> None:
         self.changed_control = True

@@ -9,6 +9,7 @@ from itertools import groupby
 
 from labkit.base.scalars import void
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.builder import NOTHING
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import Buffer, FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
@@ -65,7 +66,7 @@ class _Splitter(Rewriter):
     def run(self, kernel: Kernel) -> Kernel:
         b = self.b
         for stage, needed in zip(self.stages, self.imports, strict=True):
-            with b.region(forget=None) as body:
+            with b.region(keeps=NOTHING) as body:
                 for op in needed:
                     b.span = op.span
                     if isinstance(op, ops.Arith) and op in self.recomputed:
@@ -77,9 +78,9 @@ class _Splitter(Rewriter):
             b.emit(ops.Task(void, regions=(body,)))
         return self.finish(kernel)
 
-    def writes(self, op: Op) -> frozenset[object]:
-        slots = {self.slots[var] for var in op.effects().writes if isinstance(var, Op) and var in self.slots}
-        return (super().writes(op) or frozenset()) | slots
+    def only_read(self, loop: Op) -> frozenset[object]:
+        reads, writes, *_ = loop.effects()
+        return super().only_read(loop) | {slot for var, slot in self.slots.items() if var in reads - writes}
 
     def rewrite(self, op: Op) -> Op | None:
         result = self.compute(op)

@@ -8,11 +8,14 @@ import llvmlite.binding as llvm
 
 @dataclass(frozen=True)
 class Target:
-    """An LLVM triple, processor name and feature list."""
+    """An LLVM triple, processor name and feature list, and what threads cost there, in units of work."""
 
     triple: str
     cpu: str
     features: str
+    wake_work: int = 100_000  # Less work than this is done before another thread could be woken.
+    chunk_work: int = 30_000  # The least that repays claiming a chunk.
+    merged_cells_per_atomic: int = 8  # Merging this many cells of a copy costs about as much as one atomic.
 
     def has(self, feature: str) -> bool:
         return f"+{feature}," in f"{self.features},"

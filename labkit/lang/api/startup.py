@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from labkit.base.scalars import DataType, f32, f64, i32, i64
 from labkit.compiler.cuda.nvrtc import CudaUnavailableError
+from labkit.compiler.ir.loop_plan import MAX_THREADS
 from labkit.compiler.options import Options
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import UnavailableError, also, hinted
@@ -72,8 +73,8 @@ def init(
             "`default_fp` is `ti.f32` or `ti.f64`, and `default_ip` is `ti.i32` or `ti.i64`"
         )
     threads = config.available_cores() if cpu_max_num_threads is None else operator.index(cpu_max_num_threads)
-    if not 1 <= threads <= config.MAX_THREADS:
-        raise ValueError(f"`cpu_max_num_threads` must be from 1 to {config.MAX_THREADS}, not {threads}")
+    if not 1 <= threads <= MAX_THREADS:
+        raise ValueError(f"`cpu_max_num_threads` must be from 1 to {MAX_THREADS}, not {threads}")
     if device_memory_GB is not None and not 0 < device_memory_GB < math.inf:
         raise ValueError(f"`device_memory_GB` must be a positive number, not {device_memory_GB}")
     seed = operator.index(random_seed)

@@ -10,6 +10,7 @@ from labkit.base.errors import TaichiSyntaxError
 from labkit.base.scalars import u64
 from labkit.base.span import Span
 from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.loop_plan import OPEN, LoopPlan
 from labkit.compiler.ir.ops import Param
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, TablePlace
 from labkit.compiler.ir.remarks import Kind, Remark
@@ -29,8 +30,7 @@ if TYPE_CHECKING:
 class LoopHints(NamedTuple):
     """What `ti.loop_config` and the caching hints ask of the next loop."""
 
-    block_dim: int | None = None
-    threads: int | None = None
+    plan: LoopPlan = OPEN
     serialize: bool = False
     bit_vectorize: bool = False
     cached: tuple["Field", ...] = ()

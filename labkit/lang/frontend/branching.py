@@ -6,6 +6,7 @@ from typing import Any
 from labkit.base.errors import TaichiTypeError
 from labkit.base.scalars import u1, void
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.builder import NOTHING
 from labkit.compiler.ir.ops import Op, Region
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import hinted
@@ -96,7 +97,7 @@ class Exits:
             for op in old:
                 if op in self._values:
                     b.span = op.span
-                    with b.region(forget=None) as assignments:
+                    with b.region(keeps=NOTHING) as assignments:
                         carrier.assign(merged(Expr(to_op(False)), form, self._values[op]))
                     region.ops += assignments.ops
                 elif self._label in op.effects().leaves:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from labkit.base.errors import TaichiCompilationError, TaichiSyntaxError, TaichiTypeError
-from labkit.base.scalars import i32
 from labkit.compiler.autodiff.prepare import MarkingBuilder
+from labkit.compiler.ir.loop_plan import LoopPlan, checked_choice
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.arrays import ArrayArgument
@@ -18,7 +18,6 @@ from labkit.lang.fields.field import Field
 from labkit.lang.values.arithmetic import Expr, type_of
 from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, Vector
 from labkit.lang.values.references import Reference, loaded
-from labkit.runtime.config import MAX_THREADS
 
 
 def static(x: Any, *xs: Any) -> Any:
@@ -70,12 +69,6 @@ class grouped:
         return (Vector(index) if index else () for index in self.domain)
 
 
-def _count(name: str, value: Any, most: int) -> int | None:
-    if value is not None and not (hasattr(value, "__index__") and 1 <= operator.index(value) <= most):
-        raise TaichiCompilationError(f"`{name}` must be an integer from 1 to {most}, not {value!r}")
-    return None if value is None else operator.index(value)
-
-
 def loop_config(
     *,
     block_dim: int | None = None,
@@ -83,16 +76,30 @@ def loop_config(
     parallelize: int | None = None,
     block_dim_adaptive: bool = True,
     bit_vectorize: bool = False,
+    tile: int | tuple[int, ...] | None = None,
+    vector_loop: str | None = None,
+    lanes: int | None = None,
+    unroll: int | None = None,
+    versions: str | None = None,
+    privatize: bool | None = None,
 ) -> None:
     """Hints for the next loop. A serialized loop runs in order on one thread, and may `break`."""
     trace = tracing.current("`ti.loop_config`")
-    threads, earlier = _count("parallelize", parallelize, MAX_THREADS), trace.hints
-    trace.hints = earlier._replace(
-        block_dim=_count("block_dim", block_dim, i32.max) or earlier.block_dim,
-        threads=threads or earlier.threads,
-        serialize=bool(serialize) or threads == 1 or earlier.serialize,
-        bit_vectorize=bool(bit_vectorize) or earlier.bit_vectorize,
+    given = {"tile": tile, "vector_loop": vector_loop, "lanes": lanes, "unroll": unroll, "versions": versions}
+    given |= {"block_dim": block_dim, "privatize": privatize, "threads": parallelize}
+    plan = LoopPlan(**{name: _choice(name, value) for name, value in given.items() if value is not None})
+    trace.hints = trace.hints._replace(
+        plan=trace.hints.plan.overridden(plan),
+        serialize=bool(serialize) or plan.threads == 1 or trace.hints.serialize,
+        bit_vectorize=bool(bit_vectorize) or trace.hints.bit_vectorize,
     )
+
+
+def _choice(name: str, value: Any) -> Any:
+    try:
+        return checked_choice(name, value)
+    except ValueError as error:
+        raise TaichiCompilationError(f"`{'parallelize' if name == 'threads' else name}` {error}") from None
 
 
 def block_dim(dim: int) -> None:
@@ -101,7 +108,8 @@ def block_dim(dim: int) -> None:
 
 def bit_vectorize(num_bits: int) -> None:
     """The published spelling of the hint. The arrays' own words decide how many cells go together."""
-    _count("num_bits", num_bits, 64)
+    if num_bits not in range(1, 65):
+        raise TaichiCompilationError(f"`num_bits` must be an integer from 1 to 64, not {num_bits!r}")
     loop_config(bit_vectorize=num_bits > 1)
 
 

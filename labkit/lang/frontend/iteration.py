@@ -9,6 +9,7 @@ from typing import Any
 
 from labkit.base.errors import TaichiCompilationError, TaichiSyntaxError
 from labkit.base.scalars import i32, i64, u64
+from labkit.compiler.ir.loop_plan import ONE_THREAD, OPEN
 from labkit.compiler.ir.ops import Const, Label, Op, Slot
 from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.compiler.ir.remarks import Kind
@@ -123,7 +124,7 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
     loop = OpenLoop(is_parallel=is_top_level and (is_listed or not hints.serialize))
     if not trace.nesting and trace.blocks:
         trace.remark(Kind.SERIAL_LOOP)
-    elif not loop.is_parallel and (hints.block_dim or hints.bit_vectorize or (hints.threads or 1) > 1):
+    elif not loop.is_parallel and (hints.bit_vectorize or hints.plan not in (OPEN, ONE_THREAD)):
         trace.remark(Kind.CONFIG_IGNORED)
     named = {"block_local": hints.cached, "cache_read_only": hints.read_only, "mesh_local": hints.mesh_local}
     for hint, fields in named.items():
@@ -135,12 +136,10 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
     indices: Sequence[Op]
     with trace.nested(), ExitStack() as nest:
         if loop.is_parallel:
-            threads = 1 if hints.serialize else hints.threads
             parallel = b.parallel(
                 bounds,
+                hints.plan._replace(threads=1) if hints.serialize else hints.plan,
                 follows=follows,
-                block_dim=hints.block_dim,
-                threads=threads,
                 vectorize=not hints.serialize,
                 caching=lambda: caching_of(hints, patches),
                 bit_vectorize=hints.bit_vectorize,

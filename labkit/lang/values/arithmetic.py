@@ -354,7 +354,7 @@ def _power_by_loop(base: Op, exponent: Expr) -> Expr:
         b.check(natural, TaichiAssertionError, message, [count], hint=_NEGATIVE_POWER_HINT)
     bits = b.var("bits", _unsigned(absolute(Expr(count))).op)
     square, product = b.var("square", base), b.var("product", b.const(1, base.dtype))
-    with b.loop(label, frozenset({bits, square, product})):
+    with b.loop(label):
         with b.if_(b.arith("eq", b.get(bits), 0)):
             b.leave(label)
         odd = b.cast(b.arith("and", b.get(bits), 1), u1)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.compiler.ir.remarks import Remark
+from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.profiling.counters.counts import Counts
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.results.field_records import FieldRecord
@@ -117,8 +117,8 @@ class KernelRecord:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """The remarks as sentences."""
-        return tuple(dict.fromkeys(map(str, self.remarks)))
+        """The remarks as sentences, apart from the plans."""
+        return tuple(dict.fromkeys(str(each) for each in self.remarks if each.kind is not Kind.PLAN))
 
 
 @dataclass(eq=False, slots=True)

@@ -10,9 +10,9 @@ from importlib.resources import files
 from labkit.base.errors import TaichiRuntimeError
 from labkit.base.locks import in_forked_child, new_lock
 from labkit.compiler.cpu.llvm import machine_code
+from labkit.compiler.ir.loop_plan import MAX_THREADS
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.schedule.cpu_target import Target, host
-from labkit.runtime.config import MAX_THREADS
 from labkit.runtime.cpu.loader import LoadedCode
 from labkit.runtime.slots import read_record
 

@@ -23,12 +23,12 @@ from numpy.typing import NDArray
 from labkit.base.scalars import Number, u64
 from labkit.compiler.cpu.llvm import machine_code
 from labkit.compiler.cpu.llvm.module import TASK_TABLE
+from labkit.compiler.ir.loop_plan import MAX_THREADS
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.recipes import Recipe
 from labkit.compiler.schedule.cpu_target import host
 from labkit.compiler.traced import Build, TracedCode, compile_traced
 from labkit.runtime import kernel_cache
-from labkit.runtime.config import MAX_THREADS
 from labkit.runtime.cpu.loader import LoadedCode
 from labkit.runtime.cpu.support import support
 from labkit.runtime.program import Launch, Program

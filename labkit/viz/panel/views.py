@@ -8,7 +8,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from labkit.compiler.ir.remarks import Remark
+from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.profiling.results.measurement import KernelRecord, Measurement
 from labkit.viz.panel.chart import label, verdict
 from labkit.viz.panel.heat import Heat
@@ -108,7 +108,7 @@ def _notes_html(kernels: Sequence[KernelRecord], is_chosen: Callable[[Remark], b
     notes = [
         f"<li><code>{escape(each.name)}</code> {_with_code(note)}</li>"
         for each in kernels
-        for note in merge_notes(filter(is_chosen, each.remarks))
+        for note in merge_notes(r for r in each.remarks if r.kind is not Kind.PLAN and is_chosen(r))
     ]
     return f'<ul class="labkit-notes">{"".join(notes)}</ul>' if notes else ""
 

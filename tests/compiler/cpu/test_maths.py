@@ -96,7 +96,7 @@ def test_error_is_bounded_without_fused_multiply_add(name, dtype):
 @each_type
 @each_function
 def test_scalar_code_meets_the_same_bounds(name, dtype):
-    config.replace_current(dataclasses.replace(config.current(), options=Options(vector_width=1)))
+    config.replace_current(dataclasses.replace(config.current(), options=Options().changed(lanes=1)))
     args = arguments(name, dtype, 2000)
 
     assert_accurate(name, dtype, args, compiled(function_kernel(name, dtype))(*args))

@@ -55,7 +55,7 @@ def test_the_note_on_an_uneven_gather_names_its_widest_gap():
         for i in u:
             u[i] = v[i // 2 * 256 + i % 2 * 64]
 
-    assert "cells of `v` lie up to 768 bytes apart" in Launch(pairs, vector_width=8).notes
+    assert "cells of `v` lie up to 768 bytes apart" in Launch(pairs, lanes=8).notes
 
 
 def test_more_than_two_billion_cells_have_their_own_addresses():
@@ -85,7 +85,7 @@ def test_only_the_second_simplification_merges_the_walks_of_one_block():
             y[i] = x[i] + members[0][i] + members[1][i] + members[2][i]
 
     walks = [
-        Launch(add, without=frozenset(without), vector_width=1).ir("vectorized").count("@treeof")
+        Launch(add, without=frozenset(without), lanes=1).ir("vectorized").count("@treeof")
         for without in ((), ("simplify_after",))
     ]
     assert walks == [1, 4] and y[9] == 5

@@ -306,7 +306,7 @@ def test_a_stencil_walks_to_each_block_once_and_neither_gathers_nor_activates():
         for i, j in u:
             u[i, j] = v[i, j - 1] + v[i, j] + v[i, j + 1]
 
-    launch = Launch(blur, vector_width=16)
+    launch = Launch(blur, lanes=16)
     loop = launch.ir("vectorized").split("  task:")[-1]
     assert "activate" not in launch.ir("simplified")
     assert "scalarized" not in loop

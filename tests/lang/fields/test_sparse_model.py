@@ -6,12 +6,10 @@ import random
 from dataclasses import dataclass, field
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import labkit as ti
-from labkit.compiler.analysis import cost
 from labkit.runtime import config
 from tests.compiler.stages import options
 
@@ -165,8 +163,7 @@ def test_random_trees_agree_with_a_dictionary(backend):
     @settings(max_examples={"cpu": 10, "interpreter": 3}.get(backend, 3))
     @given(st.integers(0, 10**6))
     def run(seed):
-        with pytest.MonkeyPatch.context() as patch, options(threads=2):
-            patch.setattr(cost, "THREADED_WORK", 0)
+        with options(threads=2, without=frozenset({"serial_short_loops"})):
             play(seed)
 
     assert config.current().backend == backend

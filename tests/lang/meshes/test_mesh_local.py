@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import labkit as ti
 from labkit.compiler import pipeline
-from labkit.compiler.analysis.cost import THREADED_WORK
 from labkit.compiler.ir import ops
 from labkit.compiler.schedule.cpu_target import host
 from labkit.compiler.schedule.gpu_target import GpuTarget
@@ -103,7 +102,7 @@ def test_caches_give_the_same_result_on_each_back_end(backend, name, reorder):
 def test_threads_lose_no_update_where_patches_meet(name):
     use(threads=2)
     arrays = cube(11)
-    assert len(arrays[1]) * 20 > THREADED_WORK
+    assert len(arrays[1]) * 20 > host().wake_work
     check_exchange(arrays, name, 48, (True, True))
 
 

@@ -9,6 +9,7 @@ import labkit as ti
 from labkit.profiling.counters import Caches, trace
 from labkit.profiling.counters.accesses import MOST_ACCESSES
 from labkit.profiling.counters.geometry import TYPICAL, machine_caches, parse_caches
+from tests.compiler.stages import options
 
 
 class PlainCaches:
@@ -88,8 +89,7 @@ def test_each_access_is_served_by_the_level_that_a_plain_model_says(caches, thre
         move(x, y, pairs)
         move(x, later, pairs)  # The model meets this field with its caches in use.
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("labkit.compiler.analysis.cost.THREADED_WORK", 0)
+    with options(without=frozenset({"serial_short_loops"})):
         got = trace(step, caches=caches, threads=threads)
 
     frame, plain = got.frame, PlainCaches(got.caches, threads)

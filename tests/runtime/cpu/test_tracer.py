@@ -3,11 +3,9 @@
 from collections import Counter
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labkit.compiler.analysis import cost
 from labkit.compiler.cpu.llvm.trace import IDLE_RECORD
 from labkit.compiler.options import Options
 from labkit.runtime.config import Config
@@ -40,12 +38,12 @@ def run_traced(seed, build, options):
 @given(st.integers(0, 10**6))
 def test_random_kernels(seed):
     want = random_case(seed, seed, optimize=False).run(Config(backend="interpreter"))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cost, "THREADED_WORK", 0)
-        scalar, one_by_one = run_traced(seed, "accesses", Options(vector_width=1))
-        vector, together = run_traced(seed, "accesses", Options())
-        threaded, _ = run_traced(seed, "accesses", Options(threads=3, block_dim=7))
-        warps, _ = run_traced(seed, "warps", Options(block_dim=seed % 50))
+    scalar, one_by_one = run_traced(seed, "accesses", Options().changed(lanes=1))
+    vector, together = run_traced(seed, "accesses", Options())
+    threaded, _ = run_traced(
+        seed, "accesses", Options(threads=3, without=frozenset({"serial_short_loops"})).changed(block_dim=7)
+    )
+    warps, _ = run_traced(seed, "warps", Options().changed(block_dim=seed % 50))
 
     if want[0] == "out of range":
         assert scalar[0] == vector[0] == threaded[0] == warps[0] == want[0]

@@ -35,8 +35,6 @@ def marking_kernel(kernel: Kernel, pairs: Pairs, place: Place) -> Kernel:
 
 
 class _Marker(Rewriter):
-    adds_writes = True
-
     def __init__(self, accesses: set[ops.Access]) -> None:
         super().__init__()
         self.accesses = accesses

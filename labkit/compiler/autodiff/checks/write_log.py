@@ -65,8 +65,6 @@ class _Slopes(NamedTuple):
 
 
 class _Logger(Rewriter):
-    adds_writes = True
-
     def __init__(
         self, dependence: Dependence, sites: list[ops.Access], stopped: Collection[Place], width: int
     ) -> None:

@@ -1,4 +1,4 @@
-"""Which iterations of a loop nest the lanes of one step take."""
+"""Which iterations of a loop nest the lanes of one strip take."""
 
 import itertools
 import math
@@ -31,16 +31,16 @@ class LaneShape:
         return cls(split, min(width, extents[split] or width), tuple(inner))
 
     def offsets(self) -> list[tuple[int, ...]]:
-        """For each counter, how far each lane is from the step's first iteration."""
+        """For each counter, how far each lane is from the strip's first iteration."""
         ranges = [range(1)] * self.split + [range(n) for n in (self.share, *self.inner)]
         return list(zip(*itertools.product(*ranges), strict=True))
 
     def has_tail(self, extents: list[int | None]) -> bool:
-        """Whether the last step of a row may be partly empty."""
+        """Whether the last strip of a row may be partly empty."""
         return bool((extents[self.split] or 1) % self.share)
 
     def unrolled(self, extents: list[int | None], most_vectors: int) -> "LaneShape":
-        """A step of several vectors in one sparse block, where choices between neighbours fold away."""
+        """A strip of several vectors in one sparse block, where choices between neighbours fold away."""
         for vectors in range(most_vectors, 1, -1):
             wider = self.fitting(extents, vectors * self.lanes)
             if wider.lanes == vectors * self.lanes and not (

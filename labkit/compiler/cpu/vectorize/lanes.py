@@ -7,7 +7,7 @@ from itertools import pairwise
 from labkit.base.scalars import DataType, i32, u1, void
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.vectorize.piecewise_ramp import PiecewiseRamp, Value
-from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.builder import NOTHING, Builder
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.ir.places import FieldPlace, Place, base_name, tree_role
@@ -53,7 +53,7 @@ class Lanes:
         b = self.b
         lane = b.index(b.const(0, i32), b.const(self.count, i32))
         mask = self.vector(b.const(1, u1) if mask is None else mask)
-        with b.region((lane,), forget=None) as body:
+        with b.region((lane,), keeps=NOTHING) as body:
             yield lane
         b.emit(vector_ops.EachLane(void, (mask,), regions=(body,)))
 

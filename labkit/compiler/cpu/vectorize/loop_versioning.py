@@ -14,9 +14,8 @@ from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import tree_role
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import live_part
+from labkit.compiler.schedule import cost_model
 
-MAX_REQUIREMENTS = 48
-MIN_PERIOD = 32
 _UNBOUNDED = 1 << 30
 
 
@@ -39,7 +38,7 @@ def interior(body: Region) -> Interior | None:
     tests += [(comparison, None) for comparison in likely.comparisons]
     # A value that is loaded comes after the tests that make its own load safe.
     tests.sort(key=lambda test: likely.early.get(test[0], 0))
-    for value, limits in tests[:MAX_REQUIREMENTS]:
+    for value, limits in tests[: cost_model.MAX_REQUIREMENTS]:
         condition = rewriter.hoisted(value)
         condition = b.within(condition, *limits) if limits else condition
         if constant(condition) != 1:
@@ -103,7 +102,7 @@ class _Likely:
     def is_mostly(self, value: Op, low: int, high: int) -> bool:
         known = info_of(value)
         kept = min(high, known.high) - max(low, known.low) + 1
-        if isinstance(value, ops.Arith) and value.kind == "mod" and known.high < MIN_PERIOD - 1:
+        if isinstance(value, ops.Arith) and value.kind == "mod" and known.high < cost_model.MIN_PERIOD - 1:
             return kept > known.high  # A colour, such as `(i + j) % 2`, changes within a vector.
         return 2 * kept > known.high - known.low if self.is_on_indices(value) else kept > 0
 
@@ -129,7 +128,7 @@ class _Likely:
         """A periodic index, as in `(i - 1) % n` or `(i + n - 1) % n`, nearly always stays in one period."""
         value, offset = split_constant(op.args[0])
         period = constant(op.args[1])
-        if period and period >= MIN_PERIOD and self.is_on_indices(value):
+        if period and period >= cost_model.MIN_PERIOD and self.is_on_indices(value):
             known = info_of(value)
             start = ((known.low + known.high) // 2 + offset) // period * period - offset
             if known.high - known.low < period + period // 4:

@@ -1,10 +1,10 @@
 """Turns each parallel loop into the loops that a CPU thread runs.
 
-    chunks first, last:                  # The steps that this worker has claimed.
+    chunks first, last:                  # The strips that this worker has claimed.
       for row in ...:                    # The outer counters are decoded once for each row.
-        for step in ...:                 # One vector of iterations.
-          if all lanes are in the interior: the fast body
-          else:                             the general body, under masks or lane by lane
+        for strip in ...:                # One vector of iterations, or several if it is unrolled.
+          if all lanes are in the interior: the version without bounds tests
+          else:                             the version for the edges, under masks or as scalar code
           if a conflict test stopped either: the iterations one by one, as scalar code
 
 Lanes take the innermost counters, so they span rows where a row is narrower than a vector.
@@ -17,7 +17,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from labkit.base.scalars import f32, i32, i64
-from labkit.compiler.analysis import cost
+from labkit.compiler.analysis.loop_patterns import narrow_term
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.vectorize import piecewise_ramp
 from labkit.compiler.cpu.vectorize.block_invariants import split_per_block
@@ -25,36 +25,30 @@ from labkit.compiler.cpu.vectorize.lane_conflicts import CertainConflict
 from labkit.compiler.cpu.vectorize.lane_shape import LaneShape
 from labkit.compiler.cpu.vectorize.lanes import Lanes
 from labkit.compiler.cpu.vectorize.loop_versioning import Interior, interior
-from labkit.compiler.cpu.vectorize.partial_sums import narrow_term
 from labkit.compiler.cpu.vectorize.piecewise_ramp import Value
-from labkit.compiler.cpu.vectorize.strip_mining import Steps
+from labkit.compiler.cpu.vectorize.strip_mining import Strips
 from labkit.compiler.cpu.vectorize.vectorizer import vectorize
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.loop_bounds import decoded, extent
+from labkit.compiler.ir.loop_plan import LoopPlan, VectorLoop, Versions
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
+from labkit.compiler.schedule import vectors
 from labkit.compiler.schedule.cpu_target import Target
-from labkit.compiler.schedule.lane_count import best_count, stays_in_one_block, why_scalar
-
-MAX_UNROLLED_OPS = 480
-LARGE_BODY = 200  # Beyond this many, a general body that is rarely needed is not vectorized.
-OPS_PER_MASKED_ACCESS = 32  # With this much work for each access, its mask costs next to nothing.
-GATHERING_GROWTH = 4  # A body that grows more when vectorized mostly gathers, and counts as grown.
-MIN_ORDERED_LANES = 4
-RARE_TAIL_STEPS = 64  # In a nested loop that usually has this many steps, half as many count as large.
+from labkit.compiler.schedule.plans import plan_remarks
 
 
-def schedule(kernel: Kernel, options: Options, target: Target) -> Kernel:
-    return remove_dead_code(Scheduler(options, target).run(kernel))
+def vectorize_loops(kernel: Kernel, options: Options, target: Target) -> Kernel:
+    return remove_dead_code(ParallelLoops(options, target).run(kernel))
 
 
 class Tail(NamedTuple):
-    """Whether a step is whole, each lane's position in it, and how many positions exist."""
+    """Whether a strip is whole, each lane's position in it, and how many positions exist."""
 
     is_whole: Op
     positions: Op
@@ -73,7 +67,7 @@ def _mask_tail(lanes: Lanes, tail: Tail | None) -> None:
 
 
 def _vectors_of_indices(lanes: Lanes, shape: LaneShape, starts: list[Op]) -> Iterator[list[Value]]:
-    """The loop's indices in each vector of a step."""
+    """The loop's indices in each vector of a strip."""
     b, offsets = lanes.b, shape.offsets()
     for lane in range(0, shape.lanes, lanes.count):
         yield [
@@ -84,20 +78,13 @@ def _vectors_of_indices(lanes: Lanes, shape: LaneShape, starts: list[Op]) -> Ite
         ]
 
 
-def _is_mostly_arithmetic(body: Region) -> bool:
-    others = [op for op in body.ops if not isinstance(op, ops.Arith | ops.Trace)]
-    is_straight = all(isinstance(op, ops.Read | ops.Write) for op in others)
-    return is_straight and cost.size(body) >= OPS_PER_MASKED_ACCESS * len(others)
-
-
-class Scheduler(Rewriter):
-    adds_writes = True
-
+class ParallelLoops(Rewriter):
     def __init__(self, options: Options, target: Target) -> None:
         super().__init__()
         self.options, self.target = options, target
         self.vector_sums: dict[Op, Op] = {}
         self.depth = 0  # Of parallel loops.
+        self.inner_plans: list[LoopPlan] = []  # Those of the user's loops inside the open one.
 
     def rewrite(self, op: Op) -> Op | None:
         b = self.b
@@ -106,8 +93,10 @@ class Scheduler(Rewriter):
                 self.vector_sums = {}
             case ops.Parallel():
                 self.depth += 1
-                self.parallel(op)
+                made = self.parallel(op)
                 self.depth -= 1
+                if made and op.plan.in_source:
+                    self.report(op, made)
                 return None
             case ops.InAllLanes():
                 return self.value(op.args[0])
@@ -126,15 +115,24 @@ class Scheduler(Rewriter):
                 return total
         return super().rewrite(op)
 
+    def report(self, loop: ops.Parallel, made: LoopPlan) -> None:
+        """A nest has one plan for each of its vector loops."""
+        if self.depth:
+            self.inner_plans += [made] * (not loop.nested)
+            return
+        plans = [made.overridden(inner._replace(threads=None)) for inner in self.inner_plans]
+        for plan in plans or [made]:
+            self.remarks += plan_remarks(loop, plan)
+        self.inner_plans = []
+
     def width(self, loop: ops.Parallel, row: int | None) -> int:
-        body = loop.body
         if not (loop.vectorize and self.options.uses("vectorize")):
             return 1
-        if reason := why_scalar(body):
+        if reason := vectors.why_scalar(loop.body):
             self.remark(Kind.NOT_VECTORIZED, reason=reason)
             return 1
-        return self.options.vector_width or best_count(
-            body, row, self.target, is_nested=self.depth > 1, fast_math=self.options.fast_math
+        return loop.plan.lanes or vectors.lane_count(
+            loop.body, row, self.target, is_nested=self.depth > 1, fast_math=self.options.fast_math
         )
 
     def without_walks(self, loop: ops.Parallel, known: list[int | None]) -> tuple[ops.Parallel, Region, int]:
@@ -143,45 +141,44 @@ class Scheduler(Rewriter):
         if per_block.ops:
             lean = loop.with_regions(rest)
             width, cells = self.width(lean, known[-1]), math.prod(filter(None, known[1:]))
-            if not self.options.vector_width and stays_in_one_block(per_block, rest, cells):
+            if not loop.plan.lanes and vectors.stays_in_one_block(per_block, rest, cells):
                 width = min(width, cells)
             # Lanes that span blocks cannot share their walks.
             if not LaneShape.fitting(known, width).spans_first_counter:
                 return lean, per_block, width
         return loop, Region(), self.width(loop, known[-1])
 
-    def parallel(self, loop: ops.Parallel) -> None:
+    def parallel(self, loop: ops.Parallel) -> LoopPlan | None:
+        """Emit the loop, and give its plan as it was carried out. An empty loop has none."""
         b = self.b
-        extents = [extent(b, self.value(begin), self.value(end)) for begin, end in loop.bounds]
+        extents = [extent(b, *pair) for pair in self.bounds(loop)]
         known = [constant(length) for length in extents]
         if 0 in known:
-            return
+            return None
         loop, per_block, width = self.without_walks(loop, known)
         while True:
             span, remarks, sums = b.span, len(self.remarks), dict(self.vector_sums)
             try:
-                return self.steps(loop, per_block, extents, width)
+                return self.strips(loop, per_block, extents, width)
             except CertainConflict as conflict:
                 b.span, self.remarks[remarks:], self.vector_sums = span, [], sums
-                width = (
-                    1 << conflict.distance.bit_length() - 1 if conflict.distance >= MIN_ORDERED_LANES else 1
-                )
+                width = vectors.lanes_within(conflict.distance)
                 kind = Kind.IN_ORDER if width == 1 else Kind.FEWER_LANES
                 self.remarks.append(Remark.of(kind, conflict.test.span, conflict.test.name, lanes=width))
 
-    def steps(self, loop: ops.Parallel, per_block: Region, extents: list[Op], width: int) -> None:
+    def strips(self, loop: ops.Parallel, per_block: Region, extents: list[Op], width: int) -> LoopPlan:
         b, known = self.b, [constant(length) for length in extents]
         shape = LaneShape.fitting(known, width)
         lanes = Lanes(
             b, shape.lanes, self.target, self.remarks, vector_loads=self.options.uses("vector_loads")
         )
         lanes.may_collide = loop.ordered
-        fast = None
+        fast, repeats = None, 1 if per_block.ops or loop.nested else loop.plan.unroll or 1
         if shape.lanes > 1:
             self.declare_vector_sums(loop, lanes)
-            fast = interior(loop.body)
-            if per_block.ops and not fast and not loop.ordered:
-                shape = shape.unrolled(known, MAX_UNROLLED_OPS // max(cost.size(loop.body), 100))
+            fast = None if loop.plan.versions == "one" else interior(loop.body)
+            if per_block.ops and not loop.ordered and (loop.plan.unroll or not fast):
+                shape = shape.unrolled(known, loop.plan.unroll or vectors.vectors_per_block(loop.body))
 
         def enter(row: Op) -> None:
             if per_block.ops:
@@ -189,26 +186,49 @@ class Scheduler(Rewriter):
                 self.inline(per_block)
 
         *outer, length = extents[: shape.split + 1]
-        row_steps = b.arith("floordiv", b.add(length, shape.share - 1), shape.share)
-        steps = Steps(b, loop, shape.lanes, self.options)
-        with (steps.by_block if per_block.ops else steps.by_row)(outer, row_steps, enter) as (counters, step):
-            first = b.mul(step, shape.share)
-            starts = [self.value(begin) for begin, _ in loop.bounds]
-            for axis, at in enumerate([*counters, first]):
-                starts[axis] = b.add(starts[axis], b.cast(at, starts[axis].dtype))
-            if shape.lanes == 1:
-                self.loop_body(loop, tuple(starts))
-                return
-            tail = Tail.of(b, shape, b.sub(length, b.cast(first, i64))) if shape.has_tail(known) else None
-            for indices in _vectors_of_indices(lanes, shape, starts):
-                with self.or_one_by_one(loop, lanes, shape, starts, tail) if loop.ordered else nullcontext():
-                    self.vector_step(loop, fast, lanes, indices, tail)
+        advance = shape.share * repeats
+        row_strips = b.arith("floordiv", b.add(length, advance - 1), advance)
+        strips = Strips(b, loop, shape.lanes * repeats, self.options.threads, self.target)
+        each_strip = strips.by_block if per_block.ops else strips.by_row
+        versions: Versions = "one"
+        with each_strip(outer, row_strips, enter) as (counters, strip):
+            for repeat in range(repeats):
+                first = b.add(b.mul(strip, advance), repeat * shape.share)
+                starts = [begin for begin, _ in self.bounds(loop)]
+                for axis, at in enumerate([*counters, first]):
+                    starts[axis] = b.add(starts[axis], b.cast(at, starts[axis].dtype))
+                with b.if_(b.arith("lt", b.cast(first, i64), length)) if repeat else nullcontext():
+                    if shape.lanes == 1:
+                        self.loop_body(loop, tuple(starts))
+                        continue
+                    tail = (
+                        Tail.of(b, shape, b.sub(length, b.cast(first, i64)))
+                        if shape.has_tail(known)
+                        else None
+                    )
+                    for indices in _vectors_of_indices(lanes, shape, starts):
+                        with (
+                            self.or_one_by_one(loop, lanes, shape, starts, tail)
+                            if loop.ordered
+                            else nullcontext()
+                        ):
+                            versions = self.vector(loop, fast, lanes, indices, tail)
+        unroll = repeats * shape.lanes // lanes.count
+        # The cells of a block or a patch are nested too, but to the user they are still the outer loop.
+        vector_loop: VectorLoop = (
+            "inner"
+            if self.depth > 1 and loop.plan.vector_loop == "inner" and not loop.usual_trips
+            else "outer"
+        )
+        return loop.plan._replace(
+            vector_loop=vector_loop, lanes=lanes.count, unroll=unroll, versions=versions
+        )
 
     @contextmanager
     def or_one_by_one(
         self, loop: ops.Parallel, lanes: Lanes, shape: LaneShape, starts: list[Op], tail: Tail | None
     ) -> Iterator[None]:
-        """If a conflict test inside fails, the step's iterations run as scalar code instead."""
+        """If a conflict test inside fails, the strip's iterations run as scalar code instead."""
         b, together = self.b, Label("together")
         lanes.on_conflict = Label("conflict")
         with b.block(together):
@@ -239,39 +259,44 @@ class Scheduler(Rewriter):
                 identity = vector_ops.splat(self.b, self.b.get(self.value(op.args[0])), count)
                 self.vector_sums[op.args[0]] = self.b.var("partials", identity)
 
-    def vector_step(
+    def vector(
         self, loop: ops.Parallel, fast: Interior | None, lanes: Lanes, indices: list[Value], tail: Tail | None
-    ) -> None:
-        b, body = self.b, loop.body
+    ) -> Versions:
+        """Emit the body for one vector of iterations, and give the versions that it has."""
+        b, body, wanted = self.b, loop.body, loop.plan.versions
         bound: dict[Op, Value] = {**self.values, **self.vector_sums}
         bound.update(zip(body.indices, indices, strict=True))
-        if fast is None and (tail is None or _is_mostly_arithmetic(body)):
-            # A second version for whole steps would double the time to compile, and be no faster.
+        masks_tail = wanted == "one" if wanted else tail is None or vectors.masks_cost_little(body)
+        if fast is None and (tail is None or masks_tail):
             _mask_tail(lanes, tail)
             vectorize(body, lanes, bound)
-            return
-        done, general = Label("done"), Label("general")
-        with b.block(done):
-            with b.block(general) as emitted:
+            return "one"
+        done, edges = Label("done"), Label("general")
+        with lanes.masked(None), b.block(done):
+            lanes.has_tail = False
+            with b.block(edges) as emitted:
                 if tail:
                     with b.if_(b.arith("not", tail.is_whole)):
-                        b.leave(general)
-                vectorize(fast.body if fast else body, lanes, bound, general)
+                        b.leave(edges)
+                vectorize(fast.body if fast else body, lanes, bound, edges)
                 b.leave(done)
-            # What the general body must do slowly happens too rarely to be worth a note.
+            # What the edges must do slowly happens too rarely to be worth a note.
             lanes.remarks = []
             _mask_tail(lanes, tail)
-            is_long = self.depth > 1 and (loop.block_dim or 0) >= RARE_TAIL_STEPS * lanes.count
-            large = LARGE_BODY // 2 if is_long else LARGE_BODY
-            size = cost.size(body)
-            if self.depth == 1 and cost.size(emitted) > GATHERING_GROWTH * size:
-                size = cost.size(emitted)
-            if size <= large or (fast and fast.has_edges) or (tail and len(indices) > 1):
+            run_often = (fast and fast.has_edges) or (tail and len(indices) > 1)
+            if wanted == "vector_edges" or (
+                not wanted
+                and (
+                    run_often
+                    or vectors.vectorizes_rare_edges(loop, emitted, lanes.count, is_nested=self.depth > 1)
+                )
+            ):
                 vectorize(body, lanes, bound)
-                return
+                return "vector_edges"
             if lanes.on_conflict:
                 b.leave(lanes.on_conflict)  # One scalar body serves both.
-                return
-            vectors = [lanes.op(index) for index in indices]
-            with lanes.each(lanes.mask) as lane:
-                self.loop_body(loop, tuple(vector_ops.extract(b, index, lane) for index in vectors))
+            else:
+                each_index = [lanes.op(index) for index in indices]
+                with lanes.each(lanes.mask) as lane:
+                    self.loop_body(loop, tuple(vector_ops.extract(b, index, lane) for index in each_index))
+        return "scalar_edges"

@@ -14,10 +14,9 @@ from labkit.compiler.cpu import vector_ops
 from labkit.compiler.ir import int_info
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Const, Op
+from labkit.compiler.schedule import cost_model
 from labkit.layouts.placement import deposit_bits, extract_bits
 
-MAX_BASES = 8
-FEW_DISTINCT = 4  # Up to this many different lanes, scalar arithmetic for each is worth keeping a pattern.
 Lane = tuple[Op, int]
 
 
@@ -109,7 +108,9 @@ def apply(b: Builder, kind: str, dtype: DataType, args: Sequence[Value]) -> Valu
         return patterned
     if kind == "opaque":
         return None
-    return for_each_distinct(b, args, lambda *scalars: b.arith(kind, *scalars, dtype=dtype), FEW_DISTINCT)
+    return for_each_distinct(
+        b, args, lambda *scalars: b.arith(kind, *scalars, dtype=dtype), cost_model.FEW_DISTINCT_LANES
+    )
 
 
 def _keeping_pattern(b: Builder, kind: str, dtype: DataType, args: Sequence[Value]) -> Value | None:
@@ -159,7 +160,7 @@ def _sum(b: Builder, kind: str, args: Sequence[Value]) -> Value | None:
         arg.parts if isinstance(arg, PiecewiseRamp) else (lane_of(b, arg),) * lanes for arg in args
     )
     pairs = dict.fromkeys((x, y) for (x, _), (y, _) in zip(left, right, strict=True))
-    if len(pairs) > MAX_BASES:
+    if len(pairs) > cost_model.MAX_RAMP_BASES:
         return None
     sums = {pair: lane_of(b, b.arith(kind, *pair)) for pair in pairs}
     sign = 1 if kind == "add" else -1
@@ -202,7 +203,7 @@ def _map(
     splits = [(base, *split(base, offset)) for base, offset in ramp.parts]
     inputs = dict.fromkeys((base, far) for base, far, _ in splits)
     if sum(not isinstance(base, Const) for base, _ in inputs) > min(
-        MAX_BASES, max(len(splits) // 2, len(ramp.groups))
+        cost_model.MAX_RAMP_BASES, max(len(splits) // 2, len(ramp.groups))
     ):
         return None
     results = {(base, far): lane_of(b, function(b.add(base, far))) for base, far in inputs}

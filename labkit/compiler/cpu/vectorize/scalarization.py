@@ -11,6 +11,7 @@ from labkit.compiler.cpu.vectorize.piecewise_ramp import Value
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.schedule import cost_model
 
 
 def scalarized(block: ops.Scalarized, lanes: Lanes, value_of: Callable[[Op], Value]) -> dict[Op, Value]:
@@ -46,7 +47,7 @@ def scalarized(block: ops.Scalarized, lanes: Lanes, value_of: Callable[[Op], Val
     found = None
     if not any(map(is_swap, inside)):  # Lanes that make the same change must each make it.
         found = piecewise_ramp.for_each_distinct(
-            b, values, run, piecewise_ramp.MAX_BASES if only_reads else 1
+            b, values, run, cost_model.MAX_RAMP_BASES if only_reads else 1
         )
     if found is None:
         vectors = [lanes.op(value) for value in values]

@@ -17,6 +17,7 @@ from labkit.compiler.ir.int_info import constant, split_constant
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import PADDING_BYTES, Buffer, FieldPlace, Place
 from labkit.compiler.ir.remarks import Kind
+from labkit.compiler.schedule import cost_model
 
 TILE_BYTES = 16
 
@@ -90,7 +91,7 @@ class VectorReads:
             # An idle lane may read anything, so nothing is known of what it finds.
             return b.emit(op.clone((at, allowed), info=None if is_masked and at is not offset else op.info))
 
-        return piecewise_ramp.for_each_distinct(b, (offset, guard), step, piecewise_ramp.MAX_BASES)
+        return piecewise_ramp.for_each_distinct(b, (offset, guard), step, cost_model.MAX_RAMP_BASES)
 
     def windows(self, place: FieldPlace, offset: PiecewiseRamp, *, guarded: bool) -> Op | None:
         """Load register-sized windows and shuffle, if the lanes lie close enough for that."""

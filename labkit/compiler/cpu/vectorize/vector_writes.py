@@ -20,8 +20,7 @@ from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace, Place, base_name, tree_role
 from labkit.compiler.ir.remarks import Kind, Remark
-
-MAX_WAITING = 8
+from labkit.compiler.schedule import cost_model
 
 
 @dataclass
@@ -87,8 +86,10 @@ class VectorWrites:
         key = (place.buffer, place.dtype, base, mask, kind, blends)
         for other, batch in list(self.waiting.items()):
             if other == key:
-                is_far = min(abs(displacement - at) for at in batch.values) > MAX_WAITING
-                must_go = is_far and len(batch.values) >= MAX_WAITING  # Waiting values hold registers.
+                is_far = min(abs(displacement - at) for at in batch.values) > cost_model.MAX_WAITING_STORES
+                must_go = (
+                    is_far and len(batch.values) >= cost_model.MAX_WAITING_STORES
+                )  # Waiting values hold registers.
             else:
                 must_go = batch.touches(place.resource) and (kind is None or kind != batch.kind)
             if must_go:

@@ -11,12 +11,13 @@ from labkit.base.errors import InternalError
 from labkit.base.scalars import u1
 from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.divergence import Divergence
+from labkit.compiler.analysis.loop_patterns import narrow_term
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.vector_ops import all_lanes, any_lane
 from labkit.compiler.cpu.vectorize import piecewise_ramp
 from labkit.compiler.cpu.vectorize.lane_conflicts import leave_on_conflict
 from labkit.compiler.cpu.vectorize.lanes import Lanes
-from labkit.compiler.cpu.vectorize.partial_sums import accumulate, narrow_term
+from labkit.compiler.cpu.vectorize.partial_sums import accumulate
 from labkit.compiler.cpu.vectorize.piecewise_ramp import PiecewiseRamp, Value
 from labkit.compiler.cpu.vectorize.scalarization import scalarized
 from labkit.compiler.cpu.vectorize.vector_reads import VectorReads
@@ -25,6 +26,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import as_interval, constant, split_constant
 from labkit.compiler.ir.ops import Label, Op, Region
 from labkit.compiler.ir.places import tree_role
+from labkit.compiler.schedule import cost_model
 
 _HARMLESS_WHEN_IDLE = (ops.Arith, ops.Var, ops.Get, ops.Set, ops.Accumulate, ops.Leave)
 
@@ -238,7 +240,8 @@ class _Vectorizer:
                     self.region(region, None)
 
     def skipped_when_idle(self, region: Region, mask: Op) -> AbstractContextManager[None]:
-        if all(isinstance(op, _HARMLESS_WHEN_IDLE) for op in region.ops) and cost.work(region) <= 8:
+        is_harmless = all(isinstance(op, _HARMLESS_WHEN_IDLE) for op in region.ops)
+        if is_harmless and cost.work(region) <= cost_model.MAX_UNSKIPPED_WORK:
             return nullcontext()
         return self.b.if_(any_lane(self.b, mask))
 

@@ -5,12 +5,13 @@ from functools import reduce
 from labkit.base.scalars import i32, i64
 from labkit.compiler.cpu.vectorize.lanes import Lanes
 from labkit.compiler.cpu.vectorize.loop_versioning import Interior
-from labkit.compiler.cpu.vectorize.parallel_loops import Scheduler, Tail
+from labkit.compiler.cpu.vectorize.parallel_loops import ParallelLoops, Tail
 from labkit.compiler.cpu.vectorize.piecewise_ramp import Value
 from labkit.compiler.cpu.vectorize.vectorizer import vectorize
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.loop_bounds import decoded, extent
+from labkit.compiler.ir.loop_plan import ONE_THREAD, LoopPlan, Versions
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
@@ -28,21 +29,20 @@ def flatten_loops(kernel: Kernel, options: Options) -> Kernel:
 
 
 def schedule_warps(kernel: Kernel, target: Target) -> Kernel:
-    return remove_dead_code(_WarpScheduler(Options(vector_width=WARP), target).run(kernel))
+    return remove_dead_code(_Warps(Options(), target).run(kernel))
 
 
 class _Flattening(Rewriter):
     def __init__(self, options: Options) -> None:
         super().__init__(optimize=options.uses("simplify_after"))
-        self.block_dim = options.block_dim
         self.outer_block_dim: int | None = None  # Of the loop over blocks that is open.
 
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Print):
             return None  # It would keep the loop scalar.
         if isinstance(op, ops.Parallel) and op.nested:
-            self.outer_block_dim = op.block_dim
-            super().rewrite(op.clone(op.args, threads=1))
+            self.outer_block_dim = op.plan.block_dim
+            super().rewrite(op.clone(op.args, plan=ONE_THREAD))
             self.outer_block_dim = None
             return None
         if isinstance(op, ops.Parallel):
@@ -52,14 +52,16 @@ class _Flattening(Rewriter):
 
     def parallel(self, loop: ops.Parallel) -> None:
         b = self.b
-        bounds = [(self.value(begin), self.value(end)) for begin, end in loop.bounds]
+        bounds = self.bounds(loop)
         extents = [extent(b, *each) for each in bounds]
         trips = reduce(b.mul, extents)
-        threads = min(self.block_dim or self.outer_block_dim or loop.block_dim or WARP, MAX_BLOCK_THREADS)
+        threads = min(self.outer_block_dim or loop.plan.block_dim or WARP, MAX_BLOCK_THREADS)
         block_lanes = threads + -threads % WARP  # A block's last warp may have idle lanes.
         lanes = b.mul(b.arith("floordiv", b.add(trips, threads - 1), threads), block_lanes)
         dtype = i32 if 0 <= info_of(lanes).low <= info_of(lanes).high <= i32.max else i64
-        with b.parallel([(b.const(0, dtype), b.cast(lanes, dtype))], threads=1) as (lane,):
+        with b.parallel([(b.const(0, dtype), b.cast(lanes, dtype))], LoopPlan(threads=1, lanes=WARP)) as (
+            lane,
+        ):
             iteration: Op = lane
             active = []
             if threads < block_lanes:
@@ -73,11 +75,12 @@ class _Flattening(Rewriter):
                 )
 
 
-class _WarpScheduler(Scheduler):
-    def vector_step(
+class _Warps(ParallelLoops):
+    def vector(
         self, loop: ops.Parallel, fast: Interior | None, lanes: Lanes, indices: list[Value], tail: Tail | None
-    ) -> None:
+    ) -> Versions:
         """One body under masks: the CPU may take an edge lane by lane, but a warp never does."""
         lanes.has_tail = tail is not None
         bound: dict[Op, Value] = {**self.values, **self.vector_sums}
         vectorize(loop.body, lanes, bound | dict(zip(loop.body.indices, indices, strict=True)))
+        return "one"

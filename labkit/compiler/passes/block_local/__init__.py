@@ -25,18 +25,17 @@ def may_cache(kernel: Kernel, options: Options) -> bool:
 
 
 def cache_blocks(kernel: Kernel, options: Options, *, on_gpu: bool) -> Kernel:
-    """It also gives each loop the `block_dim` of the options, which a CPU's loop over blocks must scale."""
     tasks, remarks, buffers = [], list(kernel.remarks), list(kernel.buffers)
     for task in kernel.body.ops:
         assert isinstance(task, ops.Task)
-        rewriter: Rewriter = _WithoutHints(options.block_dim)
+        rewriter: Rewriter = _WithoutHints()
         if loop := task.loop:
             read_only, on_reads = _read_only(loop, on_gpu=on_gpu)
             plan, outcome = _plan(task, loop, options)
             remarks += [replace(each, span=loop.span) for each in (*outcome, *on_reads)]
             if plan and plan.tiles:
                 task = plan.blocked.task
-                rewriter = Tiling(plan, None if on_gpu else options.threads, options.block_dim)
+                rewriter = Tiling(plan, None if on_gpu else options.threads)
             task = task.clone((), read_only=read_only, span=loop.span)
         rewriter.inline(Region([task]))
         tasks += rewriter.b.body.ops
@@ -80,14 +79,10 @@ def _read_only(loop: ops.Parallel, *, on_gpu: bool) -> tuple[tuple[FieldPlace, .
 
 
 class _WithoutHints(Rewriter):
-    def __init__(self, block_dim: int | None) -> None:
-        super().__init__()
-        self.block_dim = block_dim
-
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Expect):
             return self.value(op.args[0])
         if isinstance(op, ops.Parallel):
             left = op.caching._replace(block_local=(), read_only=())
-            op = op.clone(op.args, caching=left, block_dim=self.block_dim or op.block_dim)
+            op = op.clone(op.args, caching=left)
         return super().rewrite(op)

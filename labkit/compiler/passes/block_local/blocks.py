@@ -84,8 +84,6 @@ def split_into_blocks(task: ops.Task) -> Blocked | None:
 
 
 class _Splitter(Rewriter):
-    adds_writes = True
-
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Parallel) and op.follows:
             self.blocks(op, op.follows)
@@ -107,9 +105,8 @@ class _Splitter(Rewriter):
         )
         with b.parallel(
             dense.index_bounds(b, grid),
+            loop.plan,
             follows=FieldPlace(f"{base_name(field)}.blocks", field.buffer, grid),
-            block_dim=loop.block_dim,
-            threads=loop.threads,
             vectorize=False,
         ) as block:
             corner = []
@@ -134,7 +131,7 @@ class _Splitter(Rewriter):
                     None,
                     [(b.const(0, i32), b.arith("min", length, layout.shape[layout.list_axis]))],
                 )
-            cells = b.parallel(bounds, follows=order, threads=1, ordered=loop.ordered)
+            cells = b.parallel(bounds, loop.plan.nested(), follows=order, ordered=loop.ordered)
             with partial_results(self, loop), cells as indices:
                 if layout.list_axis is None:
                     steps = {axis: at for axis, at in enumerate(indices) if box.shape[axis] > 1}

@@ -13,7 +13,8 @@ from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.passes.block_local.blocks import Blocked
 from labkit.compiler.passes.block_local.footprints import Box, Footprints, cells_of
-from labkit.compiler.passes.local_storage import MAX_SHARED_BYTES, MIN_REUSE, executions, refusals
+from labkit.compiler.passes.local_storage import MAX_SHARED_BYTES, executions, refusals
+from labkit.compiler.schedule import cost_model
 
 
 @dataclass(eq=False)
@@ -94,7 +95,9 @@ class Plan:
             return f"{problem}; use smaller blocks, or `ti.assume_in_range`"
         box, members = footprint
         uses = self.blocked.size * sum(self.uses[op] for op in members)
-        if not wanted and (uses < MIN_REUSE * cells_of(box) or not any(reach.anchor for reach in box)):
+        if not wanted and (
+            uses < cost_model.MIN_REUSE * cells_of(box) or not any(reach.anchor for reach in box)
+        ):
             return "it is not reused"
         key = (box, adds, place.dtype, _activation(place) if adds else None)
         needs_marks = key[-1] is not None and key not in self._tiles

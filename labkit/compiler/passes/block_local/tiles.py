@@ -18,16 +18,16 @@ from labkit.compiler import scratch
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import IntInfo, constant
+from labkit.compiler.ir.loop_plan import ONE_THREAD
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.block_local.footprints import Reach, sum_of
 from labkit.compiler.passes.block_local.marks import marking_updates
 from labkit.compiler.passes.block_local.plan import Plan, Tile
+from labkit.compiler.schedule import cost_model
 from labkit.layouts.placement import Placement
 
-MIN_SHARED_TESTS = 4  # This many accesses around one cell are tested at once, and their code is doubled.
-MAX_DOUBLINGS = 2
 VECTOR_CELLS = 8
 
 
@@ -43,12 +43,10 @@ class _Memory:
 class Tiling(Rewriter):
     """Each of the CPU's `workers` has its own tiles. With None, they are a GPU's shared memory."""
 
-    adds_writes = True
-
-    def __init__(self, plan: Plan, workers: int | None, block_dim: int | None) -> None:
+    def __init__(self, plan: Plan, workers: int | None) -> None:
         super().__init__()
         self.plan, self.workers = plan, workers
-        self.block_dim = block_dim or plan.blocked.blocks.block_dim
+        self.block_dim = plan.blocked.blocks.plan.block_dim
         if self.block_dim and workers:
             self.block_dim = -(-self.block_dim // plan.blocked.size)  # From cells to blocks.
         self.tile_of = {op: tile for tile in plan.tiles for op in tile.accesses}
@@ -70,7 +68,7 @@ class Tiling(Rewriter):
         if op is self.plan.blocked.cells:
             self.block()
         elif op is self.plan.blocked.blocks:
-            return super().rewrite(op.clone(op.args, block_dim=self.block_dim))
+            return super().rewrite(self.plan.blocked.blocks.planned(block_dim=self.block_dim))
         elif isinstance(op, ops.Expect):
             return self.value(op.args[0])
         elif isinstance(op, ops.Access):
@@ -113,7 +111,7 @@ class Tiling(Rewriter):
         """Loop over the first `row` cells of each row of a tile."""
         b, order = self.b, _axis_order(tile)
         extents = [*(tile.box[axis].extent for axis in order[:-1]), row]
-        with b.parallel([(b.const(0, i32), b.const(n, i32)) for n in extents], threads=1) as counters:
+        with b.parallel([(b.const(0, i32), b.const(n, i32)) for n in extents], ONE_THREAD) as counters:
             yield [counters[order.index(axis)] for axis in range(len(order))]
 
     def in_field(self, tile: Tile, local: list[Op]) -> list[Op]:
@@ -194,11 +192,11 @@ class Tiling(Rewriter):
         tested = max((at for at, op in enumerate(region.ops) if isinstance(op, ops.ConflictTest)), default=0)
         cached = [op for op in region.ops[tested:] if isinstance(op, ops.Access) and op in self.tile_of]
         done = 0
-        while cached and not self.bypasses and self.doublings < MAX_DOUBLINGS:
+        while cached and not self.bypasses and self.doublings < cost_model.MAX_DOUBLINGS:
             pattern, start = self.pattern(cached[0]), region.ops.index(cached[0])
             alike = [op for op in cached if self.pattern(op) == pattern]
             cached = [op for op in cached if op not in alike]
-            if len(alike) < MIN_SHARED_TESTS:
+            if len(alike) < cost_model.MIN_SHARED_TESTS:
                 continue
             super().inline(Region(region.ops[done:start]))
             done = start

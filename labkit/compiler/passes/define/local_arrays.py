@@ -31,8 +31,6 @@ def scalarize_local_arrays(kernel: Kernel) -> Kernel:
 
 
 class _Placer(Rewriter):
-    adds_writes = True
-
     def __init__(self, kernel: Kernel, in_memory: set[Op]) -> None:
         super().__init__()
         self.in_memory, self.top_level = in_memory, set(kernel.body.ops)

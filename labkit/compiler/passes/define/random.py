@@ -43,8 +43,6 @@ def _absorb(b: Builder, key: Key, value: Op) -> Key:
 
 
 class _RandomLowering(Rewriter):
-    adds_writes = True
-
     def __init__(self, key: Param) -> None:
         super().__init__()
         b = self.b

@@ -16,6 +16,7 @@ from labkit.base.scalars import i32
 from labkit.compiler import scratch
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.int_info import IntInfo
+from labkit.compiler.ir.loop_plan import ONE_THREAD
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.patches import Neighbourhood
 from labkit.compiler.ir.places import FieldPlace, TablePlace
@@ -24,21 +25,17 @@ from labkit.compiler.passes.local_storage import (
     partial_results,
 )
 from labkit.compiler.passes.patches.plan import Cache, Column, Plan
-from labkit.compiler.schedule.gpu_target import WARP
+from labkit.compiler.schedule import cost_model
 from labkit.layouts.placement import Placement
-
-MOST_PATCH_THREADS = 256
 
 
 def block_threads(loop: ops.Parallel, largest_patch: int) -> int:
     """The GPU threads that share a patch."""
-    return loop.block_dim or min(largest_patch + -largest_patch % WARP, MOST_PATCH_THREADS)
+    return loop.plan.block_dim or cost_model.cooperating_threads(largest_patch)
 
 
 class Caching(Rewriter):
     """Each of the CPU's `workers` has its own caches. With None, they are a GPU's shared memory."""
-
-    adds_writes = True
 
     def __init__(self, plan: Plan, workers: int | None) -> None:
         super().__init__()
@@ -48,7 +45,10 @@ class Caching(Rewriter):
         self.aside = {
             cache: self.allocate_halo_sums(cache)
             for cache in plan.caches
-            if cache.kind and (workers or 1) > 1 and plan.loop.threads != 1 and plan.holds_every_update(cache)
+            if cache.kind
+            and (workers or 1) > 1
+            and plan.loop.plan.threads != 1
+            and plan.holds_every_update(cache)
         }
         self.worker: tuple[Op, ...] = ()  # The first index of every cache.
         self.first: Op = self.b.const(0, i32)  # The open patch's first slot.
@@ -84,11 +84,11 @@ class Caching(Rewriter):
     @contextmanager
     def each_patch(self) -> Iterator[Op]:
         b, loop, patches = self.b, self.plan.loop, self.plan.patches
-        block_dim = loop.block_dim and -(-loop.block_dim // patches.largest)  # From elements to patches.
+        block_dim = loop.plan.block_dim
+        block_dim = block_dim and -(-block_dim // patches.largest)  # From elements to patches.
         with b.parallel(
             [(b.const(0, i32), b.const(patches.starts.layout.cells - 1, i32))],
-            block_dim=block_dim if self.workers else block_threads(loop, patches.largest),
-            threads=loop.threads,
+            loop.plan._replace(block_dim=block_dim if self.workers else block_threads(loop, patches.largest)),
             vectorize=False,
         ) as (patch,):
             yield patch
@@ -99,7 +99,7 @@ class Caching(Rewriter):
     @contextmanager
     def each_in(self, bounds: tuple[Op, Op]) -> Iterator[Op]:
         """These loops are short and only move cells. Lanes would gain less than they cost to compile."""
-        with self.b.parallel([bounds], threads=1, vectorize=not self.workers) as (index,):
+        with self.b.parallel([bounds], ONE_THREAD, vectorize=not self.workers) as (index,):
             yield index
 
     def visit_patches(self, loop: ops.Parallel) -> None:
@@ -116,7 +116,10 @@ class Caching(Rewriter):
             own = self.part(starts, patch)
             self.first = own[0]
             usual = max((starts.limit - 1) // (starts.layout.cells - 1), 1)
-            with partial_results(self, loop), b.parallel([own], threads=1, block_dim=usual) as indices:
+            with (
+                partial_results(self, loop),
+                b.parallel([own], loop.plan.nested(loop.plan.vector_loop), usual_trips=usual) as indices,
+            ):
                 self.loop_body(loop, indices)
             for each in dict.fromkeys(cache.neighbourhood for cache in caches if cache.kind):
                 for slot, local, in_halo in self.members(each, patch):

@@ -13,10 +13,10 @@ from labkit.compiler.ir.patches import Neighbourhood, Patches
 from labkit.compiler.ir.places import FieldPlace, TablePlace, base_name
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.passes.local_storage import (
-    MIN_REUSE,
     executions,
     refusals,
 )
+from labkit.compiler.schedule import cost_model
 
 _PURPOSES = {None: "reading", "add": "adding"}
 
@@ -133,7 +133,7 @@ class Plan:
         reached = {route.neighbourhood for _, route in self._through_neighbours(places)}
         filled = sum(each.ids.limit + each.halo_starts.limit - 1 for each in reached)
         is_written, uses = self._priority(places)
-        return bool(reached) and (is_written or uses * self._elements >= MIN_REUSE * filled)
+        return bool(reached) and (is_written or uses * self._elements >= cost_model.MIN_REUSE * filled)
 
     def _is_read_in_patch_order(self, places: list[FieldPlace]) -> bool:
         return all(type(op) is ops.Load and not route.by_id for op, route in self._through_neighbours(places))

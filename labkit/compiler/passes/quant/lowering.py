@@ -10,6 +10,7 @@ is changed by one of the processor's atomics where one fits, or else by compare-
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from labkit.base.quantized import QuantInt
 from labkit.base.scalars import u1
@@ -28,6 +29,7 @@ from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.quant import edits, sums
 from labkit.compiler.passes.quant.edits import Edit, Part
 from labkit.compiler.passes.quant.words import Words, locate, packing_of
+from labkit.compiler.passes.reductions.copies import Copies
 from labkit.layouts.packing import Word
 
 
@@ -71,15 +73,13 @@ class _Batch:
 
 
 class _Lowering(Rewriter):
-    adds_writes = True
-
     def __init__(self, kernel: Kernel, words: Words, options: Options) -> None:
         super().__init__()
         self.words, self.options, self.fuse = words, options, options.uses("store_fusion")
         self.used = {arg for op in kernel.body.walk() for arg in op.args}
         self.waiting: list[_Batch] = []
         self.contended: set[FieldPlace] = set()
-        self.sums: dict[FieldPlace, FieldPlace] = {}  # Of the open task.
+        self.sums = Copies({})  # Of the open task.
 
     def inline(self, region: Region) -> None:
         outer, self.waiting = self.waiting, []
@@ -91,9 +91,9 @@ class _Lowering(Rewriter):
         if isinstance(op, ops.Task):
             self.task(op)
             return None
-        if isinstance(op, ops.Atomic) and is_packed(op.place) and op.place in self.sums:
+        if isinstance(op, ops.Atomic) and is_packed(op.place) and op.place in self.sums.of:
             value, *cell = self.args(op)
-            return self.b.atomic("add", self.sums[op.place], cell, sums.term(self.b, op.place, value))
+            return self.sums.add(self.b, op, sums.term(self.b, op.place, value), cell)
         if isinstance(op, ops.Access) and is_packed(op.place):
             return self.access(op, op.place)
         if type(op) is not ops.Arith:
@@ -103,7 +103,7 @@ class _Lowering(Rewriter):
         self.contended = set() if op.is_serial else self.contended_words(op)
         if self.options.uses("demote_atomics"):
             self.sums = sums.sums_for(op, lambda place: self.words.of(place) in self.contended)
-        for place in self.sums:
+        for place in chain(*self.sums.groups):
             self.remark(Kind.INTEGER_COPY, base_name(place))
         super().rewrite(self.on_words(op))
         self.contended = set()
@@ -112,8 +112,8 @@ class _Lowering(Rewriter):
     def task(self, task: ops.Task) -> None:
         super().rewrite(task)
         sums.merge(self.b, self.sums, self.words)
-        self.buffers += dict.fromkeys(place.buffer for place in self.sums.values())
-        self.sums = {}
+        self.buffers += self.sums.buffers
+        self.sums = Copies({})
 
     def on_words(self, loop: ops.Parallel) -> ops.Parallel:
         """The loop, with words in the place of the fields that it follows and caches."""

@@ -72,13 +72,7 @@ class WordGrid:
         if self.follows:
             limits = dense.index_bounds(b, self.follows.layout)
             bounds = [(b.cast(low, args[0].dtype), b.cast(high, args[0].dtype)) for low, high in limits]
-        return b.parallel(
-            bounds,
-            follows=self.follows,
-            block_dim=loop.block_dim,
-            threads=loop.threads,
-            caching=lambda: loop.caching,
-        )
+        return b.parallel(bounds, loop.plan, follows=self.follows, caching=lambda: loop.caching)
 
     def first_cells(self, b: Builder, words: Sequence[Op]) -> Iterator[Op]:
         return (

@@ -43,8 +43,6 @@ def _independent_groups(accesses: list[ops.Access]) -> list[list[ops.Access]]:
 
 
 class _Demotion(Rewriter):
-    adds_writes = True
-
     def __init__(self) -> None:
         super().__init__()
         self.owned: set[object] | None = None  # None in serial code, which owns everything.

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TypeVar
 
 from labkit.base.scalars import i32
-from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.builder import NOTHING, Builder
 from labkit.compiler.ir.int_info import IntInfo, constant, info_of
 from labkit.compiler.ir.loop_bounds import empty_unless
 from labkit.compiler.ir.ops import Op
@@ -128,14 +128,14 @@ class _Listing:
             self.begin()
             cells, bounds = self.candidates()
             record, length = self.recorder(), b.var("length", b.const(0, i32))
-            writes = frozenset({length, tree.place("new list").resource})
+            keeps = frozenset([tree.place(role).resource for role in ("topology", "lists")])
             with ExitStack() as nest:
                 counters = [begin for begin, _ in bounds]
                 for position, pair in enumerate(bounds):
                     if position == 1 and cells.known_active:
                         # The inner loops reuse this walk to the parent's block.
                         cells.is_active(cells.cell(counters[: len(cells.bounds)])[0])
-                    counters[position] = nest.enter_context(_rolled(b, *pair, writes))
+                    counters[position] = nest.enter_context(_rolled(b, *pair, keeps))
                 key = nest.enter_context(self.active_keys(cells, counters))
                 record(b.get(length), key)
                 b.set(length, b.add(b.get(length), 1))
@@ -196,13 +196,11 @@ class _Listing:
         return record
 
 
-def _rolled(
-    b: Builder, begin: Op, end: Op, writes: frozenset[object] | None = None
-) -> AbstractContextManager[Op]:
+def _rolled(b: Builder, begin: Op, end: Op, keeps: frozenset[object] = NOTHING) -> AbstractContextManager[Op]:
     """Open a loop that will not be unrolled. Unrolling would cost more compile time than it gains."""
     if constant(end) is not None:
         end = b.arith("min", b.arith("opaque", end), end)
-    return b.for_(begin, end, writes=writes)
+    return b.for_(begin, end, keeps=keeps)
 
 
 @contextmanager

@@ -12,9 +12,8 @@ from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.passes.sparse.heap import TreeHeap
 from labkit.compiler.passes.sparse.walk import Walk
+from labkit.compiler.schedule import cost_model
 from labkit.layouts.placement import Placement
-
-MIN_TABLE_SPAN = 16  # In a narrower table, the branch for its edges costs more than a step through a pointer.
 
 
 class Neighbours:
@@ -114,7 +113,7 @@ def _mostly_shares_table(parent: Walk, depth: int, spans: list[int], shifts: tup
         or len(parent.bounded_axes(parent.first_level)) < len(shifts)
     ):
         return False
-    least = 2 if any(kind.has_keys for kind in kinds) else MIN_TABLE_SPAN
+    least = 2 if any(kind.has_keys for kind in kinds) else cost_model.MIN_TABLE_SPAN
     return any(shifts) and all(span >= least * abs(shift) for span, shift in zip(spans, shifts, strict=True))
 
 

@@ -18,7 +18,7 @@ def test_products_are_added_before_they_are_widened(n, fast_math):
             if x[i] > 1:
                 total[None] += x[i] * x[i]
 
-    launch = Launch(squares, fast_math=fast_math, vector_width=32)
+    launch = Launch(squares, fast_math=fast_math, lanes=32)
     assert ("%partials: f64x32" not in launch.ir("vectorized")) == fast_math or n < 32
     assert total[None] == (values[values > 1] ** 2).sum()
 

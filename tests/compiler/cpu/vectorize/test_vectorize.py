@@ -28,7 +28,7 @@ def laplacian(lay_out, n):
         for i, j in u:
             u[i, j] = 4 * v[i, j] - v[i - 1, j] - v[i + 1, j] - v[i, j - 1] - v[i, j + 1]
 
-    launch, p = Launch(laplace, vector_width=WIDTH), np.pad(values, 1)
+    launch, p = Launch(laplace, lanes=WIDTH), np.pad(values, 1)
     want = 4 * values - p[:-2, 1:-1] - p[2:, 1:-1] - p[1:-1, :-2] - p[1:-1, 2:]
     np.testing.assert_array_equal(u.to_numpy(), want)
     return launch
@@ -70,7 +70,7 @@ def test_interleaved_components_share_their_loads_and_stores():
         for p in x:
             x[p] = x[p].yzx
 
-    ir = Launch(rotate, vector_width=WIDTH).fast_path()
+    ir = Launch(rotate, lanes=WIDTH).fast_path()
     assert reads(ir) == [f"f32x{WIDTH}"] * 3
     assert ir.count(" write ") == 3
     np.testing.assert_array_equal(x.to_numpy(), values[:, [1, 2, 0]])
@@ -87,7 +87,7 @@ def test_a_gather_loads_neighbouring_cells_together_and_names_its_line():
         for i in out:
             out[i] = table[which[i]].sum()
 
-    launch = Launch(look_up, vector_width=8)
+    launch = Launch(look_up, lanes=8)
     assert reads(launch.fast_path()) == ["i32x8", *["f32x4"] * 8]
     assert re.search(r"line \d+: gather, because .* `table`", launch.notes)
     np.testing.assert_array_equal(out.to_numpy(), [rows[k].sum() if 0 <= k < 50 else 0 for k in picks])
@@ -230,7 +230,7 @@ def test_terms_are_transposed_before_they_are_widened():
         for p in at:
             sums[at[p]] += ti.cast(terms[p], ti.i64) * 3
 
-    assert reads(Launch(scatter, vector_width=8).fast_path()).count("i64x4") == 8
+    assert reads(Launch(scatter, lanes=8).fast_path()).count("i64x4") == 8
     np.testing.assert_array_equal(sums.to_numpy(), [3 * values[cells == n].sum(axis=0) for n in range(8)])
 
 
@@ -249,7 +249,7 @@ def test_a_body_that_mostly_gathers_takes_its_rare_cases_lane_by_lane():
             for k in ti.static(range(6)):
                 sums[i] += x[ends[k][i]]
 
-    general = Launch(gather, vector_width=16).ir("vectorized").partition("leave ^done")[2]
+    general = Launch(gather, lanes=16).ir("vectorized").partition("leave ^done")[2]
     assert "each_lane" in general
     assert general.count("read @x") == 6
     np.testing.assert_array_equal(sums.to_numpy(), np.append(values, 0)[indices].sum(axis=0))

@@ -18,6 +18,7 @@ from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.places import ArrayPlace, FieldPlace, Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.define.random import mix_bits
+from labkit.compiler.passes.reductions.copies import PrivateCopy
 from labkit.compiler.passes.reductions.hot_cells.sites import (
     PERIODS,
     Box,
@@ -29,7 +30,7 @@ from labkit.compiler.passes.reductions.hot_cells.sites import (
     most_trips,
 )
 from labkit.compiler.passes.reductions.hot_cells.table import HotCellTable
-from labkit.compiler.scratch import PrivateCopy
+from labkit.compiler.schedule import cost_model
 
 _GOLDEN_RATIO = 0x9E3779B1
 
@@ -50,7 +51,6 @@ def _original(place: Place) -> Place:
 
 
 class _Sampling(Rewriter):
-    adds_writes = True
     table: HotCellTable
     finder: StretchFinder
 
@@ -78,7 +78,9 @@ class _Sampling(Rewriter):
         places = list(dict.fromkeys(_original(site.op.place) for site in sites))
         samples = sum(math.prod(map(most_trips, site.loops)) / PERIODS[site.op.dtype] for site in sites)
         cells = sum(p.layout.cells if _is_bounded(p) else math.inf for p in places)
-        self.table = HotCellTable(b, places, min(samples, cells), on_gpu=self.on_gpu, threads=loop.threads)
+        self.table = HotCellTable(
+            b, places, min(samples, cells), on_gpu=self.on_gpu, threads=loop.plan.threads
+        )
         self.buffers += self.table.buffers
         self.unfinished.append(self.table)
         self.copies.update(site.op.place for site in sites if isinstance(site.op.place, PrivateCopy))
@@ -106,7 +108,7 @@ class _Sampling(Rewriter):
             for place in places:
                 cells = functools.reduce(b.mul, [b.const(1, i64), *self.sizes(place)])
                 enough = b.mul(cells, -(-_terms_of_a_long_sum(place) // updates[place]))
-                is_long = b.all([b.within(cells, 0, cost.FEW_CELLS), b.arith("le", enough, trips)])
+                is_long = b.all([b.within(cells, 0, cost_model.FEW_CELLS), b.arith("le", enough, trips)])
                 counts[place] = b.select(is_long, cells, 0)
             longest = functools.reduce(functools.partial(b.arith, "max"), counts.values())
             with self.table.loop(longest) as (flat,), b.block(Label("few cells"), ops.ColdPath):
@@ -204,7 +206,7 @@ def _terms_of_a_long_sum(place: Place) -> int:
 def _may_have_few_cells(place: Place, most_terms: float) -> bool:
     if isinstance(place, PrivateCopy):
         return False
-    most_cells = min(cost.FEW_CELLS, most_terms / _terms_of_a_long_sum(place))
+    most_cells = min(cost_model.FEW_CELLS, most_terms / _terms_of_a_long_sum(place))
     return isinstance(place, ArrayPlace) or (_is_bounded(place) and place.layout.cells <= most_cells)
 
 

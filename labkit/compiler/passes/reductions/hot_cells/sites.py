@@ -14,8 +14,8 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import info_of, split_constant
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import ArrayPlace, Place
+from labkit.compiler.passes.reductions.copies import PrivateCopy
 from labkit.compiler.passes.reductions.hot_cells.table import HOT_SAMPLES
-from labkit.compiler.scratch import PrivateCopy
 
 PERIODS = {f32: 2048, f16: 16}
 """One iteration in so many is sampled."""
@@ -72,7 +72,7 @@ def long_sums(task: ops.Task, loop: ops.Parallel) -> list[Site]:
         if not (type(op) is ops.Atomic and op.kind == "add" and op.dtype in PERIODS):
             continue
         # What threads add without atomics to a shared field is the sum of a whole patch of a mesh.
-        if op.contended or loop.threads == 1 or isinstance(op.place, PrivateCopy):
+        if op.contended or loop.plan.threads == 1 or isinstance(op.place, PrivateCopy):
             sites[op.place.resource].append(Site.of(op, above))
     accesses = functools.cache(LoopAccesses)
     terms: dict[object, float] = {}

@@ -11,10 +11,12 @@ from dataclasses import replace
 from labkit.base.scalars import DataType, f64, i32, i64, integer_type, u64, void
 from labkit.compiler import scratch
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.builder import NOTHING, Builder
 from labkit.compiler.ir.int_info import IntInfo
+from labkit.compiler.ir.loop_plan import ONE_THREAD, OPEN
 from labkit.compiler.ir.ops import Label, Op
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace, Place
+from labkit.compiler.passes.reductions.copies import PrivateCopy
 from labkit.layouts.placement import Placement
 
 HOT_SAMPLES = 4
@@ -83,21 +85,23 @@ class HotCellTable:
     def drain(self, place: Place, original: Place, cell: Sequence[Op], row: Op, *, contended: bool) -> None:
         """Move what `place` holds to the total of `original`, which is the same or its private copy."""
         b, indices = self.b, list(cell[: original.ndim])
-        if isinstance(place, scratch.PrivateCopy):
+        if isinstance(place, PrivateCopy):
             indices.insert(0, b.emit(ops.Worker(i32, info=IntInfo(0, place.layout.shape[0] - 1))))
         self._add(self.totals[original], row, _take(b, place, indices, contended=contended))
 
     def loop(self, count: Op) -> AbstractContextManager[tuple[Op, ...]]:
         """Open a loop before or after the user's. On the CPU it is too short for threads or lanes."""
         return self.b.parallel(
-            [(self.b.const(0, count.dtype), count)], threads=None if self.on_gpu else 1, vectorize=self.on_gpu
+            [(self.b.const(0, count.dtype), count)],
+            OPEN if self.on_gpu else ONE_THREAD,
+            vectorize=self.on_gpu,
         )
 
     def clean_up(self) -> None:
         """Emit the task that adds the totals to their cells, and leaves the table empty."""
         b, zero = self.b, self.b.const(0, i32)
         b.span = self.span
-        with b.region(forget=None) as body:
+        with b.region(keeps=NOTHING) as body:
             # A GPU runs code after a loop only if the loop has a reduction.
             emptied = b.append(ops.Accumulator(i32, kind="add"))
             with self.loop(b.load(self.used_count, [zero])) as entry:

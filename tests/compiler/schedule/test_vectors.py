@@ -6,7 +6,7 @@ import pytest
 import labkit as ti
 from labkit.compiler.ir import ops
 from labkit.compiler.pipeline import stages
-from labkit.compiler.schedule.lane_count import best_count
+from labkit.compiler.schedule.vectors import lane_count
 from tests.compiler.stages import Launch
 from tests.compiler.targets import AVX2, AVX512
 
@@ -31,7 +31,7 @@ def test_only_a_loop_that_gathers_by_loaded_indices_takes_fewer_lanes(index, tar
     recipe = Launch(copy).program.executable.recipe
     kernel = dict(stages(recipe.kernel, recipe.options, target))["maths expanded"]
     (loop,) = (op for op in kernel.body.walk() if isinstance(op, ops.Parallel))
-    assert best_count(loop.body, 4096, target, is_nested=False, fast_math=True) == lanes
+    assert lane_count(loop.body, 4096, target, is_nested=False, fast_math=True) == lanes
 
 
 @pytest.mark.parametrize(("shift", "rounds", "is_one_block"), [(1, 0, True), (0, 0, False), (1, 4, False)])
