@@ -6,7 +6,7 @@ from dataclasses import replace
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import NOTHING, Builder
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import Buffer
+from labkit.compiler.ir.places import Buffer, TreePart
 from labkit.compiler.ir.remarks import Kind, Remark
 
 
@@ -74,6 +74,9 @@ class Rewriter:
     def only_read(self, loop: Op) -> frozenset[object]:
         """What a loop only reads. Its new body may reuse values that were read from these before it."""
         reads, writes, *_ = loop.effects()
+        if TreePart in map(type, reads - writes):  # A pass may respell a write as one that can activate.
+            stores = (op for op in loop.regions[0].walk() if isinstance(op, ops.Store | ops.Atomic))
+            writes |= {TreePart(op.place.buffer, "topology") for op in stores}
         return frozenset(
             [self.values.get(each, each) if isinstance(each, Op) else each for each in reads - writes]
         )
