@@ -46,7 +46,9 @@ class _Parser(argparse.ArgumentParser):
 
 _parser = _Parser("%%tikernel", add_help=False, allow_abbrev=False)
 for _knob in KNOBS.values():
-    _parser.add_argument(_knob.flag, action="append", default=[], metavar="A,B", help=_knob.help)
+    _parser.add_argument(
+        _knob.flag, dest=_knob.name, action="append", default=[], metavar="A,B", help=_knob.help
+    )
 _parser.add_argument(
     "--set", action="append", default=[], metavar="NAME=A,B", help="Overrides a top-level assignment."
 )

@@ -16,10 +16,16 @@ from labkit.profiling import jobs
 from labkit.profiling.counters.counts import BY_FIELD, BY_LINE, Counts
 from labkit.profiling.counters.geometry import Caches
 from labkit.profiling.counters.sources import Method
-from labkit.profiling.knobs import KNOBS, Traits, show_value
+from labkit.profiling.knobs import KNOBS, Traits, key_of, show_value, shown_name
 from labkit.profiling.machine import describe_machine
 from labkit.profiling.results import results_file
-from labkit.profiling.results.frame import COLUMNS, build_attribution, build_frame
+from labkit.profiling.results.frame import (
+    COLUMNS,
+    build_attribution,
+    build_frame,
+    build_loop_plans,
+    setting_columns,
+)
 from labkit.profiling.results.measurement import Measurement
 from labkit.profiling.sandbox.isolation import Quiet, Sandbox, exclusive, no_printing
 from labkit.profiling.sandbox.reachability import reach
@@ -113,6 +119,11 @@ class Experiment:
         return build_attribution(self.measurements, self.variables, BY_LINE)
 
     @property
+    def loop_plans(self) -> pd.DataFrame:
+        """How each parallel loop was compiled: one row per configuration, kernel and loop."""
+        return build_loop_plans(self.measurements, self.variables)
+
+    @property
     def best(self) -> dict[str, Any]:
         """The configuration with the lowest `step_ms` whose result matches, at the size as written.
 
@@ -127,7 +138,8 @@ class Experiment:
         }
         if not times:
             raise LookupError(f"there is no best, because the reference failed: {reference.error}")
-        return self.configuration(min(times, key=times.__getitem__))
+        fastest, names = min(times, key=times.__getitem__), setting_columns(self.measurements, self.variables)
+        return {name: fastest.values[key] for key, name in names.items()}
 
     def run(self, **configuration: Any) -> pd.DataFrame:
         """Measure a configuration, unless that has been done, and give its rows. The rest is as written."""
@@ -144,8 +156,9 @@ class Experiment:
         for problem in dict.fromkeys(each.counter_error for each in measurements if each.counter_error):
             warnings.warn(f"no counters: {problem}", stacklevel=2)
         for name in values:
-            changed = [each.changes[name] for each in measurements if name in each.changes]
-            if changed and (reason := self.why_inert(name, changed)):
+            key = key_of(name, self._subject.variables)
+            changed = [each.changes[key] for each in measurements if key in each.changes]
+            if changed and (reason := self.why_inert(key, changed)):
                 warnings.warn(f"{name} has no effect: {reason}", stacklevel=2)
         return self._frame(measurements)
 
@@ -198,7 +211,8 @@ class Experiment:
     ) -> Counts:
         """Count one configuration as `counters.count` does, without timing it or adding a row."""
         method = Method.checked(source, caches, warm)
-        changes = self._changes({name: self.parse(name, value) for name, value in configuration.items()})
+        parsed = self._parsed({name: [value] for name, value in configuration.items()})
+        changes = self._changes({key: value for key, (value,) in parsed.items()})
         return self.perform(jobs.count, method, self._pinned(changes) | changes, None)
 
     def combinations(self, values: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
@@ -220,7 +234,7 @@ class Experiment:
             value = value.item() if isinstance(value, np.number) else value
             return self._subject.interpret(value, self.as_written[name])
         except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
+            raise ValueError(f"{shown_name(name, self._subject.variables)}: {error}") from None
 
     def measure(self, configuration: Mapping[str, Any]) -> Measurement:
         """Time a configuration of values that `parse` gave. One that failed is tried again."""
@@ -291,7 +305,8 @@ class Experiment:
         return {name: self.as_written[name] for name in self.variables if changes.keys() - KNOBS.keys()}
 
     def _parsed(self, values: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
-        return {name: [self.parse(name, each) for each in _listed(listed)] for name, listed in values.items()}
+        keyed = {key_of(name, self._subject.variables): _listed(listed) for name, listed in values.items()}
+        return {key: [self.parse(key, each) for each in listed] for key, listed in keyed.items()}
 
     def _baselines(self) -> list[Measurement]:
         return [each for each in self._measurements.values() if each.step and not each.baseline]
@@ -323,7 +338,8 @@ class Experiment:
             dict.fromkeys(each.counts.method for each in measurements if each.counts)
         )
         frame.attrs["as_written"] = {
-            name: show_value(name, self.as_written[name]) for name in (*KNOBS, *self.variables)
+            name: show_value(key, self.as_written[key])
+            for key, name in setting_columns(measurements, self.variables).items()
         }
         if self._cluster:
             hosts = {each.host.name: each.host.description for each in measurements if each.host}
@@ -342,9 +358,8 @@ def check_variable(name: str, variables: Iterable[str]) -> None:
         raise ValueError(f"{name!r} is also a column of the results; give the variable another name")
     if name not in usable:
         listed = ", ".join(usable) or "none"
-        raise ValueError(
-            f"{name!r} is not a knob ({', '.join(KNOBS)}) or a variable of the set-up ({listed})"
-        )
+        knobs = ", ".join(shown_name(key, usable) for key in KNOBS)
+        raise ValueError(f"{name!r} is not a knob ({knobs}) or a variable of the set-up ({listed})")
 
 
 def _key(changes: Mapping[str, Any]) -> object:

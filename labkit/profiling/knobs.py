@@ -1,17 +1,23 @@
-"""The knobs of an experiment. The magic's options, the frame's columns and the controls come from here."""
+"""The knobs of an experiment. The magic's options, the frame's columns and the controls come from here.
+
+The choices of a `LoopPlan` are keyed as `loop.tile` and the like. Users may leave the prefix out, unless
+the set-up has a variable of that name.
+"""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from labkit.compiler.ir.loop_plan import MAX_THREADS
+from labkit.compiler.ir.loop_plan import MAX_THREADS, VALUES, checked_choice
 from labkit.compiler.pipeline import OPTIMIZATIONS
 from labkit.layouts.presets import parse_preset
 from labkit.runtime.backends import prepare
 from labkit.runtime.config import Config, available_cores
 
 _MAX_BLOCK_DIM = 2**31 - 1
+_PLAN_PREFIX = "loop."
+_SWITCH = {"on": True, "off": False, "True": True, "False": False}
 
 
 class Traits(NamedTuple):
@@ -26,10 +32,11 @@ class Traits(NamedTuple):
 
 @dataclass(frozen=True)
 class Knob:
-    """`parse` makes a value canonical, or raises a one-line `ValueError` that lists the right ones.
+    """A setting that the lab can vary.
 
-    A knob has a control if it has values to `offer`. `why_inert` is empty where it can have an effect,
-    and `why_alike` where some values can have different ones.
+    `parse` returns a value in its canonical form, or raises a one-line `ValueError`. `offer` lists the stops
+    of its slider; a knob without any gets a slider once it is varied. `why_inert` says why the knob cannot
+    affect a step, and `why_alike` why some values cannot differ in effect. Both are empty otherwise.
     """
 
     name: str
@@ -40,10 +47,14 @@ class Knob:
     offer: tuple[Any, ...] = ()
     why_inert: Callable[[Traits], str] = lambda _: ""
     why_alike: Callable[[Traits, Collection[Any]], str] = lambda *_: ""
+    dtype: str = "string"
+    """The pandas type of its column."""
+    always_shown: bool = True
+    """Whether it has a column and an entry in `best` even if it is never varied."""
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return "--" + self.name.removeprefix(_PLAN_PREFIX).replace("_", "-")
 
 
 def one_of(*choices: str) -> Callable[[Any], str]:
@@ -75,6 +86,50 @@ def _needs_parallel_loop(traits: Traits) -> str:
     return "" if traits.parallel_loops else "the step runs no parallel loop"
 
 
+def parse_choice(choice: str, value: Any) -> Any:
+    """A value for one choice of a `LoopPlan`, as `ti.loop_config` takes it. `auto` is None."""
+    if isinstance(value, str):
+        sizes = value.strip("()").replace(",", "x").split("x")
+        if value == "auto":
+            return None
+        if all(size.strip().isdecimal() for size in sizes):
+            value = int(sizes[0]) if len(sizes) == 1 else tuple(map(int, sizes))
+        elif choice == "privatize":
+            value = _SWITCH.get(value, value)
+    if value is None:
+        return None
+    try:
+        return plain_choice(checked_choice(choice, value))
+    except ValueError as error:
+        raise ValueError(str(error).replace("must be", "must be auto, or", 1)) from None
+
+
+def plain_choice(value: Any) -> Any:
+    """A plan holds `tile=8` as `(8,)`."""
+    return value[0] if isinstance(value, tuple) and len(value) == 1 else value
+
+
+def _plan_knob(choice: str, help: str, offer: tuple[Any, ...] = ()) -> Knob:
+    return Knob(
+        _PLAN_PREFIX + choice,
+        help,
+        parse=lambda value: parse_choice(choice, value),
+        as_written=lambda config: plain_choice(getattr(config.options.plan, choice)),
+        apply=lambda config, value: with_options(
+            config, **{choice: None if value is None else checked_choice(choice, value)}
+        ),
+        offer=offer and (None, *offer),
+        why_inert=_needs_parallel_loop,
+        dtype=CHOICE_DTYPES[choice],
+        always_shown=False,
+    )
+
+
+CHOICE_DTYPES = {
+    choice: "string" if choice == "tile" else {int: "Int64", bool: "boolean", str: "string"}[type(values[0])]
+    for choice, values in VALUES.items()
+}
+
 _ALL = (
     Knob(
         "arch",
@@ -105,6 +160,7 @@ _ALL = (
         apply=lambda config, value: with_options(config, block_dim=value),
         offer=(16, 64, 256, 1024, 4096, 16384, 65536),
         why_inert=_needs_parallel_loop,
+        dtype="Int64",
     ),
     Knob(
         "bls",
@@ -130,6 +186,7 @@ _ALL = (
         apply=lambda config, value: with_options(config, threads=value),
         offer=(*(1 << power for power in range(available_cores().bit_length())), available_cores()),
         why_inert=_needs_parallel_loop,
+        dtype="Int64",
     ),
     Knob(
         "without",
@@ -140,6 +197,14 @@ _ALL = (
         offer=("none", *OPTIMIZATIONS),
         why_inert=lambda traits: "" if traits.kernels else "the step launches no kernel",
     ),
+    _plan_knob(
+        "tile", "Runs each loop nest in tiles of this size, such as 32 or 16x64.", (8, 16, 32, 64, 128)
+    ),
+    _plan_knob("vector_loop", "Which loop of a nest the lanes take: outer or inner.", ("outer", "inner")),
+    _plan_knob("lanes", "The iterations in one vector. 1 gives scalar code.", (1, 4, 8, 16, 32)),
+    _plan_knob("unroll", "The vectors in one pass of a loop, or a CUDA thread's iterations."),
+    _plan_knob("versions", "one masked loop body, or a second for the edges: vector_edges or scalar_edges."),
+    _plan_knob("privatize", "Whether each thread adds to its own copy of a field: on or off."),
 )
 KNOBS = {knob.name: knob for knob in _ALL}
 
@@ -152,5 +217,28 @@ def configure(config: Config, changes: Mapping[str, Any]) -> Config:
     return config
 
 
-def show_value(name: str, value: Any) -> str:
-    return "auto" if value is None and name in KNOBS else str(value)
+def key_of(name: str, variables: Container[str]) -> str:
+    """The key of the knob or variable that a user means by `name`."""
+    return _PLAN_PREFIX + name if _PLAN_PREFIX + name in KNOBS and name not in variables else name
+
+
+def shown_name(key: str, variables: Container[str]) -> str:
+    """The inverse of `key_of`."""
+    short = key.removeprefix(_PLAN_PREFIX)
+    return key if short in variables else short
+
+
+def shown_knobs(changes: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The keys of the knobs that have a column, in a table of configurations with these changes."""
+    varied = set[str]().union(*changes)
+    return [key for key, knob in KNOBS.items() if knob.always_shown or key in varied]
+
+
+def show_value(key: str, value: Any) -> str:
+    if key not in KNOBS:
+        return str(value)
+    return "auto" if value is None else "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def show_setting(key: str, value: Any, variables: Container[str]) -> str:
+    return f"{shown_name(key, variables)}={show_value(key, value)}"

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from labkit.profiling.knobs import show_value
+from labkit.profiling.knobs import key_of, show_value
 from labkit.viz.picture import BLUE, FAINT, GREEN, INK, ORANGE, RED, Picture
 from labkit.viz.sketch import Sketch, text_width
 from labkit.viz.text import shorten, show_time
@@ -82,7 +82,8 @@ def _series(name: str, frame: pd.DataFrame, always: set[str]) -> Iterator[tuple[
 
 
 def _label(row: "pd.Series[Any]", start: Mapping[str, str], always: set[str]) -> str:
-    texts = {name: show_value(name, None if pd.isna(row[name]) is True else row[name]) for name in start}
+    values = {name: None if pd.isna(row[name]) is True else row[name] for name in start}
+    texts = {name: show_value(key_of(name, ()), value) for name, value in values.items()}
     changed = {
         name: text
         for name, text in texts.items()

@@ -67,7 +67,7 @@ def test_the_layout_reaches_the_fields_and_the_other_knobs_only_the_step():
     def setup():
         ti.init(default_fp=ti.f64)
         x = ti.field(float, shape=(2, 2))
-        during_setup = config.current().options.block_dim
+        during_setup = config.current().options.plan.block_dim
         return lambda: seen(during_setup, config.current().options, byte_offsets(x)[0, 1])
 
     with pytest.warns(UserWarning, match="has no effect"):
@@ -76,7 +76,7 @@ def test_the_layout_reaches_the_fields_and_the_other_knobs_only_the_step():
     seen.assert_any_call(
         None, Options(threads=3, plan=LoopPlan(block_dim=7), without=frozenset({"vectorize"})), 16
     )
-    assert config.current().default_fp == ti.f64 and config.current().options.block_dim is None
+    assert config.current().default_fp == ti.f64 and config.current().options.plan.block_dim is None
 
 
 def test_rows_are_per_kernel():

@@ -1,13 +1,14 @@
 """The results frame: one row per configuration and kernel."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
+from labkit.base.span import shown_file
 from labkit.profiling.counters.counts import COMMON, PARTICULAR, column_types, columns_for, typed_frame
-from labkit.profiling.knobs import KNOBS
+from labkit.profiling.knobs import CHOICE_DTYPES, KNOBS, show_value, shown_knobs, shown_name
 from labkit.profiling.results.measurement import Measurement
 from labkit.profiling.workload import Expression
 
@@ -23,13 +24,8 @@ _MEASURED = {
     **column_types((*COMMON, "counter_source", "error", *PARTICULAR, "counter_error")),
     **dict.fromkeys(("match_note", "timing_note", "host", "worker"), "string"),
 }
-_CONFIGURATION = {
-    "kernel": "string",
-    **dict.fromkeys(KNOBS, "string"),
-    "block_dim": "Int64",
-    "threads": "Int64",
-}
-COLUMNS = (*_CONFIGURATION, *_MEASURED)
+_LOOP = {"file": "string", "line": "Int64", "code": "string", **CHOICE_DTYPES, "note": "string"}
+COLUMNS = ("kernel", *KNOBS, *_MEASURED)
 _ONLY_IF_KNOWN = ("quant_error", *PARTICULAR, "counter_error", "match_note", "timing_note", "host", "worker")
 
 
@@ -37,34 +33,81 @@ def build_frame(measurements: Iterable[Measurement], variables: Sequence[str]) -
     measurements = list(measurements)
     quantized = any(each.accuracy or each.accuracy_error for each in measurements)
     rows = [row for measurement in measurements for row in _rows(measurement, quantized)]
-    dtypes = {**_CONFIGURATION, **dict.fromkeys(variables), **_MEASURED}
+    names = setting_columns(measurements, variables)
+    dtypes = {"kernel": "string", **{key: _dtype(key) for key in names}, **_MEASURED}
     unknown = [name for name in _ONLY_IF_KNOWN if all(row.get(name) is None for row in rows)]
-    return typed_frame(rows, {name: kind for name, kind in dtypes.items() if name not in unknown})
+    frame = typed_frame(rows, {name: kind for name, kind in dtypes.items() if name not in unknown})
+    return frame.rename(columns=names)
+
+
+def setting_columns(measurements: Sequence[Measurement], variables: Sequence[str]) -> dict[str, str]:
+    """The name of the column for each knob and variable that has one, by its key."""
+    taken = set[str]().union(*(each.values for each in measurements))
+    keys = (*shown_knobs(each.changes for each in measurements), *variables)
+    return {key: shown_name(key, taken) for key in keys}
 
 
 def build_attribution(
     measurements: Iterable[Measurement], variables: Sequence[str], by: Sequence[str]
 ) -> pd.DataFrame:
     """The counts of each configuration, split `by` some members of `Origin`."""
-    counted = {each: each.counts for each in measurements if each.counts}
-    columns = {f"{name}_value" if name in by else name: name for name in (*KNOBS, *variables)}
-    rows = [
-        {column: _settings(each)[name] for column, name in columns.items()}
-        | row
-        | {"counter_source": counts.source}
-        for each, counts in counted.items()
-        for row in counts.rows(by)
-    ]
-    counters = column_types([*by, *columns_for(counted.values()), "counter_source"])
+    rows = {
+        each: [row | {"counter_source": each.counts.source} for row in each.counts.rows(by)]
+        if each.counts
+        else []
+        for each in measurements
+    }
+    counters = columns_for(each.counts for each in rows if each.counts)
+    return build_details(rows, variables, column_types([*by, *counters, "counter_source"]))
+
+
+def build_loop_plans(measurements: Iterable[Measurement], variables: Sequence[str]) -> pd.DataFrame:
+    """The plan that each loop of each configuration was compiled with."""
+    rows = {
+        each: [
+            {
+                "kernel": kernel.name,
+                "file": shown_file(span.file),
+                "line": span.line,
+                "code": span.text.strip(),
+            }
+            | plan.choices()
+            | {"tile": plan.tile and show_value("loop.tile", plan.tile), "note": "; ".join(notes) or None}
+            for kernel in each.kernels
+            for span, plan, notes in kernel.loop_plans
+        ]
+        for each in measurements
+    }
+    return build_details(rows, variables, _LOOP)
+
+
+def build_details(
+    rows: Mapping[Measurement, Iterable[Mapping[str, Any]]],
+    variables: Sequence[str],
+    dtypes: Mapping[str, Any],
+) -> pd.DataFrame:
+    """Rows after the settings of their configuration. A setting whose name is taken ends in `_value`."""
+    names = setting_columns(list(rows), variables)
+    columns = {key: f"{name}_value" if name in dtypes else name for key, name in names.items()}
+    whole = []
+    for measurement, own in rows.items():
+        settings = {columns[key]: value for key, value in _settings(measurement).items() if key in columns}
+        whole += [{**settings, **row} for row in own]
     return typed_frame(
-        rows, _CONFIGURATION | {column: _CONFIGURATION.get(column) for column in columns} | counters
+        whole, {"kernel": "string", **{columns[key]: _dtype(key) for key in columns}, **dtypes}
     )
 
 
+def _dtype(key: str) -> str | None:
+    return KNOBS[key].dtype if key in KNOBS else None
+
+
 def _settings(measurement: Measurement) -> dict[str, Any]:
-    return {
-        name: str(each) if isinstance(each, Expression) else each for name, each in measurement.values.items()
-    }
+    def cell(key: str, value: Any) -> Any:
+        is_text = isinstance(value, Expression) or (value is not None and _dtype(key) == "string")
+        return show_value(key, value) if is_text else value
+
+    return {key: cell(key, value) for key, value in measurement.values.items()}
 
 
 def _rows(measurement: Measurement, quantized: bool) -> Iterator[dict[str, Any]]:

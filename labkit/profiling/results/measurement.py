@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base.span import Span
+from labkit.compiler.ir.loop_plan import LoopPlan
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.profiling.counters.counts import Counts
 from labkit.profiling.knobs import KNOBS
@@ -119,6 +121,16 @@ class KernelRecord:
     def notes(self) -> tuple[str, ...]:
         """The remarks as sentences, apart from the plans."""
         return tuple(dict.fromkeys(str(each) for each in self.remarks if each.kind is not Kind.PLAN))
+
+    @property
+    def loop_plans(self) -> list[tuple[Span, LoopPlan, list[str]]]:
+        """Each parallel loop with its final plan, and a sentence for each choice that was not carried out."""
+        refusals = [each for each in self.remarks if each.kind is Kind.NOT_AS_PLANNED]
+        return [
+            (each.span, plan, [refusal.text for refusal in refusals if refusal.span == each.span])
+            for each in self.remarks
+            if each.span and isinstance(plan := each.get("plan"), LoopPlan)
+        ]
 
 
 @dataclass(eq=False, slots=True)

@@ -149,13 +149,13 @@ def _step(node: Node) -> str:
 
 def _loop_hints(trial: Trial, changes: Mapping[str, Any]) -> list[str]:
     hints: dict[str, dict[str, None]] = {}
+    keys = [key for key in changes if key == "block_dim" or key.startswith("loop.")]
+    choices = ", ".join(f"{key.removeprefix('loop.')}={changes[key]!r}" for key in keys)
     for program in trial.launches:
         for loop in program.kernel.body.walk():
             if isinstance(loop, ops.Parallel) and loop.span and not loop.is_serial:
                 heading = f"In `{program.name}`, just above line {loop.span.line}, `{loop.span.text.strip()}`"
-                lines = (
-                    [f"ti.loop_config(block_dim={changes['block_dim']})"] if "block_dim" in changes else []
-                )
+                lines = [f"ti.loop_config({choices})"] * bool(choices)
                 lines += _caching(trial, program, loop) if changes.get("bls") == "auto" else ()
                 hints.setdefault(heading, {}).update(dict.fromkeys(lines))
     return [_paragraph(heading, lines) for heading, lines in hints.items()]

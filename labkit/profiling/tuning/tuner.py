@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from labkit.profiling.knobs import show_value
+from labkit.profiling.knobs import show_setting
 from labkit.profiling.recording import time_in_turn, timing_note
 from labkit.profiling.results.measurement import Measurement, Timing
 from labkit.profiling.sandbox.isolation import Sandbox
@@ -55,7 +55,7 @@ class Tuning:
         tried = f"Tried {self.tried} of {len(self.space):,} configurations."
         if not self.changes:
             return f"{tried} {self.why}"
-        winner = ", ".join(f"{name}={show_value(name, value)}" for name, value in self.changes.items())
+        winner = ", ".join(show_setting(name, value, self.changes) for name, value in self.changes.items())
         times = f"{self.step_ms:.3g} ms against {self.start_ms:.3g} ms as written, {self.speedup:.3g}× faster"
         why = textwrap.fill(self.why, _TEXT_WIDTH)
         return f"{tried} The winner is {winner}.\nTimed again in turn: {times}.\n{why}\n\n{self.code}"

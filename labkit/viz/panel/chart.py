@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
-from labkit.profiling.knobs import KNOBS, show_value
+from labkit.profiling.knobs import KNOBS, show_setting
 from labkit.profiling.results.measurement import Measurement
 from labkit.profiling.verdicts.comparison import Size
 from labkit.viz.picture import BLUE, FAINT, GREEN, GREY, INK, ORANGE, RED, YELLOW, Picture
@@ -35,7 +35,8 @@ def label(measurement: Measurement) -> str:
     changes = measurement.changes
     names = sorted(changes, key=lambda name: list(KNOBS).index(name) if name in KNOBS else len(KNOBS))
     words = [
-        changes[name] if name == "layout" else f"{name}={show_value(name, changes[name])}" for name in names
+        changes[name] if name == "layout" else show_setting(name, changes[name], measurement.values)
+        for name in names
     ]
     return ", ".join(words) or "as written"
 

@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from labkit.profiling.experiment import Experiment
-from labkit.profiling.knobs import KNOBS, show_value
+from labkit.profiling.knobs import KNOBS, show_value, shown_name
 
 
 class Controls:
@@ -63,7 +63,7 @@ class Controls:
         offered = list(KNOBS[name].offer if name in KNOBS else _near(values))
         is_complete = all(value in offered for value in values)
         slider = self.sliders[name] = widgets.SelectionSlider(
-            description=name,
+            description=shown_name(name, self._experiment.as_written),
             options=self._offer(name, offered if is_complete else values + offered),
             value=show_value(name, values[0]),
             continuous_update=False,

@@ -7,7 +7,7 @@ import pandas as pd
 
 from labkit.profiling.counters.counts import COMMON, PARTICULAR
 from labkit.profiling.experiment import Experiment
-from labkit.profiling.knobs import KNOBS
+from labkit.profiling.knobs import KNOBS, shown_name
 from labkit.profiling.results.frame import build_frame
 from labkit.profiling.results.measurement import Measurement
 from labkit.viz.panel.views import hint
@@ -27,7 +27,8 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
     latest = {every[0], current, *every[-_MOST_CONFIGURATIONS_IN_TABLE:]}
     shown = [each for each in every if each in latest]
     frame = build_frame(shown, experiment.variables)
-    varied = [name for name in KNOBS if name == "layout" or any(name in each.changes for each in shown)]
+    keys = [key for key in KNOBS if key == "layout" or any(key in each.changes for each in shown)]
+    varied = [shown_name(key, experiment.as_written) for key in keys]
     troubles = ["max_error"] * any(each.agreement.max_error for each in shown)
     troubles += ["quant_error"] * ("quant_error" in frame)
     troubles += ["error"] * any(each.error for each in shown)
@@ -51,7 +52,8 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
     rows = ["<thead><tr>", *(f"<th>{escape(name)}</th>" for name in columns), "</tr></thead><tbody>"]
     for owner, *values in zip(owners, *(frame[name].tolist() for name in columns), strict=True):
         rows.append('<tr class="labkit-current">' if owner is current else "<tr>")
-        rows += map(_cell_html, columns, values)
+        for column, value in zip(columns, values, strict=True):
+            rows.append(_cell_html(column, "auto" if column in varied and pd.isna(value) else value))
         rows.append("</tr>")
     cut = hint(f"{len(shown)} of {len(every)} configurations; .results has all.") * (len(shown) < len(every))
     return f"<table>{''.join(rows)}</tbody></table>{cut}"
@@ -65,7 +67,7 @@ def _cell_html(column: str, value: Any) -> str:
 
 def _cell_text(column: str, value: Any) -> str:
     if pd.isna(value) is True:
-        return "auto" if column == "block_dim" else ""
+        return ""
     if column in ("memory_bytes", "dram_bytes"):
         return show_bytes(value)
     if column in _COUNTED:

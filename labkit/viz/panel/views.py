@@ -101,7 +101,17 @@ def source_html(measurement: Measurement, reference: Measurement) -> str:
 
 
 def notes_html(kernels: Sequence[KernelRecord]) -> str:
-    return _notes_html(kernels, lambda _: True) or hint("The compiler has no notes.")
+    return _plans_html(kernels) + (_notes_html(kernels, lambda _: True) or hint("The compiler has no notes."))
+
+
+def _plans_html(kernels: Sequence[KernelRecord]) -> str:
+    plans = [
+        f"<li><code>{escape(each.name)}</code> line {span.line}, <code>{escape(span.text.strip())}</code> "
+        f"runs with <code>{escape(str(plan))}</code></li>"
+        for each in kernels
+        for span, plan, _ in each.loop_plans
+    ]
+    return f'<ul class="labkit-notes">{"".join(plans)}</ul>' if plans else ""
 
 
 def _notes_html(kernels: Sequence[KernelRecord], is_chosen: Callable[[Remark], bool]) -> str:

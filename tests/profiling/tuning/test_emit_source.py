@@ -104,7 +104,7 @@ def test_pasted_hints_and_values_give_the_same_kernel(notebook):
     got, _, recipe = notebook.lab("--counters off", pasted(CELL, code)).perform(observe, {})
 
     assert wanted["cached"] and "ti.block_local(u)" in code and "scale = 3" in code
-    assert [op.block_dim for op in recipe.kernel.body.walk() if hasattr(op, "block_dim")] == [32, 32]
+    assert [op.plan.block_dim for op in recipe.kernel.body.walk() if hasattr(op, "plan")] == [32, 32]
     np.testing.assert_equal(got, wanted)
 
 
