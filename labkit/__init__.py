@@ -18,7 +18,9 @@ from labkit.base.errors import (
 )
 from labkit.base.scalars import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from labkit.lang import ad, particles
+from labkit.lang.ad.kernel_grad import Kernel as _Kernel
 from labkit.lang.api import algorithms, math, profiler, quant, types
+from labkit.lang.api.compound import Matrix, Struct, Vector, dataclass
 from labkit.lang.api.startup import (
     CRITICAL,
     DEBUG,
@@ -104,7 +106,6 @@ from labkit.lang.functions.func import Func as _Func
 from labkit.lang.functions.func import PyFunc as _PyFunc
 from labkit.lang.functions.func import data_oriented
 from labkit.lang.functions.signatures import ref, template
-from labkit.lang.kernels.kernel import Kernel as _Kernel
 from labkit.lang.linalg.decompositions import polar_decompose, svd
 from labkit.lang.linalg.eigen import eig, sym_eig
 from labkit.lang.linalg.solve import solve
@@ -141,8 +142,6 @@ from labkit.lang.values.functions import (
     tanh,
     zero,
 )
-from labkit.lang.values.matrix import Matrix, Vector
-from labkit.lang.values.struct import Struct, dataclass
 
 __version__ = "0.1.0"
 

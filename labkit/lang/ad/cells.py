@@ -8,16 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from labkit.lang.core import differentiation
 from labkit.lang.fields import adjoints
-from labkit.lang.fields.arrays import ArrayType
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.intrinsics import grouped, ndrange, static
-from labkit.lang.functions.signatures import template
+from labkit.lang.kernels.annotations import Array, Template
 from labkit.lang.kernels.kernel import Kernel
 from labkit.runtime.storage.memory import Storage
 from labkit.runtime.storage.resident import ResidentArray
-
-Template: Any = template()
-Array: Any = ArrayType()
 
 Index = tuple[int, ...] | None
 """One cell, or with None all."""

@@ -146,7 +146,7 @@ class _Constant(Unrecorded):
                 self.boxes.append(Cells(field, None if is_all else ranges))
 
     def _run_logging(self, program: Program, call: Call, logged: dict[Key, _New]) -> tuple[Number, ...]:
-        keys, stopped, cache = call.names
+        keys, stopped, cache = call.info
         places = frozenset(place for place in keys if keys[place] in logged)
         if places not in cache:
             logging = write_log.log_writes(program.kernel, Dependence(program.kernel), places, stopped)

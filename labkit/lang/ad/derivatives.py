@@ -27,10 +27,11 @@ from labkit.compiler.passes.define.random import lower_random, uses_random
 from labkit.compiler.passes.simplify import simplify
 from labkit.lang.ad.keys import Key, field_of, is_watched
 from labkit.lang.core.diagnostics import hinted
-from labkit.lang.core.differentiation import Call, Names, ProgramOf
+from labkit.lang.core.differentiation import Call
 from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
+from labkit.lang.kernels.modes import ProgramOf
 from labkit.runtime.collector import collection_paused
 from labkit.runtime.config import Config
 from labkit.runtime.program import Program
@@ -54,7 +55,7 @@ class Subject(NamedTuple):
         kernel = prepare(replace(kernel, buffers=compilation.buffers), pairs, compilation.b.stopped)
         kernel = resolve_ties(kernel, pairs)
         settings = replace(compilation.config)  # A copy, or the kernel's instance would keep its key alive.
-        return cls(kernel, Names.of(compilation).keys, pairs, absent, settings, strict)
+        return cls(kernel, compilation.info().keys, pairs, absent, settings, strict)
 
     def with_arguments(self, positions: tuple[int, ...]) -> "Subject":
         kernel, values, derivatives = read_from_array(self.kernel, positions)
@@ -76,7 +77,8 @@ def _pair(
             continue
         name = base_name(place)
         if companion.is_placed:
-            pairs[place] = compilation.place(companion, f"{name}.{kind}", place.name[len(name) :])
+            component = place.name[len(name) :]
+            pairs[place] = compilation.place(companion.leaf, companion.node.tree, f"{name}.{kind}", component)
             if companion.placement.limits != field.placement.limits:
                 raise TaichiRuntimeError(f"`{name}.{kind}` must be placed with the shape of `{name}`")
         elif kind in field.needs:
@@ -97,7 +99,7 @@ def program_beside(program: Program, kernel: Kernel, settings: Config) -> Progra
 
 def footprint_of(program: Program, call: Call) -> Footprint:
     """Of a kernel that is not being differentiated."""
-    keys, stopped, cache = call.names
+    keys, stopped, cache = call.info
     if Footprint not in cache:
         cache[Footprint] = Footprint(program.kernel, Dependence(program.kernel), keys, stopped=stopped)
     return cache[Footprint]  # type: ignore[no-any-return]

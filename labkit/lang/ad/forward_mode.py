@@ -17,9 +17,9 @@ from labkit.lang.ad.tracer import Tracer
 from labkit.lang.ad.usage import UNKNOWN, UNUSED, Launch
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
-from labkit.lang.core.differentiation import ProgramOf
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
+from labkit.lang.kernels.modes import ProgramOf
 
 
 class NoDualError(TaichiRuntimeError, AttributeError):

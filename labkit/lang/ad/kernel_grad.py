@@ -1,11 +1,12 @@
 """`kernel.grad`: one kernel's gradient, which adds to what the `grad` fields hold."""
 
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from labkit.base.errors import TaichiRuntimeError
 from labkit.base.scalars import Number
-from labkit.compiler.ir.ops import Kernel
+from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import base_name
 from labkit.lang.ad.breaks import Breaks, GradientBreak
 from labkit.lang.ad.custom import CustomGradient
@@ -13,8 +14,44 @@ from labkit.lang.ad.derivatives import Gradient, Subject
 from labkit.lang.ad.mode import ADMode
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
-from labkit.lang.core.differentiation import Call, Mode, ProgramOf
+from labkit.lang.core.differentiation import Call
 from labkit.lang.frontend.compilation import Compilation
+from labkit.lang.kernels import kernel
+from labkit.lang.kernels.modes import Mode, ProgramOf
+
+
+class Kernel(kernel.Kernel):
+    """`ti.kernel`: a kernel that also has a `grad`."""
+
+    @property
+    def grad(self) -> Callable[..., None]:
+        return KernelGradient(self)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(_Method(self, instance), instance)
+
+
+class _Method:
+    """The function of a bound kernel. It knows the object, so that `solver.step.grad` is bound too."""
+
+    def __init__(self, kernel: Kernel, instance: Any) -> None:
+        self.__wrapped__, self._instance = kernel, instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+    @property
+    def grad(self) -> Callable[..., None]:
+        return KernelGradient(MethodType(self.__wrapped__, self._instance))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("__wrapped__"), name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Method) and other.__wrapped__ is self.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
 
 
 class KernelGradient:
@@ -36,8 +73,8 @@ class _Backwards(Mode):
     def __init__(self, outer: differentiation.Listener | None) -> None:
         self._outer = outer
 
-    def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> Gradient:
-        return Gradient(Subject.of(compilation, kernel, "grad"), program_of)
+    def compile(self, compilation: Compilation, ir: ops.Kernel, program_of: ProgramOf) -> Gradient:
+        return Gradient(Subject.of(compilation, ir, "grad"), program_of)
 
     def launch(self, derivative: Gradient, call: Call) -> tuple[Number, ...]:
         outer = self._outer

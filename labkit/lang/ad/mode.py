@@ -24,9 +24,10 @@ from labkit.lang.ad.tracer import Tracer
 from labkit.lang.ad.usage import UNKNOWN, USED, Launch, Usage
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import hinted
-from labkit.lang.core.differentiation import Call, Mode, plain
+from labkit.lang.core.differentiation import Call, plain
 from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import Field, ScalarField
+from labkit.lang.kernels.modes import Mode
 from labkit.runtime.storage.memory import Storage
 
 _blocks = itertools.count()

@@ -22,12 +22,12 @@ from labkit.lang.ad.tracer import Tracer
 from labkit.lang.ad.usage import UNUSED, USED, Launch
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
-from labkit.lang.core.differentiation import ProgramOf
 from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import Field
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.frontend.compilation import Compilation
 from labkit.runtime import config, workspace
+from labkit.lang.kernels.modes import ProgramOf
 from labkit.runtime.storage.memory import Storage
 
 

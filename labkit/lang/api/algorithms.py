@@ -7,17 +7,12 @@ import numpy as np
 from labkit.base.errors import TaichiIndexError, TaichiRuntimeTypeError
 from labkit.base.scalars import i32
 from labkit.lang.core.unavailable import missing_attribute
-from labkit.lang.fields.arrays import ArrayType
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.fields.ndarray import ndarray
-from labkit.lang.functions.signatures import template
+from labkit.lang.kernels.annotations import Array, Index, Template
 from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.values import batched_writes
 from labkit.runtime import config
-
-Template: Any = template()
-Array: Any = ArrayType()
-Index: Any = i32
 
 
 def parallel_sort(keys: Field, values: Field | None = None) -> None:

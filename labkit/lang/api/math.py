@@ -5,6 +5,7 @@ from math import e, inf, nan, pi
 from typing import Any
 
 from labkit.base.scalars import u32
+from labkit.lang.api.compound import matrix, vector
 from labkit.lang.values import arithmetic, functions
 from labkit.lang.values.functions import (
     acos,
@@ -25,7 +26,6 @@ from labkit.lang.values.functions import (
     tanh,
 )
 from labkit.lang.values.matrix import Matrix, Vector, as_matrix, as_operand, elementwise
-from labkit.lang.values.matrix_type import matrix, vector
 
 # fmt: off
 __all__ = [

@@ -4,13 +4,12 @@ from typing import Any
 
 from labkit.base.scalars import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from labkit.lang.api import quant
+from labkit.lang.api.compound import matrix, struct, vector
 from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields.arrays import ArrayType as ndarray
 from labkit.lang.functions.argpack import argpack
 from labkit.lang.functions.signatures import ref, template
 from labkit.lang.values import dtypes
-from labkit.lang.values.matrix_type import matrix, vector
-from labkit.lang.values.struct import struct
 
 # fmt: off
 __all__ = [

@@ -1,43 +1,22 @@
 """What kernels and fields must tell a `Tape`, a `FwdMode` or a `kernel.grad` that is open."""
 
 import functools
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from labkit.base.scalars import Number
-from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Place
-from labkit.runtime.config import Config
 from labkit.runtime.context import setting
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
 
-if TYPE_CHECKING:
-    from labkit.lang.ad.derivatives import Derivative
-    from labkit.lang.fields.field import Field
-    from labkit.lang.frontend.compilation import Compilation
-
 Value = TypeVar("Value")
 Parameters = ParamSpec("Parameters")
 
-ProgramOf = Callable[[Kernel, Config], Program]
-"""Compiles IR for the trees of the kernel that is being differentiated."""
 
-
-class Call(NamedTuple):
-    """`given` are the array arguments as the caller passed them. `plain` is the kernel's usual program."""
-
-    params: Sequence[Number]
-    arrays: Sequence[Any]
-    given: Sequence[Any]
-    plain: Program | None
-    names: "Names"
-
-
-class Names(NamedTuple):
+class KernelInfo(NamedTuple):
     """Of a kernel's memory. `keys` has the `Leaf` of each scalar field and the position of each array.
 
     `stopped` has what `ti.stop_grad` names anywhere in it. `cache` keeps what listeners work out about it.
@@ -47,11 +26,15 @@ class Names(NamedTuple):
     stopped: set[Place]
     cache: dict[object, Any]
 
-    @classmethod
-    def of(cls, compilation: "Compilation") -> "Names":
-        keys: dict[Place, Any] = {place: leaf for leaf, place in compilation.places.items()}
-        keys |= {array.place: position for position, array in enumerate(compilation.arrays)}
-        return cls(keys, compilation.stopped, {})
+
+class Call(NamedTuple):
+    """`given` are the array arguments as the caller passed them. `plain` is the kernel's usual program."""
+
+    params: Sequence[Number]
+    arrays: Sequence[Any]
+    given: Sequence[Any]
+    plain: Program | None
+    info: KernelInfo
 
 
 class Traced:
@@ -76,36 +59,26 @@ class Listener:
     An `index` names one cell, or with None all.
     """
 
-    def read(self, field: "Field", index: tuple[int, ...] | None, value: Any) -> Any:
+    def read(self, field: Any, index: tuple[int, ...] | None, value: Any) -> Any:
         """What Python gets for a value that it has read."""
         return value
 
     def converted(self, number: Any, result: float) -> None:
         """labkit has made a Python float of a number of another type."""
 
-    def writing(self, field: "Field", index: tuple[int, ...] | None, values: Any) -> None:
+    def writing(self, field: Any, index: tuple[int, ...] | None, values: Any) -> None:
         """Python is about to write a list of a number for each component, or an array."""
 
     def deactivating(self, tree: Storage, deactivate: Callable[[], None]) -> None:
         """Python is about to deactivate cells of a tree."""
 
-    def copied(self, target: "Field", source: "Field") -> bool:
+    def copied(self, target: Any, source: Any) -> bool:
         """Whether it has done this `copy_from` itself."""
         return False
 
     def launch(self, program: Any, call: Call) -> tuple[Number, ...]:
         """Run a kernel's `Program`, or what a `Mode` has compiled in its place."""
         return program.launch(call.params, call.arrays)  # type: ignore[no-any-return]
-
-
-class Mode(Listener, ABC):
-    """Modes with equal `variant`s share what they compile."""
-
-    variant: object
-
-    @abstractmethod
-    def compile(self, compilation: "Compilation", kernel: Kernel, program_of: ProgramOf) -> "Derivative":
-        """What stands for the kernel's program."""
 
 
 active: ContextVar[Listener | None] = ContextVar("labkit_differentiation", default=None)
@@ -136,7 +109,7 @@ def unheard(function: Callable[Parameters, Value]) -> Callable[Parameters, Value
     return quietly
 
 
-def tell_read(field: "Field", index: tuple[int, ...] | None, value: Value) -> Value:
+def tell_read(field: Any, index: tuple[int, ...] | None, value: Value) -> Value:
     return value if (heard := listener()) is None else heard.read(field, index, value)
 
 

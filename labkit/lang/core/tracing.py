@@ -1,30 +1,23 @@
 """The kernel that is being compiled in this thread, to which operations on run-time values add IR."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from labkit.base.errors import TaichiSyntaxError
 from labkit.base.scalars import u64
 from labkit.base.span import Span
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.loop_plan import OPEN, LoopPlan
-from labkit.compiler.ir.ops import Param
+from labkit.compiler.ir.ops import Op, Param
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, TablePlace
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.lang.core.diagnostics import also, hinted
-from labkit.layouts.tree import Leaf, Node
+from labkit.layouts.tree import Leaf, Node, TreeLayout
 from labkit.runtime.config import Config
 from labkit.runtime.storage.memory import Storage
-
-if TYPE_CHECKING:
-    from labkit.lang.fields.field import Field, ScalarField
-    from labkit.lang.fields.snode import SNode
-    from labkit.lang.fields.trees import Tree
-    from labkit.lang.frontend.elements import Element
-    from labkit.lang.functions.func import Func
 
 
 class LoopHints(NamedTuple):
@@ -33,9 +26,19 @@ class LoopHints(NamedTuple):
     plan: LoopPlan = OPEN
     serialize: bool = False
     bit_vectorize: bool = False
-    cached: tuple["Field", ...] = ()
-    read_only: tuple["Field", ...] = ()
-    mesh_local: tuple["Field", ...] = ()
+    cached: tuple[Any, ...] = ()
+    read_only: tuple[Any, ...] = ()
+    mesh_local: tuple[Any, ...] = ()
+
+
+class TreeMemory(Protocol):
+    """An SNode tree, as far as a kernel needs it."""
+
+    @property
+    def layout(self) -> TreeLayout: ...
+
+    @property
+    def storage(self) -> Storage: ...
 
 
 class Trace(ABC):
@@ -55,11 +58,11 @@ class Trace(ABC):
         self.exempt: set[Leaf] = set()  # From activation on write.
         self.stopped: set[Place] = set()  # By `ti.stop_grad`.
         self.tables: dict[object, TablePlace] = {}  # Of meshes.
-        self.visited: Element | None = None  # By the innermost mesh-for.
+        self.patch_index: Callable[[], Op] | None = None  # Emits that of the innermost mesh-for's element.
         self.places: dict[Leaf | Node, FieldPlace] = {}
 
     @abstractmethod
-    def inline(self, func: "Func", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def inline(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Compile the body of a `ti.func` here, and give what it returns."""
 
     def buffer(self, storage: Storage, name: str) -> Buffer:
@@ -67,18 +70,12 @@ class Trace(ABC):
             self.trees[storage] = Buffer(name, "tree", storage.copies.nbytes)
         return self.trees[storage]
 
-    def place(self, field: "ScalarField", name: str, component: str = "") -> FieldPlace:
-        """The first name under which the kernel uses a field is the one that messages show."""
-        return self.places.get(field.leaf) or self.leaf_place(field.leaf, field.node.tree, name, component)
-
-    def leaf_place(self, leaf: Leaf, tree: "Tree", name: str, component: str = "") -> FieldPlace:
-        place = FieldPlace(name + component, self.buffer(tree.storage, name), tree.layout.placements[leaf])
-        return self.places.setdefault(leaf, place)
-
-    def node_place(self, node: "SNode", name: str) -> FieldPlace:
-        """The cells of a node, as if they were a field."""
-        place = FieldPlace(name, self.buffer(node.tree.storage, name), node.cells)
-        return self.places.setdefault(node.description, place)
+    def place(self, part: Leaf | Node, tree: TreeMemory, name: str, component: str = "") -> FieldPlace:
+        """The place of a scalar field, or of a node's cells. Messages show the first name that it gets."""
+        if part not in self.places:
+            layout = tree.layout.placements[part] if isinstance(part, Leaf) else tree.layout.cells[part]
+            self.places[part] = FieldPlace(name + component, self.buffer(tree.storage, name), layout)
+        return self.places[part]
 
     def address(self, storage: Storage) -> Param:
         """Where a tree starts. It is a parameter, so that the code can be cached."""

@@ -67,7 +67,7 @@ def _as_stored(field: Field, indices: list[Op]) -> list[Op]:
 
 def places_of(field: Field, name: str) -> list[FieldPlace]:
     return [
-        tracing.current().place(scalar, path, suffix)
+        tracing.current().place(scalar.leaf, scalar.node.tree, path, suffix)
         for path, part in field.named_parts(field.name or name).items()
         for scalar, suffix in zip(part.scalar_fields(), component_names(part.element_shape), strict=True)
     ]

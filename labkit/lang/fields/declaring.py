@@ -28,7 +28,7 @@ def field(dtype: Any, *args: Any, **options: Any) -> Any:
     in memory to the fastest, as in "ji". With an `offset`, the indices start there.
     """
     if isinstance(dtype, MatrixType):
-        return dtype.field(*args, **options)
+        return matrix_field(dtype.shape, dtype.scalar, *args, **options)
     return _declare((), dtype, *args, **options)
 
 

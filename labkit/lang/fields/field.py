@@ -18,8 +18,8 @@ from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields import adjoints, fitting, transfers
 from labkit.lang.fields.arranging import Arrangement
+from labkit.lang.fields.numbering import Numbering
 from labkit.lang.fields.snode import SNode
-from labkit.lang.meshes.tables import Numbering
 from labkit.lang.values import batched_writes, components, dtypes
 from labkit.lang.values.components import Shape
 from labkit.lang.values.matrix import Matrix, assemble, entries_for

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class Ndarray:
         if needs_grad and not self.dtype.is_float:
             raise TaichiRuntimeError(f"an ndarray of {self.dtype} cannot have a gradient")
         self.element_shape = element_type.shape if isinstance(element_type, MatrixType) else ()
-        self.element_type = MatrixType(self.element_shape, self.dtype) if self.element_shape else self.dtype
+        self.element_type = replace(element_type, scalar=self.dtype) if self.element_shape else self.dtype
         self.cells = declaring.field(self.element_type)
         node = Root().dense(axes(*range(len(self.shape))), self.shape).place(self.cells)
         self.resident = ResidentArray(

@@ -57,7 +57,7 @@ def _origin(given: Any) -> tuple[int, ...]:
 def _cell(what: str, given: Any, indices: Any) -> tuple[FieldPlace, tuple[Op, ...]]:
     """The cells of a node, and the position of one. With a field, the indices are the field's."""
     node = _node(what, given)
-    place = tracing.current(f"`ti.{what}`").node_place(node, f"{node.kind} node")
+    place = tracing.current(f"`ti.{what}`").place(node.description, node.tree, f"{node.kind} node")
     return place, _shifted(index_ops(indices, place.ndim, place.name), [-low for low in _origin(given)])
 
 
@@ -125,7 +125,7 @@ class DynamicList:
         self, node: SNode, members: list[FieldPlace], indices: Any, origin: tuple[int, ...], name: str
     ) -> None:
         self._members, self._name = members, name
-        self._cells = tracing.current().node_place(node, name)
+        self._cells = tracing.current().place(node.description, node.tree, name)
         axis = self._axis = self._cells.layout.list_axis or 0
         given = flattened(indices)
         if len(given) == self._cells.ndim:
@@ -181,7 +181,7 @@ def _list(what: str, given: Any, indices: Any) -> DynamicList:
         raise TaichiTypeError(f"`ti.{what}` takes a dynamic node, not a {node.kind} one")
     tree = node.tree
     leaves = [leaf for leaf in node.leaves() if not adjoints.is_companion(leaf)]
-    members = [trace.leaf_place(leaf, tree, leaf.name or "list") for leaf in leaves]
+    members = [trace.place(leaf, tree, leaf.name or "list") for leaf in leaves]
     return DynamicList(node, members, indices, _origin(given), "list")
 
 

@@ -38,7 +38,7 @@ class StructField(Field):
             }
             if found:
                 self._companions[kind] = StructField(
-                    StructType(types), found, self.name and f"{self.name}.{kind}"
+                    type(self.struct_type)(types), found, self.name and f"{self.name}.{kind}"
                 )
         return self._companions.get(kind)
 

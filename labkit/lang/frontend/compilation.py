@@ -13,20 +13,21 @@ from labkit.base.span import Span
 from labkit.compiler.autodiff.markers import MARKED_FORM
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.nesting import room_for_nesting
-from labkit.compiler.ir.places import Buffer
+from labkit.compiler.ir.places import Buffer, Place
 from labkit.compiler.ir.verifier import verify
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import PrecisionWarning, hinted
+from labkit.lang.core.differentiation import KernelInfo
 from labkit.lang.fields.arrays import ArrayArgument, ArrayForm, ArrayType
 from labkit.lang.frontend import errors, limits, results
 from labkit.lang.frontend.branching import Exits
-from labkit.lang.frontend.frame import Frame
+from labkit.lang.frontend.frame import Frame, GuardedTrace
 from labkit.lang.frontend.jumps import run_time_jumps
 from labkit.lang.frontend.statements import execute
+from labkit.lang.functions.argpack import ArgPackType
 from labkit.lang.functions.func import Decorated, Func
 from labkit.lang.functions.signatures import template
 from labkit.lang.guards.plain_python import guard_calls
-from labkit.lang.guards.recorder import Guards
 from labkit.lang.values import dtypes, functions
 from labkit.lang.values.arithmetic import Expr, to_op
 from labkit.lang.values.matrix import assemble
@@ -36,13 +37,11 @@ from labkit.lang.values.struct import StructType, assembled
 from labkit.runtime.config import Config
 
 
-class Compilation(tracing.Trace):
-    """`ran_python` says that plain Python code has seen run-time values, and may have kept them."""
+class Compilation(GuardedTrace):
+    """One run of the front end: the state that a kernel and the functions that it inlines share."""
 
     def __init__(self, kernel: Decorated, config: Config) -> None:
-        super().__init__(config)
-        self.guards = Guards(kernel.function)
-        self.ran_python = False
+        super().__init__(kernel, config)
         self._kernel = kernel
         self._sources = {kernel.source: None}
         self._calls: list[tuple[str, Span | None]] = []
@@ -59,6 +58,11 @@ class Compilation(tracing.Trace):
         """The trees, the arrays, and the gradients of those."""
         arrays = [*self.arrays, *(array.grad for array in self.arrays if array.grad)]
         return (*self.trees.values(), *(array.place.buffer for array in arrays))
+
+    def info(self) -> KernelInfo:
+        keys: dict[Place, Any] = {place: leaf for leaf, place in self.places.items()}
+        keys |= {array.place: position for position, array in enumerate(self.arrays)}
+        return KernelInfo(keys, self.stopped, {})
 
     def run(self, annotations: Sequence[Any], args: Sequence[Any], forms: Sequence[ArrayForm]) -> ops.Kernel:
         """The IR's parameters are the numbers in the arguments, the arrays' sizes, and then `addresses`."""
@@ -116,7 +120,9 @@ class Compilation(tracing.Trace):
             if annotation is None or isinstance(annotation, template):
                 frame.bind(name, value, "a template argument")
             else:
-                is_variable = isinstance(annotation, MatrixType) or type(annotation) is StructType
+                is_variable = isinstance(annotation, MatrixType) or (
+                    isinstance(annotation, StructType) and not isinstance(annotation, ArgPackType)
+                )
                 (frame.declare if is_variable else frame.bind)(name, value, "an argument of the kernel")
         jump = execute(frame, definition.body)
         if signature.result is not None and self.b.reachable:

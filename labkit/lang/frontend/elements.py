@@ -16,9 +16,9 @@ from labkit.compiler.ir.patches import Neighbourhood, Patches
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields import cells
+from labkit.lang.fields.numbering import Numbering
 from labkit.lang.guards.recorder import Guards
 from labkit.lang.meshes.mesh import ElementSet
-from labkit.lang.meshes.tables import Numbering
 from labkit.lang.values.arithmetic import Expr
 from labkit.lang.values.components import integer_index
 from labkit.lang.values.references import Local, Reference
@@ -242,9 +242,9 @@ class MeshFor:
         element = Element(
             self._elements, self._kind, index, is_slot=False, loop=self if is_outermost else None
         )
-        outer, trace.visited = trace.visited, element
+        outer, trace.patch_index = trace.patch_index, lambda: element.numbering.owners.load(element.id())
         yield element
-        trace.visited = outer
+        trace.patch_index = outer
 
     def patches(self) -> Patches:
         """Ask after the body. It builds the halos, and makes the kernel take their tables."""
@@ -259,7 +259,7 @@ class MeshFor:
 
 def mesh_patch_idx() -> Expr:
     """The patch that owns the element of the innermost mesh-for."""
-    element = tracing.current("`ti.mesh_patch_idx`").visited
-    if element is None:
+    patch_index = tracing.current("`ti.mesh_patch_idx`").patch_index
+    if patch_index is None:
         raise TaichiSyntaxError("`ti.mesh_patch_idx` can only be used inside a loop over a mesh's elements")
-    return Expr(element.numbering.owners.load(element.id()))
+    return Expr(patch_index())

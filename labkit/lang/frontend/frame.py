@@ -4,25 +4,36 @@ import ast
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from labkit.base.errors import TaichiNameError
 from labkit.compiler.ir.ops import Label
 from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.tracing import Trace
 from labkit.lang.frontend import limits
 from labkit.lang.frontend.branching import Exits
 from labkit.lang.frontend.elements import Element, held
 from labkit.lang.frontend.intrinsics import static
 from labkit.lang.functions.func import Decorated
 from labkit.lang.guards.plain_python import MISSING, cell_value
+from labkit.lang.guards.recorder import Guards
 from labkit.lang.values.arithmetic import SCALARS, Expr, common_type, to_op
 from labkit.lang.values.large_locals import LargeLocal, is_large
 from labkit.lang.values.matrix import Matrix, assemble
 from labkit.lang.values.references import Local, MatrixReference, StructReference
 from labkit.lang.values.struct import Struct, members_of
+from labkit.runtime.config import Config
 
-if TYPE_CHECKING:
-    from labkit.lang.frontend.compilation import Compilation
+
+class GuardedTrace(Trace):
+    """A trace that also records what it reads from Python.
+
+    `ran_python` says that plain Python code has seen run-time values, and may have kept them.
+    """
+
+    def __init__(self, kernel: Decorated, config: Config) -> None:
+        super().__init__(config)
+        self.guards, self.ran_python = Guards(kernel.function), False
 
 
 class Binding(NamedTuple):
@@ -45,7 +56,7 @@ class OpenLoop:
 class Frame:
     """`exits` are those of the block that an early `return` leaves."""
 
-    trace: "Compilation"
+    trace: GuardedTrace
     callee: Decorated
     is_kernel: bool = False
     is_static: bool = False

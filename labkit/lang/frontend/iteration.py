@@ -64,9 +64,10 @@ def domain_of(iterable: Any, name: str) -> Domain:
         iterable = iterable.field
     if isinstance(iterable, Field):
         path, part = next(iter(iterable.named_parts(iterable.name or name).items()))
-        place = trace.place(part.scalar_fields()[0], path, component_names(part.element_shape)[0])
+        first = part.scalar_fields()[0]
+        place = trace.place(first.leaf, first.node.tree, path, component_names(part.element_shape)[0])
     elif isinstance(iterable, SNode):
-        place = trace.node_place(iterable, name)
+        place = trace.place(iterable.description, iterable.tree, name)
     else:
         problem = f"a kernel cannot loop over `{name}` at run time"
         hint = "loop over a range, an ndrange, a field or an array, or unroll it with `ti.static(...)`"

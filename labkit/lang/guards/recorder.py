@@ -21,7 +21,7 @@ import numpy as np
 from labkit.base.scalars import DataType
 from labkit.lang.fields.field import Field
 from labkit.lang.functions.func import Decorated
-from labkit.lang.guards.call_log import CallLog
+from labkit.lang.guards.call_log import CallLog, is_ours
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.matrix_type import MatrixType
 from labkit.lang.values.struct import Struct, members_of
@@ -236,6 +236,8 @@ class Guards:
         if kind is MethodType:
             self._read(f"{name}.__func__", value.__func__)
             self._read(f"{name}.__self__", value.__self__)
+        elif isinstance(value, Matrix) and is_ours(kind):  # `ti.Vector([...])` and a sum differ in class.
+            self._require(f"isinstance({name}, {self._constant(Matrix)})")
         elif isinstance(value, CONTAINERS):
             self._require(f"type({name}) is {self._constant(kind)}")
         elif isinstance(value, Decorated):  # Reloading its module gives it another function.

@@ -12,6 +12,7 @@ from labkit.base.errors import TaichiRuntimeTypeError
 from labkit.base.scalars import DataType, Number
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import ArgumentRangeError, also, hinted
+from labkit.lang.guards.call_log import is_ours
 from labkit.lang.guards.recorder import PLAIN
 from labkit.lang.values import dtypes
 from labkit.lang.values.components import describe_shape
@@ -92,4 +93,6 @@ def template_key(value: Any) -> object:
         return template_key(list(value.items()))
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, value.tobytes()
-    return type(value), *map(template_key, value)
+    return Matrix if isinstance(value, Matrix) and is_ours(type(value)) else type(value), *map(
+        template_key, value
+    )

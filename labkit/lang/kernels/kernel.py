@@ -4,7 +4,6 @@ import dataclasses
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from types import MethodType
 from typing import Any, NamedTuple
 
 from numpy import ndarray
@@ -24,6 +23,7 @@ from labkit.lang.functions.func import Decorated
 from labkit.lang.functions.signatures import template
 from labkit.lang.guards.recorder import Check
 from labkit.lang.kernels import arguments
+from labkit.lang.kernels.modes import Mode
 from labkit.runtime import config
 from labkit.runtime.collector import collection_paused
 from labkit.runtime.program import Program
@@ -38,7 +38,7 @@ class _Instance(NamedTuple):
     converters: list[tuple[int, arguments.Converter]]
     addresses: list[int]
     watchers: list[weakref.ref[Any]]
-    names: differentiation.Names
+    info: differentiation.KernelInfo
 
 
 class Kernel(Decorated):
@@ -81,7 +81,7 @@ class Kernel(Decorated):
                 arrays, forms, sizes = self._examine_arrays(args, settings.backend)
                 key = key, *forms
             listener = differentiation.active.get() or differentiation.bystander
-            mode = listener if listener is not None and isinstance(listener, differentiation.Mode) else None
+            mode = listener if listener is not None and isinstance(listener, Mode) else None
             plain = None
             if mode is not None:
                 plain, key = self._instances.get(key), (key, mode.variant)
@@ -101,20 +101,13 @@ class Kernel(Decorated):
                 numbers = instance.program.launch(params, arrays)
             else:
                 given = [args[at] for at in self._arrays]
-                call = differentiation.Call(params, arrays, given, plain and plain.program, instance.names)
+                call = differentiation.Call(params, arrays, given, plain and plain.program, instance.info)
                 numbers = listener.launch(instance.program, call)
         except InternalError:
             raise
         except Exception as error:
             raise error.with_traceback(None) from error.__cause__  # The compiler's frames help no user.
         return None if signature.result is None else results.to_python(signature.result, iter(numbers))
-
-    @property
-    def grad(self) -> Callable[..., None]:
-        return _gradient_of(self)
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(_Method(self, instance), instance)
 
     def _examine_arrays(
         self, args: Sequence[Any], backend: str
@@ -147,7 +140,7 @@ class Kernel(Decorated):
         settings: config.Config,
         args: Sequence[Any],
         forms: Sequence[ArrayForm],
-        mode: differentiation.Mode | None,
+        mode: Mode | None,
     ) -> _Instance:
         if self._is_method and not getattr(args[0], "_data_oriented", False):
             problem = f"the kernel `{self.__qualname__}` is a method of a class that is not data-oriented"
@@ -188,39 +181,9 @@ class Kernel(Decorated):
             with room_for_nesting():
                 program = mode.compile(compilation, ir, program_of)
             is_current = _both(is_current, program.is_current)
-        names = differentiation.Names.of(compilation)
         watchers = [weakref.ref(watched, evict) for watched in (settings, *compilation.guards.watched)]
         addresses = [storage.address() for storage in compilation.addresses]
-        return _Instance(program, is_current, converters, addresses, watchers, names)
-
-
-class _Method:
-    """The function of a bound kernel. It knows the object, so that `solver.step.grad` is bound too."""
-
-    def __init__(self, kernel: Kernel, instance: Any) -> None:
-        self.__wrapped__, self._instance = kernel, instance
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__wrapped__(*args, **kwargs)
-
-    @property
-    def grad(self) -> Callable[..., None]:
-        return _gradient_of(MethodType(self.__wrapped__, self._instance))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("__wrapped__"), name)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Method) and other.__wrapped__ is self.__wrapped__
-
-    def __hash__(self) -> int:
-        return hash(self.__wrapped__)
-
-
-def _gradient_of(kernel: Callable[..., Any]) -> Callable[..., None]:
-    from labkit.lang.ad.kernel_grad import KernelGradient  # It needs this module.
-
-    return KernelGradient(kernel)
+        return _Instance(program, is_current, converters, addresses, watchers, compilation.info())
 
 
 def _both(check: Check, holds: Callable[[], bool]) -> Check:

@@ -6,7 +6,7 @@ from typing import Any
 from labkit.lang.fields import struct_field
 from labkit.lang.fields.declaring import Layout
 from labkit.lang.fields.field import Field
-from labkit.lang.meshes.tables import Numbering
+from labkit.lang.fields.numbering import Numbering
 from labkit.lang.values.struct import StructType
 
 

@@ -10,8 +10,9 @@ from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import counted, hinted
 from labkit.lang.fields.declaring import Layout
 from labkit.lang.fields.field import Field
+from labkit.lang.fields.numbering import Numbering
 from labkit.lang.meshes.attributes import make_attributes
-from labkit.lang.meshes.tables import MeshTables, Numbering
+from labkit.lang.meshes.tables import MeshTables
 from labkit.lang.values import batched_writes
 from labkit.layouts.meshes.patches import Patches
 from labkit.layouts.meshes.topology import CELLS, KINDS, RELATIONS, Indices, Relation

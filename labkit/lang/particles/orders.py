@@ -11,7 +11,6 @@ import numpy as np
 from labkit.base.errors import TaichiRuntimeError
 from labkit.base.scalars import f64, i32, u32, u64
 from labkit.compiler.options import Options
-from labkit.lang.api.algorithms import Array, Index, Template
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.arranging import arranging
@@ -20,6 +19,7 @@ from labkit.lang.fields.ndarray import Ndarray, ndarray
 from labkit.lang.fields.struct_field import StructField
 from labkit.lang.frontend.intrinsics import atomic_max, atomic_min, static
 from labkit.lang.functions.func import Func
+from labkit.lang.kernels.annotations import Array, Index, Template
 from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.particles.moving import move
 from labkit.lang.particles.particle_set import ParticleSet, as_field, scalars_of

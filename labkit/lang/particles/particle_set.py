@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from labkit.base.scalars import i32, u32
-from labkit.lang.api.algorithms import Array, Index, Template
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.fields.ndarray import Ndarray, ndarray
 from labkit.lang.frontend.intrinsics import atomic_add
+from labkit.lang.kernels.annotations import Array, Index, Template
 from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.particles.radix import sort_by_key
 from labkit.lang.values.functions import cast

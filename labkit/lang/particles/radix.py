@@ -4,9 +4,9 @@ Each thread takes one chunk of the keys in order. That needs no atomic, and give
 """
 
 from labkit.base.scalars import i32, u32
-from labkit.lang.api.algorithms import Array, Index, Template
 from labkit.lang.fields.ndarray import Ndarray, ndarray
 from labkit.lang.frontend.intrinsics import atomic_max, loop_config
+from labkit.lang.kernels.annotations import Array, Index, Template
 from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.values.functions import cast
 from labkit.runtime import config

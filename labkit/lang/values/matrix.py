@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,10 +22,6 @@ from labkit.lang.values.arithmetic import (
 )
 from labkit.lang.values.components import Choice, Shape, describe_shape
 from labkit.lang.values.operators import Operators
-
-if TYPE_CHECKING:
-    from labkit.lang.fields.field import MatrixField
-    from labkit.lang.fields.ndarray import Ndarray
 
 
 class Matrix(Operators):
@@ -283,35 +279,9 @@ class Matrix(Operators):
     def cols(cols: Sequence[Any]) -> Any:
         return Matrix.rows(cols).transpose()
 
-    @classmethod
-    def field(cls, n: int, m: int, dtype: Any, *args: Any, **options: Any) -> "MatrixField":
-        """A field of n x m matrices. It takes the options of `ti.field`."""
-        from labkit.lang.fields.declaring import matrix_field
-
-        return matrix_field((n, m), dtype, *args, **options)
-
-    @classmethod
-    def ndarray(cls, n: int, m: int, dtype: Any, shape: Any, needs_grad: bool = False) -> "Ndarray":
-        from labkit.lang.values.matrix_type import matrix
-
-        return matrix(n, m, dtype).ndarray(shape, needs_grad)
-
 
 class Vector(Matrix):
     __slots__ = ()
-
-    @classmethod
-    def field(cls, n: int, dtype: Any, *args: Any, **options: Any) -> "MatrixField":  # type: ignore[override]
-        """A field of vectors of n. It takes the options of `ti.field`."""
-        from labkit.lang.fields.declaring import matrix_field
-
-        return matrix_field((n,), dtype, *args, **options)
-
-    @classmethod
-    def ndarray(cls, n: int, dtype: Any, shape: Any, needs_grad: bool = False) -> "Ndarray":  # type: ignore[override]
-        from labkit.lang.values.matrix_type import vector
-
-        return vector(n, dtype).ndarray(shape, needs_grad)
 
 
 class _Row(Sequence[Any]):

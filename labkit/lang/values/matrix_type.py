@@ -3,7 +3,7 @@
 import math
 import operator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from labkit.base.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.base.scalars import DataType
@@ -12,10 +12,6 @@ from labkit.lang.values import dtypes
 from labkit.lang.values.arithmetic import typed_scalar
 from labkit.lang.values.components import Shape, describe_shape
 from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, as_operand, assemble
-
-if TYPE_CHECKING:
-    from labkit.lang.fields.field import MatrixField
-    from labkit.lang.fields.ndarray import Ndarray
 
 
 def checked_shape(sizes: tuple[Any, ...]) -> Shape:
@@ -85,16 +81,6 @@ class MatrixType:
             raise TaichiTypeError(f"expected {self}, not {describe_shape(shape)}")
         return value if self.scalar is None else value.cast(self.dtype)
 
-    def field(self, *args: Any, **options: Any) -> "MatrixField":
-        from labkit.lang.fields.declaring import matrix_field
-
-        return matrix_field(self.shape, self.scalar, *args, **options)
-
-    def ndarray(self, shape: Any, needs_grad: bool = False) -> "Ndarray":
-        from labkit.lang.fields.ndarray import ndarray
-
-        return ndarray(self, shape, needs_grad)
-
     def __repr__(self) -> str:
         scalar = getattr(self.scalar, "__name__", self.scalar)
         return f"{'vector' if self.ndim == 1 else 'matrix'}({', '.join(map(str, self.sizes))}, {scalar})"
@@ -102,11 +88,3 @@ class MatrixType:
 
 def _joined(parts: Any) -> list[Any]:
     return [e for part in parts for e in (_joined(part) if isinstance(part, ARRAY_LIKE) else [part])]
-
-
-def vector(n: int | None = None, dtype: Any = None) -> MatrixType:
-    return MatrixType((n,), dtype)
-
-
-def matrix(n: int | None = None, m: int | None = None, dtype: Any = None) -> MatrixType:
-    return MatrixType((n, m), dtype)

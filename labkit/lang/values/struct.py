@@ -1,21 +1,16 @@
 """Structs: named members, each a scalar, a vector, a matrix or a struct. In a kernel they become scalars."""
 
-import inspect
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from labkit.base.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.lang.core import autoreload, differentiation, tracing
-from labkit.lang.core.diagnostics import also, hinted
+from labkit.lang.core.diagnostics import also
 from labkit.lang.values import batched_writes, dtypes
 from labkit.lang.values.arithmetic import typed_scalar
 from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, as_operand
 from labkit.lang.values.matrix_type import MatrixType
-
-if TYPE_CHECKING:
-    from labkit.lang.fields.struct_field import StructField
 
 
 class Struct:
@@ -98,11 +93,6 @@ class Struct:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._of, (dict(self._members),)
-
-    @staticmethod
-    def field(members: Mapping[str, Any], *args: Any, **options: Any) -> "StructField":
-        """A field of structs with these names and types. It takes the options of `ti.field`."""
-        return StructType(members).field(*args, **options)
 
 
 def _member(value: Any) -> Any:
@@ -195,13 +185,8 @@ class StructType(autoreload.Reloadable):
     def filled_with_scalar(self, value: Any) -> Struct:
         kinds = self.members.values()
         return self(
-            *(kind.filled_with_scalar(value) if type(kind) is StructType else value for kind in kinds)
+            *(kind.filled_with_scalar(value) if isinstance(kind, StructType) else value for kind in kinds)
         )
-
-    def field(self, *args: Any, **options: Any) -> "StructField":
-        from labkit.lang.fields.struct_field import declare
-
-        return declare(self, *args, **options)
 
     def __instancecheck__(self, value: Any) -> bool:
         return type(value) is self.kind
@@ -215,10 +200,6 @@ class StructType(autoreload.Reloadable):
     def __repr__(self) -> str:
         members = (f"{name}={getattr(kind, '__name__', kind)}" for name, kind in self.members.items())
         return f"{self.__name__}({', '.join(members)})"
-
-
-def struct(**members: Any) -> StructType:
-    return StructType(members)
 
 
 def leaves(name: str, kind: Any) -> Iterator[tuple[str, Any]]:
@@ -244,28 +225,3 @@ def assembled(kind: Any, leaf: Callable[[Any], Any]) -> Any:
     if not isinstance(kind, StructType):
         return leaf(kind)
     return kind.kind._of({key: assembled(member, leaf) for key, member in kind.members.items()})
-
-
-def dataclass(cls: type) -> StructType:
-    """Make a struct type of a class: its annotations are the members, and its functions the methods."""
-    from labkit.lang.functions.signatures import evaluated
-
-    namespace = sys._getframe(1).f_globals
-    members = {
-        name: evaluated(annotation, cls.__qualname__, namespace)
-        for base in reversed(cls.__mro__)
-        for name, annotation in inspect.get_annotations(base).items()
-    }
-    if defaults := [name for name in members if hasattr(cls, name)]:
-        problem = f"the member `{defaults[0]}` of `{cls.__name__}` cannot have a default"
-        raise TaichiSyntaxError(hinted(problem, "members that are not given are zero"))
-    methods = {
-        name: value
-        for base in reversed(cls.__mro__[:-1])
-        for name, value in vars(base).items()
-        if name != "__init__" and (callable(value) or not name.startswith("__"))
-    }
-    result = StructType(members, cls.__name__, methods)
-    result.__module__ = cls.__module__  # A reload updates only what a module has defined itself.
-    autoreload.register()
-    return result
