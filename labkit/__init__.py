@@ -63,6 +63,7 @@ from labkit.lang.api.types import (
 )
 from labkit.lang.core.diagnostics import PrecisionWarning
 from labkit.lang.core.unavailable import missing_attribute as _missing_attribute
+from labkit.lang.fields.arranging import root
 from labkit.lang.fields.bitpacking import BitpackedFields
 from labkit.lang.fields.caching import assume_in_range, block_local, cache_read_only, mesh_local
 from labkit.lang.fields.cells import get_addr
@@ -70,7 +71,7 @@ from labkit.lang.fields.declaring import Layout, field
 from labkit.lang.fields.field import Field, MatrixField, ScalarField
 from labkit.lang.fields.ndarray import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
 from labkit.lang.fields.shapes import axes
-from labkit.lang.fields.snode import FieldsBuilder, SNode, root
+from labkit.lang.fields.snode import FieldsBuilder, SNode
 from labkit.lang.fields.sparse import (
     activate,
     append,

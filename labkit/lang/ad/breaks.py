@@ -8,7 +8,7 @@ from labkit.base.span import Span
 from labkit.compiler.autodiff.footprint import Touch
 from labkit.lang.ad.derivatives import Derivative
 from labkit.lang.ad.keys import Key, keys_of, keys_of_array
-from labkit.lang.fields import adjoints
+from labkit.lang.fields.component import DerivativeKind
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.runtime.storage.memory import Storage
 
@@ -25,7 +25,7 @@ class GradientBreak(NamedTuple):
     claims: "dict[str, GradientBreak] | None" = None
     refusal: str | None = None
 
-    def message(self, kind: adjoints.Kind, read: Touch | None = None, target: str = "") -> str:
+    def message(self, kind: DerivativeKind, read: Touch | None = None, target: str = "") -> str:
         problem = f"a derivative is lost{target and f' on its way to `{target}`'}: {self.how}"
         constant = "`ti.stop_grad`" if read else "`ti.ad.no_grad`"
         hint = f"keep the values where there is a {kind}, as with `needs_{kind}=True`, or use {constant}"
@@ -40,7 +40,7 @@ class GradientBreak(NamedTuple):
 class Breaks:
     """`broken` has the memory that holds values which have lost their derivative."""
 
-    def __init__(self, kind: adjoints.Kind) -> None:
+    def __init__(self, kind: DerivativeKind) -> None:
         self.kind = kind
         self.broken: dict[Key, GradientBreak] = {}
         self.arrays: dict[Key, Any] = {}  # Of NumPy and CuPy. Kept alive, because their ids are keys.

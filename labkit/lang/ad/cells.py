@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from labkit.lang.core import differentiation
-from labkit.lang.fields import adjoints
+from labkit.lang.fields.component import DerivativeKind
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.intrinsics import grouped, ndrange, static
 from labkit.lang.kernels.annotations import Array, Template
@@ -28,8 +28,8 @@ class Cells(NamedTuple):
     field: ScalarField
     where: Index | NDArray[np.int64] | list[range]
 
-    def of(self, kind: adjoints.Kind) -> "Cells":
-        return Cells(self.field.companions[kind], self.where)
+    def of(self, kind: DerivativeKind) -> "Cells":
+        return Cells(self.field.derivative_fields[kind], self.where)
 
     @classmethod
     def numbered(cls, field: ScalarField, numbers: NDArray[np.int64]) -> "Cells":

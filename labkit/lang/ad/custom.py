@@ -9,7 +9,7 @@ from labkit.base.scalars import Number
 from labkit.compiler.autodiff.footprint import Footprint
 from labkit.lang.ad.breaks import GradientBreak
 from labkit.lang.ad.derivatives import Derivative
-from labkit.lang.ad.keys import Key, field_of, has_companion, keys_of, quoted
+from labkit.lang.ad.keys import Key, field_of, has_derivative, keys_of, quoted
 from labkit.lang.ad.tape import Tape
 from labkit.lang.ad.unrecorded import Sources, Unrecorded
 from labkit.lang.ad.usage import UNKNOWN
@@ -84,7 +84,7 @@ class Replaced(Unrecorded):
     def _break(self, sources: Sources, target: str) -> GradientBreak | None:
         """Of values with these sources, if they are kept without a gradient."""
         earlier = [self.mode.breaks.broken[key] for key in sources if key in self.mode.breaks.broken]
-        paired = frozenset(key for key in sources if has_companion(field_of(key), "grad"))
+        paired = frozenset(key for key in sources if has_derivative(field_of(key), "grad"))
         if not (paired or earlier):
             return None
         how = f"`{self.name}` leaves what depends on a field with a grad in {target}, which has none"
@@ -95,7 +95,7 @@ class Replaced(Unrecorded):
         flowing = set[Key]().union(*footprint.inflows.values())
         for read in footprint.reads:
             key = keys_of(read.key, call.given)[0]
-            if read.key in flowing and not has_companion(field_of(key), "grad"):
+            if read.key in flowing and not has_derivative(field_of(key), "grad"):
                 lost = (
                     self._break(self.sources[key], f"`{read.name}`")
                     if key in self.sources
@@ -177,4 +177,6 @@ class CustomGradient(Unrecorded):
 
 def _gradient_key(key: Key) -> Key | None:
     field = field_of(key)
-    return field.companions["grad"].leaf if field is not None and has_companion(field, "grad") else None
+    return (
+        field.derivative_fields["grad"].leaf if field is not None and has_derivative(field, "grad") else None
+    )

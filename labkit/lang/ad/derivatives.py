@@ -28,7 +28,7 @@ from labkit.compiler.passes.simplify import simplify
 from labkit.lang.ad.keys import Key, field_of, is_watched
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.core.differentiation import Call
-from labkit.lang.fields import adjoints
+from labkit.lang.fields.component import DerivativeKind
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.kernels.modes import ProgramOf
@@ -49,7 +49,7 @@ class Subject(NamedTuple):
     arguments: Place | None = None
 
     @classmethod
-    def of(cls, compilation: Compilation, kernel: Kernel, kind: adjoints.Kind, strict: bool = False) -> Self:
+    def of(cls, compilation: Compilation, kernel: Kernel, kind: DerivativeKind, strict: bool = False) -> Self:
         pairs, absent = _pair(compilation, kernel, kind)
         assert isinstance(compilation.b, MarkingBuilder)
         kernel = prepare(replace(kernel, buffers=compilation.buffers), pairs, compilation.b.stopped)
@@ -66,26 +66,28 @@ class Subject(NamedTuple):
 
 
 def _pair(
-    compilation: Compilation, kernel: Kernel, kind: adjoints.Kind
+    compilation: Compilation, kernel: Kernel, kind: DerivativeKind
 ) -> tuple[dict[Place, Place], list[ScalarField]]:
     pairs: dict[Place, Place] = {}
     absent = []
     accessed = {op.place for op in kernel.body.walk() if isinstance(op, ops.Access)}
     for leaf, place in list(compilation.places.items()):
         field = field_of(leaf) if place in accessed else None
-        if field is None or (companion := field.companion(kind)) is None:
+        if field is None or (derivative := field.derivative_field(kind)) is None:
             continue
         name = base_name(place)
-        if companion.is_placed:
+        if derivative.is_placed:
             component = place.name[len(name) :]
-            pairs[place] = compilation.place(companion.leaf, companion.node.tree, f"{name}.{kind}", component)
-            if companion.placement.limits != field.placement.limits:
+            pairs[place] = compilation.place(
+                derivative.leaf, derivative.node.tree, f"{name}.{kind}", component
+            )
+            if derivative.placement.limits != field.placement.limits:
                 raise TaichiRuntimeError(f"`{name}.{kind}` must be placed with the shape of `{name}`")
         elif kind in field.needs:
             problem = f"`{name}` needs a {kind}, but `{name}.{kind}` has not been placed"
             raise TaichiRuntimeError(hinted(problem, f"place it too, or call `ti.root.lazy_{kind}()`"))
         else:
-            absent.append(companion)
+            absent.append(derivative)
     if kind == "grad":
         pairs |= {array.place: array.grad.place for array in compilation.arrays if array.grad}
     return pairs, absent
@@ -139,7 +141,7 @@ class Derivative(Footprint):
 
     def is_current(self) -> bool:
         """False once a field has gained the companion that it lacked."""
-        return not any(companion.is_placed for companion in self.subject.absent)
+        return not any(derivative.is_placed for derivative in self.subject.absent)
 
     @room_for_nesting()
     def with_arguments(self, positions: tuple[int, ...]) -> Self:

@@ -98,9 +98,9 @@ class GradCheck:
         self._arguments.add(id(values))
         self._actions.append(lambda: np.copyto(values, [each.value + each.moved for each in sources]))
 
-    def add_write(self, field: Field, index: Index, values: Any, block: int) -> None:
+    def add_write(self, field: Field, index: Index, values: Any, mode_id: int) -> None:
         def write_numbers() -> None:
-            moved = [each.moved if type(each) is Tracer and each.block == block else 0 for each in values]
+            moved = [each.moved if type(each) is Tracer and each.mode_id == mode_id else 0 for each in values]
             value = assemble(
                 field.element_shape, [plain(each) + by for each, by in zip(values, moved, strict=True)]
             )

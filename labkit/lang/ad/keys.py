@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from labkit.lang.fields import adjoints
+from labkit.lang.fields.component import DerivativeKind, placed_fields
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.layouts.tree import Leaf
@@ -39,11 +39,11 @@ def is_watched(key: Key) -> bool:
 
 
 def field_of(key: Key) -> ScalarField | None:
-    return adjoints.placed.get(key) if isinstance(key, Leaf) else None
+    return placed_fields.get(key) if isinstance(key, Leaf) else None
 
 
-def has_companion(field: ScalarField | None, kind: adjoints.Kind) -> bool:
-    return field is not None and kind in field.companions and field.companions[kind].is_placed
+def has_derivative(field: ScalarField | None, kind: DerivativeKind) -> bool:
+    return field is not None and kind in field.derivative_fields and field.derivative_fields[kind].is_placed
 
 
 def quoted(field: ScalarField | None) -> str:

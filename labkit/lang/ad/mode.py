@@ -14,36 +14,35 @@ from labkit.base.errors import TaichiRuntimeError
 from labkit.base.scalars import Number
 from labkit.compiler.autodiff.footprint import Touch
 from labkit.lang.ad import cells, ownership
-from labkit.lang.ad.breaks import Breaks, GradientBreak
+from labkit.lang.ad.breaks import GradientBreak
 from labkit.lang.ad.cells import Cells, Index
 from labkit.lang.ad.derivatives import Derivative
-from labkit.lang.ad.escapes import Escapes, user_line
+from labkit.lang.ad.escapes import user_line
 from labkit.lang.ad.grad_check import GradCheck
-from labkit.lang.ad.keys import Key, field_of, has_companion, is_foreign_floats, keys_of, quoted
+from labkit.lang.ad.keys import Key, field_of, has_derivative, is_foreign_floats, keys_of, quoted
 from labkit.lang.ad.tracer import Tracer
 from labkit.lang.ad.usage import UNKNOWN, USED, Launch, Usage
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.core.differentiation import Call, plain
-from labkit.lang.fields import adjoints
+from labkit.lang.fields.component import this_thread
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.kernels.modes import Mode
 from labkit.runtime.storage.memory import Storage
 
-_blocks = itertools.count()
+_mode_ids = itertools.count()
 
 
-class ADMode(Mode):
+class ADMode(ownership.ModeState, Mode):
     """Launches have written the `outputs`. `changed` has the last `time` of each write.
 
     `fields` has those whose derivatives are in use.
     """
 
-    kind: adjoints.Kind
     check: GradCheck | None = None
 
     def __init__(self, clear_gradients: bool) -> None:
-        self.clear_gradients, self.block, self._open = clear_gradients, -1, ExitStack()
+        self.clear_gradients, self.mode_id, self._open = clear_gradients, -1, ExitStack()
         self.release()
 
     @abstractmethod
@@ -65,26 +64,23 @@ class ADMode(Mode):
         if isinstance(differentiation.active.get(), Mode):
             problem = f"a `{name}` cannot be opened inside a `Tape` or a `FwdMode`"
             raise TaichiRuntimeError(hinted(problem, "there are no second derivatives; use `ti.ad.no_grad`"))
-        self._losses, self.thread, self.block = losses, adjoints.this_thread(), next(_blocks)
+        self._losses, self.thread, self.mode_id = losses, this_thread(), next(_mode_ids)
         with ExitStack() as stack:
             stack.callback(self.release)
             stack.enter_context(ownership.opened(self))
             for loss in losses:
                 for scalar in loss.scalar_fields():
-                    if has_companion(scalar, self.kind):
+                    if has_derivative(scalar, self.kind):
                         ownership.claim(scalar, self)
             yield
             stack.enter_context(differentiation.under(self))
             self._open = stack.pop_all()
 
     def release(self) -> None:
-        """Forget the block. Python may keep the mode, but that must keep no field."""
+        super().release()
         self.fields: dict[Key, ScalarField] = {}
         self.outputs: set[Key] = set()
-        self.changed: dict[Key, int] = {}
-        self.written_elsewhere: set[Key] = set()
-        self.time, self.breaks, self.usage = 0, Breaks(self.kind), Usage(self.changed)
-        self.escapes = Escapes()
+        self.usage = Usage(self.changed)
         self._launched: dict[Derivative, list[Storage]] = {}  # The trees must outlive the block.
         self._final_zero: str | None = None
         self.log_of = lru_cache(4)(cells.scratch)  # Zeroing one for each `no_grad` launch would be slow.
@@ -98,19 +94,12 @@ class ADMode(Mode):
         if self._final_zero:
             raise TaichiRuntimeError(self._final_zero)
 
-    def is_elsewhere(self) -> bool:
-        """Whether the caller is another thread."""
-        return self.thread != adjoints.this_thread()
-
     def use(self, keys: Iterable[Key]) -> None:
         """The derivatives of these, where they have one, take part from now on."""
         for key in keys:
-            if key not in self.fields and (field := field_of(key)) and has_companion(field, self.kind):
+            if key not in self.fields and (field := field_of(key)) and has_derivative(field, self.kind):
                 ownership.claim(field, self)
                 self.fields[key] = field
-
-    def carries_derivative(self, key: Key) -> bool:
-        return key in self.breaks.broken or has_companion(field_of(key), self.kind)
 
     # Launches
 
@@ -161,7 +150,7 @@ class ADMode(Mode):
     # From fields to Python
 
     def trace(self, value: Any, terms: Any = (), cell: Any = None, refusal: str | None = None) -> Tracer:
-        return Tracer.of(value, self.block, terms, cell, refusal)
+        return Tracer.of(value, self.mode_id, terms, cell, refusal)
 
     def may_vary(self, source: Tracer | ScalarField) -> bool:
         """False if its derivative is known to be zero."""
@@ -197,7 +186,7 @@ class ADMode(Mode):
     def source_of(self, number: Any) -> Tracer | None:
         """The tracer that takes the derivative of a number that Python hands over. None for a constant."""
         if isinstance(number, Tracer):
-            return number if number.block == self.block else None
+            return number if number.mode_id == self.mode_id else None
         is_suspect = self.escapes.is_suspect(number)
         return self.trace(number, refusal=self.escapes.refusal("float")) if is_suspect else None
 
@@ -229,7 +218,7 @@ class ADMode(Mode):
     ) -> None:
         if not index:
             self.breaks.broken.pop(field.leaf, None)
-        if has_companion(field, self.kind):
+        if has_derivative(field, self.kind):
             self.overwritten(Cells(field, index), source, resets=resets)
         elif source is not None:
             how = f"{user_line()} writes what has a derivative to {quoted(field)}, which has no {self.kind}"

@@ -6,37 +6,60 @@ A gradient or a dual belongs to the thread that declared it or last differentiat
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from labkit.base.errors import TaichiRuntimeError
 from labkit.base.locks import in_forked_child, new_lock
 from labkit.base.scalars import Number
-from labkit.lang.ad.breaks import GradientBreak
+from labkit.lang.ad.breaks import Breaks, GradientBreak
 from labkit.lang.ad.cells import Index
 from labkit.lang.ad.derivatives import footprint_of
-from labkit.lang.ad.keys import has_companion, keys_of, quoted
+from labkit.lang.ad.escapes import Escapes
+from labkit.lang.ad.keys import Key, field_of, has_derivative, keys_of, quoted
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import hinted
-from labkit.lang.core.differentiation import Call, open_blocks
-from labkit.lang.fields import adjoints
+from labkit.lang.core.differentiation import Call, open_modes
+from labkit.lang.fields.component import DerivativeKind, this_thread
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.runtime import config, workspace
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
 
-if TYPE_CHECKING:
-    from labkit.lang.ad.mode import ADMode
-
 _lock = new_lock()
+
+
+class ModeState:
+    """What a `Tape` or a `FwdMode` knows about memory, which other threads may add to.
+
+    `time` counts its launches, and `changed` has the time of the last write to each field or array.
+    """
+
+    kind: DerivativeKind
+    clear_gradients: bool
+    thread: int
+    mode_id: int
+
+    def release(self) -> None:
+        """Forget the `with` block. Python may keep the mode, but that must keep no field alive."""
+        self.changed: dict[Key, int] = {}
+        self.written_elsewhere: set[Key] = set()
+        self.time, self.breaks, self.escapes = 0, Breaks(self.kind), Escapes()
+
+    def is_elsewhere(self) -> bool:
+        """Whether it was opened by another thread than the caller's."""
+        return self.thread != this_thread()
+
+    def carries_derivative(self, key: Key) -> bool:
+        return key in self.breaks.broken or has_derivative(field_of(key), self.kind)
 
 
 def clear_all_gradients() -> None:
     """Set the `grad` of every field and ndarray to zero, except those that another thread's tape is using."""
     tracing.require_python_scope("clearing the gradients")
-    _clear("grad", lambda each: each.thread == adjoints.this_thread() or each.block not in open_blocks)
+    _clear("grad", lambda each: each.thread == this_thread() or each.mode_id not in open_modes)
 
 
-def _clear(kind: adjoints.Kind, is_chosen: Callable[[ScalarField], bool]) -> None:
+def _clear(kind: DerivativeKind, is_chosen: Callable[[ScalarField], bool]) -> None:
     trees: defaultdict[Storage, list[ScalarField]] = defaultdict(list)
     with _lock, differentiation.under(None):
         for each in workspace.current().gradients:
@@ -52,50 +75,50 @@ def _clear(kind: adjoints.Kind, is_chosen: Callable[[ScalarField], bool]) -> Non
 
 
 @contextmanager
-def opened(mode: "ADMode") -> Iterator[None]:
+def opened(mode: ModeState) -> Iterator[None]:
     """Clears the derivatives of the mode's thread. Inside, other threads tell the mode what they do."""
     if mode.clear_gradients:
         _clear(mode.kind, lambda each: each.thread == mode.thread)
     with _lock:
-        open_blocks[mode.block], differentiation.bystander = mode, _Bystander()
+        open_modes[mode.mode_id], differentiation.bystander = mode, _Bystander()
     try:
         yield
     finally:
         with _lock:
-            del open_blocks[mode.block]
-            if not open_blocks:
+            del open_modes[mode.mode_id]
+            if not open_modes:
                 differentiation.bystander = None
 
 
 def _close_blocks_of_lost_threads() -> None:
-    for block, mode in list(open_blocks.items()):
-        if mode.thread != adjoints.this_thread():
-            del open_blocks[block]
-    if not open_blocks:
+    for mode_id, mode in list(open_modes.items()):
+        if mode.is_elsewhere():
+            del open_modes[mode_id]
+    if not open_modes:
         differentiation.bystander = None
 
 
 in_forked_child(_close_blocks_of_lost_threads)
 
 
-def claim(field: ScalarField, mode: "ADMode") -> None:
+def claim(field: ScalarField, mode: ModeState) -> None:
     """Give the field's derivative to the mode's thread, and clear it if the mode has passed it by."""
-    companion = field.companions[mode.kind]
+    derivative = field.derivative_fields[mode.kind]
     with _lock:
-        if companion.thread != mode.thread:
-            if companion.block in open_blocks:
+        if derivative.thread != mode.thread:
+            if derivative.mode_id in open_modes:
                 problem = f"another thread is differentiating {quoted(field)}"
                 raise TaichiRuntimeError(
                     hinted(problem, "let the threads take turns, or give each its own fields")
                 )
             if mode.clear_gradients:
                 with differentiation.under(None):
-                    companion.fill(0)
-        companion.thread, companion.block = mode.thread, mode.block
+                    derivative.fill(0)
+        derivative.thread, derivative.mode_id = mode.thread, mode.mode_id
 
 
-def _modes_elsewhere() -> "list[ADMode]":
-    return [mode for mode in list(open_blocks.values()) if mode.is_elsewhere()]
+def _modes_elsewhere() -> list[ModeState]:
+    return [mode for mode in list(open_modes.values()) if mode.is_elsewhere()]
 
 
 class _Bystander(differentiation.Listener):
@@ -103,8 +126,8 @@ class _Bystander(differentiation.Listener):
 
     def read(self, field: Field, index: Index, value: Any) -> Any:
         for mode in _modes_elsewhere():
-            paired = (each for each in field.scalar_fields() if has_companion(each, mode.kind))
-            if any(each.companions[mode.kind].thread == mode.thread for each in paired):
+            paired = (each for each in field.scalar_fields() if has_derivative(each, mode.kind))
+            if any(each.derivative_fields[mode.kind].thread == mode.thread for each in paired):
                 mode.escapes.note()
         return value
 

@@ -22,12 +22,11 @@ from labkit.lang.ad.tracer import Tracer
 from labkit.lang.ad.usage import UNUSED, USED, Launch
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
-from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import Field
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.frontend.compilation import Compilation
-from labkit.runtime import config, workspace
 from labkit.lang.kernels.modes import ProgramOf
+from labkit.runtime import config, workspace
 from labkit.runtime.storage.memory import Storage
 
 
@@ -81,7 +80,7 @@ class Tape(ADMode):
 
     def grad(self) -> None:
         """Run the gradients. Leaving the `with` calls this."""
-        if self._evaluated or self.block not in differentiation.open_blocks:
+        if self._evaluated or self.mode_id not in differentiation.open_modes:
             raise TaichiAssertionError("a tape runs its gradients once, when its `with` block ends")
         self._evaluated, loss = True, _loss_field(self.loss)
         self.refuse_what_was_missed()
@@ -211,7 +210,7 @@ class Tape(ADMode):
 
     def writing(self, field: Field, index: Index, values: Any) -> None:
         if self.check:
-            self.check.add_write(field, index, values, self.block)
+            self.check.add_write(field, index, values, self.mode_id)
         super().writing(field, index, values)
 
     def copy_constants(self, target: Field, source: Field) -> None:
@@ -234,7 +233,7 @@ def _loss_field(loss: Any) -> Field:
     if set(field.shape) - ({1} if isinstance(loss, Ndarray) else set()):
         problem = f"the loss of a tape has a single cell, not the shape {field.shape}"
         raise TaichiRuntimeError(hinted(problem, "declare it with `shape=()`, and add the terms to it"))
-    if "grad" not in adjoints.of(field):
+    if "grad" not in field.placed_derivatives():
         raise TaichiRuntimeError(
             hinted("the loss of this tape has no gradient", "declare it with `needs_grad=True`")
         )

@@ -48,9 +48,9 @@ class Tracer(Traced):
     `position` counts what a tape had recorded by then. `moved` serves `grad_check`.
     """
 
-    __slots__ = ("block", "cell", "derivative", "moved", "position", "refusal", "serial", "terms")
+    __slots__ = ("cell", "derivative", "mode_id", "moved", "position", "refusal", "serial", "terms")
 
-    block: int
+    mode_id: int
     serial: int
     position: int
     cell: tuple[Any, tuple[int, ...]] | None
@@ -61,10 +61,10 @@ class Tracer(Traced):
 
     @classmethod
     def of(
-        cls, value: Any, block: int, terms: Any = (), cell: Any = None, refusal: str | None = None
+        cls, value: Any, mode_id: int, terms: Any = (), cell: Any = None, refusal: str | None = None
     ) -> "Tracer":
         self = object.__new__(cls)
-        self.value, self.block, self.serial, self.derivative = value, block, next(_serials), 0.0
+        self.value, self.mode_id, self.serial, self.derivative = value, mode_id, next(_serials), 0.0
         self.terms, self.cell, self.refusal = terms, cell, refusal
         return self
 
@@ -158,7 +158,7 @@ class Tracer(Traced):
 def _follower(operands: Sequence[Any]) -> Any:
     """The open mode of the tracers among these. In a function that it does not record, they are constants."""
     for each in operands:
-        mode = differentiation.open_blocks.get(each.block) if isinstance(each, Tracer) else None
+        mode = differentiation.open_modes.get(each.mode_id) if isinstance(each, Tracer) else None
         if mode is not None and (differentiation.active.get() is mode or mode.is_elsewhere()):
             return mode
     return None

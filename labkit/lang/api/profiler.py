@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
-from labkit.lang.fields import adjoints
+from labkit.lang.fields.component import placed_fields
 from labkit.runtime import config, launch_log, workspace
 from labkit.runtime.storage.memory import Storage
 
@@ -91,7 +91,7 @@ def clear_scoped_profiler_info() -> None:
 def print_memory_profiler_info() -> None:
     """The bytes of each tree that is in use, ndarrays included."""
     trees: dict[Storage, list[str]] = {}
-    for scalar in list(adjoints.placed.values()):
+    for scalar in list(placed_fields.values()):
         if not scalar.is_open and scalar.storage.alive:
             trees.setdefault(scalar.storage, []).append(
                 f"{scalar.name} {scalar.dtype}{list(scalar.shape)}".strip()

@@ -83,11 +83,11 @@ class Listener:
 
 active: ContextVar[Listener | None] = ContextVar("labkit_differentiation", default=None)
 
-open_blocks: dict[int, Any] = {}
+open_modes: dict[int, Any] = {}
 """The tapes and forward modes that are open in any thread, by their numbers."""
 
 bystander: Listener | None = None
-"""Listens where none is `active`, while there are `open_blocks`."""
+"""Listens where none is `active`, while there are `open_modes`."""
 
 
 def listener() -> Listener | None:

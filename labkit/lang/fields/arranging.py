@@ -1,19 +1,45 @@
 """Lets the lab choose the trees of the fields that a cell declares with `shape=`."""
 
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from labkit.base.errors import InternalError
 from labkit.lang.fields import snode, trees
+from labkit.lang.fields.component import DerivativeKind
+from labkit.lang.fields.field import Field
 from labkit.layouts.declarations import Arranger, Declaration, as_written
+from labkit.layouts.tree import Leaf
 from labkit.runtime import workspace
 from labkit.runtime.transfers import dense, sparse
 
-if TYPE_CHECKING:
-    from labkit.lang.fields.field import Field
+
+class Root(snode.Root):
+    """The class of `ti.root`, which also holds the fields that are `declared` with `shape=`."""
+
+    def __init__(self) -> None:
+        self.declared = weakref.WeakKeyDictionary[Field, Declaration]()
+
+    def declare_derivative(self, field: Field, kind: DerivativeKind) -> None:
+        """Declare the `grad` or the `dual` of such a field as the field itself was."""
+        derivative, declared = field.derivative_field(kind), self.declared[field]
+        if derivative is not None and not any(scalar.is_placed for scalar in derivative.scalar_fields()):
+            shape, origin = declared.shape, declared.origin
+            leaves = tuple(Leaf(each.dtype, shape, origin, each.name) for each in derivative.scalar_fields())
+            register(derivative, replace(declared, leaves=leaves))
+
+    def _place_lazily(self, kind: DerivativeKind) -> None:
+        for field in list(self.declared):
+            if all(scalar.is_open for scalar in field.scalar_fields()):
+                self.declare_derivative(field, kind)
+        super()._place_lazily(kind)
+
+
+root = Root()
 
 
 class Arrangement:
@@ -29,13 +55,13 @@ class Arrangement:
         self._arranger = arranger
         self._pending: list[tuple[Field, Declaration]] = []
 
-    def add(self, field: "Field", declaration: Declaration | None) -> None:
+    def add(self, field: Field, declaration: Declaration | None) -> None:
         self.fields.append(field)
         if declaration is not None:
             self.declared[field] = declaration
             self._pending.append((field, declaration))
             for scalar, leaf in zip(field.scalar_fields(), declaration.leaves, strict=True):
-                scalar.attach(leaf, self)
+                scalar.attach(leaf, choose_node=self.settle)
 
     def settle(self) -> None:
         """Give all pending fields their trees."""
@@ -43,7 +69,7 @@ class Arrangement:
             if not self._pending:
                 return
             tops = self._arranger([declaration for _, declaration in self._pending])
-            placed = [pair for top in tops for pair in snode.root.adopt(top)]
+            placed = [pair for top in tops for pair in root.adopt(top)]
             holders = dict(placed)
             scalars = [scalar for field, _ in self._pending for scalar in field.scalar_fields()]
             if len(holders) != len(placed) or any(scalar.leaf not in holders for scalar in scalars):
@@ -91,7 +117,7 @@ def next_type(written: Any) -> Any:
     return active.types.get(len(active.fields), written) if active else written
 
 
-def register(field: "Field", declaration: Declaration | None) -> None:
+def register(field: Field, declaration: Declaration | None) -> None:
     """Announce a new field."""
     active = workspace.current().arrangement
     arrangement = active or Arrangement(as_written)

@@ -1,20 +1,16 @@
-"""Puts quantized fields into words: `ti.BitpackedFields`, and the nodes `bit_struct` and `quant_array`."""
+"""Packs quantized fields into words, for `ti.BitpackedFields`, `bit_struct` and `quant_array`."""
 
-import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, Self
 
 from labkit.base.errors import TaichiRuntimeError, TaichiTypeError
 from labkit.base.quantized import QuantFloat, QuantType
 from labkit.base.scalars import DataType
 from labkit.lang.core.diagnostics import hinted
-from labkit.lang.fields.snode import SNode, scalars_in
+from labkit.lang.fields.component import Component, components_in, placed_twice
 from labkit.lang.values import dtypes
 from labkit.layouts.packing import WORD_BITS, Pack, Slot, Word, default_slots, word_of
 from labkit.runtime import workspace
-
-if TYPE_CHECKING:
-    from labkit.lang.fields.field import ScalarField
 
 
 def storage_for(spec: Any, components: int) -> tuple[DataType, Sequence[Slot | None]]:
@@ -26,18 +22,17 @@ def storage_for(spec: Any, components: int) -> tuple[DataType, Sequence[Slot | N
     return spec.compute, default_slots(spec, components)
 
 
-def _word_bits(bits: Any) -> int:
+def checked_word_bits(bits: Any) -> int:
     if bits not in WORD_BITS:
         raise TaichiRuntimeError(f"a word has 8, 16, 32 or 64 bits, not {bits!r}")
     return int(bits)
 
 
-def _quantized(scalars: Sequence["ScalarField"]) -> dict["ScalarField", QuantType]:
+def _quantized(scalars: Sequence[Component]) -> dict[Component, QuantType]:
     """The types of those that are to be packed."""
     for position, scalar in enumerate(scalars):
         if scalar.is_placed or scalar in scalars[:position] or (scalar.slot and scalar.slot.pack.bits):
-            problem = "this field has been placed already"
-            raise TaichiRuntimeError(hinted(problem, "declare it without `shape=`, and place it once"))
+            raise placed_twice()
         if scalar.slot is None and workspace.current().quantize:
             problem = f"only fields of quantized types can be packed, not one of {scalar.dtype}"
             raise TaichiTypeError(
@@ -66,18 +61,18 @@ class BitpackedFields:
     """Quantized fields that share one word in each cell. Place the fields in it, and it in a node."""
 
     def __init__(self, max_num_bits: int) -> None:
-        self._pack = Pack(_word_bits(max_num_bits))
-        self._scalars: list[ScalarField] = []
+        self._pack = Pack(checked_word_bits(max_num_bits))
+        self._scalars: list[Component] = []
 
     def place(self, *fields: Any, shared_exponent: bool = False) -> Self:
         """With `shared_exponent`, these floats keep one exponent: that of the largest."""
         if any(scalar.is_placed for scalar in self._scalars):
             problem = "this word is in a tree already"
             raise TaichiRuntimeError(hinted(problem, "place all its fields before the word itself"))
-        self.add(list(scalars_in(fields)), shared_exponent=shared_exponent)
+        self.add(list(components_in(fields)), shared_exponent=shared_exponent)
         return self
 
-    def add(self, scalars: Sequence["ScalarField"], *, shared_exponent: bool) -> None:
+    def add(self, scalars: Sequence[Component], *, shared_exponent: bool) -> None:
         kinds = _quantized(scalars)
         if shared_exponent:
             _require_alike_exponents(list(kinds.values()))
@@ -90,7 +85,7 @@ class BitpackedFields:
             scalar.slot = slot
         self._scalars += scalars
 
-    def scalar_fields(self) -> tuple["ScalarField", ...]:
+    def scalar_fields(self) -> tuple[Component, ...]:
         return tuple(self._scalars)
 
 
@@ -102,40 +97,9 @@ def _require_alike_exponents(kinds: list[QuantType]) -> None:
         raise TaichiTypeError(hinted(problem, hint))
 
 
-class BitStruct:
-    """The published spelling of a word that lies in each cell of a node."""
-
-    def __init__(self, node: SNode, num_bits: int) -> None:
-        self._node, self._word = node, BitpackedFields(num_bits)
-
-    def place(self, *fields: Any, offset: Any = None, shared_exponent: bool = False) -> Self:
-        self._node.tree.require_open()
-        self._word.add(list(scalars_in(fields)), shared_exponent=shared_exponent)
-        self._node.place(*fields, offset=offset)
-        return self
-
-
-class QuantArray(SNode):
-    """A node whose cells together take one word."""
-
-    def __init__(self, node: SNode, max_num_bits: int) -> None:
-        vars(self).update(vars(node))
-        self._pack = Pack(_word_bits(max_num_bits), is_array=True)
-
-    def place(self, *fields: Any, offset: Any = None, shape: Any = None) -> Self:
-        self.tree.require_open()
-        scalars = list(scalars_in(fields))
-        if len(scalars) + len(self._draft.children) > 1:
-            problem = "a `quant_array` holds one scalar field"
-            raise TaichiRuntimeError(hinted(problem, "give each field or component an array of its own"))
-        for scalar, kind in _quantized(scalars).items():
-            slot = Slot(kind, self._pack)
-            _require_fit(word_of([slot], math.prod(n for _, n in self._draft.extents)), [scalar.name])
-            scalar.slot = slot
-        return super().place(*fields, offset=offset, shape=shape)
-
-    def child(self, draft: Any) -> NoReturn:
-        raise TaichiRuntimeError("a `quant_array` holds one field, and no other node")
-
-    def morton(self, enabled: bool = True) -> NoReturn:
-        raise TaichiRuntimeError("the cells of a `quant_array` lie in one word, so they have no Z-order")
+def pack_array(scalars: Sequence[Component], pack: Pack, cells: int) -> None:
+    """Put all the cells that a `quant_array` has of a field into one word."""
+    for scalar, kind in _quantized(scalars).items():
+        slot = Slot(kind, pack)
+        _require_fit(word_of([slot], cells), [scalar.name])
+        scalar.slot = slot

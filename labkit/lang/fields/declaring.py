@@ -4,9 +4,10 @@ import enum
 import itertools
 from typing import Any
 
-from labkit.base.errors import TaichiSyntaxError
+from labkit.base.errors import TaichiRuntimeError, TaichiSyntaxError
 from labkit.lang.core import tracing
-from labkit.lang.fields import adjoints, arranging, bitpacking
+from labkit.lang.fields import arranging, bitpacking
+from labkit.lang.fields.component import DERIVATIVE_KINDS
 from labkit.lang.fields.field import Field, MatrixField, ScalarField
 from labkit.lang.fields.shapes import AXIS_LETTERS, integers, positive_sizes
 from labkit.lang.values.matrix_type import MatrixType, checked_shape
@@ -57,7 +58,12 @@ def _declare(
         for suffix, slot in zip(suffixes, slots, strict=True)
     ]
     made = MatrixField(element_shape, scalars, name) if element_shape else scalars[0]
-    adjoints.request(made, needs_grad=needs_grad, needs_dual=needs_dual)
+    needs = [kind for kind, wanted in zip(DERIVATIVE_KINDS, (needs_grad, needs_dual), strict=True) if wanted]
+    for scalar in scalars:
+        if needs and not scalar.is_differentiable:
+            given = scalar.quant or scalar.dtype
+            raise TaichiRuntimeError(f"`needs_{needs[0]}` takes a field of plain floats, not of {given}")
+        scalar.needs = needs
     announce(made, shape, order, offset, layout)
     return made
 
@@ -78,7 +84,10 @@ def announce(made: Field, shape: Any, order: str | None, offset: Any, layout: La
         raise TaichiSyntaxError("`offset` and `order` need a `shape`")
     arranging.register(made, declaration)
     if declaration is not None:
-        adjoints.follow(made, declaration)
+        arranging.root.declared[made] = declaration
+        for kind in DERIVATIVE_KINDS:
+            if any(kind in scalar.needs for scalar in scalars):
+                arranging.root.declare_derivative(made, kind)
 
 
 def component_names(element_shape: tuple[int, ...]) -> list[str]:

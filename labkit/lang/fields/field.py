@@ -16,20 +16,15 @@ from labkit.base.scalars import DataType, Number
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.core.unavailable import missing_attribute
-from labkit.lang.fields import adjoints, fitting, transfers
-from labkit.lang.fields.arranging import Arrangement
-from labkit.lang.fields.numbering import Numbering
-from labkit.lang.fields.snode import SNode
+from labkit.lang.fields import fitting, transfers
+from labkit.lang.fields.component import DERIVATIVE_KINDS, Component, DerivativeKind
 from labkit.lang.values import batched_writes, components, dtypes
 from labkit.lang.values.components import Shape
 from labkit.lang.values.matrix import Matrix, assemble, entries_for
-from labkit.layouts.packing import Slot
 from labkit.layouts.placement import Placement
-from labkit.layouts.tree import Leaf, TreeLayout
-from labkit.runtime import config, workspace
+from labkit.runtime import config
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
-from labkit.runtime.storage.memory import Storage
 
 
 class IndexCountError(IndexError, AssertionError):
@@ -102,17 +97,26 @@ class Field(ABC):
     def parent(self, n: int = 1) -> Any:
         return self.snode.parent(n)
 
-    def companion(self, kind: adjoints.Kind) -> Any:
+    def derivative_field(self, kind: DerivativeKind) -> Any:
         """The field of the same form that holds derivatives, placed or not. None if there can be none."""
         return None
 
+    def placed_derivatives(self) -> dict[DerivativeKind, "Field"]:
+        """Its `grad` and its `dual`, where they have been placed."""
+        found = {kind: self.derivative_field(kind) for kind in DERIVATIVE_KINDS}
+        return {
+            kind: each
+            for kind, each in found.items()
+            if each is not None and all(scalar.is_placed for scalar in each.scalar_fields())
+        }
+
     @property
     def grad(self) -> Any:
-        return self.companion("grad")
+        return self.derivative_field("grad")
 
     @property
     def dual(self) -> Any:
-        return self.companion("dual")
+        return self.derivative_field("dual")
 
     def checked_index(self, key: Any) -> tuple[int, ...]:
         tracing.require_python_scope("a field in a plain Python function", "make the function a `ti.func`")
@@ -249,83 +253,11 @@ class Field(ABC):
             raise missing_attribute("field", name)
 
 
-class ScalarField(Field):
-    """`needs` lists the companions that it was declared with. `role` says which it is, if it is one.
-
-    A companion belongs to a `thread`, and `block` is the number of the last tape or forward mode to use it.
-    """
-
-    needs: Sequence[adjoints.Kind] = ()
-    role: adjoints.Kind | None = None
-    numbering: Numbering | None = None
-    """Of a mesh's attribute that is stored in patch order. Its placement then goes by slot, not by id."""
-
-    def __init__(self, dtype: DataType, name: str = "", slot: Slot | None = None) -> None:
-        self.dtype, self.name, self.slot = dtype, name, slot
-        self._leaf: Leaf | None = None
-        self._holder: SNode | Arrangement | None = None
-        self.companions: dict[adjoints.Kind, ScalarField] = {}
-        self.thread, self.block = adjoints.this_thread(), -1
+class ScalarField(Component, Field):
+    """A field of scalars, which may be one component of a field of vectors, matrices or structs."""
 
     def scalar_fields(self) -> tuple["ScalarField", ...]:
         return (self,)
-
-    def attach(self, leaf: Leaf, holder: SNode | Arrangement) -> None:
-        """Take a place in a node, or wait for an arrangement to choose one."""
-        self._leaf, self._holder = leaf, holder
-        adjoints.placed[leaf] = self
-        if self.role:
-            workspace.current().gradients.add(self)
-
-    @property
-    def is_differentiable(self) -> bool:
-        return self.dtype.is_float and self.role is None and self.slot is None
-
-    def companion(self, kind: adjoints.Kind) -> "ScalarField | None":
-        if kind not in self.companions and self.is_differentiable:
-            self.companions[kind] = ScalarField(self.dtype, self.name and f"{self.name}.{kind}")
-            self.companions[kind].role, self.companions[kind].numbering = kind, self.numbering
-        return self.companions.get(kind)
-
-    @property
-    def is_open(self) -> bool:
-        """Whether its tree can still gain fields."""
-        return not isinstance(self._holder, SNode) or self._holder.tree.is_open
-
-    @property
-    def is_placed(self) -> bool:
-        return self._leaf is not None
-
-    @property
-    def leaf(self) -> Leaf:
-        if self._leaf is None:
-            hint = "declare it with `shape=`, or place it, as in `ti.root.dense(ti.i, n).place(x)`"
-            if self.role:
-                hint = f"use `shape=` and `needs_{self.role}=True`, or call `ti.root.lazy_{self.role}()`"
-            problem = f"this {self.role or 'field'} has not been placed"
-            raise also(TaichiRuntimeError, AttributeError)(hinted(problem, hint))
-        return self._leaf
-
-    @property
-    def node(self) -> SNode:
-        """The node whose cells hold this field."""
-        _, holder = self.leaf, self._holder
-        if isinstance(holder, Arrangement):
-            holder.settle()
-        assert isinstance(self._holder, SNode)
-        return self._holder
-
-    @property
-    def tree_layout(self) -> TreeLayout:
-        return self.node.tree.layout
-
-    @property
-    def placement(self) -> Placement:
-        return self.tree_layout.placements[self.leaf]
-
-    @property
-    def storage(self) -> Storage:
-        return self.node.tree.storage
 
     def read(self, index: tuple[int, ...]) -> Any:
         value = transfers.read_cell(self, index)
@@ -346,18 +278,20 @@ class MatrixField(Field):
         self.dtype, self.name = scalars[0].dtype, name
         self.n, self.m = (*element_shape, 1)[:2]
         self.ndim = len(element_shape)
-        self._companions: dict[adjoints.Kind, MatrixField] = {}
+        self._derivative_fields: dict[DerivativeKind, MatrixField] = {}
 
     def scalar_fields(self) -> tuple[ScalarField, ...]:
         return self._scalars
 
-    def companion(self, kind: adjoints.Kind) -> "MatrixField | None":
-        if kind not in self._companions:
-            scalars = [each for scalar in self._scalars if (each := scalar.companion(kind)) is not None]
+    def derivative_field(self, kind: DerivativeKind) -> "MatrixField | None":
+        if kind not in self._derivative_fields:
+            scalars = [
+                each for scalar in self._scalars if (each := scalar.derivative_field(kind)) is not None
+            ]
             if scalars:
                 name = self.name and f"{self.name}.{kind}"
-                self._companions[kind] = MatrixField(self.element_shape, scalars, name)
-        return self._companions.get(kind)
+                self._derivative_fields[kind] = MatrixField(self.element_shape, scalars, name)
+        return self._derivative_fields.get(kind)
 
     def get_scalar_field(self, *indices: int) -> ScalarField:
         """One component, which shares this field's memory."""

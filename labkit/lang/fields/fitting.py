@@ -3,7 +3,7 @@
 For a quantized field, the value must fit the compute type. From there it wraps, as it does in a kernel.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +11,9 @@ from numpy.typing import NDArray
 from labkit.base.errors import TaichiRuntimeTypeError
 from labkit.base.scalars import FROM_NUMPY, DataType, Number, f64
 from labkit.lang.core.diagnostics import also, hinted
+from labkit.lang.fields.component import Component
 from labkit.lang.values import dtypes
 from labkit.runtime.transfers import field_kernels
-
-if TYPE_CHECKING:
-    from labkit.lang.fields.field import ScalarField
 
 
 def require_number(cell: DataType, value: Number) -> None:
@@ -33,7 +31,7 @@ def require_array(cell: DataType, array: NDArray[Any]) -> None:
             raise _misfit(cell, f"{extreme}, which the array has at {index}")
 
 
-def require_field(cell: DataType, source: "ScalarField") -> None:
+def require_field(cell: DataType, source: Component) -> None:
     """It reads only the active cells, and only if their type has values that do not fit."""
     if not _always_fits(cell, source.dtype):
         limits = dtypes.limits(cell, for_floats=source.dtype.is_float)

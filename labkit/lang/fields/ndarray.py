@@ -47,7 +47,7 @@ class Ndarray:
         if needs_grad:
             self.grad = type(self)(self.element_type, self.shape)
             for mine, its in zip(self.cells.scalar_fields(), self.grad.cells.scalar_fields(), strict=True):
-                mine.companions["grad"], its.role = its, "grad"
+                mine.derivative_fields["grad"], its.role = its, "grad"
                 workspace.current().gradients.add(its)
 
     def _index(self, key: Any) -> tuple[int, ...]:

@@ -3,23 +3,23 @@
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from labkit.base.errors import TaichiRuntimeError
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.core.unavailable import missing_attribute
+from labkit.lang.fields.bitpacking import BitpackedFields, checked_word_bits, pack_array
+from labkit.lang.fields.component import Component, DerivativeKind, components_in, placed_fields, placed_twice
 from labkit.lang.fields.shapes import Axis, integers, positive_sizes
 from labkit.lang.fields.trees import Draft, Tree, sparse_trees
 from labkit.layouts.heap import UNBOUNDED
 from labkit.layouts.nodes import BITMASKED, DYNAMIC, HASH, POINTER, NodeKind
 from labkit.layouts.nodes.hash import MAX_HASH_AXES
+from labkit.layouts.packing import Pack
 from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, Node
-
-if TYPE_CHECKING:
-    from labkit.lang.fields.bitpacking import BitStruct
-    from labkit.lang.fields.field import Field, ScalarField
 
 
 class _Container:
@@ -68,16 +68,14 @@ class _Container:
         """As `lazy_grad`, for `dual`."""
         self._place_lazily("dual")
 
-    def _place_lazily(self, kind: Any) -> None:
-        from labkit.lang.fields import adjoints
-
-        assert isinstance(self, Root | SNode)
-        adjoints.place_lazily(self, kind)
+    def _place_lazily(self, kind: DerivativeKind) -> None:
+        for scalar in list(placed_fields.values()):
+            derivative = scalar.derivative_field(kind) if scalar.is_open else None
+            if derivative is not None and not derivative.is_placed and self in _ancestors(scalar.node):
+                scalar.node.hold(derivative, replace(scalar.leaf, name=derivative.name))
 
     def quant_array(self, axes: Sequence[Axis], dimensions: Any, max_num_bits: int) -> "SNode":
         """Add an array of cells that all lie in one word, for one field of a quantized type."""
-        from labkit.lang.fields.bitpacking import QuantArray  # It builds on this module.
-
         return QuantArray(self.dense(axes, dimensions), max_num_bits)
 
     def bit_array(self, axes: Sequence[Axis], dimensions: Any, num_bits: int) -> "SNode":
@@ -85,8 +83,6 @@ class _Container:
 
     def bit_struct(self, num_bits: int) -> "BitStruct":
         """Add a word to each cell, for fields of quantized types."""
-        from labkit.lang.fields.bitpacking import BitStruct
-
         return BitStruct(self if isinstance(self, SNode) else self.child(Draft(())), num_bits)
 
     def _axes(self) -> set[int]:
@@ -129,16 +125,15 @@ class SNode(_Container):
         self._draft.morton = enabled
         return self
 
-    def place(self, *fields: "Field | Sequence[Field]", offset: Any = None, shape: Any = None) -> Self:
+    def place(self, *fields: Any, offset: Any = None, shape: Any = None) -> Self:
         """Put fields in each cell of this node. With an `offset`, their indices start there.
 
         With a `shape`, they end there, and the node's further cells are padding that nothing sees.
         """
         self.tree.require_open()
-        scalars = list(scalars_in(fields))
+        scalars = list(components_in(fields))
         if len(set(scalars)) != len(scalars) or any(scalar.is_placed for scalar in scalars):
-            problem = "this field has been placed already"
-            raise TaichiRuntimeError(hinted(problem, "declare it without `shape=`, and place it once"))
+            raise placed_twice()
         ndim = len(self.shape)
         origin = (0,) * ndim if offset is None else integers("offsets", offset, ndim)
         if len(origin) != ndim:
@@ -151,7 +146,7 @@ class SNode(_Container):
             self.hold(scalar, leaf)
         return self
 
-    def hold(self, scalar: "ScalarField", leaf: Leaf) -> None:
+    def hold(self, scalar: Component, leaf: Leaf) -> None:
         self._draft.children.append(leaf)
         scalar.attach(leaf, self)
 
@@ -199,14 +194,40 @@ class SNode(_Container):
         return ".".join([repr(self.parent(len(self._path()))), *steps])
 
 
-def scalars_in(fields: Sequence[Any]) -> Iterator[Any]:
-    for item in fields:
-        if isinstance(item, list | tuple):
-            yield from scalars_in(item)
-        elif hasattr(item, "scalar_fields"):
-            yield from item.scalar_fields()
-        else:
-            raise ValueError(f"only fields can be placed, not {item!r}")
+class BitStruct:
+    """The published spelling of a word that lies in each cell of a node."""
+
+    def __init__(self, node: SNode, num_bits: int) -> None:
+        self._node, self._word = node, BitpackedFields(num_bits)
+
+    def place(self, *fields: Any, offset: Any = None, shared_exponent: bool = False) -> Self:
+        self._node.tree.require_open()
+        self._word.add(list(components_in(fields)), shared_exponent=shared_exponent)
+        self._node.place(*fields, offset=offset)
+        return self
+
+
+class QuantArray(SNode):
+    """A node whose cells together take one word."""
+
+    def __init__(self, node: SNode, max_num_bits: int) -> None:
+        vars(self).update(vars(node))
+        self._pack = Pack(checked_word_bits(max_num_bits), is_array=True)
+
+    def place(self, *fields: Any, offset: Any = None, shape: Any = None) -> Self:
+        self.tree.require_open()
+        scalars = list(components_in(fields))
+        if len(scalars) + len(self._draft.children) > 1:
+            problem = "a `quant_array` holds one scalar field"
+            raise TaichiRuntimeError(hinted(problem, "give each field or component an array of its own"))
+        pack_array(scalars, self._pack, math.prod(n for _, n in self._draft.extents))
+        return super().place(*fields, offset=offset, shape=shape)
+
+    def child(self, draft: Any) -> NoReturn:
+        raise TaichiRuntimeError("a `quant_array` holds one field, and no other node")
+
+    def morton(self, enabled: bool = True) -> NoReturn:
+        raise TaichiRuntimeError("the cells of a `quant_array` lie in one word, so they have no Z-order")
 
 
 class Root(_Container):
@@ -217,7 +238,7 @@ class Root(_Container):
     def child(self, draft: Draft) -> SNode:
         return SNode(Tree(draft, self), draft, self)
 
-    def place(self, *fields: "Field | Sequence[Field]", offset: Any = None) -> Self:
+    def place(self, *fields: Any, offset: Any = None) -> Self:
         """Place fields that have no axes."""
         self.child(Draft(())).place(*fields, offset=offset)
         return self
@@ -251,7 +272,10 @@ def _adopt(above: _Container, node: Node) -> Iterator[tuple[Leaf, SNode]]:
             yield from _adopt(snode, child)
 
 
-root = Root()
+def _ancestors(node: Root | SNode | None) -> Iterator[_Container]:
+    while node is not None:
+        yield node
+        node = node.parent()
 
 
 class SNodeTree:

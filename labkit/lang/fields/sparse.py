@@ -15,8 +15,8 @@ from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.passes.indexing import in_range
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import counted, hinted
-from labkit.lang.fields import adjoints
 from labkit.lang.fields.cells import flattened, index_ops, places_of
+from labkit.lang.fields.component import placed_fields
 from labkit.lang.fields.field import Field, PlacedNode
 from labkit.lang.fields.snode import SNode
 from labkit.lang.fields.trees import sparse_trees
@@ -180,7 +180,7 @@ def _list(what: str, given: Any, indices: Any) -> DynamicList:
     if not node.kind.is_list:
         raise TaichiTypeError(f"`ti.{what}` takes a dynamic node, not a {node.kind} one")
     tree = node.tree
-    leaves = [leaf for leaf in node.leaves() if not adjoints.is_companion(leaf)]
+    leaves = [leaf for leaf in node.leaves() if not getattr(placed_fields.get(leaf), "role", None)]
     members = [trace.place(leaf, tree, leaf.name or "list") for leaf in leaves]
     return DynamicList(node, members, indices, _origin(given), "list")
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 from labkit.lang.core.diagnostics import also
-from labkit.lang.fields import adjoints, declaring
+from labkit.lang.fields import declaring
+from labkit.lang.fields.component import DerivativeKind
 from labkit.lang.fields.declaring import Layout
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.values import batched_writes, dtypes
@@ -15,7 +16,7 @@ class StructField(Field):
     def __init__(self, struct_type: StructType, members: dict[str, Any], name: str = "") -> None:
         self.struct_type, self.field_dict, self.name = struct_type, members, name
         self._scalars = tuple(scalar for member in members.values() for scalar in member.scalar_fields())
-        self._companions: dict[adjoints.Kind, StructField] = {}
+        self._derivative_fields: dict[DerivativeKind, StructField] = {}
 
     def scalar_fields(self) -> tuple[ScalarField, ...]:
         return self._scalars
@@ -24,23 +25,23 @@ class StructField(Field):
         parts = (member.named_parts(f"{name}.{key}") for key, member in self.field_dict.items())
         return {path: field for part in parts for path, field in part.items()}
 
-    def companion(self, kind: adjoints.Kind) -> "StructField | None":
+    def derivative_field(self, kind: DerivativeKind) -> "StructField | None":
         """It has the members that hold floats."""
-        if kind not in self._companions:
+        if kind not in self._derivative_fields:
             found = {
                 key: each
                 for key, member in self.field_dict.items()
-                if (each := member.companion(kind)) is not None
+                if (each := member.derivative_field(kind)) is not None
             }
             types = {
                 key: getattr(each, "struct_type", self.struct_type.members[key])
                 for key, each in found.items()
             }
             if found:
-                self._companions[kind] = StructField(
+                self._derivative_fields[kind] = StructField(
                     type(self.struct_type)(types), found, self.name and f"{self.name}.{kind}"
                 )
-        return self._companions.get(kind)
+        return self._derivative_fields.get(kind)
 
     @property
     def keys(self) -> list[str]:

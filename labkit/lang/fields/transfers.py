@@ -6,29 +6,27 @@ most of the cost, scalar fields that lie together share one. `parts` has an entr
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labkit.base.scalars import Number
 from labkit.lang.core import differentiation
-from labkit.lang.meshes.reordering import ReorderedTransfer
+from labkit.lang.fields.component import Component
+from labkit.lang.fields.reordering import ReorderedTransfer
 from labkit.lang.values import batched_writes
 from labkit.runtime.cuda import copies
 from labkit.runtime.cuda.arrays import DeviceArray
 from labkit.runtime.transfers import dense, field_kernels, sparse
 
-if TYPE_CHECKING:
-    from labkit.lang.fields.field import Field, ScalarField
-
-Scalars = Sequence["ScalarField"]
-Members = list[tuple["ScalarField", Any]]
+Scalars = Sequence[Component]
+Members = list[tuple[Component, Any]]
 
 _MOST_IN_A_KERNEL = 16  # Each brings an array and its strides, and a GPU takes few parameters.
 
 
-def read_cell(scalar: "ScalarField", index: tuple[int, ...]) -> Any:
+def read_cell(scalar: Component, index: tuple[int, ...]) -> Any:
     return _through_host(scalar).read_cell(scalar.storage, scalar.placement, index)
 
 
@@ -49,7 +47,7 @@ def to_device(scalars: Scalars, parts: Sequence[DeviceArray]) -> None:
         _through_device(scalar).to_array(scalar.storage, scalar.placement, part)
 
 
-def announce(field: "Field", index: tuple[int, ...] | None, values: Any) -> None:
+def announce(field: Any, index: tuple[int, ...] | None, values: Any) -> None:
     """Tell a tape of a write, before any of its batch is made, and only once all of those are certain."""
     if (listener := differentiation.listener()) is not None:
         with batched_writes.together():
@@ -108,7 +106,7 @@ def copy_sparse(scalars: Scalars, sources: Scalars) -> None:
         _write_with(group, field_kernels.copy, scalar, (source.storage, source.placement))
 
 
-def _group(scalar: "ScalarField") -> Hashable:
+def _group(scalar: Component) -> Hashable:
     """Equal for the members of a word, and for sparse fields that have the same cells. None if dense."""
     leaf = scalar.leaf
     if leaf.slot:
@@ -124,16 +122,14 @@ def _batches(members: Members) -> Iterator[tuple[field_kernels.Fields, list[Any]
         yield [(scalar.storage, scalar.placement) for scalar, _ in batch], [part for _, part in batch]
 
 
-def _write_alone(
-    write: Callable[..., None], scalar: "ScalarField", part: Any, *index: tuple[int, ...]
-) -> None:
+def _write_alone(write: Callable[..., None], scalar: Component, part: Any, *index: tuple[int, ...]) -> None:
     """Write a part, at an index or everywhere."""
     storage, placement = scalar.storage, scalar.placement  # These may raise, so they do not wait.
     batched_writes.when_checked(partial(write, storage, placement, *index, part))
 
 
 def _write_with(
-    group: Hashable, write: Callable[..., None], scalar: "ScalarField", part: Any, *index: tuple[int, ...]
+    group: Hashable, write: Callable[..., None], scalar: Component, part: Any, *index: tuple[int, ...]
 ) -> None:
     """Write a part, at an index or everywhere, together with the others of its group."""
 
@@ -144,10 +140,10 @@ def _write_with(
     batched_writes.add((group, write, index), write_all, (scalar, part))
 
 
-def _through_host(scalar: "ScalarField") -> Any:
+def _through_host(scalar: Component) -> Any:
     stored = sparse if scalar.slot or scalar.placement.is_sparse else dense
     return ReorderedTransfer(stored, scalar.numbering.order, scalar.dtype) if scalar.numbering else stored
 
 
-def _through_device(scalar: "ScalarField") -> Any:
+def _through_device(scalar: Component) -> Any:
     return _through_host(scalar) if scalar.slot or scalar.placement.is_sparse or scalar.numbering else copies

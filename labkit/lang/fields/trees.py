@@ -6,7 +6,7 @@ Fields refer to nodes and nodes to their tree, never the other way, so a tree go
 import weakref
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from labkit.base.errors import TaichiRuntimeError
 from labkit.base.locks import new_lock
@@ -17,9 +17,6 @@ from labkit.layouts.tree import Leaf, Node, TreeLayout, lay_out
 from labkit.runtime import workspace
 from labkit.runtime.storage.memory import Storage, heap_limit
 from labkit.runtime.transfers import field_kernels
-
-if TYPE_CHECKING:
-    from labkit.lang.fields.snode import Root
 
 first_use = new_lock()
 """Held while fields are arranged, laid out or given memory."""
@@ -49,7 +46,7 @@ def sparse_trees() -> list["Tree"]:
 class Tree:
     """One child of a root, with all below it."""
 
-    def __init__(self, top: Draft, root: "Root") -> None:
+    def __init__(self, top: Draft, root: object) -> None:
         self._top, self.root = top, weakref.ref(root)
         self._layout: TreeLayout | None = None
         self._storage: Storage | None = None

@@ -25,6 +25,6 @@ def make_attributes(
         StructType(dict(types)), count, kind, needs_grad=needs_grad, needs_dual=needs_dual, layout=layout
     )
     for scalar in made.scalar_fields():
-        for each in (scalar, *scalar.companions.values()):
+        for each in (scalar, *scalar.derivative_fields.values()):
             each.numbering = numbering
     return {f"{kind}.{name}": field for name, field in made.field_dict.items()}

@@ -31,7 +31,7 @@ def scalars_of(given: Sequence[Any]) -> list[ScalarField]:
     if not fields:
         raise TypeError("there are no fields to reorder")
     named = [scalar for field in fields for scalar in field.scalar_fields()]
-    derivatives = [each for own in named for each in own.companions.values() if each.is_placed]
+    derivatives = [each for own in named for each in own.derivative_fields.values() if each.is_placed]
     scalars = list(dict.fromkeys(named + derivatives))
     extents = dict.fromkeys((each.placement.shape, each.placement.origin) for each in scalars)
     (shape, origin), *others = extents

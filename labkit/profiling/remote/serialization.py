@@ -15,7 +15,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from labkit.lang.fields import snode
+from labkit.lang.fields import arranging, snode
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.fields.trees import Tree
 from labkit.lang.functions.func import Decorated
@@ -40,7 +40,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the name of its file.
         if isinstance(value, Decorated) and (value.__module__ == "__main__" or "<" in value.__qualname__):
             return object.__new__, (type(value),), value.function, None, None, type(value).__init__
-        if value is snode.root:
+        if value is arranging.root:
             return _root, ()
         if isinstance(value, Storage):
             return _storage, (value.nbytes, value.heap, snapshot.Tree(value).read())
@@ -55,7 +55,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _root() -> snode.Root:
-    return snode.root
+    return arranging.root
 
 
 def _storage(nbytes: int, heap: Any, contents: Any) -> Storage:

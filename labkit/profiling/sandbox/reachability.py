@@ -21,7 +21,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from labkit.lang.fields import adjoints
 from labkit.lang.fields.field import Field
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.functions.func import Decorated
@@ -111,7 +110,7 @@ class Reached:
             yield path, None if (held := value.read()) is ABSENT else held
         elif isinstance(value, Field):
             self.fields |= value.named_parts(_unused(path, self.fields))
-            yield from ((f"{path}.{kind}", each) for kind, each in adjoints.of(value).items())
+            yield from ((f"{path}.{kind}", each) for kind, each in value.placed_derivatives().items())
         elif isinstance(value, Ndarray):
             yield path, value.cells
         elif is_on_device(value):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from labkit.base.quantized import QuantType
 from labkit.base.scalars import DataType
 from labkit.lang.fields import snode
-from labkit.lang.fields.arranging import arranging
+from labkit.lang.fields.arranging import arranging, root
 from labkit.lang.fields.field import Field
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.struct import Struct, members_of
@@ -138,7 +138,7 @@ def _choose(run: _Run, name: str) -> Chosen:
     top: Any = field.scalar_fields()[0].node
     while isinstance(top, snode.SNode):
         top = top.parent()
-    if top is not snode.root and not isinstance(top, snode.FieldsBuilder):
+    if top is not root and not isinstance(top, snode.FieldsBuilder):
         raise ValueError(f"`{name}` is an ndarray, and only fields can be quantized")
     if any(scalar.needs or scalar.role for scalar in field.scalar_fields()):
         raise ValueError(f"`{name}` takes part in differentiation, so it cannot be quantized")

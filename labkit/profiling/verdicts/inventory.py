@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang.fields import adjoints
+from labkit.lang.fields.component import placed_fields
 from labkit.lang.fields.field import Field
 from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.sandbox.reachability import Reached
@@ -60,7 +60,7 @@ def _hidden_fields(inputs: Iterable[Part], found: set[Storage]) -> dict[str, Fie
     """They are numbered by their trees' places among the inputs, which are the same in every run."""
     trees = (part.owner for part in inputs if isinstance(part, Tree))
     numbers = {tree: number for number, tree in enumerate(trees, 1) if tree.alive and tree not in found}
-    scalars = [each for each in list(adjoints.placed.values() if numbers else ()) if not each.is_open]
+    scalars = [each for each in list(placed_fields.values() if numbers else ()) if not each.is_open]
     return {
         f"outer field {number}.{at}": scalar
         for tree, number in numbers.items()

@@ -39,7 +39,7 @@ def test_reversing_a_store_zeroes_the_gradient_and_an_addition_does_not():
     assert (x.grad[None], stored.grad[None], added.grad[None]) == (7, 0, 1)
 
 
-def test_lazy_companions_and_one_placed_later():
+def test_lazy_derivative_fields_and_one_placed_later():
     used, loss = ti.field(float, 2), real()
     used.fill(2)
     shaped, placed, counts = ti.Vector.field(2, float, 3), ti.field(float), ti.field(int, 3)
