@@ -23,8 +23,7 @@ from labkit.layouts.tree import Leaf, Node, lay_out
 from labkit.runtime import config, random_stream, workspace
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
-from labkit.runtime.transfers import dense as transfer
-from labkit.runtime.transfers import sparse as sparse_transfer
+from labkit.runtime.transfers import access
 
 INTEGERS = [i32] * 6 + [i64, i64, i8, i16, u8, u32, u64]
 BINARY = "add add sub mul floordiv mod truncdiv truncmod min max and or xor shl shr".split()  # noqa: SIM905
@@ -73,16 +72,12 @@ class Case:
         fields = [np.zeros(place.layout.shape, place.dtype.numpy) for place in self.places]
         for place, out in zip(self.places, fields, strict=True):
             with config.using(config.Config(backend="interpreter")):
-                _transfer(place).read_field(self.storages[place.buffer], place.layout, out)
+                access.to_arrays([(self.storages[place.buffer], place.layout)], [out])
         return results, [field.tolist() for field in fields], self.array.tolist()
 
 
 def random_case(seed, layout_seed, *, optimize, sparse=False):
     return _Generator(seed, layout_seed, optimize, sparse).case()
-
-
-def _transfer(place):
-    return sparse_transfer if place.layout.is_sparse else transfer
 
 
 class _Generator:
@@ -114,7 +109,9 @@ class _Generator:
             values = self.data.integers(number in (0, 4), 9, self.shape)
             values[self.data.integers(self.shape[0] + 1) :] *= number in (0, 4)
             with config.using(config.Config(backend="interpreter")):
-                _transfer(place).write_field(self.storages[place.buffer], place.layout, values)
+                access.from_arrays(
+                    [(self.storages[place.buffer], place.layout)], [np.asarray(values, place.dtype.numpy)]
+                )
         self.array = self.data.integers(0, 9, self.shape).astype(np.int32)
         self.params = [Param(i32, name="n"), *(Param(i64, name="size") for _ in self.shape)]
         self.array_place = ArrayPlace("array", Buffer("array", "array"), i32, tuple(self.params[1:]))

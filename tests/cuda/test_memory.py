@@ -131,6 +131,16 @@ def test_fields_convert_to_and_from_device_arrays(cuda, layout):
     assert np.array_equal(y.to_numpy(), values[::-1])
 
 
+@pytest.mark.parametrize("layout", ["aos", "pointer:4"])
+def test_fields_convert_to_and_from_device_arrays_while_kernels_run_on_the_cpu(cuda, layout):
+    ti.init(arch=ti.cpu)
+    with arranging(parse_preset(layout)):
+        x, y = (ti.Vector.field(2, ti.i16, 8) for _ in range(2))
+    x.from_numpy(values := np.arange(16, dtype=np.int16).reshape(8, 2))
+    y.from_cupy(x.to_cupy())
+    assert np.array_equal(y.to_numpy(), values)
+
+
 def test_conversion_stays_on_the_device(emulator):
     x, single = ti.field(ti.f32, 5000), ti.field(ti.f32, ())
     bump(x)

@@ -15,7 +15,7 @@ from labkit.lang.fields.field import Field
 from labkit.layouts.declarations import Arranger, Declaration, as_written
 from labkit.layouts.tree import Leaf
 from labkit.runtime import workspace
-from labkit.runtime.transfers import dense, sparse
+from labkit.runtime.transfers import access
 
 
 class Root(snode.Root):
@@ -92,12 +92,10 @@ class Arrangement:
                 for scalar in field.scalar_fields():
                     storage, placement = old[scalar]
                     values = np.empty(placement.shape, placement.dtype.numpy)
-                    stored = sparse if placement.packing else dense
-                    stored.read_field(storage, placement, values)
+                    access.to_arrays([(storage, placement)], [values])
                     if last_in[storage] is scalar:
-                        storage.free(
-                            "the lab has moved it to another layout"
-                        )  # Its kernels then compile anew.
+                        # Its kernels then compile anew.
+                        storage.free("the lab has moved it to another layout")
                     if values.view(np.uint8).any():  # A new tree holds zeros, so they need no kernel.
                         scalar.from_numpy(values)
 

@@ -142,7 +142,7 @@ class Field(ABC):
         tracing.require_python_scope("`to_numpy`")
         scalars = self.scalar_fields()
         array = np.empty((*self.shape, len(scalars)), self.dtype.numpy)
-        transfers.to_numpy(scalars, _components(array))
+        transfers.to_arrays(scalars, _components(array))
         array = differentiation.tell_read(self, None, array.reshape(self.shape + self.element_shape))
         if dtype is None:
             return array
@@ -159,13 +159,13 @@ class Field(ABC):
         with np.errstate(over="ignore", invalid="ignore"):
             array = array.astype(self.dtype.numpy, copy=False).reshape(*self.shape, len(scalars))
         transfers.announce(self, None, given)
-        transfers.from_numpy(scalars, _components(array))
+        transfers.from_arrays(scalars, _components(array))
 
     def to_cupy(self) -> Any:
         """As `to_numpy`, but the copy is a CuPy array, and is made on the GPU."""
         tracing.require_python_scope("`to_cupy`")
         array = stream.current().device.new_array(self.shape + self.element_shape, self.dtype.numpy)
-        transfers.to_device(self.scalar_fields(), list(DeviceArray.of(array).components(len(self.shape))))
+        transfers.to_device(self.scalar_fields(), DeviceArray.of(array))
         return differentiation.tell_read(self, None, array)
 
     def from_cupy(self, arr: Any) -> None:
@@ -180,10 +180,8 @@ class Field(ABC):
         if not array.flags.aligned:
             raise ValueError(hinted("the array is not aligned to its type", "pass `array.copy()`"))
         self._require_shape(array.shape)
-        if self.quant and self.scalar_fields()[0].numbering:
-            return self.from_numpy(arr.get())
         transfers.announce(self, None, arr)
-        transfers.from_device(self.scalar_fields(), list(array.components(len(self.shape))))
+        transfers.from_device(self.scalar_fields(), array)
 
     def _require_shape(self, shape: Shape) -> None:
         if shape not in {self.shape + element for element in self._array_elements()}:

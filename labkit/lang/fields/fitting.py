@@ -13,7 +13,7 @@ from labkit.base.scalars import FROM_NUMPY, DataType, Number, f64
 from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.fields.component import Component
 from labkit.lang.values import dtypes
-from labkit.runtime.transfers import field_kernels
+from labkit.runtime.transfers import access
 
 
 def require_number(cell: DataType, value: Number) -> None:
@@ -35,7 +35,7 @@ def require_field(cell: DataType, source: Component) -> None:
     """It reads only the active cells, and only if their type has values that do not fit."""
     if not _always_fits(cell, source.dtype):
         limits = dtypes.limits(cell, for_floats=source.dtype.is_float)
-        require_number(cell, field_kernels.find_outside(source.storage, source.placement, *limits))
+        require_number(cell, access.find_outside(source.storage, source.placement, *limits))
 
 
 def _always_fits(cell: DataType, source: DataType) -> bool:

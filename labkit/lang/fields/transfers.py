@@ -1,7 +1,8 @@
-"""Chooses how values get from Python into a field and back. The callers have checked and converted them.
+"""Moves values between Python and a field's components. The callers have checked and converted them.
 
-NumPy reaches a dense field directly. A sparse or quantized one takes a kernel, and as compiling that is
-most of the cost, scalar fields that lie together share one. `parts` has an entry for each of `scalars`.
+This is the language's side of `runtime.transfers`. It groups the components that can share a kernel, since
+compiling is most of the cost, and it reorders mesh attributes, which Python sees by id and which may be
+stored in patch order. `parts` has an entry for each of `scalars`.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -9,16 +10,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from labkit.base.scalars import Number
 from labkit.lang.core import differentiation
 from labkit.lang.fields.component import Component
-from labkit.lang.fields.reordering import ReorderedTransfer
 from labkit.lang.values import batched_writes
-from labkit.runtime.cuda import copies
-from labkit.runtime.cuda.arrays import DeviceArray
-from labkit.runtime.transfers import dense, field_kernels, sparse
+from labkit.runtime.cuda import stream
+from labkit.runtime.cuda.arrays import DeviceArray, download, view_like
+from labkit.runtime.transfers import access
+from labkit.runtime.transfers.field_kernels import Fields
 
 Scalars = Sequence[Component]
 Members = list[tuple[Component, Any]]
@@ -27,24 +27,34 @@ _MOST_IN_A_KERNEL = 16  # Each brings an array and its strides, and a GPU takes 
 
 
 def read_cell(scalar: Component, index: tuple[int, ...]) -> Any:
-    return _through_host(scalar).read_cell(scalar.storage, scalar.placement, index)
+    stored = _slot_of(scalar, index) if scalar.numbering else index
+    return access.read_cell(scalar.storage, scalar.placement, stored)
 
 
-def to_numpy(scalars: Scalars, parts: Sequence[NDArray[Any]]) -> None:
+def to_arrays(scalars: Scalars, parts: Sequence[Any]) -> None:
+    """Fill NumPy arrays, or `DeviceArray`s if no component is reordered."""
     groups: dict[Hashable, Members] = {}
     for scalar, part in zip(scalars, parts, strict=True):
-        if not scalar.numbering and (group := _group(scalar)):
+        if scalar.numbering:
+            access.to_arrays([(scalar.storage, scalar.placement)], [by_slot := np.empty_like(part)])
+            part[...] = by_slot[scalar.numbering.order.slots]
+        elif group := _group(scalar):
             groups.setdefault(group, []).append((scalar, part))
         else:
-            _through_host(scalar).read_field(scalar.storage, scalar.placement, part)
+            access.to_arrays([(scalar.storage, scalar.placement)], [part])
     for members in groups.values():
         for fields, arrays in _batches(members):
-            field_kernels.to_numpy(fields, arrays)
+            access.to_arrays(fields, arrays)
 
 
-def to_device(scalars: Scalars, parts: Sequence[DeviceArray]) -> None:
-    for scalar, part in zip(scalars, parts, strict=True):
-        _through_device(scalar).to_array(scalar.storage, scalar.placement, part)
+def to_device(scalars: Scalars, array: DeviceArray) -> None:
+    """Fill a contiguous array, whose last axes are the components'."""
+    if not scalars[0].numbering:
+        return to_arrays(scalars, array.components(len(scalars[0].leaf.shape)))
+    on_host = np.empty((array.shape[0], len(scalars)), array.dtype)
+    to_arrays(scalars, list(on_host.T))
+    stream.current().device.wait_for_other_streams()
+    stream.current().write(array.address, on_host)
 
 
 def announce(field: Any, index: tuple[int, ...] | None, values: Any) -> None:
@@ -60,50 +70,47 @@ def _call_all(functions: list[Callable[[], None]]) -> None:
 
 
 def write_cell(scalars: Scalars, parts: Sequence[Number], index: tuple[int, ...]) -> None:
+    stored = _slot_of(scalars[0], index) if scalars[0].numbering else index
     if not scalars[0].slot:
         for scalar, part in zip(scalars, parts, strict=True):
-            _write_alone(_through_host(scalar).write_cell, scalar, part, index)
+            _write(None, access.write_cell, scalar, part, stored)
         return
     with batched_writes.together():
         for scalar, part in zip(scalars, parts, strict=True):
-            stored = (int(scalar.numbering.order.slots[index]),) if scalar.numbering else index
-            _write_with(_group(scalar), field_kernels.write_cell, scalar, part, stored)
+            _write(_group(scalar), access.write_cell, scalar, part, stored)
 
 
 @batched_writes.together()
 def fill(scalars: Scalars, parts: Sequence[Number]) -> None:
     for scalar, part in zip(scalars, parts, strict=True):
-        if group := _group(scalar):
-            _write_with(group, field_kernels.fill, scalar, part)
-        else:
-            _write_alone(_through_host(scalar).write_field, scalar, np.array(part, scalar.dtype.numpy))
+        _write(_group(scalar), access.fill, scalar, part)
 
 
 @batched_writes.together()
-def from_numpy(scalars: Scalars, parts: Sequence[NDArray[Any]]) -> None:
+def from_arrays(scalars: Scalars, parts: Sequence[Any]) -> None:
+    """Copy from NumPy arrays, or from `DeviceArray`s if no component is reordered."""
     for scalar, part in zip(scalars, parts, strict=True):
-        if group := _group(scalar):
-            stored = part[scalar.numbering.order.ids] if scalar.numbering else part
-            _write_with(group, field_kernels.from_arrays, scalar, stored)
-        else:
-            _write_alone(_through_host(scalar).write_field, scalar, part)
+        stored = part[scalar.numbering.order.ids] if scalar.numbering else part
+        _write(_group(scalar), access.from_arrays, scalar, stored)
 
 
-@batched_writes.together()
-def from_device(scalars: Scalars, parts: Sequence[DeviceArray]) -> None:
-    """Not for a quantized attribute that is stored in patch order."""
-    for scalar, part in zip(scalars, parts, strict=True):
-        if not scalar.numbering and (group := _group(scalar)):
-            _write_with(group, field_kernels.from_arrays, scalar, part)
-        else:
-            _write_alone(_through_device(scalar).from_array, scalar, part)
+def from_device(scalars: Scalars, array: DeviceArray) -> None:
+    if not scalars[0].numbering:
+        return from_arrays(scalars, array.components(len(scalars[0].leaf.shape)))
+    on_host = view_like(array, download(stream.current(), array))
+    from_arrays(scalars, list(on_host.reshape(len(on_host), len(scalars)).T))
 
 
 @batched_writes.together()
 def copy_sparse(scalars: Scalars, sources: Scalars) -> None:
     for scalar, source in zip(scalars, sources, strict=True):
-        group = _group(scalar) if scalar.slot else scalar
-        _write_with(group, field_kernels.copy, scalar, (source.storage, source.placement))
+        group = _group(scalar) if scalar.slot else (scalar,)
+        _write(group, access.copy_sparse, scalar, (source.storage, source.placement))
+
+
+def _slot_of(scalar: Component, index: tuple[int, ...]) -> tuple[int]:
+    assert scalar.numbering
+    return (int(scalar.numbering.order.slots[index]),)
 
 
 def _group(scalar: Component) -> Hashable:
@@ -114,7 +121,7 @@ def _group(scalar: Component) -> Hashable:
     return (scalar.node, leaf.shape, leaf.origin, leaf.unbounded) if scalar.placement.is_sparse else None
 
 
-def _batches(members: Members) -> Iterator[tuple[field_kernels.Fields, list[Any]]]:
+def _batches(members: Members) -> Iterator[tuple[Fields, list[Any]]]:
     """The fields and the parts for each launch. A word is never divided."""
     size = len(members) if members[0][0].slot else _MOST_IN_A_KERNEL
     for start in range(0, len(members), size):
@@ -122,28 +129,17 @@ def _batches(members: Members) -> Iterator[tuple[field_kernels.Fields, list[Any]
         yield [(scalar.storage, scalar.placement) for scalar, _ in batch], [part for _, part in batch]
 
 
-def _write_alone(write: Callable[..., None], scalar: Component, part: Any, *index: tuple[int, ...]) -> None:
-    """Write a part, at an index or everywhere."""
-    storage, placement = scalar.storage, scalar.placement  # These may raise, so they do not wait.
-    batched_writes.when_checked(partial(write, storage, placement, *index, part))
-
-
-def _write_with(
+def _write(
     group: Hashable, write: Callable[..., None], scalar: Component, part: Any, *index: tuple[int, ...]
 ) -> None:
-    """Write a part, at an index or everywhere, together with the others of its group."""
-
-    def write_all(members: Members) -> None:
-        for fields, parts in _batches(members):
-            write(fields, parts, *index)
-
-    batched_writes.add((group, write, index), write_all, (scalar, part))
-
-
-def _through_host(scalar: Component) -> Any:
-    stored = sparse if scalar.slot or scalar.placement.is_sparse else dense
-    return ReorderedTransfer(stored, scalar.numbering.order, scalar.dtype) if scalar.numbering else stored
+    """Write a part, at an index or everywhere. Parts of the same `group` are written by one call."""
+    if group is None:
+        fields = [(scalar.storage, scalar.placement)]  # These may raise, so they do not wait.
+        batched_writes.when_checked(partial(write, fields, [part], *index))
+    else:
+        batched_writes.add((group, write, index), partial(_write_group, write, index), (scalar, part))
 
 
-def _through_device(scalar: Component) -> Any:
-    return _through_host(scalar) if scalar.slot or scalar.placement.is_sparse or scalar.numbering else copies
+def _write_group(write: Callable[..., None], index: Sequence[object], members: Members) -> None:
+    for fields, parts in _batches(members):
+        write(fields, parts, *index)

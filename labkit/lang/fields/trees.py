@@ -16,7 +16,7 @@ from labkit.layouts.nodes import DENSE, NodeKind
 from labkit.layouts.tree import Leaf, Node, TreeLayout, lay_out
 from labkit.runtime import workspace
 from labkit.runtime.storage.memory import Storage, heap_limit
-from labkit.runtime.transfers import field_kernels
+from labkit.runtime.transfers import access
 
 first_use = new_lock()
 """Held while fields are arranged, laid out or given memory."""
@@ -73,7 +73,7 @@ class Tree:
         """Deactivate every cell of a node, or of the top one, and of those below it."""
         node = node or self.layout.root
         if node.kind.is_sparse:
-            deactivate = partial(field_kernels.deactivate_all, self.storage, self.layout.cells[node])
+            deactivate = partial(access.deactivate_all, self.storage, self.layout.cells[node])
             if (mode := differentiation.active.get()) is not None:
                 mode.deactivating(self.storage, deactivate)
             deactivate()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from labkit.layouts.placement import Level, Placement
 from labkit.runtime import config, launch_hook
 from labkit.runtime.storage.memory import Storage
-from labkit.runtime.transfers import dense, sparse
+from labkit.runtime.transfers import access
 
 _SLAB = 1 << 16  # One size for all, so that one kernel serves every number of cells.
 
@@ -28,6 +28,6 @@ def decoded(placement: Placement, words: NDArray[Any], positions: NDArray[Any]) 
     with launch_hook.observing(None), config.using(replace(config.current(), backend="cpu")):
         storage = Storage(_SLAB * words.itemsize)
         for start, out in zip(range(0, len(words), _SLAB), values, strict=True):
-            dense.write_field(storage, slab.words, np.resize(words[start : start + _SLAB], _SLAB))
-            sparse.read_field(storage, slab, out)
+            access.from_arrays([(storage, slab.words)], [np.resize(words[start : start + _SLAB], _SLAB)])
+            access.to_arrays([(storage, slab)], [out])
     return values.ravel()[: len(words)]

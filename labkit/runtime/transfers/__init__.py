@@ -1,1 +1,1 @@
-"""Copies fields to and from NumPy."""
+"""Moves values between Python and fields: `access` chooses between `dense` and `field_kernels`."""

@@ -1,4 +1,4 @@
-"""Copies a dense scalar field to and from NumPy. Only filling a field on the GPU compiles anything."""
+"""Reads and writes a dense, unquantized scalar field through NumPy views, and so compiles nothing."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,12 +8,9 @@ from numpy.typing import NDArray
 
 from labkit.base.scalars import Number
 from labkit.layouts.placement import Placement
-from labkit.runtime import config
-from labkit.runtime.cuda import copies
 from labkit.runtime.storage.memory import Storage
 
 _CELLS_PER_SLAB = 1 << 20
-_CELLS_FILLED_BY_HOST = 1 << 10  # Uploading so few costs no more than a launch, and compiles nothing.
 
 
 def read_field(storage: Storage, layout: Placement, out: NDArray[Any]) -> None:
@@ -24,10 +21,6 @@ def read_field(storage: Storage, layout: Placement, out: NDArray[Any]) -> None:
 
 def write_field(storage: Storage, layout: Placement, values: NDArray[Any]) -> None:
     """Set the cells from `values`, which broadcasts to the field's shape."""
-    on_device = config.current().backend == "cuda" or not storage.copies.host_is_current
-    if values.ndim == 0 and on_device and layout.cells > _CELLS_FILLED_BY_HOST:
-        copies.fill(storage, layout, values.astype(layout.dtype.numpy).item())
-        return
     values, part = np.broadcast_to(values, layout.shape), _extent(layout)
     gapless = part.stop - part.start == layout.cells * layout.dtype.nbytes
     with storage.announce_write().edit(part, overwrites=gapless) as memory:
@@ -56,7 +49,7 @@ def _extent(layout: Placement) -> slice:
 
 
 def _slabs(memory: NDArray[np.uint8], layout: Placement) -> Iterator[tuple[Any, NDArray[Any], Any]]:
-    """Parts of the field in its `_extent`: a slice of its indices, an array, and the subscript into that."""
+    """Splits the field, whose `_extent` is `memory`, into slabs with `field[where] == array[selection]`."""
     if layout.cells == 0:
         return
     cells = memory.view(layout.dtype.numpy)

@@ -1,18 +1,10 @@
-"""Reaches sparse and quantized fields from Python, through small kernels whose IR is built here.
-
-Each function takes scalar fields that are active together: one alone, or members of one word. Those are
-read in one pass and written by one store, which floats that share an exponent rely on.
-"""
+"""The small kernels through which Python reaches fields, with IR that is built here and not from source."""
 
 import dataclasses
-import math
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from labkit.base.scalars import DataType, Number, f64, i32, i64, void
 from labkit.compiler.ir import ops
@@ -24,83 +16,24 @@ from labkit.compiler.passes import dense
 from labkit.layouts.placement import Placement
 from labkit.runtime import config
 from labkit.runtime.cuda import stream
-from labkit.runtime.cuda.arrays import DeviceArray
+from labkit.runtime.cuda.arrays import Array, DeviceArray
+from labkit.runtime.cuda.executable import CudaExecutable
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
 
 Fields = Sequence[tuple[Storage, Placement]]
-Arrays = Sequence[DeviceArray | NDArray[Any]]
-"""One for each field, of its shape and type."""
 
 _programs: "weakref.WeakKeyDictionary[Storage, dict[object, Program]]" = weakref.WeakKeyDictionary()
 
 
-def read_cell(fields: Fields, index: tuple[int, ...]) -> tuple[Number, ...]:
-    return _run(_read_cell, fields, index, writes=False)
+class KernelDraft:
+    """A kernel on some fields that is being built. Its loops run over the first field."""
 
-
-def write_cell(fields: Fields, values: Sequence[Number], index: tuple[int, ...]) -> None:
-    _run(_write_cell, fields, (*index, *values))
-
-
-def fill(fields: Fields, values: Sequence[Number]) -> None:
-    """Only active cells are set."""
-    _run(_fill, fields, values)
-
-
-def to_numpy(fields: Fields, arrays: Sequence[NDArray[Any]]) -> None:
-    for array in arrays if fields[0][1].is_sparse else ():
-        array[...] = 0
-    _run(_to_array, fields, _strides(arrays), arrays, writes=False)
-
-
-def to_device(fields: Fields, arrays: Arrays) -> None:
-    _run(_to_whole_array, fields, _strides(arrays), arrays, writes=False)
-
-
-def from_arrays(fields: Fields, arrays: Arrays) -> None:
-    """It activates the cells whose value is not zero."""
-    aligned = [
-        np.require(each, requirements="A") if isinstance(each, np.ndarray) else each for each in arrays
-    ]
-    _run(_from_array, fields, _strides(aligned), aligned)
-
-
-def _strides(arrays: Arrays) -> list[int]:
-    return [step // array.itemsize for array in arrays for step in array.strides]
-
-
-def copy(fields: Fields, sources: Fields) -> None:
-    """Between sparse fields, at the cost of their active cells. The two may be one."""
-    if any(a is not b for pair in zip(fields, sources, strict=True) for a, b in zip(*pair, strict=True)):
-        _run(_copy, [*fields, *sources], ())
-
-
-def find_outside(storage: Storage, layout: Placement, low: int, high: int) -> Any:
-    """The value of some active cell whose whole part is not from `low` to `high`, or 0 if there is none."""
-    dtype, found = layout.dtype, np.zeros(1, layout.dtype.numpy)
-    if dtype.is_float:  # Bounds that are excluded. At 64 bits, no float lies at `low - 1`.
-        limits = [min(low - 1.0, math.nextafter(low, -math.inf)), float(high + 1)]
-    else:
-        limits = [max(low, dtype.min), min(high, dtype.max)]
-    _run(_find_outside, [(storage, layout)], limits, [found], writes=False)
-    return found.item()
-
-
-def deactivate_all(storage: Storage, cells: Placement) -> None:
-    """`cells` are those of a sparse node."""
-    _run(_deactivate_all, [(storage, cells)], ())
-
-
-class _Draft:
-    """A kernel on some fields, whose loops go by the first."""
-
-    def __init__(self, fields: Fields) -> None:
+    def __init__(self, fields: Sequence[tuple[Buffer, Placement]]) -> None:
         self.b, self.layout = Builder(), fields[0][1]
-        self.trees = {storage: Buffer("field", "tree", storage.nbytes) for storage, _ in fields}
-        self.fields = [FieldPlace("field", self.trees[storage], layout) for storage, layout in fields]
+        self.fields = [FieldPlace("field", tree, layout) for tree, layout in fields]
         self.params: list[Param] = []
-        self.buffers = list(self.trees.values())
+        self.buffers = list(dict.fromkeys(tree for tree, _ in fields))
         self.results: tuple[DataType, ...] = ()
 
     def param(self, name: str, dtype: DataType) -> Op:
@@ -127,6 +60,8 @@ class _Draft:
         return self.b.parallel(bounds or self._once(), follows=place if bounds else None, vectorize=vectorize)
 
     def all_cells(self) -> Any:
+        if not (self.layout.packing or self.layout.is_sparse):
+            return self.active_cells()
         dtype, ranges = dense.index_type(self.layout), zip(self.layout.origin, self.layout.shape, strict=True)
         bounds = [(self.b.const(low, dtype), self.b.const(low + n, dtype)) for low, n in ranges]
         return self.b.parallel(bounds or self._once())
@@ -148,22 +83,22 @@ class _Draft:
         return reduce(partial(self.b.arith, "or"), [self.b.arith("ne", value, 0) for value in values])
 
 
-def _read_cell(k: _Draft) -> None:
+def read_cell(k: KernelDraft) -> None:
     k.results = tuple(field.dtype for field in k.fields)
     k.b.return_(k.load(k.fields, k.index()))
 
 
-def _write_cell(k: _Draft) -> None:
+def write_cell(k: KernelDraft) -> None:
     k.store(k.fields, k.index(), k.values())
 
 
-def _fill(k: _Draft) -> None:
+def fill(k: KernelDraft) -> None:
     values = k.values()
     with k.active_cells() as index:
         k.store(k.fields, index, values)
 
 
-def _to_array(k: _Draft) -> None:
+def active_cells_to_array(k: KernelDraft) -> None:
     b, arrays = k.b, k.arrays()
     with k.active_cells() as index:
         positions = k.positions(index)
@@ -171,13 +106,13 @@ def _to_array(k: _Draft) -> None:
             k.store(arrays, positions, k.load(k.fields, index))
 
 
-def _to_whole_array(k: _Draft) -> None:
+def to_array(k: KernelDraft) -> None:
     arrays = k.arrays()
     with k.all_cells() as index:
         k.store(arrays, k.positions(index), k.load(k.fields, index))
 
 
-def _from_array(k: _Draft) -> None:
+def from_array(k: KernelDraft) -> None:
     b, arrays = k.b, k.arrays()
     with k.all_cells() as index:
         values = k.load(arrays, k.positions(index))
@@ -185,7 +120,7 @@ def _from_array(k: _Draft) -> None:
             k.store(k.fields, index, values)
 
 
-def _copy(k: _Draft) -> None:
+def copy(k: KernelDraft) -> None:
     b, half = k.b, len(k.fields) // 2
     targets, sources = k.fields[:half], k.fields[half:]
     with k.active_cells() as index:
@@ -198,7 +133,7 @@ def _copy(k: _Draft) -> None:
                 k.store(targets, list(map(b.add, index, shifts)), values)
 
 
-def _find_outside(k: _Draft) -> None:
+def find_outside(k: KernelDraft) -> None:
     b, dtype = k.b, k.layout.dtype
     wide, below = (f64, "lt") if dtype.is_float else (dtype, "le")
     low, high = k.param("low", wide), k.param("high", wide)
@@ -213,7 +148,7 @@ def _find_outside(k: _Draft) -> None:
             b.store(found, [b.const(0, i32)], value)
 
 
-def _deactivate_all(k: _Draft) -> None:
+def deactivate_all(k: KernelDraft) -> None:
     b, layout, (cells,) = k.b, k.layout, k.fields
     if layout.list_axis is None:
         with k.active_cells(vectorize=False) as index:
@@ -225,35 +160,74 @@ def _deactivate_all(k: _Draft) -> None:
         b.emit(ops.Deactivate(void, tuple(index), place=cells))
 
 
+Build = Callable[[KernelDraft], None]
+
+
+def _kernel(build: Build, fields: Sequence[tuple[Buffer, Placement]]) -> Kernel:
+    build(k := KernelDraft(fields))
+    return Kernel(build.__name__, tuple(k.params), tuple(k.buffers), k.results, k.b.body)
+
+
 def _forget(owner: "weakref.ref[Storage]", key: object) -> None:
     if storage := owner():
         _programs.get(storage, {}).pop(key, None)
 
 
-def _run(
-    build: Callable[[_Draft], None],
+def run(
+    build: Build,
     fields: Fields,
     params: Sequence[Number],
-    arrays: Arrays = (),
+    arrays: Sequence[Array] = (),
     *,
     writes: bool = True,
 ) -> tuple[Number, ...]:
-    """These launches are Python's accesses, so no observer or profiler counts them as kernels."""
+    """Run the kernel that `build` makes, on the current back end, or on the GPU if `arrays` are there."""
     settings, storage = config.current(), fields[0][0]
+    backend = "cuda" if arrays and isinstance(arrays[0], DeviceArray) else settings.backend
     if writes:
         storage.announce_write()
     programs = _programs.setdefault(storage, {})
-    key = (build, *[id(layout) for _, layout in fields], settings.backend, settings.options.threads)
+    key = (build, *[id(layout) for _, layout in fields], backend, settings.options.threads)
     if key not in programs:
-        k = _Draft(fields)
-        build(k)
-        kernel = Kernel(build.__name__.lstrip("_"), tuple(k.params), tuple(k.buffers), k.results, k.b.body)
-        plain = dataclasses.replace(settings, options=Options(settings.options.threads))
-        storages = {buffer: tree for tree, buffer in k.trees.items()}
+        trees = {tree: Buffer("field", "tree", tree.nbytes) for tree, _ in fields}
         programs[key] = Program(
-            kernel, storages, plain, on_release=partial(_forget, weakref.ref(storage), key), internal=True
+            _kernel(build, [(trees[tree], layout) for tree, layout in fields]),
+            {buffer: tree for tree, buffer in trees.items()},
+            dataclasses.replace(settings, backend=backend, options=Options(settings.options.threads)),
+            on_release=partial(_forget, weakref.ref(storage), key),
+            internal=True,
         )
     results = programs[key].launch(params, arrays)
-    if settings.backend == "cuda":
+    if backend == "cuda":
         stream.current().settle()
     return results
+
+
+def run_on_gpu(
+    build: Build,
+    storage: Storage,
+    layout: Placement,
+    params: Sequence[Number],
+    arrays: Sequence[Array] = (),
+    *,
+    writes: bool = True,
+) -> None:
+    """As `run`, for one plain field. All fields of one layout share a kernel, as NVRTC is slow."""
+    if writes:
+        storage.announce_write()
+    # With the field's start in the address, the components of a vector field share one kernel too.
+    address = storage.copies.on_device(writes=writes) + layout.first_byte
+    settings, queue = config.current(), stream.current()
+    rebased = dataclasses.replace(layout, first_byte=0)
+    shared = _shared(build, rebased, storage.nbytes, queue, settings.offline_cache, settings.cache_folder)
+    shared.run(params, [address], arrays)
+    if not writes:
+        queue.settle()
+
+
+@lru_cache(64)
+def _shared(
+    build: Build, layout: Placement, nbytes: int, _: stream.Stream, offline_cache: bool, cache_folder: Any
+) -> CudaExecutable:
+    settings = config.Config("cuda", offline_cache=offline_cache, cache_folder=cache_folder)
+    return CudaExecutable(_kernel(build, [(Buffer("field", "tree", nbytes), layout)]), settings)

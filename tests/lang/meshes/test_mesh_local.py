@@ -16,9 +16,7 @@ from tests.meshes import KINDS, cube, names_for, rows, scatter_on, soup
 
 def use(**options):
     current = config.current()
-    config.replace_current(
-        dataclasses.replace(current, options=dataclasses.replace(current.options, **options))
-    )
+    config.replace_current(dataclasses.replace(current, options=current.options.changed(**options)))
 
 
 def program_of(kernel):
