@@ -22,6 +22,7 @@ check: $(VENV)/installed-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # Refreshes the committed outputs at full size. Run it on a quiet machine.
 notebooks: $(VENV)/installed

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from labkit.base.nesting import room_for_nesting
 from labkit.compiler import scratch
 from labkit.compiler.cpu.llvm import machine_code
 from labkit.compiler.cpu.llvm.module import print_module
 from labkit.compiler.cuda import c_module, nvrtc
 from labkit.compiler.cuda.c_text import without_repeated_directives
 from labkit.compiler.ir.messages import Site
-from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.ops import Cleanup, Kernel
 from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.ir.remarks import Remark

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from labkit.base.nesting import room_for_nesting
 from labkit.base.scalars import DataType
 from labkit.compiler import scratch
 from labkit.compiler.cpu.llvm import machine_code
@@ -10,7 +11,6 @@ from labkit.compiler.cpu.llvm.module import print_module
 from labkit.compiler.cpu.maths import expand_maths
 from labkit.compiler.cpu.vectorize.warps import flatten_loops, schedule_warps
 from labkit.compiler.ir.messages import Site
-from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.passes.define.local_arrays import scalarize_local_arrays
 from labkit.compiler.passes.define.random import lower_random
 from labkit.compiler.passes.trace import AccessSite, insert_flop_traces, insert_traces

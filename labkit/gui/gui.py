@@ -10,7 +10,7 @@ from typing import Any, Self
 from labkit.gui import inputs
 from labkit.gui.canvas import Canvas
 from labkit.gui.inputs import Control, EventType, Inputs, matches_key
-from labkit.gui.screens import Screen, in_notebook, open_screen
+from labkit.gui.screens import FrameFolder, Screen, in_notebook
 from labkit.io import images
 from labkit.io.arguments import one_number
 
@@ -54,7 +54,7 @@ class GUI(Canvas):
         self._frame_limit, self._frames_since_closing, self._shown_at = _frame_limit(), 0, -math.inf
         if self.get_bool_environ("TI_GUI_SHOW", show_gui):
             fullscreen = self.get_bool_environ("TI_GUI_FULLSCREEN", fullscreen)
-            self._screen = open_screen(name, self.res, self._inputs, fullscreen, self._frame_limit)
+            self._screen = _open_screen(name, self.res, self._inputs, fullscreen, self._frame_limit)
         self._close_screen = weakref.finalize(self, self._screen.close)
         self._close_screen.atexit = False
 
@@ -212,3 +212,19 @@ def imshow(img: Any, title: str = "imshow") -> None:
             gui.show()
             if not gui._screen.is_watched or gui.get_event(GUI.ESCAPE):
                 break
+
+
+def _open_screen(
+    name: str, res: tuple[int, int], inputs: Inputs, fullscreen: bool, limit: int | None
+) -> Screen:
+    """A widget in a notebook, or else a window, or else a folder."""
+    if in_notebook():
+        from labkit.gui.notebook import NotebookScreen
+
+        return NotebookScreen(name, res, inputs)
+    try:
+        from labkit.gui.window import Window
+
+        return Window(name, res, inputs, fullscreen)
+    except (ImportError, ConnectionError) as error:
+        return FrameFolder(name, inputs, limit, str(error))

@@ -36,8 +36,8 @@ class Screen:
 class FrameFolder(Screen):
     """Numbered files in a new folder. Nobody can close it, so it stops the GUI after `limit` frames."""
 
-    def __init__(self, name: str, inputs: Inputs, limit: int, reason: str) -> None:
-        self._inputs, self._limit, self._reason = inputs, limit, reason
+    def __init__(self, name: str, inputs: Inputs, limit: int | None, reason: str) -> None:
+        self._inputs, self._limit, self._reason = inputs, limit or DEFAULT_FRAMES, reason
         self._stem = re.sub(r"\W+", "_", name).strip("_")[:50] or "gui"
         self._folder: Path | None = None
         self._written = 0
@@ -72,19 +72,3 @@ class FrameFolder(Screen):
 def in_notebook() -> bool:
     ipython = sys.modules.get("IPython")
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
-
-
-def open_screen(
-    name: str, res: tuple[int, int], inputs: Inputs, fullscreen: bool, limit: int | None
-) -> Screen:
-    """A widget in a notebook, or else a window, or else a folder."""
-    if in_notebook():
-        from labkit.gui.notebook import NotebookScreen
-
-        return NotebookScreen(name, res, inputs)
-    try:
-        from labkit.gui.window import Window
-
-        return Window(name, res, inputs, fullscreen)
-    except (ImportError, ConnectionError) as error:
-        return FrameFolder(name, inputs, limit or DEFAULT_FRAMES, str(error))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
-from labkit.compiler.ir.nesting import room_for_nesting
+from labkit.base.nesting import room_for_nesting
 from labkit.lang.kernels.kernel import Kernel
 from labkit.profiling.sandbox.reachability import Names, names_read, names_used, reach
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from labkit.base.errors import TaichiRuntimeError
 from labkit.base.locks import in_forked_child
+from labkit.base.nesting import room_for_nesting
 from labkit.base.scalars import Number
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Buffer, is_sparse
 from labkit.compiler.passes.define.random import uses_random

@@ -12,8 +12,7 @@ from labkit.base.scalars import DataType, Number
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.forms import LOWERED
-from labkit.compiler.ir.int_info import IntInfo
-from labkit.compiler.ir.ops import Effects, Op
+from labkit.compiler.ir.ops import Effects, IntInfo, Op
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -1,28 +1,25 @@
 """Builds IR. Constants fold, equal values merge and stored values are forwarded as ops are added."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
 from typing import Any, TypeVar
 
 from labkit.base.errors import InternalError
 from labkit.base.scalars import DataType, Number, i64, u1, void
 from labkit.base.span import Span
 from labkit.compiler.ir import int_info, ops, semantics
-from labkit.compiler.ir.folding import RULES
-from labkit.compiler.ir.int_info import IntInfo, info_of
+from labkit.compiler.ir.folding import RULES, ArithBuilder, Operand
+from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.loop_plan import OPEN, LoopPlan
-from labkit.compiler.ir.ops import Arith, Const, Index, Label, Op, Region
+from labkit.compiler.ir.ops import Arith, Const, Index, IntInfo, Label, Op, Region
 from labkit.compiler.ir.places import Place, TablePlace
 from labkit.compiler.ir.scope import Scope
 
 AnyOp = TypeVar("AnyOp", bound=Op)
-Operand = Op | Number
-"""A Python number takes the type of the op beside it."""
 NOTHING: frozenset[object] = frozenset()
 
 
-class Builder:
+class Builder(ArithBuilder):
     """Appends ops to the innermost open region, giving them the current `span`.
 
     Without `optimize`, ops are kept as given, except that constants fold.
@@ -99,45 +96,6 @@ class Builder:
         if dtype is u1 and (truth := self._scope.ranges.get(result)):
             return self.const(truth[0], u1)
         return result
-
-    def add(self, a: Operand, b: Operand) -> Op:
-        return self.arith("add", a, b)
-
-    def sub(self, a: Operand, b: Operand) -> Op:
-        return self.arith("sub", a, b)
-
-    def mul(self, a: Operand, b: Operand) -> Op:
-        return self.arith("mul", a, b)
-
-    def select(self, condition: Op, yes: Operand, no: Operand) -> Op:
-        return self.arith("select", condition, yes, no)
-
-    def cast(self, value: Op, dtype: DataType) -> Op:
-        if dtype is u1 and value.dtype is not u1:
-            return self.arith("ne", value, 0)
-        return self.arith("cast", value, dtype=dtype)
-
-    def bitcast(self, value: Op, dtype: DataType) -> Op:
-        return self.arith("bitcast", value, dtype=dtype)
-
-    def within(self, value: Op, low: int, high: int) -> Op:
-        """`low <= value <= high`, for limits of any size."""
-        low, high = max(low, value.dtype.min), min(high, value.dtype.max)
-        if low > high:
-            return self.const(0, u1)
-        if self.optimize and value.lanes == 1:
-            least, most = self.range_of(value)
-            if low <= least and most <= high:
-                return self.const(1, u1)
-        return self.arith("within", value, low, high)
-
-    def all(self, conditions: Iterable[Op]) -> Op:
-        parts = [part for part in conditions if int_info.constant(part) != 1]
-        return reduce(lambda a, b: self.arith("and", a, b), parts) if parts else self.const(1, u1)
-
-    def linear(self, terms: dict[Op, int], constant: int, dtype: DataType) -> Op:
-        parts = [self.mul(term, scale) for term, scale in terms.items()]
-        return reduce(self.add, [*parts, self.const(constant, dtype)])
 
     def random(self, dtype: DataType) -> Op:
         return self.emit(ops.Random(dtype))

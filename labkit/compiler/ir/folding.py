@@ -5,21 +5,72 @@ comparison of an integer with a constant a `within`. Float rules never change a 
 """
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Protocol
 
 import numpy as np
 
-from labkit.base.scalars import DataType, u1
+from labkit.base.scalars import DataType, Number, u1
 from labkit.compiler.ir import int_info
 from labkit.compiler.ir.int_info import Linear, as_interval, constant, info_of, split_constant
 from labkit.compiler.ir.ops import Arith, Const, Op
 from labkit.layouts.placement import deposit_bits, extract_bits
 
-if TYPE_CHECKING:
-    from labkit.compiler.ir.builder import Builder
+Operand = Op | Number
+"""A Python number takes the type of the op beside it."""
 
-Rule = Callable[["Builder", str, DataType, tuple[Op, ...]], Op | None]
+
+class ArithBuilder(Protocol):
+    """The part of `Builder` that builds arithmetic, and all that a rule may use."""
+
+    optimize: bool
+
+    def const(self, value: Number, dtype: DataType) -> Const: ...
+    def arith(self, kind: str, *operands: Operand, dtype: DataType | None = None) -> Op: ...
+    def range_of(self, value: Op) -> tuple[int, int]: ...
+
+    def add(self, a: Operand, b: Operand) -> Op:
+        return self.arith("add", a, b)
+
+    def sub(self, a: Operand, b: Operand) -> Op:
+        return self.arith("sub", a, b)
+
+    def mul(self, a: Operand, b: Operand) -> Op:
+        return self.arith("mul", a, b)
+
+    def select(self, condition: Op, yes: Operand, no: Operand) -> Op:
+        return self.arith("select", condition, yes, no)
+
+    def cast(self, value: Op, dtype: DataType) -> Op:
+        if dtype is u1 and value.dtype is not u1:
+            return self.arith("ne", value, 0)
+        return self.arith("cast", value, dtype=dtype)
+
+    def bitcast(self, value: Op, dtype: DataType) -> Op:
+        return self.arith("bitcast", value, dtype=dtype)
+
+    def within(self, value: Op, low: int, high: int) -> Op:
+        """`low <= value <= high`, for limits of any size."""
+        low, high = max(low, value.dtype.min), min(high, value.dtype.max)
+        if low > high:
+            return self.const(0, u1)
+        if self.optimize and value.lanes == 1:
+            least, most = self.range_of(value)
+            if low <= least and most <= high:
+                return self.const(1, u1)
+        return self.arith("within", value, low, high)
+
+    def all(self, conditions: Iterable[Op]) -> Op:
+        parts = [part for part in conditions if int_info.constant(part) != 1]
+        return reduce(lambda a, b: self.arith("and", a, b), parts) if parts else self.const(1, u1)
+
+    def linear(self, terms: dict[Op, int], constant: int, dtype: DataType) -> Op:
+        parts = [self.mul(term, scale) for term, scale in terms.items()]
+        return reduce(self.add, [*parts, self.const(constant, dtype)])
+
+
+Rule = Callable[[ArithBuilder, str, DataType, tuple[Op, ...]], Op | None]
 
 
 def _operands(op: Op, kind: str) -> tuple[Op, ...] | None:
@@ -30,7 +81,7 @@ def _is_zero(op: Op, sign: float) -> bool:
     return type(op) is Const and op.value == 0 and math.copysign(1, op.value) == sign
 
 
-def fold_sum(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
+def fold_sum(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     """`(x + c) + (y + d)` is `(x + y) + (c + d)`."""
     left, right = args
     sign = 1 if kind == "add" else -1
@@ -48,7 +99,7 @@ def fold_sum(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> 
     return b.add(b.arith(kind, x, y), c + sign * d) if c or d else None
 
 
-def fold_product(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
+def fold_product(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     """`(x + c) * k` is `x * k + c * k`, and `(x * j) * k` is `x * (j * k)`."""
     left, right = args
     if type(right) is not Const:
@@ -67,7 +118,7 @@ def fold_product(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...])
     return None
 
 
-def fold_negation(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
+def fold_negation(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     if inner := _operands(args[0], kind):
         return inner[0]
     if kind == "neg":
@@ -81,7 +132,7 @@ def fold_negation(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]
     return None
 
 
-def fold_quotient(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
+def fold_quotient(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     """Dividing by a power of two is multiplying by its reciprocal, exactly."""
     if type(args[1]) is Const and abs(math.frexp(args[1].value)[0]) == 0.5:
         reciprocal = 1 / args[1].value
@@ -90,7 +141,7 @@ def fold_quotient(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]
     return None
 
 
-def fold_division(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
+def fold_division(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     """Take out of `x // n` and `x % n` what the block structure of `x` already decides.
 
     `(n * q + r) // n` is `q + r // n`, which recovers the counters of a loop over blocks. A small
@@ -138,13 +189,13 @@ def _is_exactly(op: Op, terms: set[Op], form: Linear) -> bool:
     return op.dtype.min <= low and high <= op.dtype.max
 
 
-def fold_truncated(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
+def fold_truncated(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     if min(info_of(arg).low for arg in args) >= 0:
         return b.arith("floordiv" if kind == "truncdiv" else "mod", *args)
     return None
 
 
-def fold_shift(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
+def fold_shift(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     """A constant shift is a product or a quotient, which the index analysis understands."""
     count = constant(args[1])
     if count is None or 1 << count % dtype.bits > dtype.max:
@@ -152,7 +203,7 @@ def fold_shift(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -
     return b.arith("mul" if kind == "shl" else "floordiv", args[0], 1 << count % dtype.bits)
 
 
-def fold_bits(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
+def fold_bits(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     left, right = args
     if left is right:
         return b.const(0, dtype) if kind == "xor" else left
@@ -170,7 +221,7 @@ def fold_bits(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) ->
     return None
 
 
-def _merge_interval(b: "Builder", condition: Op, value: Op, low: int, high: int) -> Op | None:
+def _merge_interval(b: ArithBuilder, condition: Op, value: Op, low: int, high: int) -> Op | None:
     """Fold a range test into the one on the same value that ends a conjunction."""
     *others, last = _operands(condition, "and") or (condition,)
     earlier = as_interval(last)
@@ -179,7 +230,7 @@ def _merge_interval(b: "Builder", condition: Op, value: Op, low: int, high: int)
     return b.all([*others, b.within(value, max(low, earlier[1]), min(high, earlier[2]))])
 
 
-def fold_comparison(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
+def fold_comparison(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     left, right = args
     source = left.dtype
     if source.is_float:
@@ -199,7 +250,7 @@ def fold_comparison(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ..
     return None
 
 
-def _compare_squares(b: "Builder", kind: str, left: Op, right: Op) -> Op | None:
+def _compare_squares(b: ArithBuilder, kind: str, left: Op, right: Op) -> Op | None:
     """`sqrt(x) < c` is `0 <= x < t`, where t is the least float whose rounded root reaches c."""
     root, limit = (left, right) if type(right) is Const else (right, left)
     inner = _operands(root, "sqrt")
@@ -219,7 +270,7 @@ def _compare_squares(b: "Builder", kind: str, left: Op, right: Op) -> Op | None:
     return b.arith("and", b.arith("lt", inner[0], float(threshold)), b.arith("le", 0, inner[0]))
 
 
-def fold_within(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
+def fold_within(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     """Decide a range test, or move it onto the base of its value, where tests of neighbours meet."""
     value, low, high = args[0], info_of(args[1]).low, info_of(args[2]).low
     least, most = b.range_of(value)
@@ -246,7 +297,7 @@ def fold_within(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) 
     return None
 
 
-def fold_extreme(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
+def fold_extreme(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     left, right = args
     if left is right:
         return left
@@ -257,7 +308,7 @@ def fold_extreme(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...])
     return None
 
 
-def fold_select(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
+def fold_select(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     """Also turns the selects that `and` and `or` leave into logic, where conditions can be taken apart."""
     condition, yes, no = args
     if type(condition) is Const:
@@ -280,7 +331,7 @@ def fold_select(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) 
     return None
 
 
-def fold_conversion(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
+def fold_conversion(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     (value,) = args
     if kind == "bitcast" or not (dtype.is_integer and value.dtype.is_integer):
         return None
@@ -293,7 +344,7 @@ def fold_conversion(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ..
     return None
 
 
-def fold_morton(b: "Builder", kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
+def fold_morton(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
     """Low bits that are constant move outside, as in `fold_division`, and a round trip is a mask."""
     value, mask = args[0], info_of(args[1]).low
     if kind == "deposit" and (inner := _operands(value, "extract")) and inner[1] is args[1]:

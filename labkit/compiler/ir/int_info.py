@@ -5,23 +5,10 @@ import math
 from typing import NamedTuple
 
 from labkit.base.scalars import DataType
-from labkit.compiler.ir.ops import Arith, Const, Op
+from labkit.compiler.ir.ops import Arith, Const, IntInfo, Op
 
 MAX_WIDENED_OFFSET = 1 << 30
 """Adding less than this to an i32 index cannot wrap it back into range."""
-
-
-class IntInfo(NamedTuple):
-    """`low <= value <= high`, and `value == modulus * k + remainder` for some k. A constant has modulus 0.
-
-    `exact` says that the op which computes the value cannot wrap.
-    """
-
-    low: int
-    high: int
-    modulus: int = 1
-    remainder: int = 0
-    exact: bool = True
 
 
 @functools.cache

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.base.errors import InternalError
+from labkit.base.nesting import room_for_nesting
 from labkit.base.scalars import Number
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
-from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place
 

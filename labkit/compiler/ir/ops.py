@@ -8,17 +8,26 @@ is preceded by a `Check`. Ops do not change once built; a pass builds new ones.
 
 import functools
 from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from labkit.base.scalars import DataType, Number
 from labkit.base.span import Span
 from labkit.compiler.ir.loop_plan import OPEN, LoopPlan
-from labkit.compiler.ir.patches import Patches
-from labkit.compiler.ir.places import Buffer, FieldPlace, Place, TreePart, is_sparse
+from labkit.compiler.ir.places import Buffer, FieldPlace, Patches, Place, TreePart, is_sparse
 from labkit.compiler.ir.remarks import Remark
 
-if TYPE_CHECKING:
-    from labkit.compiler.ir.int_info import IntInfo
+
+class IntInfo(NamedTuple):
+    """`low <= value <= high`, and `value == modulus * k + remainder` for some k. A constant has modulus 0.
+
+    `exact` says that the op which computes the value cannot wrap.
+    """
+
+    low: int
+    high: int
+    modulus: int = 1
+    remainder: int = 0
+    exact: bool = True
 
 
 class Effects(NamedTuple):
@@ -44,7 +53,7 @@ class Op:
     regions: tuple["Region", ...] = ()
     span: Span | None = None
     lanes: int = 1
-    info: "IntInfo | None" = None
+    info: IntInfo | None = None
 
     def effects(self) -> Effects:
         return PURE

@@ -1,13 +1,10 @@
 """The memory that a kernel names: buffers, and the scalar fields and arrays inside them."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeGuard
+from typing import Any, Literal, NamedTuple, TypeGuard
 
 from labkit.base.scalars import DataType
 from labkit.layouts.placement import Placement
-
-if TYPE_CHECKING:
-    from labkit.compiler.ir.ops import Op
 
 PADDING_BYTES = 512
 """Readable bytes on both sides of every buffer but an array's, so that a vector load may overhang."""
@@ -84,7 +81,7 @@ class TablePlace(FieldPlace):
 class ArrayPlace:
     """An array argument. The axes of a vector or matrix element are its last axes.
 
-    `shape` holds i64 constants and parameters. So does `strides`, in elements, which is None for a
+    `shape` holds ops, i64 constants and parameters. So does `strides`, in elements, which is None for a
     C-contiguous array. `overlaps` says that it may share memory with another array that says so.
     Such arrays have the same `view` if they have each cell in common, and no two of their cells overlap.
     """
@@ -92,8 +89,8 @@ class ArrayPlace:
     name: str
     buffer: Buffer
     dtype: DataType
-    shape: tuple["Op", ...] = field(repr=False)
-    strides: tuple["Op", ...] | None = field(default=None, repr=False)
+    shape: tuple[Any, ...] = field(repr=False)
+    strides: tuple[Any, ...] | None = field(default=None, repr=False)
     overlaps: bool = False
     view: int | None = None
 
@@ -104,6 +101,36 @@ class ArrayPlace:
     @property
     def resource(self) -> object:
         return ArrayPlace if self.overlaps else self
+
+
+class Neighbourhood(NamedTuple):
+    """What a patch reaches through one relation: the elements that it owns, and then its halo.
+
+    The loop reads `targets` only in the row of its own element, and other rows through another place.
+    `local` has the same entries as positions in the neighbourhood, and its axes in reverse. `owned` and
+    `halo_starts` say where each patch starts among the slots and in `halo`. `ids` gives a slot's id.
+    `incoming` lists the positions in `halo` by the patch that owns the element there.
+    """
+
+    targets: TablePlace
+    ids: TablePlace
+    owned: TablePlace
+    local: TablePlace
+    halo: TablePlace
+    halo_starts: TablePlace
+    incoming: TablePlace
+    incoming_starts: TablePlace
+
+
+class Patches(NamedTuple):
+    """Patch `p` has the loop's slots from `starts[p]` to `starts[p + 1]`, and at most `largest`.
+
+    A slot is an element's position when the elements of its kind are listed patch by patch.
+    """
+
+    starts: TablePlace
+    largest: int
+    neighbourhoods: tuple[Neighbourhood, ...]
 
 
 Place = FieldPlace | ArrayPlace

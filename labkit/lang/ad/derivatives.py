@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 from labkit.base.errors import TaichiCompilationError, TaichiRuntimeError
+from labkit.base.nesting import room_for_nesting
 from labkit.compiler.autodiff.activity import Activity
 from labkit.compiler.autodiff.arguments import read_from_array
 from labkit.compiler.autodiff.checks.audit import audit, refuse_evident_overwrites
@@ -19,7 +20,6 @@ from labkit.compiler.autodiff.reverse import gradient_kernel
 from labkit.compiler.autodiff.structurize import remove_jumps
 from labkit.compiler.autodiff.ties import resolve_ties
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Buffer, Place, base_name, is_sparse
 from labkit.compiler.passes.define.bounds_checks import insert_bounds_checks

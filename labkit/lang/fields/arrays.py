@@ -10,8 +10,7 @@ import numpy as np
 
 from labkit.base.errors import TaichiRuntimeTypeError
 from labkit.base.scalars import FROM_NUMPY, DataType, i32, i64
-from labkit.compiler.ir.int_info import IntInfo
-from labkit.compiler.ir.ops import Op, Param
+from labkit.compiler.ir.ops import IntInfo, Op, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import hinted

@@ -6,8 +6,7 @@ from typing import Any
 
 from labkit.base.errors import TaichiCompilationError, TaichiTypeError
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.patches import Patches
-from labkit.compiler.ir.places import FieldPlace
+from labkit.compiler.ir.places import FieldPlace, Patches
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.cells import index_op, places_of

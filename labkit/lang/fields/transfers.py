@@ -50,7 +50,7 @@ def to_arrays(scalars: Scalars, parts: Sequence[Any]) -> None:
 def to_device(scalars: Scalars, array: DeviceArray) -> None:
     """Fill a contiguous array, whose last axes are the components'."""
     if not scalars[0].numbering:
-        return to_arrays(scalars, array.components(len(scalars[0].leaf.shape)))
+        return to_arrays(scalars, array.components(len(scalars[0].placement.shape)))
     on_host = np.empty((array.shape[0], len(scalars)), array.dtype)
     to_arrays(scalars, list(on_host.T))
     stream.current().device.wait_for_other_streams()
@@ -96,7 +96,7 @@ def from_arrays(scalars: Scalars, parts: Sequence[Any]) -> None:
 
 def from_device(scalars: Scalars, array: DeviceArray) -> None:
     if not scalars[0].numbering:
-        return from_arrays(scalars, array.components(len(scalars[0].leaf.shape)))
+        return from_arrays(scalars, array.components(len(scalars[0].placement.shape)))
     on_host = view_like(array, download(stream.current(), array))
     from_arrays(scalars, list(on_host.reshape(len(on_host), len(scalars)).T))
 

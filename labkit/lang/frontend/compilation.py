@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from labkit.base.errors import InternalError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
+from labkit.base.nesting import room_for_nesting
 from labkit.base.span import Span
 from labkit.compiler.autodiff.markers import MARKED_FORM
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.places import Buffer, Place
 from labkit.compiler.ir.verifier import verify
 from labkit.lang.core import tracing

@@ -12,7 +12,7 @@ from labkit.base.errors import OutOfRangeError, TaichiIndexError, TaichiSyntaxEr
 from labkit.base.scalars import i32
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.ops import Op, Slot
-from labkit.compiler.ir.patches import Neighbourhood, Patches
+from labkit.compiler.ir.places import Neighbourhood, Patches
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields import cells

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 
 from labkit.base.errors import TaichiCompilationError
-from labkit.compiler.ir.nesting import MAX_NESTING, extra_frames
+from labkit.base.nesting import MAX_NESTING, extra_frames
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.functions.source import Source
 

@@ -11,8 +11,8 @@ from types import FunctionType
 from typing import Any
 
 from labkit.base.errors import TaichiCompilationError, TaichiSyntaxError
+from labkit.base.nesting import extra_frames
 from labkit.base.span import Span, shown_file
-from labkit.compiler.ir.nesting import extra_frames
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.functions import magic_cells
 from labkit.lang.functions.code_objects import first_line_in, indentation

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from numpy import ndarray
 
 from labkit.base.errors import InternalError, TaichiRuntimeTypeError, TaichiSyntaxError
+from labkit.base.nesting import room_for_nesting
 from labkit.base.scalars import Number
 from labkit.compiler.autodiff.prepare import MarkingBuilder
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.arrays import ArrayForm, ArrayType, described, examine

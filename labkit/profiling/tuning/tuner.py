@@ -4,11 +4,12 @@ import math
 import numbers
 import statistics
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from labkit.profiling.jobs import Result
 from labkit.profiling.knobs import show_setting
 from labkit.profiling.recording import time_in_turn, timing_note
 from labkit.profiling.results.measurement import Measurement, Timing
@@ -20,8 +21,17 @@ from labkit.profiling.tuning.space import Space, space_for, usual_axes
 from labkit.profiling.tuning.why import explain
 from labkit.runtime.progress import Progress
 
-if TYPE_CHECKING:
-    from labkit.profiling.experiment import Experiment
+
+class Lab(Protocol):
+    """What the tuner uses of an `Experiment`."""
+
+    as_written: dict[str, Any]
+
+    def measure(self, configuration: Mapping[str, Any]) -> Measurement: ...
+    def add_counts(self, measurement: Measurement) -> None: ...
+    def announce(self, measurement: Measurement) -> Measurement: ...
+    def perform(self, job: Callable[..., Result], *args: Any) -> Result: ...
+
 
 DEFAULT_BUDGET_S = 30.0
 # The finals and the counting take about as long as this many measurements.
@@ -75,9 +85,7 @@ def check_searchable(names: Mapping[str, object]) -> None:
         raise ValueError("`without` is for ablations and gives nothing to paste; sweep it instead")
 
 
-def tune(
-    lab: "Experiment", budget_s: float, listed: Mapping[str, Sequence[Any]], progress: Progress | None
-) -> Tuning:
+def tune(lab: Lab, budget_s: float, listed: Mapping[str, Sequence[Any]], progress: Progress | None) -> Tuning:
     budget_s, started, report = check_budget(budget_s), monotonic(), progress or (lambda *_: None)
     check_searchable(listed)
     start = lab.measure({name: lab.as_written[name] for name in listed})
@@ -126,9 +134,7 @@ def _cost(measurement: Measurement) -> float:
     return 1 / measurement.speedup if measurement.speedup else math.inf
 
 
-def _play_finals(
-    lab: "Experiment", start: Measurement, contenders: Sequence[Measurement]
-) -> tuple[Measurement, str]:
+def _play_finals(lab: Lab, start: Measurement, contenders: Sequence[Measurement]) -> tuple[Measurement, str]:
     """The best of many noisy times is a lucky one, so neither the choice nor the gain rests on it."""
     finalists = _finalists([each for each in contenders if _cost(each) < 1])
     if not finalists:

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from labkit.base.scalars import f32, f64, i8, i32, i64, u8, u32
 from labkit.compiler.ir import semantics
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.int_info import IntInfo, info_of
+from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.interpreter import interpret
-from labkit.compiler.ir.ops import Kernel, Param
+from labkit.compiler.ir.ops import IntInfo, Kernel, Param
 from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.passes.dead_code import remove_dead_code
 

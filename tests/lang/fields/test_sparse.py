@@ -473,7 +473,7 @@ def test_a_table_is_listed_in_order_unless_it_is_large(blocks_across, in_paralle
         for i, j in x:
             total[None] += x[i, j]
 
-    assert ("parallel scalar" in Launch(add_up).ir("accesses lowered")) == in_parallel
+    assert ("parallel vectorize=False" in Launch(add_up).ir("accesses lowered")) == in_parallel
     assert total[None] == sum(range(len(cells) + 1))
 
 

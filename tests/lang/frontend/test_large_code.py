@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import labkit as ti
+from labkit.base.nesting import MAX_NESTING
 from labkit.compiler.cpu.llvm import options
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.nesting import MAX_NESTING
 from labkit.lang.frontend.chains import MAX_NESTED_ARMS
 from labkit.lang.frontend.limits import MAX_CALL_DEPTH
 from labkit.runtime import config, kernel_cache

@@ -7,7 +7,7 @@ import numpy as np
 from labkit.base.scalars import DataType, f16, f32, f64, i32, u1, u32, u64
 from labkit.compiler.cpu.llvm.text import FunctionText, Reg, suffix, vector_of
 from labkit.compiler.ir import semantics
-from labkit.compiler.ir.int_info import IntInfo
+from labkit.compiler.ir.ops import IntInfo
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "min": "minnum", "max": "maxnum"}

@@ -17,9 +17,9 @@ from labkit.base.scalars import DataType, i32, u1, void
 from labkit.compiler import scratch
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import IntInfo, constant
+from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.loop_plan import ONE_THREAD
-from labkit.compiler.ir.ops import Op, Region
+from labkit.compiler.ir.ops import IntInfo, Op, Region
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.block_local.footprints import Reach, sum_of

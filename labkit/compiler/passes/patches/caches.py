@@ -15,11 +15,9 @@ from contextlib import contextmanager
 from labkit.base.scalars import i32
 from labkit.compiler import scratch
 from labkit.compiler.ir import ops, semantics
-from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.loop_plan import ONE_THREAD
-from labkit.compiler.ir.ops import Op
-from labkit.compiler.ir.patches import Neighbourhood
-from labkit.compiler.ir.places import FieldPlace, TablePlace
+from labkit.compiler.ir.ops import IntInfo, Op
+from labkit.compiler.ir.places import FieldPlace, Neighbourhood, TablePlace
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.local_storage import (
     partial_results,

@@ -9,8 +9,7 @@ from labkit.compiler.analysis.loop_accesses import LoopAccesses, is_swap
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op
-from labkit.compiler.ir.patches import Neighbourhood, Patches
-from labkit.compiler.ir.places import FieldPlace, TablePlace, base_name
+from labkit.compiler.ir.places import FieldPlace, Neighbourhood, Patches, TablePlace, base_name
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.passes.local_storage import (
     executions,

@@ -17,10 +17,9 @@ from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
-from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.loop_bounds import empty_unless
 from labkit.compiler.ir.loop_plan import OPEN, LoopPlan
-from labkit.compiler.ir.ops import Op
+from labkit.compiler.ir.ops import IntInfo, Op
 from labkit.compiler.ir.places import Buffer, FieldPlace, is_sparse
 from labkit.compiler.passes import dense
 from labkit.compiler.schedule import cost_model

@@ -8,8 +8,7 @@ from collections.abc import Callable
 
 from labkit.base.scalars import i32
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import IntInfo
-from labkit.compiler.ir.ops import Label, Op
+from labkit.compiler.ir.ops import IntInfo, Label, Op
 from labkit.compiler.passes.sparse.heap import TreeHeap, garbage_mark
 from labkit.layouts.heap import UNIT_BYTES, UNIT_WORDS, Record
 

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager
 
 from labkit.base.scalars import DataType, i32, integer_type, u1, u8, void
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.builder import Builder, Operand
-from labkit.compiler.ir.int_info import IntInfo
-from labkit.compiler.ir.ops import Label, Op
+from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.folding import Operand
+from labkit.compiler.ir.ops import IntInfo, Label, Op
 from labkit.compiler.ir.places import Buffer, FieldPlace, Role, TreePart
 from labkit.compiler.passes.indexing import offset_type
 from labkit.layouts.heap import UNIT_BYTES, Heap, Record

@@ -10,9 +10,9 @@ from typing import TypeVar
 
 from labkit.base.scalars import i32
 from labkit.compiler.ir.builder import NOTHING, Builder
-from labkit.compiler.ir.int_info import IntInfo, constant, info_of
+from labkit.compiler.ir.int_info import constant, info_of
 from labkit.compiler.ir.loop_bounds import empty_unless
-from labkit.compiler.ir.ops import Op
+from labkit.compiler.ir.ops import IntInfo, Op
 from labkit.compiler.passes import dense
 from labkit.compiler.passes.sparse.allocation import reserve
 from labkit.compiler.passes.sparse.heap import TreeHeap

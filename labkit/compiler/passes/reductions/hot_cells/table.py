@@ -12,9 +12,8 @@ from labkit.base.scalars import DataType, f64, i32, i64, integer_type, u64, void
 from labkit.compiler import scratch
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import NOTHING, Builder
-from labkit.compiler.ir.int_info import IntInfo
 from labkit.compiler.ir.loop_plan import ONE_THREAD, OPEN
-from labkit.compiler.ir.ops import Label, Op
+from labkit.compiler.ir.ops import IntInfo, Label, Op
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace, Place
 from labkit.compiler.passes.reductions.copies import PrivateCopy
 from labkit.layouts.placement import Placement

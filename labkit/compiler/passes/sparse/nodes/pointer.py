@@ -1,7 +1,6 @@
 """The lowering of pointer nodes, in which a cell is active if its slot holds a handle."""
 
-from labkit.compiler.ir.int_info import IntInfo
-from labkit.compiler.ir.ops import Op
+from labkit.compiler.ir.ops import IntInfo, Op
 from labkit.compiler.passes.sparse.allocation import claim, release
 from labkit.compiler.passes.sparse.heap import TreeHeap
 from labkit.compiler.passes.sparse.nodes.lowering import NodeLowering
