@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import time
 import weakref
-from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from labkit.base.scalars import Number
@@ -24,7 +24,7 @@ from labkit.profiling.sandbox.listing import list_active_cells, sparse_paths
 from labkit.profiling.sandbox.reachability import reach
 from labkit.profiling.sandbox.snapshot import Snapshot, Tree, part_for
 from labkit.profiling.verdicts.appending import storages_by_buffer
-from labkit.profiling.verdicts.effects import RETURNED
+from labkit.profiling.verdicts.effects import RETURNED, kernel_values
 from labkit.profiling.verdicts.inventory import Inventory
 from labkit.profiling.verdicts.outcome import Outcome, detached
 from labkit.profiling.verdicts.pieces import Result
@@ -60,6 +60,8 @@ class _StepHook(LaunchHook):
         self.handled: weakref.WeakSet[Storage] = weakref.WeakSet()
         self.accesses: FirstAccesses | None = FirstAccesses(lambda array: start.holds(part_for(array)))
         """Of the first run. The later ones have none, and save no arrays."""
+        self.returns: list[tuple[str, Sequence[Number]]] = []
+        """What the kernels of the first run returned."""
         self.runner: LaunchRunner | None = None
         self.tree_writes = 0
         self.launches: list[tuple[Program, float]] = []
@@ -75,6 +77,8 @@ class _StepHook(LaunchHook):
             self._save(target)
         results = self.runner(launch) if self.runner and not launch.program.config.on_gpu else launch.run()
         self.launches.append((launch.program, launch.seconds))
+        if results and self.accesses:
+            self.returns.append((launch.program.name, results))
         return results
 
     def before_write(self, target: Memory) -> None:
@@ -188,6 +192,7 @@ class Trial:
         reached = reach(root)
         sized: list[Array] = [*reached.arrays.values(), *reached.device_arrays.values()]
         self._sandbox.with_inputs(reached).add_result(RETURNED, detached(value))
+        reached.values |= kernel_values(hook.returns)
         guard.adopt(self._sandbox.new_arrays(reached))
         for name in self._sandbox.subject.loop_variables:
             reached.values.pop(name, None)

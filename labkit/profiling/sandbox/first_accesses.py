@@ -18,13 +18,10 @@ _Cells = tuple[Any, Placement | None]
 
 
 class _Access(NamedTuple):
-    """`scatters` says that it adds to a cell that other iterations may add to as well."""
-
     buffer: Buffer
     layout: Placement | None
     reads: bool
     writes: bool
-    scatters: bool = False
 
 
 class FirstAccesses:
@@ -37,7 +34,6 @@ class FirstAccesses:
         self._is_intact = is_intact
         self._read_first: dict[_Cells, bool] = {}
         self._written: set[_Cells] = set()
-        self._scattered: set[_Cells] = set()
         self._of_program: dict[Program, list[_Access]] = {}
 
     def python_writes(self, storage: Storage) -> None:
@@ -49,7 +45,7 @@ class FirstAccesses:
             self._of_program[program] = _accesses(program.kernel)
         buffers = [each for each in program.kernel.buffers if each.kind == "array"]
         bound = {**(storages_by_buffer(program) or {}), **dict(zip(buffers, arrays, strict=False))}
-        for buffer, layout, reads, writes, scatters in self._of_program[program]:
+        for buffer, layout, reads, writes in self._of_program[program]:
             if (target := bound.get(buffer)) is None:
                 continue
             cells = target if isinstance(target, Storage) else id(target), layout
@@ -57,17 +53,12 @@ class FirstAccesses:
                 self._read_first[cells] = reads and self._is_as_found(target)
             if writes:
                 self._written.add(cells)
-            if scatters:
-                self._scattered.add(cells)
 
     def _is_as_found(self, target: Storage | Array) -> bool:
         return (target, None) not in self._written if isinstance(target, Storage) else self._is_intact(target)
 
     def writes(self, target: Field | Array) -> bool:
         return not self._written.isdisjoint(_cells_of(target))
-
-    def scatters(self, target: Field | Array) -> bool:
-        return not self._scattered.isdisjoint(_cells_of(target))
 
     def updates(self, target: Field | Array) -> bool:
         """Whether the step builds on the old values, and does not start by overwriting them."""
@@ -84,14 +75,11 @@ def _cells_of(target: Field | Array) -> list[_Cells]:
 def _accesses(kernel: ops.Kernel) -> list[_Access]:
     """The distinct ones, in the order of the source."""
     found: list[_Access] = []
-    for top in kernel.body.ops:
-        indices = set(top.body.indices) if isinstance(top, ops.Parallel) else set()
-        for op in (top, *(each for region in top.regions for each in region.walk())):
-            if isinstance(op, ops.Access):
-                layout = op.place.layout if isinstance(op.place, FieldPlace) else None
-                reads, writes = not isinstance(op, ops.Writing), not isinstance(op, ops.Reading)
-                scatters = isinstance(op, ops.Atomic) and op.kind == "add" and not indices <= set(op.args[1:])
-                found.append(_Access(op.place.buffer, layout, reads, writes, scatters))
-            elif isinstance(op, ops.Deactivate | ops.Append):
-                found.append(_Access(op.place.buffer, None, reads=False, writes=True))
+    for op in kernel.body.walk():
+        if isinstance(op, ops.Access):
+            layout = op.place.layout if isinstance(op.place, FieldPlace) else None
+            reads, writes = not isinstance(op, ops.Writing), not isinstance(op, ops.Reading)
+            found.append(_Access(op.place.buffer, layout, reads, writes))
+        elif isinstance(op, ops.Deactivate | ops.Append):
+            found.append(_Access(op.place.buffer, None, reads=False, writes=True))
     return list(dict.fromkeys(found))

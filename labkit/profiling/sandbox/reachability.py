@@ -122,7 +122,7 @@ class Reached:
         else:
             if isinstance(value, np.ndarray):
                 self.arrays[_unused(path, self.arrays)] = value
-            elif (contents := _contents(value)) is not None:
+            elif not isinstance(value, Names) and (contents := _contents(value)) is not None:
                 self.values[_unused(path, self.values)] = contents
             yield from _look_inside(path, value)
 

@@ -1,13 +1,13 @@
 """Decides whether two runs gave the same result."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.profiling.verdicts.pieces import Piece, Positions, Result, sample, side_by_side
+from labkit.profiling.verdicts.pieces import Piece, Positions, Result, sample, side_by_side, take
 from labkit.profiling.verdicts.scattered import Lists, Scattered, numbered
 
 Size = tuple[int | tuple[int, ...], ...]
@@ -15,24 +15,27 @@ Size = tuple[int | tuple[int, ...], ...]
 
 
 class _Tolerance(NamedTuple):
-    """Shares of a float's scale. It may differ by `value`, and by `updated` or `recomputed` however
-    little the step changed it. A sum that is made anew rounds far more than one update does.
+    """Shares of a float's scale. It never differs by more than `limit`.
+
+    However little the step changed it, it may differ by `updated`, or by `overwritten` if the step did
+    not read its old value.
     """
 
-    value: float
+    limit: float
+    overwritten: float
     updated: float
-    recomputed: float
 
 
-# By bytes per float. Sums may be reordered and multiply-adds fused, so equal bits are too much to ask.
-_TOLERANCES = {
+_TOLERANCES = {  # By bytes per float.
     2: _Tolerance(1e-2, 4e-3, 4e-3),
-    4: _Tolerance(1e-4, 5e-7, 1e-5),
-    8: _Tolerance(1e-10, 1e-13, 1e-11),
+    4: _Tolerance(1e-4, 1e-5, 5e-7),
+    8: _Tolerance(1e-10, 1e-11, 1e-13),
 }
 _SHARE_OF_CHANGE = 1e-2
+_MOST_SHARE_OF_RESULT = 1e-2  # However large the inputs are.
 _MOST_DOUBTFUL = 8192  # In one result.
 _MOST_MISPAIRED = 1024  # In one list.
+_EXPONENTS = np.arange(-1073, 1025)  # All that `frexp` gives.
 
 
 class Agreement(NamedTuple):
@@ -45,98 +48,166 @@ class Agreement(NamedTuple):
     max_error: float = 0.0
 
 
+class Standard(NamedTuple):
+    """How one result is judged. Its floats are no more precise than `float_bytes`, its sums than `sum_bytes`.
+
+    With `only_rounding`, both runs are known to compute the same formula from the same `inputs`. With
+    `same_rounding`, no sum leads to the result, so two programs that agree differ in the last digits only.
+    """
+
+    float_bytes: int = 8
+    sum_bytes: int | None = None
+    inputs: frozenset[str] = frozenset()
+    only_rounding: bool = False
+    same_rounding: bool = False
+
+
 class _Cells(NamedTuple):
     """Some floats of the reference's result, and how far those of the other run lie from them."""
 
     positions: Positions
     wanted: NDArray[Any]
     distances: NDArray[np.float64]
-    shares: NDArray[np.float64]
-    """The distances, over the floats' scales."""
 
 
 class Comparison:
-    """Of one result with the reference's. Floats are taken to be no more precise than `float_bytes`.
+    """Compares one result with the reference's, and then refers to neither.
 
-    `agreement` first goes by the values alone. If that leaves `doubtful` cells, read what both runs had
-    there before the step, and give it to `weigh_change`. It refers to neither result.
+    A float is *doubtful* if it differs in more than its last digits. `agreement` first goes by the results
+    alone. While it `is_open`, `weigh_start` must finish it. `standard` is called only if a float differs.
     """
 
-    def __init__(self, result: Result, reference: Result, float_bytes: int = 8) -> None:
-        self.agreement = Agreement()
-        self._close: _Cells | None = None
-        self._sampled: tuple[Positions, NDArray[Any]] | None = None
-        self._tolerance, self._typical = _tolerance(result, reference, float_bytes), 0.0
+    def __init__(
+        self, result: Result, reference: Result, standard: Callable[[], Standard] = Standard
+    ) -> None:
+        self.agreement, self.standard = Agreement(), Standard()
+        self.doubtful: _Cells | None = None
+        """Those that differ most."""
+        self._differing, self._doubtful = 0, 0
+        self._by_exponent = np.zeros(len(_EXPONENTS), np.int64)
+        self._typical_of_all, self._needed_typical = 0.0, 0.0
+        self._shape, self._bytes = reference.shape, _float_bytes(result, reference)
         if not _are_comparable(result, reference):
             self.agreement = Agreement(False, math.inf)
             return
+        is_first = True
         for piece in paired(result, reference):
             if (numbers := np.flatnonzero(piece.a != piece.b)).size:
-                if self._tolerance and reference.dtype != object and not self._sampled:
-                    self._sampled = sample(reference)
-                    self._typical = _typical_magnitude(self._sampled[1])
+                if self._bytes and reference.dtype != object and is_first:
+                    self.standard, self._typical_of_all = standard(), _typical_magnitude(sample(reference)[1])
+                is_first = False
                 self._add(piece, numbers)
+        if self.is_open:
+            self._require(self._needed_typical <= self._typical(inputs=math.inf))
 
     @property
-    def doubtful(self) -> Positions | None:
-        """The floats that differ by more than rounding, if all are close, and then a sample of all."""
-        if not (self.agreement.matches and self._close and self._sampled):
-            return None
-        return np.concatenate([self._close.positions, self._sampled[0]])
+    def is_open(self) -> bool:
+        return self.agreement.matches and self._doubtful > 0
 
-    def weigh_change(
-        self, start: NDArray[Any], other_start: NDArray[Any], *, updated: bool, slack: float
-    ) -> None:
-        """`start` is the reference's. If the step `updated` the result, it read it before it wrote it.
+    def weigh_start(self, starts: Mapping[str, Result], name: str, *, updated: bool, slack: float) -> None:
+        """`starts` has the values before the step of the reference's result, `name`, and of its inputs.
 
-        A float may differ by `slack` for other reasons.
+        If the step `updated` the result, it read it before it wrote it. `slack` is allowed for other reasons.
         """
-        assert self._close and self._sampled and self._tolerance
-        _, wanted, apart, _ = self._close
-        changes = distances(np.concatenate([wanted, self._sampled[1]]), start)
-        change = changes[: len(wanted)]
-        rounding = (self._tolerance.updated if updated else self._tolerance.recomputed) * _scale(
-            wanted, self._typical
+        standard, tolerance = self.standard, self._tolerance(self.standard.float_bytes)
+        inputs = {it: starts[it] for it in standard.inputs & starts.keys() if _float_bytes(starts[it])}
+        magnitudes = (
+            _typical_magnitude(sample(each)[1]) for each in inputs.values() if standard.only_rounding
         )
-        # The set-up may have rounded differently too.
-        gaps = distances(start, other_start)
-        slack += 2 * gaps[np.isfinite(gaps)].max(initial=0)
-        allowed = rounding + _SHARE_OF_CHANGE * (change + _typical_magnitude(changes)) + slack
-        # What the reference only computed again says nothing of how it rounds.
-        if ((apart > allowed) & (updated | (change > rounding))).any():
-            self.agreement = self.agreement._replace(matches=False)
+        typical = self._typical(inputs=max(magnitudes, default=0))
+        self._require(self._needed_typical <= typical)
+        if standard.same_rounding and not slack:
+            self._require(2 * self._doubtful <= self._differing)
+        if not self.doubtful or (standard.only_rounding and standard.sum_bytes):
+            return  # Small terms that are added one by one to a large value round by much.
+        positions, wanted, apart = self.doubtful
+        rounding = (tolerance.updated if updated else tolerance.overwritten) * _scale(wanted, typical)
+
+        def weigh_change(base: NDArray[Any], *, is_operand: bool) -> None:
+            change = distances(wanted, base)
+            allowed = rounding + _SHARE_OF_CHANGE * (change + _typical_magnitude(change)) + slack
+            # A value that the reference only computed again says nothing of how it rounds.
+            self._require(not ((apart > allowed) & (is_operand | (change > rounding))).any())
+
+        if (old := self.values_in(starts.get(name))) is not None:
+            weigh_change(old, is_operand=updated)
+        for other, start in inputs.items():
+            if other != name and start.shape == self._shape:
+                weigh_change(take(start, positions), is_operand=True)
+            elif other == name and old is not None:  # As `x[t, i]` comes from `x[t - 1, i]`.
+                axes = np.eye(positions.shape[1], dtype=np.intp)[:-1]
+                for offset in (*axes, *-axes):
+                    weigh_change(take(start, positions + offset), is_operand=True)
+
+    def values_in(self, other: Result | None) -> NDArray[Any] | None:
+        """What another array of numbers has at the doubtful positions, if it has as many axes."""
+        if (
+            other is None
+            or not self.doubtful
+            or other.dtype == object
+            or len(other.shape) != len(self._shape)
+        ):
+            return None
+        return take(other, self.doubtful.positions)
+
+    def _require(self, condition: bool) -> None:
+        self.agreement = self.agreement._replace(matches=self.agreement.matches and bool(condition))
+
+    def _tolerance(self, *most_bytes: int) -> _Tolerance:
+        return _TOLERANCES[min(self._bytes, *most_bytes)]
+
+    @property
+    def _limit(self) -> float:
+        return self._tolerance(self.standard.float_bytes, self.standard.sum_bytes or 8).limit
+
+    def _typical(self, inputs: float) -> float:
+        """What a value that nearly cancelled is judged against.
+
+        Where two programs may differ, only the doubtful values count, so that no large one hides them.
+        """
+        counts = self._by_exponent.cumsum()
+        median = 2.0 ** (_EXPONENTS[counts.searchsorted(counts[-1] / 2)] - 1)
+        if not self.standard.only_rounding:
+            return float(median)
+        most = _MOST_SHARE_OF_RESULT / self._limit * self._typical_of_all
+        return max(float(median), self._typical_of_all, min(inputs, most))
 
     def _add(self, piece: Piece, numbers: NDArray[np.intp]) -> None:
-        """These values of the piece differ."""
+        """These values of the piece are not equal."""
         got, wanted = piece.a[numbers], piece.b[numbers]
         if "O" in (got.dtype.kind, wanted.dtype.kind):
             self.agreement = Agreement(False, math.inf)
             return
         apart = distances(got, wanted)
-        matches, largest = self.agreement.matches, max(self.agreement.max_error, float(apart.max()))
-        if not self._tolerance:
-            matches, largest = False, max(largest, 1.0)  # Large integers may be equal as doubles.
-        elif matches:
-            with np.errstate(over="ignore"):
-                shares = apart / _scale(wanted, self._typical).clip(min=np.finfo(np.float64).tiny)
-            matches = bool(shares.max() <= self._tolerance.value)
-            if matches and piece.locate and (kept := _furthest(shares, self._tolerance.updated)).size:
-                self._keep(_Cells(piece.locate(numbers[kept]), wanted[kept], apart[kept], shares[kept]))
-        self.agreement = Agreement(matches, largest)
+        self._differing += int(np.count_nonzero(apart))
+        # Large integers may be equal as doubles.
+        largest = max(self.agreement.max_error, float(apart.max()), 0.0 if self._bytes else 1.0)
+        self.agreement = Agreement(self.agreement.matches and self._bytes > 0 and largest < math.inf, largest)
+        if not self.agreement.matches:
+            return
+        sizes = _scale(wanted, 0)
+        # The second term is for a value that cancelled. It stops at 1, so that sentinels do not raise it.
+        scales = 2 * sizes + min(self._typical_of_all, 1)
+        doubtful = np.flatnonzero(apart > self._tolerance(self.standard.float_bytes).updated * scales)
+        numbers, wanted, apart, sizes = numbers[doubtful], wanted[doubtful], apart[doubtful], sizes[doubtful]
+        self._doubtful += len(doubtful)
+        exponents = np.frexp(sizes[sizes > 0])[1] - _EXPONENTS[0]
+        self._by_exponent += np.bincount(exponents, minlength=len(_EXPONENTS))
+        with np.errstate(over="ignore"):
+            self._needed_typical = (apart / self._limit - sizes).max(initial=self._needed_typical)
+        if piece.locate and len(doubtful):
+            kept = self._furthest(wanted, apart)
+            cells = _Cells(piece.locate(numbers[kept]), wanted[kept], apart[kept])
+            if self.doubtful:
+                cells = _Cells(*(np.concatenate(pair) for pair in zip(self.doubtful, cells, strict=True)))
+            kept = self._furthest(cells.wanted, cells.distances)
+            self.doubtful = _Cells(*(each[kept] for each in cells))
 
-    def _keep(self, cells: _Cells) -> None:
-        if self._close:
-            cells = _Cells(*(np.concatenate(pair) for pair in zip(self._close, cells, strict=True)))
-        kept = _furthest(cells.shares, 0)
-        self._close = _Cells(*(each[kept] for each in cells))
-
-
-def _furthest(shares: NDArray[np.float64], least: float) -> NDArray[np.intp]:
-    """The numbers of those above `least`, or of the largest if they are too many."""
-    numbers = np.flatnonzero(shares > least)
-    if len(numbers) <= _MOST_DOUBTFUL:
-        return numbers
-    return numbers[np.argpartition(-shares[numbers], _MOST_DOUBTFUL)[:_MOST_DOUBTFUL]]
+    def _furthest(self, wanted: NDArray[Any], apart: NDArray[np.float64]) -> NDArray[np.intp]:
+        """The numbers of the values that differ most for their size."""
+        with np.errstate(all="ignore"):
+            closeness = _scale(wanted, self._typical_of_all) / apart
+        return np.argpartition(closeness, min(_MOST_DOUBTFUL, len(apart) - 1))[:_MOST_DOUBTFUL]
 
 
 def same_size(a: Mapping[str, Size], b: Mapping[str, Size]) -> bool:
@@ -208,10 +279,9 @@ def distances(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.float64]:
     return np.where(is_same, 0, np.nan_to_num(apart, nan=np.inf, posinf=np.inf))
 
 
-def _tolerance(a: Result, b: Result, float_bytes: int = 8) -> _Tolerance | None:
-    """That of the coarser type. Integers have none."""
-    sizes = [each.dtype.itemsize for each in (a, b) if each.dtype.kind == "f"]
-    return _TOLERANCES[min(*sizes, float_bytes)] if sizes else None
+def _float_bytes(*results: Result) -> int:
+    """The size of the narrowest float among them, or 0 if there is none."""
+    return min((min(each.dtype.itemsize, 8) for each in results if each.dtype.kind == "f"), default=0)
 
 
 def _scale(wanted: NDArray[Any], typical: float) -> NDArray[np.float64]:
@@ -219,13 +289,13 @@ def _scale(wanted: NDArray[Any], typical: float) -> NDArray[np.float64]:
 
 
 def _is_close(got: NDArray[Any], wanted: NDArray[Any], typical: float) -> Any:
-    if tolerance := _tolerance(got, wanted):
-        return distances(got, wanted) <= tolerance.value * _scale(wanted, typical)
+    if nbytes := _float_bytes(got, wanted):
+        return distances(got, wanted) <= _TOLERANCES[nbytes].limit * _scale(wanted, typical)
     return got == wanted
 
 
 def _typical_magnitude(values: NDArray[Any]) -> float:
-    """What a value that nearly cancelled is judged against. A few huge values do not raise it."""
+    """The third quartile of the magnitudes that are finite and not zero."""
     sizes = abs(values.astype(np.float64))
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     return float(np.quantile(sizes, 0.75, method="lower")) if sizes.size else 0.0

@@ -1,8 +1,10 @@
 """What one step did to each result, by name."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from labkit.base.scalars import Number
 from labkit.profiling.fields import storages_of
 from labkit.profiling.sandbox.first_accesses import FirstAccesses
 from labkit.profiling.sandbox.snapshot import Snapshot, Tree, part_for
@@ -12,6 +14,20 @@ from labkit.runtime.cuda.arrays import DeviceArray
 from labkit.runtime.program import Program
 
 RETURNED = "the step's value"
+KERNEL_VALUE = "the value of "
+
+
+def kernel_values(returns: Iterable[tuple[str, Sequence[Number]]]) -> dict[str, list[Number]]:
+    """Names what some launches returned. Runs that call a kernel more or less often get different names."""
+    calls = defaultdict[tuple[str, int], list[Sequence[Number]]](list)
+    for kernel, values in returns:
+        calls[kernel, len(values)].append(values)
+    named = {}
+    for (kernel, count), rows in calls.items():
+        for at, column in enumerate(zip(*rows, strict=True)):
+            name = f"{KERNEL_VALUE}{kernel}()" + f"[{at}]" * (count > 1)
+            named[name + f" in {len(rows)} calls" * (len(rows) > 1)] = list(column)
+    return named
 
 
 class Effects(NamedTuple):
@@ -21,8 +37,6 @@ class Effects(NamedTuple):
     """Its kernels may have produced them, though perhaps with the values that they had."""
     updated: set[str]
     """It read them before it wrote them."""
-    summed: set[str]
-    """Several iterations of a parallel loop may have added to one of their cells."""
     python_values: set[str]
     """The changed ones that are neither fields nor arrays."""
     new_in_python: set[str]
@@ -56,7 +70,6 @@ def effects_between(
         changed=fields | arrays | rebound | values,
         computed=written | arrays | rebound | given,
         updated={name for name, each in earlier.items() if accesses.updates(each)},
-        summed={name for name, each in stored.items() if accesses.scatters(each)},
         python_values=values,
         new_in_python=values | (rebound & after.arrays.keys()),
     )

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from labkit.layouts.presets import parse_preset
 from labkit.profiling.fields import is_nameless
@@ -13,10 +12,10 @@ from labkit.profiling.knobs import KNOBS
 from labkit.profiling.results.measurement import Evidence, Findings, Measurement
 from labkit.profiling.trial import Trial
 from labkit.profiling.verdicts import accuracy
-from labkit.profiling.verdicts.comparison import Agreement, Comparison
-from labkit.profiling.verdicts.effects import RETURNED
+from labkit.profiling.verdicts.comparison import Agreement, Comparison, Standard, distances
+from labkit.profiling.verdicts.effects import KERNEL_VALUE, RETURNED
 from labkit.profiling.verdicts.outcome import Outcome
-from labkit.profiling.verdicts.pieces import Result, side_by_side, take
+from labkit.profiling.verdicts.pieces import Result, side_by_side
 
 _MOST_KEPT_VALUES = 4096  # Of one name.
 
@@ -84,12 +83,31 @@ class Judge:
         self._names = _pair_names(results, wanted, mine.made, other.made)
         self._updated = other.effects.updated
 
-        def compare(name: str, result: Result) -> Comparison:
-            # Python has only f64, whatever the kernels computed in.
-            is_widened = name in other.effects.new_in_python and not (mine.is_all_f64 and other.is_all_f64)
-            return Comparison(result, wanted[name], 4 if is_widened else 8)
+        is_same_program = _variables(row) == _variables(row.baseline)
+        has_same_terms = is_same_program and _is_sparse(row) == _is_sparse(row.baseline)
 
-        self._comparisons = {name: compare(theirs, results[name]) for name, theirs in self._names.items()}
+        def standard(name: str, own_name: str) -> Standard:
+            ours, theirs = mine.dataflow.slice_of(own_name), other.dataflow.slice_of(name)
+            is_computed = name in other.effects.computed or own_name in mine.effects.computed
+            only_rounding = has_same_terms and is_computed and not other.dataflow.depends_on_order
+            # Python has only f64, whatever the kernels computed in.
+            is_python = name in other.effects.new_in_python
+            float_bytes = 4 if is_python and not (mine.is_all_f64 and other.is_all_f64) else 8
+            sum_bytes = min(filter(None, (ours.sum_bytes, theirs.sum_bytes)), default=None)
+            is_from_kernels = is_computed and (not is_python or name.startswith(KERNEL_VALUE))
+            return Standard(
+                min(float_bytes, theirs.float_bytes) if only_rounding else float_bytes,
+                sum_bytes if is_computed else None,
+                theirs.inputs if is_computed else frozenset(),
+                only_rounding,
+                same_rounding=is_from_kernels and not (is_same_program or sum_bytes),
+            )
+
+        def compare(name: str, result: Result) -> Comparison:
+            theirs = self._names[name]
+            return Comparison(result, wanted[theirs], partial(standard, theirs, name))
+
+        self._comparisons = {name: compare(name, results[name]) for name in self._names}
         self._unrepeatable = [
             name
             for name, comparison in self._comparisons.items()
@@ -98,21 +116,16 @@ class Judge:
         ]
         for name in self._unrepeatable:
             del self._comparisons[name]
-        self._changed = {
-            name
-            for name in self._comparisons
-            if name in mine.effects.changed or self._names[name] in other.effects.changed
-        }
+        kept = _without_kernel_values(self._comparisons.keys() & other.effects.python_values)
+        self._keeps_numbers = bool(set(kept) - {RETURNED})
+        self._produced = mine.effects.changed | mine.effects.computed
+        self._produced |= {name for name, theirs in self._names.items() if theirs in other.effects.changed}
         unpaired = (mine.effects.changed - self._names.keys()) | (
             other.effects.changed - set(self._names.values())
         )
         self._unpaired = sorted(unpaired & (results.keys() | wanted.keys()))
-        is_same_program = _variables(row) == _variables(row.baseline)
         # The names may vary from run to run, as do the keys of a dict that come from a clock.
         self._must_pair = is_same_program and other.effects.changed == earlier.changed
-        if is_same_program and _is_sparse(row) == _is_sparse(row.baseline):
-            # The same terms in another order. Added one by one to a large value, each rounds by much.
-            self._changed -= mine.effects.summed
         is_telling = any(
             name in row.evidence.telling and self._names[name] in earlier.telling
             for name in self._comparisons
@@ -130,30 +143,46 @@ class Judge:
         if self._must_pair:
             each |= dict.fromkeys(self._unpaired, Agreement(False, math.inf))
         agreement, is_coarser = accuracy.judge(each, self._own, self._theirs)
+        differing = [name for name in each if not each[name].matches]
+        unpaired = [name for name in self._unpaired if name not in each]
+        if self._keeps_numbers:  # After `n += count()`, it is enough to speak of `n`.
+            differing, unpaired = (
+                _without_kernel_values(differing) or differing,
+                _without_kernel_values(unpaired),
+            )
         findings = Findings(
-            differing=tuple(name for name in each if not each[name].matches),
+            differing=tuple(differing),
             why_unproven=self._why_unproven,
-            unpaired=tuple(name for name in self._unpaired if name not in each),
+            unpaired=tuple(unpaired),
             unrepeatable=tuple(self._unrepeatable),
         )
         return agreement, findings, is_coarser
 
     def _weigh_changes(self) -> None:
-        doubtful = {name: self._comparisons[name].doubtful for name in self._changed}
-        positions = {name: each for name, each in doubtful.items() if each is not None}
-        if not positions:
+        pending = {
+            name: it for name, it in self._comparisons.items() if it.is_open and name in self._produced
+        }
+        if not pending:
             return
         for trial in (self._trial, self._reference):
             if not trial.can_undo:
                 trial.release()
-        mine = _start_values(self._trial, positions)
-        theirs = _start_values(self._reference, {self._names[name]: at for name, at in positions.items()})
-        for name in mine:
-            if (paired := self._names[name]) in theirs:
-                slack = accuracy.furthest_apart(name, self._own, self._theirs)
-                self._comparisons[name].weigh_change(
-                    theirs[paired], mine[name], updated=paired in self._updated, slack=slack
-                )
+        updated = {name for name in pending if self._names[name] in self._updated}
+        starts = self._trial.start_values(updated) if updated else {}
+        own_starts = {name: pending[name].values_in(starts.pop(name, None)) for name in updated}
+        needed = set().union(*({self._names[name], *it.standard.inputs} for name, it in pending.items()))
+        starts = self._reference.start_values(needed)
+        for name, comparison in pending.items():
+            theirs, slack = self._names[name], accuracy.furthest_apart(name, self._own, self._theirs)
+            own, start = own_starts.get(name), comparison.values_in(starts.get(theirs))
+            if own is not None and start is not None:  # The set-ups may have rounded differently too.
+                gaps = distances(own, start)
+                slack += gaps[np.isfinite(gaps)].max(initial=0)
+            comparison.weigh_start(starts, theirs, updated=name in updated, slack=slack)
+
+
+def _without_kernel_values(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not name.startswith(KERNEL_VALUE)]
 
 
 def _variables(row: Measurement) -> dict[str, str]:
@@ -162,15 +191,6 @@ def _variables(row: Measurement) -> dict[str, str]:
 
 def _is_sparse(row: Measurement) -> bool:
     return parse_preset(row.values["layout"]).is_sparse
-
-
-def _start_values(trial: Trial, positions: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    """Of those results that were numbers on as many axes before the step."""
-    return {
-        name: take(start, positions[name])
-        for name, start in trial.start_values(positions.keys()).items()
-        if start.dtype != object and len(start.shape) == positions[name].shape[1]
-    }
 
 
 def _pair_names(

@@ -20,6 +20,7 @@ from labkit.profiling.sandbox.pages import layout_of, occupied_bytes
 from labkit.profiling.sandbox.reachability import Reached
 from labkit.profiling.sandbox.snapshot import Snapshot, Tree
 from labkit.profiling.verdicts.comparison import Size
+from labkit.profiling.verdicts.dataflow import Dataflow
 from labkit.profiling.verdicts.effects import effects_between
 from labkit.profiling.verdicts.inventory import Inventory
 from labkit.profiling.verdicts.large_fields import LargeField
@@ -75,6 +76,7 @@ class Outcome:
         firsts = (id(field.scalar_fields()[0]) for field in own)
         self.made = list(dict.fromkeys(names[each] for each in firsts if each in names))
         self.effects = effects_between(before, after, changed, accesses, programs)
+        self.dataflow = Dataflow(programs, after)
         self.is_all_f64 = _is_all_f64(programs)
 
         declared = set().union(*(storages_of(field) for each in created for field in each.declared))
