@@ -20,7 +20,7 @@ from labkit.profiling.knobs import KNOBS, Traits, key_of, show_value, shown_name
 from labkit.profiling.machine import describe_machine
 from labkit.profiling.results import results_file
 from labkit.profiling.results.frame import (
-    COLUMNS,
+    RESERVED,
     build_attribution,
     build_frame,
     build_loop_plans,
@@ -353,8 +353,8 @@ def _listed(values: Iterable[Any]) -> list[Any]:
 
 def check_variable(name: str, variables: Iterable[str]) -> None:
     """Raises a one-line `ValueError` unless the variable can be set."""
-    usable = [each for each in variables if each not in COLUMNS]
-    if name in COLUMNS and name in variables:
+    usable = [each for each in variables if each not in RESERVED]
+    if name in RESERVED and name in variables:
         raise ValueError(f"{name!r} is also a column of the results; give the variable another name")
     if name not in usable:
         listed = ", ".join(usable) or "none"

@@ -215,3 +215,15 @@ def test_no_field_outlives_its_measurement():
     gc.collect()
     lab.sweep(layout=["aos", "blocked:4"])
     assert len(lab.results) == 3 and not storages
+
+
+def test_a_variable_keeps_its_column_and_the_labs_takes_a_prefix():
+    lab = Experiment(lambda loads=4, lab_loads=0, error="unused", speedup=1: stencil(loads), caches="toy")
+    lab.run(loads=2, lab_loads=1)
+
+    for frame in (lab.results, lab.field_counts.query("field == 'v'")):
+        assert frame.loads.tolist() == [4, 2] and frame.lab_loads.tolist() == [0, 1]
+        assert frame.lab_lab_loads.tolist() == [64, 12]
+    assert lab.results.error.isna().all()
+    with pytest.raises(ValueError, match="also a column"):
+        lab.run(speedup=2)

@@ -1,7 +1,7 @@
 """The results frame: one row per configuration and kernel."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -25,19 +25,23 @@ _MEASURED = {
     **dict.fromkeys(("match_note", "timing_note", "host", "worker"), "string"),
 }
 _LOOP = {"file": "string", "line": "Int64", "code": "string", **CHOICE_DTYPES, "note": "string"}
-COLUMNS = ("kernel", *KNOBS, *_MEASURED)
+RESERVED = ("kernel", *KNOBS, "step_ms", "speedup", "matches", "match_note", "host")
+"""No variable may take these columns, because `viz.machines` reads them from saved results."""
 _ONLY_IF_KNOWN = ("quant_error", *PARTICULAR, "counter_error", "match_note", "timing_note", "host", "worker")
 
 
 def build_frame(measurements: Iterable[Measurement], variables: Sequence[str]) -> pd.DataFrame:
     measurements = list(measurements)
     quantized = any(each.accuracy or each.accuracy_error for each in measurements)
-    rows = [row for measurement in measurements for row in _rows(measurement, quantized)]
-    names = setting_columns(measurements, variables)
-    dtypes = {"kernel": "string", **{key: _dtype(key) for key in names}, **_MEASURED}
-    unknown = [name for name in _ONLY_IF_KNOWN if all(row.get(name) is None for row in rows)]
-    frame = typed_frame(rows, {name: kind for name, kind in dtypes.items() if name not in unknown})
-    return frame.rename(columns=names)
+    rows = {each: list(_rows(each, quantized)) for each in measurements}
+    known = {name for own in rows.values() for row in own for name in row if row[name] is not None}
+    dtypes = {name: kind for name, kind in _MEASURED.items() if name in known or name not in _ONLY_IF_KNOWN}
+    return build_details(rows, variables, dtypes, keys=())
+
+
+def column_name(name: str, variables: Container[str]) -> str:
+    """The name of one of the lab's columns. A variable keeps its own name, so the lab's gets a prefix."""
+    return column_name(f"lab_{name}", variables) if name in variables else name
 
 
 def setting_columns(measurements: Sequence[Measurement], variables: Sequence[str]) -> dict[str, str]:
@@ -78,24 +82,31 @@ def build_loop_plans(measurements: Iterable[Measurement], variables: Sequence[st
         ]
         for each in measurements
     }
-    return build_details(rows, variables, _LOOP)
+    return build_details(rows, variables, _LOOP, keys=_LOOP)
 
 
 def build_details(
     rows: Mapping[Measurement, Iterable[Mapping[str, Any]]],
     variables: Sequence[str],
     dtypes: Mapping[str, Any],
+    keys: Container[str] = ("field", "file", "line"),
 ) -> pd.DataFrame:
-    """Rows after the settings of their configuration. A setting whose name is taken ends in `_value`."""
+    """A frame of the kernel, the settings of each row's configuration, and then the columns in `dtypes`.
+
+    `keys` are the columns that identify a row. They keep their names, and a setting of such a name ends in
+    `_value`. Any other column gives way to a variable, as `column_name` says.
+    """
     names = setting_columns(list(rows), variables)
-    columns = {key: f"{name}_value" if name in dtypes else name for key, name in names.items()}
+    settings = {
+        key: f"{name}_value" if name in keys and name in dtypes else name for key, name in names.items()
+    }
+    columns = {name: column_name(name, settings.values()) for name in ("kernel", *dtypes)}
     whole = []
     for measurement, own in rows.items():
-        settings = {columns[key]: value for key, value in _settings(measurement).items() if key in columns}
-        whole += [{**settings, **row} for row in own]
-    return typed_frame(
-        whole, {"kernel": "string", **{columns[key]: _dtype(key) for key in columns}, **dtypes}
-    )
+        shared = {settings[key]: value for key, value in _settings(measurement).items() if key in settings}
+        whole += [shared | {column: row.get(name) for name, column in columns.items()} for row in own]
+    types = {"kernel": "string", **{column: _dtype(key) for key, column in settings.items()}}
+    return typed_frame(whole, types | {columns[name]: kind for name, kind in dtypes.items()})
 
 
 def _dtype(key: str) -> str | None:
@@ -111,13 +122,12 @@ def _settings(measurement: Measurement) -> dict[str, Any]:
 
 
 def _rows(measurement: Measurement, quantized: bool) -> Iterator[dict[str, Any]]:
-    # Only variables with a column of their own may pass: a cell is free to assign `error` or `loads`.
-    shared = {
-        name: value for name, value in _settings(measurement).items() if name in KNOBS or name not in COLUMNS
-    }
     counts = measurement.counts
     counted = {row["kernel"]: row for row in counts.rows(["kernel"])} if counts else {}
-    shared |= {"counter_source": counts.source if counts else "off", "error": measurement.error}
+    shared: dict[str, Any] = {
+        "counter_source": counts.source if counts else "off",
+        "error": measurement.error,
+    }
     shared["counter_error"] = measurement.counter_error
     if measurement.host:
         shared |= {"host": measurement.host.name, "worker": measurement.host.worker}

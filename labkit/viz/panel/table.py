@@ -8,7 +8,7 @@ import pandas as pd
 from labkit.profiling.counters.counts import COMMON, PARTICULAR
 from labkit.profiling.experiment import Experiment
 from labkit.profiling.knobs import KNOBS, shown_name
-from labkit.profiling.results.frame import build_frame
+from labkit.profiling.results.frame import build_frame, column_name
 from labkit.profiling.results.measurement import Measurement
 from labkit.viz.panel.views import hint
 from labkit.viz.text import shorten, show_bytes, show_count
@@ -26,7 +26,7 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
     every = experiment.measurements
     latest = {every[0], current, *every[-_MOST_CONFIGURATIONS_IN_TABLE:]}
     shown = [each for each in every if each in latest]
-    frame = build_frame(shown, experiment.variables)
+    frame, variables = build_frame(shown, ()), experiment.variables
     keys = [key for key in KNOBS if key == "layout" or any(key in each.changes for each in shown)]
     varied = [shown_name(key, experiment.as_written) for key in keys]
     troubles = ["max_error"] * any(each.agreement.max_error for each in shown)
@@ -37,24 +37,16 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
     counted = [name for name in _COUNTED if name in frame and frame[name].notna().any()]
     counted = [name for name in counted if name not in _DULL_WHEN_ZERO or frame[name].any()]
     counted += ["counter_source"] * bool(counted)
-    columns = [
-        "kernel",
-        *varied,
-        *experiment.variables,
-        *repeated,
-        *_MEASURED,
-        *troubles,
-        *counted,
-        *_DETAILS,
-        *["host"] * ("host" in frame),
-    ]
     owners = [each for each in shown for _ in each.kernels or (None,)]
+    columns = {"kernel": [_cell_html("kernel", each) for each in frame["kernel"]]}
+    for name in varied:
+        columns[name] = [_cell_html(name, "auto" if pd.isna(each) else each) for each in frame[name]]
+    columns |= {name: [_cell_html("", each.values.get(name)) for each in owners] for name in variables}
+    for name in (*repeated, *_MEASURED, *troubles, *counted, *_DETAILS, *["host"] * ("host" in frame)):
+        columns[column_name(name, variables)] = [_cell_html(name, each) for each in frame[name].tolist()]
     rows = ["<thead><tr>", *(f"<th>{escape(name)}</th>" for name in columns), "</tr></thead><tbody>"]
-    for owner, *values in zip(owners, *(frame[name].tolist() for name in columns), strict=True):
-        rows.append('<tr class="labkit-current">' if owner is current else "<tr>")
-        for column, value in zip(columns, values, strict=True):
-            rows.append(_cell_html(column, "auto" if column in varied and pd.isna(value) else value))
-        rows.append("</tr>")
+    for owner, *cells in zip(owners, *columns.values(), strict=True):
+        rows += ['<tr class="labkit-current">' if owner is current else "<tr>", *cells, "</tr>"]
     cut = hint(f"{len(shown)} of {len(every)} configurations; .results has all.") * (len(shown) < len(every))
     return f"<table>{''.join(rows)}</tbody></table>{cut}"
 
