@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from labkit.base.nesting import room_for_nesting
 from labkit.compiler.analysis.dependence import dependences
 from labkit.compiler.analysis.references import LoopBody
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.nesting import room_for_nesting
 from labkit.compiler.ir.places import Buffer, FieldPlace
 from labkit.compiler.passes.simplify import simplify
 from labkit.compiler.passes.split_tasks import split_tasks
