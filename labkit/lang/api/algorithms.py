@@ -1,17 +1,21 @@
 """`ti.algorithms`."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from labkit.base.errors import TaichiIndexError, TaichiRuntimeTypeError
-from labkit.base.scalars import i32
+from labkit.base.scalars import integer_type
 from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.fields.ndarray import ndarray
+from labkit.lang.frontend.intrinsics import static
 from labkit.lang.kernels.annotations import Array, Index, Template
 from labkit.lang.kernels.kernel import Kernel
+from labkit.lang.particles.radix import iota, sort_by_key
 from labkit.lang.values import batched_writes
+from labkit.lang.values.functions import bit_cast
 from labkit.runtime import config
 
 
@@ -25,7 +29,7 @@ def parallel_sort(keys: Field, values: Field | None = None) -> None:
         raise TaichiIndexError(f"`parallel_sort` takes fields of one axis and one length, not of {shapes}")
     parts = dict.fromkeys(scalar for field in fields for scalar in field.scalar_fields())
     # The device moves one part at a time, but floats that share an exponent must move together.
-    if config.current().backend == "cuda" and not any(part.quant for part in parts):
+    if config.current().on_gpu and not any(part.quant for part in parts):
         _sort_on_device(keys, list(parts))
         return
     order = np.argsort(keys.to_numpy(), kind="stable")
@@ -35,14 +39,10 @@ def parallel_sort(keys: Field, values: Field | None = None) -> None:
 
 
 def _sort_on_device(keys: ScalarField, parts: list[ScalarField]) -> None:
-    """A bitonic network in which every comparison points the same way, so it works for any length."""
-    (count,) = keys.shape
-    order, sorted_keys = ndarray(i32, count), ndarray(keys.dtype, count)
-    _number(order)
-    _gather(keys, keys.placement.origin[0], order, sorted_keys)
-    for level in range((count - 1).bit_length()):
-        for mask in ((2 << level) - 1, *(1 << bit for bit in reversed(range(level)))):
-            _exchange(sorted_keys, order, mask)
+    (count,), dtype = keys.shape, keys.dtype
+    words = ndarray(integer_type(max(dtype.bits, 32), signed=False), count)
+    _encode(keys, keys.placement.origin[0], words, integer_type(max(dtype.bits, 8), signed=False))
+    _, order = sort_by_key(words, iota(count), (1 << dtype.bits) - 1)
     for part in parts:
         moved, (first,) = ndarray(part.dtype, count), part.placement.origin
         _gather(part, first, order, moved)
@@ -50,21 +50,17 @@ def _sort_on_device(keys: ScalarField, parts: list[ScalarField]) -> None:
 
 
 @Kernel
-def _number(order: Array) -> None:
-    for i in order:
-        order[i] = i
-
-
-@Kernel
-def _exchange(keys: Array, order: Array, mask: Index) -> None:
-    for i in keys:
-        j = i ^ mask
-        if i < j < keys.shape[0]:
-            a, b = keys[i], keys[j]
-            is_tie = a == b or (a != a and b != b)
-            if order[i] > order[j] if is_tie else a > b or a != a:
-                keys[i], keys[j] = b, a
-                order[i], order[j] = order[j], order[i]
+def _encode(keys: Template, first: Index, words: Array, unsigned: Template) -> None:
+    """Map the keys to unsigned integers of the same order. Both zeros get one word, and NaN the largest."""
+    for i in words:
+        key = keys[first + i]
+        if static(keys.dtype.is_float):
+            sign, bits = unsigned(1 << keys.dtype.bits - 1), bit_cast(key, unsigned)
+            magnitude, infinity = bits & ~sign, bit_cast(keys.dtype(math.inf), unsigned)
+            word = sign - magnitude if bits & sign else sign + magnitude
+            words[i] = ~unsigned(0) if magnitude > infinity else word
+        else:
+            words[i] = unsigned(key) ^ unsigned(-keys.dtype.min)
 
 
 @Kernel

@@ -23,7 +23,7 @@ from labkit.lang.kernels.annotations import Array, Index, Template
 from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.particles.moving import move
 from labkit.lang.particles.particle_set import ParticleSet, as_field, scalars_of
-from labkit.lang.particles.radix import ranks_among_equals, sort_by_key
+from labkit.lang.particles.radix import iota, ranks_among_equals, sort_by_key
 from labkit.lang.values.functions import cast, floor
 from labkit.lang.values.matrix import Vector
 from labkit.layouts.presets import Preset
@@ -79,7 +79,7 @@ def shuffle(*fields: Particles, seed: int = 0, count: int | None = None) -> None
     def sources(particles: ParticleSet) -> Ndarray:
         keys = ndarray(u32, particles.count)
         _scramble(keys, *np.random.SeedSequence(seed).generate_state(2))
-        return sort_by_key(keys, particles.places(), u32.max)[1]
+        return sort_by_key(keys, iota(particles.count), u32.max)[1]
 
     _reorder(fields, count, sources)
 
@@ -136,7 +136,7 @@ class Grid:
 
     def sorted(self, particles: ParticleSet) -> tuple[Ndarray, Ndarray]:
         """The numbers of the particles' cells, rising, and the particles' present places in that order."""
-        places, box = particles.places(), np.zeros((2, len(self._axes)), np.int32)
+        places, box = iota(particles.count), np.zeros((2, len(self._axes)), np.int32)
         cells = ndarray(i32, (len(self._axes), particles.count))
         grid, listed = np.stack([self._origin, self._cell_size]), particles.active
         lost = _find_cells(self._axes, particles.first, listed or places, bool(listed), grid, cells, box)

@@ -71,12 +71,6 @@ class ParticleSet:
                 raise ValueError(hinted(problem, "place them under one sparse node"))
         return cls(scalars, first, found, active)
 
-    def places(self) -> Ndarray:
-        """A new array of the numbers from 0 to below `count`."""
-        made = ndarray(i32, self.count)
-        _number(made)
-        return made
-
 
 def _active_cells(scalar: ScalarField, first: int, length: int) -> Ndarray | None:
     found = _count_active(scalar, first, length)
@@ -112,9 +106,3 @@ def _differences(these: Array, those: Array) -> Index:
         if these[k] != those[k]:
             found += 1
     return found
-
-
-@Kernel
-def _number(target: Array) -> None:
-    for k in target:
-        target[k] = k

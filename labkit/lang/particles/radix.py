@@ -17,7 +17,7 @@ _GPU_CHUNKS, _WARP = 4096, 32
 
 
 def sort_by_key(keys: Ndarray, values: Ndarray, largest: int) -> tuple[Ndarray, Ndarray]:
-    """Both arrays in the order of the keys, which are unsigned and at most `largest`. It uses them up."""
+    """Both arrays in the order of the keys, which are unsigned and at most `largest`. It overwrites them."""
     (count,), bits = keys.shape, largest.bit_length()
     if not bits:
         return keys, values
@@ -31,6 +31,12 @@ def sort_by_key(keys: Ndarray, values: Ndarray, largest: int) -> tuple[Ndarray, 
     return keys, values
 
 
+def iota(count: int) -> Ndarray:
+    """A new array of the numbers from 0 to below `count`."""
+    _number(made := ndarray(i32, count))
+    return made
+
+
 def ranks_among_equals(keys: Ndarray) -> tuple[Ndarray, int]:
     """For each of some sorted keys, how many equal ones come before it; and the most of that."""
     (count,) = keys.shape
@@ -41,7 +47,7 @@ def ranks_among_equals(keys: Ndarray) -> tuple[Ndarray, int]:
 def _chunking(count: int) -> tuple[int, int, int]:
     """How many chunks there are, their length, and how many are handed out together."""
     settings = config.current()
-    most, group = (_GPU_CHUNKS, _WARP) if settings.backend == "cuda" else (2 * settings.options.threads, 1)
+    most, group = (_GPU_CHUNKS, _WARP) if settings.on_gpu else (2 * settings.options.threads, 1)
     length = max(-(-count // most), _SHORTEST_CHUNK)
     return -(-count // length), length, group
 
@@ -104,3 +110,9 @@ def _rank(keys: Array, ranks: Array, chunks: Index, length: Index, group: Templa
             ranks[k], most = cast(k - first, u32), max(most, k - first)
         atomic_max(highest, most)
     return highest
+
+
+@Kernel
+def _number(target: Array) -> None:
+    for k in target:
+        target[k] = k
