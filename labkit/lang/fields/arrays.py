@@ -76,7 +76,7 @@ class ArrayType:
             raise ValueError(f"`boundary` is 'unsafe' or 'clamp', not {self.boundary!r}")
 
 
-def described(name: str, argument: Any, backend: str) -> DeviceArray | ResidentArray:
+def described(name: str, argument: Any, on_gpu: bool) -> DeviceArray | ResidentArray:
     """An argument that is not a NumPy array."""
     if isinstance(argument, Ndarray):
         return argument.resident
@@ -84,7 +84,7 @@ def described(name: str, argument: Any, backend: str) -> DeviceArray | ResidentA
         raise ArrayMismatchError(
             f"`{name}` takes a `ti.ndarray` or a NumPy or CuPy array, not `{type(argument).__name__}`"
         )
-    if backend != "cuda":
+    if not on_gpu:
         problem = f"the array for `{name}` is on the GPU, but kernels run on the CPU"
         raise TaichiRuntimeTypeError(hinted(problem, "call `ti.init(arch=ti.cuda)`, or pass `array.get()`"))
     return DeviceArray.of(argument)

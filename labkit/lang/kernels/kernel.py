@@ -78,7 +78,7 @@ class Kernel(Decorated):
             if self._templates:
                 key = key, *[arguments.template_key(args[at]) for at in self._templates]
             if self._arrays:
-                arrays, forms, sizes = self._examine_arrays(args, settings.backend)
+                arrays, forms, sizes = self._examine_arrays(args, settings.on_gpu)
                 key = key, *forms
             listener = differentiation.active.get() or differentiation.bystander
             mode = listener if listener is not None and isinstance(listener, Mode) else None
@@ -110,11 +110,11 @@ class Kernel(Decorated):
         return None if signature.result is None else results.to_python(signature.result, iter(numbers))
 
     def _examine_arrays(
-        self, args: Sequence[Any], backend: str
+        self, args: Sequence[Any], on_gpu: bool
     ) -> tuple[list[Any], list[ArrayForm], list[int]]:
         """The arrays followed by their gradients, the form of each argument, and all their sizes."""
         arrays = [
-            args[at] if isinstance(args[at], ndarray) else described(self._names[at], args[at], backend)
+            args[at] if isinstance(args[at], ndarray) else described(self._names[at], args[at], on_gpu)
             for at in self._arrays
         ]
         forms, sizes, gradients = [], [], []

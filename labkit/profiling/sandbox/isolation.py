@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
-from unittest import mock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -192,9 +191,15 @@ class Sandbox:
         except MemoryError as error:
             self.inputs, self._shortfall = Snapshot(), str(error)
 
-    def _repeatable_entropy(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def _repeatable_entropy(self) -> Iterator[None]:
         """Makes an unseeded `np.random.default_rng()` give the same numbers in every run."""
-        return mock.patch.object(np.random.bit_generator, "randbits", self._entropy.getrandbits)
+        module: Any = np.random.bit_generator
+        usual, module.randbits = module.randbits, self._entropy.getrandbits
+        try:
+            yield
+        finally:
+            module.randbits = usual
 
 
 def _parts(found: Reached) -> list[Part]:
