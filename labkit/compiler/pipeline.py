@@ -1,7 +1,6 @@
 """The passes of each back end, in order. The listings and the names that `--without` takes come from here."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -15,11 +14,10 @@ from labkit.compiler.cpu.vector_ops import VECTOR_FORM
 from labkit.compiler.cpu.vectorize.parallel_loops import vectorize_loops
 from labkit.compiler.cuda.wide_sums import widen_long_sums
 from labkit.compiler.ir import forms, ops
-from labkit.compiler.ir.forms import Form
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import is_packed
-from labkit.compiler.ir.verifier import verify
 from labkit.compiler.options import Options
+from labkit.compiler.passes import manager
 from labkit.compiler.passes.block_local import cache_blocks, may_cache
 from labkit.compiler.passes.bounded_loops import bound_loops
 from labkit.compiler.passes.define.activate_on_write import activate_on_write, sparse_places
@@ -45,11 +43,9 @@ from labkit.compiler.schedule.plans import override_plans
 
 
 @dataclass(frozen=True)
-class Context:
-    """What a pass may know beside its input. `source` is the kernel as the front end made it."""
+class Context(manager.Context):
+    """What a back end's pass may know beside its input."""
 
-    source: Kernel
-    options: Options
     target: Target | GpuTarget
     words: Words = field(default_factory=Words)
 
@@ -66,25 +62,8 @@ class Context:
     def packed_places(self) -> list[object]:
         return _packed_places(self.source)
 
-    def uses(self, optimization: str) -> bool:
-        return self.options.uses(optimization)
 
-
-@dataclass(frozen=True)
-class Pass:
-    """One step of compilation. It runs where it `applies`, unless it is `optional` and switched off by name.
-
-    `switches` names the optimizations inside it that can be switched off one by one. It gives a kernel of
-    the `form` that it took, unless it names another. `title` heads the listing of its result.
-    """
-
-    name: str
-    title: str
-    run: Callable[[Kernel, Context], Kernel]
-    optional: bool = False
-    applies: Callable[[Context], object] = lambda _: True
-    switches: tuple[str, ...] = ()
-    form: Form | None = None
+Pass = manager.Pass[Context]
 
 
 def define(kernel: Kernel, options: Options) -> Kernel:
@@ -252,21 +231,10 @@ OPTIMIZATIONS = tuple(
 """What `Options.without` may hold."""
 
 
-def run_passes(passes: Iterable[Pass], context: Context) -> Iterator[tuple[str, Kernel]]:
-    """The title of each pass that runs, and the kernel after it."""
-    kernel, form = context.source, forms.SOURCE
-    for each in passes:
-        if (not each.optional or context.uses(each.name)) and each.applies(context):
-            kernel, form = each.run(kernel, context), each.form or form
-            if os.environ.get("LABKIT_VERIFY_IR"):
-                verify(kernel, form)
-            yield each.title, kernel
-
-
 def stages(kernel: Kernel, options: Options, target: Target | GpuTarget) -> Iterator[tuple[str, Kernel]]:
     """`run_passes`, with all those of the target's back end."""
     passes = CUDA_PASSES if isinstance(target, GpuTarget) else CPU_PASSES
-    return run_passes(passes, Context(kernel, options, target))
+    return manager.run_passes(passes, Context(kernel, options, target))
 
 
 def for_interpreter(kernel: Kernel, options: Options) -> Kernel:

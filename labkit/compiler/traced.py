@@ -13,8 +13,9 @@ from labkit.compiler.cpu.vectorize.warps import flatten_loops, schedule_warps
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.passes.define.local_arrays import scalarize_local_arrays
 from labkit.compiler.passes.define.random import lower_random
+from labkit.compiler.passes.manager import run_passes
 from labkit.compiler.passes.trace import AccessSite, insert_flop_traces, insert_traces
-from labkit.compiler.pipeline import SCALAR_CPU_PASSES, VECTORIZE, Context, run_passes, stages
+from labkit.compiler.pipeline import SCALAR_CPU_PASSES, VECTORIZE, Context, stages
 from labkit.compiler.recipes import Recipe
 from labkit.compiler.schedule.gpu_target import GpuTarget
 

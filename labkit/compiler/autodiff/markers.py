@@ -48,6 +48,9 @@ class Repeat(ops.Structure):
 
 
 MARKED_FORM = SOURCE.changed(SOURCE.name, adds={Steered, Undefined, Shifted, Factor}, drops=set())
+STRUCTURED_FORM = MARKED_FORM.changed(
+    "IR without jumps", adds={Repeat}, drops={ops.Leave, ops.Loop, Shifted, Factor}
+)
 
 
 def refusal(op: Op, problem: str, hint: str) -> TaichiCompilationError:

@@ -7,8 +7,6 @@ from labkit.compiler.ir.forms import Form
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.printer import print_ir
 
-_NAMES_A_LOCAL = (ops.Get, ops.Set, ops.AtomicLocal, ops.Accumulate, ops.Total)
-
 
 def verify(kernel: Kernel, form: Form) -> None:
     def visit(region: Region, visible: set[Op], labels: frozenset[Label], owner: Op | None) -> None:
@@ -29,7 +27,8 @@ def _misplaced(op: Op, region: Region, visible: set[Op], labels: frozenset[Label
     for position, arg in enumerate(op.args):
         if arg not in visible and not isinstance(arg, ops.Const):
             return f"operand {position} is not visible"
-        if isinstance(arg, ops.Var | ops.Accumulator) != (position == 0 and isinstance(op, _NAMES_A_LOCAL)):
+        is_accessed = position == 0 and (arg in op.effects().reads or arg in op.effects().writes)
+        if isinstance(arg, ops.Var | ops.Accumulator) != is_accessed:
             return f"operand {position} confuses a local with a value"
     if isinstance(op, ops.Leave) and op.label not in labels:
         return "the label does not enclose it"

@@ -14,17 +14,15 @@ from labkit.compiler.autodiff.checks.marking import marking_kernel
 from labkit.compiler.autodiff.dataflow import Dependence
 from labkit.compiler.autodiff.footprint import Footprint
 from labkit.compiler.autodiff.forward import tangent_kernel
+from labkit.compiler.autodiff.pipeline import BOTH_MODES, REVERSE_MODE, Context
 from labkit.compiler.autodiff.plan import Plan
-from labkit.compiler.autodiff.prepare import MarkingBuilder, prepare, shares_sparsity
+from labkit.compiler.autodiff.prepare import MarkingBuilder, shares_sparsity
 from labkit.compiler.autodiff.reverse import gradient_kernel
-from labkit.compiler.autodiff.structurize import remove_jumps
-from labkit.compiler.autodiff.ties import resolve_ties
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Buffer, Place, base_name, is_sparse
-from labkit.compiler.passes.define.bounds_checks import insert_bounds_checks
-from labkit.compiler.passes.define.random import lower_random, uses_random
-from labkit.compiler.passes.simplify import simplify
+from labkit.compiler.passes.define.random import uses_random
+from labkit.compiler.passes.manager import result_of
 from labkit.lang.ad.keys import Key, field_of, is_watched
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.core.differentiation import Call
@@ -52,8 +50,8 @@ class Subject(NamedTuple):
     def of(cls, compilation: Compilation, kernel: Kernel, kind: DerivativeKind, strict: bool = False) -> Self:
         pairs, absent = _pair(compilation, kernel, kind)
         assert isinstance(compilation.b, MarkingBuilder)
-        kernel = prepare(replace(kernel, buffers=compilation.buffers), pairs, compilation.b.stopped)
-        kernel = resolve_ties(kernel, pairs)
+        kernel, options = replace(kernel, buffers=compilation.buffers), compilation.config.options
+        kernel = result_of(BOTH_MODES, Context(kernel, options, pairs, compilation.b.stopped))
         settings = replace(compilation.config)  # A copy, or the kernel's instance would keep its key alive.
         return cls(kernel, compilation.info().keys, pairs, absent, settings, strict)
 
@@ -197,11 +195,8 @@ class _Reverse(Derivative):
 
     def _planned(self, kernel: Kernel) -> Plan:
         self.draws, settings = uses_random(kernel), self.subject.config
-        kernel = lower_random(kernel)
-        if settings.options.debug:  # Simplifying moves reads, so their checks must exist first.
-            kernel = insert_bounds_checks(kernel, debug=True)
         self._settings = replace(settings, options=replace(settings.options, debug=False))
-        kernel = remove_jumps(simplify(kernel))
+        kernel = result_of(REVERSE_MODE, Context(kernel, settings.options))
         return Plan(kernel, self._analyse(kernel))
 
 

@@ -6,7 +6,8 @@ from labkit.compiler.ir.interpreter import interpret
 from labkit.compiler.ir.parser import parse_ir
 from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.options import Options
-from labkit.compiler.pipeline import SCALAR_CPU_PASSES, Context, run_passes
+from labkit.compiler.passes.manager import run_passes
+from labkit.compiler.pipeline import SCALAR_CPU_PASSES, Context
 from tests.compiler.random_kernels import random_case
 from tests.compiler.targets import AVX2
 

@@ -7,15 +7,16 @@ from labkit.base.scalars import i64, u8
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.autodiff.activity import Activity
 from labkit.compiler.autodiff.markers import Pairs
+from labkit.compiler.autodiff.pipeline import STRUCTURIZE, Context
 from labkit.compiler.autodiff.slices import Replay, slice_of
-from labkit.compiler.autodiff.structurize import remove_jumps
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace, Place
 from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.indexing import in_range
-from labkit.compiler.passes.simplify import simplify
+from labkit.compiler.passes.manager import result_of
 
 
 def marking_kernel(kernel: Kernel, pairs: Pairs, place: Place) -> Kernel:
@@ -23,7 +24,7 @@ def marking_kernel(kernel: Kernel, pairs: Pairs, place: Place) -> Kernel:
 
     Three more parameters give the length of that array, the components of a cell, and the one to mark.
     """
-    kernel = remove_jumps(simplify(kernel))
+    kernel = result_of(STRUCTURIZE, Context(kernel, Options()))
     activity = Activity(kernel, pairs)
     accesses = [*activity.writes, *(op for op in activity.reads if op in activity.active)]
     marker = _Marker({op for op in accesses if op.place is place})
