@@ -17,6 +17,7 @@ from labkit.profiling.counters.sources import Method, prepare
 from labkit.profiling.experiment import Experiment, check_variable
 from labkit.profiling.jobs import CannotSendError
 from labkit.profiling.knobs import KNOBS
+from labkit.profiling.tracebacks import hiding_our_frames
 from labkit.profiling.tuning.precision import DEFAULT_STEPS, check_bound
 from labkit.profiling.tuning.tuner import DEFAULT_BUDGET_S, check_budget, check_searchable
 from labkit.profiling.workload import Cell, NoStepError
@@ -166,6 +167,7 @@ class LabMagics(Magics):
             replaced.close()
 
     @cell_magic
+    @hiding_our_frames
     def tikernel(self, line: str, cell: str) -> object:
         """Measure the cell's last statement under every combination of the listed values."""
         options = parse_options(line)
@@ -177,12 +179,12 @@ class LabMagics(Magics):
         source = "\n" * (1 + blank_lines) + self.shell.transform_cell(cell)
         filename = self.shell.compile.cache(source, self.shell.execution_count - 1)
         try:
-            subject = Cell(source, filename, self.shell.user_ns)
+            workload = Cell(source, filename, self.shell.user_ns)
             with _usage_errors("--set: "):
                 for name in options.variables:
-                    check_variable(name, subject.variables)
+                    check_variable(name, workload.variables)
             experiment = Experiment(
-                subject, counters=options.counters, caches=options.caches, client=client, quiet=_quiet
+                workload, counters=options.counters, caches=options.caches, client=client, quiet=_quiet
             )
         except (NoStepError, CannotSendError) as error:
             raise UsageError(str(error)) from None

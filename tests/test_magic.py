@@ -51,6 +51,9 @@ class Notebook:
         assert lab.results.error.dropna().tolist() == []
         return lab
 
+    def panel(self, cell_id=None):
+        return self.shell.magics_manager.registry["LabMagics"].panels[cell_id]
+
 
 @pytest.fixture
 def notebook(tmp_path, monkeypatch):
@@ -284,3 +287,41 @@ def test_a_kernel_with_a_very_long_sum(notebook):
     kernel = f"@ti.kernel\ndef fill():\n    for i in x:\n        x[i] = i + {terms}\n"
     notebook.lab("", f"x = ti.field(int, 8)\n{kernel}fill()")
     assert notebook.names["x"][0] == terms.count("1")
+
+
+def frames_below_ipython(caught):
+    names = [each.frame.f_globals["__name__"] for each in caught.traceback]
+    return names[len(names) - names[::-1].index("IPython.core.interactiveshell") :]
+
+
+@pytest.mark.parametrize(
+    ("statement", "error"),
+    [
+        ("x[i + 9] = 1", IndexError),
+        ("x[i] = 1 // x[i]", ZeroDivisionError),
+        ("x[i] = missing", ti.TaichiNameError),
+    ],
+)
+def test_a_kernels_error_shows_only_the_users_frames(notebook, statement, error):
+    with pytest.raises(error) as caught:
+        notebook.run(f"%%tikernel\nx = ti.field(int, 2){COUNT.replace('x[i] += 1', statement)}count()")
+    assert frames_below_ipython(caught) == ["__main__"]
+
+
+def test_an_interrupt_shows_only_the_users_frames(notebook):
+    with pytest.raises(KeyboardInterrupt) as caught:
+        notebook.run("%%tikernel --set n=2\nn = 0\nif n == 2: raise KeyboardInterrupt")
+    assert frames_below_ipython(caught) == ["__main__"]
+
+
+def test_a_bug_in_the_lab_keeps_its_frames(notebook, monkeypatch):
+    monkeypatch.setattr("labkit.viz.panel.widget.draw_chart", None)
+    with pytest.raises(TypeError) as caught:
+        notebook.run("%%tikernel\npass")
+    assert "labkit.viz.panel.widget" in frames_below_ipython(caught)
+
+
+def test_the_panel_names_the_timed_statement_and_the_kernels_before_it(notebook):
+    notebook.lab("--counters off", STENCIL)
+    status = notebook.panel().status.value
+    assert "Timed: <code>laplace()</code>, on line 17." in status and "timed: <code>fill</code>." in status

@@ -29,9 +29,10 @@ from labkit.profiling.results.frame import (
 from labkit.profiling.results.measurement import Measurement
 from labkit.profiling.sandbox.isolation import Quiet, Sandbox, exclusive, no_printing
 from labkit.profiling.sandbox.reachability import reach
+from labkit.profiling.tracebacks import hiding_our_frames
 from labkit.profiling.tuning.precision import DEFAULT_STEPS, Quantization, narrowest
 from labkit.profiling.tuning.tuner import DEFAULT_BUDGET_S, Tuning, tune
-from labkit.profiling.workload import Cell, SetUpFunction, Subject
+from labkit.profiling.workload import Cell, SetUpFunction, Workload
 from labkit.runtime import config
 from labkit.runtime.cuda import stream
 from labkit.runtime.progress import Progress
@@ -55,6 +56,7 @@ class Experiment:
     With a Dask `client`, every run but the first takes place on its workers.
     """
 
+    @hiding_our_frames
     def __init__(
         self,
         setup: Callable[..., Callable[[], object]] | Cell,
@@ -68,7 +70,7 @@ class Experiment:
         """How each configuration is counted, if at all."""
         self.progress: Progress | None = None
         """Hears how a long count is going, in place of standard error."""
-        self._subject: Subject = setup if isinstance(setup, Cell) else SetUpFunction(setup)
+        self.workload: Workload = setup if isinstance(setup, Cell) else SetUpFunction(setup)
         self._measurements: dict[object, Measurement] = {}
         self._traits = Traits._make(True for _ in Traits._fields)
         self._machine = describe_machine()
@@ -82,13 +84,13 @@ class Experiment:
         """What the latest `quantize` found."""
         self._cluster: Cluster | None = None
         with exclusive:
-            self._sandbox = Sandbox(self._subject, quiet)
+            self._sandbox = Sandbox(self.workload, quiet)
             if client is not None:
                 from labkit.profiling.remote import cluster  # Dask is optional.
 
                 self._cluster = cluster.Cluster(client, self._sandbox)
             with self._sandbox.first_run():
-                step, root, values = self._subject.set_up({})
+                step, root, values = self.workload.set_up({})
                 self._sandbox.note_set_up({}, reach(root))
                 knobs = {name: knob.as_written(config.current()) for name, knob in KNOBS.items()}
                 self.value = step()
@@ -104,6 +106,7 @@ class Experiment:
         return list(self._measurements.values())
 
     @property
+    @hiding_our_frames
     def results(self) -> pd.DataFrame:
         """One row per configuration and kernel that the step launches."""
         return self._frame(self.measurements)
@@ -141,10 +144,12 @@ class Experiment:
         fastest, names = min(times, key=times.__getitem__), setting_columns(self.measurements, self.variables)
         return {name: fastest.values[key] for key, name in names.items()}
 
+    @hiding_our_frames
     def run(self, **configuration: Any) -> pd.DataFrame:
         """Measure a configuration, unless that has been done, and give its rows. The rest is as written."""
         return self.sweep(**{name: [value] for name, value in configuration.items()})
 
+    @hiding_our_frames
     def sweep(self, **values: Iterable[Any]) -> pd.DataFrame:
         """Time every combination of the listed values, then count them, and give their rows."""
         configurations = self.combinations(values)
@@ -154,14 +159,15 @@ class Experiment:
         for each in (*reference, *measurements):
             self.add_counts(each)
         for problem in dict.fromkeys(each.counter_error for each in measurements if each.counter_error):
-            warnings.warn(f"no counters: {problem}", stacklevel=2)
+            warnings.warn(f"no counters: {problem}", stacklevel=3)
         for name in values:
-            key = key_of(name, self._subject.variables)
+            key = key_of(name, self.workload.variables)
             changed = [each.changes[key] for each in measurements if key in each.changes]
             if changed and (reason := self.why_inert(key, changed)):
-                warnings.warn(f"{name} has no effect: {reason}", stacklevel=2)
+                warnings.warn(f"{name} has no effect: {reason}", stacklevel=3)
         return self._frame(measurements)
 
+    @hiding_our_frames
     def tune(
         self,
         budget_s: float = DEFAULT_BUDGET_S,
@@ -179,6 +185,7 @@ class Experiment:
         print(self.tuning)
         return self.tuning
 
+    @hiding_our_frames
     def quantize(
         self,
         fields: Iterable[str] | str,
@@ -201,6 +208,7 @@ class Experiment:
         """Write `results`, with the description of the machine, to a Parquet file that `load` reads."""
         results_file.save(self.results, path)
 
+    @hiding_our_frames
     def count(
         self,
         *,
@@ -227,14 +235,14 @@ class Experiment:
     def parse(self, name: str, value: Any) -> Any:
         """The canonical form of a value for a knob or a variable."""
         if name not in KNOBS:
-            check_variable(name, self._subject.variables)
+            check_variable(name, self.workload.variables)
         try:
             if name in KNOBS:
                 return KNOBS[name].parse(value)
             value = value.item() if isinstance(value, np.number) else value
-            return self._subject.interpret(value, self.as_written[name])
+            return self.workload.interpret(value, self.as_written[name])
         except ValueError as error:
-            raise ValueError(f"{shown_name(name, self._subject.variables)}: {error}") from None
+            raise ValueError(f"{shown_name(name, self.workload.variables)}: {error}") from None
 
     def measure(self, configuration: Mapping[str, Any]) -> Measurement:
         """Time a configuration of values that `parse` gave. One that failed is tried again."""
@@ -283,7 +291,7 @@ class Experiment:
     def why_inert(self, name: str, values: Collection[Any] = ()) -> str:
         """Why a knob or a variable, or else these `values` of it, cannot affect the step. Empty if it can."""
         if name not in KNOBS:
-            return self._subject.why_inert(name)
+            return self.workload.why_inert(name)
         knob = KNOBS[name]
         return knob.why_inert(self._traits) or (knob.why_alike(self._traits, values) if values else "")
 
@@ -305,7 +313,7 @@ class Experiment:
         return {name: self.as_written[name] for name in self.variables if changes.keys() - KNOBS.keys()}
 
     def _parsed(self, values: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
-        keyed = {key_of(name, self._subject.variables): _listed(listed) for name, listed in values.items()}
+        keyed = {key_of(name, self.workload.variables): _listed(listed) for name, listed in values.items()}
         return {key: [self.parse(key, each) for each in listed] for key, listed in keyed.items()}
 
     def _baselines(self) -> list[Measurement]:

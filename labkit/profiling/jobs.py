@@ -18,7 +18,7 @@ Answer = tuple[Measurement, Traits | None]
 
 
 class CannotSendError(ValueError):
-    """The subject cannot go to the workers."""
+    """The workload cannot go to the workers."""
 
 
 class Request(NamedTuple):

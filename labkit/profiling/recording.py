@@ -3,8 +3,7 @@
 import linecache
 import math
 import re
-import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from labkit.profiling.knobs import KNOBS, Traits
@@ -21,6 +20,7 @@ from labkit.profiling.results.measurement import (
 )
 from labkit.profiling.sandbox.chunks import Budget
 from labkit.profiling.sandbox.isolation import Guard, Sandbox
+from labkit.profiling.timing import time_in_turn, timing_note
 from labkit.profiling.trial import Trial
 from labkit.profiling.verdicts.accuracy import Errors, errors
 from labkit.profiling.verdicts.comparison import same_size
@@ -28,11 +28,7 @@ from labkit.profiling.verdicts.judging import Judge, evidence_of
 from labkit.profiling.verdicts.pieces import Result
 from labkit.runtime.program import Program
 
-_ROUNDS = 5
-_FEWEST_ROUNDS = 3
-_PATIENCE_SECONDS = 1.0
 _MOST_FIELDS_DRAWN = 12
-_ONE_AT_A_TIME = "set up again for each turn, so that only one configuration is in memory"
 
 
 def measure(
@@ -48,6 +44,7 @@ def measure(
     knobs = {name: changes.get(name, knob.as_written(trial.config)) for name, knob in KNOBS.items()}
     row = Measurement(changes, {**trial.values, **knobs}, baseline=baseline, pinned=pinned)
     row.memory_bytes, row.shapes = outcome.memory_bytes, outcome.shapes
+    row.set_up_kernels = trial.set_up_kernels
 
     results = outcome.results(
         baseline.evidence.changed if baseline else (), lasting=bool(baseline or outcome.has_bits_to_lose)
@@ -69,11 +66,15 @@ def measure(
         row.agreement, row.findings, is_coarser = judge.verdict()
         row.evidence = Evidence()  # Only a baseline's is needed again.
 
-    row.step, *others = time_in_turn([each for each in (trial, reference, exact) if each])
+    trials = [each for each in (trial, reference, exact) if each]
+    if baseline and not baseline.host:  # A worker's baseline may have been timed on another machine.
+        row.step, *others = time_in_turn(trials, baseline.step_after_adding)
+    else:
+        row.step, *others = time_in_turn(trials)
     row.kernels, row.timing_note = _kernel_records(launches, trial), timing_note(trial, reference)
     if baseline and reference:
         row.baseline_step = others[0]
-        baseline.retake(others[0], {name: Timing.of(s) for name, s in reference.launch_seconds.items()})
+        baseline.add_times(others[0], reference.launch_times())
     if exact:
         row.accuracy = Accuracy(own, row.step, exact.outcome.memory_bytes, others[-1], is_coarser)
     return row, outcome.traits
@@ -93,45 +94,6 @@ def _unquantized_twin(
     if not exact.can_undo:
         exact.release()
     return exact, found
-
-
-def time_in_turn(trials: Sequence[Trial]) -> list[Timing]:
-    """The time of each one's step."""
-    if all(trial.can_undo for trial in trials):
-        _take_rounds(trials)
-    elif len(trials) == 1:
-        trials[0].prepare()
-        _take_rounds(trials)
-    else:
-        _take_turns_in_memory(trials)
-    return [Timing.of(trial.step_seconds) for trial in trials]
-
-
-def _take_rounds(trials: Sequence[Trial]) -> None:
-    started = time.perf_counter()
-    for done in range(_ROUNDS):
-        if done >= _FEWEST_ROUNDS and time.perf_counter() - started > _PATIENCE_SECONDS:
-            break
-        for trial in trials:
-            trial.time_one_round()
-
-
-def _take_turns_in_memory(trials: Sequence[Trial]) -> None:
-    """Each turn starts with a set-up, so there are two, or one if that is slow."""
-    turns = 2 if sum(trial.set_up_seconds for trial in trials) < _PATIENCE_SECONDS else 1
-    for trial in trials:
-        trial.release()
-        trial.timing_notes[_ONE_AT_A_TIME] = None
-    for trial in [*trials] * turns:
-        for _ in range(math.ceil(_FEWEST_ROUNDS / turns)):
-            trial.time_one_round()
-        trial.release()
-
-
-def timing_note(trial: Trial, reference: Trial | None) -> str | None:
-    """The speed-up rests on the reference's time too."""
-    theirs = [note for note in reference.timing_notes if note not in trial.timing_notes] if reference else []
-    return "; ".join([*trial.timing_notes, *(f"the reference: {note}" for note in theirs)]) or None
 
 
 def _kernel_records(launches: Mapping[Program, int], trial: Trial) -> tuple[KernelRecord, ...]:

@@ -3,9 +3,9 @@
 import collections
 import contextlib
 import dataclasses
-import time
 import weakref
 from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
+from time import perf_counter
 from typing import Any
 
 from labkit.base.scalars import Number
@@ -16,7 +16,7 @@ from labkit.lang.fields.arranging import Arrangement, arranging
 from labkit.layouts.presets import Preset, parse_preset
 from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.knobs import KNOBS, configure
-from labkit.profiling.results.measurement import described
+from labkit.profiling.results.measurement import Timing, described
 from labkit.profiling.sandbox.chunks import Budget
 from labkit.profiling.sandbox.first_accesses import FirstAccesses
 from labkit.profiling.sandbox.isolation import Guard, Sandbox, collect_until
@@ -41,8 +41,11 @@ _ROUND_SECONDS = 0.008
 _FEWEST_SAMPLES_PER_ROUND, _MOST_SAMPLES_PER_ROUND = 3, 200
 # A step this long outlasts the warming of caches and threads, so each run of it is a sample.
 _LONG_STEP_SECONDS = 0.05
+# Timing a launch costs microseconds, or tens of them on a GPU. Launches longer than this do not show it.
+_SHORT_LAUNCH_SECONDS = 0.0005
 # What a trial may copy to undo its step, while others are in memory beside it.
 _UNDO_BYTES = 48 << 20
+_IRREGULAR = "the launches differ from sample to sample"
 
 LaunchRunner = Callable[[Launch], tuple[Number, ...]]
 """Runs a launch on the host in its own way, as a counter does, and returns its results."""
@@ -125,9 +128,9 @@ class Trial:
         self._sandbox, self._guard, self._settings = sandbox, guard, settings
         self._preset = parse_preset(settings.get("layout", "as_written"))
         self._can_repeat = True
-        started = time.perf_counter()
+        started = perf_counter()
         self._begin(budget or Budget(_UNDO_BYTES))
-        self.set_up_seconds = time.perf_counter() - started
+        self.set_up_seconds = perf_counter() - started
 
     @property
     def _backend(self) -> Backend:
@@ -138,10 +141,12 @@ class Trial:
         overrides = {name: value for name, value in self._settings.items() if name not in KNOBS}
         sandbox.rewind()
         sandbox.require_room(overrides)
+        self._guard.kernel_names.clear()
         with config.using(sandbox.config), observing(self._guard), self._workspace(self._guard.own):
             # A struct-for over an empty sparse field would fill nothing.
             with arranging(Preset() if self._preset.is_sparse else self._preset) as created:
-                self._step, root, self.values = sandbox.subject.set_up(overrides)
+                self._step, root, self.values = sandbox.workload.set_up(overrides)
+            self.set_up_kernels = tuple(self._guard.kernel_names)
             self.config = configure(config.current(), self._settings)
             if self._preset.is_sparse:
                 # A field's values pass through an array, and its old tree is then freed.
@@ -194,7 +199,7 @@ class Trial:
         self._sandbox.with_inputs(reached).add_result(RETURNED, detached(value))
         reached.values |= kernel_values(hook.returns)
         guard.adopt(self._sandbox.new_arrays(reached))
-        for name in self._sandbox.subject.loop_variables:
+        for name in self._sandbox.workload.loop_variables:
             reached.values.pop(name, None)
         every = created, created_by_step
         after = Inventory(reached, [field for each in every for field in each.fields], self._sandbox.inputs)
@@ -260,8 +265,7 @@ class Trial:
                 why = error if isinstance(error, _OtherLaunchesError) else f"raises {described(error)}"
                 note = f"set up again for each sample, with no warm-up, because a repeat of the step {why}"
             self._can_repeat, self.timing_notes = False, {note.removesuffix(": "): None}
-            self.step_seconds.clear()
-            self.launch_seconds.clear()
+            self.discard_samples()
         self._set_up(Budget(0))
         self._hook.accesses = None
         self._hook.handled |= self._guard.own
@@ -271,6 +275,14 @@ class Trial:
         if self.outcome.memory_bytes > _UNDO_BYTES:
             self.release()
 
+    def discard_samples(self) -> None:
+        self.step_seconds.clear()
+        self.launch_seconds.clear()
+
+    def launch_times(self) -> dict[str, Timing]:
+        """The time of one launch of each kernel."""
+        return {name: Timing.of(seconds) for name, seconds in self.launch_seconds.items()}
+
     def _time_repeats(self) -> None:
         self._start.restore()
         for program in self.launches:
@@ -278,11 +290,11 @@ class Trial:
         with self._entered():
             warm_up = self._run_from_start()
             if min([warm_up, *self.step_seconds]) > _LONG_STEP_SECONDS:
-                return self._record(warm_up)
-            deadline = time.perf_counter() + _ROUND_SECONDS
+                return self._record(self._without_hook_cost(warm_up))
+            deadline = perf_counter() + _ROUND_SECONDS
             for taken in range(1, _MOST_SAMPLES_PER_ROUND + 1):
-                self._record(self._repeat())
-                if taken >= _FEWEST_SAMPLES_PER_ROUND and time.perf_counter() > deadline:
+                self._record(self._without_hook_cost(self._repeat()))
+                if taken >= _FEWEST_SAMPLES_PER_ROUND and perf_counter() > deadline:
                     break
 
     @contextlib.contextmanager
@@ -329,13 +341,29 @@ class Trial:
         self._changed.restore()
         return self._run_from_start()
 
+    def _without_hook_cost(self, seconds: float) -> float:
+        """Corrects the time of the latest run by one that bypasses the hook, if its launches were short."""
+        hook, launches = self._hook, self._hook.launches
+        programs = {program for program, _ in launches}
+        is_regular = programs <= self.launches.keys() and _IRREGULAR not in self.timing_notes
+        if not is_regular or seconds > _SHORT_LAUNCH_SECONDS * len(launches):
+            return seconds
+        self._changed.restore(trees=not self._keeps_fields)
+        hook.ignored, hook.launches = programs, []
+        try:
+            bare = self._run()
+        finally:
+            hook.ignored, hook.launches = frozenset(), launches
+        # The bounds keep noise from making a step shorter than its kernels.
+        return min(max(bare, sum(each for _, each in launches)), seconds)
+
     def _run_from_start(self) -> float:
         """As `_run`, for a run that should do what the first did."""
         seconds = self._run()
         if (launched := self._launched()) != self._sequence:
             if missing := set(self._sequence).difference(launched):
                 raise _OtherLaunchesError(f"does not launch `{min(missing)}`")
-            self.timing_notes["the launches differ from sample to sample"] = None
+            self.timing_notes[_IRREGULAR] = None
         return seconds
 
     def _launched(self) -> list[str]:
@@ -346,10 +374,10 @@ class Trial:
         launches.clear()
         with arranging(self._preset):
             synchronize()
-            started = time.perf_counter()
+            started = perf_counter()
             self._step()
             synchronize()
-            seconds = time.perf_counter() - started
+            seconds = perf_counter() - started
         # A step that makes its own fields or kernels compiles in every run.
         fresh = {program for program, _ in launches if program not in self._compiled}
         self._compiled |= fresh

@@ -27,7 +27,7 @@ class Prepared(NamedTuple):
     values: dict[str, Any]
 
 
-class Subject(Protocol):
+class Workload(Protocol):
     variables: tuple[str, ...]
     """The names that a configuration may override."""
     inputs: object
@@ -101,6 +101,9 @@ class Cell:
         self._flags = whole.co_flags & __future__.annotations.compiler_flag
         *before, last = tree.body
         self._defines = last.name if isinstance(last, ast.FunctionDef) else None
+        first_line = ast.unparse(last).partition("\n")
+        self.step_line = last.lineno
+        self.step_text = f"{self._defines}()" if self._defines else first_line[0] + " …" * bool(first_line[1])
         self._statements = [self._statement(node) for node in (tree.body if self._defines else before)]
         self._step = self._compile(ast.Expression(last.value) if isinstance(last, ast.Expr) else last)
         self.variables = tuple(dict.fromkeys(name for each in self._statements for name in each.sets))

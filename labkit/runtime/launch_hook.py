@@ -1,5 +1,6 @@
 """The one way to watch, time or replace launches: a hook in the current thread's workspace."""
 
+from collections.abc import Container
 from contextlib import AbstractContextManager
 
 from labkit.base.scalars import Number
@@ -10,6 +11,9 @@ from labkit.runtime.storage.memory import Storage
 
 class LaunchHook:
     """Override what you need. The kernels behind Python's own accesses to fields do not count as launches."""
+
+    ignored: Container[Program] = frozenset()
+    """Launches of these programs bypass the hook, and so cost no more than without it."""
 
     def launch(self, launch: Launch) -> tuple[Number, ...]:
         """Takes the place of each launch, and returns its results."""

@@ -110,7 +110,7 @@ class Program:
             self.remember_key(tuple(params), key := workspace.current().random.next_key())
             params = (*params, key)
         hook = workspace.current().hook
-        if (hook is None and not self._profiled) or self._internal:
+        if ((hook is None or self in hook.ignored) and not self._profiled) or self._internal:
             return self.backend.launch(self.binding, params, trees, arrays)
         launch = Launch(self, params, trees, arrays)
         return hook.launch(launch) if hook is not None else launch.run()

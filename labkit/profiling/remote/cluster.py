@@ -14,7 +14,7 @@ from distributed import Client, Future, KilledWorker, wait
 from labkit.profiling import jobs
 from labkit.profiling.counters.sources import Method
 from labkit.profiling.remote import worker
-from labkit.profiling.remote.serialization import pack, pack_subject, unpack
+from labkit.profiling.remote.serialization import pack, pack_workload, unpack
 from labkit.profiling.results.measurement import Measurement
 from labkit.profiling.sandbox.isolation import Sandbox
 from labkit.profiling.verdicts.comparison import same_size
@@ -39,7 +39,7 @@ class Cluster:
                 f"the client must be a dask.distributed.Client, not {type(client).__name__}"
             )
         self._client, self._token = client, uuid.uuid4().hex
-        self._subject = pack_subject(sandbox)
+        self._workload = pack_workload(sandbox)
         self._delivered: dict[str, Future[Any]] = {}
 
     def perform(self, job: Callable[..., jobs.Result], *args: Any) -> jobs.Result:
@@ -129,9 +129,9 @@ class Cluster:
     def _submit(self, address: str, call: _Call) -> Future[Any]:
         there = {"workers": [address], "pure": False}
         if address not in self._delivered:
-            self._delivered[address] = self._client.submit(bytes, self._subject, **there)
-        subject = self._delivered[address]
-        return self._client.submit(worker.perform, self._token, subject, pack(call), **there)
+            self._delivered[address] = self._client.submit(bytes, self._workload, **there)
+        workload = self._delivered[address]
+        return self._client.submit(worker.perform, self._token, workload, pack(call), **there)
 
 
 def _outcome(future: Future[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Packs a subject, with all that it reads, for another process.
+"""Packs a workload, with all that it reads, for another process.
 
 Functions and classes of a notebook go by value, with their source, and fields with their contents.
 """
@@ -95,16 +95,21 @@ def unpack(parcel: bytes) -> Any:
     return pickle.loads(contents)
 
 
-def pack_subject(sandbox: Sandbox) -> bytes:
+def pack_workload(sandbox: Sandbox) -> bytes:
     """Call it before the first run, whose inputs it takes. The error names what cannot be sent."""
-    subject, namespace = sandbox.subject, {"__name__": "__main__"}
+    workload, namespace = sandbox.workload, {"__name__": "__main__"}
     state = sandbox.config, random.getstate(), np.random.get_state(), workspace.current().random.get_state()
-    if not isinstance(subject, Cell):
-        return _packed({"the set-up function": subject}, (subject, namespace, {}, state), {}, namespace)
-    assert isinstance(subject.inputs, Names)
-    names = {name: subject.namespace[name] for name in subject.inputs.names if name in subject.namespace}
-    whole = (subject.source, subject.filename, linecache.getlines(subject.filename)), namespace, names, state
-    return _packed({f"`{name}`": each for name, each in names.items()}, whole, subject.namespace, namespace)
+    if not isinstance(workload, Cell):
+        return _packed({"the set-up function": workload}, (workload, namespace, {}, state), {}, namespace)
+    assert isinstance(workload.inputs, Names)
+    names = {name: workload.namespace[name] for name in workload.inputs.names if name in workload.namespace}
+    whole = (
+        (workload.source, workload.filename, linecache.getlines(workload.filename)),
+        namespace,
+        names,
+        state,
+    )
+    return _packed({f"`{name}`": each for name, each in names.items()}, whole, workload.namespace, namespace)
 
 
 def _packed(parts: dict[str, Any], whole: object, namespace: dict[str, Any], stand_in: object) -> bytes:
@@ -121,15 +126,15 @@ def _packed(parts: dict[str, Any], whole: object, namespace: dict[str, Any], sta
         raise
 
 
-def unpack_subject(parcel: bytes) -> Sandbox:
-    subject, namespace, names, (settings, of_python, of_numpy, of_kernels) = unpack(parcel)
+def unpack_workload(parcel: bytes) -> Sandbox:
+    workload, namespace, names, (settings, of_python, of_numpy, of_kernels) = unpack(parcel)
     namespace.update(names)
-    if isinstance(subject, tuple):
-        source, filename, lines = subject
+    if isinstance(workload, tuple):
+        source, filename, lines = workload
         linecache.cache[filename] = len(source), None, lines, filename
-        subject = Cell(source, filename, namespace)
+        workload = Cell(source, filename, namespace)
     random.setstate(of_python)
     np.random.set_state(of_numpy)
     workspace.current().random.set_state(of_kernels)
     with config.using(settings):
-        return Sandbox(subject, no_printing)
+        return Sandbox(workload, no_printing)

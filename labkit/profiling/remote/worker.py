@@ -9,7 +9,7 @@ from distributed import get_worker
 from labkit.profiling import jobs
 from labkit.profiling.counters.sources import Method
 from labkit.profiling.machine import describe_machine
-from labkit.profiling.remote.serialization import pack, unpack, unpack_subject
+from labkit.profiling.remote.serialization import pack, unpack, unpack_workload
 from labkit.profiling.results.measurement import Host, Measurement
 from labkit.profiling.sandbox.isolation import Sandbox, exclusive
 
@@ -17,12 +17,12 @@ _latest: dict[str, Sandbox] = {}
 """The experiment that this process last worked for, by its token."""
 
 
-def perform(token: str, subject: bytes, call: bytes) -> bytes:
+def perform(token: str, workload: bytes, call: bytes) -> bytes:
     """The lock keeps a worker with several threads, or several clients, to one job at a time."""
     with exclusive:
         if token not in _latest:
             _latest.clear()
-            _latest[token] = unpack_subject(subject)
+            _latest[token] = unpack_workload(workload)
         job, args = unpack(call)
         return pack(job(_latest[token], *args))
 

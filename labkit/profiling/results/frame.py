@@ -10,6 +10,7 @@ from labkit.base.span import shown_file
 from labkit.profiling.counters.counts import COMMON, PARTICULAR, column_types, columns_for, typed_frame
 from labkit.profiling.knobs import CHOICE_DTYPES, KNOBS, show_value, shown_knobs, shown_name
 from labkit.profiling.results.measurement import Measurement
+from labkit.profiling.results.verdict import standing
 from labkit.profiling.workload import Expression
 
 _MEASURED = {
@@ -22,6 +23,8 @@ _MEASURED = {
     "max_error": "float64",
     "quant_error": "float64",
     **column_types((*COMMON, "counter_source", "error", *PARTICULAR, "counter_error")),
+    "verdict": "string",
+    "differs": "string",
     **dict.fromkeys(("match_note", "timing_note", "host", "worker"), "string"),
 }
 _LOOP = {"file": "string", "line": "Int64", "code": "string", **CHOICE_DTYPES, "note": "string"}
@@ -131,10 +134,13 @@ def _rows(measurement: Measurement, quantized: bool) -> Iterator[dict[str, Any]]
     shared["counter_error"] = measurement.counter_error
     if measurement.host:
         shared |= {"host": measurement.host.name, "worker": measurement.host.worker}
+    compared = standing(measurement)
+    shared["verdict"] = compared.verdict and compared.verdict.value
     if measurement.step:
-        shared |= {"step_ms": measurement.step.median, "speedup": measurement.speedup}
-        shared |= {"memory_bytes": measurement.memory_bytes, **measurement.agreement._asdict()}
-        shared |= {"match_note": measurement.match_note, "timing_note": measurement.timing_note}
+        shared["differs"] = ", ".join(compared.differing) or None
+        shared |= {"step_ms": measurement.step.median, "speedup": compared.speedup}
+        shared |= {"memory_bytes": measurement.memory_bytes, **compared.agreement._asdict()}
+        shared |= {"match_note": compared.match_note, "timing_note": measurement.timing_note}
         if quantized:
             unknown = math.nan if measurement.accuracy_error else 0.0
             shared["quant_error"] = measurement.accuracy.error if measurement.accuracy else unknown

@@ -41,6 +41,11 @@ class Timing(NamedTuple):
     def iqr(self) -> float:
         return self.high - self.low
 
+    def overlaps(self, other: "Timing") -> bool:
+        """Whether the two are too close to tell apart."""
+        faster, slower = sorted((self, other), key=lambda timing: timing.median)
+        return slower.low <= faster.high or slower.median <= (1 + _LEAST_NOISE) * faster.median
+
 
 class Accuracy(NamedTuple):
     """A quantized configuration against the same one unquantized, which took `exact_bytes` and `exact_step`.
@@ -85,6 +90,16 @@ class Findings(NamedTuple):
     why_unproven: str = ""
     unpaired: tuple[str, ...] = ()
     unrepeatable: tuple[str, ...] = ()
+
+    def note(self, matches: bool) -> str | None:
+        """The text of the column `match_note`."""
+        notes = {
+            f"differs in {_listed(self.differing)}": self.differing and not matches,
+            f"proves nothing, because {self.why_unproven}": self.why_unproven and matches,
+            f"not compared, as only one run has it: {_listed(self.unpaired)}": self.unpaired,
+            f"not compared, as it differs from run to run: {_listed(self.unrepeatable)}": self.unrepeatable,
+        }
+        return "; ".join(note for note, applies in notes.items() if applies) or None
 
 
 class Host(NamedTuple):
@@ -135,7 +150,7 @@ class KernelRecord:
 
 @dataclass(eq=False, slots=True)
 class Measurement:
-    """`changes` is how the configuration differs from the subject as written; `values` has every setting.
+    """`changes` is how the configuration differs from the workload as written; `values` has every setting.
 
     `baseline` is the first measurement of the same size, or None for that one itself. `baseline_step` is
     the baseline's time, taken in turn with this one. A measurement with an `error` has no `step`.
@@ -165,15 +180,31 @@ class Measurement:
     counts: Counts | None = None
     counter_error: str | None = None
     host: Host | None = None
-    _takes: list[list[Timing]] = field(default_factory=list)
+    set_up_kernels: tuple[str, ...] = ()
+    _times: list[tuple[Timing, Mapping[str, Timing]]] = field(default_factory=list)
 
-    def retake(self, step: Timing, launches: Mapping[str, Timing]) -> None:
-        """A baseline shows the median of all its takes, so that one unlucky moment does not stay."""
+    def set_times(self, step: Timing, launches: Mapping[str, Timing]) -> None:
+        """Replaces the time of the step together with those of its kernels, so that they stay consistent."""
+        self.step = step
+        self.kernels = tuple(replace(each, time=launches.get(each.name, each.time)) for each in self.kernels)
+
+    def add_times(self, step: Timing, launches: Mapping[str, Timing]) -> None:
+        """Adds a measurement of a baseline. Its bar is the median one, so a busy moment does not stay."""
+        self._times = [*self._all_times(), (step, launches)]
+        self.set_times(*_lower_median(self._times))
+
+    def step_after_adding(self, step: Timing) -> Timing:
+        """What `self.step` would be after `add_times`."""
+        return _lower_median([*self._all_times(), (step, {})])[0]
+
+    def _all_times(self) -> list[tuple[Timing, Mapping[str, Timing]]]:
         assert self.step is not None
-        self._takes = self._takes or [[self.step, *(each.time for each in self.kernels)]]
-        self._takes.append([step, *(launches.get(each.name, each.time) for each in self.kernels)])
-        self.step, *times = (Timing(*quartiles) for quartiles in np.median(self._takes, axis=0).tolist())
-        self.kernels = tuple(replace(each, time=time) for each, time in zip(self.kernels, times, strict=True))
+        return self._times or [(self.step, {each.name: each.time for each in self.kernels})]
+
+    @property
+    def is_another_program(self) -> bool:
+        """Whether it may compute something else than its baseline. A knob leaves the program as it is."""
+        return bool(self.changes.keys() - KNOBS.keys())
 
     @property
     def proves_nothing(self) -> bool:
@@ -182,21 +213,9 @@ class Measurement:
 
     @property
     def may_win(self) -> bool:
-        """A knob leaves the program as it is. Another value of a variable has to prove that it does."""
-        sets_variables = bool(self.changes.keys() - KNOBS.keys())
-        return bool(self.step) and self.agreement.matches and not (sets_variables and self.proves_nothing)
-
-    @property
-    def match_note(self) -> str | None:
-        """What there is to say about `matches`."""
-        differing, why_unproven, unpaired, unrepeatable = self.findings
-        notes = (
-            f"differs in {_listed(differing)}" * bool(differing and not self.agreement.matches),
-            f"proves nothing, because {why_unproven}" * self.proves_nothing,
-            f"not compared, as only one run has it: {_listed(unpaired)}" * bool(unpaired),
-            f"not compared, as it differs from run to run: {_listed(unrepeatable)}" * bool(unrepeatable),
-        )
-        return "; ".join(filter(None, notes)) or None
+        """Whether it can be the best configuration."""
+        is_unproven = self.is_another_program and self.proves_nothing
+        return bool(self.step) and self.agreement.matches and not is_unproven
 
     @property
     def speedup(self) -> float | None:
@@ -205,10 +224,12 @@ class Measurement:
     @property
     def within_noise(self) -> bool:
         """Whether the difference from the baseline is too small to be called a win or a loss."""
-        if self.step is None or self.baseline_step is None:
-            return True
-        faster, slower = sorted((self.step, self.baseline_step), key=lambda timing: timing.median)
-        return slower.low <= faster.high or slower.median <= (1 + _LEAST_NOISE) * faster.median
+        return self.step is None or self.baseline_step is None or self.step.overlaps(self.baseline_step)
+
+
+def _lower_median(times: list[tuple[Timing, Mapping[str, Timing]]]) -> tuple[Timing, Mapping[str, Timing]]:
+    """Other work on the machine only adds time, so of two the lower is nearer the truth."""
+    return sorted(times, key=lambda each: each[0].median)[(len(times) - 1) // 2]
 
 
 def _listed(names: Sequence[str]) -> str:

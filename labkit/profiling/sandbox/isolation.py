@@ -1,4 +1,4 @@
-"""Gives every run of a subject the inputs of its first run, and hides the later runs from everyone else."""
+"""Gives every run of a workload the inputs of its first run, and hides the later runs from everyone else."""
 
 import contextlib
 import gc
@@ -17,7 +17,7 @@ from labkit.profiling.fields import storages_of
 from labkit.profiling.sandbox.reachability import Reached, reach
 from labkit.profiling.sandbox.snapshot import Elements, Entries, Part, RandomState, Snapshot, Tree, part_for
 from labkit.profiling.verdicts.appending import ListOrders
-from labkit.profiling.workload import Subject
+from labkit.profiling.workload import Workload
 from labkit.runtime import config, launch_log, workspace
 from labkit.runtime.cuda.arrays import Array
 from labkit.runtime.launch_hook import LaunchHook, observing
@@ -61,6 +61,8 @@ class _FirstRunGuard(LaunchHook):
         self._save = save
         self.own: weakref.WeakSet[Storage] = weakref.WeakSet()
         self.list_orders = ListOrders()
+        self.kernel_names: dict[str, None] = {}
+        """The kernels that it has seen launched, in order."""
 
     def allocated(self, storage: Storage) -> None:
         self.own.add(storage)
@@ -71,6 +73,7 @@ class _FirstRunGuard(LaunchHook):
 
     def launched(self, program: Program, seconds: float) -> None:
         self.list_orders.launched(program)
+        self.kernel_names[program.name] = None
         for storage in program.storages():
             self.before_write(storage)
 
@@ -101,16 +104,16 @@ class Guard(_FirstRunGuard):
 
 
 class Sandbox:
-    """`inputs` and `config` are the state just before the subject's first run."""
+    """`inputs` and `config` are the state just before the workload's first run."""
 
-    def __init__(self, subject: Subject, quiet: Quiet) -> None:
-        self.subject, self._quiet = subject, quiet
+    def __init__(self, workload: Workload, quiet: Quiet) -> None:
+        self.workload, self._quiet = workload, quiet
         self.config = config.current()
         self._entropy = random.Random()
         self._seen_arrays: _Arrays = weakref.WeakValueDictionary()
         self._array_bytes: dict[str, int] = {}
         self._shortfall = ""
-        reached = reach((subject.inputs, self._entropy))
+        reached = reach((workload.inputs, self._entropy))
         self._too_large = reached.too_large
         self._outer = {**reached.fields, **reached.arrays}
         self.new_arrays(reached)
@@ -131,7 +134,7 @@ class Sandbox:
         reached = reach(given)
         self.new_arrays(reached)
         present = self.inputs.again()
-        present.add([Entries(self.subject.namespace), *_parts(reached)])
+        present.add([Entries(self.workload.namespace), *_parts(reached)])
         guard = Guard(self.inputs, present)
         try:
             with (
@@ -148,19 +151,19 @@ class Sandbox:
 
     def rewind(self) -> None:
         """Inside `repeats`, bring back what the first run found. Nothing stays bound from another run."""
-        for name in self.subject.bound:
-            self.subject.namespace.pop(name, None)
+        for name in self.workload.bound:
+            self.workload.namespace.pop(name, None)
         self.inputs.restore()
 
     def with_inputs(self, reached: Reached) -> Reached:
         """Adds what only the set-up can reach. An input gets the same name in every run."""
-        reached.extend(self.subject.inputs)
+        reached.extend(self.workload.inputs)
         outer = {id(each): name for name, each in self._outer.items()}
 
         def renamed(named: dict[str, Any]) -> dict[str, Any]:
             usable = {at: name for at, name in outer.items() if name not in named}
             return {
-                name if name in self.subject.bound else usable.get(id(each), name): each
+                name if name in self.workload.bound else usable.get(id(each), name): each
                 for name, each in named.items()
             }
 

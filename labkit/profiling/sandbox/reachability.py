@@ -225,7 +225,7 @@ def _inside_builtin(path: str, value: Any) -> Iterator[Part | _Named]:
     elif isinstance(value, classmethod | staticmethod):
         yield path, value.__func__
     elif isinstance(value, types.ModuleType):
-        if _is_users(value.__name__):
+        if is_users_module(value.__name__):
             yield "", Names(vars(value), tuple(name for name in vars(value) if not name.startswith("__")))
     elif callable(value):
         yield from _inside_callable(path, value)
@@ -254,7 +254,7 @@ def _inside_callable(path: str, value: Any) -> Iterator[Part | _Named]:
             yield from (
                 (path, it) for it in members if callable(it) or isinstance(it, property | classmethod)
             )
-    elif isinstance(value, types.FunctionType) and _is_users(value.__globals__.get("__name__", "")):
+    elif isinstance(value, types.FunctionType) and is_users_module(value.__globals__.get("__name__", "")):
         yield from _inside_function(path, value)
     elif isinstance(value, Decorated) and not value.function.__module__.startswith("labkit."):
         yield from _inside_function(path, value.function)  # A library's kernel has fields too.
@@ -294,11 +294,11 @@ def _is_sparse_matrix(value: object) -> bool:
 
 
 def _is_users_class(kind: type) -> bool:
-    return _is_users(kind.__module__) or hasattr(kind, "_data_oriented")
+    return is_users_module(kind.__module__) or hasattr(kind, "_data_oriented")
 
 
 @functools.cache
-def _is_users(module: str) -> bool:
+def is_users_module(module: str) -> bool:
     package = module.partition(".")[0]
     loaded = (sys.modules.get(name) for name in (module, package) if name != "__main__")
     place = str([getattr(each, "__spec__", None) for each in loaded])

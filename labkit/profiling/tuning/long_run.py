@@ -122,7 +122,7 @@ class LongRun:
             stack.enter_context(observing(guard))
             stack.enter_context(workspace.using(quantize=not exact))
             with arranging(as_written, types) as created:
-                step, root, _ = sandbox.subject.set_up({})
+                step, root, _ = sandbox.workload.set_up({})
             reached = reach(root)
             fields = name_fields(reached.fields, created.fields)
             arrays = {name: each for name, each in reached.arrays.items() if each.dtype.kind in "biuf"}

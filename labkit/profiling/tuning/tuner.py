@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 from labkit.profiling.jobs import Result
 from labkit.profiling.knobs import show_setting
-from labkit.profiling.recording import time_in_turn, timing_note
 from labkit.profiling.results.measurement import Measurement, Timing
 from labkit.profiling.sandbox.isolation import Sandbox
+from labkit.profiling.timing import time_in_turn, timing_note
 from labkit.profiling.trial import Trial
 from labkit.profiling.tuning.emit_source import code_for
 from labkit.profiling.tuning.search import Search
@@ -145,9 +145,10 @@ def _play_finals(lab: Lab, start: Measurement, contenders: Sequence[Measurement]
         times = {each: timing.median for each, timing in zip(finalists, timings, strict=True)}
         tied = [each for each in finalists if times[each] <= _TIED * min(times.values())]
         winner = min(tied, key=lambda each: (_complexity(each), times[each]))
-    winner.baseline_step, winner.step, winner.timing_note, code = lab.perform(
+    winner.baseline_step, step, launches, winner.timing_note, code = lab.perform(
         _confirm, winner.pinned, winner.changes
     )
+    winner.set_times(step, launches)
     return (start, "") if winner.within_noise or _cost(winner) > 1 else (winner, code)
 
 
@@ -178,10 +179,10 @@ def time_together(sandbox: Sandbox, every: Sequence[dict[str, Any]]) -> list[Tim
 
 def _confirm(
     sandbox: Sandbox, pinned: dict[str, Any], changes: dict[str, Any]
-) -> tuple[Timing, Timing, str | None, str]:
-    """The times of the start and of the winner, a note on how they were taken, and the code to paste."""
+) -> tuple[Timing, Timing, dict[str, Timing], str | None, str]:
+    """The times of the start, the winner and its kernels, a note on the timing, and the code to paste."""
     with sandbox.repeats(changes) as guard:
         trials = [Trial(sandbox, guard, each) for each in ({}, pinned | changes)]
         code = code_for(trials[1], pinned | changes)
         before, after = time_in_turn(trials)
-        return before, after, timing_note(trials[1], trials[0]), code
+        return before, after, trials[1].launch_times(), timing_note(trials[1], trials[0]), code

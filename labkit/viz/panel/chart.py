@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from labkit.profiling.knobs import KNOBS, show_setting
 from labkit.profiling.results.measurement import Measurement
+from labkit.profiling.results.verdict import Verdict, standing
 from labkit.profiling.verdicts.comparison import Size
 from labkit.viz.picture import BLUE, FAINT, GREEN, GREY, INK, ORANGE, RED, YELLOW, Picture
 from labkit.viz.sketch import Sketch, text_width
@@ -21,6 +22,15 @@ _THIN_ROWS_HEIGHT = 300
 _LEGEND = ("Time per step: median and quartiles.", "A tick marks the reference, timed beside each.")
 _UNPROVEN = ", unproven"
 _HIGHLIGHT, _AMBER = "#fff3c4", "#e39b2d"
+_COLOURS = {
+    Verdict.FASTER: GREEN,
+    Verdict.SLOWER: BLUE,
+    Verdict.WITHIN_NOISE: GREY,
+    Verdict.TOO_NOISY: GREY,
+    Verdict.LESS_ACCURATE: _AMBER,
+    Verdict.RESULT_DIFFERS: RED,
+    Verdict.FAILED: RED,
+}
 # Each level's misses are among those of the one before, so its bar lies over that one's.
 _MISSES = {
     "sectors": ("sectors", "#8fc1b5"),
@@ -58,24 +68,12 @@ def label_lines(measurement: Measurement, variables: Sequence[str] = ()) -> list
 
 def verdict(measurement: Measurement) -> tuple[str, str]:
     """A few words on how it compares with its baseline, and the colour of its bar."""
-    speedup = measurement.speedup
-    if speedup is None:
-        return "failed", RED
-    if measurement.accuracy and measurement.accuracy.is_coarser:
-        return "less accurate", _AMBER
-    if not measurement.agreement.matches:
-        return "result differs", RED
-    if measurement.baseline is None:
-        return "reference", GREY
-    if measurement.within_noise:
-        return "within noise", GREY
-    if speedup < 1:
-        return f"{1 / speedup:.3g}× slower", BLUE
-    return (
-        (f"{speedup:.3g}× faster", GREEN)
-        if measurement.may_win
-        else (f"{speedup:.3g}× faster{_UNPROVEN}", _AMBER)
-    )
+    compared = standing(measurement)
+    kind, speedup = compared.verdict, compared.speedup or 1
+    if kind is Verdict.FASTER and compared.is_unproven:
+        return f"{speedup:.3g}× {kind}{_UNPROVEN}", _AMBER
+    factor = f"{max(speedup, 1 / speedup):.3g}× " * (kind in (Verdict.FASTER, Verdict.SLOWER))
+    return (f"{factor}{kind}", _COLOURS[kind]) if kind else ("reference", GREY)
 
 
 def draw_chart(

@@ -15,7 +15,7 @@ from labkit.viz.text import shorten, show_bytes, show_count
 
 _MOST_CONFIGURATIONS_IN_TABLE = 40
 _LONGEST_NOTE = 48
-_MEASURED = ("time_ms", "time_iqr_ms", "step_ms", "speedup", "matches")
+_MEASURED = ("time_ms", "time_iqr_ms", "step_ms", "speedup", "verdict", "matches")
 _NOTES = ("match_note", "timing_note")
 _DETAILS = ("memory_bytes", "compile_ms", "compile_cached")
 _COUNTED, _DULL_WHEN_ZERO = (*COMMON, *PARTICULAR), ("atomics", *PARTICULAR)

@@ -10,12 +10,16 @@ from pygments.lexers import PythonLexer
 
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.profiling.results.measurement import KernelRecord, Measurement
+from labkit.profiling.results.verdict import Verdict, standing
+from labkit.profiling.workload import Cell
 from labkit.viz.panel.chart import label, verdict
 from labkit.viz.panel.heat import Heat
-from labkit.viz.text import show_bytes, show_time
+from labkit.viz.text import shorten, show_bytes, show_time
 
 _LONGEST_LISTING = 200_000
 _MOST_FIELDS_NAMED = 4
+_LONGEST_STEP = 60
+_TOO_NOISY = "the times vary too much to compare. Run the cell again when the machine is less busy"
 
 
 def hint(text: str) -> str:
@@ -37,7 +41,9 @@ def status_html(measurement: Measurement, why_uncached: str) -> str:
 
 
 def _caveats_html(measurement: Measurement) -> str:
-    notes = {"Result": measurement.match_note, "Timing": measurement.timing_note}
+    compared = standing(measurement)
+    timing = (_TOO_NOISY * (compared.verdict is Verdict.TOO_NOISY), measurement.timing_note)
+    notes = {"Result": compared.match_note, "Timing": "; ".join(filter(None, timing))}
     return "".join(
         f'<div class="labkit-caveat">{subject}: {escape(note)}.</div>'
         for subject, note in notes.items()
@@ -49,17 +55,27 @@ def summary_html(measurement: Measurement) -> str:
     """One sentence on a configuration, or its error."""
     if measurement.step is None:
         return problem(f"{label(measurement)} failed. {measurement.error}")
-    text = f"{show_time(measurement.step.median)} per step"
-    if measurement.baseline and measurement.baseline_step:
-        whose = "for " * bool(measurement.baseline.changes) + label(measurement.baseline)
-        beside = f"{show_time(measurement.baseline_step.median)} {whose}"
-        text += f", against {beside}: {verdict(measurement)[0]}"
+    compared = standing(measurement)
+    text = f"{show_time((compared.step or measurement.step).median)} per step"
+    if compared.reference and compared.reference_step:
+        whose = "for " * (label(compared.reference) != "as written") + label(compared.reference)
+        text += f", against {show_time(compared.reference_step.median)} {whose}: {verdict(measurement)[0]}"
     elif measurement.changes:
         text += ", the first of its size"
-    if not measurement.agreement.matches and not (measurement.accuracy and measurement.accuracy.is_coarser):
-        return problem(f"{label(measurement)}: {text}, by up to {measurement.agreement.max_error:.3g}.")
+    if compared.verdict is Verdict.RESULT_DIFFERS:
+        return problem(f"{label(measurement)}: {text}, by up to {compared.agreement.max_error:.3g}.")
     uncounted = problem(f"No counters: {measurement.counter_error}") if measurement.counter_error else ""
     return f"<b>{escape(label(measurement))}</b>: {escape(text)}.{uncounted}"
+
+
+def step_html(workload: object, measurement: Measurement) -> str:
+    """Says which statement is timed, and which kernels ran before it."""
+    sentences = []
+    if isinstance(workload, Cell):
+        sentences += [f"Timed: `{shorten(workload.step_text, _LONGEST_STEP)}`, on line {workload.step_line}."]
+    if names := measurement.set_up_kernels:
+        sentences += [f"Run as set-up, and not timed: {', '.join(f'`{name}`' for name in names)}."]
+    return f'<div class="labkit-hint">{_with_code(" ".join(sentences))}</div>' * bool(sentences)
 
 
 def _accuracy_html(measurement: Measurement) -> str:

@@ -125,7 +125,8 @@ class Panel:
         self.chart.layout.width = f"{chart.width}px"
         self.chart.value, self.chart.layout.visibility = chart.png, None
         why_uncached = self.experiment.why_inert("bls", [current.values["bls"]])
-        self.status.value = views.status_html(current, why_uncached)
+        timed = views.step_html(self.experiment.workload, current)
+        self.status.value = views.status_html(current, why_uncached) + timed
         self.controls.show(self.experiment.configuration(current))
         self.source.value = views.source_html(current, measurements[0])
         self._draw_tab()

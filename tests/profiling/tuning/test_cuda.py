@@ -33,7 +33,7 @@ def made_up_costs(monkeypatch):
         return Timing(*[0.5 ** sum(gains)] * 3)
 
     for module in (recording, tuner):
-        monkeypatch.setattr(module, "time_in_turn", lambda trials: list(map(cost, trials)))
+        monkeypatch.setattr(module, "time_in_turn", lambda trials, *_: list(map(cost, trials)))
 
 
 def test_a_search_on_cuda_checks_results_and_explains_by_warps(cuda):

@@ -56,8 +56,8 @@ def test_a_difference_counts_only_outside_the_noise(step, within_noise):
     assert measurement.speedup == pytest.approx(1 / step[1])
 
 
-def test_a_baseline_shows_the_median_of_its_takes():
+def test_a_baseline_shows_the_median_of_its_measurements():
     baseline = Measurement({}, {}, step=Timing(8, 9, 10))
-    baseline.retake(Timing(1, 2, 3), {})
-    baseline.retake(Timing(2, 3, 4), {})
+    baseline.add_times(Timing(1, 2, 3), {})
+    baseline.add_times(Timing(2, 3, 4), {})
     assert baseline.step == (2, 3, 4)

@@ -232,6 +232,7 @@ def test_a_match_that_proves_nothing_and_an_unusual_timing_are_shown_as_text():
     lab.run(shortcut=True)
     row = lab.measurements[1]
     row.step, row.baseline_step = Timing(1, 1, 1), Timing(2, 2, 2)
+    row.baseline.step = row.baseline_step
     assert chart.verdict(row)[0] == "2× faster, unproven"
     for markup in (views.status_html(row, ""), table_html(lab)):
         assert "proves nothing, because the result is all zero" in markup
