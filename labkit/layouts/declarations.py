@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, Node
 
 
@@ -11,6 +12,7 @@ class Declaration:
     """One field, with a leaf for each component. The leaves carry the shape, so padding stays hidden.
 
     `order` lists the axes from the slowest in memory to the fastest. `soa` keeps the components apart.
+    For a field that has a tree already, `levels` holds the extents of each node and whether it is in Z-order.
     """
 
     shape: tuple[int, ...]
@@ -18,6 +20,14 @@ class Declaration:
     leaves: tuple[Leaf, ...]
     order: tuple[int, ...]
     soa: bool
+    levels: tuple[tuple[tuple[tuple[int, int], ...], bool], ...] = ()
+
+    @classmethod
+    def of(cls, placement: Placement, leaves: tuple[Leaf, ...]) -> "Declaration":
+        """Describes leaves that lie side by side, the first of them at `placement`."""
+        levels = tuple((level.extents, level.morton) for level in placement.levels if level.extents)
+        fastest_first = dict.fromkeys(axis for extents, _ in levels[::-1] for axis, _ in extents[::-1])
+        return cls(placement.shape, placement.origin, leaves, tuple(fastest_first)[::-1], False, levels)
 
 
 Arranger = Callable[[Sequence[Declaration]], list[Node]]

@@ -1,4 +1,4 @@
-"""The named layouts, such as `blocked:8+soa`, into which fields declared with `shape=` can be re-laid."""
+"""Presets: the named layouts, such as `blocked:8+soa`, and the SNode trees that they give to fields."""
 
 import math
 from collections.abc import Sequence
@@ -13,9 +13,14 @@ from labkit.layouts.tree import Leaf, Node
 _SPARSE = ("pointer:B", "bitmasked:B", "hash:B", "vdb", "spgrid")
 ORDERS = ("as_written", "row_major", "column_major", "blocked:B", "morton", *_SPARSE)
 GROUPINGS = ("aos", "soa", "aosoa:W")
-_CHOICES = f"choose an order ({', '.join(ORDERS)}), a grouping ({', '.join(GROUPINGS)}), or both joined by +"
+_PADDING = ("pad:P",)
+_CHOICES = (
+    f"choose an order ({', '.join(ORDERS)}), a grouping ({', '.join(GROUPINGS)}), pad:P, "
+    "or one of each joined by +"
+)
+_ORDERS_WITH_ROWS = ("as_written", "row_major", "column_major")
 
-# Padding may make a field this much larger, or this many cells. Beyond both, its tiles shrink.
+# Blocks shrink until their padding makes a field at most this many times larger, or at most this many cells.
 _MAX_GROWTH = 1.5
 _SMALL_CELLS = 4096
 
@@ -33,15 +38,20 @@ class _NodeSpec(NamedTuple):
 
 @dataclass(frozen=True)
 class Preset:
-    """An `Arranger`. Without a `grouping`, each field keeps its components as it declared them."""
+    """A named layout. It is an `Arranger`: calling it gives the trees for some declarations.
+
+    `block` is the size in the order's name, and `width` that in `aosoa:W`. Without a `grouping`, each field
+    keeps its components as it declared them. `pad` unused cells follow each row along the fastest axis.
+    """
 
     order: str = "as_written"
     block: int = 0
     grouping: str = ""
     width: int = 0
+    pad: int = 0
 
     def __str__(self) -> str:
-        parts = ((self.order, self.block), (self.grouping, self.width))
+        parts = ((self.order, self.block), (self.grouping, self.width), ("pad" * bool(self.pad), self.pad))
         named = [f"{name}:{size}" if size else name for name, size in parts if name not in ("", "as_written")]
         return "+".join(named) or "as_written"
 
@@ -59,13 +69,17 @@ class Preset:
         return [*as_written(kept), *(tree for group in groups.values() for tree in self._trees(group))]
 
     def _axes(self, declaration: Declaration) -> tuple[int, ...]:
-        """From the slowest in memory to the fastest."""
+        """The field's axes, from the slowest in memory to the fastest."""
         if self.order == "as_written":
             return declaration.order
         return tuple(sorted(declaration.order, reverse=self.order == "column_major"))
 
     def _trees(self, group: list[Declaration]) -> list[Node]:
         sizes = {axis: group[0].shape[axis] for axis in self._axes(group[0])}
+        if self.pad:
+            sizes[list(sizes)[-1]] += self.pad
+        elif self.order == "as_written" and group[0].levels:
+            return self._grouped([_NodeSpec(dict(each), morton) for each, morton in group[0].levels], group)
         if not self.is_sparse:
             return self._grouped(self._levels(sizes), group)
         *sparse, block = self._sparse_levels(sizes)
@@ -85,7 +99,7 @@ class Preset:
         ]
 
     def _sparse_levels(self, sizes: dict[int, int]) -> list[_NodeSpec]:
-        """The last is the dense block."""
+        """The nodes of a sparse order from the root down. The last one is the dense block."""
         wanted = _spgrid_block(sizes) if self.order == "spgrid" else {}
         block = {axis: min(wanted.get(axis, self.block or _VDB_BLOCK), n) for axis, n in sizes.items()}
         if self.order in ("hash", "vdb"):
@@ -116,18 +130,21 @@ class Preset:
 
 
 def parse_preset(text: str) -> Preset:
-    """Raises a one-line `ValueError` that lists the choices."""
+    """The preset with this name. Raises a one-line `ValueError` that lists the choices."""
     chosen: dict[tuple[str, ...], tuple[str, int]] = {}
     for part in text.split("+"):
         name, colon, size = part.strip().partition(":")
-        spellings = {f"{name}:B", f"{name}:W"} if colon else {name}
-        kind = next((kind for kind in (ORDERS, GROUPINGS) if spellings.intersection(kind)), None)
+        spellings = {f"{name}:{letter}" for letter in "BWP"} if colon else {name}
+        kind = next((kind for kind in (ORDERS, GROUPINGS, _PADDING) if spellings.intersection(kind)), None)
         if kind is None or kind in chosen:
             raise ValueError(f"{text!r} is not a layout; {_CHOICES}")
         if colon and not (size.isdecimal() and int(size) > 0):
             raise ValueError(f"{part!r} needs a positive whole number, as in {name}:8")
         chosen[kind] = name, int(size or 0)
-    preset = Preset(*chosen.get(ORDERS, ("as_written", 0)), *chosen.get(GROUPINGS, ("", 0)))
+    _, pad = chosen.get(_PADDING, ("", 0))
+    preset = Preset(*chosen.get(ORDERS, ("as_written", 0)), *chosen.get(GROUPINGS, ("", 0)), pad)
+    if pad and preset.order not in _ORDERS_WITH_ROWS:
+        raise ValueError(f"in {text!r} there are no rows to pad; pad goes with row_major or column_major")
     if preset.width and (preset.is_sparse or preset.order in ("blocked", "morton")):
         powers_of_two = preset.width.bit_count() == 1 and preset.block.bit_count() <= 1
         if not powers_of_two and not (preset.block and preset.block % preset.width == 0):
@@ -140,7 +157,7 @@ def _ceil_div(a: int, b: int) -> int:
 
 
 def _spgrid_block(sizes: dict[int, int]) -> dict[int, int]:
-    """The axes double in turn, from the first."""
+    """The shape of a block of 128 cells, found by doubling the axes in turn."""
     block = dict.fromkeys(sizes, 1)
     for _ in range(_SPGRID_BLOCK_BITS):
         block[min(sizes, key=lambda axis: (block[axis] >= sizes[axis], block[axis]))] *= 2
@@ -148,7 +165,7 @@ def _spgrid_block(sizes: dict[int, int]) -> dict[int, int]:
 
 
 def _shrink(wanted: dict[int, int], sizes: dict[int, int]) -> dict[int, int]:
-    """Halve the tile along its most wasteful axis until the padding is bearable."""
+    """Halve the tile along its most wasteful axis until the padding is within the limits."""
     tile = dict(wanted)
 
     def padded(axis: int) -> int:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from labkit.base.errors import TaichiRuntimeError
@@ -53,6 +54,12 @@ class Node:
             for child in self.children
             for leaf in (child.leaves() if isinstance(child, Node) else [child])
         ]
+
+    def without(self, leaves: Container[Leaf]) -> "Node | None":
+        """This tree without these leaves, and without the nodes that are then empty."""
+        kept = (child.without(leaves) if isinstance(child, Node) else child for child in self.children)
+        children = tuple(child for child in kept if child is not None and child not in leaves)
+        return replace(self, children=children) if children else None
 
     @functools.cached_property
     def words(self) -> list[tuple[Word, list[Leaf]]]:

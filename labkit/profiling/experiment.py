@@ -356,7 +356,7 @@ class Experiment:
 
 
 def _listed(values: Iterable[Any]) -> list[Any]:
-    return list(values) if np.iterable(values) and not isinstance(values, str) else [values]
+    return list(values) if np.iterable(values) and not isinstance(values, str | Mapping) else [values]
 
 
 def check_variable(name: str, variables: Iterable[str]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from labkit.compiler.ir.loop_plan import MAX_THREADS, VALUES, checked_choice
 from labkit.compiler.pipeline import OPTIMIZATIONS
-from labkit.layouts.presets import parse_preset
+from labkit.profiling.layout_choice import parse_layout
 from labkit.runtime.backends import prepare
 from labkit.runtime.config import Config, available_cores
 
@@ -21,8 +21,9 @@ _SWITCH = {"on": True, "off": False, "True": True, "False": False}
 
 
 class Traits(NamedTuple):
-    """What a step has, as far as it decides whether a knob can affect it."""
+    """What a step uses. This decides which knobs can affect it."""
 
+    fields: bool
     declared_fields: bool
     kernels: bool
     parallel_loops: bool
@@ -86,6 +87,15 @@ def _needs_parallel_loop(traits: Traits) -> str:
     return "" if traits.parallel_loops else "the step runs no parallel loop"
 
 
+def _needs_declared_field(traits: Traits) -> str:
+    if traits.declared_fields or not traits.fields:
+        return "" if traits.declared_fields else "the step uses no field"
+    return (
+        "the step's fields come from an imported module or an earlier cell, or are placed by hand. Name one, "
+        "as in f=soa, or all, as in *=soa. A bare layout is for fields that the set-up declares with shape="
+    )
+
+
 def parse_choice(choice: str, value: Any) -> Any:
     """A value for one choice of a `LoopPlan`, as `ti.loop_config` takes it. `auto` is None."""
     if isinstance(value, str):
@@ -140,17 +150,15 @@ _ALL = (
     ),
     Knob(
         "layout",
-        "How the fields declared with shape= lie in memory, such as column_major or blocked:8+soa.",
-        parse=lambda value: str(parse_preset(str(value))),
+        "How the fields lie in memory, such as column_major or blocked:8+soa, or f=soa for one field.",
+        parse=lambda value: str(parse_layout(value)),
         as_written=lambda _: "as_written",
         offer=(
             *("row_major", "column_major", "blocked:4", "blocked:8", "blocked:16", "blocked:32"),
-            *("blocked:64", "morton", "aos", "soa", "aosoa:8"),
+            *("blocked:64", "morton", "row_major+pad:16", "aos", "soa", "aosoa:8"),
             *("pointer:8", "pointer:16", "bitmasked:8", "hash:8", "vdb", "spgrid"),
         ),
-        why_inert=lambda traits: (
-            "" if traits.declared_fields else "the step uses no field that the set-up declares with shape="
-        ),
+        why_inert=_needs_declared_field,
     ),
     Knob(
         "block_dim",

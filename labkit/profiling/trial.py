@@ -13,9 +13,11 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.compiler.options import Options
 from labkit.lang.fields.arranging import Arrangement, arranging
-from labkit.layouts.presets import Preset, parse_preset
+from labkit.layouts.presets import Preset
 from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.knobs import KNOBS, configure
+from labkit.profiling.layout_choice import parse_layout
+from labkit.profiling.relayout import relayout, tree_choices
 from labkit.profiling.results.measurement import Timing, described
 from labkit.profiling.sandbox.chunks import Budget
 from labkit.profiling.sandbox.first_accesses import FirstAccesses
@@ -28,13 +30,11 @@ from labkit.profiling.verdicts.effects import RETURNED, kernel_values
 from labkit.profiling.verdicts.inventory import Inventory
 from labkit.profiling.verdicts.outcome import Outcome, detached
 from labkit.profiling.verdicts.pieces import Result
-from labkit.profiling.verdicts.scattered import array_bytes
 from labkit.runtime import config, workspace
 from labkit.runtime.backends import BACKENDS, Backend
 from labkit.runtime.cuda.arrays import Array
 from labkit.runtime.launch_hook import LaunchHook, observing
 from labkit.runtime.program import Launch, Memory, Program
-from labkit.runtime.storage import memory
 from labkit.runtime.storage.memory import Storage
 
 _ROUND_SECONDS = 0.008
@@ -126,7 +126,8 @@ class Trial:
         self.timing_notes: dict[str, None] = {}
         """How it had to be timed, where that is not the usual way."""
         self._sandbox, self._guard, self._settings = sandbox, guard, settings
-        self._preset = parse_preset(settings.get("layout", "as_written"))
+        self._layout = parse_layout(settings.get("layout", "as_written"))
+        self._preset = self._layout.default
         self._can_repeat = True
         started = perf_counter()
         self._begin(budget or Budget(_UNDO_BYTES))
@@ -148,31 +149,30 @@ class Trial:
                 self._step, root, self.values = sandbox.workload.set_up(overrides)
             self.set_up_kernels = tuple(self._guard.kernel_names)
             self.config = configure(config.current(), self._settings)
-            if self._preset.is_sparse:
-                # A field's values pass through an array, and its old tree is then freed.
-                largest = max(map(array_bytes, created.declared), default=0)
-                memory.require(largest, "the move to a sparse layout")
+            reached = reach(root)
+            for part in tree_choices(reached, self._guard.own):
+                self._guard.save(part)
+            if self._layout.named or self._layout.is_sparse:
                 # With one thread, the blocks get the same addresses every time.
                 with config.using(dataclasses.replace(self.config, options=Options())):
-                    created.move(self._preset)
-            reached = reach(root)
+                    relayout(self._layout, created, reached)
+                self.config = dataclasses.replace(self.config)  # Kernels are compiled anew for a new one.
             # This allocates them, so that the step can be undone.
             self._fields = list(name_fields(reached.fields, created.fields).values())
             self._before = Inventory(sandbox.with_inputs(reached), created.fields, sandbox.inputs)
         self._guard.adopt(arrays := sandbox.note_set_up(overrides, reached))
         trees = (storage for field in created.fields for storage in storages_of(field))
         self._made = [weakref.ref(each) for each in (*trees, *arrays)]
-        self._declared = set().union(*map(storages_of, created.declared))
+        self._declared = set().union(*map(storages_of, (*created.declared, *created.moved)))
         self._start = sandbox.inputs.again(budget)
         self._start.add(reached.parts)
         self._hook = _StepHook(self._start, self._guard)
-        self._is_set_up = True
+        self.created, self._is_set_up = created, True
         return root, created
 
     def _begin(self, budget: Budget) -> None:
         """Run the set-up and the first step."""
         root, created = self._set_up(budget)
-        self.declared = created.declared
         with self._entered():
             with arranging(self._preset) as created_by_step:
                 value = self._step()
@@ -211,6 +211,8 @@ class Trial:
         """Put up-to-date lists of active blocks into the state that is restored, or each sample would
         rebuild them. Gives whether the step activates cells, which a second run would find active.
         """
+        if self._layout.is_sparse:
+            self._start.restore(trees=False)  # Another trial may have put shared fields in other trees.
         used = {storage for program in self.launches for storage in program.storages()}
         scalars = [each for each in sparse_paths(self._fields) if each.storage in used]
         if not scalars:
@@ -228,9 +230,9 @@ class Trial:
         if self._is_set_up:
             self._is_set_up = self.can_undo = False
             self.outcome.release()
-            self.declared, self._fields, self._declared, self._step = {}, [], set(), lambda: None
+            self._fields, self._declared, self._step = [], set(), lambda: None
             self._start = self._changed = Snapshot()
-            del self._before, self._hook
+            del self._before, self._hook, self.created
             self._sandbox.rewind()
             collect_until(lambda: not any(each() is not None for each in self._made))
 

@@ -37,6 +37,8 @@ def offsets(text, *declarations):
     [
         ("row_major", [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]),
         ("column_major", [[0, 3, 6, 9], [1, 4, 7, 10], [2, 5, 8, 11]]),
+        ("row_major+pad:2", [[0, 1, 2, 3], [6, 7, 8, 9], [12, 13, 14, 15]]),
+        ("pad:1", [[0, 4, 8, 12], [1, 5, 9, 13], [2, 6, 10, 14]]),
         ("blocked:2", [[0, 1, 4, 5], [2, 3, 6, 7], [8, 9, 12, 13]]),
     ],
 )
@@ -157,6 +159,9 @@ def test_spellings_of_one_layout_agree(text, canonical):
         ("morton:4", "not a layout"),
         ("aos+soa", "not a layout"),
         ("blocked:0", "positive"),
+        ("pad:0", "positive"),
+        ("pad", "pad:P"),
+        ("blocked:8+pad:4", "no rows to pad"),
         ("aosoa:x", "positive"),
         ("pointer", "pointer:B"),
         ("vdb:8", "not a layout"),

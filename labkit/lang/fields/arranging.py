@@ -1,7 +1,8 @@
-"""Lets the lab choose the trees of the fields that a cell declares with `shape=`."""
+"""Chooses the trees of fields that are declared with `shape=`, and moves dense fields to other trees."""
 
+import copy
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -10,12 +11,12 @@ import numpy as np
 
 from labkit.base.errors import InternalError
 from labkit.lang.fields import snode, trees
-from labkit.lang.fields.component import DerivativeKind
-from labkit.lang.fields.field import Field
+from labkit.lang.fields.component import DerivativeKind, placed_fields
+from labkit.lang.fields.field import Field, ScalarField
+from labkit.lang.values import batched_writes
 from labkit.layouts.declarations import Arranger, Declaration, as_written
-from labkit.layouts.tree import Leaf
+from labkit.layouts.tree import Leaf, Node
 from labkit.runtime import workspace
-from labkit.runtime.transfers import access
 
 
 class Root(snode.Root):
@@ -43,8 +44,9 @@ root = Root()
 
 
 class Arrangement:
-    """`fields` lists every field that was made, in order, and `declared` those made with `shape=`.
+    """Records the fields that are made while it is current, and lets an `Arranger` choose their trees.
 
+    `fields` lists them in order, and `declared` those made with `shape=`. `moved` has what `move` was given.
     `types` replaces the types that some are declared with, by their positions in `fields`.
     """
 
@@ -52,52 +54,81 @@ class Arrangement:
         self.types = types or {}
         self.fields: list[Field] = []
         self.declared: dict[Field, Declaration] = {}
+        self.moved: list[ScalarField] = []
         self._arranger = arranger
-        self._pending: list[tuple[Field, Declaration]] = []
+        self._pending: dict[Declaration, Sequence[ScalarField]] = {}
 
     def add(self, field: Field, declaration: Declaration | None) -> None:
         self.fields.append(field)
         if declaration is not None:
             self.declared[field] = declaration
-            self._pending.append((field, declaration))
+            self._pending[declaration] = field.scalar_fields()
             for scalar, leaf in zip(field.scalar_fields(), declaration.leaves, strict=True):
                 scalar.attach(leaf, choose_node=self.settle)
 
     def settle(self) -> None:
         """Give all pending fields their trees."""
         with trees.first_use:
-            if not self._pending:
-                return
-            tops = self._arranger([declaration for _, declaration in self._pending])
-            placed = [pair for top in tops for pair in root.adopt(top)]
-            holders = dict(placed)
-            scalars = [scalar for field, _ in self._pending for scalar in field.scalar_fields()]
-            if len(holders) != len(placed) or any(scalar.leaf not in holders for scalar in scalars):
-                raise InternalError("an arranger must put every leaf in exactly one tree")
-            for scalar in scalars:
-                scalar.attach(scalar.leaf, holders[scalar.leaf])
-            self._pending.clear()
+            if self._pending:
+                _attach(self._pending.values(), self._arranger(list(self._pending)))
+                self._pending.clear()
 
-    def move(self, arranger: Arranger) -> None:
-        """Give the declared fields new trees, with their data. Only non-zeros activate sparse cells."""
-        self.settle()
-        moving = [(field, each) for field, each in self.declared.items() if each.shape]
-        moving = [(field, each) for field, each in moving if not field.scalar_fields()[0].numbering]
-        old = {each: (each.storage, each.placement) for field, _ in moving for each in field.scalar_fields()}
-        last_in = {storage: scalar for scalar, (storage, _) in old.items()}
-        self._arranger, self._pending = arranger, list(moving)
-        self.settle()
-        for field, _ in moving:
-            with field.word_by_word():
-                for scalar in field.scalar_fields():
-                    storage, placement = old[scalar]
-                    values = np.empty(placement.shape, placement.dtype.numpy)
-                    access.to_arrays([(storage, placement)], [values])
-                    if last_in[storage] is scalar:
-                        # Its kernels then compile anew.
-                        storage.free("the lab has moved it to another layout")
-                    if values.view(np.uint8).any():  # A new tree holds zeros, so they need no kernel.
+    def move(self, scalars: Sequence[ScalarField], arranger: Arranger) -> None:
+        """Give dense fields new trees and copy their data there. Only non-zeros activate sparse cells.
+
+        The other fields in their old trees move as well, to trees that lack the gaps. Kernels that were
+        compiled before still use the old trees, so the caller must switch to a new `Config`.
+        """
+        moved = {scalar.leaf for scalar in scalars}
+        old_trees = dict.fromkeys(scalar.tree_layout.root for scalar in scalars)
+        remains = [tree for old in old_trees if (tree := old.without(moved))]
+        others = [placed_fields[leaf] for tree in remains for leaf in tree.leaves() if leaf in placed_fields]
+        sources = {scalar: copy.copy(scalar) for scalar in (*scalars, *others)}
+        _attach([list(sources)], [*arranger(declarations_of(scalars)), *remains])
+        self.moved += scalars
+        by_word: dict[object, list[ScalarField]] = {}
+        for scalar in sources:
+            by_word.setdefault(scalar.slot.pack if scalar.slot else scalar, []).append(scalar)
+        for members in by_word.values():
+            with batched_writes.together():
+                for scalar in members:
+                    values = sources.pop(scalar).to_numpy()  # An old tree is freed with its last source.
+                    if values.reshape(-1).view(np.uint8).any():  # A new tree holds zeros already.
                         scalar.from_numpy(values)
+
+
+def _attach(groups: Iterable[Sequence[ScalarField]], tops: Sequence[Node]) -> None:
+    placed = [pair for top in tops for pair in root.adopt(top)]
+    nodes, scalars = dict(placed), [scalar for group in groups for scalar in group]
+    if len(nodes) != len(placed) or any(scalar.leaf not in nodes for scalar in scalars):
+        raise InternalError("an arranger must put every leaf in exactly one tree")
+    for scalar in scalars:
+        scalar.attach(scalar.leaf, nodes[scalar.leaf])
+
+
+def declarations_of(scalars: Iterable[ScalarField]) -> list[Declaration]:
+    """Describes where dense fields lie now, with one declaration for those that share a node and a shape."""
+    groups: dict[object, list[ScalarField]] = {}
+    for scalar in scalars:
+        groups.setdefault((scalar.node.description, scalar.shape), []).append(scalar)
+    return [
+        Declaration.of(group[0].placement, tuple(scalar.leaf for scalar in group))
+        for group in groups.values()
+    ]
+
+
+def why_immovable(field: Field) -> str:
+    """Why `Arrangement.move` cannot take a placed field. Empty if it can."""
+    for scalar in field.scalar_fields():
+        if not scalar.shape:
+            return "it has only one cell"
+        if scalar.tree_layout.heap:
+            return "its tree has sparse nodes"
+        if scalar.numbering:
+            return "it is a mesh's attribute that is stored in patch order"
+        if scalar.slot and scalar.slot.pack.bits:
+            return "it is packed into words by hand"
+    return ""
 
 
 @contextmanager
@@ -116,7 +147,7 @@ def next_type(written: Any) -> Any:
 
 
 def register(field: Field, declaration: Declaration | None) -> None:
-    """Announce a new field."""
+    """Add a new field to the current arrangement. Without one, it is placed as written."""
     active = workspace.current().arrangement
     arrangement = active or Arrangement(as_written)
     arrangement.add(field, declaration)

@@ -75,7 +75,7 @@ def _fill_tree(tree: Tree, state: dict[str, Any]) -> None:
 def _fill_field(field: ScalarField, state: dict[str, Any]) -> None:
     vars(field).update(state)
     if field.is_placed:
-        field.attach(field.leaf, state["_holder"])
+        field.attach(field.leaf, state["_node"])
 
 
 def pack(value: object, namespace: dict[str, Any] | None = None, stand_in: object = None) -> bytes:

@@ -82,7 +82,9 @@ class Guard(_FirstRunGuard):
     """That of the later runs. It also saves arrays, since one may come from where `reach` does not look."""
 
     def __init__(self, inputs: Snapshot, present: Snapshot) -> None:
-        super().__init__(lambda tree: _add_to_each((inputs, present), tree))
+        self.save: Callable[[Part], None] = lambda part: _add_to_each((inputs, present), part)
+        """Has a part restored before each run and after the last."""
+        super().__init__(self.save)
         self._present = present
         self.own_arrays: _Arrays = weakref.WeakValueDictionary()
 

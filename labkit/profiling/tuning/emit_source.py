@@ -61,7 +61,7 @@ def _init_options(changes: Mapping[str, Any]) -> list[str]:
 def _layout(trial: Trial) -> list[str]:
     if has_mesh_for(trial):
         return ["# The attributes of a mesh cannot be placed by hand; see `layout=` of their `place`."]
-    declared = {leaf for each in trial.declared.values() if each.shape for leaf in each.leaves}
+    declared = {leaf for each in trial.created.declared.values() if each.shape for leaf in each.leaves}
     fields = {
         name: field
         for name, field in trial.outcome.fields.items()

@@ -59,7 +59,7 @@ def usual_axes(sandbox: Sandbox, arches: Sequence[str]) -> list[tuple[str, Seque
         trial = Trial(sandbox, guard, {})
         traits, used = trial.outcome.traits, {each for p in trial.launches for each in p.storages()}
         declared = [
-            each for field, each in trial.declared.items() if each.shape and storages_of(field) & used
+            each for field, each in trial.created.declared.items() if each.shape and storages_of(field) & used
         ]
         axes: list[tuple[str, Sequence[Any]]] = []
         if declared and not has_mesh_for(trial):

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from labkit.layouts.presets import parse_preset
 from labkit.profiling.fields import is_nameless
 from labkit.profiling.knobs import KNOBS
+from labkit.profiling.layout_choice import parse_layout
 from labkit.profiling.results.measurement import Evidence, Findings, Measurement
 from labkit.profiling.trial import Trial
 from labkit.profiling.verdicts import accuracy
@@ -190,7 +190,7 @@ def _variables(row: Measurement) -> dict[str, str]:
 
 
 def _is_sparse(row: Measurement) -> bool:
-    return parse_preset(row.values["layout"]).is_sparse
+    return parse_layout(row.values["layout"]).is_sparse
 
 
 def _pair_names(

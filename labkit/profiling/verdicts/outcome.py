@@ -79,9 +79,10 @@ class Outcome:
         self.dataflow = Dataflow(programs, after)
         self.is_all_f64 = _is_all_f64(programs)
 
-        declared = set().union(*(storages_of(field) for each in created for field in each.declared))
+        declared = set().union(*(storages_of(it) for each in created for it in (*each.declared, *each.moved)))
         loops = [op for each in programs for op in each.kernel.body.walk() if isinstance(op, ops.Parallel)]
         self.traits = Traits(
+            fields=bool(used if programs else after.fields),
             # Python's reads go unseen, so a step without kernels may use any field.
             declared_fields=bool(declared & used if programs else declared),
             kernels=bool(programs),
