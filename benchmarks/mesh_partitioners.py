@@ -17,7 +17,7 @@ from scipy import sparse
 
 from labkit.layouts.mesh_files import read_mesh
 from labkit.layouts.meshes.partition import bisect, centres_of
-from labkit.layouts.meshes.patches import Patches
+from labkit.layouts.meshes.patches import MeshPatches
 from labkit.layouts.meshes.topology import VERTS, Topology
 
 
@@ -97,7 +97,7 @@ def main():
             owners = method(points, topology, args.patch_size)
             seconds, (starts, targets) = time.process_time() - started, adjacency(topology)
             cut = np.mean(np.repeat(owners, np.diff(starts)) != owners[targets])
-            halo = Patches(topology, owners, args.patch_size).halo(topology.top, VERTS)
+            halo = MeshPatches(topology, owners, args.patch_size).halo(topology.top, VERTS)
             cached = 1 + len(halo.slots) / len(points)
             print(
                 f"| {name}, {len(elements):,} | {method.__name__} | {cut:.1%} | "

@@ -49,7 +49,7 @@ def _lifetimes(kernel: ops.Kernel) -> dict[Buffer, tuple[int, int]]:
 
 
 def cell_set(place: FieldPlace) -> object:
-    """Equal for fields whose loops visit the same cells, so that one loop can merge their copies."""
+    """A key that is equal for fields whose loops visit the same cells."""
     layout = place.layout
     nodes = [(node, *layout.cells_below(depth + 1)) for depth, node in layout.sparse_nodes]
     return layout.shape, layout.origin, place.buffer if nodes else None, *nodes

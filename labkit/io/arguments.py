@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.lang.core.differentiation import unheard
+from labkit.lang.core.differentiation import untracked
 
 Floats = NDArray[np.float32]
 
@@ -20,7 +20,7 @@ class KindError(ShapeError, TypeError, AttributeError):
     """An argument is not the kind of thing that was asked for. Likewise."""
 
 
-@unheard
+@untracked
 def one_number(value: Any, meaning: str) -> float:
     try:
         return float(value)
@@ -28,7 +28,7 @@ def one_number(value: Any, meaning: str) -> float:
         raise KindError(f"{meaning} is a number, not {value!r:.60}") from None
 
 
-@unheard
+@untracked
 def as_array(data: Any) -> NDArray[Any]:
     array = np.asarray(data.to_numpy() if hasattr(data, "to_numpy") else data)
     if not array.ndim and not isinstance(data, np.ndarray):
@@ -36,7 +36,7 @@ def as_array(data: Any) -> NDArray[Any]:
     return array
 
 
-@unheard
+@untracked
 def rgb_to_hex(c: Any) -> Any:
     """0xRRGGBB for red, green and blue between 0 and 1, each a number or an array."""
     red, green, blue = (np.clip(np.multiply(c[at], 255.0), 0, 255).astype(np.int32) for at in range(3))
@@ -54,14 +54,14 @@ def one_color(color: int) -> int:
         raise TypeError(f"a colour is an integer 0xRRGGBB (see `ti.rgb_to_hex`), not {color!r}") from None
 
 
-@unheard
+@untracked
 def one_radius(radius: float) -> float:
     if not isinstance(radius, numbers.Real):
         raise TypeError(f"a radius is a number of pixels, not {radius!r}")
     return float(radius)
 
 
-@unheard
+@untracked
 def one_point(point: Any) -> NDArray[np.float64]:
     """As a batch of one."""
     try:
@@ -102,7 +102,7 @@ def from_palette(palette: Any, indices: Any, count: int) -> NDArray[Any]:
     return np.asarray(palette[indices.astype(np.intp)])
 
 
-@unheard
+@untracked
 def _for_each(name: str, value: Any, kind: type, meaning: str, count: int) -> NDArray[Any]:
     if isinstance(value, kind):
         return np.full(count, value)

@@ -12,9 +12,9 @@ WORD_BITS = (8, 16, 32, 64)
 
 @dataclass(frozen=True, eq=False)
 class Pack:
-    """Stands for a word. The fields of one node that name the same pack share it, in their order.
+    """Identifies a word. The fields of one node that name the same pack share it, in their order.
 
-    Without `bits` it is the smallest that holds them. That of an array holds all the cells of its node.
+    Without `bits` it is the smallest that holds them. An array's pack holds all the cells of its node.
     """
 
     bits: int | None = None
@@ -23,7 +23,7 @@ class Pack:
 
 @dataclass(frozen=True)
 class Slot:
-    """What a field asks for. Floats of a pack with the same `exponent` number share theirs."""
+    """A field's request for bits in a pack. Floats with the same `exponent` number share an exponent."""
 
     type: QuantType
     pack: Pack
@@ -48,7 +48,7 @@ class Member:
 
 
 class BitRange(NamedTuple):
-    """`members` numbers those that the bits belong to, and `cell` is the position in a quantized array."""
+    """Some bits of a word, the `members` that own them, and their `cell` in a quantized array."""
 
     offset: int
     bits: int
@@ -59,7 +59,7 @@ class BitRange(NamedTuple):
 
 @dataclass(frozen=True)
 class Word:
-    """In a quantized array, the one member is repeated for each of the `cells`, the first lowest."""
+    """The layout of a word. In a quantized array, its one member repeats for `cells`, the first lowest."""
 
     bits: int
     members: tuple[Member, ...]
@@ -116,7 +116,7 @@ def word_of(slots: Sequence[Slot], cells: int = 1) -> Word:
 
 
 def default_slots(kind: QuantType, count: int) -> list[Slot]:
-    """For the components of a field that no one packs by hand: as many in each word as 64 bits hold."""
+    """The slots of a field that is not packed explicitly: as many components a word as 64 bits hold."""
     together = WORD_BITS[-1] // kind.bits
     packs = [Pack() for _ in range(0, count, together)]
     return [Slot(kind, packs[component // together]) for component in range(count)]

@@ -132,7 +132,7 @@ class Placement:
 
     @cached_property
     def sparse_nodes(self) -> list[tuple[int, SparseNode]]:
-        """Each with the position of its level, from the root down."""
+        """The sparse nodes on the field's path, each with the depth of its level, from the root down."""
         return [(depth, level.sparse) for depth, level in enumerate(self.levels) if level.sparse]
 
     @property
@@ -143,7 +143,7 @@ class Placement:
 
     @property
     def fastest_axis(self) -> int | None:
-        """The one along which neighbours lie side by side in memory."""
+        """The axis along which neighbours lie side by side in memory."""
         digits = [digit for level in self.digits for digit in level]
         return digits[-1].axis if digits else None
 

@@ -28,7 +28,7 @@ _lock = new_lock()
 
 @functools.cache
 def compiler_digest() -> bytes:
-    """Changes with anything of ours that decides the generated code."""
+    """A hash of all of labkit's source that decides the generated code."""
     package = Path(__file__).parent.parent
     digest = hashlib.sha256(llvmlite.__version__.encode())
     for part in ("base", "layouts", "compiler", "runtime"):

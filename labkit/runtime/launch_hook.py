@@ -34,5 +34,5 @@ class LaunchHook:
 
 
 def observing(hook: LaunchHook | None) -> AbstractContextManager[None]:
-    """Inside, this is the calling thread's hook."""
+    """Make this the calling thread's hook, inside the block."""
     return workspace.using(hook=hook)

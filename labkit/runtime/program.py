@@ -20,10 +20,10 @@ from labkit.compiler.ir.places import Buffer, is_sparse
 from labkit.compiler.passes.define.random import uses_random
 from labkit.runtime import launch_log, workspace
 from labkit.runtime.backends import BACKENDS, Binding
-from labkit.runtime.collector import collection_paused
 from labkit.runtime.config import Config
 from labkit.runtime.cpu.executable import CpuExecutable
 from labkit.runtime.cuda.arrays import Array
+from labkit.runtime.gc_pause import collection_paused
 from labkit.runtime.storage.memory import Copies, Storage
 from labkit.runtime.storage.resident import ResidentArray
 
@@ -34,7 +34,7 @@ _MOST_RANDOM_KEYS = 1 << 14
 
 
 def _written_buffers(kernel: Kernel) -> set[Buffer]:
-    """A loop over a sparse field counts, because it may have to list the field's blocks."""
+    """The buffers that a kernel writes. A loop over a sparse field may write its lists of blocks."""
     written = set()
     for op in kernel.body.walk():
         if isinstance(op, ops.Access | ops.TreeOp) and op.effects().writes:

@@ -90,7 +90,7 @@ class _SavedArray(NamedTuple):
 
 
 def repeat(path: Path, backend: Any, times: int) -> dict[int, Storage]:
-    """Gives the trees as the last launch left them."""
+    """Replay the saved launches, and return the trees as the last one left them."""
     storages: dict[int, Storage] = {}
     programs: dict[int, Program] = {}
 

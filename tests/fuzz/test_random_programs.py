@@ -5,7 +5,7 @@ import pytest
 from labkit.compiler.analysis import loop_patterns
 from labkit.compiler.cpu import iteration_order, vector_ops
 from labkit.compiler.options import Options
-from labkit.compiler.passes.reductions.copies import Copies
+from labkit.compiler.passes.reductions.copies import SumCopies
 from tests.fuzz.comparison import CUDA, INTERPRETER, Way, faults, ways, ways_on_one_thread
 from tests.fuzz.in_place import in_place_program
 from tests.fuzz.programs import random_program
@@ -40,7 +40,7 @@ def test_cuda_agrees_with_the_interpreter(cuda):
 @pytest.mark.parametrize(
     ("seed", "breakage"),
     [
-        (2, (Copies, "merge", lambda *_, **__: None)),
+        (2, (SumCopies, "merge", lambda *_, **__: None)),
         (3, (loop_patterns, "_combining_kind", lambda *_: "max")),
         (2, (vector_ops, "permute", lambda b, picks: permute(b, picks[::-1]))),
     ],

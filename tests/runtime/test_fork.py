@@ -16,7 +16,7 @@ from labkit.base import locks
 from labkit.compiler.native_lock import native_lock
 from labkit.lang.functions.source import Source
 from labkit.runtime import config
-from labkit.runtime.collector import collection_paused
+from labkit.runtime.gc_pause import collection_paused
 
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="needs fork"),

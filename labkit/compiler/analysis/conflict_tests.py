@@ -20,8 +20,8 @@ Terms = tuple[tuple[Op, int], ...]
 Literals = tuple[tuple[Op, bool], ...]
 
 
-class Axis(NamedTuple):
-    """Along it, two iterations meet only if the sum `later` minus the sum `earlier` is in a range."""
+class AxisTest(NamedTuple):
+    """One axis of a test: two iterations conflict only if the sum `later` minus `earlier` is in a range."""
 
     later: Terms
     earlier: Terms
@@ -38,13 +38,13 @@ class Test(NamedTuple):
     dependence: Dependence
     later_condition: Literals = ()
     earlier_condition: Literals = ()
-    axes: tuple[Axis, ...] = ()
+    axes: tuple[AxisTest, ...] = ()
     both_ways: bool = False
     per_launch: bool = False
 
 
 def conflict_tests(body: LoopBody, found: Iterable[Dependence]) -> list[Test]:
-    """They use only values that can be computed at the start of an iteration."""
+    """The run-time tests for these dependences. They use only values known when an iteration starts."""
     regular: dict[object, Test] = {}
     irregular: dict[object, Test] = {}
     for dependence in found:
@@ -78,7 +78,7 @@ def _implies(test: Test, other: Test) -> bool:
 
 
 def _merge(tests: dict[object, Test], test: Test) -> None:
-    """Lanes with no pattern lose nothing if one test serves all offsets, and both directions."""
+    """Add a test on irregular indices, widening any similar one to cover all offsets and both directions."""
     mirror = _mirrored(test)
     if _compared(mirror) == _compared(test):
         test = _covering(test, mirror)
@@ -124,8 +124,8 @@ def _early(body: LoopBody, reference: Reference) -> Literals:
     return tuple(each for each in body.literals(reference.condition) if each[0] not in body.late)
 
 
-def _axis(body: LoopBody, later: Subscript, earlier: Subscript) -> Axis | None:
-    """A late term counts as anything in its range. None if that leaves nothing to compare."""
+def _axis(body: LoopBody, later: Subscript, earlier: Subscript) -> AxisTest | None:
+    """The test along one axis, or None if there is none. A late term counts as anything in its range."""
     shared = {
         (term, k) for term, k in set(later.terms).intersection(earlier.terms) if term not in body.varying
     }
@@ -138,11 +138,11 @@ def _axis(body: LoopBody, later: Subscript, earlier: Subscript) -> Axis | None:
                 ends = [sign * k * end for end in info_of(term)[:2]]
                 low, high = low + min(ends), high + max(ends)
     is_near = max(-low, high) < 1 << 30 and high - low < MAX_SPAN
-    return Axis(sums[0], sums[1], low, high) if any(sums) and is_near else None
+    return AxisTest(sums[0], sums[1], low, high) if any(sums) and is_near else None
 
 
 def _mirrored(test: Test) -> Test:
-    axes = tuple(Axis(axis.earlier, axis.later, -axis.high, -axis.low) for axis in test.axes)
+    axes = tuple(AxisTest(axis.earlier, axis.later, -axis.high, -axis.low) for axis in test.axes)
     return test._replace(
         later_condition=test.earlier_condition, earlier_condition=test.later_condition, axes=axes
     )

@@ -85,7 +85,7 @@ class _Solver:
     def meeting(
         self, references: list[Reference], *, only_conflicts: bool
     ) -> Iterator[tuple[Reference, Reference]]:
-        """Coarse tests come first, so that an unrolled body is not compared pair by pair."""
+        """The pairs that may conflict. Coarse tests come first, so unrolled bodies avoid pairwise tests."""
         if self.are_told_apart_by_shared_axes(references):
             return
         groups: defaultdict[object, list[Reference]] = defaultdict(list)

@@ -8,7 +8,7 @@ _UNBOUNDED = (-(1 << 200), 1 << 200)
 
 
 class Equations:
-    """No solution is ever lost: each lies within `ranges`. Not every value there belongs to a solution."""
+    """A system of equations. `ranges` over-approximates its solutions: each of them lies within."""
 
     def __init__(self) -> None:
         self.ranges: dict[Hashable, tuple[int, int]] = {}

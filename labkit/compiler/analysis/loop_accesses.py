@@ -1,4 +1,4 @@
-"""What the iterations of a parallel loop do to memory, and which cells they have to themselves."""
+"""What the iterations of a parallel loop do to memory, and which cells only one of them touches."""
 
 from collections import defaultdict
 from functools import cached_property
@@ -15,7 +15,7 @@ def is_swap(op: Op) -> bool:
 
 
 def changed_trees(loop: ops.Parallel) -> set[Buffer]:
-    """Those in which the loop activates, deactivates or appends."""
+    """The trees in which the loop activates, deactivates or appends."""
     return {op.place.buffer for op in loop.body.walk() if isinstance(op, ops.TreeOp) and op.effects().writes}
 
 

@@ -29,7 +29,7 @@ def narrow_term(op: Op) -> Op | None:
 
 
 def reductions_of(loop: ops.Structure) -> dict[Op, tuple[str, Op]] | None:
-    """Each op that adds to something outside, with its kind and term. None if a local carries more."""
+    """The loop's reductions, each with its kind and term. None if a local carries anything else."""
     inside = list(loop.body.walk())
     declared = set(inside)
     reductions: dict[Op, tuple[str, Op]] = {}

@@ -192,7 +192,7 @@ class LoopBody:
         return any(isinstance(op, ops.TreeOp) and op.effects().writes for op, *_ in self._found)
 
     def _add_sparse_nodes(self) -> None:
-        """Each node has two resources: which of its cells are active, and what deactivation clears."""
+        """Add the references to sparse nodes: to their activity, and to what deactivation clears."""
         b, uses = Builder(), list(self._node_uses())
         watched = {
             (place.buffer, node.number, role) for _, place, _, node, role, mode in uses if _watches(mode)

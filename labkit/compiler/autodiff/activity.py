@@ -1,14 +1,14 @@
 """Which values lie on a path from one field with a derivative to another."""
 
 from labkit.compiler.autodiff import rules
-from labkit.compiler.autodiff.dataflow import Dependence, smooth_positions
+from labkit.compiler.autodiff.dataflow import Dataflow, smooth_positions
 from labkit.compiler.autodiff.markers import Pairs, refusal
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op
 
 
-class Activity(Dependence):
-    """`active` holds values and locals. `involved` also holds the statements that move their derivatives."""
+class Activity(Dataflow):
+    """Activity analysis. `active` has values and locals; `involved` adds statements that move derivatives."""
 
     def __init__(self, kernel: Kernel, pairs: Pairs) -> None:
         super().__init__(kernel)

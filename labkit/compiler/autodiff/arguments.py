@@ -11,12 +11,12 @@ from labkit.compiler.ir.rewriter import Rewriter
 
 
 def extra_array(name: str, *shape: int) -> ArrayPlace:
-    """Of f64. A launch passes it after the kernel's own arrays."""
+    """A new f64 array argument, which a launch passes after the kernel's own arrays."""
     return ArrayPlace(name, Buffer(name, "array"), f64, tuple(Builder().const(n, i64) for n in shape))
 
 
 def read_from_array(kernel: Kernel, positions: Sequence[int]) -> tuple[Kernel, ArrayPlace, ArrayPlace]:
-    """Also gives its two new arrays: the values of these parameters, and their derivatives."""
+    """Make the kernel load these parameters. Also returns the arrays of values and of derivatives."""
     params, rewriter = [kernel.params[at] for at in positions], Rewriter()
     name, b = ", ".join(param.name for param in params), rewriter.b
     values, derivatives = extra_array(name, len(params)), extra_array(f"{name}.derivative", len(params))

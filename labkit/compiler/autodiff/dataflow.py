@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from labkit.base.scalars import u1
-from labkit.compiler.autodiff.markers import Factor, Shifted, Steered
+from labkit.compiler.autodiff.markers import CustomJVP, SingularValue, SingularVector
 from labkit.compiler.autodiff.rules import STEPWISE
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.local_arrays import AtomicAt, GetAt, LocalArray, SetAt
@@ -16,7 +16,7 @@ ASSIGNMENTS = (ops.Set, ops.AtomicLocal, SetAt, AtomicAt)
 
 
 class Flow(NamedTuple):
-    """What is written depends smoothly on what was read."""
+    """A read, and a write whose value depends smoothly on it."""
 
     read: ops.Access
     write: ops.Access
@@ -32,15 +32,15 @@ def smooth_positions(op: Op) -> range:
             return range(op.kind == "select", 1 if op.kind == "copysign" else len(op.args))
         case ops.Var() | ops.Get() | ops.AtomicLocal() | ops.Expect() | LocalArray() | GetAt() | AtomicAt():
             return range(1)
-        case Steered():
+        case CustomJVP():
             return range(1, len(op.args))
-        case Shifted() | Factor():
+        case SingularValue() | SingularVector():
             return range(1)
     return range(0)
 
 
-class Dependence:
-    """`inputs` has the values that each op or local depends on directly."""
+class Dataflow:
+    """The data-flow graph of a kernel. `inputs` has the values that each op or local directly depends on."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.ops = list(kernel.body.walk())
@@ -91,7 +91,7 @@ class Dependence:
                 yield self.reads[(found & -found).bit_length() - 1]
 
     def flows(self) -> list[Flow]:
-        """One for each two places."""
+        """One flow for each pair of places of which one depends on the other."""
         found: dict[object, Flow] = {}
         for write in self.writes:
             for read in self.sources(write.args[0]):

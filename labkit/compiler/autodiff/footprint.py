@@ -7,7 +7,7 @@ from typing import NamedTuple
 from labkit.base.span import Span
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.autodiff.checks.boxes import filled_boxes, unconditional_accesses
-from labkit.compiler.autodiff.dataflow import Dependence
+from labkit.compiler.autodiff.dataflow import Dataflow
 from labkit.compiler.autodiff.prepare import shares_sparsity
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import constant
@@ -18,7 +18,7 @@ Key = Hashable
 """The caller's name for a place."""
 
 
-class Touch(NamedTuple):
+class FieldUse(NamedTuple):
     """One access, and whether its place has a derivative."""
 
     key: Key
@@ -42,15 +42,16 @@ class Footprint:
     def __init__(
         self,
         kernel: Kernel,
-        dependence: Dependence,
+        dependence: Dataflow,
         keys: Mapping[Place, Key],
         paired: Collection[Place] = (),
         stopped: Collection[Place] = (),
     ) -> None:
-        def touches(accesses: list[ops.Access]) -> list[Touch]:
+        def touches(accesses: list[ops.Access]) -> list[FieldUse]:
             firsts = {op.place: op for op in reversed(accesses) if op.place in keys}
             return [
-                Touch(keys[place], base_name(place), op.span, place in paired) for place, op in firsts.items()
+                FieldUse(keys[place], base_name(place), op.span, place in paired)
+                for place, op in firsts.items()
             ]
 
         loads: list[ops.Access] = [op for op in dependence.reads if isinstance(op, ops.Load)]

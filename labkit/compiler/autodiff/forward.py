@@ -6,8 +6,8 @@ from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.activity import Activity
 from labkit.compiler.autodiff.markers import (
     ORDER_HINT,
-    Steered,
-    Undefined,
+    CustomJVP,
+    UndefinedAtTie,
     refusal,
     refuse_at_tie,
     require_zero,
@@ -32,7 +32,7 @@ class _Tangents(Rewriter):
         return self.tangents[value] if value in self.activity.active else self.b.const(0, value.dtype)
 
     def rewrite(self, op: Op) -> Op | None:
-        result = self.value(op.args[0]) if isinstance(op, Steered) else super().rewrite(op)
+        result = self.value(op.args[0]) if isinstance(op, CustomJVP) else super().rewrite(op)
         if op in self.activity.involved and not op.regions:
             if result is not None:
                 self.values[op] = result
@@ -58,7 +58,7 @@ class _Tangents(Rewriter):
             case ops.Atomic() | ops.AtomicLocal():
                 self.atomic(op)
             case _:
-                if isinstance(op, Undefined):
+                if isinstance(op, UndefinedAtTie):
                     refuse_at_tie(b, self.tangent(op.args[-1]), self.value(op.args[1]))
                 return self.tangent(op.args[-1])
         return None

@@ -16,20 +16,20 @@ Pairs = Mapping[Place, Place]
 """For each place that has a derivative, the place that holds it."""
 
 
-class Steered(Op):
+class CustomJVP(Op):
     """Has the value of `args[0]`, and the derivative of `args[-1]`, or none if that is its only operand."""
 
 
-class Undefined(Steered):
+class UndefinedAtTie(CustomJVP):
     """A value that depends on singular vectors, and has no derivative if `args[1]` says that they tie."""
 
 
-class Shifted(Op):
+class SingularValue(Op):
     """A singular value. args: the value, the shift that parts it from the others, whether it ties."""
 
 
-class Factor(Op):
-    """An entry of a singular vector. args: the entry, its `Shifted`, the first `Shifted` of the matrix."""
+class SingularVector(Op):
+    """An entry of a singular vector. args: the entry, its `SingularValue`, and the matrix's first."""
 
     @property
     def column(self) -> Op:
@@ -41,15 +41,17 @@ class Factor(Op):
 
 
 @dataclass(eq=False, repr=False)
-class Repeat(ops.Structure):
+class While(ops.Structure):
     """Runs its region while a local is true. args: that local, the first value of the index."""
 
     is_bounded: bool = False
 
 
-MARKED_FORM = SOURCE.changed(SOURCE.name, adds={Steered, Undefined, Shifted, Factor}, drops=set())
+MARKED_FORM = SOURCE.changed(
+    SOURCE.name, adds={CustomJVP, UndefinedAtTie, SingularValue, SingularVector}, drops=set()
+)
 STRUCTURED_FORM = MARKED_FORM.changed(
-    "IR without jumps", adds={Repeat}, drops={ops.Leave, ops.Loop, Shifted, Factor}
+    "IR without jumps", adds={While}, drops={ops.Leave, ops.Loop, SingularValue, SingularVector}
 )
 
 
@@ -64,7 +66,7 @@ def require_zero(b: Builder, derivative: Op, problem: str, hint: str) -> None:
 
 
 def refuse_at_tie(b: Builder, derivative: Op, is_tied: Op) -> None:
-    """For the derivative of an `Undefined`."""
+    """Emit a check that no derivative reaches an `UndefinedAtTie` whose singular values tie."""
     problem = "singular vectors or eigenvectors whose values are equal"
     hint = "multiply all the factors together in the loop that finds them, as in `U @ f(S) @ V.transpose()`"
     require_zero(b, b.select(is_tied, derivative, 0), problem, hint)

@@ -17,7 +17,7 @@ from labkit.compiler.passes.simplify import simplify
 
 @dataclass(frozen=True)
 class Context(manager.Context):
-    """`stopped` has the fields that `ti.stop_grad` names in each region."""
+    """The derivative of each place, and the fields that `ti.stop_grad` names in each region."""
 
     pairs: Pairs = field(default_factory=dict)
     stopped: Mapping[Region, Collection[Place]] = field(default_factory=dict)

@@ -8,21 +8,21 @@ from labkit.compiler.analysis.dependence import dependences
 from labkit.compiler.analysis.references import LoopBody, indices_of
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.activity import Activity
-from labkit.compiler.autodiff.markers import Repeat, Undefined, refusal
+from labkit.compiler.autodiff.markers import UndefinedAtTie, While, refusal
 from labkit.compiler.autodiff.slices import Slice, slice_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import is_sparse
 
 
-class Carried(NamedTuple):
+class LoopCarried(NamedTuple):
     """The locals that a loop hands from one iteration to the next and that its gradient needs."""
 
     state: list[Op]
     kept: set[Op]
 
 
-class Plan:
+class ReversePlan:
     """`replays` has what each region runs before it is reversed. `entering` has the locals that a structure
     needs as they were before it. `needed` is every op that runs again anywhere. The gradients of the
     `ordered` parallel loops must take the iterations last to first.
@@ -32,7 +32,7 @@ class Plan:
         self.kernel, self.activity = kernel, activity
         self.order = {op: position for position, op in enumerate(activity.ops)}
         self.replays: dict[Region, Slice] = {}
-        self.carried: dict[Op, Carried] = {}
+        self.carried: dict[Op, LoopCarried] = {}
         self.entering: dict[Op, list[Op]] = {}
         self.needed: set[Op] = set()
         self.ordered: set[Op] = set()
@@ -43,7 +43,7 @@ class Plan:
         return sorted((op for op in found if isinstance(op, ops.Var)), key=self.order.__getitem__)
 
     def _region(self, region: Region) -> set[Op]:
-        counted = [op for op in region.ops if isinstance(op, Repeat) and op in self.activity.involved]
+        counted = [op for op in region.ops if isinstance(op, While) and op in self.activity.involved]
         replay = self.replays[region] = slice_of(region, forced=counted, demands=self._demands)
         self.needed |= replay.kept
         return replay.inputs
@@ -53,7 +53,7 @@ class Plan:
             return ()
         if isinstance(op, ops.Arith):
             return [value for at in self.activity.active_positions(op) for value in rules.values_read(op, at)]
-        if isinstance(op, Undefined):
+        if isinstance(op, UndefinedAtTie):
             return op.args[1:2]
         if isinstance(op, ops.Access):
             return op.args if isinstance(op, ops.Atomic) and op.kind == "mul" else indices_of(op)
@@ -61,11 +61,11 @@ class Plan:
 
     def _structure(self, op: ops.Structure) -> set[Op]:
         needs = set[Op]().union(*map(self._region, op.regions))
-        if isinstance(op, ops.For | Repeat):
-            carried = Carried([], set())
+        if isinstance(op, ops.For | While):
+            carried = LoopCarried([], set())
             while (state := self.in_order(needs & op.effects().writes)) != carried.state:
                 step = slice_of(op.body, wanted=state)
-                carried = Carried(state, step.kept)
+                carried = LoopCarried(state, step.kept)
                 needs |= step.inputs
             self.carried[op] = carried
             self.needed |= carried.kept
@@ -76,7 +76,7 @@ class Plan:
                 problem = "a parallel loop that needs the value of a variable which its iterations change"
                 raise refusal(op, problem, "put `ti.loop_config(serialize=True)` before a loop over a range")
         self.entering[op] = self.in_order(needs)
-        return needs.union(op.args[isinstance(op, Repeat) :])
+        return needs.union(op.args[isinstance(op, While) :])
 
 
 def _is_ordered(loop: ops.Parallel, activity: Activity) -> bool:

@@ -1,11 +1,11 @@
-"""What both modes need done to the front end's IR first."""
+"""Prepares the front end's IR for forward or reverse mode."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from labkit.base.scalars import u1
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
-from labkit.compiler.autodiff.markers import Pairs, Steered, refusal
+from labkit.compiler.autodiff.markers import CustomJVP, Pairs, refusal
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Op, Region
@@ -15,7 +15,7 @@ from labkit.compiler.scratch import cell_set
 
 
 class MarkingBuilder(Builder):
-    """The front end builds with this for a derivative. `stopped` has the fields that `ti.stop_grad` names."""
+    """The front end's builder for kernels to differentiate. It records `ti.stop_grad` in `stopped`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class MarkingBuilder(Builder):
         # A tie goes to the second operand, so a constant must not be moved there.
         first, last = operands[0], operands[-1]
         if kind in ("min", "max") and type(first) is ops.Const is not type(last) and first.dtype.is_float:
-            operands = self.emit(Steered(first.dtype, (first,))), last
+            operands = self.emit(CustomJVP(first.dtype, (first,))), last
         return super().arith(kind, *operands, **options)
 
 
@@ -70,7 +70,7 @@ class _Preparation(Rewriter):
             self.loop = None
             return None
         if isinstance(op, ops.Load) and op.place in self.stopped and op.dtype.is_float:
-            return b.emit(Steered(op.dtype, (self.load(op.place, self.args(op)),)))
+            return b.emit(CustomJVP(op.dtype, (self.load(op.place, self.args(op)),)))
         if not isinstance(op, ops.Access) or op.place not in self.pairs:
             return super().rewrite(op)
         if isinstance(op, ops.Load):
@@ -96,7 +96,7 @@ class _Preparation(Rewriter):
         return old
 
     def store(self, place: Place, indices: Sequence[Op], value: Op) -> None:
-        """A later read takes the value itself, so that the cell may be overwritten again."""
+        """Store, and forward the value to later reads, so that the cell may be overwritten again."""
         self.b.store(place, indices, value)
         if not is_sparse(place):
             self.b.remember(place.resource, (place, *indices), value)

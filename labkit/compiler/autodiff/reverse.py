@@ -13,8 +13,8 @@ from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.checkpoints import backwards
-from labkit.compiler.autodiff.markers import ORDER_HINT, Repeat, Undefined, refuse_at_tie, require_zero
-from labkit.compiler.autodiff.plan import Plan
+from labkit.compiler.autodiff.markers import ORDER_HINT, UndefinedAtTie, While, refuse_at_tie, require_zero
+from labkit.compiler.autodiff.plan import ReversePlan
 from labkit.compiler.autodiff.prepare import shares_sparsity
 from labkit.compiler.autodiff.slices import Replay
 from labkit.compiler.ir import ops
@@ -28,7 +28,7 @@ Locals = Mapping[Op, Op]
 """The values of some locals at one point."""
 
 
-def gradient_kernel(plan: Plan) -> Kernel:
+def gradient_kernel(plan: ReversePlan) -> Kernel:
     kernel, reversal = plan.kernel, _Reversal(plan)
     reversal.reverse(kernel.body, {}, {})
     return remove_dead_code(replace(reversal.finish(kernel), name=f"{kernel.name}.grad", results=()))
@@ -39,9 +39,9 @@ def _is_zero(op: Op) -> bool:
 
 
 class _Reversal(Replay):
-    """`sums` has the adjoints of values so far in the open region, and `adjoints` those of locals."""
+    """Emits the gradient. `sums` has the adjoints of the open region's values, `adjoints` those of locals."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: ReversePlan) -> None:
         super().__init__()
         self.plan, self.activity = plan, plan.activity
         self.sums: dict[Op, Op] = {}
@@ -57,7 +57,7 @@ class _Reversal(Replay):
             self.values[var] = b.var("copy", entry.get(var, b.const(0, var.dtype)))
 
     def reverse(self, region: Region, entry: Locals, outward: Mapping[Op, Op]) -> None:
-        """`outward` has a local that collects the adjoint of each value from outside."""
+        """Emit a region's gradient. `outward` has a local for the adjoint of each value from outside."""
         b, span = self.b, self.b.span
         self.enter(region, entry)
         self.kept, entries = self.plan.replays[region].kept, {}
@@ -125,7 +125,7 @@ class _Reversal(Replay):
         elif isinstance(op, ops.Arith):
             self.arithmetic(op, adjoint)
         else:
-            if isinstance(op, Undefined):
+            if isinstance(op, UndefinedAtTie):
                 refuse_at_tie(b, adjoint, self.value(op.args[1]))
             self.contribute(op.args[-1], adjoint)
 
@@ -237,7 +237,7 @@ class _Reversal(Replay):
     def serial(self, op: ops.Structure, entry: Locals, outward: Mapping[Op, Op]) -> None:
         b, carried = self.b, self.plan.carried[op]
         bounds = (
-            (self.value(op.args[1]), b.get(self.counters[op])) if isinstance(op, Repeat) else self.args(op)
+            (self.value(op.args[1]), b.get(self.counters[op])) if isinstance(op, While) else self.args(op)
         )
 
         def at(index: Op, state: list[Op]) -> Locals:

@@ -50,7 +50,7 @@ def value_at(op: Op, at: int) -> Op:
 
 
 def values_read(op: Arith, position: int) -> list[Op]:
-    """What `chained` asks its `values` for."""
+    """The operands and results that the derivative of an op by one operand needs."""
     return [value_at(op, at) for at in _positions_read(op.kind, position)]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
-from labkit.compiler.autodiff.markers import Repeat, Steered, refusal
+from labkit.compiler.autodiff.markers import CustomJVP, While, refusal
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Label, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
@@ -48,7 +48,7 @@ def _sweep(region: Region, live: set[Op], kept: set[Op], forced: Collection[Op],
                 live.add(op.args[1])
             else:
                 live.discard(op)
-                live.update(op.args[:1] if isinstance(op, Steered) else op.args)
+                live.update(op.args[:1] if isinstance(op, CustomJVP) else op.args)
     return live - set(region.indices)
 
 
@@ -65,7 +65,7 @@ def _through(structure: Op, after: set[Op], kept: set[Op], forced: Collection[Op
 
 
 class Replay(Rewriter):
-    """Emits the `kept` ops as ordinary IR, or with None all ops. `counters` count the `Repeat`s."""
+    """Emits the `kept` ops as ordinary IR, or with None all ops. `counters` count the `While`s."""
 
     def __init__(self, kept: Collection[Op] | None = None) -> None:
         super().__init__()
@@ -76,22 +76,22 @@ class Replay(Rewriter):
         if self.kept is not None and op not in self.kept:
             # A local may be assigned and read later, although its first value is not needed.
             return self.b.var(op.name, self.b.const(0, op.dtype)) if isinstance(op, ops.Var) else None
-        if isinstance(op, Steered):
+        if isinstance(op, CustomJVP):
             return self.value(op.args[0])
-        if isinstance(op, Repeat):
+        if isinstance(op, While):
             self.repeat(op)
             return None
         return super().rewrite(op)
 
-    def repeat(self, loop: Repeat) -> None:
+    def repeat(self, loop: While) -> None:
         b, label, (running, begin) = self.b, Label("while"), self.args(loop)
         counter = self.counters[loop] = b.var("trips", begin)
         with b.loop(label):
             index = b.get(counter)
-            with b.if_(b.arith("not", self.goes_on(loop, b.get(running), index))):
+            with b.if_(b.arith("not", self.continues(loop, b.get(running), index))):
                 b.leave(label)
             self.loop_body(loop, (index,))
             b.set(counter, b.add(index, 1))
 
-    def goes_on(self, loop: Repeat, running: Op, index: Op) -> Op:
+    def continues(self, loop: While, running: Op, index: Op) -> Op:
         return running

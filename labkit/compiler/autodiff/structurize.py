@@ -1,13 +1,13 @@
 """Replaces `Leave` and `Return` by flags, so that every region runs to its end and can be run backwards.
 
-A loop that can be left becomes a `Repeat`. The kernel's results are returned by its last op.
+A loop that can be left becomes a `While`. The kernel's results are returned by its last op.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from labkit.base.scalars import i64, u1, void
-from labkit.compiler.autodiff.markers import Repeat
+from labkit.compiler.autodiff.markers import While
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import NOTHING
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
@@ -36,7 +36,7 @@ def _always_jumps(region: Region) -> bool:
 
 
 def _stretches(rest: Sequence[Op]) -> Iterator[Region]:
-    """Each ends where an op may jump. A parallel loop is one by itself."""
+    """Split ops into runs that end where an op may jump. A parallel loop is a run by itself."""
     stretch: list[Op] = []
     for op, following in zip_longest(rest, rest[1:]):
         stretch.append(op)
@@ -86,15 +86,15 @@ class _JumpRemoval(Rewriter):
         b, stretches = self.b, list(_stretches(rest))
         last_use = {arg: at for at, part in enumerate(stretches) for op in part.walk() for arg in op.args}
         for at, stretch in enumerate(stretches):
-            last, goes_on = stretch.ops[-1], self.stays(exits)
+            last, continues = stretch.ops[-1], self.stays(exits)
             if isinstance(last, ops.Parallel):  # It must stay at the top level.
-                guard = ops.If(void, (goes_on,), regions=(Region(last.body.ops), Region()), span=last.span)
+                guard = ops.If(void, (continues,), regions=(Region(last.body.ops), Region()), span=last.span)
                 super().inline(Region([last.with_regions(Region([guard], last.body.indices))]))
                 continue
             carried = {
                 op: b.var("carried", b.const(0, op.dtype)) for op in stretch.ops if last_use.get(op, 0) > at
             }
-            with b.if_(goes_on):
+            with b.if_(continues):
                 super().inline(stretch)
                 for op, var in carried.items():
                     b.set(var, b.get(self.value(op)) if isinstance(op, ops.Var) else self.value(op))
@@ -130,4 +130,4 @@ class _JumpRemoval(Rewriter):
             self.loop_body(loop, (index,)[: len(loop.body.indices)])
             more = [] if end is None else [b.arith("lt", b.add(index, 1), end)]
             b.set(running, b.all([self.stays(_exits_of(loop.body)), *more]))
-        b.emit(Repeat(void, (running, begin), regions=(body,), is_bounded=end is not None))
+        b.emit(While(void, (running, begin), regions=(body,), is_bounded=end is not None))

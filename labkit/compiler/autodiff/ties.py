@@ -13,7 +13,7 @@ from typing import NamedTuple
 from labkit.base.scalars import u1
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.activity import Activity
-from labkit.compiler.autodiff.markers import Factor, Pairs, Shifted, Steered, Undefined
+from labkit.compiler.autodiff.markers import CustomJVP, Pairs, SingularValue, SingularVector, UndefinedAtTie
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
@@ -22,8 +22,8 @@ _PRODUCTS = frozenset({"mul", "div", "pow"})
 
 
 def resolve_ties(kernel: Kernel, pairs: Pairs) -> Kernel:
-    """The result has no `Shifted` and no `Factor`."""
-    if not any(isinstance(op, Shifted | Factor) for op in kernel.body.walk()):
+    """Replace every `SingularValue` and `SingularVector` by ordinary ops and custom derivatives."""
+    if not any(isinstance(op, SingularValue | SingularVector) for op in kernel.body.walk()):
         return kernel
     return _Resolution(Activity(kernel, pairs)).run(kernel)
 
@@ -45,16 +45,16 @@ class _Origin(NamedTuple):
 
 
 def _origins(activity: Activity) -> dict[Op, _Origin]:
-    """Of the active values and locals."""
+    """The origin of each active value and local."""
     found = {op: _Origin(parities=frozenset()) for op in activity.ops if op in activity.active}
 
     def derived(op: Op) -> _Origin:
-        if isinstance(op, Factor):
+        if isinstance(op, SingularVector):
             return _Origin(frozenset({op.column}), parities=frozenset({1}))
         # A zero, as at the start of a sum, has any degree.
         inputs = [each for each in activity.inputs[op] if not (type(each) is ops.Const and each.value == 0)]
-        if isinstance(op, Shifted | Steered) or not inputs:
-            return _Origin(shifts=isinstance(op, Shifted))
+        if isinstance(op, SingularValue | CustomJVP) or not inputs:
+            return _Origin(shifts=isinstance(op, SingularValue))
         columns, shifts, parities = zip(*(found.get(each, _Origin()) for each in inputs), strict=True)
         if isinstance(op, ops.Arith) and op.kind in ("mul", "div") and len(inputs) == 2:
             parities = (frozenset(a ^ b for a in parities[0] for b in parities[1]),)
@@ -76,7 +76,7 @@ def _unevenly_weighted(activity: Activity, origins: dict[Op, _Origin]) -> set[Op
             reads[next(iter(origin.columns))] |= activity.active.intersection(activity.reads_behind(op))
     siblings = defaultdict[Op, set[Op]](set)
     for op in origins:
-        if isinstance(op, Factor):
+        if isinstance(op, SingularVector):
             siblings[op.first_column].add(op.column)
     uneven = (each for each in siblings.values() if len({frozenset(reads[column]) for column in each}) > 1)
     return set[Op]().union(*uneven)
@@ -88,7 +88,7 @@ class _Resolution(Rewriter):
     def __init__(self, activity: Activity) -> None:
         super().__init__()
         self.activity = activity
-        has_factors = any(isinstance(op, Factor) for op in activity.active)
+        has_factors = any(isinstance(op, SingularVector) for op in activity.active)
         self.origins = _origins(activity) if has_factors else {}
         self.uneven = _unevenly_weighted(activity, self.origins)
         self.shifts: dict[Op, Op] = {}
@@ -126,12 +126,12 @@ class _Resolution(Rewriter):
 
     def rewrite(self, op: Op) -> Op | None:
         b, args = self.b, self.args(op)
-        if isinstance(op, Shifted):
+        if isinstance(op, SingularValue):
             self.shifts[op] = args[1]
             if op in self.tied:
                 b.set(self.tied[op], b.arith("or", b.get(self.tied[op]), args[2]))
             return args[0]
-        if isinstance(op, Factor):
+        if isinstance(op, SingularVector):
             is_tied = self.value(op.column.args[2])
             return self.refused(args[0], is_tied) if op.column in self.uneven else args[0]
         if op in self.leaving:
@@ -150,11 +150,11 @@ class _Resolution(Rewriter):
         self.carry_shift(op, (*args, result) if result else args)
         if isinstance(op, ops.Arith) and op.kind in _PRODUCTS and origin.columns and result:
             moved = [self.moved(arg) for arg in op.args]
-            return b.emit(Steered(op.dtype, (result, b.arith(op.kind, *moved))))
+            return b.emit(CustomJVP(op.dtype, (result, b.arith(op.kind, *moved))))
         return result
 
     def refused(self, value: Op, condition: Op) -> Op:
-        return self.b.emit(Undefined(value.dtype, (value, condition, value)))
+        return self.b.emit(UndefinedAtTie(value.dtype, (value, condition, value)))
 
     def shift(self, value: Op) -> Op:
         return self.shifts.get(value) or self.b.const(0, value.dtype)
@@ -162,10 +162,10 @@ class _Resolution(Rewriter):
     def moved(self, value: Op) -> Op:
         if value not in self.shifts:
             return self.value(value)
-        return self.b.add(self.value(value), self.b.emit(Steered(value.dtype, (self.shifts[value],))))
+        return self.b.add(self.value(value), self.b.emit(CustomJVP(value.dtype, (self.shifts[value],))))
 
     def carry_shift(self, op: Op, values: tuple[Op, ...]) -> None:
-        """`values` are the op's new operands and result."""
+        """Propagate the shift through an op, whose new operands and result are `values`."""
         b = self.b
         match op:
             case ops.Var():

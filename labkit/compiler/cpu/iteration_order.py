@@ -32,7 +32,7 @@ def keep_iteration_order(kernel: Kernel) -> Kernel:
 
 
 def emit_tests(rewriter: Rewriter, body: LoopBody, tests: Sequence[Test]) -> None:
-    """Call it at the start of the new loop's body, with the old loop's indices bound."""
+    """Emit the conflict tests at the start of the new loop's body. The old indices must be bound."""
     b, span = rewriter.b, rewriter.b.span
     pending = [value for test in tests for value, _ in test.later_condition + test.earlier_condition]
     pending += [term for test in tests for axis in test.axes for term, _ in axis.later + axis.earlier]

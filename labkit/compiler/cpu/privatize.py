@@ -17,7 +17,7 @@ from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import remove_dead_code
-from labkit.compiler.passes.reductions.copies import Copies, sums_of
+from labkit.compiler.passes.reductions.copies import SumCopies, sums_of
 from labkit.compiler.schedule import cost_model
 from labkit.compiler.schedule.cpu_target import Target
 
@@ -39,7 +39,7 @@ def privatize(kernel: Kernel, options: Options, target: Target) -> Kernel:
 class _Privatizer(Rewriter):
     loop: ops.Parallel
     threads: int
-    copies: Copies
+    copies: SumCopies
     trip_range: tuple[int, int]  # The loop being emitted runs only with this many iterations.
 
     def __init__(self, options: Options, target: Target) -> None:
@@ -68,7 +68,7 @@ class _Privatizer(Rewriter):
             planned = loop.planned(threads=self.threads, privatize=None)
             self.b.append(task.with_regions(Region([planned if op is loop else op for op in task.body.ops])))
             return
-        self.copies, self.trip_range = Copies({}), _ANY_TRIPS
+        self.copies, self.trip_range = SumCopies({}), _ANY_TRIPS
         cells = sum(place.layout.cells for place in dtypes) * self.threads
         if trips is None and cells > cost_model.FEW_CELLS and not plan.privatize:
             # Only the launch knows whether the copies pay, so it runs one of two versions.
@@ -78,7 +78,7 @@ class _Privatizer(Rewriter):
             self.trip_range = (0, enough)
             self.rewrite(task)
             self.trip_range = (enough + 1, i64.max)
-        self.copies = Copies(dtypes, self.threads)
+        self.copies = SumCopies(dtypes, self.threads)
         self.buffers += self.copies.buffers
         self.rewrite(task)
         for group in self.copies.groups:
@@ -89,7 +89,7 @@ class _Privatizer(Rewriter):
                 self.copies.merge(self.b, group, plan=plan, only_if=self.is_in_trip_range())
 
     def fields_to_copy(self, loop: ops.Parallel) -> dict[FieldPlace, DataType]:
-        """With the type of each copy."""
+        """The fields that get private copies, with the type of each copy."""
         dtypes, room, trips = {}, cost_model.MAX_COPY_BYTES, cost.constant_trips(loop)
         for each in sums_of(loop):
             dtype, cells = each.place.dtype, each.place.layout.cells * self.threads

@@ -32,7 +32,7 @@ _UNFUSED_PRODUCTS = {f32: "__fmul_rn", f64: "__dmul_rn"}  # CUDA never makes the
 _SUFFIXES = {"i32": "", "u32": "u", "i64": "ll", "u64": "ull"}
 
 
-class Text(NamedTuple):
+class CExpr(NamedTuple):
     """An expression, and how loosely its outermost operator binds."""
 
     code: str
@@ -45,30 +45,30 @@ class Text(NamedTuple):
         return self.code if self.looseness < looseness else f"({self.code})"
 
 
-def call(function: object, *args: object) -> Text:
-    return Text(f"{function}({', '.join(map(str, args))})")
+def call(function: object, *args: object) -> CExpr:
+    return CExpr(f"{function}({', '.join(map(str, args))})")
 
 
-def prefix(operator: str, operand: Text) -> Text:
-    return Text(operator + operand.below(_PREFIX), _PREFIX)
+def prefix(operator: str, operand: CExpr) -> CExpr:
+    return CExpr(operator + operand.below(_PREFIX), _PREFIX)
 
 
-def binary(left: Text, operator: str, right: Text) -> Text:
+def binary(left: CExpr, operator: str, right: CExpr) -> CExpr:
     """Operands of shifts and bitwise operators get more brackets than C needs, for the reader's sake."""
     looseness = _BINDING[operator]
     limit = _PRODUCT if looseness in (_SHIFT, _BITWISE) else looseness
     chains = looseness in (_PRODUCT, _SUM)
-    return Text(f"{left.below(limit + chains)} {operator} {right.below(limit)}", looseness)
+    return CExpr(f"{left.below(limit + chains)} {operator} {right.below(limit)}", looseness)
 
 
-def choice(condition: Text, yes: Text, no: Text) -> Text:
-    return Text(f"{condition.below(_CHOICE)} ? {yes.below(_CHOICE)} : {no.below(_CHOICE)}", _CHOICE)
+def choice(condition: CExpr, yes: CExpr, no: CExpr) -> CExpr:
+    return CExpr(f"{condition.below(_CHOICE)} ? {yes.below(_CHOICE)} : {no.below(_CHOICE)}", _CHOICE)
 
 
-def literal(value: Number, dtype: DataType) -> Text:
+def literal(value: Number, dtype: DataType) -> CExpr:
     value = dtype.wrap(value)
     if dtype is u1:
-        return Text("true" if value else "false")
+        return CExpr("true" if value else "false")
     if dtype.bits < 32:
         return call(dtype, literal(value, f32 if dtype is f16 else i32))
     if not math.isfinite(value):
@@ -77,14 +77,14 @@ def literal(value: Number, dtype: DataType) -> Text:
     if dtype.is_float:
         code = repr(value) if dtype is f64 else f"{np.float32(value)!s}f"
     elif value == dtype.min < 0:
-        return binary(literal(value + 1, dtype), "-", Text("1"))  # Its magnitude has a wider type.
+        return binary(literal(value + 1, dtype), "-", CExpr("1"))  # Its magnitude has a wider type.
     else:
         code = f"{value}{_SUFFIXES[dtype.name]}"
-    return Text(code, _PREFIX if code.startswith("-") else _ATOM)
+    return CExpr(code, _PREFIX if code.startswith("-") else _ATOM)
 
 
-def arith(op: ops.Arith, args: Sequence[Text], *, fast_math: bool) -> Text:
-    """Each operand appears once, so that it may be any expression."""
+def arith(op: ops.Arith, args: Sequence[CExpr], *, fast_math: bool) -> CExpr:
+    """The C expression for an `Arith`. Each operand appears once, so it may be any expression."""
     kind, source = op.kind, op.args[0].dtype
     if kind == "opaque":
         return args[0]
@@ -102,7 +102,7 @@ def arith(op: ops.Arith, args: Sequence[Text], *, fast_math: bool) -> Text:
     return _on_floats(kind, source, args) if source.is_float else _on_integers(op, args)
 
 
-def convert(value: Text, source: DataType, target: DataType) -> Text:
+def convert(value: CExpr, source: DataType, target: DataType) -> CExpr:
     if source is target:
         return value
     if f16 in (source, target) and f32 not in (source, target):
@@ -113,7 +113,7 @@ def convert(value: Text, source: DataType, target: DataType) -> Text:
     return call(target, value)
 
 
-def _on_floats(kind: str, dtype: DataType, args: Sequence[Text]) -> Text:
+def _on_floats(kind: str, dtype: DataType, args: Sequence[CExpr]) -> CExpr:
     if operator := _COMPARISONS.get(kind) or _ARITHMETIC.get(kind):
         return binary(args[0], operator, args[1])
     if kind == "neg":
@@ -121,7 +121,7 @@ def _on_floats(kind: str, dtype: DataType, args: Sequence[Text]) -> Text:
     return call(_FLOAT_FUNCTIONS.get(kind, kind) + "f" * (dtype is f32), *args)
 
 
-def _on_integers(op: ops.Arith, args: Sequence[Text]) -> Text:
+def _on_integers(op: ops.Arith, args: Sequence[CExpr]) -> CExpr:
     kind, dtype = op.kind, op.args[0].dtype
     if kind in _COMPARISONS:
         return binary(args[0], _COMPARISONS[kind], args[1])
@@ -140,7 +140,7 @@ def _on_integers(op: ops.Arith, args: Sequence[Text]) -> Text:
     return call(f"wrap_{kind}" if kind in ("add", "sub", "mul", "neg", "abs") else kind, *args)
 
 
-def _with_operator(op: ops.Arith, args: Sequence[Text]) -> Text | None:
+def _with_operator(op: ops.Arith, args: Sequence[CExpr]) -> CExpr | None:
     """The plain C operator, where the index analysis shows that it is defined and means the same."""
     kind, dtype = op.kind, op.dtype
     if kind == "not":
@@ -157,14 +157,14 @@ def _with_operator(op: ops.Arith, args: Sequence[Text]) -> Text | None:
     if kind in ("floordiv", "mod") and right.low == right.high > 0 and right.low.bit_count() == 1:
         if kind == "mod":
             return binary(args[0], "&", literal(right.low - 1, dtype))
-        return binary(args[0], ">>", Text(str(right.low.bit_length() - 1)))
+        return binary(args[0], ">>", CExpr(str(right.low.bit_length() - 1)))
     truncates = kind in ("truncdiv", "truncmod") or (kind in ("floordiv", "mod") and left.low >= 0)
     if truncates and right.low > 0:
         return binary(args[0], "/" if kind.endswith("div") else "%", args[1])
     return None
 
 
-def _within(op: ops.Arith, args: Sequence[Text]) -> Text:
+def _within(op: ops.Arith, args: Sequence[CExpr]) -> CExpr:
     known, low, high = info_of(op.args[0]), info_of(op.args[1]).low, info_of(op.args[2]).low
     if low == high:
         return binary(args[0], "==", args[1])
@@ -175,7 +175,7 @@ def _within(op: ops.Arith, args: Sequence[Text]) -> Text:
     return call("within", *args)
 
 
-def _move_bits(kind: str, value: Text, dtype: DataType, mask: int) -> Text:
+def _move_bits(kind: str, value: CExpr, dtype: DataType, mask: int) -> CExpr:
     """Bit n of the packed form lies `gap` places lower than in the mask. It moves by each binary digit of
     its gap in turn, which never makes two bits meet.
     """
@@ -193,7 +193,7 @@ def _move_bits(kind: str, value: Text, dtype: DataType, mask: int) -> Text:
     return convert(value, word, dtype)
 
 
-def atomic(kind: str, dtype: DataType, cell: Text, value: Text) -> Text:
+def atomic(kind: str, dtype: DataType, cell: CExpr, value: CExpr) -> CExpr:
     """Update the cell at a pointer, and give its old value."""
     function = f"atomic{kind.title()}"
     if dtype.bits < 32 or kind == "mul" or (dtype.is_float and kind != "add"):

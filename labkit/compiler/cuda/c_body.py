@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from labkit.base.errors import InternalError
 from labkit.compiler.cuda import c_arith
-from labkit.compiler.cuda.c_arith import Text, call, literal
-from labkit.compiler.cuda.c_signature import Signature
+from labkit.compiler.cuda.c_arith import CExpr, call, literal
+from labkit.compiler.cuda.c_signature import CSignature
 from labkit.compiler.cuda.c_text import FunctionText
 from labkit.compiler.cuda.sharing import Sharing
 from labkit.compiler.ir import ops, semantics
@@ -45,12 +45,12 @@ def _line(op: Op) -> object:
 
 
 class BodyPrinter:
-    """`position` is the task's number and `last` that of its kernel's last task."""
+    """Prints the statements of task number `position`. `last` is the number of the kernel's last task."""
 
     def __init__(
         self,
         task: ops.Task,
-        signature: Signature,
+        signature: CSignature,
         sharing: Sharing,
         sites: list[Site],
         position: int,
@@ -61,7 +61,7 @@ class BodyPrinter:
         self.text: FunctionText = signature.text
         self.signature, self.sharing, self.sites = signature, sharing, sites
         self.position, self.last, self.fast_math = position, last, fast_math
-        self.values: dict[Op, Text] = {}
+        self.values: dict[Op, CExpr] = {}
         self.on_fatal: Label | None = None  # Where a failed thread goes if barriers await it.
         self.on_nested_loop: Callable[[ops.Parallel], None] | None = None
         self._read_only = task.read_only
@@ -70,20 +70,20 @@ class BodyPrinter:
         self._shortcuts: dict[Label, str] = {}
         self._targets: dict[Label, str] = {}
 
-    def value(self, op: Op) -> Text:
+    def value(self, op: Op) -> CExpr:
         if type(op) is ops.Const:
             return literal(op.value, op.dtype)
-        return Text(self.signature.param(op)) if type(op) is ops.Param else self.values[op]
+        return CExpr(self.signature.param(op)) if type(op) is ops.Param else self.values[op]
 
     def step(self, position: int) -> str:
         return self.signature.fixed("step") + (f" + {position}" if position else "")
 
-    def bind(self, op: Op, value: Text, stem: str = "t") -> None:
-        self.values[op] = Text(self.text.fresh(stem))
+    def bind(self, op: Op, value: CExpr, stem: str = "t") -> None:
+        self.values[op] = CExpr(self.text.fresh(stem))
         self.text.line(f"const {op.dtype} {self.values[op]} = {value};")
 
     def region(self, region: Region, *, ends_round: bool = False) -> None:
-        """`ends_round` says that the innermost loop's next round follows the region."""
+        """Print a region. `ends_round` says that the innermost loop's next iteration follows it."""
         for op in region.ops:
             self.text.span = op.span or self.text.span
             args = [self.value(arg) for arg in op.args]
@@ -98,15 +98,15 @@ class BodyPrinter:
             else:
                 self._statement(op, args)
 
-    def _define(self, op: Op, value: Text) -> None:
+    def _define(self, op: Op, value: CExpr) -> None:
         if op in self._inlinable and len(value.code) <= LONGEST_INLINED:
             self.values[op] = value
         else:
             self.bind(op, value)
 
-    def _access(self, op: ops.Access, args: list[Text]) -> None:
+    def _access(self, op: ops.Access, args: list[CExpr]) -> None:
         volatile = op.place.resource in self.sharing.volatile
-        cell = Text(f"{self.signature.pointer(op.place)}[{args[0]}]")
+        cell = CExpr(f"{self.signature.pointer(op.place)}[{args[0]}]")
         address, guarded = c_arith.prefix("&", cell), constant(op.args[1]) != 1
         if isinstance(op, ops.Update) and op.kind == "swap":
             action = call(f"swap_if_equal<{op.dtype}>", address, *args[2:])
@@ -119,7 +119,7 @@ class BodyPrinter:
                 "load_volatile" if isinstance(op, ops.Read) else "store_volatile", address, *args[2:]
             )
         else:
-            action = cell if isinstance(op, ops.Read) else Text(f"{cell} = {args[2]}")
+            action = cell if isinstance(op, ops.Read) else CExpr(f"{cell} = {args[2]}")
         if op in self._used:
             value = c_arith.choice(args[1], action, literal(0, op.dtype)) if guarded else action
             (self.bind if volatile else self._define)(op, value)
@@ -128,20 +128,20 @@ class BodyPrinter:
         if volatile and self.sharing.waits:
             self.text.line("__threadfence();")
 
-    def _statement(self, op: Op, args: list[Text]) -> None:
+    def _statement(self, op: Op, args: list[CExpr]) -> None:
         text, fixed = self.text, self.signature.fixed
         match op:
             case ops.Var():
-                self.values[op] = Text(text.users_name(op.name))
+                self.values[op] = CExpr(text.users_name(op.name))
                 text.line(f"{op.dtype} {self.values[op]} = {args[0]};")
             case ops.Accumulator():
-                self.values[op] = Text(text.fresh("partial"))
+                self.values[op] = CExpr(text.fresh("partial"))
                 text.line(f"{op.dtype} {self.values[op]} = {identity(op)};")
             case LocalArray():
-                self.values[op] = Text(text.users_name(op.name))
+                self.values[op] = CExpr(text.users_name(op.name))
                 text.line(f"{op.dtype} {self.values[op]}[{op.length}];")
             case GetAt():
-                self.bind(op, Text(f"{args[0]}[{args[1]}]"))
+                self.bind(op, CExpr(f"{args[0]}[{args[1]}]"))
             case SetAt():
                 text.line(f"{args[0]}[{args[1]}] = {args[2]};")
             case ops.Set():
@@ -167,7 +167,7 @@ class BodyPrinter:
         self.sites.append(Site.of(op))
         return len(self.sites) - 1
 
-    def _check(self, op: ops.Check, args: list[Text]) -> None:
+    def _check(self, op: ops.Check, args: list[CExpr]) -> None:
         text, fixed = self.text, self.signature.fixed
         last_step = self.step(self.position if op.fatal else self.last)
         report = call("fail", fixed("status"), last_step, fixed("failure"), self._site(op), *args[1:])
@@ -200,7 +200,7 @@ class BodyPrinter:
             yield
         self._shortcuts = outer
 
-    def _structure(self, op: ops.Structure, args: list[Text], ends_round: bool) -> None:
+    def _structure(self, op: ops.Structure, args: list[CExpr], ends_round: bool) -> None:
         text = self.text
         match op:
             case ops.If():
@@ -223,7 +223,7 @@ class BodyPrinter:
                     self.region(op.body, ends_round=True)
             case ops.For():
                 index = op.body.indices[0]
-                name = self.values[index] = Text(text.fresh("n"))
+                name = self.values[index] = CExpr(text.fresh("n"))
                 test = c_arith.binary(name, "<", args[1])
                 with self._loop(f"for ({index.dtype} {name} = {args[0]}; {test}; ++{name})", op.label):
                     self.region(op.body, ends_round=True)
@@ -232,5 +232,5 @@ class BodyPrinter:
         self.land(op.label)
 
 
-def identity(accumulator: ops.Accumulator) -> Text:
+def identity(accumulator: ops.Accumulator) -> CExpr:
     return literal(semantics.identity(accumulator.kind, accumulator.dtype), accumulator.dtype)

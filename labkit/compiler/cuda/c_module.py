@@ -15,9 +15,9 @@ from functools import reduce
 
 from labkit.base.scalars import DataType, u32, u64
 from labkit.compiler.analysis import cost
-from labkit.compiler.cuda.c_arith import Text, binary, call, choice, convert, literal
+from labkit.compiler.cuda.c_arith import CExpr, binary, call, choice, convert, literal
 from labkit.compiler.cuda.c_body import BodyPrinter, identity
-from labkit.compiler.cuda.c_signature import Signature
+from labkit.compiler.cuda.c_signature import CSignature
 from labkit.compiler.cuda.c_text import identifier
 from labkit.compiler.cuda.grid import Grid, plan_grid
 from labkit.compiler.cuda.nvrtc import HEADER_NAME
@@ -35,7 +35,7 @@ from labkit.compiler.schedule.gpu_target import GpuTarget
 
 @dataclass(frozen=True)
 class Function:
-    """`slots` has the frame's slot for each parameter. `partials` is the words that its reductions need."""
+    """A task's function. `slots` has each parameter's frame slot, and `partials` its reductions' words."""
 
     name: str
     grid: Grid
@@ -46,7 +46,7 @@ class Function:
 
 @dataclass(frozen=True)
 class Module:
-    """The records of prints and failures refer to `sites` by number."""
+    """The CUDA C of a kernel. The records of prints and failures refer to `sites` by number."""
 
     source: str
     functions: list[Function]
@@ -65,7 +65,7 @@ def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
         remarks += on_grid
         if sharing.waits:
             remarks.append(Remark(Kind.FENCED, task.span))
-        signature = Signature(kernel, task, sharing)
+        signature = CSignature(kernel, task, sharing)
         body = BodyPrinter(task, signature, sharing, sites, position, last, fast_math=options.fast_math)
         partials = _TaskPrinter(body, grid).task(task, may_have_returned)
         parameters, slots, loads = signature.finish()
@@ -106,7 +106,7 @@ class _TaskPrinter:
         body.on_nested_loop = self.nested_loop
 
     def task(self, task: ops.Task, may_have_returned: bool) -> int:
-        """Give the words of `partials` that it uses."""
+        """Print the task, and return the number of words of `partials` that it uses."""
         body, loop = self.body, task.loop
         self.text.span = task.span
         # Only earlier tasks can make this true, so all threads agree, and none leaves others at a barrier.
@@ -136,7 +136,7 @@ class _TaskPrinter:
             body.region(Region([op for op in after if op not in totals]))
         return 1 + len(totals) * self.grid.most_blocks
 
-    def sizes(self, loop: ops.Parallel) -> tuple[DataType, list[Text], Text]:
+    def sizes(self, loop: ops.Parallel) -> tuple[DataType, list[CExpr], CExpr]:
         """The type that counts the iterations, their number along each index, and in all."""
         longest = [_longest(begin, end) for begin, end in loop.bounds]
         counter = u32 if math.prod(max(length, 1) for length in longest) <= 1 << 31 else u64
@@ -184,14 +184,14 @@ class _TaskPrinter:
             self.indices(loop, extents, counter, "flat")
             self.body.region(loop.body, ends_round=True)
 
-    def named(self, stem: str, value: Text, dtype: DataType) -> Text:
+    def named(self, stem: str, value: CExpr, dtype: DataType) -> CExpr:
         if value.code.isalnum():
             return value
         name = self.text.fresh(stem)
         self.text.line(f"const {dtype} {name} = {value};")
-        return Text(name)
+        return CExpr(name)
 
-    def extent(self, begin: Op, end: Op, counter: DataType) -> Text:
+    def extent(self, begin: Op, end: Op, counter: DataType) -> CExpr:
         if constant(begin) is not None and constant(end) is not None:
             return literal(_longest(begin, end), counter)
         low, high = self.body.value(begin), self.body.value(end)
@@ -200,8 +200,8 @@ class _TaskPrinter:
             length = binary(length, "-", convert(low, begin.dtype, counter))
         return self.named("extent", choice(binary(low, "<", high), length, literal(0, counter)), counter)
 
-    def indices(self, loop: ops.Parallel, extents: list[Text], counter: DataType, flat: str) -> None:
-        rest = Text(flat)
+    def indices(self, loop: ops.Parallel, extents: list[CExpr], counter: DataType, flat: str) -> None:
+        rest = CExpr(flat)
         for axis in reversed(range(len(extents))):
             if extents[axis] == literal(0, counter):
                 extents[axis] = literal(1, counter)  # Never reached, but it would not compile cleanly.

@@ -20,8 +20,8 @@ def _pointer_key(place: Place) -> object:
     return place.buffer, base_name(place), place.dtype
 
 
-class Signature:
-    """A function takes only what its body has asked for."""
+class CSignature:
+    """The parameters of a task's function. It takes only those that its body uses."""
 
     def __init__(self, kernel: Kernel, task: ops.Task, sharing: Sharing) -> None:
         self.text = FunctionText()

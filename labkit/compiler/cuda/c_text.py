@@ -14,12 +14,12 @@ def identifier(name: str) -> str:
 
 
 def _printable(text: str) -> str:
-    """Without what could end a comment or a string, or join the next line to it."""
+    """The text without anything that could end a comment or a string, or continue the line."""
     return re.sub(r"[^ -~]|\?(?=\?)", "_", text).replace("\\", "/").replace('"', "'")
 
 
 def without_repeated_directives(source: str) -> str:
-    """For readers. The compiler needs a `#line` before each statement, since it counts on from the last."""
+    """The source for display, without the `#line` that the compiler needs before each statement."""
     return re.sub(r"(?m)^#line \d+\n", "", source)
 
 
@@ -41,7 +41,7 @@ class FunctionText:
         return name
 
     def users_name(self, name: str) -> str:
-        """It ends in an underscore, as no keyword, macro or name of ours does."""
+        """A C name for a user's name. It ends in an underscore, as no keyword, macro or name of ours does."""
         return self.fresh(identifier(name), "_")
 
     def line(self, code: str) -> None:

@@ -101,7 +101,7 @@ def _remarks(loop: ops.Parallel, block_dim: int) -> list[Remark]:
 
 
 def _host_trips(task: ops.Task, loop: ops.Parallel, kernel: Kernel) -> Trips | None:
-    """None if a bound comes from the device's memory."""
+    """The loop's bounds as the host can compute them, or None if one comes from device memory."""
     needed, steps = set(loop.args), []
     for op in reversed(task.body.ops):
         if op in needed:

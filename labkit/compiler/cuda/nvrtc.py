@@ -14,7 +14,7 @@ INSTALL_HINT = "install labkit with its `cuda` extra"
 
 
 class CudaUnavailableError(TaichiRuntimeError):
-    """Its message names what is missing."""
+    """CUDA cannot be used. The message names what is missing."""
 
 
 class Resources(NamedTuple):
@@ -75,7 +75,7 @@ def _output(program: object, name: str) -> bytes:
 
 
 def compile_cubin(source: str, architecture: int) -> Cubin:
-    """Division, square roots and subnormal numbers follow IEEE 754, as is NVRTC's default."""
+    """Compile CUDA C. Division, square roots and subnormals follow IEEE 754, as is NVRTC's default."""
     headers = 1, [header().encode()], [HEADER_NAME.encode()]
     (program,) = _call("nvrtcCreateProgram", source.encode(), b"kernel.cu", *headers)
     # NVRTC's own cache would start the driver, which does not survive `fork`, and could skip ptxas's report.

@@ -13,7 +13,7 @@ from labkit.compiler.ir.places import ArrayPlace, TreePart
 
 
 class Sharing(NamedTuple):
-    """Resources. Where a thread `waits`, each access to a `volatile` one is also followed by a fence."""
+    """The `volatile` resources of a task. If a thread `waits`, a fence follows each access to them."""
 
     written: frozenset[object]
     volatile: frozenset[object]

@@ -9,7 +9,7 @@ from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.reductions.copies import Copies, sums_of
+from labkit.compiler.passes.reductions.copies import SumCopies, sums_of
 
 
 def widen_long_sums(kernel: Kernel) -> Kernel:
@@ -23,11 +23,11 @@ def _long_sums(loop: ops.Parallel) -> list[FieldPlace]:
 
 
 class _Widening(Rewriter):
-    copies: Copies
+    copies: SumCopies
 
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Task):
-            self.copies = Copies(dict.fromkeys(_long_sums(op.loop) if op.loop else [], f64))
+            self.copies = SumCopies(dict.fromkeys(_long_sums(op.loop) if op.loop else [], f64))
             self.buffers += self.copies.buffers
             super().rewrite(op)
             for group in self.copies.groups:

@@ -309,7 +309,7 @@ def fold_extreme(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ..
 
 
 def fold_select(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
-    """Also turns the selects that `and` and `or` leave into logic, where conditions can be taken apart."""
+    """Fold a `select`. Those from `and` and `or` become logic ops, whose conditions can be analysed."""
     condition, yes, no = args
     if type(condition) is Const:
         return yes if condition.value else no

@@ -15,7 +15,7 @@ _NOT_IN_NAMES = re.compile(r"[^\w.\[\]]")
 
 
 def print_ir(kernel: Kernel, *, lines: bool = False) -> str:
-    """With `lines`, each op is followed by its source line where that changes."""
+    """The kernel as text. With `lines`, each op is followed by its source line where that changes."""
     return _Printer(lines).kernel(kernel)
 
 

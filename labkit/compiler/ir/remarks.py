@@ -12,7 +12,7 @@ from labkit.base.span import Span
 
 @unique
 class Kind(Enum):
-    """Each value is a template for the sentence, over `field` and the remark's data."""
+    """The kinds of remark. Each value is a template for the sentence, over `field` and the remark's data."""
 
     # Plans
     PLAN = "the loop runs with {plan}"
@@ -89,7 +89,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Remark:
-    """`field` names the field or array that it is about, if any."""
+    """One report from a pass. `field` names the field or array that it is about, if any."""
 
     kind: Kind
     span: Span | None

@@ -76,7 +76,7 @@ class Scope:
         self.ranges[value] = low, high
 
     def drop_assumptions(self) -> None:
-        """The region ends."""
+        """Forget what was assumed in the region, which ends."""
         for value, before in self.replaced.items():
             if before is None:
                 del self.ranges[value]

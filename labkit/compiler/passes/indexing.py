@@ -18,7 +18,7 @@ def offset_type(buffer: Buffer) -> DataType:
 
 
 def in_range(b: Builder, place: Place, indices: Sequence[Op]) -> Op:
-    """The test sees the indices as the address will, so that no overflow can come between the two."""
+    """Test indices in the address's own type, so that no overflow can come between test and address."""
     if offset_type(place.buffer) is i64:
         indices = [widened(b, index) for index in indices]
     if isinstance(place, FieldPlace):

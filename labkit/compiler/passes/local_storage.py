@@ -30,7 +30,7 @@ def executions(region: Region, open_trips: float, times: float = 1) -> Iterator[
 
 @contextmanager
 def partial_results(rewriter: Rewriter, loop: ops.Parallel) -> Iterator[None]:
-    """Inside, each reduction of the loop has an accumulator for one block, which then joins the loop's."""
+    """Give each reduction an accumulator for one block, and add it to the loop's at the end."""
     b, values = rewriter.b, rewriter.values
     olds = dict.fromkeys(op.args[0] for op in loop.body.walk() if isinstance(op, ops.Accumulate))
     wholes = {old: rewriter.value(old) for old in olds}

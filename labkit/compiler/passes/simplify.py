@@ -15,7 +15,7 @@ _SPECULATED = (ops.Arith, ops.Var, ops.Get, ops.Set, ops.If)
 
 
 def simplify(kernel: Kernel) -> Kernel:
-    """Flattening and unrolling uncover more to fold, so a kernel that they changed goes round again."""
+    """Simplify a kernel, and again if flattening or unrolling has uncovered more to fold."""
     for _ in range(2):
         simplifier = _Simplifier()
         kernel = remove_dead_code(simplifier.run(kernel))
@@ -43,7 +43,7 @@ def hoist_invariants(rewriter: Rewriter, loop: ops.Structure) -> None:
 
 
 def _is_cheap_to_speculate(branch: ops.If) -> bool:
-    """It stops at the first op too many, so a deep nest is not walked once for each of its levels."""
+    """Whether both sides can run unconditionally. It stops early, so deep nests stay linear."""
     work, pending = 0, list(branch.regions)
     while pending:
         for op in pending.pop().ops:

@@ -1,11 +1,11 @@
-"""Follows launches in their order, and raises where a derivative would get lost between them."""
+"""Follows launches in order, and raises where a derivative would be lost in memory that has none."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from labkit.base.errors import TaichiRuntimeError, describe
 from labkit.base.span import Span
-from labkit.compiler.autodiff.footprint import Touch
+from labkit.compiler.autodiff.footprint import FieldUse
 from labkit.lang.ad.derivatives import Derivative
 from labkit.lang.ad.keys import Key, keys_of, keys_of_array
 from labkit.lang.fields.component import DerivativeKind
@@ -14,31 +14,31 @@ from labkit.runtime.storage.memory import Storage
 
 
 class GradientBreak(NamedTuple):
-    """Says `how` values that depend on `sources` came to be where there is no derivative.
+    """A loss of derivative: `how` values that depend on `sources` reached memory that has none.
 
-    If a function with a custom gradient put them there, that may yet account for them. So what would be
-    raised goes into its `claims`. A `refusal` is a message that takes the place of the usual one.
+    A custom gradient may make up for the loss, so errors about its values are collected in `deferred` and
+    raised later. `refusal` replaces the usual message.
     """
 
     how: str
     sources: frozenset[Key] = frozenset()
-    claims: "dict[str, GradientBreak] | None" = None
+    deferred: "dict[str, GradientBreak] | None" = None
     refusal: str | None = None
 
-    def message(self, kind: DerivativeKind, read: Touch | None = None, target: str = "") -> str:
+    def message(self, kind: DerivativeKind, read: FieldUse | None = None, target: str = "") -> str:
         problem = f"a derivative is lost{target and f' on its way to `{target}`'}: {self.how}"
         constant = "`ti.stop_grad`" if read else "`ti.ad.no_grad`"
         hint = f"keep the values where there is a {kind}, as with `needs_{kind}=True`, or use {constant}"
         return self.refusal or describe(problem, read.span if read else None, f"{hint} to mean a constant")
 
     def refuse(self, message: str) -> None:
-        if self.claims is None:
+        if self.deferred is None:
             raise TaichiRuntimeError(message)
-        self.claims[message] = self
+        self.deferred[message] = self
 
 
 class Breaks:
-    """`broken` has the memory that holds values which have lost their derivative."""
+    """The gradient breaks so far. `broken` maps each affected field or array to its break."""
 
     def __init__(self, kind: DerivativeKind) -> None:
         self.kind = kind
@@ -47,9 +47,9 @@ class Breaks:
         self._sparse_trees: set[Storage] = set()
 
     def add(self, keys: Sequence[Key], lost: GradientBreak) -> bool:
-        """Returns True if it was noted. A break that is certain replaces one that is not."""
+        """Record a break, and return True if it is new. An immediate break replaces a deferred one."""
         known = self.broken.get(keys[0])
-        if known and (known.claims is None or lost.claims is not None):
+        if known and (known.deferred is None or lost.deferred is not None):
             return False
         self.broken |= dict.fromkeys(keys, lost)
         return True
@@ -60,7 +60,7 @@ class Breaks:
             self.arrays[keys[0]] = array
         return self.add(keys, lost)
 
-    def of(self, read: Touch, given: Sequence[Any]) -> GradientBreak | None:
+    def of(self, read: FieldUse, given: Sequence[Any]) -> GradientBreak | None:
         return self.broken.get(keys_of(read.key, given)[0]) if self.broken and not read.is_paired else None
 
     def follow(self, derivative: Derivative, given: Sequence[Any]) -> None:
@@ -75,8 +75,8 @@ class Breaks:
         while sum(self._spread(read, write, given) for read, write in derivative.flows):
             pass
 
-    def _spread(self, read: Touch, write: Touch, given: Sequence[Any]) -> bool:
-        """Returns True if one more place has been lost to hold such values."""
+    def _spread(self, read: FieldUse, write: FieldUse, given: Sequence[Any]) -> bool:
+        """Propagate a break from a read to a write. Returns True if the write's memory is newly broken."""
         lost = self.of(read, given)
         if lost and write.is_paired:
             lost.refuse(lost.message(self.kind, read, write.name))

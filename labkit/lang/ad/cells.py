@@ -1,4 +1,4 @@
-"""Reads, writes and copies cells for a mode of differentiation, which must not hear of that itself."""
+"""Reads, writes and copies cells on behalf of autodiff, without notifying the open tape or forward mode."""
 
 import math
 from typing import Any, NamedTuple
@@ -20,9 +20,9 @@ Index = tuple[int, ...] | None
 
 
 class Cells(NamedTuple):
-    """`where` may also be an array with a row for each cell, or a list with a range for each axis.
+    """Some cells of a scalar field, whose values are read and written as a flat array of f64.
 
-    Their values are a flat array of f64.
+    `where` is an `Index`, an array with a row for each cell, or a list with a range for each axis.
     """
 
     field: ScalarField
@@ -59,7 +59,7 @@ class Cells(NamedTuple):
             return values
 
     def set(self, values: ArrayLike) -> None:
-        """A zero activates no cell."""
+        """Write the values. As in `from_numpy`, a zero activates no cell."""
         values = np.ravel(values)
         with differentiation.under(None):
             if self.where is None and len(values) == 1 and not values.any():
@@ -116,11 +116,11 @@ def _copy(target: Template, source: Template, shift: Template) -> None:
 
 
 def scratch(*shape: int, dtype: Any = np.float64) -> ResidentArray:
-    """Zeros for a kernel to report in. They stay where it runs."""
+    """A zeroed array for a kernel's results, which stays on the kernel's device."""
     return ResidentArray(Storage(np.dtype(dtype).itemsize * math.prod(shape)), np.dtype(dtype), shape, ())
 
 
 def fetch(array: ResidentArray, stop: int = 1, start: int = 0) -> NDArray[Any]:
-    """Some numbers of a `scratch` array."""
+    """Copy a range of a `scratch` array to the host."""
     size = array.dtype.itemsize
     return array.storage.copies.read(slice(size * start, size * stop)).view(array.dtype).copy()

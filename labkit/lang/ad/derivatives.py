@@ -11,11 +11,11 @@ from labkit.compiler.autodiff.activity import Activity
 from labkit.compiler.autodiff.arguments import read_from_array
 from labkit.compiler.autodiff.checks.audit import audit, refuse_evident_overwrites
 from labkit.compiler.autodiff.checks.marking import marking_kernel
-from labkit.compiler.autodiff.dataflow import Dependence
+from labkit.compiler.autodiff.dataflow import Dataflow
 from labkit.compiler.autodiff.footprint import Footprint
 from labkit.compiler.autodiff.forward import tangent_kernel
 from labkit.compiler.autodiff.pipeline import BOTH_MODES, REVERSE_MODE, Context
-from labkit.compiler.autodiff.plan import Plan
+from labkit.compiler.autodiff.plan import ReversePlan
 from labkit.compiler.autodiff.prepare import MarkingBuilder, shares_sparsity
 from labkit.compiler.autodiff.reverse import gradient_kernel
 from labkit.compiler.ir import ops
@@ -30,13 +30,13 @@ from labkit.lang.fields.component import DerivativeKind
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.kernels.modes import ProgramOf
-from labkit.runtime.collector import collection_paused
 from labkit.runtime.config import Config
+from labkit.runtime.gc_pause import collection_paused
 from labkit.runtime.program import Program
 
 
-class Subject(NamedTuple):
-    """What the derivatives of a kernel are made from. `absent` are the companions that are not placed."""
+class Primal(NamedTuple):
+    """The kernel to differentiate, with its fields. `absent` lists the derivative fields not yet placed."""
 
     kernel: Kernel
     keys: dict[Place, Key]
@@ -55,7 +55,7 @@ class Subject(NamedTuple):
         settings = replace(compilation.config)  # A copy, or the kernel's instance would keep its key alive.
         return cls(kernel, compilation.info().keys, pairs, absent, settings, strict)
 
-    def with_arguments(self, positions: tuple[int, ...]) -> "Subject":
+    def with_arguments(self, positions: tuple[int, ...]) -> "Primal":
         kernel, values, derivatives = read_from_array(self.kernel, positions)
         keys = {**self.keys, values: sum(type(key) is int for key in self.keys.values())}
         return self._replace(
@@ -91,17 +91,17 @@ def _pair(
     return pairs, absent
 
 
-def program_beside(program: Program, kernel: Kernel, settings: Config) -> Program:
+def sibling_program(program: Program, kernel: Kernel, settings: Config) -> Program:
     """Compile another kernel for the same trees."""
     trees = dict(zip(kernel.buffers, program.storages(), strict=False))
     return Program(kernel, trees, settings, source=program.source)
 
 
 def footprint_of(program: Program, call: Call) -> Footprint:
-    """Of a kernel that is not being differentiated."""
+    """The cached footprint of a kernel that is not being differentiated."""
     keys, stopped, cache = call.info
     if Footprint not in cache:
-        cache[Footprint] = Footprint(program.kernel, Dependence(program.kernel), keys, stopped=stopped)
+        cache[Footprint] = Footprint(program.kernel, Dataflow(program.kernel), keys, stopped=stopped)
     return cache[Footprint]  # type: ignore[no-any-return]
 
 
@@ -113,19 +113,20 @@ class Probe(NamedTuple):
 
 
 class Derivative(Footprint):
-    """`program` runs in the kernel's place. `differentiated` has the memory with a derivative that it uses.
+    """A kernel compiled for one mode of differentiation. `program` runs in place of the original.
 
-    `sparse_trees` are those whose deactivation would lose derivatives, by their positions among the buffers.
+    `differentiated` is the memory whose derivatives it uses. `sparse_trees` are the positions of the buffers
+    whose deactivation would lose derivatives.
     """
 
     program: Program
 
-    def __init__(self, subject: Subject, program_of: ProgramOf) -> None:
-        self.subject, self.name = subject, subject.kernel.name
-        self.float_params = [at for at, param in enumerate(subject.kernel.params) if param.dtype.is_float]
+    def __init__(self, primal: Primal, program_of: ProgramOf) -> None:
+        self.primal, self.name = primal, primal.kernel.name
+        self.float_params = [at for at, param in enumerate(primal.kernel.params) if param.dtype.is_float]
         self._with_arguments: dict[tuple[int, ...], Self] = {}
         self._probes: dict[Key, Probe | None] = {}
-        self._compile(subject.kernel, program_of)
+        self._compile(primal.kernel, program_of)
         self.differentiated = {touch.key for touch in (*self.reads, *self.writes) if touch.is_paired}
 
     def _compile(self, kernel: Kernel, program_of: ProgramOf) -> None:
@@ -133,44 +134,44 @@ class Derivative(Footprint):
 
     @property
     def written_arrays(self) -> list[int]:
-        """Among the kernel's own."""
-        own = sum(type(key) is int for key in self.subject.keys.values())
+        """The positions of the kernel's own array arguments that it writes."""
+        own = sum(type(key) is int for key in self.primal.keys.values())
         return [position for position in self.program.written_arrays if position < own]
 
     def is_current(self) -> bool:
-        """False once a field has gained the companion that it lacked."""
-        return not any(derivative.is_placed for derivative in self.subject.absent)
+        """Whether it is still valid. It is not once an `absent` derivative field has been placed."""
+        return not any(derivative.is_placed for derivative in self.primal.absent)
 
     @room_for_nesting()
     def with_arguments(self, positions: tuple[int, ...]) -> Self:
         """The derivative that also goes through these parameters. It takes two more arrays for them."""
         if positions not in self._with_arguments:
-            self._with_arguments[positions] = type(self)(self.subject.with_arguments(positions), self._beside)
+            self._with_arguments[positions] = type(self)(self.primal.with_arguments(positions), self._sibling)
         return self._with_arguments[positions]
 
     @room_for_nesting()
     def probe(self, key: Key) -> Probe | None:
-        """None if the cells that a launch has used depend on random numbers or on the order of atomics."""
+        """The kernel that marks the used cells. None if they depend on random numbers or atomics' order."""
         if key not in self._probes:
-            kernel, keys, pairs = self.subject[:3]
+            kernel, keys, pairs = self.primal[:3]
             self._probes[key] = None
             with suppress(TaichiCompilationError), collection_paused():
                 kernel = marking_kernel(kernel, pairs, next(place for place in keys if keys[place] == key))
-                reads = [keys[op.place] for op in Dependence(kernel).reads if op.place in keys]
+                reads = [keys[op.place] for op in Dataflow(kernel).reads if op.place in keys]
                 if not uses_random(kernel):
-                    self._probes[key] = Probe(self._beside(kernel, self.subject.config), reads)
+                    self._probes[key] = Probe(self._sibling(kernel, self.primal.config), reads)
         return self._probes[key]
 
-    def _beside(self, kernel: Kernel, settings: Config) -> Program:
-        return program_beside(self.program, kernel, settings)
+    def _sibling(self, kernel: Kernel, settings: Config) -> Program:
+        return sibling_program(self.program, kernel, settings)
 
     def _analyse(self, kernel: Kernel) -> Activity:
-        pairs = self.subject.pairs
+        pairs = self.primal.pairs
         activity = Activity(kernel, pairs)
-        Footprint.__init__(self, kernel, activity, self.subject.keys, pairs)
+        Footprint.__init__(self, kernel, activity, self.primal.keys, pairs)
         self.flows = [(read, write) for read, write in self.flows if not (read.is_paired and write.is_paired)]
         self.uses_arguments = any(
-            op.place is self.subject.arguments for op in activity.reads if op in activity.active
+            op.place is self.primal.arguments for op in activity.reads if op in activity.active
         )
         position: dict[Buffer, int] = {buffer: at for at, buffer in enumerate(kernel.buffers)}
         moved = {op.place for op in activity.involved if isinstance(op, ops.Access) and is_sparse(op.place)}
@@ -183,25 +184,25 @@ class Derivative(Footprint):
 
 class Tangent(Derivative):
     def _compile(self, kernel: Kernel, program_of: ProgramOf) -> None:
-        self.program = program_of(tangent_kernel(kernel, self._analyse(kernel)), self.subject.config)
+        self.program = program_of(tangent_kernel(kernel, self._analyse(kernel)), self.primal.config)
 
     def _needs_cells_of(self, place: Place) -> bool:
         """Duals that are deactivated with their values are rightly zero."""
-        return not shares_sparsity(place, self.subject.pairs[place])
+        return not shares_sparsity(place, self.primal.pairs[place])
 
 
 class _Reverse(Derivative):
-    """If the kernel `draws` random numbers, its key follows its parameters, so that it can be used again."""
+    """Reverse mode. If the kernel `draws` random numbers, their key is one more parameter."""
 
-    def _planned(self, kernel: Kernel) -> Plan:
-        self.draws, settings = uses_random(kernel), self.subject.config
+    def _planned(self, kernel: Kernel) -> ReversePlan:
+        self.draws, settings = uses_random(kernel), self.primal.config
         self._settings = replace(settings, options=replace(settings.options, debug=False))
         kernel = result_of(REVERSE_MODE, Context(kernel, settings.options))
-        return Plan(kernel, self._analyse(kernel))
+        return ReversePlan(kernel, self._analyse(kernel))
 
 
 class Gradient(_Reverse):
-    """For `kernel.grad`. It `redraws` if it needs the random numbers that the kernel drew."""
+    """The program behind `kernel.grad`. `redraws` is True if it needs the kernel's random numbers."""
 
     def _compile(self, kernel: Kernel, program_of: ProgramOf) -> None:
         plan = self._planned(kernel)
@@ -210,26 +211,26 @@ class Gradient(_Reverse):
         self.redraws = self.draws and plan.kernel.params[-1] in plan.inputs
 
 
-class Taped(_Reverse):
-    """The results of `program` end in those of `checking`. The other two are compiled when needed."""
+class TapedKernel(_Reverse):
+    """A kernel under a tape. `program` also returns the checksums that `checking` recomputes later."""
 
     def _compile(self, kernel: Kernel, program_of: ProgramOf) -> None:
         self._plan = self._planned(kernel)
-        recording, self._checking, self.sums = audit(self._plan, strict=self.subject.is_strict)
+        recording, self._checking, self.sums = audit(self._plan, strict=self.primal.is_strict)
         self.program = program_of(recording, self._settings)
-        self.audited = [self.subject.keys.get(place) for covered in self.sums for place in covered.places]
+        self.audited = [self.primal.keys.get(place) for covered in self.sums for place in covered.places]
         self.always_audits = not all(map(is_watched, self.audited))
 
     @cached_property
     @room_for_nesting()
     def gradient(self) -> Program | None:
-        """None if it would do nothing."""
+        """The gradient's program, or None if it would do nothing."""
         if not self._plan.activity.involved:
             return None
         with collection_paused():
-            return self._beside(gradient_kernel(self._plan), self._settings)
+            return self._sibling(gradient_kernel(self._plan), self._settings)
 
     @cached_property
     def checking(self) -> Program:
         assert self._checking is not None
-        return self._beside(self._checking, self._settings)
+        return self._sibling(self._checking, self._settings)

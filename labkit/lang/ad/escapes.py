@@ -21,7 +21,7 @@ _HINT = (
 
 
 class Escapes:
-    """`first` is the line of the first escape."""
+    """Tracks whether a differentiated value has escaped. `first` is the line of the first escape."""
 
     def __init__(self) -> None:
         self.first: str | None = None
@@ -31,7 +31,7 @@ class Escapes:
         self.first = self.first or user_line()
 
     def is_suspect(self, number: Any) -> bool:
-        """An integer has no derivative, and a float seen before the first escape cannot come from it."""
+        """Whether a number may stem from an escaped value. Integers and floats seen earlier cannot."""
         if not isinstance(number, float | np.floating) or id(number) in self._constants:
             return False
         if self.first is None:
@@ -48,7 +48,7 @@ class Escapes:
 
 
 def user_line() -> str:
-    """For messages: the innermost line that is not labkit's or NumPy's."""
+    """The innermost line on the stack that is not labkit's or NumPy's, for messages."""
     for frame, line in traceback.walk_stack(inspect.currentframe()):
         if not frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
             return f"{shown_file(frame.f_code.co_filename)}:{line}"

@@ -10,11 +10,11 @@ from labkit.base.scalars import Number
 from labkit.compiler.ir.ops import Kernel
 from labkit.lang.ad import ownership
 from labkit.lang.ad.cells import Cells
-from labkit.lang.ad.derivatives import Subject, Tangent
+from labkit.lang.ad.derivatives import Primal, Tangent
 from labkit.lang.ad.keys import quoted
 from labkit.lang.ad.mode import ADMode
 from labkit.lang.ad.tracer import Tracer
-from labkit.lang.ad.usage import UNKNOWN, UNUSED, Launch
+from labkit.lang.ad.usage import UNKNOWN, UNUSED, ModeLaunch
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.field import ScalarField
@@ -70,12 +70,12 @@ class FwdMode(ADMode):
             if error_type or self.param.leaf not in self.outputs:
                 self.param.dual.fill(0)
             if error_type is None:
-                self.refuse_what_was_missed()
+                self.raise_pending()
 
     def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> Tangent:
-        return Tangent(Subject.of(compilation, kernel, "dual"), program_of)
+        return Tangent(Primal.of(compilation, kernel, "dual"), program_of)
 
-    def run(self, launch: Launch) -> tuple[Number, ...]:
+    def run(self, launch: ModeLaunch) -> tuple[Number, ...]:
         derivative: Tangent = launch.derivative
         if self.param.leaf in derivative.differentiated:
             self.usage.launches.append(launch)

@@ -46,7 +46,7 @@ def _restorer(target: Storage | Array) -> Action:
 
 
 class GradCheck:
-    """It must hear of each change before that is made. Tracers are repeated to first order."""
+    """Records a tape's actions, each before it happens, for replay. Tracers replay to first order."""
 
     def __init__(self, variables: Sequence[Any]) -> None:
         self._fields: list[Field] = [each.cells if isinstance(each, Ndarray) else each for each in variables]
@@ -64,18 +64,18 @@ class GradCheck:
         self.keep(each.storage for field in (loss, *self._fields) for each in field.scalar_fields())
 
     def keep(self, trees: Iterable[Storage]) -> None:
-        """These are about to be used."""
+        """Save the contents of these trees, if this is their first use."""
         self._start |= {tree: _restorer(tree) for tree in trees if tree not in self._start}
 
     def keep_for(self, program: Program, arrays: Sequence[Any]) -> None:
         self.keep([*program.storages(), *(each.storage for each in arrays if type(each) is ResidentArray)])
 
     def add_call(self, action: Action) -> None:
-        """It will draw the same random numbers."""
+        """Record a Python call, to be replayed with the same random numbers."""
         self._actions += [_random_restorer(), action]
 
     def add_launch(self, program: Program, params: Sequence[Number], arrays: Sequence[Any]) -> None:
-        """Python may change its own arrays unseen, so each launch gets them as they are now."""
+        """Record a launch with the present contents of its arrays, which Python may change unseen."""
         self.keep_for(program, arrays)
         for array in arrays:
             if (
@@ -114,7 +114,7 @@ class GradCheck:
             self._actions.append(partial(field.from_numpy, copy))
 
     def run(self, loss: Field) -> None:
-        """Afterwards all is as it was before."""
+        """Compare the gradients with finite differences, and then restore all state."""
         gradients = [
             field.grad.to_numpy() - old for field, old in zip(self._fields, self._earlier, strict=True)
         ]

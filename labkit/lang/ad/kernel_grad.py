@@ -9,8 +9,8 @@ from labkit.base.scalars import Number
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import base_name
 from labkit.lang.ad.breaks import Breaks, GradientBreak
-from labkit.lang.ad.custom import CustomGradient
-from labkit.lang.ad.derivatives import Gradient, Subject
+from labkit.lang.ad.custom_gradients import CustomGradient
+from labkit.lang.ad.derivatives import Gradient, Primal
 from labkit.lang.ad.mode import ADMode
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
@@ -55,7 +55,7 @@ class _Method:
 
 
 class KernelGradient:
-    """It takes the kernel's arguments."""
+    """`kernel.grad`, which takes the same arguments as the kernel."""
 
     grad = None
 
@@ -74,7 +74,7 @@ class _Backwards(Mode):
         self._outer = outer
 
     def compile(self, compilation: Compilation, ir: ops.Kernel, program_of: ProgramOf) -> Gradient:
-        return Gradient(Subject.of(compilation, ir, "grad"), program_of)
+        return Gradient(Primal.of(compilation, ir, "grad"), program_of)
 
     def launch(self, derivative: Gradient, call: Call) -> tuple[Number, ...]:
         outer = self._outer
@@ -85,9 +85,9 @@ class _Backwards(Mode):
             raise TaichiRuntimeError(hinted(problem, f"call `{derivative.name}` first, or use `ti.ad.Tape`"))
         params = [*call.params, *[key or 0] * derivative.draws]
         if isinstance(outer, ADMode):
-            for place in filter(derivative.subject.keys.__contains__, derivative.subject.pairs.values()):
+            for place in filter(derivative.primal.keys.__contains__, derivative.primal.pairs.values()):
                 how = f"`{derivative.name}.grad` writes to `{base_name(place)}`, which has no {outer.kind}"
-                outer.breaks.add([derivative.subject.keys[place]], GradientBreak(how))
+                outer.breaks.add([derivative.primal.keys[place]], GradientBreak(how))
             if outer.check:
                 outer.check.add_launch(derivative.program, params, call.arrays)
         elif isinstance(outer, CustomGradient):

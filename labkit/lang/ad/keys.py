@@ -1,4 +1,4 @@
-"""Names for memory that hold across kernels."""
+"""Keys that identify a field or an array across kernels."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ Key = Hashable
 
 
 def keys_of(key: Key, given: Sequence[Any]) -> list[Key]:
-    """What a key stands for in one call."""
+    """The keys of the memory that a kernel's key names in one call, whose arrays are `given`."""
     return keys_of_array(given[key]) if type(key) is int else [key]
 
 
@@ -27,13 +27,13 @@ def keys_of_array(array: Any) -> list[Key]:
 
 
 def is_foreign_floats(array: Any) -> bool:
-    """Whether this is a NumPy or CuPy array of floats, which Python can change unheard."""
+    """Whether this is a NumPy or CuPy array of floats, which Python can change without notice."""
     described = DeviceArray.of(array) if is_on_device(array) else array
     return not isinstance(array, Ndarray) and described.dtype.kind == "f"
 
 
 def is_watched(key: Key) -> bool:
-    """Whether a mode hears of each change to this memory. Not so for arrays, activation or gradients."""
+    """Whether a mode is notified of every change to this memory: only dense, plain primal fields."""
     field = field_of(key)
     return field is not None and not (field.role or field.slot or field.placement.is_sparse)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from labkit.base.errors import TaichiRuntimeError
 from labkit.base.scalars import Number
-from labkit.compiler.autodiff.footprint import Touch
+from labkit.compiler.autodiff.footprint import FieldUse
 from labkit.lang.ad import cells, ownership
 from labkit.lang.ad.breaks import GradientBreak
 from labkit.lang.ad.cells import Cells, Index
@@ -21,7 +21,7 @@ from labkit.lang.ad.escapes import user_line
 from labkit.lang.ad.grad_check import GradCheck
 from labkit.lang.ad.keys import Key, field_of, has_derivative, is_foreign_floats, keys_of, quoted
 from labkit.lang.ad.tracer import Tracer
-from labkit.lang.ad.usage import UNKNOWN, USED, Launch, Usage
+from labkit.lang.ad.usage import UNKNOWN, USED, ModeLaunch, Usage
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.core.differentiation import Call, plain
@@ -34,9 +34,9 @@ _mode_ids = itertools.count()
 
 
 class ADMode(ownership.ModeState, Mode):
-    """Launches have written the `outputs`. `changed` has the last `time` of each write.
+    """The base of `Tape` and `FwdMode`.
 
-    `fields` has those whose derivatives are in use.
+    `outputs` is the memory that launches have written, and `fields` the fields whose derivatives are in use.
     """
 
     check: GradCheck | None = None
@@ -46,20 +46,20 @@ class ADMode(ownership.ModeState, Mode):
         self.release()
 
     @abstractmethod
-    def run(self, launch: Launch) -> tuple[Number, ...]:
+    def run(self, launch: ModeLaunch) -> tuple[Number, ...]:
         """Launch what was compiled in the kernel's place."""
 
     @abstractmethod
     def overwrite(self, where: Cells, source: Tracer | None, use: int | None, refusal: str | None) -> None:
-        """See `overwritten`. `use` is None where `usage` must tell."""
+        """The mode's own part of `overwritten`. If `use` is None, `usage` must be asked."""
 
     @abstractmethod
     def pass_arguments(self, sources: list[Tracer], arrays: list[NDArray[Any]], are_used: bool) -> None:
-        """The next launch finds the values of these arguments, and their derivatives, in the two `arrays`."""
+        """Pass traced scalars to the next launch. The two `arrays` hold their values and derivatives."""
 
     @contextmanager
     def opening(self, name: str, losses: Sequence[Field]) -> Iterator[None]:
-        """Clears the derivatives. If the body raises nothing, the mode listens until `_open` is closed."""
+        """Clear the derivatives. If the body raises nothing, the mode is active until `_open` closes."""
         tracing.require_python_scope(f"`ti.ad.{name}`")
         if isinstance(differentiation.active.get(), Mode):
             problem = f"a `{name}` cannot be opened inside a `Tape` or a `FwdMode`"
@@ -85,8 +85,8 @@ class ADMode(ownership.ModeState, Mode):
         self._final_zero: str | None = None
         self.log_of = lru_cache(4)(cells.scratch)  # Zeroing one for each `no_grad` launch would be slow.
 
-    def refuse_what_was_missed(self) -> None:
-        """At the end of the block."""
+    def raise_pending(self) -> None:
+        """Raise the errors that can only be decided at the end of the `with` block."""
         losses = [scalar.leaf for loss in self._losses for scalar in loss.scalar_fields()]
         for key in self.written_elsewhere.intersection([*losses, *self.fields]):
             problem = f"another thread wrote to {quoted(field_of(key))} while it was being differentiated"
@@ -95,7 +95,7 @@ class ADMode(ownership.ModeState, Mode):
             raise TaichiRuntimeError(self._final_zero)
 
     def use(self, keys: Iterable[Key]) -> None:
-        """The derivatives of these, where they have one, take part from now on."""
+        """Add the fields with these keys, if they have derivatives, to those in use."""
         for key in keys:
             if key not in self.fields and (field := field_of(key)) and has_derivative(field, self.kind):
                 ownership.claim(field, self)
@@ -119,7 +119,7 @@ class ADMode(ownership.ModeState, Mode):
             for key in keys_of(write.key, call.given):
                 self.outputs.add(key)
                 self.changed[key] = self.time
-        numbers = self.run(Launch(derivative, call, self.time))
+        numbers = self.run(ModeLaunch(derivative, call, self.time))
         if not numbers:
             return numbers
         return tuple(
@@ -137,7 +137,7 @@ class ADMode(ownership.ModeState, Mode):
             params=params, arrays=[*call.arrays, *arrays], given=[*call.given, arrays[0]]
         )
 
-    def _result(self, derivative: Derivative, call: Call, number: Number, reads: list[Touch]) -> Any:
+    def _result(self, derivative: Derivative, call: Call, number: Number, reads: list[FieldUse]) -> Any:
         for read in reads:
             if read.is_paired or self.breaks.of(read, call.given):
                 how = f"`{derivative.name}` returns what {read.where} has read from `{read.name}`"
@@ -153,11 +153,11 @@ class ADMode(ownership.ModeState, Mode):
         return Tracer.of(value, self.mode_id, terms, cell, refusal)
 
     def may_vary(self, source: Tracer | ScalarField) -> bool:
-        """False if its derivative is known to be zero."""
+        """Whether the derivative of `source` can be other than zero."""
         return True
 
     def note_exports(self) -> None:
-        """What a kernel leaves in a NumPy or CuPy array has escaped."""
+        """Count differentiated values that kernels have left in NumPy or CuPy arrays as escaped."""
         if self.breaks.arrays:
             self.escapes.note()
 
@@ -228,11 +228,11 @@ class ADMode(ownership.ModeState, Mode):
     def overwritten(
         self, where: Cells, source: Tracer | None = None, *, resets: bool = False, refusal: str | None = None
     ) -> None:
-        """Cells with derivatives get the value of `source`, or a constant, outside any recorded kernel.
+        """Record that cells got the value of `source`, or a constant, outside any recorded kernel.
 
-        A constant in a cell that no kernel has used is an input, and keeps the cell's derivative.
-        `refusal` is raised if a derivative would pass any other cell. A write that `resets` a field which
-        kernels write, as each step of a simulation may, sets no input, and so needs no look at their cells.
+        A constant in a cell that no kernel has used is an input, and keeps the cell's derivative. `refusal`
+        is raised if a derivative would pass any other cell. With `resets`, a write to a field that kernels
+        also write, as each step of a simulation may make, is never an input.
         """
         leaf = where.field.leaf
         if source is not None:

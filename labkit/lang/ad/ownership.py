@@ -80,14 +80,14 @@ def opened(mode: ModeState) -> Iterator[None]:
     if mode.clear_gradients:
         _clear(mode.kind, lambda each: each.thread == mode.thread)
     with _lock:
-        open_modes[mode.mode_id], differentiation.bystander = mode, _Bystander()
+        open_modes[mode.mode_id], differentiation.fallback_listener = mode, _FallbackListener()
     try:
         yield
     finally:
         with _lock:
             del open_modes[mode.mode_id]
             if not open_modes:
-                differentiation.bystander = None
+                differentiation.fallback_listener = None
 
 
 def _close_blocks_of_lost_threads() -> None:
@@ -95,14 +95,14 @@ def _close_blocks_of_lost_threads() -> None:
         if mode.is_elsewhere():
             del open_modes[mode_id]
     if not open_modes:
-        differentiation.bystander = None
+        differentiation.fallback_listener = None
 
 
 in_forked_child(_close_blocks_of_lost_threads)
 
 
 def claim(field: ScalarField, mode: ModeState) -> None:
-    """Give the field's derivative to the mode's thread, and clear it if the mode has passed it by."""
+    """Give the field's derivative to the mode's thread, and clear it if another thread had it."""
     derivative = field.derivative_fields[mode.kind]
     with _lock:
         if derivative.thread != mode.thread:
@@ -121,8 +121,8 @@ def _modes_elsewhere() -> list[ModeState]:
     return [mode for mode in list(open_modes.values()) if mode.is_elsewhere()]
 
 
-class _Bystander(differentiation.Listener):
-    """Hears the threads that differentiate nothing while another does."""
+class _FallbackListener(differentiation.Listener):
+    """The listener of threads that have no open mode while another thread has one."""
 
     def read(self, field: Field, index: Index, value: Any) -> Any:
         for mode in _modes_elsewhere():

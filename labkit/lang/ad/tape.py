@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 
 from labkit.base.errors import TaichiAssertionError, TaichiRuntimeError, describe
 from labkit.base.scalars import Number
-from labkit.compiler.autodiff.checks.audit import OVERWRITE_HINT, Sum
+from labkit.compiler.autodiff.checks.audit import OVERWRITE_HINT, Checksum
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import base_name
 from labkit.lang.ad.cells import Cells, Index
-from labkit.lang.ad.derivatives import Subject, Taped
+from labkit.lang.ad.derivatives import Primal, TapedKernel
 from labkit.lang.ad.grad_check import GradCheck
 from labkit.lang.ad.keys import keys_of
 from labkit.lang.ad.mode import ADMode
 from labkit.lang.ad.tracer import Tracer
-from labkit.lang.ad.usage import UNUSED, USED, Launch
+from labkit.lang.ad.usage import UNUSED, USED, ModeLaunch
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.field import Field
@@ -31,11 +31,11 @@ from labkit.runtime.storage.memory import Storage
 
 
 class _Recorded(NamedTuple):
-    """`params` end in the random key, if there is one. `tallies` is what the audit must give again."""
+    """One launch on a tape. `params` ends in any random key. The audit must reproduce `checksums`."""
 
-    launch: Launch
+    launch: ModeLaunch
     params: tuple[Number, ...]
-    tallies: tuple[Number, ...]
+    checksums: tuple[Number, ...]
 
 
 class Tape(ADMode):
@@ -83,7 +83,7 @@ class Tape(ADMode):
         if self._evaluated or self.mode_id not in differentiation.open_modes:
             raise TaichiAssertionError("a tape runs its gradients once, when its `with` block ends")
         self._evaluated, loss = True, _loss_field(self.loss)
-        self.refuse_what_was_missed()
+        self.raise_pending()
         with differentiation.under(None):
             loss.grad.fill(1)
             for position, entry in reversed(list(enumerate(self._entries))):
@@ -93,7 +93,7 @@ class Tape(ADMode):
             for gradient, adjoint in reversed(self._late_inputs):
                 earlier = gradient.get()
                 gradient.set(np.where(earlier == 0, adjoint, earlier))
-            self.refuse_what_was_missed()
+            self.raise_pending()
             if self.check:
                 self.check.run(loss)
 
@@ -106,10 +106,10 @@ class Tape(ADMode):
 
     # Launches
 
-    def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> Taped:
-        return Taped(Subject.of(compilation, kernel, "grad", self._strict), program_of)
+    def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> TapedKernel:
+        return TapedKernel(Primal.of(compilation, kernel, "grad", self._strict), program_of)
 
-    def run(self, launch: Launch) -> tuple[Number, ...]:
+    def run(self, launch: ModeLaunch) -> tuple[Number, ...]:
         derivative, call, params = launch.derivative, launch.call, tuple(launch.call.params)
         if derivative.draws:
             key = workspace.current().random.next_key()
@@ -124,7 +124,7 @@ class Tape(ADMode):
         return numbers[: len(derivative.results)]
 
     def add_gradient(self, gradient: Callable[[], object]) -> None:
-        """It stands for kernels that were not recorded."""
+        """Record a custom gradient, in place of kernels that were not recorded."""
         self._blind_until = self.time
         self._entries.append(gradient)
 
@@ -134,19 +134,19 @@ class Tape(ADMode):
         if derivative.sums and (
             may_differ or any(self.changed.get(key, 0) >= time for key in derivative.audited)
         ):
-            found = derivative.checking.launch((*entry.params, 0, entry.tallies[0]), call.arrays)
-            for covered, then, now in zip(derivative.sums, entry.tallies[1:], found[1:], strict=True):
+            found = derivative.checking.launch((*entry.params, 0, entry.checksums[0]), call.arrays)
+            for covered, then, now in zip(derivative.sums, entry.checksums[1:], found[1:], strict=True):
                 if then != now:
                     raise TaichiAssertionError(self._overwrite_message(entry.launch, position, covered))
         if derivative.gradient:
             derivative.gradient.launch(entry.params, call.arrays)
 
-    def _overwrite_message(self, launch: Launch, position: int, covered: Sum) -> str:
+    def _overwrite_message(self, launch: ModeLaunch, position: int, covered: Checksum) -> str:
         name, start = base_name(covered.places[0]), f"the gradient of `{launch.derivative.name}` needs"
         if not covered.of_values:
             problem = f"{start} the cells of `{name}` that were active here, but they have changed"
             return describe(problem, covered.span, "activate the cells before this kernel runs")
-        read = map(launch.derivative.subject.keys.get, covered.places)
+        read = map(launch.derivative.primal.keys.get, covered.places)
         keys = {key for each in read for key in keys_of(each, launch.call.given)}
         writers = dict.fromkeys(
             write.where
@@ -163,7 +163,7 @@ class Tape(ADMode):
     # Python
 
     def trace(self, value: Any, terms: Any = (), cell: Any = None, refusal: str | None = None) -> Tracer:
-        """The tape holds a tracer only through a write, so what Python drops costs no memory."""
+        """Make a tracer. The tape keeps it only if it is written to a field, so unused ones are freed."""
         tracer = super().trace(value, terms, cell, refusal)
         tracer.position = len(self._entries)
         if self.check:
@@ -197,7 +197,7 @@ class Tape(ADMode):
             self._entries.append(partial(self._reverse_write, where.of("grad"), source, uses, refusal))
 
     def _reverse_write(self, gradient: Cells, source: Tracer | None, uses: Any, refusal: str | None) -> None:
-        """The adjoint of an input is put aside, so that it cannot reach what the cell held before."""
+        """Reverse a write from Python. An input's adjoint is set aside, away from the cell's old value."""
         if source is not None or refusal or uses.min() < USED:
             adjoint = gradient.get()
             if refusal and np.where(uses > UNUSED, adjoint, 0).any():

@@ -36,16 +36,16 @@ def _both(kind: str, function: Callable[..., Any]) -> tuple[Callable[..., Any], 
 
 
 def _inspections(*functions: Callable[..., Any]) -> list[Callable[..., Any]]:
-    """Their results are text or step functions of the number, so no derivative is lost."""
+    """Wrap functions that give text or are piecewise constant, and so lose no derivative."""
     return [lambda *operands, call=function: call(*map(plain, operands)) for function in functions]
 
 
 class Tracer(Traced):
-    """A float that knows where it came from. It is no subclass of `float`, so it hears every conversion.
+    """A float that records its origin. It does not subclass `float`, so that conversions can be detected.
 
-    It was read from a `cell`, or is computed from `terms`: tracers, each with the slope by it. A derivative
-    that reaches it raises its `refusal`, if it has one. `block` names the mode that follows it, and
-    `position` counts what a tape had recorded by then. `moved` serves `grad_check`.
+    It was read from a `cell`, or computed from `terms`: pairs of a tracer and the partial derivative by it. A
+    derivative that reaches it raises its `refusal`, if it has one. `mode_id` names the mode that follows it,
+    and `position` is the length of the tape when it was made. `moved` serves `grad_check`.
     """
 
     __slots__ = ("cell", "derivative", "mode_id", "moved", "position", "refusal", "serial", "terms")
@@ -156,7 +156,7 @@ class Tracer(Traced):
 
 
 def _follower(operands: Sequence[Any]) -> Any:
-    """The open mode of the tracers among these. In a function that it does not record, they are constants."""
+    """The open mode that follows the tracers among these. Under `no_grad` and the like there is none."""
     for each in operands:
         mode = differentiation.open_modes.get(each.mode_id) if isinstance(each, Tracer) else None
         if mode is not None and (differentiation.active.get() is mode or mode.is_elsewhere()):

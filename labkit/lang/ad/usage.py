@@ -24,8 +24,8 @@ UNUSED, UNKNOWN, USED = range(3)
 """What is known of a cell."""
 
 
-class Launch(NamedTuple):
-    """`call` has plain numbers, and its arrays end in those for traced arguments."""
+class ModeLaunch(NamedTuple):
+    """A launch under a mode. `call` has no tracers, and its last arrays carry the traced arguments."""
 
     derivative: Any
     call: Call
@@ -42,20 +42,20 @@ class _Marks:
 
 
 class Usage:
-    """`changed` is the mode's."""
+    """Which cells the launches so far have used. `changed` is the mode's table of write times."""
 
     def __init__(self, changed: dict[Key, int]) -> None:
-        self.launches: list[Launch] = []
+        self.launches: list[ModeLaunch] = []
         self._changed = changed
         self._marks: dict[Key, _Marks] = {}
         self._noted = defaultdict[Key, dict[Any, int]](dict)
 
     def note(self, key: Key, index: Any, use: int) -> None:
-        """Something other than a recorded launch has used one cell, or with None all."""
+        """Record a use outside recorded launches, of one cell or, with None, of all."""
         self._noted[key][index] = max(use, self._noted[key].get(index, use))
 
     def of(self, where: Cells) -> NDArray[np.int8]:
-        """What is known of each of the cells, or of all alike."""
+        """`UNUSED`, `UNKNOWN` or `USED` for each of the cells, or one value for all."""
         field, noted, is_one = where.field, self._noted[where.field.leaf], isinstance(where.where, tuple)
         least = max(noted.get(where.where, 0) if is_one else bool(noted), noted.get(None, 0))
         if least == USED or math.prod(field.shape) > _MOST_MARKS:
@@ -74,8 +74,8 @@ class Usage:
             self.note(field.leaf, where.where, USED)
         return np.asarray(np.maximum(USED * is_marked, max(least, not marks.is_complete)), np.int8)
 
-    def _mark(self, launch: Launch, leaf: Key, marks: ResidentArray) -> bool:
-        """Returns False if the launch's indices cannot be computed again."""
+    def _mark(self, launch: ModeLaunch, leaf: Key, marks: ResidentArray) -> bool:
+        """Mark the cells that a launch used. Returns False if its indices cannot be recomputed."""
         derivative, call, time = launch
         for key in derivative.differentiated:
             if leaf in (components := keys_of(key, call.given)):

@@ -20,7 +20,7 @@ _RULE = _is_redefinition, lambda old, new: old.update_from(new)
 
 
 def register() -> None:
-    """Call this from each decorator. A reload runs the decorators again before it consults its rules."""
+    """Add our rule to `%autoreload`. Each decorator calls this, since a reload runs decorators first."""
     rules = getattr(sys.modules.get("IPython.extensions.autoreload"), "UPDATE_RULES", None)
     if rules is not None and _RULE not in rules:
         rules.append(_RULE)

@@ -24,7 +24,7 @@ class UnavailableNameError(UnavailableError, AttributeError):
 
 @functools.cache
 def also(kind: type[Exception], *others: type[Exception]) -> type[Exception]:
-    """`kind`, but programs can catch it too as the classes that Taichi raises for the same mistake."""
+    """A subclass of `kind` that can also be caught as the classes that Taichi raises for the mistake."""
     members = {
         "__module__": kind.__module__,
         "__str__": Exception.__str__,

@@ -1,4 +1,4 @@
-"""What kernels and fields must tell a `Tape`, a `FwdMode` or a `kernel.grad` that is open."""
+"""The hooks through which kernels and fields notify an open `Tape`, `FwdMode` or `kernel.grad`."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -17,9 +17,9 @@ Parameters = ParamSpec("Parameters")
 
 
 class KernelInfo(NamedTuple):
-    """Of a kernel's memory. `keys` has the `Leaf` of each scalar field and the position of each array.
+    """The memory that a kernel uses. `keys` has the `Leaf` of each field and the position of each array.
 
-    `stopped` has what `ti.stop_grad` names anywhere in it. `cache` keeps what listeners work out about it.
+    `stopped` has what `ti.stop_grad` names anywhere in it. `cache` is for the listeners' analyses.
     """
 
     keys: dict[Place, Any]
@@ -28,7 +28,7 @@ class KernelInfo(NamedTuple):
 
 
 class Call(NamedTuple):
-    """`given` are the array arguments as the caller passed them. `plain` is the kernel's usual program."""
+    """One kernel call. `given` has the arrays as the caller passed them, and `plain` the usual program."""
 
     params: Sequence[Number]
     arrays: Sequence[Any]
@@ -44,23 +44,23 @@ class Traced:
     value: Any
 
     def derive(self, kind: str, result: Any, operands: Sequence[Any]) -> Any:
-        """What Python gets for the result of an `Arith` of this number."""
+        """Return the result of an `Arith` on this number as a traced number."""
         raise NotImplementedError
 
 
 def plain(number: Any) -> Any:
-    """Without its derivative, and unheard."""
+    """The value of a possibly traced number. It does not count as an escape."""
     return number.value if isinstance(number, Traced) else number
 
 
 class Listener:
-    """Kernels are compiled as usual under it, unless it is a `Mode`.
+    """An observer of launches and of Python's accesses. Only a `Mode` changes how kernels compile.
 
     An `index` names one cell, or with None all.
     """
 
     def read(self, field: Any, index: tuple[int, ...] | None, value: Any) -> Any:
-        """What Python gets for a value that it has read."""
+        """Python has read a value. Returns what Python gets in its place."""
         return value
 
     def converted(self, number: Any, result: float) -> None:
@@ -73,7 +73,7 @@ class Listener:
         """Python is about to deactivate cells of a tree."""
 
     def copied(self, target: Any, source: Any) -> bool:
-        """Whether it has done this `copy_from` itself."""
+        """Python calls `copy_from`. Returns True if the listener has made the copy itself."""
         return False
 
     def launch(self, program: Any, call: Call) -> tuple[Number, ...]:
@@ -86,20 +86,20 @@ active: ContextVar[Listener | None] = ContextVar("labkit_differentiation", defau
 open_modes: dict[int, Any] = {}
 """The tapes and forward modes that are open in any thread, by their numbers."""
 
-bystander: Listener | None = None
+fallback_listener: Listener | None = None
 """Listens where none is `active`, while there are `open_modes`."""
 
 
 def listener() -> Listener | None:
-    return active.get() or bystander
+    return active.get() or fallback_listener
 
 
 def under(mode: Listener | None) -> AbstractContextManager[None]:
     return setting(active, mode)
 
 
-def unheard(function: Callable[Parameters, Value]) -> Callable[Parameters, Value]:
-    """For what labkit reads only to show it, which is then no escape from a tape."""
+def untracked(function: Callable[Parameters, Value]) -> Callable[Parameters, Value]:
+    """Decorate a function that reads fields only for display, so that its reads are no escapes."""
 
     @functools.wraps(function)
     def quietly(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Value:
@@ -109,15 +109,15 @@ def unheard(function: Callable[Parameters, Value]) -> Callable[Parameters, Value
     return quietly
 
 
-def tell_read(field: Any, index: tuple[int, ...] | None, value: Value) -> Value:
-    return value if (heard := listener()) is None else heard.read(field, index, value)
+def notify_read(field: Any, index: tuple[int, ...] | None, value: Value) -> Value:
+    return value if (current := listener()) is None else current.read(field, index, value)
 
 
-def tell_computed(kind: str, result: Value, operands: Sequence[Any]) -> Value:
-    """`result` was computed from the `plain` operands."""
+def notify_computed(kind: str, result: Value, operands: Sequence[Any]) -> Value:
+    """Return `result`, traced if an operand is. It was computed from the operands' `plain` values."""
     for operand in operands:
         if isinstance(operand, Traced):
             return operand.derive(kind, result, operands)  # type: ignore[no-any-return]
-    if kind == "cast" and isinstance(result, float) and (heard := active.get()) is not None:
-        heard.converted(operands[0], result)
+    if kind == "cast" and isinstance(result, float) and (current := active.get()) is not None:
+        current.converted(operands[0], result)
     return result

@@ -41,8 +41,8 @@ class TreeMemory(Protocol):
     def storage(self) -> Storage: ...
 
 
-class Trace(ABC):
-    """`nesting` counts the open run-time branches and loops, and `blocks` the other open regions."""
+class TracingContext(ABC):
+    """A kernel being compiled. `nesting` counts open run-time branches and loops, `blocks` other regions."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -95,10 +95,10 @@ class Trace(ABC):
         self.nesting -= 1
 
 
-active: ContextVar[Trace | None] = ContextVar("labkit_trace", default=None)
+active: ContextVar[TracingContext | None] = ContextVar("labkit_trace", default=None)
 
 
-def current(what: str = "a run-time value") -> Trace:
+def current(what: str = "a run-time value") -> TracingContext:
     trace = active.get()
     if trace is None:
         raise also(TaichiSyntaxError, IndexError, AssertionError)(

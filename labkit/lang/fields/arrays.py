@@ -76,8 +76,8 @@ class ArrayType:
             raise ValueError(f"`boundary` is 'unsafe' or 'clamp', not {self.boundary!r}")
 
 
-def described(name: str, argument: Any, on_gpu: bool) -> DeviceArray | ResidentArray:
-    """An argument that is not a NumPy array."""
+def as_launch_array(name: str, argument: Any, on_gpu: bool) -> DeviceArray | ResidentArray:
+    """Convert an array argument that is not a NumPy array to the form that a launch takes."""
     if isinstance(argument, Ndarray):
         return argument.resident
     if not is_on_device(argument):
@@ -143,7 +143,7 @@ def _examined(
     element: Shape | None = None,
     has_grad: bool = False,
 ) -> tuple[ArrayForm, list[int]]:
-    """Only an ndarray knows the shape of its `element`. An array that may overlap another has a `view`."""
+    """The cached part of `examine`. Only an ndarray has an `element`, and a possible overlap a `view`."""
     dtype = FROM_NUMPY.get(given)
     if dtype is None:
         hint = "convert it with `astype` to booleans, integers or floats in this machine's byte order"

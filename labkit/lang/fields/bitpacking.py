@@ -14,7 +14,7 @@ from labkit.runtime import workspace
 
 
 def storage_for(spec: Any, components: int) -> tuple[DataType, Sequence[Slot | None]]:
-    """For a field that is declared with this type: the type of its values, and each component's slot."""
+    """The value type, and each component's slot, of a field that is declared with this type."""
     if not isinstance(spec, QuantType):
         return dtypes.resolve(spec), [None] * components
     if not workspace.current().quantize and spec.bits > 1:
@@ -29,7 +29,7 @@ def checked_word_bits(bits: Any) -> int:
 
 
 def _quantized(scalars: Sequence[Component]) -> dict[Component, QuantType]:
-    """The types of those that are to be packed."""
+    """The quantized type of each field that is to be packed."""
     for position, scalar in enumerate(scalars):
         if scalar.is_placed or scalar in scalars[:position] or (scalar.slot and scalar.slot.pack.bits):
             raise placed_twice()
@@ -65,7 +65,7 @@ class BitpackedFields:
         self._scalars: list[Component] = []
 
     def place(self, *fields: Any, shared_exponent: bool = False) -> Self:
-        """With `shared_exponent`, these floats keep one exponent: that of the largest."""
+        """Add fields to the word. With `shared_exponent`, these floats keep one exponent, the largest."""
         if any(scalar.is_placed for scalar in self._scalars):
             problem = "this word is in a tree already"
             raise TaichiRuntimeError(hinted(problem, "place all its fields before the word itself"))

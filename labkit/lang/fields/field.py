@@ -16,7 +16,7 @@ from labkit.base.scalars import DataType, Number
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.core.unavailable import missing_attribute
-from labkit.lang.fields import fitting, transfers
+from labkit.lang.fields import range_checks, transfers
 from labkit.lang.fields.component import DERIVATIVE_KINDS, Component, DerivativeKind
 from labkit.lang.values import batched_writes, components, dtypes
 from labkit.lang.values.components import Shape
@@ -51,7 +51,7 @@ def index_into(layout: Placement, key: Any) -> tuple[int, ...]:
 def _cell_value(value: Any, dtype: DataType, *, cuts_fraction: bool = False) -> Number:
     value = dtypes.number(differentiation.plain(value))
     if not dtype.is_float:
-        fitting.require_number(dtype, value)
+        range_checks.require_number(dtype, value)
         if isinstance(value, float) and not (cuts_fraction or value.is_integer()):
             problem = f"a field of {dtype} cannot hold {value}"
             raise TypeError(hinted(problem, "round it with `int` or `round`"))
@@ -71,7 +71,7 @@ class Field(ABC):
 
     @abstractmethod
     def scalar_fields(self) -> tuple["ScalarField", ...]:
-        """One for each component, row by row."""
+        """The scalar field of each component, row by row."""
 
     def named_parts(self, name: str) -> dict[str, "Field"]:
         """The field under this name, or for a field of structs, its scalar, vector and matrix members."""
@@ -126,7 +126,7 @@ class Field(ABC):
         index = self.checked_index(key)
         given = entries_for(self.element_shape, value)
         entries = [_cell_value(entry, self.dtype) for entry in given]
-        transfers.announce(self, index, given)
+        transfers.notify_write(self, index, given)
         transfers.write_cell(self.scalar_fields(), entries, index)
 
     def fill(self, val: Any) -> None:
@@ -134,7 +134,7 @@ class Field(ABC):
         tracing.require_python_scope("`fill` in a plain Python function", "make the function a `ti.func`")
         given = entries_for(self.element_shape, val)
         entries = [_cell_value(entry, self.dtype, cuts_fraction=True) for entry in given]
-        transfers.announce(self, None, given)
+        transfers.notify_write(self, None, given)
         transfers.fill(self.scalar_fields(), entries)
 
     def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
@@ -143,7 +143,7 @@ class Field(ABC):
         scalars = self.scalar_fields()
         array = np.empty((*self.shape, len(scalars)), self.dtype.numpy)
         transfers.to_arrays(scalars, _components(array))
-        array = differentiation.tell_read(self, None, array.reshape(self.shape + self.element_shape))
+        array = differentiation.notify_read(self, None, array.reshape(self.shape + self.element_shape))
         if dtype is None:
             return array
         return array.astype(dtype.numpy if isinstance(dtype, DataType) else dtype, copy=False)
@@ -155,10 +155,10 @@ class Field(ABC):
         if array.dtype.kind not in "biuf":
             raise TypeError(f"a field holds real numbers, not an array of {array.dtype}")
         self._require_shape(array.shape)
-        fitting.require_array(self.dtype, array)
+        range_checks.require_array(self.dtype, array)
         with np.errstate(over="ignore", invalid="ignore"):
             array = array.astype(self.dtype.numpy, copy=False).reshape(*self.shape, len(scalars))
-        transfers.announce(self, None, given)
+        transfers.notify_write(self, None, given)
         transfers.from_arrays(scalars, _components(array))
 
     def to_cupy(self) -> Any:
@@ -166,7 +166,7 @@ class Field(ABC):
         tracing.require_python_scope("`to_cupy`")
         array = stream.current().device.new_array(self.shape + self.element_shape, self.dtype.numpy)
         transfers.to_device(self.scalar_fields(), DeviceArray.of(array))
-        return differentiation.tell_read(self, None, array)
+        return differentiation.notify_read(self, None, array)
 
     def from_cupy(self, arr: Any) -> None:
         """As `from_numpy`, for a CuPy array of the field's own type."""
@@ -180,7 +180,7 @@ class Field(ABC):
         if not array.flags.aligned:
             raise ValueError(hinted("the array is not aligned to its type", "pass `array.copy()`"))
         self._require_shape(array.shape)
-        transfers.announce(self, None, arr)
+        transfers.notify_write(self, None, arr)
         transfers.from_device(self.scalar_fields(), array)
 
     def _require_shape(self, shape: Shape) -> None:
@@ -194,7 +194,7 @@ class Field(ABC):
         return [self.element_shape]
 
     def word_by_word(self) -> AbstractContextManager[None]:
-        """For writing one part after another. They wait only if they share words, as waiting takes memory."""
+        """A context that batches the writes to components if they share words. Batching takes memory."""
         is_packed = any(scalar.slot for scalar in self.scalar_fields())
         return batched_writes.together() if is_packed else nullcontext()
 
@@ -209,7 +209,7 @@ class Field(ABC):
         """Raise what `copy_from` would, without writing."""
         self._require_same_shape(other)
         for source in other.scalar_fields():
-            fitting.require_field(self.dtype, source)
+            range_checks.require_field(self.dtype, source)
 
     def copy_from(self, other: "Field") -> None:
         self._require_same_shape(other)
@@ -232,7 +232,7 @@ class Field(ABC):
         hint = "write `for i in x` in a kernel, or use `x.to_numpy()`"
         raise NotImplementedError(hinted("Python cannot loop over a field", hint))
 
-    @differentiation.unheard
+    @differentiation.untracked
     def __str__(self) -> str:
         usable = tracing.active.get() is None and all(scalar.is_placed for scalar in self.scalar_fields())
         is_vast = usable and self.scalar_fields()[0].placement.is_sparse and math.prod(self.shape) > 1 << 24
@@ -259,7 +259,7 @@ class ScalarField(Component, Field):
 
     def read(self, index: tuple[int, ...]) -> Any:
         value = transfers.read_cell(self, index)
-        return differentiation.tell_read(self, index, value)
+        return differentiation.notify_read(self, index, value)
 
     def write(self, index: tuple[int, ...], value: Number) -> None:
         transfers.write_cell((self,), (value,), index)
@@ -325,7 +325,7 @@ class _Cell(Sequence[Any]):
     def __setitem__(self, position: int, value: Any) -> None:
         scalar = self._scalars[position]
         entry = _cell_value(value, scalar.dtype)
-        transfers.announce(scalar, self._at, [value])
+        transfers.notify_write(scalar, self._at, [value])
         scalar.write(self._at, entry)
 
 

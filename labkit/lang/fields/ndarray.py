@@ -25,7 +25,7 @@ _AS_ARGUMENT = "pass it to a parameter that is annotated `ti.types.ndarray()`"
 
 
 class Ndarray:
-    """`cells` is a row-major field that holds the values, and `resident` its memory as kernels take it."""
+    """An array, stored as the row-major field `cells`. `resident` is its memory as kernels take it."""
 
     def __init__(self, element_type: Any, shape: Any, needs_grad: bool = False) -> None:
         tracing.require_python_scope("`ti.ndarray`")

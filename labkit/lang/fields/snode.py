@@ -168,7 +168,7 @@ class SNode(_Container):
 
     @property
     def description(self) -> Node:
-        """Asking for it ends the building of the tree."""
+        """The immutable `Node` for this node. Asking for it closes the tree to new fields."""
         self.tree.close()
         return self._draft.finished
 
@@ -195,7 +195,7 @@ class SNode(_Container):
 
 
 class BitStruct:
-    """The published spelling of a word that lies in each cell of a node."""
+    """`bit_struct`, the older form of `BitpackedFields`: a word in each cell of a node."""
 
     def __init__(self, node: SNode, num_bits: int) -> None:
         self._node, self._word = node, BitpackedFields(num_bits)
@@ -231,7 +231,7 @@ class QuantArray(SNode):
 
 
 class Root(_Container):
-    """Each child of a root is a tree of its own."""
+    """A root, such as `ti.root`. Each of its children is a tree of its own."""
 
     shape = ()
 

@@ -26,7 +26,7 @@ class StructField(Field):
         return {path: field for part in parts for path, field in part.items()}
 
     def derivative_field(self, kind: DerivativeKind) -> "StructField | None":
-        """It has the members that hold floats."""
+        """A field of structs with the derivatives of the members that hold floats."""
         if kind not in self._derivative_fields:
             found = {
                 key: each
@@ -87,8 +87,8 @@ class StructField(Field):
         for member, array in [(member, arr[name]) for name, member in self.field_dict.items()]:
             member.from_cupy(array)
 
-    def _beside(self, other: Field) -> list[tuple[Field, Field]]:
-        """Each member, with the other field's member of that name."""
+    def _paired_with(self, other: Field) -> list[tuple[Field, Field]]:
+        """Pair each member with the other field's member of the same name."""
         if not isinstance(other, StructField):
             raise also(TypeError, AttributeError)(
                 f"`copy_from` takes a field of structs, not `{type(other).__name__}`"
@@ -97,13 +97,13 @@ class StructField(Field):
         return [(member, theirs[name]) for name, member in self.field_dict.items()]
 
     def require_copyable(self, other: Field) -> None:
-        for member, source in self._beside(other):
+        for member, source in self._paired_with(other):
             member.require_copyable(source)
 
     def copy_from(self, other: Field) -> None:
         self.require_copyable(other)
         with self.word_by_word():
-            for member, source in self._beside(other):
+            for member, source in self._paired_with(other):
                 member.copy_from(source)
 
     def __repr__(self) -> str:

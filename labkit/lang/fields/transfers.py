@@ -57,8 +57,8 @@ def to_device(scalars: Scalars, array: DeviceArray) -> None:
     stream.current().write(array.address, on_host)
 
 
-def announce(field: Any, index: tuple[int, ...] | None, values: Any) -> None:
-    """Tell a tape of a write, before any of its batch is made, and only once all of those are certain."""
+def notify_write(field: Any, index: tuple[int, ...] | None, values: Any) -> None:
+    """Notify a tape of a write, after its whole batch has been checked and before any of it is made."""
     if (listener := differentiation.listener()) is not None:
         with batched_writes.together():
             batched_writes.add(listener, _call_all, partial(listener.writing, field, index, values))

@@ -26,7 +26,7 @@ from labkit.lang.values.struct import Struct
 
 
 def subscript(guards: Guards, owner: Any, key: Any, name: str) -> Any:
-    """`name` is what the source calls the owner."""
+    """Evaluate `owner[key]`. `name` is what the source calls the owner."""
     if isinstance(key, Element):
         raise TaichiTypeError(hinted("an element of a mesh is not an index", "use its `.id`"))
     if isinstance(owner, MatrixReference):

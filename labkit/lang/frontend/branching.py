@@ -63,13 +63,13 @@ class _Carrier:
                 self._b.set(slot, op)
 
     def declare(self) -> None:
-        """Call this before the op that holds the region is added."""
+        """Declare the variables. Call this before the op that holds the region is added."""
         for slot in self._slots:
             if type(slot) is ops.Var:
                 self._b.append(slot)
 
     def value(self) -> Any:
-        """Call this after it."""
+        """Read the variables. Call this after the op that holds the region is added."""
         return _mapped(lambda slot: self._b.get(slot) if type(slot) is ops.Var else slot, self._form)
 
 

@@ -18,7 +18,7 @@ from labkit.lang.values.matrix import Matrix
 
 @dataclass(frozen=True)
 class Range:
-    """A `range` that Python cannot make."""
+    """A `range` with run-time or float bounds, which Python cannot make."""
 
     begin: Any
     end: Any

@@ -21,7 +21,7 @@ from labkit.lang.core.differentiation import KernelInfo
 from labkit.lang.fields.arrays import ArrayArgument, ArrayForm, ArrayType
 from labkit.lang.frontend import errors, limits, results
 from labkit.lang.frontend.branching import Exits
-from labkit.lang.frontend.frame import Frame, GuardedTrace
+from labkit.lang.frontend.frame import Frame, GuardedContext
 from labkit.lang.frontend.jumps import run_time_jumps
 from labkit.lang.frontend.statements import execute
 from labkit.lang.functions.argpack import ArgPackType
@@ -37,7 +37,7 @@ from labkit.lang.values.struct import StructType, assembled
 from labkit.runtime.config import Config
 
 
-class Compilation(GuardedTrace):
+class Compilation(GuardedContext):
     """One run of the front end: the state that a kernel and the functions that it inlines share."""
 
     def __init__(self, kernel: Decorated, config: Config) -> None:

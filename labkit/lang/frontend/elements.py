@@ -28,7 +28,7 @@ _OWN_ROW = "own row"
 
 
 class Element:
-    """It is known by its id or by its slot. The element that a mesh-for visits knows that `loop`.
+    """A mesh element, given by its id or its slot. `loop` is the mesh-for that visits it, if any.
 
     `owner` is the set through which the kernel reached the mesh.
     """
@@ -50,7 +50,7 @@ class Element:
         return self._number if self._is_slot else self.numbering.slot_of(self._number)
 
     def member(self, guards: Guards, name: str) -> Any:
-        """Its id, its neighbours of one kind, or the field of an attribute."""
+        """An element's id, its neighbours of one kind, or the field of an attribute."""
         if name == "id":
             return Expr(self.id())
         if name in KINDS:
@@ -124,7 +124,7 @@ def held(name: str, element: Element, function: ast.FunctionDef) -> Element | El
 
 
 def _checked_position(index: Any, size: int | Op, what: str) -> Op:
-    """Out of range there is no element to give, so the kernel stops."""
+    """An index into a mesh's table. If it is out of range, the kernel stops."""
     b, at = tracing.current().b, cells.index_op(integer_index(index))
     if isinstance(size, int) and constant(at) is not None and type(index) is not Expr:
         if not 0 <= index < size:
@@ -162,7 +162,7 @@ class Neighbours:
         return starts.load(slot), starts.load(b.add(slot, 1))
 
     def at(self, entry: Op) -> Element:
-        """`entry` is inside the `bounds`."""
+        """The neighbour at `entry`, which must be inside `bounds`."""
         source, tables = self._source, self._tables
         indices = [entry] if tables.starts else [source.slot(), entry]
         slot = tracing.current().b.load(tables.targets.place(_OWN_ROW if source.loop else ""), indices)
@@ -247,7 +247,7 @@ class MeshFor:
         trace.patch_index = outer
 
     def patches(self) -> Patches:
-        """Ask after the body. It builds the halos, and makes the kernel take their tables."""
+        """Build the halos, and add their tables to the kernel. Call this after the loop's body."""
         tables, neighbourhoods = self._elements._state.tables, []
         for kind in self.reached:
             relation, numbering = tables.relation(self._kind, kind), tables.numbering(kind)

@@ -16,7 +16,7 @@ _CALLS_SHOWN = 8
 
 
 def located(error: Exception, span: Span | None, calls: Sequence[tuple[str, Span | None]]) -> Exception:
-    """`calls` names each `ti.func` that was being inlined, with where it was called, the outermost first."""
+    """The error at the user's line. `calls` has each inlined `ti.func` and its call, outermost first."""
     frames = traceback.extract_tb(error.__traceback__)
     in_compiler = frames[-1].filename.startswith(str(_PACKAGE / "compiler"))
     message = Diagnostic.of(error)

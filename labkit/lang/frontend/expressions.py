@@ -89,7 +89,7 @@ def condition(frame: Frame, node: ast.expr) -> Expr | bool:
 
 
 def spelling(node: ast.expr) -> str:
-    """What messages call a field or an array."""
+    """The name of a field or an array in messages."""
     if "spelling" not in node.__dict__:
         node.__dict__["spelling"] = node.id if isinstance(node, ast.Name) else ast.unparse(node)
     return str(node.__dict__["spelling"])
@@ -275,7 +275,7 @@ def _boolean(frame: Frame, node: ast.BoolOp) -> Any:
 
 
 def _long_boolean(frame: Frame, node: ast.BoolOp, result: Any, operands: Sequence[ast.expr]) -> Any:
-    """Now and then it leaves a block if the result is decided, so no test depends on all before it."""
+    """Compile a long `and` or `or`. Early exits at intervals keep the chain of tests short."""
     b, exits, is_and = frame.trace.b, Exits("decided"), isinstance(node.op, ast.And)
     with frame.trace.nested(), b.region() as body, frame.scope():
         for position, operand in enumerate(operands):

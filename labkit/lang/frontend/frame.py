@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from labkit.base.errors import TaichiNameError
 from labkit.compiler.ir.ops import Label
 from labkit.lang.core.diagnostics import hinted
-from labkit.lang.core.tracing import Trace
+from labkit.lang.core.tracing import TracingContext
 from labkit.lang.frontend import limits
 from labkit.lang.frontend.branching import Exits
 from labkit.lang.frontend.elements import Element, held
@@ -25,8 +25,8 @@ from labkit.lang.values.struct import Struct, members_of
 from labkit.runtime.config import Config
 
 
-class GuardedTrace(Trace):
-    """A trace that also records what it reads from Python.
+class GuardedContext(TracingContext):
+    """A tracing context that also records what it reads from Python.
 
     `ran_python` says that plain Python code has seen run-time values, and may have kept them.
     """
@@ -37,7 +37,7 @@ class GuardedTrace(Trace):
 
 
 class Binding(NamedTuple):
-    """A name that cannot be assigned says what it is in `fixed`."""
+    """What a name is bound to. If the name cannot be assigned, `fixed` describes it for the error."""
 
     value: Any
     fixed: str = ""
@@ -54,9 +54,9 @@ class OpenLoop:
 
 @dataclass(eq=False)
 class Frame:
-    """`exits` are those of the block that an early `return` leaves."""
+    """The scopes of one kernel or inlined function. `exits` collects its early `return`s."""
 
-    trace: GuardedTrace
+    trace: GuardedContext
     callee: Decorated
     is_kernel: bool = False
     is_static: bool = False
@@ -67,12 +67,12 @@ class Frame:
     has_return: bool = False
 
     def at(self, node: ast.AST) -> None:
-        """Blame this node for the ops and the errors that follow."""
+        """Attribute the ops and the errors that follow to this node's source position."""
         self.trace.b.span = self.callee.source.span(node)
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """Every run-time branch and loop opens one."""
+        """Open a scope for names, as every run-time branch and loop does."""
         limits.check_nesting(self.trace.b.depth)
         self.scopes.append({})
         yield

@@ -26,5 +26,5 @@ def check_call_depth(depth: int) -> None:
 
 
 def room_for(source: Source) -> AbstractContextManager[None]:
-    """Inside, the front end may recurse through the syntax tree of a function."""
+    """Raise Python's recursion limit by enough to walk this function's syntax tree."""
     return extra_frames(_FRAMES_PER_NODE * source.depth)

@@ -1,4 +1,4 @@
-"""Statements. Each tells with a `Jump` that the statements after it are not reached."""
+"""Compiles statements. One that returns a `Jump` makes the statements after it unreachable."""
 
 import ast
 import enum
@@ -47,7 +47,7 @@ _ATOMIC_KINDS = {
 
 
 class Jump(enum.Enum):
-    """The first three take effect while compiling. After `LEFT`, the IR has already jumped."""
+    """How a statement ends. The first three happen while compiling; after `LEFT`, the IR has jumped."""
 
     BREAK = enum.auto()
     CONTINUE = enum.auto()
@@ -191,7 +191,7 @@ def _if(frame: Frame, node: ast.If) -> Jump | None:
 
 
 def _flat_chain(frame: Frame, arms: Sequence[ast.If], first_test: Expr) -> Jump | None:
-    """Each arm ends by leaving one block, so the next one need not be nested in its `else`."""
+    """Compile an `elif` chain without nesting: each arm ends by leaving one shared block."""
     b, done, jumps = frame.trace.b, Label("done"), []
     with b.block(done), frame.scope():
         for arm in arms:

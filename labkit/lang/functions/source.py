@@ -30,7 +30,7 @@ class Source:
 
     @cached_property
     def _statement(self) -> tuple[str, ast.stmt]:
-        """It ends at the first line that is indented no deeper, and before which the text is complete.
+        """The definition's text and tree, up to the first line indented no deeper at which it is complete.
 
         `inspect.getblock` would load Python's tokenizer, which adds a fifth to a small kernel's first call.
         """

@@ -29,7 +29,7 @@ _INERT = frozenset(
 
 
 class Calls(NamedTuple):
-    """What has run. Objects are listed by id."""
+    """The functions that have run, and the objects that they used, by id."""
 
     globals_of: dict[CodeType, dict[str, Any]]  # For each function of the user's.
     operands: dict[int, Any]  # The arguments of special methods, and the values that switched the hook on.
@@ -42,7 +42,7 @@ def is_special(name: str) -> bool:
 
 
 class CallLog:
-    """Installed libraries are taken not to change, unless the kernel is part of them."""
+    """The profile hook. It ignores installed libraries, unless the kernel is part of them."""
 
     def __init__(self, kernel: FunctionType) -> None:
         self._package = str(kernel.__module__).partition(".")[0]

@@ -54,7 +54,7 @@ def _same_items(a: Sequence[Any], b: Sequence[Any]) -> bool:
 
 
 class Guards:
-    """`watched` lists the objects whose death ends the check's use, and `log` the calls not yet guarded."""
+    """One kernel's guards. They expire when a `watched` object dies. `log` has the calls not yet guarded."""
 
     def __init__(self, kernel: FunctionType) -> None:
         self.kernel = kernel
@@ -93,7 +93,7 @@ class Guards:
             self._read(f"args[{position}]", value)
 
     def global_name(self, names: dict[str, Any], name: str, function: FunctionType | None) -> None:
-        """`names` are the globals of the function, if that is known."""
+        """Guard the read of a global. `names` are the globals of `function`, if that is known."""
         is_direct = function is None or names is self.kernel.__globals__
         table = self._name(names) if is_direct else f"{self._name(function)}.__globals__"
         if name in names:
@@ -105,11 +105,11 @@ class Guards:
         self._read(f"{self._name(sys)}.modules[{name!r}]", sys.modules[name])
 
     def code(self, function: FunctionType) -> None:
-        """A plain function has run. Reloading its module replaces its code in place."""
+        """Guard the code of a plain function that has run, which reloading its module replaces in place."""
         self._require(f"{self._name(function)}.__code__ is {self._name(function.__code__)}")
 
     def inlined(self, func: Decorated) -> None:
-        """The body of a function was used, with the values of its default arguments."""
+        """Guard the body and the default arguments of an inlined function."""
         if not self.knows(func) and self.log.is_users_code(func.function.__code__, func.function.__globals__):
             self._identify(self._name(func), func)
         for name, value in func.signature.defaults.items():
@@ -117,7 +117,7 @@ class Guards:
                 self._read(f"{self._name(func)}.signature.defaults[{name!r}]", value)
 
     def parent(self, proxy: super) -> None:
-        """`super` was called."""
+        """Guard a call of `super`."""
         owner, kind = proxy.__self__, proxy.__thisclass__  # type: ignore[attr-defined]
         if self.knows(owner):
             self._known[id(proxy)] = f"super({self._name(kind)}, {self._name(owner)})", proxy
@@ -146,12 +146,12 @@ class Guards:
         return found
 
     def getter(self, owner: Any, name: str, descriptor: property) -> None:
-        """A property was found in the class of `owner`."""
+        """Guard a property that was found in the class of `owner`."""
         if self.knows(owner):
             self._read(f"getattr(type({self._name(owner)}), {name!r}).fget", descriptor.fget)
 
     def computed(self, owner: Any, name: str, value: Any) -> None:
-        """A library's property has run, as in `table.loc`. It may make a new object each time."""
+        """Guard a library's property, such as `table.loc`, which may make a new object each time."""
         if isinstance(value, PLAIN):
             self.attribute(owner, name, value)
         elif self.knows(owner):
@@ -166,7 +166,7 @@ class Guards:
             self._read(f"{self._name(container)}[{literal}]", value)
 
     def whole(self, value: Any) -> None:
-        """All of a container was used."""
+        """Guard all the contents of a container."""
         if id(value) not in self._known or id(value) in self._compared_whole:
             return
         self._compared_whole.add(id(value))

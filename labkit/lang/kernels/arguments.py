@@ -26,7 +26,7 @@ Converter = Callable[[Any, list[Number]], None]
 
 
 def converter(name: str, annotation: Any) -> Converter:
-    """For a scalar or matrix type, under the current defaults."""
+    """A function that checks and converts a scalar or matrix argument, under the current defaults."""
     if isinstance(annotation, MatrixType):
         return _matrix_converter(name, annotation)
     dtype = dtypes.resolve(annotation)
@@ -56,9 +56,9 @@ def _number(name: str, dtype: DataType, value: Any) -> Number:
         if dtype.min <= number <= dtype.max:
             return int(number)
     elif isinstance(number, float) and not math.isfinite(number):
-        return differentiation.tell_computed("cast", number, [value])
+        return differentiation.notify_computed("cast", number, [value])
     elif abs(number) <= sys.float_info.max and math.isfinite(dtype.wrap(number)):
-        return differentiation.tell_computed("cast", dtype.wrap(number), [value])
+        return differentiation.notify_computed("cast", dtype.wrap(number), [value])
     raise ArgumentRangeError(
         hinted(f"{number} does not fit `{name}`, of type {dtype}", "annotate a wider type")
     )
@@ -84,7 +84,7 @@ def _matrix_converter(name: str, annotation: MatrixType) -> Converter:
 
 
 def template_key(value: Any) -> object:
-    """Equal for arguments that may share code. It keeps no object alive, and guards check the rest."""
+    """The cache key of a template argument. It keeps no object alive, and guards check the rest."""
     if not isinstance(value, _COMPARED_BY_VALUE):
         return (id(value.__func__), id(value.__self__)) if type(value) is MethodType else id(value)
     if isinstance(value, PLAIN):

@@ -15,7 +15,7 @@ from labkit.compiler.autodiff.prepare import MarkingBuilder
 from labkit.compiler.ir import ops
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import hinted
-from labkit.lang.fields.arrays import ArrayForm, ArrayType, described, examine
+from labkit.lang.fields.arrays import ArrayForm, ArrayType, as_launch_array, examine
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.frontend import results
 from labkit.lang.frontend.compilation import Compilation
@@ -25,13 +25,13 @@ from labkit.lang.guards.recorder import Check
 from labkit.lang.kernels import arguments
 from labkit.lang.kernels.modes import Mode
 from labkit.runtime import config
-from labkit.runtime.collector import collection_paused
+from labkit.runtime.gc_pause import collection_paused
 from labkit.runtime.program import Program
 from labkit.runtime.storage.resident import ResidentArray
 
 
 class _Instance(NamedTuple):
-    """`watchers` drop it when something that it was compiled for dies."""
+    """One compiled specialization. `watchers` drop it when an object that it was compiled for dies."""
 
     program: Any  # A `Program`, or what a mode of differentiation has compiled in its place.
     is_current: Check
@@ -80,7 +80,7 @@ class Kernel(Decorated):
             if self._arrays:
                 arrays, forms, sizes = self._examine_arrays(args, settings.on_gpu)
                 key = key, *forms
-            listener = differentiation.active.get() or differentiation.bystander
+            listener = differentiation.active.get() or differentiation.fallback_listener
             mode = listener if listener is not None and isinstance(listener, Mode) else None
             plain = None
             if mode is not None:
@@ -114,7 +114,7 @@ class Kernel(Decorated):
     ) -> tuple[list[Any], list[ArrayForm], list[int]]:
         """The arrays followed by their gradients, the form of each argument, and all their sizes."""
         arrays = [
-            args[at] if isinstance(args[at], ndarray) else described(self._names[at], args[at], on_gpu)
+            args[at] if isinstance(args[at], ndarray) else as_launch_array(self._names[at], args[at], on_gpu)
             for at in self._arrays
         ]
         forms, sizes, gradients = [], [], []

@@ -7,7 +7,7 @@ identity. So each result is given the derivative of a proxy, which is linear in 
 from collections.abc import Sequence
 from typing import Any
 
-from labkit.compiler.autodiff.markers import Factor, Shifted, Steered
+from labkit.compiler.autodiff.markers import CustomJVP, SingularValue, SingularVector
 from labkit.compiler.autodiff.prepare import MarkingBuilder
 from labkit.lang.core import tracing
 from labkit.lang.values.arithmetic import Expr, to_op
@@ -29,13 +29,13 @@ def _mark(kind: Any, value: Any, *others: Any) -> Expr:
 
 
 def _constant(matrix: Matrix) -> Any:
-    return assemble(matrix.shape, [_mark(Steered, entry) for entry in matrix.entries])
+    return assemble(matrix.shape, [_mark(CustomJVP, entry) for entry in matrix.entries])
 
 
 def _steered(matrix: Matrix, proxy: Matrix) -> Any:
     pairs = zip(matrix.entries, proxy.entries, strict=True)
     return assemble(
-        matrix.shape, [_mark(Steered, value, Expr(to_op(new, value.dtype))) for value, new in pairs]
+        matrix.shape, [_mark(CustomJVP, value, Expr(to_op(new, value.dtype))) for value, new in pairs]
     )
 
 
@@ -61,21 +61,21 @@ def _apart(rising: Sequence[Any], size: Any) -> list[Any]:
 def _singular_values(
     exact: Sequence[Any], apart: Sequence[Any], p: Matrix, ranks: Sequence[Any]
 ) -> list[Expr]:
-    """With the derivatives of the diagonal of `p`. Two values tie if their `ranks` nearly do."""
+    """The values, with the derivatives of `p`'s diagonal. Two tie if their `ranks` nearly do."""
     values, size = [], max(*map(abs, exact))
     for i, value in enumerate(exact):
         gap = min(*(abs(ranks[i] - other) for j, other in enumerate(ranks) if j != i))
         values.append(
-            _mark(Shifted, _mark(Steered, value, p[i, i]), apart[i] - value, gap < _least_gap(size))
+            _mark(SingularValue, _mark(CustomJVP, value, p[i, i]), apart[i] - value, gap < _least_gap(size))
         )
     return values
 
 
 def _vectors(matrix: Matrix, proxy: Matrix, values: Sequence[Expr]) -> Any:
-    """Each column belongs to one of the `values`."""
+    """The singular vectors, one column for each of `values`, with the derivatives of `proxy`."""
     entries = enumerate(_steered(matrix, proxy).entries)
     return assemble(
-        matrix.shape, [_mark(Factor, each, values[at % matrix.m], values[0]) for at, each in entries]
+        matrix.shape, [_mark(SingularVector, each, values[at % matrix.m], values[0]) for at, each in entries]
     )
 
 
@@ -88,7 +88,7 @@ def svd(a: Any, u: Matrix, s: Matrix, v: Matrix) -> tuple[Matrix, Matrix, Matrix
     if not _is_differentiating():
         return u, s, v
     n, u0, v0 = u.n, _constant(u), _constant(v)
-    exact = [_mark(Steered, s[i, i]) for i in range(n)]
+    exact = [_mark(CustomJVP, s[i, i]) for i in range(n)]
     rising = [abs(value) for value in reversed(exact)]
     apart = _apart(rising, exact[0])
     keeps_sum = select(exact[0] == 0, 1, sum(rising) / sum(apart))

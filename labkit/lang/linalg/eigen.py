@@ -39,13 +39,13 @@ def sym_eig(A: Any, dt: Any = None) -> tuple[Matrix, Matrix]:
 
 
 def _invariants(a: Any) -> tuple[Any, Any, Any]:
-    """The eigenvalues are the first, plus and minus the root of the last."""
+    """The mean of the eigenvalues, half the difference of the diagonal, and the discriminant."""
     half_gap = (a[0, 0] - a[1, 1]) / 2
     return a.trace() / 2, half_gap, half_gap * half_gap + a[0, 1] * a[1, 0]
 
 
 def _real_vectors(a: Any, half_gap: Any, root: Any, dtype: DataType) -> list[Any]:
-    """Each is the first column of `a` less the other eigenvalue, or where that cancels, the second."""
+    """The eigenvectors: the first column of `a` less the other eigenvalue, or if that cancels, the second."""
     reach, sign = abs(half_gap) + root, select(a[1, 0] < 0, -1, 1)
     larger = select(half_gap >= 0, Vector([reach, a[1, 0]]), sign * Vector([a[0, 1], reach]))
     smaller = select(half_gap >= 0, sign * Vector([-a[0, 1], reach]), Vector([-reach, a[1, 0]]))

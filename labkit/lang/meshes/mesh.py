@@ -14,7 +14,7 @@ from labkit.lang.fields.numbering import Numbering
 from labkit.lang.meshes.attributes import make_attributes
 from labkit.lang.meshes.tables import MeshTables
 from labkit.lang.values import batched_writes
-from labkit.layouts.meshes.patches import Patches
+from labkit.layouts.meshes.patches import MeshPatches
 from labkit.layouts.meshes.topology import CELLS, KINDS, RELATIONS, Indices, Relation
 
 _RESERVED = ("id", *KINDS)
@@ -23,7 +23,7 @@ _RESERVED = ("id", *KINDS)
 class MeshState:
     """What the sets of one mesh share. `attributes` has keys such as "verts.pos"."""
 
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, patches: MeshPatches) -> None:
         self.topology, self.tables = patches.topology, MeshTables(patches)
         self.attributes: dict[str, Field] = {}
 
@@ -133,7 +133,7 @@ class ElementSet:
 class Mesh:
     """Triangles or tetrahedra, divided into patches. `ti.Patcher` makes one."""
 
-    def __init__(self, points: NDArray[np.floating], patches: Patches) -> None:
+    def __init__(self, points: NDArray[np.floating], patches: MeshPatches) -> None:
         self._points, self._patches, self._state = points, patches, MeshState(patches)
         self.verts, self.edges, self.faces, self.cells = (ElementSet(self._state, kind) for kind in range(4))
 
@@ -191,6 +191,6 @@ def kinds_of(relation: Any) -> tuple[int, int]:
 
 
 def attributes_within(value: Mesh | ElementSet) -> tuple[dict[str, Field], dict[str, Field]]:
-    """For the lab: the table that `place` changes, and the fields by their paths from `value`."""
+    """The table of attributes that `place` changes, and the fields by their paths from `value`."""
     state = value._state
     return state.attributes, state.attributes if isinstance(value, Mesh) else state.attributes_of(value._kind)

@@ -14,7 +14,7 @@ from labkit.lang.core.diagnostics import hinted
 from labkit.lang.meshes.mesh import Mesh, kinds_of
 from labkit.lang.meshes.tables import progress_for
 from labkit.layouts.meshes.partition import bisect, centres_of
-from labkit.layouts.meshes.patches import Patches
+from labkit.layouts.meshes.patches import MeshPatches
 from labkit.layouts.meshes.topology import MAX_ENTRIES, Indices, Topology
 
 DEFAULT_PATCH_SIZE = 1024
@@ -70,7 +70,7 @@ def _build(points: Any, elements: Any, relations: list[str], size: int) -> Mesh:
             size,
             lambda share: progress(f"Dividing {count:,} elements into patches: {share:.0%}", share),
         )
-    mesh = Mesh(points, Patches(topology, owners, size))
+    mesh = Mesh(points, MeshPatches(topology, owners, size))
     for name in relations:
         mesh.prepare(name)
     return mesh

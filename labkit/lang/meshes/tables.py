@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 
 from labkit.lang.fields.numbering import Numbering, Table
-from labkit.layouts.meshes.patches import Patches
+from labkit.layouts.meshes.patches import MeshPatches
 from labkit.layouts.meshes.topology import KINDS, relation_name
 from labkit.runtime.progress import Progress, console_progress
 
@@ -14,14 +14,14 @@ LARGE_MESH = 250_000
 
 
 def progress_for(elements: int) -> AbstractContextManager[Progress]:
-    """The steps are few and long, so it shows at once, but only for a large mesh."""
+    """A progress display, for a large mesh only. It appears at once, since the steps are few and long."""
     return console_progress(-1 if elements >= LARGE_MESH else math.inf)
 
 
 class RelationTables:
     """One relation, by slots. Without `starts`, each row has as many targets as the next."""
 
-    def __init__(self, patches: Patches, source: int, target: int) -> None:
+    def __init__(self, patches: MeshPatches, source: int, target: int) -> None:
         self._patches, self._kinds, self.name = patches, (source, target), relation_name(source, target)
         with self._building("relation"):
             relation, self._count = patches.relation(source, target), patches.topology.count(target)
@@ -38,7 +38,7 @@ class RelationTables:
 
     @cached_property
     def halo(self) -> tuple[Table, ...]:
-        """Those of a `Neighbourhood`, from its local indices on."""
+        """The tables of a `Neighbourhood`, from `local` on."""
         with self._building("halos of"):
             halo = self._patches.halo(*self._kinds)
         return (
@@ -51,7 +51,7 @@ class RelationTables:
 
 
 class MeshTables:
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, patches: MeshPatches) -> None:
         self.patches = patches
         self._numberings: dict[int, Numbering] = {}
         self._relations: dict[tuple[int, int], RelationTables] = {}

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from labkit.lang.functions.func import data_oriented
-from labkit.lang.particles.orders import Grid, Particles, PerAxis, block
+from labkit.lang.particles.orders import CellGrid, Particles, PerAxis, block
 from labkit.lang.particles.particle_set import scalars_of
 from labkit.runtime import launch_log
 from labkit.runtime.cuda import stream
@@ -44,7 +44,7 @@ class Monitor:
         if operator.index(window) < 1:
             raise ValueError(f"`window` must be at least 1, not {window}")
         # A mistake shows at the line that made it, and not at the first call.
-        Grid(positions, cell_size, origin)
+        CellGrid(positions, cell_size, origin)
         scalars_of((positions, *fields))
         self._block = partial(block, positions, *fields, cell_size=cell_size, origin=origin)
         self._scatter, self._count, self._clock, self._window = scatter, count, clock, window

@@ -21,8 +21,8 @@ from labkit.lang.frontend.intrinsics import atomic_max, atomic_min, static
 from labkit.lang.functions.func import Func
 from labkit.lang.kernels.annotations import Array, Index, Template
 from labkit.lang.kernels.kernel import Kernel
-from labkit.lang.particles.moving import move
 from labkit.lang.particles.particle_set import ParticleSet, as_field, scalars_of
+from labkit.lang.particles.permutation import move
 from labkit.lang.particles.radix import iota, ranks_among_equals, sort_by_key
 from labkit.lang.values.functions import cast, floor
 from labkit.lang.values.matrix import Vector
@@ -49,7 +49,7 @@ def sort(
     A particle's cell is `floor((position - origin) / cell_size)`. Those of one cell keep their order.
     `positions` moves with the other `fields`. With a `count`, only that many cells of the fields take part.
     """
-    grid = Grid(positions, cell_size, origin)
+    grid = CellGrid(positions, cell_size, origin)
     _reorder((positions, *fields), count, lambda particles: grid.sorted(particles)[1])
 
 
@@ -61,7 +61,7 @@ def block(
     count: int | None = None,
 ) -> None:
     """Take the first particle of every cell, then the second, and so on. The arguments are as for `sort`."""
-    grid = Grid(positions, cell_size, origin)
+    grid = CellGrid(positions, cell_size, origin)
 
     def sources(particles: ParticleSet) -> Ndarray:
         cells, places = grid.sorted(particles)
@@ -87,7 +87,7 @@ def shuffle(*fields: Particles, seed: int = 0, count: int | None = None) -> None
 def _reorder(
     fields: Sequence[Particles], count: int | None, sources: Callable[[ParticleSet], Ndarray]
 ) -> None:
-    """This is a write from Python: no knob applies to its kernels, and no profiler lists them."""
+    """Permute the fields. It counts as a write from Python, so no knob or profiler sees its kernels."""
     tracing.require_python_scope("reordering particles")
     if differentiation.active.get() is not None:
         problem = "particles cannot be reordered while a derivative is being taken"
@@ -108,7 +108,7 @@ def _plain(backend: Any, threads: int, offline_cache: bool, cache_folder: Any) -
     return config.Config(backend, options=options, offline_cache=offline_cache, cache_folder=cache_folder)
 
 
-class Grid:
+class CellGrid:
     """The cells that positions fall in."""
 
     def __init__(self, positions: Particles, cell_size: PerAxis, origin: PerAxis) -> None:
@@ -187,7 +187,7 @@ def _number_cells(cells: Array, box: Array, keys: Array, axes: Template, dtype: 
 
 @Func
 def _mix(word: Word) -> Word:
-    """One to one, so no two particles get the same key. The constants are those of MurmurHash3."""
+    """A bijective hash, so no two particles get the same key. The constants are those of MurmurHash3."""
     word = (word ^ (word >> 16)) * Word(0x85EBCA6B)
     word = (word ^ (word >> 13)) * Word(0xC2B2AE35)
     return word ^ (word >> 16)

@@ -17,7 +17,7 @@ _GPU_CHUNKS, _WARP = 4096, 32
 
 
 def sort_by_key(keys: Ndarray, values: Ndarray, largest: int) -> tuple[Ndarray, Ndarray]:
-    """Both arrays in the order of the keys, which are unsigned and at most `largest`. It overwrites them."""
+    """Return both arrays sorted by key, overwriting the inputs. Keys are unsigned, and at most `largest`."""
     (count,), bits = keys.shape, largest.bit_length()
     if not bits:
         return keys, values
@@ -38,7 +38,7 @@ def iota(count: int) -> Ndarray:
 
 
 def ranks_among_equals(keys: Ndarray) -> tuple[Ndarray, int]:
-    """For each of some sorted keys, how many equal ones come before it; and the most of that."""
+    """For each of some sorted keys, the number of equal keys before it; and the largest such number."""
     (count,) = keys.shape
     ranks = ndarray(u32, count)
     return ranks, _rank(keys, ranks, *_chunking(count))

@@ -152,7 +152,7 @@ def _in_python(kind: str, *operands: Any) -> Any:
     """A float function that gives NaN or infinity where Python's own would raise."""
     numbers = [dtypes.number(operand) for operand in operands]
     result = semantics.evaluate(kind, f64, f64, [differentiation.plain(each) for each in numbers])
-    return differentiation.tell_computed(kind, result, numbers)
+    return differentiation.notify_computed(kind, result, numbers)
 
 
 def _numeric(kind: str, python: Binary) -> Binary:

@@ -18,7 +18,7 @@ _waiting: ContextVar[dict[Hashable, tuple[Write, list[Any]]] | None] = ContextVa
 
 @contextmanager
 def together() -> Iterator[None]:
-    """What is added inside goes out at the end of the outermost one, unless that raises."""
+    """Batch the writes inside. They are made when the outermost batch ends, unless it raises."""
     if _waiting.get() is not None:
         yield
         return
@@ -30,7 +30,7 @@ def together() -> Iterator[None]:
 
 
 def add(word: Hashable, write: Write, member: Any) -> None:
-    """One call of `write` will get all the members that were added for this word."""
+    """Queue a member's write. One call of `write` gets all the members queued for this word."""
     waiting = _waiting.get()
     assert waiting is not None
     waiting.setdefault(word, (write, []))[1].append(member)

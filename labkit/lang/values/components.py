@@ -23,14 +23,14 @@ def describe_shape(shape: Shape) -> str:
     return f"a vector of {shape[0]}" if len(shape) == 1 else f"a {shape[0]} x {shape[1]} matrix"
 
 
-class Choice(NamedTuple):
+class DynamicIndex(NamedTuple):
     """An entry that is chosen when the kernel runs."""
 
     shape: Shape
     indices: tuple[Any, ...]
 
     def options(self) -> list[tuple[Op, int]]:
-        """Each entry that may be meant, after the condition under which it is."""
+        """Each entry that the index may select, as a pair of its condition and its number."""
         b = tracing.current().b
         axes = [
             [(b.within(index.op, at, at), at) for at in range(size)]
@@ -89,7 +89,7 @@ def _position(index: Any, size: int, shape: Shape) -> Any:
     return index % size
 
 
-def locate(shape: Shape, key: Any) -> tuple[Shape, list[int | Choice]]:
+def locate(shape: Shape, key: Any) -> tuple[Shape, list[int | DynamicIndex]]:
     """The shape of `matrix[key]`, and where each of its entries comes from."""
     key = key if isinstance(key, tuple) else (key,)
     if len(key) != len(shape):
@@ -105,12 +105,12 @@ def locate(shape: Shape, key: Any) -> tuple[Shape, list[int | Choice]]:
     if 0 in result:
         raise TaichiIndexError(f"this slice of {describe_shape(shape)} is empty")
     return result, [
-        Choice(shape, index) if Expr in map(type, index) else _flat(shape, index)
+        DynamicIndex(shape, index) if Expr in map(type, index) else _flat(shape, index)
         for index in itertools.product(*axes)
     ]
 
 
-def swizzle(shape: Shape, name: str) -> tuple[Shape, list[int | Choice]] | None:
+def swizzle(shape: Shape, name: str) -> tuple[Shape, list[int | DynamicIndex]] | None:
     """As `locate`, for an attribute such as `xy`. None if the name is no swizzle."""
     letters = next((group for group in _SWIZZLE_LETTERS if not name.strip(group)), None)
     if letters is None or len(shape) != 1 or len(name) > 4:

@@ -1,4 +1,4 @@
-"""Turns what users write for a scalar type, or for a number, into the real thing."""
+"""Converts the scalar types and numbers that users write to labkit's own."""
 
 import math
 from typing import Any
@@ -51,7 +51,7 @@ def number(value: Any) -> Number:
     if isinstance(value, np.bool_):
         return bool(value)
     if isinstance(value, float | np.floating):
-        return differentiation.tell_computed("cast", float(differentiation.plain(value)), [value])
+        return differentiation.notify_computed("cast", float(differentiation.plain(value)), [value])
     if isinstance(value, NUMBERS):
         return int(value)
     raise TaichiTypeError(f"expected a number, not a value of type `{type(value).__name__}`")
@@ -60,7 +60,9 @@ def number(value: Any) -> Number:
 def as_float(value: Any) -> float:
     """Unlike `float`, this keeps the derivative of a number that a tape follows."""
     value = number(value)
-    return value if isinstance(value, float) else differentiation.tell_computed("cast", float(value), [value])
+    return (
+        value if isinstance(value, float) else differentiation.notify_computed("cast", float(value), [value])
+    )
 
 
 def converted(value: Any, dtype: DataType) -> Number:

@@ -9,14 +9,14 @@ from labkit.compiler.ir.local_arrays import AtomicAt, GetAt, LocalArray, SetAt
 from labkit.compiler.ir.ops import Op
 from labkit.lang.core import tracing
 from labkit.lang.values.arithmetic import Expr
-from labkit.lang.values.components import Choice, Shape
+from labkit.lang.values.components import DynamicIndex, Shape
 from labkit.lang.values.references import Local, MatrixReference, Reference, ScalarReference, combined, gather
 
 MOST_IN_REGISTERS = 64
 
 
 def is_large(count: int) -> bool:
-    """Derivatives, which come from a builder of their own, are taken of plain locals only."""
+    """Whether a local is kept as an array. It never is in a kernel that is being differentiated."""
     return count > MOST_IN_REGISTERS and type(tracing.current().b) is Builder
 
 
@@ -32,14 +32,14 @@ class LargeLocal(MatrixReference):
                 entry.write(value)
         super().__init__(shape, entries)
 
-    def part(self, shape: Shape, positions: list[int | Choice]) -> Reference:
+    def part(self, shape: Shape, positions: list[int | DynamicIndex]) -> Reference:
         return gather(shape, [_Entry(self, position) for position in positions])
 
 
 class _Entry(ScalarReference):
     loses_precision = Local.loses_precision
 
-    def __init__(self, whole: LargeLocal, position: int | Choice) -> None:
+    def __init__(self, whole: LargeLocal, position: int | DynamicIndex) -> None:
         self._array, self._in_parallel = whole.array, whole.in_parallel
         self._position, self.dtype = position, whole.array.dtype
 

@@ -20,7 +20,7 @@ from labkit.lang.values.arithmetic import (
     to_op,
     typed_scalar,
 )
-from labkit.lang.values.components import Choice, Shape, describe_shape
+from labkit.lang.values.components import DynamicIndex, Shape, describe_shape
 from labkit.lang.values.operators import Operators
 
 
@@ -75,19 +75,19 @@ class Matrix(Operators):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.to_numpy(), dtype)
 
-    @differentiation.unheard
+    @differentiation.untracked
     def __repr__(self) -> str:
         return str(self.to_list() if Expr in map(type, self.entries) else self.to_numpy())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return assemble, (self.shape, list(self.entries))
 
-    def _read(self, shape: Shape, positions: list[int | Choice]) -> Any:
+    def _read(self, shape: Shape, positions: list[int | DynamicIndex]) -> Any:
         entries = self.entries
         return assemble(shape, [entries[at] if isinstance(at, int) else at.pick(entries) for at in positions])
 
     @batched_writes.together()
-    def _write(self, shape: Shape, positions: list[int | Choice], value: Any) -> None:
+    def _write(self, shape: Shape, positions: list[int | DynamicIndex], value: Any) -> None:
         for position, entry in zip(positions, entries_for(shape, value), strict=True):
             self.entries[position] = entry if type(entry) is Expr else dtypes.number(entry)
 

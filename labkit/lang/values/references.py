@@ -11,7 +11,7 @@ from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.values import arithmetic
 from labkit.lang.values.arithmetic import Expr, to_op
-from labkit.lang.values.components import Choice, Shape
+from labkit.lang.values.components import DynamicIndex, Shape
 from labkit.lang.values.matrix import assemble, entries_for
 from labkit.lang.values.struct import Struct, matched
 
@@ -131,10 +131,10 @@ class Cell(ScalarReference):
         return tracing.current().b.atomic(kind, self._place, self._indices, value, activates=self._activates)
 
 
-class Chosen(ScalarReference):
+class DynamicEntry(ScalarReference):
     """The entry of a vector or matrix that run-time indices name."""
 
-    def __init__(self, entries: Sequence[ScalarReference], choice: Choice) -> None:
+    def __init__(self, entries: Sequence[ScalarReference], choice: DynamicIndex) -> None:
         self._entries, self._choice, self.dtype = entries, choice, entries[0].dtype
 
     def load(self) -> Expr:
@@ -169,10 +169,10 @@ class MatrixReference(Reference):
     def __init__(self, shape: Shape, entries: Sequence[ScalarReference]) -> None:
         self.shape, self._entries, self.dtype = shape, entries, entries[0].dtype
 
-    def part(self, shape: Shape, positions: list[int | Choice]) -> Reference:
+    def part(self, shape: Shape, positions: list[int | DynamicIndex]) -> Reference:
         entries = self._entries
         return gather(
-            shape, [entries[at] if isinstance(at, int) else Chosen(entries, at) for at in positions]
+            shape, [entries[at] if isinstance(at, int) else DynamicEntry(entries, at) for at in positions]
         )
 
     def load(self) -> Any:

@@ -41,7 +41,7 @@ class Halo:
     incoming_starts: Indices
 
 
-class Patches:
+class MeshPatches:
     """`owners` has the patch of each triangle or tetrahedron, of which a patch has at most `size`.
 
     Each other element belongs to the first patch that touches it. Unused vertices fill further patches.
@@ -74,7 +74,7 @@ class Patches:
         return owners
 
     def relation(self, source: int, target: int) -> Relation:
-        """By slots. Each row keeps its order."""
+        """A relation with slots in place of ids. Each row keeps its order."""
         return self.topology.relation(source, target).renumbered(
             self.order(source).ids, self.order(target).slots
         )

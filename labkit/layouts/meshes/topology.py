@@ -64,7 +64,7 @@ def starts_of(lengths: NDArray[np.integer]) -> Indices:
 
 
 class Topology:
-    """`elements` has the vertices of each triangle or tetrahedron, and `top` says which they are."""
+    """A mesh's connectivity. `elements` has the vertices of each element of the highest kind, `top`."""
 
     def __init__(self, vertex_count: int, elements: Indices) -> None:
         self.vertex_count, self.elements, self.top = vertex_count, elements, elements.shape[1] - 1

@@ -57,7 +57,7 @@ Array = NDArray[Any] | DeviceArray
 
 
 def is_on_device(value: object) -> bool:
-    """The type is asked first, because an object may make up any attribute."""
+    """Whether this is a GPU array. The type is asked first, since an object may fake any attribute."""
     return hasattr(type(value), "__cuda_array_interface__") and hasattr(value, "__cuda_array_interface__")
 
 
@@ -66,7 +66,7 @@ def address_of(array: Array) -> int:
 
 
 def byte_range(array: Array) -> range:
-    """From the lowest address that the array covers to the highest."""
+    """The addresses from the lowest that the array covers to the highest."""
     if 0 in array.shape:
         return range(0)
     reaches = [step * (size - 1) for step, size in zip(array.strides, array.shape, strict=True)]

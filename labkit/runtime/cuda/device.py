@@ -36,10 +36,10 @@ class Device(Protocol):
     def zero(self, address: int, nbytes: int) -> None: ...
 
     def upload(self, address: int, source: NDArray[Any]) -> None:
-        """`source` may be changed as soon as this returns."""
+        """Copy to the device. `source` may be changed as soon as this returns."""
 
     def download(self, address: int, target: NDArray[Any]) -> None:
-        """Waits for the queued work."""
+        """Wait for the queued work, and copy to the host."""
 
     def load(self, cubin: Cubin) -> Callable[[str], Any]:
         """Gives a function's handle by its name. Handles are valid for as long as that look-up is kept."""

@@ -27,7 +27,7 @@ _Task = tuple[object, Callable[[Sequence[Number]], int], int, int]
 
 
 def _frame_format(types: Sequence[DataType]) -> str:
-    """The low bytes of an integer come first, so its slot can be read as any narrower type."""
+    """The frame's `struct` format. It is little-endian, so a slot can be read as a narrower type."""
     return "<" + "".join({"f16": "e6x", "f32": "f4x"}.get(t.name) or slot_format([t]) for t in types)
 
 
@@ -100,7 +100,7 @@ class CudaExecutable:
         written: Sequence[int] = (),
         on_timed: Callable[[float], None] | None = None,
     ) -> tuple[Number, ...]:
-        """Wait only if the user can see an effect: a result, a print, a `written` array, or the time."""
+        """Queue the tasks. It waits only for a result, a print, a `written` array, or the time."""
         queue = self.stream
         with queue.lock:
             if queue.printer:

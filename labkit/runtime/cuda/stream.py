@@ -49,7 +49,7 @@ def aligned(nbytes: int) -> int:
 
 
 class Stream:
-    """Hold `lock` from the first use of `steps` or `staging` until the launch is queued."""
+    """The queue of launches. Hold `lock` from the first use of `steps` or `staging` until one is queued."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -123,7 +123,7 @@ class Stream:
                 raise failure
 
     def clean(self, reporter: Reporter) -> None:
-        """A launch that stopped half way leaves its workspace and the scratch pool dirty."""
+        """Reset the workspace and the scratch pool, which a launch that stopped half way leaves dirty."""
         self.scratch.discard()
         self.device.zero(reporter.workspace.ptr, reporter.workspace_bytes)
 
@@ -177,7 +177,7 @@ def current() -> Stream:
 
 
 def device_name() -> str | None:
-    """None unless the GPU is in use."""
+    """The name of the GPU, or None if none is in use."""
     return _opened.device.name if _opened else None
 
 

@@ -16,7 +16,7 @@ _NO_LIMIT = 1 << 60
 _PAGE_IS_EXCLUSIVE = np.uint64(1 << 56)  # In /proc/self/pagemap. A page that was only read lacks it.
 
 
-class Room(NamedTuple):
+class FreeMemory(NamedTuple):
     """The `free` bytes in some `place`. A `lazy` place counts a page only once it is written."""
 
     place: str
@@ -40,15 +40,15 @@ _CGROUP_FILES = {
 }
 
 
-def rooms() -> list[Room]:
-    """One for each limit that applies."""
-    machine = Room("on the machine", psutil.virtual_memory().available + psutil.swap_memory().free)
-    groups = (Room("in the container", limit - used) for limit, used in _cgroup_limits())
+def limits() -> list[FreeMemory]:
+    """The free memory under each limit that applies."""
+    machine = FreeMemory("on the machine", psutil.virtual_memory().available + psutil.swap_memory().free)
+    groups = (FreeMemory("in the container", limit - used) for limit, used in _cgroup_limits())
     return [machine, *groups, *_resource_limits()]
 
 
 def free_bytes() -> int:
-    return max(min(room.free for room in rooms()), 0)
+    return max(min(room.free for room in limits()), 0)
 
 
 def capacity() -> int:
@@ -106,7 +106,7 @@ def _cgroups(process: Path) -> list[tuple[Path, _CgroupFiles]]:
     return found
 
 
-def _resource_limits() -> Iterator[Room]:
+def _resource_limits() -> Iterator[FreeMemory]:
     if sys.platform != "linux":  # Other systems have none, or do not hold a process to them.
         return
     import resource
@@ -114,4 +114,4 @@ def _resource_limits() -> Iterator[Room]:
     for kind, option, counter in ((resource.RLIMIT_AS, "-v", "vms"), (resource.RLIMIT_DATA, "-d", "data")):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             used = getattr(psutil.Process().memory_info(), counter)
-            yield Room(f"under `ulimit {option}`", limit - used, lazy=False)
+            yield FreeMemory(f"under `ulimit {option}`", limit - used, lazy=False)

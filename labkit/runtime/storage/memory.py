@@ -26,7 +26,7 @@ _PAGE = 4096
 # would compete for one cache set, and a load would wait for stores to addresses 4096 bytes apart.
 _STAGGER = 64 * 17
 _large_blocks = itertools.count()
-_live: "weakref.WeakSet[Block]" = weakref.WeakSet()
+_live: "weakref.WeakSet[HostBlock]" = weakref.WeakSet()
 # What stays free for Python and for LLVM, which aborts the process when it gets no memory.
 _RESERVE_BYTES = 64 << 20
 # Asking the system is slow, so small requests are added up first.
@@ -37,7 +37,7 @@ moves_to_device = 0
 """Counts moves to the GPU. While it stands still, a CPU program's trees are where it left them."""
 
 
-class Block:
+class HostBlock:
     """Zeroed bytes that start on a cache line, with `PADDING_BYTES` on both sides.
 
     In a block with a `heap`, a page takes memory only once it is written.
@@ -57,8 +57,8 @@ class Block:
             _live.add(self)
 
 
-def _scratch_block(nbytes: int) -> tuple[Block, int]:
-    block = Block(nbytes)
+def _scratch_block(nbytes: int) -> tuple[HostBlock, int]:
+    block = HostBlock(nbytes)
     return block, block.address
 
 
@@ -111,9 +111,9 @@ def require(nbytes: int, purpose: str) -> None:
 
 
 def _shortfall(nbytes: int) -> str:
-    """Says which limit so many more bytes would break. Empty if none."""
+    """A message naming the limit that `nbytes` more would exceed, or an empty string."""
     fields = [block.bytes for block in list(_live)]
-    for place, free, lazy in sorted(free_memory.rooms(), key=lambda room: room.free):
+    for place, free, lazy in sorted(free_memory.limits(), key=lambda room: room.free):
         free -= _RESERVE_BYTES
         if lazy and nbytes + sum(each.nbytes for each in fields) > free:
             free -= free_memory.untouched_bytes(fields)
@@ -136,8 +136,8 @@ class Copies:
         _ = self._device if start_on_device else self._host  # So that a lack of memory shows now.
 
     @cached_property
-    def _host(self) -> Block:
-        return Block(self.nbytes, self._heap)
+    def _host(self) -> HostBlock:
+        return HostBlock(self.nbytes, self._heap)
 
     @cached_property
     def _stream(self) -> stream.Stream:
@@ -178,7 +178,7 @@ class Copies:
             if part.start < part.stop
         ]
 
-    def on_host(self, *, writes: bool) -> Block:
+    def on_host(self, *, writes: bool) -> HostBlock:
         if not self.host_is_current or (writes and self.device_is_current):
             with self._stream.lock:
                 if not self.host_is_current:
@@ -232,7 +232,7 @@ class Copies:
         self._device.write(part, edited)
 
     def _is_most(self, part: slice) -> bool:
-        """Then the whole tree moves, so that a field's other components need no transfer of their own."""
+        """Whether a part is so large that the whole tree should move, with the field's other components."""
         return bool(2 * (part.stop - part.start) > self.nbytes > _PAGE)
 
 
@@ -273,7 +273,7 @@ class Storage:
 
     @property
     def used_bytes(self) -> int:
-        """Less than `nbytes` for a sparse tree."""
+        """The bytes in use, which for a sparse tree is less than `nbytes`."""
         return sum(part.stop - part.start for part in self.copies.parts())
 
     def for_reading(self) -> NDArray[np.uint8]:

@@ -20,7 +20,7 @@ class Extent(NamedTuple):
 
 
 class Area(NamedTuple):
-    """`memory` keeps the bytes around the address `origin` alive."""
+    """The pool's current allocation. `memory` keeps the bytes around the address `origin` alive."""
 
     memory: object
     origin: int

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.lang.ad import constants
+from labkit.lang.ad import stop_gradient
 from tests.lang.ad.slopes import assert_slopes, gradient, mode_for, real
 from tests.lang.ad.test_soundness import add_up, clear, square
 
@@ -175,7 +175,7 @@ def test_it_may_feed_the_input_of_each_step(fields):
 
 def test_more_writes_than_the_log_holds_raise(fields, run_cell, monkeypatch):
     x, y, loss = fields
-    monkeypatch.setattr(constants, "_MOST_ROWS", 2)
+    monkeypatch.setattr(stop_gradient, "_MOST_ROWS", 2)
     change = changing(run_cell, y, "for i in range(3): y[3 - i] = 0;;")
     with pytest.raises(ti.TaichiRuntimeError, match="too many"):
         gradient(loss, x, lambda: (square(x, y), change(), add_up(y, loss)))

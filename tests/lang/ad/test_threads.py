@@ -7,7 +7,7 @@ import pytest
 
 import labkit as ti
 from tests.lang.ad.slopes import gradient, mode_for, real
-from tests.lang.ad.test_custom import custom
+from tests.lang.ad.test_custom_gradients import custom
 from tests.lang.ad.test_soundness import add_up, clear, square
 
 

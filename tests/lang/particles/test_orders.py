@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import labkit as ti
-from labkit.lang.particles import moving
+from labkit.lang.particles import permutation
 from labkit.profiling import Experiment
 from labkit.runtime import config
 from labkit.runtime.program import Program
@@ -268,9 +268,9 @@ def test_fields_stay_on_the_gpu(emulator):
 
 
 def test_the_staging_rows_are_freed_with_the_fields():
-    x, known = numbered(10), set(moving._plans)
+    x, known = numbered(10), set(permutation._plans)
     ti.particles.shuffle(x)
-    (staging,) = (weakref.ref(plan.staging) for key, plan in moving._plans.items() if key not in known)
+    (staging,) = (weakref.ref(plan.staging) for key, plan in permutation._plans.items() if key not in known)
     del x
     gc.collect()
     assert staging() is None

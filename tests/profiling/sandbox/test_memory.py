@@ -81,7 +81,7 @@ def add_to_array(a: ti.types.ndarray(), amount: float):
 
 def test_inputs_that_do_not_fit_fail_the_rows_but_not_the_first_run(monkeypatch):
     data = np.arange(1 << 22, dtype=np.float32)
-    monkeypatch.setattr(free_memory, "rooms", lambda: [free_memory.Room("in the container", 0)])
+    monkeypatch.setattr(free_memory, "limits", lambda: [free_memory.FreeMemory("in the container", 0)])
     lab = Experiment(lambda: lambda: add_to_array(data, 1), counters="off")
 
     assert lab.results.error[0].startswith("MemoryError") and "in the container" in lab.results.error[0]
@@ -95,7 +95,7 @@ def test_the_arrays_of_a_set_up_are_checked_before_it_runs_again(monkeypatch):
 
     lab = Experiment(setup, counters="off")
     with monkeypatch.context() as patch:
-        patch.setattr(free_memory, "rooms", lambda: [free_memory.Room("here", 0)])
+        patch.setattr(free_memory, "limits", lambda: [free_memory.FreeMemory("here", 0)])
         assert "16.0 MiB for the arrays of the set-up" in lab.results.error[0]
     assert lab.run().matches[0]
 

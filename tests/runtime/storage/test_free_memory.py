@@ -54,7 +54,7 @@ def test_version_1_with_the_container_as_the_root_of_the_mount(container):
 @pytest.mark.parametrize("files", [{}, version_2("pod", "max"), {"pod/memory.max": "nonsense"}])
 def test_a_group_without_a_limit_leaves_that_of_the_machine(container, files):
     container("0:", "cgroup2 cgroup2 rw", files)
-    assert "in the container" not in [room.place for room in free_memory.rooms()]
+    assert "in the container" not in [room.place for room in free_memory.limits()]
 
 
 def test_a_field_that_does_not_fit_the_container_is_refused(container):
@@ -68,11 +68,11 @@ def test_a_field_that_does_not_fit_the_container_is_refused(container):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc/self/pagemap")
 def test_pages_that_were_never_written_count_as_taken(monkeypatch):
-    monkeypatch.setattr(free_memory, "rooms", lambda: [free_memory.Room("here", 164 * MIB)])
+    monkeypatch.setattr(free_memory, "limits", lambda: [free_memory.FreeMemory("here", 164 * MIB)])
     monkeypatch.setattr(memory, "_live", type(memory._live)())
-    first = memory.Block(64 * MIB)
+    first = memory.HostBlock(64 * MIB)
     assert not first.bytes.any()
     with pytest.raises(MemoryError, match="free here"):
-        memory.Block(64 * MIB)
+        memory.HostBlock(64 * MIB)
     first.bytes[:] = 1  # From now on the system counts them itself.
-    assert np.size(memory.Block(64 * MIB).bytes) == 64 * MIB
+    assert np.size(memory.HostBlock(64 * MIB).bytes) == 64 * MIB

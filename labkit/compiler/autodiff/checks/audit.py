@@ -12,8 +12,8 @@ from typing import NamedTuple
 from labkit.base.scalars import i64, integer_type, u32, u64
 from labkit.base.span import Span
 from labkit.compiler.analysis.references import indices_of
-from labkit.compiler.autodiff.markers import Repeat, refusal
-from labkit.compiler.autodiff.plan import Plan
+from labkit.compiler.autodiff.markers import While, refusal
+from labkit.compiler.autodiff.plan import ReversePlan
 from labkit.compiler.autodiff.slices import Replay, slice_of
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.builder import Builder
@@ -30,7 +30,7 @@ _ODD = 0x9E3779B1
 _FUSIBLE = {"mul", "div", *semantics.TRANSCENDENTAL}
 
 
-class Sum(NamedTuple):
+class Checksum(NamedTuple):
     """What one checksum covers: the values that a line reads from `places`, or else which are active."""
 
     span: Span | None
@@ -46,7 +46,7 @@ class Audit(NamedTuple):
 
     recording: Kernel
     checking: Kernel | None
-    sums: list[Sum]
+    sums: list[Checksum]
 
 
 def _paths(region: Region, above: tuple[Op, ...] = ()) -> Iterator[tuple[Op, tuple[Op, ...]]]:
@@ -61,20 +61,22 @@ def _sparse_loop(above: tuple[Op, ...]) -> ops.Parallel | None:
     return next((op for op in above if isinstance(op, ops.Parallel) and is_sparse(op.follows)), None)
 
 
-def audit(plan: Plan, *, strict: bool) -> Audit:
-    """A `strict` one covers every read of a field with a gradient, needed or not."""
-    kernel, activity, forced, sums = plan.kernel, plan.activity, set[Op](), dict[object, Sum]()
+def audit(plan: ReversePlan, *, strict: bool) -> Audit:
+    """Build the recording and checking kernels. `strict` covers every read of a field with a gradient."""
+    kernel, activity, forced, sums = plan.kernel, plan.activity, set[Op](), dict[object, Checksum]()
     groups: dict[Op, object] = {}
     for op, above in _paths(kernel.body):
         loop, is_watched = _sparse_loop(above), strict and getattr(op, "place", None) in activity.pairs
         if isinstance(op, _READS) and (op in plan.needed or is_watched) and type(op.place) is not TablePlace:
             groups[op] = op.span and op.span[:2], base_name(op.place), type(op)
-            sums.setdefault(groups[op], Sum(op.span, [], isinstance(op, ops.Load))).places.append(op.place)
+            sums.setdefault(groups[op], Checksum(op.span, [], isinstance(op, ops.Load))).places.append(
+                op.place
+            )
             forced.update([op, *above])
         elif loop and loop.follows and _is_felt_outside(op, loop, plan):
             # More active cells do no harm while the iterations for them do nothing.
             groups[op] = loop
-            sums.setdefault(loop, Sum(loop.span, [loop.follows], of_values=False))
+            sums.setdefault(loop, Checksum(loop.span, [loop.follows], of_values=False))
             forced.update(above)
     kept = slice_of(kernel.body, forced=forced).kept
     extra = Param(u64, name="zero"), Param(i64, name="most_trips")
@@ -82,23 +84,23 @@ def audit(plan: Plan, *, strict: bool) -> Audit:
     if not sums:
         return Audit(remove_dead_code(Replay().run(kernel)), None, [])
     tallies = (i64, *[u32] * len(sums))
-    recording = _Tally(groups, kept, extra, only_checks=False).run(
+    recording = _Checksummer(groups, kept, extra, only_checks=False).run(
         replace(kernel, results=kernel.results + tallies)
     )
     checking = replace(kernel, name=f"{kernel.name}.audit", results=tallies, remarks=())
-    checking = _Tally(groups, kept, extra, only_checks=True).run(checking)
+    checking = _Checksummer(groups, kept, extra, only_checks=True).run(checking)
     return Audit(remove_dead_code(recording), remove_dead_code(checking), list(sums.values()))
 
 
-def _is_felt_outside(op: Op, loop: ops.Parallel, plan: Plan) -> bool:
+def _is_felt_outside(op: Op, loop: ops.Parallel, plan: ReversePlan) -> bool:
     if isinstance(op, ops.Set | ops.AtomicLocal):
         is_outer = plan.order[op.args[0]] < plan.order[loop]
         return is_outer and (op in plan.activity.involved or op in plan.needed)
     return isinstance(op, ops.Store | ops.Atomic) and op in plan.activity.involved
 
 
-class _Tally(Replay):
-    """`deciding` are the ops that the audit runs. `groups` says into which sum each watched op goes."""
+class _Checksummer(Replay):
+    """Adds checksums to a kernel. The audit runs the `deciding` ops. `groups` maps each op to its sum."""
 
     def __init__(
         self, groups: dict[Op, object], deciding: Collection[Op], extra: tuple[Op, Op], *, only_checks: bool
@@ -151,13 +153,13 @@ class _Tally(Replay):
         bits = _bits(self.b, value)
         return self.b.bitcast(self.b.arith("xor", bits, self.b.cast(self.zero, bits.dtype)), value.dtype)
 
-    def repeat(self, loop: Repeat) -> None:
+    def repeat(self, loop: While) -> None:
         super().repeat(loop)
         if not (self.only_checks or loop.is_bounded) and loop in self.deciding:
             self.b.atomic_local("max", self.trips, self.b.get(self.counters[loop]))
 
-    def goes_on(self, loop: Repeat, running: Op, index: Op) -> Op:
-        """With other values in the fields, a `while` might never end."""
+    def continues(self, loop: While, running: Op, index: Op) -> Op:
+        """The loop's condition, with a limit on the trips: on changed fields a `while` might never end."""
         if loop.is_bounded or not self.only_checks:
             return running
         return self.b.all([running, self.b.arith("le", index, self.most_trips)])
@@ -167,8 +169,8 @@ def _bits(b: Builder, value: Op) -> Op:
     return b.bitcast(value, integer_type(value.dtype.bits, signed=False)) if value.dtype.is_float else value
 
 
-def refuse_evident_overwrites(plan: Plan) -> None:
-    """For a gradient that no audit precedes: the kernel writes the very cell whose old value it needs."""
+def refuse_evident_overwrites(plan: ReversePlan) -> None:
+    """Raise if the kernel overwrites a cell whose old value its gradient needs. It needs no audit."""
     accesses = [(op, above) for op, above in _paths(plan.kernel.body) if isinstance(op, ops.Access)]
     writes: dict[object, list[tuple[Op, tuple[Op, ...]]]] = {}
     for op, above in accesses:
@@ -186,7 +188,7 @@ def refuse_evident_overwrites(plan: Plan) -> None:
             here, there = (
                 {sides[op] for op in path if op in sides} for path in ((read, *above), (write, *around))
             )
-            loops = (loop for loop in above if loop in around and isinstance(loop, ops.For | Repeat))
+            loops = (loop for loop in above if loop in around and isinstance(loop, ops.For | While))
             recurs = any(_is_invariant(read, loop, plan) for loop in loops)
             if (plan.order[read] < plan.order[write] or recurs) and (here <= there or there <= here):
                 problem = f"this write to `{base_name(read.place)}`, because the gradient needs the old value"
@@ -194,14 +196,14 @@ def refuse_evident_overwrites(plan: Plan) -> None:
 
 
 def _cell(access: ops.Access, above: tuple[Op, ...]) -> object:
-    """Equal for the same cell, also in two parallel loops with the same constant bounds."""
+    """A key for an access's cell, equal also across parallel loops with the same constant bounds."""
     named: dict[Op, object] = {}
     if above and isinstance(loop := above[0], ops.Parallel) and None not in map(constant, loop.args):
         named = {index: (axis, *map(constant, loop.args)) for axis, index in enumerate(loop.body.indices)}
     return access.place, *(named.get(index, index) for index in indices_of(access))
 
 
-def _is_invariant(access: ops.Access, loop: Op, plan: Plan) -> bool:
+def _is_invariant(access: ops.Access, loop: Op, plan: ReversePlan) -> bool:
     inner = {
         index for op in (loop, *loop.regions[0].walk()) for region in op.regions for index in region.indices
     }

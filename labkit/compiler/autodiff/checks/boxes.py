@@ -10,14 +10,14 @@ from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import FieldPlace, Place, is_sparse
 
 
-class Box(NamedTuple):
-    """For each axis, the begin and end of a loop, or a single index and None."""
+class FilledBox(NamedTuple):
+    """A box of cells. Each axis has the begin and end of a loop, or a single index and None."""
 
     place: FieldPlace
     axes: list[tuple[Op, Op | None]]
 
     def ranges(self, params: dict[Op, Number]) -> list[range]:
-        """Without what is outside the field. It adds what it computes to `params`."""
+        """The box's ranges, clipped to the field. Computed values are cached in `params`."""
         found = []
         for (begin, end), (first, last) in zip(self.axes, self.place.layout.limits, strict=True):
             start = int(_value(begin, params))
@@ -27,7 +27,7 @@ class Box(NamedTuple):
 
 
 def unconditional_accesses(kernel: Kernel) -> Iterator[tuple[ops.Access, ops.Parallel | None]]:
-    """Those that each launch makes, once or in each iteration of a loop."""
+    """The accesses that every launch makes, once or in each iteration of a loop."""
     for op in kernel.body.ops:
         loop = op if isinstance(op, ops.Parallel) else None
         for access in loop.body.ops if loop else [op]:
@@ -37,18 +37,18 @@ def unconditional_accesses(kernel: Kernel) -> Iterator[tuple[ops.Access, ops.Par
             break
 
 
-def filled_boxes(kernel: Kernel) -> dict[Place, list[Box]]:
-    """For the dense fields to which the kernel does nothing else."""
+def filled_boxes(kernel: Kernel) -> dict[Place, list[FilledBox]]:
+    """The boxes that the kernel fills in each dense field to which it does nothing else."""
     boxes = {access: box for access, loop in unconditional_accesses(kernel) if (box := _box(access, loop))}
     others = {op.place for op in kernel.body.walk() if isinstance(op, ops.Access) and op not in boxes}
-    found: dict[Place, list[Box]] = {}
+    found: dict[Place, list[FilledBox]] = {}
     for box in boxes.values():
         if box.place not in others:
             found.setdefault(box.place, []).append(box)
     return found
 
 
-def _box(access: ops.Access, loop: ops.Parallel | None) -> Box | None:
+def _box(access: ops.Access, loop: ops.Parallel | None) -> FilledBox | None:
     place = access.place
     if type(access) is not ops.Store or not isinstance(place, FieldPlace) or is_sparse(place):
         return None
@@ -59,7 +59,7 @@ def _box(access: ops.Access, loop: ops.Parallel | None) -> Box | None:
     )
     axes = [unused.pop(index, (index, None)) for index in indices_of(access)]
     is_fixed = all(_is_fixed(op, {}) for axis in axes for op in axis if op is not None)
-    return Box(place, axes) if axes and is_fixed and not unused else None
+    return FilledBox(place, axes) if axes and is_fixed and not unused else None
 
 
 def _is_fixed(op: Op, known: dict[Op, bool]) -> bool:

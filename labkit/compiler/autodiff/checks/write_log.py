@@ -16,7 +16,7 @@ from labkit.base.scalars import f64, i32, i64
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.autodiff import rules
 from labkit.compiler.autodiff.arguments import extra_array
-from labkit.compiler.autodiff.dataflow import ASSIGNMENTS, Dependence, smooth_positions
+from labkit.compiler.autodiff.dataflow import ASSIGNMENTS, Dataflow, smooth_positions
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Param
 from labkit.compiler.ir.places import ArrayPlace, Buffer, Place
@@ -44,9 +44,9 @@ class Logging(NamedTuple):
 
 
 def log_writes(
-    kernel: Kernel, dependence: Dependence, places: Collection[Place], stopped: Collection[Place]
+    kernel: Kernel, dependence: Dataflow, places: Collection[Place], stopped: Collection[Place]
 ) -> Logging:
-    """What is read from a `stopped` place is a constant."""
+    """Instrument the kernel to log its writes. Reads from `stopped` places count as constants."""
     sites: list[ops.Access] = [op for op in dependence.writes if op.place in places]
     width = INDICES + max(place.ndim for place in places)
     logger = _Logger(dependence, sites, stopped, width)
@@ -57,7 +57,7 @@ def log_writes(
 
 
 class _Slopes(NamedTuple):
-    """By the old value of the cell that `write` changes. `found` has those of the `active` ops so far."""
+    """Derivatives by the old value of the cell that `write` changes, `found` so far for `active` ops."""
 
     write: ops.Access
     active: set[Op]
@@ -66,7 +66,7 @@ class _Slopes(NamedTuple):
 
 class _Logger(Rewriter):
     def __init__(
-        self, dependence: Dependence, sites: list[ops.Access], stopped: Collection[Place], width: int
+        self, dependence: Dataflow, sites: list[ops.Access], stopped: Collection[Place], width: int
     ) -> None:
         super().__init__()
         self.rows, self.count = Param(i64, name="log_rows"), extra_array("logged")
@@ -97,7 +97,7 @@ class _Logger(Rewriter):
         return slopes.found[value] if value in slopes.active else self.b.const(0, f64)
 
     def differentiate(self, op: Op, slopes: _Slopes) -> Op:
-        """All slopes are f64. One that has no rule is NaN."""
+        """Emit an op's slope, in f64. It is NaN if the op has no rule."""
         b, unknown = self.b, self.b.const(math.nan, f64)
         match op:
             case ops.Load():
@@ -122,7 +122,7 @@ class _Logger(Rewriter):
         return rules.tangent(b, kind, f64, seeds, values.__getitem__)
 
     def is_own(self, read: ops.Load, write: ops.Access) -> Op:
-        """An index that is worked out only after the read is taken to be another."""
+        """Whether a read is of the written cell. An index computed after the read counts as different."""
         b, indices = self.b, indices_of(write)
         if self.order[read] > self.order[write] or any(
             self.order.get(i, -1) > self.order[read] for i in indices

@@ -16,7 +16,7 @@ from labkit.compiler.schedule.cpu_target import Target
 
 
 class Lanes:
-    """Code runs only while some lane is active. `mask` is None when all are."""
+    """A vector's lanes. `mask` has the active ones, of which there is at least one, or is None for all."""
 
     def __init__(
         self, b: Builder, count: int, target: Target, remarks: list[Remark], *, vector_loads: bool
@@ -29,7 +29,7 @@ class Lanes:
         self.has_tail = False  # Whether some lanes may stand for no iteration at all.
 
     def op(self, value: Value) -> Op:
-        """A scalar or a vector."""
+        """A value as a scalar or vector op."""
         return value.vector(self.b) if isinstance(value, PiecewiseRamp) else value
 
     def vector(self, value: Value) -> Op:
@@ -58,7 +58,7 @@ class Lanes:
         b.emit(vector_ops.EachLane(void, (mask,), regions=(body,)))
 
     def scalars(self, value: Value) -> list[Op]:
-        """Each lane on its own."""
+        """A scalar for each lane of a value."""
         if isinstance(value, PiecewiseRamp):
             return [self.b.add(base, offset) for base, offset in value.parts]
         return [vector_ops.permute(self.b, [(value, lane)]) for lane in range(self.count)]

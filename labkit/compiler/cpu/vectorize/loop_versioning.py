@@ -21,7 +21,7 @@ _UNBOUNDED = 1 << 30
 
 @dataclass(frozen=True)
 class Interior:
-    """`has_edges` says that some requirement is on the loop's indices, so it fails in every run."""
+    """The fast version of a body. `has_edges` says that it tests loop indices, so some strips always fail."""
 
     body: Region
     has_edges: bool

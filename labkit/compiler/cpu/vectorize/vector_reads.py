@@ -40,7 +40,7 @@ class VectorReads:
                 self.neighbours[op.place.buffer, op.dtype, base].add(displacement)
 
     def forget(self, buffer: Buffer | None = None) -> None:
-        """Loads cover several fields, so a write to a buffer ends the sharing of all that were made in it."""
+        """Stop reusing the loads from a buffer that has been written. One load may cover several fields."""
         if buffer is None or buffer.kind == "array":
             self.loaded.clear()
         else:
@@ -127,7 +127,7 @@ class VectorReads:
         return self.b.within(first, -PADDING_BYTES // size, place.buffer.nbytes // size)
 
     def displacements(self, op: ops.Access) -> list[int]:
-        """Of all the body's reads from the same base as this one, in order."""
+        """The sorted displacements of all the body's reads from the same base as this one."""
         return sorted(self.neighbours[op.place.buffer, op.dtype, split_constant(op.args[0])[0]])
 
     def gather(self, op: ops.Access, base: Value, displacement: int) -> Op:

@@ -1,7 +1,7 @@
 """Turns the `Write`s and `Update`s of all lanes into as few stores as their addresses allow.
 
-Writes wait until something could see them. Those to neighbouring cells, such as the components of a
-vector field, then go out together.
+Writes are buffered until something could observe them. Those to neighbouring cells, such as the components of
+a vector field, are then combined.
 """
 
 from collections import defaultdict
@@ -100,7 +100,7 @@ class VectorWrites:
         batch.values[displacement], batch.places[displacement] = value, place
 
     def flush(self, resource: object = None) -> None:
-        """Send what waits for one resource, or for all."""
+        """Emit the buffered writes to one resource, or to all."""
         for key, batch in list(self.waiting.items()):
             if resource is None or batch.touches(resource):
                 self.send(self.waiting.pop(key))

@@ -56,8 +56,8 @@ class _Vectorizer:
     def operand(self, old: Op) -> Op:
         return self.lanes.op(self.value(old))
 
-    def settle(self) -> None:
-        """Bring memory up to date, before control can go two ways."""
+    def flush_writes(self) -> None:
+        """Emit the buffered writes, before control flow splits."""
         self.writes.flush()
         self.reads.forget()
 
@@ -83,7 +83,7 @@ class _Vectorizer:
                         exit_label = Label("skip")
                         rest.enter_context(b.block(exit_label))
                     self.leave_unless(any_lane(b, lanes.mask), exit_label)
-            self.settle()
+            self.flush_writes()
 
     def leave_unless(self, condition: Op, label: Label) -> None:
         if constant(condition) == 0:
@@ -128,10 +128,10 @@ class _Vectorizer:
             case ops.Leave():
                 self.leave(op)
             case ops.Scalarized():
-                self.settle()
+                self.flush_writes()
                 self.results.update(scalarized(op, self.lanes, self.value))
             case ops.Structure():
-                self.settle()
+                self.flush_writes()
                 self.structure(op)
             case ops.Worker():
                 return b.emit(op.clone(()))
@@ -184,7 +184,7 @@ class _Vectorizer:
                 b.emit(op.clone((b.const(0, u1), *(vector_ops.extract(b, value, lane) for value in shown))))
 
     def holds_in_all_lanes(self, condition: Op) -> Op:
-        """Patterns need a scalar test of their extreme lanes only."""
+        """Whether a condition holds in every lane. For a ramp, only the extreme lanes are tested."""
         b = self.b
         if (interval := as_interval(condition)) and isinstance(
             value := self.value(interval[0]), PiecewiseRamp
@@ -198,7 +198,7 @@ class _Vectorizer:
         return all_lanes(b, self.operand(condition))
 
     def leave(self, op: ops.Leave) -> None:
-        self.settle()
+        self.flush_writes()
         if op in self.divergence.masked_leaves:
             left = self.left[op.label]
             self.b.set(left, self.b.arith("or", self.b.get(left), self.lanes.mask or self.b.const(1, u1)))

@@ -12,8 +12,8 @@ from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.block_local.blocks import obstacle, split_into_blocks
-from labkit.compiler.passes.block_local.plan import Plan
-from labkit.compiler.passes.block_local.tiles import Tiling
+from labkit.compiler.passes.block_local.plan import TilePlan
+from labkit.compiler.passes.block_local.tiles import TileRewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.local_storage import refusals
 
@@ -35,7 +35,7 @@ def cache_blocks(kernel: Kernel, options: Options, *, on_gpu: bool) -> Kernel:
             remarks += [replace(each, span=loop.span) for each in (*outcome, *on_reads)]
             if plan and plan.tiles:
                 task = plan.blocked.task
-                rewriter = Tiling(plan, None if on_gpu else options.threads)
+                rewriter = TileRewriter(plan, None if on_gpu else options.threads)
             task = task.clone((), read_only=read_only, span=loop.span)
         rewriter.inline(Region([task]))
         tasks += rewriter.b.body.ops
@@ -46,7 +46,7 @@ def cache_blocks(kernel: Kernel, options: Options, *, on_gpu: bool) -> Kernel:
     )
 
 
-def _plan(task: ops.Task, loop: ops.Parallel, options: Options) -> tuple[Plan | None, list[Remark]]:
+def _plan(task: ops.Task, loop: ops.Parallel, options: Options) -> tuple[TilePlan | None, list[Remark]]:
     hinted, auto = loop.caching.block_local, options.bls == "auto"
     if options.bls == "off":
         return None, refusals("block_local", hinted, "block-local storage is off")
@@ -55,7 +55,7 @@ def _plan(task: ops.Task, loop: ops.Parallel, options: Options) -> tuple[Plan | 
     if reason := obstacle(loop):
         return None, refusals("block_local", hinted, reason)
     blocked = split_into_blocks(task)
-    plan = Plan(blocked, hinted, auto=auto) if blocked else None
+    plan = TilePlan(blocked, hinted, auto=auto) if blocked else None
     return plan, plan.remarks if plan else []
 
 

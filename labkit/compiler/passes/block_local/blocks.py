@@ -25,7 +25,7 @@ from labkit.layouts.placement import Placement
 
 @dataclass(frozen=True)
 class Blocked:
-    """`cells` is the nested loop, and `size` how many iterations it is likely to have."""
+    """A loop split into `blocks` and their `cells`. `size` is the likely number of cells in a block."""
 
     task: ops.Task
     blocks: ops.Parallel
@@ -70,7 +70,7 @@ def obstacle(loop: ops.Parallel) -> str | None:
 
 
 def split_into_blocks(task: ops.Task) -> Blocked | None:
-    """None if the loop turns out to do nothing."""
+    """Split the task's loop. Returns None if the loop turns out to do nothing."""
     splitter = _Splitter()
     splitter.rewrite(task)
     body = live_part(splitter.b.body)

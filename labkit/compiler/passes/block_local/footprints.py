@@ -15,7 +15,7 @@ Anchor = frozenset[tuple[Op, int]]
 """A sum of `factor * term`, which is the same for all the cells of a block."""
 
 
-class Reach(NamedTuple):
+class AxisRange(NamedTuple):
     """Along one axis, the indices from `anchor + low` to `anchor + high`."""
 
     anchor: Anchor
@@ -27,7 +27,7 @@ class Reach(NamedTuple):
         return self.high - self.low + 1
 
 
-Box = tuple[Reach, ...]
+Box = tuple[AxisRange, ...]
 
 
 def cells_of(box: Box) -> int:
@@ -41,7 +41,7 @@ def sum_of(index: Op) -> Linear:
 
 
 class Footprints:
-    """A footprint may be wrong, since each access that is not sure to hit its tile is tested."""
+    """Estimates each field's footprint. An access that is not proved to hit its tile is still tested."""
 
     def __init__(self, cells: ops.Parallel) -> None:
         self.varying: set[Op] = set(cells.body.indices)
@@ -49,7 +49,7 @@ class Footprints:
             self.varying.update(index for region in op.regions for index in region.indices)
             if type(op) is not ops.Arith or not self.varying.isdisjoint(op.args):
                 self.varying.add(op)
-        self._terms: dict[Op, Reach] = {}
+        self._terms: dict[Op, AxisRange] = {}
 
     def of(self, accesses: Sequence[ops.Access], most_cells: int) -> tuple[Box, list[ops.Access]] | None:
         """The box around the largest set of accesses that move together, and that set."""
@@ -63,12 +63,12 @@ class Footprints:
         members = [op for op, anchor in anchors.items() if anchor == usual]
         axes = zip(usual, zip(*(boxes[op] for op in members), strict=True), strict=True)
         box = tuple(
-            Reach(anchor, min(r.low for r in reaches), max(r.high for r in reaches))
+            AxisRange(anchor, min(r.low for r in reaches), max(r.high for r in reaches))
             for anchor, reaches in axes
         )
         return box, members
 
-    def reach(self, index: Op) -> Reach:
+    def reach(self, index: Op) -> AxisRange:
         form = sum_of(index)
         anchor: Counter[Op] = Counter()
         low = high = form.constant
@@ -79,19 +79,19 @@ class Footprints:
             anchor.update({each: factor * scale for each, scale in part.anchor})
             least, most = sorted((factor * part.low, factor * part.high))
             low, high = low + least, high + most
-        return Reach(frozenset(item for item in anchor.items() if item[1]), low, high)
+        return AxisRange(frozenset(item for item in anchor.items() if item[1]), low, high)
 
-    def _reach_of_term(self, term: Op) -> Reach:
+    def _reach_of_term(self, term: Op) -> AxisRange:
         if term not in self.varying:
-            return Reach(frozenset({(term, 1)}), 0, 0)
+            return AxisRange(frozenset({(term, 1)}), 0, 0)
         if isinstance(term, ops.Expect):
             base = self.reach(term.args[1])
             # A range around a block's corner that is narrower than the block means any cell of it.
             stride = math.gcd(*(factor for _, factor in base.anchor)) if base.extent == 1 else 1
             slack = stride - 1 if term.high - term.low + 1 < stride else 0
-            return Reach(base.anchor, base.low + term.low, base.high + term.high + slack)
+            return AxisRange(base.anchor, base.low + term.low, base.high + term.high + slack)
         known = info_of(term)
-        whole = Reach(frozenset(), known.low, known.high)
+        whole = AxisRange(frozenset(), known.low, known.high)
         if isinstance(term, ops.Arith) and _acts_only_at_edges(term):
             unchanged = self.reach(term.args[0])
             return unchanged if unchanged.extent < whole.extent else whole

@@ -11,7 +11,7 @@ Offset = tuple[int, ...]
 
 
 def marking_updates(region: Region, tile: Tile) -> set[Op]:
-    """Of updates that always run together, one for each cell, without those between two near ones."""
+    """The updates that must mark their cell: one a cell, except cells between two nearby marked ones."""
     marking: set[Op] = set()
     groups: defaultdict[object, dict[Offset, Op]] = defaultdict(dict)
     stretch = 0

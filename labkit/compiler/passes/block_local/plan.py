@@ -38,15 +38,15 @@ def _last_node(place: FieldPlace) -> object:
 
 
 def _activation(place: FieldPlace) -> object:
-    """Equal for fields in which equal indices activate the same cells."""
+    """A key that is equal for fields in which equal indices activate the same cells."""
     layout = place.layout
     if not layout.is_sparse:
         return None
     return _last_node(place), layout.activated_together, layout.origin, layout.limits
 
 
-class Plan:
-    """With `auto`, fields that are reused get a tile as well as the `hinted` ones."""
+class TilePlan:
+    """The tiles of one loop: for the `hinted` fields and, with `auto`, for all that are reused."""
 
     def __init__(self, blocked: Blocked, hinted: Iterable[FieldPlace], *, auto: bool) -> None:
         self.blocked, self.found = blocked, LoopAccesses(blocked.cells)

@@ -22,9 +22,9 @@ from labkit.compiler.ir.loop_plan import ONE_THREAD
 from labkit.compiler.ir.ops import IntInfo, Op, Region
 from labkit.compiler.ir.places import FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.block_local.footprints import Reach, sum_of
+from labkit.compiler.passes.block_local.footprints import AxisRange, sum_of
 from labkit.compiler.passes.block_local.marks import marking_updates
-from labkit.compiler.passes.block_local.plan import Plan, Tile
+from labkit.compiler.passes.block_local.plan import Tile, TilePlan
 from labkit.compiler.schedule import cost_model
 from labkit.layouts.placement import Placement
 
@@ -40,10 +40,10 @@ class _Memory:
     corner: list[Op]
 
 
-class Tiling(Rewriter):
-    """Each of the CPU's `workers` has its own tiles. With None, they are a GPU's shared memory."""
+class TileRewriter(Rewriter):
+    """Rewrites a loop to use tiles: a set for each of the CPU's `workers`, or a GPU's shared memory."""
 
-    def __init__(self, plan: Plan, workers: int | None) -> None:
+    def __init__(self, plan: TilePlan, workers: int | None) -> None:
         super().__init__()
         self.plan, self.workers = plan, workers
         self.block_dim = plan.blocked.blocks.plan.block_dim
@@ -160,7 +160,7 @@ class Tiling(Rewriter):
             return self.b.arith(term.kind, *map(self.computed, term.args), dtype=term.dtype)
         return self.value(term)
 
-    def in_tile(self, index: Op, reach: Reach) -> tuple[Op, int]:
+    def in_tile(self, index: Op, reach: AxisRange) -> tuple[Op, int]:
         """An index counted from the tile's corner, as a value and a constant."""
         terms, offset = sum_of(index)
         for term, factor in reach.anchor:
@@ -187,7 +187,7 @@ class Tiling(Rewriter):
         return [(index.dtype, sum_of(index).terms, reach.anchor) for index, reach in pairs]
 
     def inline(self, region: Region) -> None:
-        """From the first of many accesses that share a test, emit the rest for both of its outcomes."""
+        """Rewrite a region. Where many accesses share a test, the rest is emitted once for each outcome."""
         b = self.b
         tested = max((at for at, op in enumerate(region.ops) if isinstance(op, ops.ConflictTest)), default=0)
         cached = [op for op in region.ops[tested:] if isinstance(op, ops.Access) and op in self.tile_of]

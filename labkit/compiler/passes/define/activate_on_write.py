@@ -29,7 +29,7 @@ def activate_on_write(kernel: Kernel) -> Kernel:
 
 class _Activation(Rewriter):
     def cells(self, place: FieldPlace, indices: Sequence[Op]) -> list[tuple[object, ...]]:
-        """For each sparse node above a cell, what tells the node's cell that holds it from all others."""
+        """For each sparse node above a cell, a key that identifies the node's cell that holds it."""
         b, layout, cells = self.b, place.layout, []
         for at, node in layout.sparse_nodes:
             depth = at + node.kind.levels

@@ -13,12 +13,12 @@ from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.options import Options
 from labkit.compiler.passes.dead_code import live_part
 from labkit.compiler.passes.local_storage import MAX_SHARED_BYTES, refusals
-from labkit.compiler.passes.patches.caches import Caching, block_threads
+from labkit.compiler.passes.patches.caches import CacheRewriter, block_threads
 from labkit.compiler.passes.patches.order import InPatchOrder, slot_table
-from labkit.compiler.passes.patches.plan import Plan, Room
+from labkit.compiler.passes.patches.plan import CacheBudget, CachePlan
 from labkit.compiler.schedule.gpu_target import GpuTarget
 
-CPU_ROOM = Room(most=1 << 20, spare=32 << 10, has_own_cache=True)
+CPU_ROOM = CacheBudget(most=1 << 20, spare=32 << 10, has_own_cache=True)
 """Hints may fill a core's second-level cache. The compiler's own choice stays inside the first level."""
 
 
@@ -40,7 +40,7 @@ def visit_patches(kernel: Kernel, options: Options, gpu: GpuTarget | None) -> Ke
         plan, outcome = _plan(task.loop, options, gpu, by_slot=bool(slots)) if task.loop else (None, [])
         remarks += [replace(each, span=task.loop.span) for each in outcome if task.loop]
         if plan and plan.caches:
-            caching = Caching(plan, None if gpu else options.threads)
+            caching = CacheRewriter(plan, None if gpu else options.threads)
             tasks += _rewritten(task, caching)
             buffers += caching.buffers
         else:
@@ -57,7 +57,7 @@ def _rewritten(task: ops.Task, rewriter: Rewriter) -> list[ops.Task]:
 
 def _plan(
     loop: ops.Parallel, options: Options, gpu: GpuTarget | None, *, by_slot: bool
-) -> tuple[Plan | None, list[Remark]]:
+) -> tuple[CachePlan | None, list[Remark]]:
     hinted, patches = loop.caching.mesh_local, loop.caching.patches
     if options.bls == "off":
         return None, refusals("mesh_local", hinted, "block-local storage is off")
@@ -74,6 +74,6 @@ def _plan(
     room = CPU_ROOM
     if gpu:
         spare = gpu.free_shared_bytes(block_threads(loop, patches.largest))
-        room = Room(MAX_SHARED_BYTES, min(spare, MAX_SHARED_BYTES))
-    plan = Plan(loop, patches, room, auto=options.bls == "auto")
+        room = CacheBudget(MAX_SHARED_BYTES, min(spare, MAX_SHARED_BYTES))
+    plan = CachePlan(loop, patches, room, auto=options.bls == "auto")
     return plan, plan.remarks

@@ -22,7 +22,7 @@ from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.local_storage import (
     partial_results,
 )
-from labkit.compiler.passes.patches.plan import Cache, Column, Plan
+from labkit.compiler.passes.patches.plan import Cache, CachePlan, Column
 from labkit.compiler.schedule import cost_model
 from labkit.layouts.placement import Placement
 
@@ -32,10 +32,10 @@ def block_threads(loop: ops.Parallel, largest_patch: int) -> int:
     return loop.plan.block_dim or cost_model.cooperating_threads(largest_patch)
 
 
-class Caching(Rewriter):
-    """Each of the CPU's `workers` has its own caches. With None, they are a GPU's shared memory."""
+class CacheRewriter(Rewriter):
+    """Rewrites a loop to use caches: a set for each of the CPU's `workers`, or a GPU's shared memory."""
 
-    def __init__(self, plan: Plan, workers: int | None) -> None:
+    def __init__(self, plan: CachePlan, workers: int | None) -> None:
         super().__init__()
         self.plan, self.workers = plan, workers
         self.cache_of = {op: cache for cache in plan.caches for op in cache.accesses}
@@ -96,7 +96,7 @@ class Caching(Rewriter):
 
     @contextmanager
     def each_in(self, bounds: tuple[Op, Op]) -> Iterator[Op]:
-        """These loops are short and only move cells. Lanes would gain less than they cost to compile."""
+        """Open a short copying loop. On the CPU it is scalar, since vector code would not repay compiling."""
         with self.b.parallel([bounds], ONE_THREAD, vectorize=not self.workers) as (index,):
             yield index
 
@@ -134,7 +134,7 @@ class Caching(Rewriter):
             yield b.load(reached.halo, [at]), self.local(b.sub(at, shift), reached), at
 
     def local(self, index: Op, reached: Neighbourhood) -> tuple[Op, ...]:
-        """The clamp changes nothing. It shows that the index is inside the cache."""
+        """An index into the cache. The clamp changes nothing, but proves that it is in range."""
         b = self.b
         return *self.worker, b.arith("max", b.arith("min", index, reached.local.limit - 1), 0)
 

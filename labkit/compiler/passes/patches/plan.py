@@ -20,7 +20,7 @@ from labkit.compiler.schedule import cost_model
 _PURPOSES = {None: "reading", "add": "adding"}
 
 
-class Room(NamedTuple):
+class CacheBudget(NamedTuple):
     """The bytes that a patch may take for hinted attributes, and up to which others may join them.
 
     With `has_own_cache`, the processor's cache holds a patch's part of a reordered attribute as it lies.
@@ -63,10 +63,10 @@ class Cache:
         return [column.place.name for column in self.columns]
 
 
-class Plan:
-    """The loop runs over slots. With `auto`, written attributes come next, then the most often loaded."""
+class CachePlan:
+    """The caches of a mesh-for: the hinted attributes, then with `auto` the written and the most loaded."""
 
-    def __init__(self, loop: ops.Parallel, patches: Patches, room: Room, *, auto: bool) -> None:
+    def __init__(self, loop: ops.Parallel, patches: Patches, room: CacheBudget, *, auto: bool) -> None:
         self.loop, self.patches, self.found = loop, patches, LoopAccesses(loop)
         self.remarks: list[Remark] = []
         self._caches: dict[object, Cache] = {}
@@ -106,7 +106,7 @@ class Plan:
         )
 
     def _route(self, access: ops.Access) -> tuple[Route, Op | None] | None:
-        """With the load of the neighbour, or None for the loop's own element."""
+        """An access's route, with the load of its neighbour, which is None for the loop's own element."""
         indices = indices_of(access)
         for each in self.patches.neighbourhoods if len(indices) == 1 else ():
             slot = indices[0]

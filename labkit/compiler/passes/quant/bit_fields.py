@@ -11,7 +11,7 @@ from labkit.compiler.ir.ops import Arith, Op
 
 
 def code_type(bits: int, *, signed: bool) -> DataType:
-    """Signed where that holds every value, because conversions to floats are quicker then."""
+    """The type of a code. It is signed where that holds every value, since those convert faster."""
     return integer_type(32 if bits <= 32 else 64, signed=signed or bits not in (32, 64))
 
 
@@ -78,6 +78,6 @@ def joined_halves(op: Op) -> tuple[Op, Op] | None:
 
 
 def shifted_down(b: Builder, word: Op, by: Op) -> Op:
-    """For the cell of a quantized array that is known only at run time."""
+    """Shift a word right by a run-time amount, to reach a cell of a quantized array."""
     dtype = u64 if word.dtype is u64 else u32
     return b.arith("shr", b.cast(word, dtype), b.cast(by, dtype))

@@ -26,7 +26,7 @@ MAX_PARTIAL_PRODUCTS = 64
 
 
 class _Unsupported(Exception):
-    """Completes "the loop runs cell by cell, because ..."."""
+    """The loop cannot be bit-vectorized. The message completes "it runs cell by cell, because ..."."""
 
 
 def bit_vectorize(kernel: Kernel, words: Words, *, infer: bool) -> Kernel:
@@ -257,7 +257,7 @@ class _Body(Rewriter):
             self.values[target] = self.value(source)
 
     def check(self, op: ops.Check) -> None:
-        """It reports the first cell that fails."""
+        """Emit a check of all the word's cells, which reports the first that fails."""
         b, s = self.b, self.s
         failed = s.both(self.active(), s.invert(self.truth(op.args[0])))
         with self.if_any(failed):

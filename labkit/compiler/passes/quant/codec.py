@@ -30,7 +30,7 @@ _EXACT_BY_RECIPROCAL = 24  # Up to this many bits, an f32 over an f32 is further
 
 
 def decode(b: Builder, kind: QuantType, code: Op) -> Op:
-    """A float's code is unsigned."""
+    """The value of a code. That of a float is unsigned."""
     if isinstance(kind, QuantFixed):
         return _scaled(b, kind, code)
     return _decode_float(b, kind, code) if isinstance(kind, QuantFloat) else b.cast(code, kind.compute)
@@ -63,7 +63,7 @@ def _bits_of(b: Builder, value: Op) -> Op:
 
 
 def _clamped(b: Builder, value: Op, low: float, high: float) -> Op:
-    """NaN becomes 0."""
+    """Clamp a float to a range. NaN becomes 0."""
     known = finite_range(value)
     if known is None and low:
         value = b.select(b.arith("eq", value, value), value, 0)

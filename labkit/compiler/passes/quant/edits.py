@@ -1,4 +1,4 @@
-"""What reading and changing the members of a word come to, as arithmetic on the word's value."""
+"""Reads and changes the members of a word, as arithmetic on the word's value."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

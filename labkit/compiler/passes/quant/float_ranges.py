@@ -34,7 +34,7 @@ def finite_range(value: Op) -> Range | None:
 
 
 def _widened(op: Op, ends: list[float]) -> Range | None:
-    """By more than rounding can add, whether or not a product is fused with a sum."""
+    """The range of `ends`, widened by more than rounding can add, with or without fused multiply-add."""
     info = np.finfo(op.dtype.numpy)
     size = max(map(abs, ends))
     margin = 2 * size * float(info.eps) + float(info.tiny)

@@ -29,7 +29,7 @@ from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.quant import edits, sums
 from labkit.compiler.passes.quant.edits import Edit, Part
 from labkit.compiler.passes.quant.words import Words, locate, packing_of
-from labkit.compiler.passes.reductions.copies import Copies
+from labkit.compiler.passes.reductions.copies import SumCopies
 from labkit.layouts.packing import Word
 
 
@@ -79,7 +79,7 @@ class _Lowering(Rewriter):
         self.used = {arg for op in kernel.body.walk() for arg in op.args}
         self.waiting: list[_Batch] = []
         self.contended: set[FieldPlace] = set()
-        self.sums = Copies({})  # Of the open task.
+        self.sums = SumCopies({})  # Of the open task.
 
     def inline(self, region: Region) -> None:
         outer, self.waiting = self.waiting, []
@@ -113,7 +113,7 @@ class _Lowering(Rewriter):
         super().rewrite(task)
         sums.merge(self.b, self.sums, self.words)
         self.buffers += self.sums.buffers
-        self.sums = Copies({})
+        self.sums = SumCopies({})
 
     def on_words(self, loop: ops.Parallel) -> ops.Parallel:
         """The loop, with words in the place of the fields that it follows and caches."""

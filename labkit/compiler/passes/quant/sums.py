@@ -15,13 +15,13 @@ from labkit.compiler.ir.places import FieldPlace, is_packed
 from labkit.compiler.passes.quant import codec, edits
 from labkit.compiler.passes.quant.edits import Edit, Part
 from labkit.compiler.passes.quant.words import Words, packing_of
-from labkit.compiler.passes.reductions.copies import Copies, sums_of
+from labkit.compiler.passes.reductions.copies import SumCopies, sums_of
 from labkit.compiler.schedule import cost_model
 
 MAX_FIXED_BITS = 32  # An i64 then holds 2**31 terms of any size.
 
 
-def sums_for(loop: ops.Parallel, is_contended: Callable[[FieldPlace], bool]) -> Copies:
+def sums_for(loop: ops.Parallel, is_contended: Callable[[FieldPlace], bool]) -> SumCopies:
     """An integer copy of each quantized field for which it pays."""
     dtypes, room = {}, cost_model.MAX_INTEGER_COPY_BYTES
     for place, accesses, updates, trips, _ in sums_of(loop):
@@ -32,7 +32,7 @@ def sums_for(loop: ops.Parallel, is_contended: Callable[[FieldPlace], bool]) -> 
         pays = cells <= (cost_model.FEW_CELLS if trips is None else trips * updates)
         if dtype and activates and pays and cells * dtype.nbytes <= room:
             dtypes[place], room = dtype, room - cells * dtype.nbytes
-    return Copies(dtypes)
+    return SumCopies(dtypes)
 
 
 def _sum_type(place: FieldPlace) -> DataType | None:
@@ -48,7 +48,7 @@ def term(b: Builder, place: FieldPlace, value: Op) -> Op:
     return codec.signed_steps(b, kind, value) if isinstance(kind, QuantFixed) else value
 
 
-def merge(b: Builder, sums: Copies, words: Words) -> None:
+def merge(b: Builder, sums: SumCopies, words: Words) -> None:
     """Emit the tasks that add the sums to their fields."""
 
     def add_total(b: Builder, place: FieldPlace, cell: Sequence[Op], total: Op) -> None:

@@ -27,7 +27,7 @@ def is_in_array(place: object) -> TypeGuard[FieldPlace]:
 
 @dataclass(frozen=True)
 class WordGrid:
-    """Along each of a loop's indices, word n has `count` cells from `n * count + phase`."""
+    """A loop's words. Along each index, word n has `count` cells from `n * count + phase`."""
 
     counts: tuple[int, ...]
     phases: tuple[int, ...]
@@ -35,7 +35,7 @@ class WordGrid:
 
     @classmethod
     def of(cls, loop: ops.Parallel, accesses: Sequence[ops.Access], words: Words) -> "WordGrid | None":
-        """That of the first of these accesses to arrays whose words the loop can visit one by one."""
+        """The grid of the first of these accesses whose words the loop can visit one by one."""
         grids = (cls._for_access(loop, access, words) for access in accesses)
         return next(filter(None, grids), None)
 
@@ -85,7 +85,7 @@ def array_writes(loop: ops.Parallel) -> list[ops.Access]:
 
 
 def loop_over_words(kernel: Kernel, words: Words) -> Kernel:
-    """Short words are then unrolled, so that the stores to their cells fuse."""
+    """Make loops over quantized arrays visit words. Short words are unrolled, so their stores fuse."""
     loops = [
         op for op in kernel.body.walk() if isinstance(op, ops.Parallel) and op.vectorize and not op.ordered
     ]

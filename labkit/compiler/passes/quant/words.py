@@ -16,7 +16,7 @@ def packing_of(place: FieldPlace) -> Packing:
 
 
 class Words:
-    """Gives all members of a word one place for it."""
+    """Maps all the quantized fields of a word to one place for that word."""
 
     def __init__(self) -> None:
         self._places: dict[object, FieldPlace] = {}

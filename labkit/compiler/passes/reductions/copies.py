@@ -71,7 +71,7 @@ def _add_total(b: Builder, place: FieldPlace, cell: Sequence[Op], total: Op) -> 
     b.store(place, cell, b.cast(total, place.dtype), activates=False)
 
 
-class Copies:
+class SumCopies:
     """Zeroed copies of the given types: one for each of `workers`, or with None, one for all threads."""
 
     def __init__(self, dtypes: Mapping[FieldPlace, DataType], workers: int | None = None) -> None:

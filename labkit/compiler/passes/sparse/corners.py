@@ -69,7 +69,7 @@ class _Corners(Rewriter):
         return None
 
     def activate(self, first: ops.Activate, box: Box) -> None:
-        """Only the part of the box that is in range is activated."""
+        """Activate the part of the box that is in range."""
         b, axes, overlaps = self.b, [], []
         for index, offsets, block_size, (low, high) in zip(
             first.args, box, first.place.layout.activated_together, first.place.layout.limits, strict=True

@@ -22,9 +22,9 @@ from labkit.compiler.passes.reductions.copies import PrivateCopy
 from labkit.compiler.passes.reductions.hot_cells.sites import (
     PERIODS,
     Box,
-    Site,
-    Stretch,
-    StretchFinder,
+    SampleGroup,
+    SampleGrouper,
+    UpdateSite,
     boxes_of,
     long_sums,
     most_trips,
@@ -36,7 +36,7 @@ _GOLDEN_RATIO = 0x9E3779B1
 
 
 def sum_hot_cells(kernel: Kernel, *, on_gpu: bool, demoted: bool) -> Kernel:
-    """Unless atomics have been `demoted`, those of serial loops are still there, and are left alone."""
+    """Add sampling to loops with long sums. Serial loops are skipped unless atomics are `demoted`."""
     sampling = _Sampling(on_gpu)
     for task in kernel.body.ops:
         assert isinstance(task, ops.Task)
@@ -52,19 +52,19 @@ def _original(place: Place) -> Place:
 
 class _Sampling(Rewriter):
     table: HotCellTable
-    finder: StretchFinder
+    finder: SampleGrouper
 
     def __init__(self, on_gpu: bool) -> None:
         super().__init__()
         self.on_gpu = on_gpu
-        self.stretches: dict[Op, Stretch] = {}
+        self.stretches: dict[Op, SampleGroup] = {}
         self.whiles: set[Op] = set()  # Those around the updates. They get a local that counts their rounds.
         self.rounds: dict[Op, Op] = {}
         self.counters: dict[Op, tuple[Op, ...]] = {}  # The indices, or the round, of each open loop.
         self.unfinished: list[HotCellTable] = []
         self.copies: set[object] = set()  # The private copies from which those tables are filled.
 
-    def task(self, task: ops.Task, sites: list[Site]) -> None:
+    def task(self, task: ops.Task, sites: list[UpdateSite]) -> None:
         b, loop = self.b, task.loop
         if self.copies.isdisjoint(task.effects().writes):  # The totals come after the merge of the copies.
             self.clean_up()
@@ -72,7 +72,7 @@ class _Sampling(Rewriter):
         if loop is None or not sites:
             b.append(task)
             return
-        self.finder = StretchFinder(loop)
+        self.finder = SampleGrouper(loop)
         self.stretches = self.finder.of(sites)
         self.whiles = {each for site in sites for each in site.loops if isinstance(each, ops.Loop)}
         places = list(dict.fromkeys(_original(site.op.place) for site in sites))
@@ -87,7 +87,7 @@ class _Sampling(Rewriter):
         self.drain_beforehand(task, loop, sites)
         self.rewrite(task)
 
-    def drain_beforehand(self, task: ops.Task, loop: ops.Parallel, sites: list[Site]) -> None:
+    def drain_beforehand(self, task: ops.Task, loop: ops.Parallel, sites: list[UpdateSite]) -> None:
         """Let long sums into few cells start from zero. A large cell loses terms until it is found hot."""
         b, found = self.b, LoopAccesses(task)
         updates = Counter[Place]()
@@ -154,8 +154,8 @@ class _Sampling(Rewriter):
             self.counters[op] = (done,)
         super().loop_body(op, indices)
 
-    def sample(self, stretch: Stretch) -> None:
-        """The hash is a square, because a pattern of indices could keep step with a linear one."""
+    def sample(self, stretch: SampleGroup) -> None:
+        """Emit the sampling. Its hash is quadratic, since a pattern of indices could match a linear one."""
         b, sites = self.b, stretch.sites
         counters = [counter for loop in sites[0].loops for counter in self.counters[loop]]
         terms = [b.mul(b.cast(at, u32), _GOLDEN_RATIO**power) for power, at in enumerate(counters, 1)]

@@ -23,7 +23,7 @@ PERIODS = {f32: 2048, f16: 16}
 _LOOPS = (ops.Parallel, ops.For, ops.Loop)
 
 
-class Site(NamedTuple):
+class UpdateSite(NamedTuple):
     """An update. `path` leads from the parallel loop down to it. Its cell is `bases` plus `offsets`."""
 
     path: tuple[Op, ...]
@@ -32,7 +32,7 @@ class Site(NamedTuple):
     offsets: tuple[int, ...]
 
     @classmethod
-    def of(cls, op: ops.Atomic, above: tuple[Op, ...]) -> "Site":
+    def of(cls, op: ops.Atomic, above: tuple[Op, ...]) -> "UpdateSite":
         indices = indices_of(op)[isinstance(op.place, PrivateCopy) :]
         parts = [split_constant(at) if at.dtype.bits >= 32 else (at, 0) for at in indices]  # Those may wrap.
         return cls((*above, op), op, tuple(base for base, _ in parts), tuple(offset for _, offset in parts))
@@ -65,19 +65,19 @@ def most_trips(loop: ops.Structure) -> float:
     return math.prod(info_of(index).high - info_of(index).low + 1 for index in loop.body.indices)
 
 
-def long_sums(task: ops.Task, loop: ops.Parallel) -> list[Site]:
+def long_sums(task: ops.Task, loop: ops.Parallel) -> list[UpdateSite]:
     """The updates that may have a hot cell, and whose cells the task only adds to."""
-    sites: defaultdict[object, list[Site]] = defaultdict(list)
+    sites: defaultdict[object, list[UpdateSite]] = defaultdict(list)
     for op, above in _paths(loop):
         if not (type(op) is ops.Atomic and op.kind == "add" and op.dtype in PERIODS):
             continue
         # What threads add without atomics to a shared field is the sum of a whole patch of a mesh.
         if op.contended or loop.plan.threads == 1 or isinstance(op.place, PrivateCopy):
-            sites[op.place.resource].append(Site.of(op, above))
+            sites[op.place.resource].append(UpdateSite.of(op, above))
     accesses = functools.cache(LoopAccesses)
     terms: dict[object, float] = {}
 
-    def most_terms(site: Site) -> float:
+    def most_terms(site: UpdateSite) -> float:
         """How often it can add to one cell. Constant offsets do not change that."""
         key = site.path[:-1], site.op.place, site.bases
         if key not in terms:
@@ -114,7 +114,7 @@ def _are_apart(a: ops.Access, b: ops.Access, varying: set[Op]) -> bool:
     return False
 
 
-def boxes_of(sites: list[Site]) -> dict[Box, list[Place]]:
+def boxes_of(sites: list[UpdateSite]) -> dict[Box, list[Place]]:
     """Cover the cells of these updates exactly."""
     offsets: defaultdict[tuple[Place, tuple[Op, ...]], set[tuple[int, ...]]] = defaultdict(set)
     for site in sites:
@@ -132,14 +132,14 @@ def boxes_of(sites: list[Site]) -> dict[Box, list[Place]]:
 
 
 @dataclass
-class Stretch:
+class SampleGroup:
     """Updates that share one test for being sampled. `depth` structures enclose the test."""
 
     depth: int
-    sites: list[Site] = field(default_factory=list)
+    sites: list[UpdateSite] = field(default_factory=list)
 
 
-class StretchFinder:
+class SampleGrouper:
     """Puts the tests of a loop as far out of branches as the indices allow, so that they are few."""
 
     def __init__(self, loop: ops.Parallel) -> None:
@@ -161,18 +161,18 @@ class StretchFinder:
             if op.effects().leaves:
                 stretch = object()
 
-    def of(self, sites: list[Site]) -> dict[Op, Stretch]:
-        """Each by its last op that holds an update."""
-        found: dict[object, Stretch] = {}
+    def of(self, sites: list[UpdateSite]) -> dict[Op, SampleGroup]:
+        """Group the updates. Each group is keyed by its last op that holds an update."""
+        found: dict[object, SampleGroup] = {}
         position = {op: at for at, op in enumerate(self.depths)}
         for site in sorted(sites, key=lambda site: position[site.op]):
             depth = max(
                 [site.path.index(site.loops[-1]) + 1, *(self.earliest.get(at, 0) for at in site.bases)]
             )
-            found.setdefault(self.stretch_of[site.path[depth]], Stretch(depth)).sites.append(site)
+            found.setdefault(self.stretch_of[site.path[depth]], SampleGroup(depth)).sites.append(site)
         return {each.sites[-1].path[each.depth]: each for each in found.values()}
 
-    def recomputed(self, stretch: Stretch) -> list[Op]:
+    def recomputed(self, stretch: SampleGroup) -> list[Op]:
         """The arithmetic for the indices that lies inside branches, in order."""
         needed, pending = set(), [base for site in stretch.sites for base in site.bases]
         while pending:

@@ -29,7 +29,7 @@ _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
 class HotCellTable:
-    """For a loop that adds to `places`, and has at most `most_cells` hot ones."""
+    """The table of a loop that adds to `places`, and has at most `most_cells` hot cells."""
 
     def __init__(
         self, b: Builder, places: Sequence[Place], most_cells: float, *, on_gpu: bool, threads: int | None
@@ -114,7 +114,7 @@ class HotCellTable:
         b.emit(ops.Cleanup(void, regions=(body,)))
 
     def _hand_back(self, row: Op, *, contended: bool) -> None:
-        """It takes atomics, because arrays that overlap may have one cell in two rows."""
+        """Add a row's totals to their cells, atomically: overlapping arrays may have one cell in two rows."""
         b = self.b
         cell = [b.load(column, [row]) for column in self.indices]
         for place, column in self.totals.items():
@@ -127,7 +127,7 @@ class HotCellTable:
             b.store(column, [row], b.const(0, f64))
 
     def _key(self, cell: Sequence[Op]) -> Op:
-        """It is never zero, and neither is a counter's part of it."""
+        """The hash of a cell's indices. It is never zero, and neither is a counter's part of it."""
         b = self.b
         key: Op = b.const(1, u64)
         for index in cell:

@@ -22,7 +22,7 @@ def require_number(cell: DataType, value: Number) -> None:
 
 
 def require_array(cell: DataType, array: NDArray[Any]) -> None:
-    """It reads the array only if its type has values that do not fit."""
+    """Raise unless every element fits. The array is read only if its type has values that do not."""
     if _always_fits(cell, FROM_NUMPY.get(array.dtype, f64)) or not array.size:
         return
     for extreme, find in ((array.min(), array.argmin), (array.max(), array.argmax)):
@@ -32,7 +32,7 @@ def require_array(cell: DataType, array: NDArray[Any]) -> None:
 
 
 def require_field(cell: DataType, source: Component) -> None:
-    """It reads only the active cells, and only if their type has values that do not fit."""
+    """Raise unless every active cell fits. They are read only if their type has values that do not."""
     if not _always_fits(cell, source.dtype):
         limits = dtypes.limits(cell, for_floats=source.dtype.is_float)
         require_number(cell, access.find_outside(source.storage, source.placement, *limits))

@@ -12,7 +12,7 @@ _pausing: set[int] = set()  # The threads that have switched the collector off.
 
 @contextmanager
 def collection_paused() -> Iterator[None]:
-    """The IR is many short-lived objects, which would set off a search of everything in the process."""
+    """Pause the collector. The IR's many short-lived objects would trigger full collections."""
     if not gc.isenabled():
         yield
         return

@@ -1,7 +1,7 @@
 import gc
 import weakref
 
-from labkit.runtime.collector import collection_paused
+from labkit.runtime.gc_pause import collection_paused
 
 
 class Cycle:

@@ -13,18 +13,18 @@ from numpy.typing import NDArray
 
 from labkit.base.scalars import Number
 from labkit.compiler.autodiff.checks import write_log
-from labkit.compiler.autodiff.checks.boxes import Box
-from labkit.compiler.autodiff.dataflow import Dependence
+from labkit.compiler.autodiff.checks.boxes import FilledBox
+from labkit.compiler.autodiff.dataflow import Dataflow
 from labkit.compiler.autodiff.footprint import Footprint
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import Place
 from labkit.lang.ad import cells
 from labkit.lang.ad.cells import Cells, Index
-from labkit.lang.ad.custom import Replaced
-from labkit.lang.ad.derivatives import program_beside
+from labkit.lang.ad.custom_gradients import ReplacedCall
+from labkit.lang.ad.derivatives import sibling_program
+from labkit.lang.ad.flow_tracker import FlowTracker, Sources
 from labkit.lang.ad.keys import Key, keys_of, quoted
 from labkit.lang.ad.mode import ADMode
-from labkit.lang.ad.unrecorded import Sources, Unrecorded
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.core.differentiation import Call
@@ -41,26 +41,26 @@ def no_grad(func: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(func, updated=())
     def undifferentiated(*args: Any, **kwargs: Any) -> Any:
         mode, call = differentiation.active.get(), functools.partial(func, *args, **kwargs)
-        if isinstance(mode, Replaced):
+        if isinstance(mode, ReplacedCall):
             with mode.constant():
                 return call()
         if not isinstance(mode, ADMode):
             return call()
         if mode.check:
             mode.check.add_call(call)
-        heard = _Constant(mode, getattr(func, "__name__", "it"))
+        listener = _NoGradCall(mode, getattr(func, "__name__", "it"))
         try:
-            with differentiation.under(heard):
+            with differentiation.under(listener):
                 return call()
         finally:
-            heard.finish()
+            listener.finish()
 
     vars(undifferentiated)["grad"] = lambda *args, **kwargs: None
     return undifferentiated
 
 
-class _New(IntEnum):
-    """What a cell's new value is to the one from before the function."""
+class _NewValue(IntEnum):
+    """How a cell's new value relates to the value that it had before the `no_grad` call."""
 
     SCALED = 0  # A function of what the cell held just then. Any of the others takes precedence.
     CONSTANT = 1
@@ -68,18 +68,18 @@ class _New(IntEnum):
 
 
 class _Change(NamedTuple):
-    """For each cell, its number in row-major order, what it held before, and a `_New`."""
+    """For each cell, its number in row-major order, what it held before, and a `_NewValue`."""
 
     numbers: NDArray[np.int64]
     old: NDArray[np.float64]
     new: NDArray[Any]
 
 
-class _Constant(Unrecorded):
-    """`changes` is None for a field that was overwritten as a whole before anything had read it.
+class _NoGradCall(FlowTracker):
+    """Records what one call of a `no_grad` function overwrites.
 
-    `boxes` has the parts of fields that kernels have overwritten so, and `by_kernels` all that they wrote.
-    `saved` has what Python has read of a field before any write to it.
+    `changes` is None for a field that was wholly overwritten before any read, and `boxes` has parts of fields
+    that were. `by_kernels` is all that kernels wrote. `saved` has Python's reads before any write.
     """
 
     def __init__(self, mode: ADMode, name: str) -> None:
@@ -94,7 +94,7 @@ class _Constant(Unrecorded):
         if (changes := self.changes[field]) is not None:
             changes.append(_Change(numbers, old, np.broadcast_to(new, old.shape)))
 
-    def _replacing(self, where: Cells, new: _New) -> None:
+    def _replacing(self, where: Cells, new: _NewValue) -> None:
         if where.where is None and where.field.leaf not in self.reads:
             self.changes[where.field] = None
         elif self.changes[where.field] is not None:
@@ -108,7 +108,9 @@ class _Constant(Unrecorded):
 
     def assigning(self, field: ScalarField, index: Index, sources: Sources) -> None:
         if field.leaf in self.mode.fields:
-            self._replacing(Cells(field, index), _New.DERIVED if field.leaf in sources else _New.CONSTANT)
+            self._replacing(
+                Cells(field, index), _NewValue.DERIVED if field.leaf in sources else _NewValue.CONSTANT
+            )
         super().assigning(field, index, sources)
 
     def deactivating(self, tree: Storage, deactivate: Callable[[], None]) -> None:
@@ -118,14 +120,14 @@ class _Constant(Unrecorded):
     def run(self, program: Program, footprint: Footprint, call: Call) -> tuple[Number, ...]:
         for position, span in footprint.deactivations:
             self.mode.breaks.deactivating(program.storages()[position], span)
-        logged: dict[Key, _New] = {}
+        logged: dict[Key, _NewValue] = {}
         for write in footprint.writes:
             keys = keys_of(write.key, call.given)
             if field := self.mode.fields.get(keys[0]):
                 self.by_kernels.update(keys)
                 others = footprint.inflows.get(write.key, set()) - {write.key}
                 sources = self.sources_of(key for each in others for key in keys_of(each, call.given))
-                new = _New.CONSTANT if (sources | self.passed).isdisjoint(keys) else _New.DERIVED
+                new = _NewValue.CONSTANT if (sources | self.passed).isdisjoint(keys) else _NewValue.DERIVED
                 if write.key in footprint.renewed:
                     self._replacing(Cells(field, None), new)
                 elif write.key in footprint.boxes and self._may_take_boxes(field):
@@ -135,22 +137,22 @@ class _Constant(Unrecorded):
         return self._run_logging(program, call, logged) if logged else super().run(program, footprint, call)
 
     def _may_take_boxes(self, field: ScalarField) -> bool:
-        """Unless it has been read, no cell can get its old value back."""
+        """Whether filled boxes need no log: cells that were never read cannot get their old values back."""
         return field.leaf not in self.reads and not field.numbering and not self.changes[field]
 
-    def _fill(self, field: ScalarField, boxes: list[Box], program: Program, call: Call) -> None:
+    def _fill(self, field: ScalarField, boxes: list[FilledBox], program: Program, call: Call) -> None:
         params: dict[ops.Op, Number] = dict(zip(program.kernel.params, call.params, strict=False))
         for ranges in (box.ranges(params) for box in boxes):
             if all(ranges):
                 is_all = math.prod(map(len, ranges)) == math.prod(field.shape)
                 self.boxes.append(Cells(field, None if is_all else ranges))
 
-    def _run_logging(self, program: Program, call: Call, logged: dict[Key, _New]) -> tuple[Number, ...]:
+    def _run_logging(self, program: Program, call: Call, logged: dict[Key, _NewValue]) -> tuple[Number, ...]:
         keys, stopped, cache = call.info
         places = frozenset(place for place in keys if keys[place] in logged)
         if places not in cache:
-            logging = write_log.log_writes(program.kernel, Dependence(program.kernel), places, stopped)
-            cache[places] = logging, program_beside(program, logging.kernel, program.config)
+            logging = write_log.log_writes(program.kernel, Dataflow(program.kernel), places, stopped)
+            cache[places] = logging, sibling_program(program, logging.kernel, program.config)
         logging, logger = cache[places]
         fields = {at: [self.mode.fields[key] for key in keys_of(keys[at], call.given)] for at in places}
         rows = min(
@@ -171,12 +173,12 @@ class _Constant(Unrecorded):
         return results
 
     def _read_log(
-        self, entries: NDArray[Any], place: Place, components: list[ScalarField], new: _New
+        self, entries: NDArray[Any], place: Place, components: list[ScalarField], new: _NewValue
     ) -> None:
         indices, ndim = entries[:, write_log.INDICES :].astype(np.int64), len(components[0].shape)
         element = [int(size.value) for size in getattr(place, "shape", ())[ndim:]]  # Of an ndarray.
         component = np.ravel_multi_index(indices[:, ndim : place.ndim].T, element) if element else 0
-        kinds = np.where(entries[:, write_log.SLOPE] == 0, new, _New.SCALED)
+        kinds = np.where(entries[:, write_log.SLOPE] == 0, new, _NewValue.SCALED)
         for at, field in enumerate(components):
             rows = np.broadcast_to(component == at, len(entries))
             numbers = Cells(field, indices[rows, :ndim]).numbers()
@@ -211,15 +213,15 @@ class _Constant(Unrecorded):
         for where, values in self.saved[field]:  # Additions are not logged, and may have come first.
             _, mine, theirs = np.intersect1d(numbers, where.numbers(), True, return_indices=True)
             old[mine] = values[theirs]
-        np.maximum.at(last, cell, np.where(every.new == _New.SCALED, 0, np.arange(len(cell))))
-        is_constant = every.new[last] == _New.CONSTANT
+        np.maximum.at(last, cell, np.where(every.new == _NewValue.SCALED, 0, np.arange(len(cell))))
+        is_constant = every.new[last] == _NewValue.CONSTANT
         if is_constant.any():
             self._report(Cells.numbered(field, numbers[is_constant]))
         if is_constant.all():
             return
         # Scaling leaves a zero as it is, but not its derivative.
         is_back = (Cells.numbered(field, numbers).get() == old) & (
-            (every.new[last] == _New.DERIVED) | (old != 0)
+            (every.new[last] == _NewValue.DERIVED) | (old != 0)
         )
         if (is_computed := ~is_constant & ~is_back).any():
             problem = f"`{self.name}` computes {quoted(field)} from its old values, which loses a derivative"

@@ -9,9 +9,9 @@ from labkit.base.scalars import Number
 from labkit.compiler.autodiff.footprint import Footprint
 from labkit.lang.ad.breaks import GradientBreak
 from labkit.lang.ad.derivatives import Derivative
+from labkit.lang.ad.flow_tracker import FlowTracker, Sources
 from labkit.lang.ad.keys import Key, field_of, has_derivative, keys_of, quoted
 from labkit.lang.ad.tape import Tape
-from labkit.lang.ad.unrecorded import Sources, Unrecorded
 from labkit.lang.ad.usage import UNKNOWN
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
@@ -38,13 +38,13 @@ def grad_replaced(func: Function) -> Function:
             raise TypeError(hinted(f"`{name}` has no gradient", f"define one with `@ti.ad.grad_for({name})`"))
         if tape.check:
             tape.check.add_call(functools.partial(func, *args, **kwargs))
-        heard = Replaced(tape, name)
-        with differentiation.under(heard):
+        listener = ReplacedCall(tape, name)
+        with differentiation.under(listener):
             result = func(*args, **kwargs)
-        heard.finish()
-        if result is not None and any(map(tape.carries_derivative, heard.in_python)):
+        listener.finish()
+        if result is not None and any(map(tape.carries_derivative, listener.in_python)):
             tape.escapes.note()
-        tape.add_gradient(functools.partial(heard.reverse, functools.partial(gradient, *args, **kwargs)))
+        tape.add_gradient(functools.partial(listener.reverse, functools.partial(gradient, *args, **kwargs)))
         return result
 
     vars(replaced)["grad"] = None
@@ -65,11 +65,11 @@ def grad_for(primal: Function) -> Callable[[Function], Function]:
     return decorate
 
 
-class Replaced(Unrecorded):
+class ReplacedCall(FlowTracker):
     """One call of a function with a custom gradient.
 
-    `claims` is what recorded kernels would raise about values that it has left where there is no gradient.
-    `taken` has such values that its own kernels have read, by the kernel's name and the memory.
+    `deferred` has the errors about values that it left without a gradient, which that gradient may resolve.
+    `taken` has such values that its own kernels read, keyed by the kernel's name and the memory.
     """
 
     mode: Tape
@@ -77,19 +77,19 @@ class Replaced(Unrecorded):
     def __init__(self, tape: Tape, name: str) -> None:
         super().__init__(tape)
         self.name, self.stream = name, workspace.current().random.get_state()
-        self.claims: dict[str, GradientBreak] = {}
+        self.deferred: dict[str, GradientBreak] = {}
         self.taken: dict[tuple[str, Key], GradientBreak] = {}
         self._drawn: list[tuple[Program, tuple[Number, ...], int]] = []
 
     def _break(self, sources: Sources, target: str) -> GradientBreak | None:
-        """Of values with these sources, if they are kept without a gradient."""
+        """The break that results from storing values with these sources in `target`, if any."""
         earlier = [self.mode.breaks.broken[key] for key in sources if key in self.mode.breaks.broken]
         paired = frozenset(key for key in sources if has_derivative(field_of(key), "grad"))
         if not (paired or earlier):
             return None
         how = f"`{self.name}` leaves what depends on a field with a grad in {target}, which has none"
         how = how if paired else earlier[0].how
-        return GradientBreak(how, paired.union(*(lost.sources for lost in earlier)), self.claims)
+        return GradientBreak(how, paired.union(*(lost.sources for lost in earlier)), self.deferred)
 
     def run(self, program: Program, footprint: Footprint, call: Call) -> tuple[Number, ...]:
         flowing = set[Key]().union(*footprint.inflows.values())
@@ -129,32 +129,34 @@ class Replaced(Unrecorded):
 
     def reverse(self, gradient: Callable[[], object]) -> None:
         """Run the custom gradient, with the function's random numbers, and see that it has lost nothing."""
-        heard, stream = CustomGradient(self), workspace.current().random.get_state()
+        listener, stream = CustomGradient(self), workspace.current().random.get_state()
         for program, params, key in self._drawn:
             program.remember_key(params, key)
         workspace.current().random.set_state(self.stream)
         try:
-            with differentiation.under(heard):
+            with differentiation.under(listener):
                 gradient()
         finally:
             workspace.current().random.set_state(stream)
-        if not (heard.sources or heard.has_reversed):  # A gradient that does nothing declares constants.
+        if not (
+            listener.sources or listener.has_reversed
+        ):  # A gradient that does nothing declares constants.
             return
         own = set(map(_gradient_key, self.sources))
-        for message, lost in self.claims.items():
-            if not heard.accounts_for(lost, own):
+        for message, lost in self.deferred.items():
+            if not listener.accounts_for(lost, own):
                 raise TaichiRuntimeError(message)
-        for message, lost in heard.dropped.items():
-            if not heard.accounts_for(lost):
-                if lost.claims is self.claims:
+        for message, lost in listener.dropped.items():
+            if not listener.accounts_for(lost):
+                if lost.deferred is self.deferred:
                     raise TaichiRuntimeError(message)
                 lost.refuse(message)
 
 
-class CustomGradient(Unrecorded):
-    """Its `sources` are of what it does by hand. `dropped` is what its calls of `kernel.grad` would raise."""
+class CustomGradient(FlowTracker):
+    """Tracks the user's gradient function. `dropped` has the errors deferred from its `kernel.grad` calls."""
 
-    def __init__(self, function: Replaced) -> None:
+    def __init__(self, function: ReplacedCall) -> None:
         super().__init__(function.mode)
         self.function, self.check, self.has_reversed = function, None, False
         self.dropped: dict[str, GradientBreak] = {}
@@ -167,7 +169,7 @@ class CustomGradient(Unrecorded):
                 self.dropped[lost.message("grad", read, write.name)] = lost
 
     def accounts_for(self, lost: GradientBreak, ignored: Collection[Key] = ()) -> bool:
-        """Whether it has itself carried some other gradient to that of a source."""
+        """Whether the user's function added another gradient to that of one of the break's sources."""
         for target in filter(None, map(_gradient_key, lost.sources)):
             for key in self.sources.get(target, frozenset()).difference([target], ignored):
                 if (field := field_of(key)) is not None and field.role == "grad":

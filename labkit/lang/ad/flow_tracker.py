@@ -1,4 +1,4 @@
-"""Hears what a function does whose kernels are not differentiated: what comes to depend on what."""
+"""Tracks the data flow through a function whose kernels are not differentiated."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -22,11 +22,11 @@ Sources = frozenset[Key]
 _NONE: Sources = frozenset()
 
 
-class Unrecorded(differentiation.Listener):
-    """`sources` has those of the memory that the function has written, and `reads` all that it has read.
+class FlowTracker(differentiation.Listener):
+    """`sources` maps the memory that the function wrote to what it depends on. `reads` is all that it read.
 
-    Python gets plain values here. Any float that it hands back may depend on all that it has got: on the
-    sources `in_python`. `mode` is the one that is open around the function.
+    Python gets plain values here, so any float that it writes may depend on all that it has read, which is
+    `in_python`. `mode` is the one that is open around the function.
     """
 
     def __init__(self, mode: ADMode) -> None:
@@ -39,7 +39,7 @@ class Unrecorded(differentiation.Listener):
 
     @contextmanager
     def constant(self) -> Iterator[None]:
-        """What is read or written inside depends on nothing."""
+        """Inside the block, reads and writes create no dependencies."""
         before, self._is_constant = (self._is_constant, self.in_python), True
         try:
             yield

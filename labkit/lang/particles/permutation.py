@@ -36,15 +36,15 @@ Column = tuple[Storage, Placement]
 """A component as unsigned integers, or some bits of a word."""
 
 
-class _Plan(NamedTuple):
-    """The programs take turns to fill the staging rows and to write them back."""
+class _Permutation(NamedTuple):
+    """The kernels of one permutation, which alternately fill the staging rows and write them back."""
 
     rows: int
     staging: Storage
     programs: list[Program]
 
 
-_plans: dict[object, _Plan] = {}  # Each is dropped when one of its trees is freed.
+_plans: dict[object, _Permutation] = {}  # Each is dropped when one of its trees is freed.
 _one_at_a_time = new_lock()
 
 
@@ -63,7 +63,7 @@ def move(particles: ParticleSet, sources: Ndarray) -> None:
 
 
 def _finish(launches: Sequence[Callable[[], object]]) -> None:
-    """Each launch can be started over, since none writes what it reads."""
+    """Run all launches, deferring any interrupt. Each can restart, since none writes what it reads."""
     done, interrupt = 0, None
     while done < len(launches):
         try:
@@ -76,7 +76,7 @@ def _finish(launches: Sequence[Callable[[], object]]) -> None:
         raise interrupt
 
 
-def _plan(particles: ParticleSet) -> _Plan:
+def _plan(particles: ParticleSet) -> _Permutation:
     settings = config.current()
     key = settings, *((weakref.ref(scalar.storage), scalar.placement) for scalar in particles.scalars)
     if key in _plans and _plans[key].rows >= particles.count:
@@ -96,7 +96,7 @@ def _plan(particles: ParticleSet) -> _Plan:
         for is_back in (False, True):
             kernel = _copy(fields, trees[staging], rows, is_back, is_listed=particles.active is not None)
             programs.append(Program(kernel, storages, settings, on_release=forget))
-    _plans[key] = _Plan(rows, staging, programs)
+    _plans[key] = _Permutation(rows, staging, programs)
     return _plans[key]
 
 
@@ -143,7 +143,7 @@ def _spans(member: Member) -> Iterator[tuple[int, int]]:
 
 
 def _copy(fields: list[FieldPlace], staging: Buffer, rows: int, is_back: bool, *, is_listed: bool) -> Kernel:
-    """The particles' cells either follow the `first`, or are listed in a second array."""
+    """A kernel that copies to or from staging. The cells follow `first`, or a second array lists them."""
     b, first, count, dtype = Builder(), Param(i32, name="first"), Param(i64, name="count"), fields[0].dtype
     rows_of_fields = scratch.interleaved("rows", ["row"] * len(fields), Placement.plain(dtype, (rows,)))
     staged = [replace(place, buffer=staging) for place in rows_of_fields]
