@@ -4,6 +4,7 @@ from labkit.base.errors import InternalError
 from labkit.base.scalars import u1
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.forms import Form
+from labkit.compiler.ir.local_arrays import LocalArray
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.printer import print_ir
 
@@ -28,7 +29,7 @@ def _misplaced(op: Op, region: Region, visible: set[Op], labels: frozenset[Label
         if arg not in visible and not isinstance(arg, ops.Const):
             return f"operand {position} is not visible"
         is_accessed = position == 0 and (arg in op.effects().reads or arg in op.effects().writes)
-        if isinstance(arg, ops.Var | ops.Accumulator) != is_accessed:
+        if isinstance(arg, ops.Var | ops.Accumulator | LocalArray) != is_accessed:
             return f"operand {position} confuses a local with a value"
     if isinstance(op, ops.Leave) and op.label not in labels:
         return "the label does not enclose it"
