@@ -47,6 +47,22 @@ def test_a_loop_across_the_memory_order_gets_a_note():
     assert "`v`" not in Launch(memory_order).notes
 
 
+@pytest.mark.parametrize(("vector_loop", "blames_b"), [(None, False), ("inner", True)])
+def test_an_inner_loop_across_memory_gets_no_note_if_the_lanes_run_along_it(vector_loop, blames_b):
+    a, b, c = (ti.field(ti.f32, (64, 64)) for _ in range(3))
+
+    @ti.kernel
+    def multiply():
+        ti.loop_config(vector_loop=vector_loop)
+        for i, j in c:
+            total = 0.0
+            for k in range(64):
+                total += a[i, k] * b[k, j]
+            c[i, j] = total
+
+    assert ("runs fastest along axis 0 of `b`" in Launch(multiply).notes) == blames_b
+
+
 def test_the_note_on_an_uneven_gather_names_its_widest_gap():
     u, v = ti.field(ti.f32, 64), ti.field(ti.f32, 8192)
 
