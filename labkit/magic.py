@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
 
 from IPython.core.error import UsageError
-from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
+from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 from IPython.core.magic import Magics, cell_magic, magics_class
 from IPython.utils.capture import capture_output
 
@@ -159,12 +159,26 @@ class LabMagics(Magics):
         self.panels: dict[str | None, Panel] = {}
         """The latest panel of each notebook cell."""
         self._cell_id: str | None = None
+        self._previous: Panel | None = None
+        """The panel from the running cell's last run, until it is known that the new options are right."""
         shell.events.register("pre_run_cell", self._before_cell)
+        shell.events.register("post_run_cell", self._after_cell)
 
     def _before_cell(self, info: ExecutionInfo) -> None:
         self._cell_id = info.cell_id
-        if info.cell_id and (replaced := self.panels.pop(info.cell_id, None)):
-            replaced.close()
+        if info.cell_id:
+            self._previous = self.panels.pop(info.cell_id, None)
+
+    def _after_cell(self, result: ExecutionResult | None) -> None:
+        if self._previous and result and isinstance(result.error_in_exec, UsageError):
+            self.panels[self._cell_id], self._previous = self._previous, None
+            self.panels[self._cell_id].show_again()
+        self._close_previous()
+
+    def _close_previous(self) -> None:
+        if self._previous:
+            self._previous.close()
+        self._previous = None
 
     @cell_magic
     @hiding_our_frames
@@ -199,6 +213,7 @@ class LabMagics(Magics):
                 ]
         if options.output:
             self.shell.user_ns[options.output] = experiment
+        self._close_previous()
         panel = self.panels[self._cell_id] = Panel(experiment, configurations)
         panel.show()
         if options.budget_s is None:

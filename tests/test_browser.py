@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -22,6 +23,12 @@ def ramp():
     for i, j in x:
         x[i, j] = i + j
 """
+BUSY = """import os, time
+print("the cell runs", flush=True)
+while not os.path.exists("go_on"):
+    time.sleep(0.05)
+"""
+NOTEBOOK = "jupyterapp.shell.currentWidget.content"
 IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
 PATIENCE_MS = 120_000
 
@@ -53,35 +60,73 @@ def server(tmp_path):
 def page():
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
-        page.set_viewport_size({"width": 1400, "height": 1400})
+        page.set_viewport_size({"width": 1280, "height": 1400})
         page.set_default_timeout(PATIENCE_MS)
         expect.set_options(timeout=PATIENCE_MS)
         yield page
 
 
-def test_a_slider_changes_the_chart_and_the_saved_notebook(server, page, tmp_path):
+def command(page, name, **arguments):
+    page.evaluate("([name, given]) => { jupyterapp.commands.execute(name, given) }", [name, arguments])
+
+
+def test_the_panel_from_its_first_run_to_the_saved_notebook(server, page, tmp_path):
+    """One test, because starting JupyterLab takes most of the time."""
     path = tmp_path / "course" / "test.ipynb"
-    cells = [nbformat.v4.new_code_cell(text) for text in ("import labkit as ti\n%load_ext labkit", CELL)]
+    cells = [
+        nbformat.v4.new_code_cell(text) for text in ("import labkit as ti\n%load_ext labkit", CELL, BUSY)
+    ]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
     url, token = server
     page.goto(f"{url}lab/tree/test.ipynb?token={token}")
     page.wait_for_function(IDLE)
+    rows, chart = page.locator(".labkit-table tbody tr"), page.locator(".labkit-chart svg")
+    layout = page.locator(".labkit-control", has_text="layout")
+    handle, waiting = layout.locator(".noUi-handle"), page.locator(".labkit-waiting")
 
-    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
-    rows, chart = page.locator(".labkit-table tbody tr"), page.locator(".labkit-chart")
+    # It opens on the first layout that was listed. The chart keeps its size beside the file browser.
+    command(page, "notebook:run-all-cells")
+    expect(page.get_by_text("the cell runs", exact=True)).to_be_attached()
     expect(rows).to_have_count(3)
-    before = chart.get_attribute("src")
-    page.locator(".labkit-control", has_text="layout").locator(".noUi-handle").press("ArrowRight")
+    expect(layout).to_contain_text("row_major")
+    assert chart.bounding_box()["width"] == int(chart.get_attribute("width"))
 
+    # Moves wait while the last cell runs, and say so. Only the last of them is measured.
+    for _ in range(3):
+        handle.press("ArrowRight")
+        expect(waiting).to_contain_text("Waiting")
+    (path.parent / "go_on").touch()
+    expect(chart).to_contain_text("blocked:8")
+    expect(waiting).to_be_hidden()
     expect(rows).to_have_count(4)
-    expect(chart).not_to_have_attribute("src", before)
     expect(page.locator(".labkit-saved tbody tr")).to_have_count(4)
     expect(page.locator(".labkit-saved")).to_be_hidden()
 
+    # A mistyped option leaves the chart.
+    page.evaluate(
+        f"text => {NOTEBOOK}.model.cells.get(1).sharedModel.setSource(text)", CELL.replace("-o", "-0")
+    )
+    page.evaluate(f"{NOTEBOOK}.activeCellIndex = 1")
+    command(page, "notebook:run-cell")
+    expect(page.get_by_text("UsageError")).to_be_visible()
+    expect(page.get_by_text("results of the previous run")).to_be_visible()
+    expect(chart).to_contain_text("blocked:8")
+
+    command(page, "apputils:change-theme", theme="JupyterLab Dark")
+    expect(chart.locator("text", has_text="as written")).to_have_css("fill", re.compile("255, 255, 255"))
+
+    # What is measured after a reload is saved too.
     page.evaluate("jupyterapp.commands.execute('docmanager:save')")
-    _, picture, table = (output.data for output in nbformat.read(path, 4).cells[1].outputs)
-    assert "image/png" in picture and "blocked:4" in table["text/html"]
+    page.reload()
+    expect(rows).to_have_count(4)
+    expect(waiting).to_be_attached()
+    handle.press("ArrowRight")
+    expect(page.locator(".labkit-saved tbody tr")).to_have_count(5)
+
+    page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+    picture, table = (output.data for output in nbformat.read(path, 4).cells[1].outputs[-2:])
+    assert "image/png" in picture and "blocked:16" in table["text/html"]
     assert path.stat().st_size < 40_000
 
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")

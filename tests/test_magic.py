@@ -221,6 +221,19 @@ def test_running_a_cell_again_lets_go_of_its_last_experiment(notebook):
     assert [each() for each in old] == [None, None]
 
 
+@pytest.mark.parametrize("options", ["--layuot morton", "--layout mortn", "--set m=1"])
+def test_a_mistyped_option_keeps_the_panel_of_the_previous_run(notebook, options):
+    notebook.run(f"%%tikernel --layout morton\n{STENCIL}", cell_id="a")
+    panel = notebook.panel("a")
+    with pytest.raises(UsageError):
+        notebook.run(f"%%tikernel {options}\n{STENCIL}", cell_id="a")
+
+    assert notebook.panel("a") is panel and "previous run" in panel.status.value
+    assert panel.widget.comm is not None
+    notebook.run("1", cell_id="a")
+    assert panel.widget.comm is None
+
+
 def test_a_variable_with_a_control_does_not_follow_another(notebook):
     lab = notebook.lab(
         "--set n=4 --set m=2", f"n = 2\nm = k = n\nx = ti.field(ti.i8, shape=n * m * k){COUNT}"

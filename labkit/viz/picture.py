@@ -12,6 +12,7 @@ from PIL import Image
 INK, FAINT, GREY = "#212121", "#6b7280", "#a8b0bb"
 BLUE, GREEN, RED = "#4c8dc9", "#2f9e63", "#d1453b"
 YELLOW, ORANGE, PURPLE, PALE = "#f2c14e", "#ef8a3c", "#b0529c", "#eceff3"
+HIGHLIGHT = "#fff3c4"
 TINTS = ("#cfe3f7", "#fde0c2", "#d2efd9", "#f6d3d6", "#e3d9f3", "#f3ecc0", "#cdeeee", "#e4e4e4")
 PIXELS_PER_INCH = 96
 SHARPNESS = 1.5

@@ -1,6 +1,7 @@
 import io
 import math
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,10 @@ from PIL import Image
 import labkit as ti
 from labkit import viz
 from labkit.profiling import Experiment
-from labkit.viz.panel import chart, trade_off
+from labkit.profiling.results.measurement import Accuracy, Measurement, Timing
+from labkit.viz.panel import trade_off
 from labkit.viz.panel.widget import Panel
+from labkit.viz.sketch import Sketch
 
 quant = ti.types.quant
 
@@ -77,18 +80,38 @@ def wave(bits=12):
 def test_the_panel_charts_the_error_and_draws_the_word():
     lab = Experiment(wave, counters="off")
     panel = Panel(lab, lab.combinations({"bits": [6, 70]}))
-    panel.sweep([{"bits": 70}, {"bits": 6}])
+    panel.sweep([{"bits": 6}])
 
     assert "less accurate" in panel.status.value and "labkit-problem" not in panel.status.value
     assert f"relative error {lab.results.quant_error.iloc[-1]:.2g} in x" in panel.status.value
     assert "quant_error" in panel.tabs.table.value
-    bars = chart.draw_chart(lab.measurements, lab.measurements[-1])
-    assert Image.open(io.BytesIO(panel.chart.value)).height > Image.open(io.BytesIO(bars.png)).height + 200
+    assert "Error against the same cell unquantized" in panel.chart.value
     panel.tabs.widget.selected_index = 1
     assert "6 of 8 bits" in panel.tabs.layout.value
     panel.controls.sliders["bits"].value = "70"
     assert "from 1 to 64" in panel.status.value
     panel.close()
+
+
+def test_a_line_joins_each_label_of_the_error_chart_to_its_own_point():
+    rows, step = [], Timing(1, 1, 1)
+    for bits in (8, 9, 10, 11, 12):  # Their errors are too close for a line of text each.
+        errors = {"x": SimpleNamespace(relative=1e-3 + 1e-5 / bits)}
+        accuracy = Accuracy(errors, step, 32, step, False)
+        rows.append(
+            Measurement({"bits": bits}, {"bits": bits}, step=step, accuracy=accuracy, memory_bytes=bits)
+        )
+        rows[-1].baseline, rows[-1].baseline_step = rows[0] if bits > 8 else None, step
+    shapes = trade_off.with_trade_off(Sketch(0, 0), rows, None).shapes
+
+    labels = [each for each in shapes if each.words.startswith("bits=")]
+    dots = sorted(each.x + each.width / 2 for each in shapes if each.kind == "dot")[:5]
+    leaders = {
+        round(each.y + each.height): each.x for each in shapes if each.kind == "line" and each.x in dots
+    }
+    assert [each.words for each in labels] == [f"bits={bits}" for bits in range(8, 13)]
+    assert [leaders[round(each.y)] for each in labels] == dots
+    assert np.diff([each.y for each in labels]).min() >= 12
 
 
 def test_no_error_and_an_unbounded_one_have_their_own_places_on_the_axis():

@@ -8,7 +8,7 @@ from labkit.profiling.knobs import KNOBS, show_setting
 from labkit.profiling.results.measurement import Measurement
 from labkit.profiling.results.verdict import Verdict, standing
 from labkit.profiling.verdicts.comparison import Size
-from labkit.viz.picture import BLUE, FAINT, GREEN, GREY, INK, ORANGE, RED, YELLOW, Picture
+from labkit.viz.picture import BLUE, FAINT, GREEN, GREY, HIGHLIGHT, INK, ORANGE, PURPLE, RED, YELLOW
 from labkit.viz.sketch import Sketch, text_width
 from labkit.viz.text import shorten, show_count, show_time
 
@@ -21,7 +21,10 @@ _LONGEST_WHISKER = 1.3  # Times the longest bar.
 _THIN_ROWS_HEIGHT = 300
 _LEGEND = ("Time per step: median and quartiles.", "A tick marks the reference, timed beside each.")
 _UNPROVEN = ", unproven"
-_HIGHLIGHT, _AMBER = "#fff3c4", "#e39b2d"
+_AMBER = "#e39b2d"
+_KERNEL_COLOURS = ("#5b6fd6", "#3fb5c4", PURPLE, "#a58a5c", "#8a9a2b")
+_OTHER_KERNELS, _PYTHON = "other kernels", "Python and the rest"
+_LONGEST_KERNEL_NAME, _LONGEST_FAILURE = 20, 46
 _COLOURS = {
     Verdict.FASTER: GREEN,
     Verdict.SLOWER: BLUE,
@@ -78,13 +81,13 @@ def verdict(measurement: Measurement) -> tuple[str, str]:
 
 def draw_chart(
     measurements: Sequence[Measurement], current: Measurement | None, *, with_misses: bool = False
-) -> Picture:
-    """Each size has its own scale. Among many bars, only the ones that matter most have words."""
+) -> Sketch:
+    """Each problem size has its own scale. If there are many bars, only the most important are labelled."""
     groups: dict[Measurement | None, list[Measurement]] = {}
     for each in measurements:
         groups.setdefault((each.baseline or each) if each.step else None, []).append(each)
     variables = varied_variables(measurements)
-    labels = {each: label_lines(each, variables) for each in _worth_words(measurements, current)}
+    labels = {each: label_lines(each, variables) for each in _labelled(measurements, current)}
     headed = [key for key, group in groups.items() if len(groups) > 1 and labels.keys() & group]
     unlabelled = len(measurements) - len(labels)
     thin = min(_THIN_ROWS_HEIGHT / max(unlabelled, 1), 5)
@@ -95,9 +98,15 @@ def draw_chart(
     right, top = left + _TIME_BARS + _VERDICT, _SECOND_LINE + 12.0
     right += text_width(_UNPROVEN) * any(verdict(each)[0].endswith(_UNPROVEN) for each in labels)
     width = right + (_MISS_BARS + _MISS_TEXT) * with_misses
+    colours = _part_colours(measurements)
+    key = _lay_out_key(colours, width, top)
+    top = max((middle + _ROW / 2 for _, middle in key.values()), default=top)
     sketch = Sketch(width, top + _ROW * len(headed) + sum(heights.values()) + 4)
     for middle, words in zip((_ROW / 2, _SECOND_LINE), _LEGEND, strict=True):
         sketch.text(6, middle, words, FAINT)
+    for part, (x, middle) in key.items():
+        sketch.bar(x, x + 8, middle, 8, colours[part])
+        sketch.text(x + 11, middle, shorten(part, _LONGEST_KERNEL_NAME), FAINT)
     misses = {each: _misses(each) for each in measurements if with_misses and each.counts}
     if misses:
         _draw_misses_legend(sketch, misses, right)
@@ -110,18 +119,19 @@ def draw_chart(
         for each in group:
             middle, height = top + heights[each] / 2, min(heights[each], _ROW)
             if each is current:
-                sketch.bar(0, width, middle, heights[each], _HIGHLIGHT)
-            _draw_row(sketch, each, labels.get(each, []), left, scale, middle, height)
+                sketch.bar(0, width, middle, heights[each], HIGHLIGHT)
+            _draw_row(sketch, each, labels.get(each, []), colours, left, scale, middle, height)
             if misses.get(each):
                 _draw_misses(sketch, misses[each], right, _MISS_BARS / max(most, 1), middle, height)
             top += heights[each]
-    return sketch.picture()
+    return sketch
 
 
 def _draw_row(
     sketch: Sketch,
     row: Measurement,
     name: Sequence[str],
+    colours: Mapping[str, str],
     left: float,
     scale: float,
     middle: float,
@@ -133,22 +143,75 @@ def _draw_row(
         low, median, high = (left + scale * time for time in row.step)
         end = max(min(high, edge), tick)
         said = f"{show_time(row.step.median)}   {said}"
-        sketch.bar(left, median, middle, 0.68 * height, colour)
+        if colours:
+            _draw_stack(sketch, row, colours, left, median, middle, 0.68 * height)
+        else:
+            sketch.bar(left, median, middle, 0.68 * height, colour)
         if name:
             sketch.bar(low, min(high, edge), middle, 1.4, INK)
         if name and high > edge + 1:
             sketch.text(edge - 4, middle - 1, "▸", INK)
         if name and row.baseline_step:
             sketch.bar(tick - 0.7, tick + 0.7, middle, 0.9 * height, FAINT)
+    elif row.error:
+        said = shorten(f"{said}: {row.error.splitlines()[0].split(': ', 1)[-1]}", _LONGEST_FAILURE)
     for number, line in enumerate(name):
         below = _LABEL_LINE_HEIGHT * (number - (len(name) - 1) / 2)
-        sketch.text(left - 6 - text_width(line), middle + below, line, INK)
+        sketch.text_before(left - 6, middle + below, line, INK)
     if name:
-        sketch.text(end + 6, middle, said, RED if colour == RED else INK)
+        # The colours of a stacked bar stand for kernels, so its words take the colour of the verdict.
+        sketch.text(end + 6, middle, said, colour if colour == RED or (colours and colour != GREY) else INK)
+
+
+def _part_colours(measurements: Sequence[Measurement]) -> dict[str, str]:
+    """The colour of each part of a stacked bar. It is empty if no step has several kernels."""
+    if all(len(each.kernels) < 2 for each in measurements):
+        return {}
+    times: dict[str, float] = {}
+    for kernel in (kernel for each in measurements for kernel in each.kernels):
+        times.setdefault(kernel.name, kernel.time.median * kernel.launches)
+    longest = sorted(times, key=times.__getitem__)[-len(_KERNEL_COLOURS) :]
+    colours = dict(zip((name for name in times if name in longest), _KERNEL_COLOURS, strict=False))
+    return colours | ({_OTHER_KERNELS: "#6f7b8a"} if len(times) > len(colours) else {}) | {_PYTHON: GREY}
+
+
+def _lay_out_key(parts: Iterable[str], width: float, top: float) -> dict[str, tuple[float, float]]:
+    """The left end and the middle of each part's entry in the legend, in as many lines as it takes."""
+    places, x, middle = {}, 6.0, top + _LABEL_LINE_HEIGHT / 2 - 3
+    for part in parts:
+        length = 23 + text_width(shorten(part, _LONGEST_KERNEL_NAME))
+        if x + length > width:
+            x, middle = 6, middle + _LABEL_LINE_HEIGHT + 2
+        places[part], x = (x, middle), x + length
+    return places
+
+
+def _draw_stack(
+    sketch: Sketch,
+    row: Measurement,
+    colours: Mapping[str, str],
+    left: float,
+    right: float,
+    middle: float,
+    height: float,
+) -> None:
+    """Medians do not add up exactly, so the parts are scaled to fill the step's bar."""
+    assert row.step is not None
+    times = dict.fromkeys(colours, 0.0)
+    for kernel in row.kernels:
+        times[kernel.name if kernel.name in colours else _OTHER_KERNELS] += (
+            kernel.time.median * kernel.launches
+        )
+    times[_PYTHON] = max(row.step.median - sum(times.values()), 0)
+    scale = (right - left) / sum(times.values())
+    for part, time in times.items():
+        if time:
+            sketch.bar(left, left + scale * time, middle, height, colours[part], f"{part}: {show_time(time)}")
+            left += scale * time
 
 
 def _misses(measurement: Measurement) -> dict[str, float]:
-    """Those of the whole step. The model of warps has no cache, and shows its sectors."""
+    """The misses of the whole step at each level. The warp model has no cache, so it gives sectors."""
     total = measurement.counts.total() if measurement.counts else {}
     return {
         name: total[name]
@@ -181,7 +244,7 @@ def _draw_misses(
         )
 
 
-def _worth_words(measurements: Sequence[Measurement], current: Measurement | None) -> set[Measurement]:
+def _labelled(measurements: Sequence[Measurement], current: Measurement | None) -> set[Measurement]:
     if len(measurements) <= _MOST_LABELLED:
         return set(measurements)
     reference = measurements[0]

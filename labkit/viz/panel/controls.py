@@ -7,10 +7,11 @@ import ipywidgets as widgets
 
 from labkit.profiling.experiment import Experiment
 from labkit.profiling.knobs import KNOBS, show_value, shown_name
+from labkit.viz.panel.browser import BrowserLink
 
 
 class Controls:
-    """Calls `on_move` when the user, and not `show`, moves a slider."""
+    """Calls `on_move` when the user has moved a slider and it has come to rest. `show` does not call it."""
 
     def __init__(
         self, experiment: Experiment, listed: Sequence[Mapping[str, Any]], on_move: Callable[[], None]
@@ -20,6 +21,7 @@ class Controls:
         self._experiment, self._on_move = experiment, on_move
         self._choices: dict[str, dict[str, Any]] = {}
         self._showing = False
+        self.link = BrowserLink(self._move)
         for name in (*KNOBS, *experiment.variables):
             values = [each[name] for each in listed if name in each]
             if self._has_choice(name, values):
@@ -40,13 +42,22 @@ class Controls:
                     if show_value(name, value) not in slider.options:
                         slider.options = self._offer(name, [*self._choices[name].values(), value])
                     slider.value = show_value(name, value)
-                    why_stuck = self._why_stuck(name)
-                    slider.disabled = bool(why_stuck)
-                    slider.tooltip = why_stuck or (KNOBS[name].help if name in KNOBS else "")
+                    why_disabled = self._why_disabled(name)
+                    slider.disabled = bool(why_disabled)
+                    slider.tooltip = why_disabled or (KNOBS[name].help if name in KNOBS else "")
         finally:
             self._showing = False
 
-    def _why_stuck(self, name: str) -> str:
+    def _move(self, labels: Mapping[str, str]) -> None:
+        self.show({name: self._choices[name][label] for name, label in labels.items()})
+        self._on_move()
+
+    def _changed(self, _change: object) -> None:
+        """Without the link, each position that reaches Python is measured."""
+        if not (self._showing or self.link.is_connected):
+            self._on_move()
+
+    def _why_disabled(self, name: str) -> str:
         if reason := self._experiment.why_inert(name):
             return f"No effect: {reason}."
         option = KNOBS[name].flag + " " if name in KNOBS else f"--set {name}="
@@ -69,7 +80,8 @@ class Controls:
             continuous_update=False,
             _dom_classes=["labkit-control"],
         )
-        slider.observe(lambda _: None if self._showing else self._on_move(), "value")
+        slider.observe(self._changed, "value")
+        self.link.sliders = {name: each.model_id for name, each in self.sliders.items()}
         self.widget.children = list(self.sliders.values())
 
     def _offer(self, name: str, values: list[Any]) -> list[str]:
@@ -80,7 +92,7 @@ class Controls:
 
 
 def _near(values: list[Any]) -> Iterable[Any]:
-    """Other sensible values for a variable."""
+    """More values for a variable's slider, just outside those that were listed."""
     if all(type(value) is bool for value in values):
         return False, True
     if all(type(value) in (int, float) and value > 0 for value in values):

@@ -52,7 +52,7 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
 
 
 def _cell_html(column: str, value: Any) -> str:
-    if column in _NOTES and isinstance(value, str):
+    if column in (*_NOTES, "error") and isinstance(value, str):
         return f'<td class="labkit-note" title="{escape(value)}">{escape(shorten(value, _LONGEST_NOTE))}</td>'
     return f"<td>{escape(_cell_text(column, value))}</td>"
 
@@ -66,4 +66,4 @@ def _cell_text(column: str, value: Any) -> str:
         return f"{value:.0%}" if column == "line_use" else show_count(value)
     if isinstance(value, float) and column in (*_MEASURED, *_DETAILS, "max_error", "quant_error"):
         return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
-    return str(value).partition(":" if column == "error" else "\n")[0][:80]
+    return str(value).partition("\n")[0][:80]

@@ -1,41 +1,25 @@
 """The chart of what quantization trades: error against memory, and against time."""
 
-import io
 import math
 from collections.abc import Sequence
 
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
-from PIL import Image
-
 from labkit.profiling.results.measurement import Accuracy, Measurement
 from labkit.viz.panel.chart import label, varied_variables, verdict
-from labkit.viz.picture import (
-    FAINT,
-    INK,
-    SHARPNESS,
-    Picture,
-    add_axes,
-    encode,
-    finish_axes,
-    new_figure,
-    to_picture,
-)
+from labkit.viz.picture import FAINT, GREY, INK, PALE, YELLOW
+from labkit.viz.sketch import Sketch, text_width
 from labkit.viz.text import shorten, show_bytes, show_time
 
-_HEIGHT, _TOP, _BOTTOM = 250, 26, 40
-_LEAST_WIDTH, _LEFT, _BETWEEN, _RIGHT = 520, 56, 18, 10
-_TEXT_HEIGHT = 11
-_LONGEST_LABEL = 30
-_RING = "#e0b000"
+# In CSS pixels. The labels stand in a column between the two plots.
+_LEFT, _TOP, _BOTTOM, _GAP = 56, 26, 46, 18
+_PLOT_WIDTH, _LEAST_PLOT_HEIGHT, _LINE = 220, 180, 14
+_LONGEST_LABEL, _MOST_LABELS = 30, 24
+_TITLE = "Error against the same cell unquantized: relative RMS, of the worst field"
 
 
-def with_trade_off(
-    chart: Picture, measurements: Sequence[Measurement], current: Measurement | None
-) -> Picture:
-    """The chart, under the errors of the quantized configurations that have the current one's size.
+def with_trade_off(chart: Sketch, measurements: Sequence[Measurement], current: Measurement | None) -> Sketch:
+    """Puts the errors of the quantized configurations that have the current one's size above the chart.
 
-    Only a variable can change a type, so until one is varied there is no trade to show.
+    Only a variable can change a type, so nothing is added until one is varied.
     """
     measured = {each: each.accuracy for each in measurements if each.accuracy}
     if not measured or not varied_variables(measurements):
@@ -44,58 +28,82 @@ def with_trade_off(
     chosen = current if current in measured else (alike or list(measured))[-1]
     assert chosen is not None
     points = {each: accuracy for each, accuracy in measured.items() if _size(each) is _size(chosen)}
-    width = max(chart.width, _LEAST_WIDTH)
-    top, bottom = (
-        Image.open(io.BytesIO(each.png)) for each in (_draw(points, chosen, current, width), chart)
-    )
-    both = Image.new("RGB", (round(width * SHARPNESS), top.height + bottom.height), "white")
-    both.paste(top)
-    both.paste(bottom, (0, top.height))
-    return encode(both)
+    return _draw(points, points[chosen], current).above(chart)
 
 
 def _size(measurement: Measurement) -> Measurement:
     return measurement.baseline or measurement
 
 
-def _draw(
-    points: dict[Measurement, Accuracy], chosen: Measurement, current: Measurement | None, width: float
-) -> Picture:
-    """Each point is a share of its own unquantized run, which was timed beside it."""
-    figure, each_width = new_figure(width, _HEIGHT), (width - _LEFT - _BETWEEN - _RIGHT) / 2
-    memory, time = (
-        add_axes(figure, left, _TOP, each_width, _HEIGHT - _TOP - _BOTTOM)
-        for left in (_LEFT, _LEFT + each_width + _BETWEEN)
-    )
-    title = "Error against the same cell unquantized: relative RMS, of the worst field"
-    figure.text(6 / width, 1 - 15 / _HEIGHT, title, size=9, color=FAINT)
-    heights, ticks = _error_axis([accuracy.error for accuracy in points.values()])
+def _draw(points: dict[Measurement, Accuracy], chosen: Accuracy, current: Measurement | None) -> Sketch:
+    """Each point is relative to its own unquantized run. A line joins it to its label."""
+    varied = varied_variables(points)
+    names = {each: _name(each, varied) for each in points}
+    latest = [names[each] for each in (current, *reversed(points)) if each in names]
+    labels = list(dict.fromkeys(latest))[:_MOST_LABELS]
+    column, height = max(map(text_width, labels)), max(_LEAST_PLOT_HEIGHT, _LINE * (len(labels) + 1))
+    labels_left, bottom = _LEFT + _PLOT_WIDTH + _GAP, _TOP + height
+    time_left = labels_left + column + _GAP
+    sketch = Sketch(time_left + _PLOT_WIDTH + _GAP, bottom + _BOTTOM)
+    sketch.text(6, 11, _TITLE, FAINT)
+
+    powers, ticks = _error_axis([accuracy.error for accuracy in points.values()])
+
+    def y_of(power: float) -> float:
+        return bottom - height * (power - min(ticks) + 0.4) / (max(ticks) - min(ticks) + 0.8)
+
+    for power, words in ticks.items():
+        sketch.text_before(_LEFT - 6, y_of(power), words, FAINT)
+        for left in (_LEFT, time_left):
+            sketch.line(left, y_of(power), left + _PLOT_WIDTH, y_of(power), PALE)
     sizes = [each.memory_bytes / accuracy.exact_bytes for each, accuracy in points.items()]
-    quartiles = [[time / each.exact_step.median for time in each.step] for each in points.values()]
-    lows, times, highs = map(list, zip(*quartiles, strict=True))
-    time.hlines(heights, lows, highs, color=INK, linewidth=1)
-    exact = points[chosen]
-    for axes, shares, words in (
-        (memory, sizes, f"memory (1 = unquantized, {show_bytes(exact.exact_bytes)})"),
-        (time, times, f"time (1 = unquantized, {show_time(exact.exact_step.median)})"),
-    ):
-        axes.axvline(1, color=FAINT, linewidth=1, linestyle="--")
-        axes.scatter(shares, heights, s=26, c=[verdict(each)[1] for each in points], zorder=3)
-        if current in points:
-            at = list(points).index(current)
-            axes.plot(shares[at], heights[at], "o", markersize=11, color=_RING, fillstyle="none")
-        axes.set(xlim=(0, 1.08 * max(1, *shares)), ylim=(min(ticks) - 0.4, max(ticks) + 0.4))
-        axes.set_yticks(list(ticks), [words if axes is memory else "" for words in ticks.values()])
-        axes.xaxis.set_major_locator(MaxNLocator(5))
-        finish_axes(axes, words)
-    named = sorted(zip(points, sizes, heights, strict=True), key=lambda point: point[0] is not current)
-    _name_points(memory, named)
-    memory.set_zorder(1)  # A long name may reach into the other plot.
-    return to_picture(figure)
+    times = [[time / each.exact_step.median for time in each.step] for each in points.values()]
+    memory_words = f"memory (unquantized: {show_bytes(chosen.exact_bytes)})"
+    time_words = f"time (unquantized: {show_time(chosen.exact_step.median)})"
+    per_size = _draw_x_axis(sketch, _LEFT, bottom, max(sizes), memory_words)
+    per_time = _draw_x_axis(sketch, time_left, bottom, max(median for _, median, _ in times), time_words)
+
+    ys = dict(zip(points, map(y_of, powers), strict=True))
+    wanted = {name: min(y for each, y in ys.items() if names[each] == name) for name in labels}
+    rows = _spread(wanted, bottom - _LINE / 2)
+    for name, row in rows.items():
+        sketch.text(labels_left, row, name, INK)
+    dots = []
+    for (each, y), size, quartiles in zip(ys.items(), sizes, times, strict=True):
+        low, median, high = (time_left + min(per_time * time, _PLOT_WIDTH) for time in quartiles)
+        memory = _LEFT + per_size * size
+        if names[each] in rows:
+            sketch.line(memory, y, labels_left - 4, rows[names[each]], GREY)
+            sketch.line(median, y, labels_left + column + 4, rows[names[each]], GREY)
+        sketch.bar(low, high, y, 2, INK)
+        dots += [(each, memory, y), (each, median, y)]
+    for each, x, y in sorted(dots, key=lambda dot: dot[0] is current):
+        if each is current:
+            sketch.dot(x, y, 7, YELLOW)
+        sketch.dot(x, y, 4, verdict(each)[1])
+    return sketch
+
+
+def _name(measurement: Measurement, varied: Sequence[str]) -> str:
+    words = ", ".join(f"{name}={measurement.values[name]}" for name in varied)
+    return shorten(words or label(measurement), _LONGEST_LABEL)
+
+
+def _draw_x_axis(sketch: Sketch, left: float, bottom: float, largest: float, words: str) -> float:
+    """Draws ratios from 0, with a line at 1. Returns the pixels for a ratio of 1."""
+    end = 1.08 * max(largest, 1)
+    scale, step = _PLOT_WIDTH / end, 2.0 ** math.ceil(math.log2(end / 5))
+    sketch.line(left, bottom, left + _PLOT_WIDTH, bottom, FAINT)
+    sketch.line(left + scale, _TOP, left + scale, bottom, FAINT)
+    for tick in (step * number for number in range(int(end / step) + 1)):
+        sketch.line(left + scale * tick, _TOP, left + scale * tick, bottom, PALE)
+        sketch.text(left + scale * tick - text_width(f"{tick:g}") / 2, bottom + 11, f"{tick:g}", FAINT)
+    sketch.text(left, bottom + 27, words, FAINT)
+    return scale
 
 
 def _error_axis(errors: Sequence[float]) -> tuple[list[float], dict[int, str]]:
-    """Heights in powers of ten, and the ticks. No error and an unbounded one get a tick beyond each end."""
+    """The errors as powers of ten, and the ticks. Zero and infinity each get a tick beyond the others."""
     powers = [math.log10(error) for error in errors if 0 < error < math.inf]
     low, high = math.floor(min(powers, default=0)), math.ceil(max(powers, default=0))
     stride = max(math.ceil((high - low) / 7), 1)
@@ -105,26 +113,11 @@ def _error_axis(errors: Sequence[float]) -> tuple[list[float], dict[int, str]]:
     return [ends[error][0] if error in ends else math.log10(error) for error in errors], ticks
 
 
-def _name_points(axes: Axes, points: Sequence[tuple[Measurement, float, float]]) -> None:
-    """Each set of variables is named once. A name that would cover another moves by a line, or is dropped."""
-    varied = varied_variables(each for each, _, _ in points)
-    low, high = axes.get_ylim()
-    apart, taken = _TEXT_HEIGHT * (high - low) / (_HEIGHT - _TOP - _BOTTOM), dict[str, float]()
-    for measurement, x, y in points:
-        words = ", ".join(f"{name}={measurement.values[name]}" for name in varied) or label(measurement)
-        near = (y, y + apart, y - apart)
-        free = [at for at in near if all(abs(at - other) > 0.99 * apart for other in taken.values())]
-        if free and words not in taken:
-            taken[words] = free[0]
-            side, shift = ("right", -8) if x > 0.52 * axes.get_xlim()[1] else ("left", 8)
-            axes.annotate(
-                shorten(words, _LONGEST_LABEL),
-                (x, free[0]),
-                (shift, 0),
-                textcoords="offset points",
-                ha=side,
-                va="center",
-                size=8,
-                color=INK,
-                parse_math=False,
-            )
+def _spread(wanted: dict[str, float], lowest: float) -> dict[str, float]:
+    """Moves labels a line apart, and keeps their order. None goes below `lowest`."""
+    rows, previous = {}, -math.inf
+    for number, name in enumerate(sorted(wanted, key=wanted.__getitem__), 1):
+        previous = rows[name] = min(
+            max(wanted[name], previous + _LINE), lowest - _LINE * (len(wanted) - number)
+        )
+    return rows

@@ -18,6 +18,7 @@ from labkit.viz.text import shorten, show_bytes, show_time
 
 _LONGEST_LISTING = 200_000
 _MOST_FIELDS_NAMED = 4
+_MOST_FAILURES = 4
 _LONGEST_STEP = 60
 _TOO_NOISY = "the times vary too much to compare. Run the cell again when the machine is less busy"
 
@@ -38,6 +39,21 @@ def status_html(measurement: Measurement, why_uncached: str) -> str:
         _accuracy_html(measurement),
     )
     return summary_html(measurement) + "".join(parts)
+
+
+def failures_html(measurements: Iterable[Measurement]) -> str:
+    """The first line of each distinct error, after the configurations that raised it."""
+    labels: dict[str, list[str]] = {}
+    for each in measurements:
+        if each.error:
+            labels.setdefault(each.error.splitlines()[0], []).append(label(each))
+    lines = [
+        f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)} failed. {error}"
+        for error, names in labels.items()
+    ]
+    if more := len(lines[_MOST_FAILURES:]):
+        lines[_MOST_FAILURES:] = [f"The column `error` of the results has {more} more."]
+    return problem("\n".join(lines)) * bool(lines)
 
 
 def _caveats_html(measurement: Measurement) -> str:

@@ -10,6 +10,7 @@ import ipywidgets as widgets
 from IPython.display import DisplayHandle, display
 
 from labkit.profiling.experiment import Experiment
+from labkit.profiling.knobs import show_value
 from labkit.profiling.results.measurement import Measurement
 from labkit.runtime.progress import Progress
 from labkit.viz.panel import views
@@ -45,19 +46,25 @@ class Panel:
         self.tabs = Tabs(experiment, self._draw_tab)
         self.status = widgets.HTML()
         self.source = widgets.HTML(_dom_classes=["labkit-source"])
-        self.chart = widgets.Image(
-            format="png", _dom_classes=["labkit-chart"], layout={"visibility": "hidden"}
-        )
+        self.chart = widgets.HTML(_dom_classes=["labkit-chart"])
         self.progress = widgets.FloatProgress(max=1, layout={"display": "none", "width": "auto"})
         style = widgets.HTML(f"<style>{files(__package__).joinpath('widget.css').read_text()}</style>")
         style.layout.display = "none"
         middle = widgets.HBox([self.source, self.chart], _dom_classes=["labkit-middle"])
         self.widget = _Root(
-            [style, self.controls.widget, self.progress, self.status, middle, self.tabs.widget],
+            [
+                style,
+                self.controls.widget,
+                self.controls.link,
+                self.progress,
+                self.status,
+                middle,
+                self.tabs.widget,
+            ],
             _dom_classes=["labkit-panel"],
         )
         self._current: Measurement | None = None
-        self._saved: list[DisplayHandle] = []
+        self._saved: dict[str, DisplayHandle] = {}
         self._saved_rows: list[tuple[Measurement, bool]] = []
         self._next_drawing = 0.0
         experiment.listeners.append(self._follow)
@@ -66,10 +73,20 @@ class Panel:
     def show(self) -> None:
         """Display the panel, and after it a plain chart and table, which need no kernel once saved."""
         display(self.widget)
-        self._saved = [display(Html(""), display_id=True) for _ in ("chart", "table")]
+        self._saved_rows = []
+        self._saved = {
+            part: display(Html(""), metadata=self.controls.link.copy_metadata(part), display_id=True)
+            for part in ("chart", "table")
+        }
+
+    def show_again(self) -> None:
+        """Display the panel under a cell that was run again with a wrong option."""
+        self.show()
+        self._draw()
+        self.status.value = views.problem("These are the results of the previous run.") + self.status.value
 
     def sweep(self, configurations: Sequence[Mapping[str, Any]]) -> None:
-        """Time the reference and these, then count them, with a progress bar. An interrupt passes through."""
+        """Time the reference and these, count them, and show the first. An interrupt passes through."""
         every, measurements = [{}, *configurations], []
         with self.busy() as report:
             report(f"0 of {len(every)}", 0)
@@ -81,6 +98,10 @@ class Panel:
                 for done, measurement in enumerate(measurements):
                     report("counting", done / len(every))
                     self.experiment.add_counts(measurement)
+            # A cluster returns them in any order.
+            first = every[bool(configurations)]
+            self._current = next((each for each in measurements if _has(each, first)), self._current)
+            self._saved_rows = []
 
     @contextmanager
     def busy(self) -> Iterator[Progress]:
@@ -122,22 +143,21 @@ class Panel:
         measurements = self.experiment.measurements
         chart = draw_chart(measurements, current, with_misses=self.experiment.counting is not None)
         chart = with_trade_off(chart, measurements, current)
-        self.chart.layout.width = f"{chart.width}px"
-        self.chart.value, self.chart.layout.visibility = chart.png, None
+        self.chart.value = chart.svg()
         why_uncached = self.experiment.why_inert("bls", [current.values["bls"]])
+        failures = views.failures_html([each for each in measurements if each is not current])
         timed = views.step_html(self.experiment.workload, current)
-        self.status.value = views.status_html(current, why_uncached) + timed
+        self.status.value = views.status_html(current, why_uncached) + timed + failures
         self.controls.show(self.experiment.configuration(current))
         self.source.value = views.source_html(current, measurements[0])
         self._draw_tab()
         rows = [(each, each.counts is not None) for each in measurements]
         if self._saved and rows != self._saved_rows:
             self._saved_rows = rows
-            self._saved[0].update(chart)
-            table = table_html(self.experiment)
-            self._saved[1].update(
-                Html(f'<div class="labkit-saved"><style>{_SAVED_STYLE}</style>{table}</div>')
-            )
+            table = views.failures_html(measurements) + table_html(self.experiment)
+            table = f'<div class="labkit-saved"><style>{_SAVED_STYLE}</style>{table}</div>'
+            for part, content in {"chart": chart.picture(), "table": Html(table)}.items():
+                self._saved[part].update(content, metadata=self.controls.link.copy_metadata(part))
 
     def _run_chosen(self) -> None:
         with self._showing_errors():
@@ -161,6 +181,13 @@ class Panel:
             self.status.value = views.problem("Interrupted. The finished rows are kept.")
         except Exception as error:
             self.status.value = views.problem(f"{type(error).__name__}: {error}")
+
+
+def _has(measurement: Measurement, configuration: Mapping[str, Any]) -> bool:
+    return all(
+        show_value(name, measurement.values[name]) == show_value(name, value)
+        for name, value in configuration.items()
+    )
 
 
 def _close(widget: widgets.Widget) -> None:

@@ -128,7 +128,7 @@ def test_bars_are_as_long_as_their_misses():
     rows = [counted(100), counted(300)]
     rows[1].baseline, rows[1].baseline_step = rows[0], rows[0].step
 
-    picture = chart.draw_chart(rows, None, with_misses=True)
+    picture = chart.draw_chart(rows, None, with_misses=True).picture()
 
     pixels = np.asarray(Image.open(io.BytesIO(picture.png)).convert("RGB"), int)
     lengths = (abs(pixels - [0xF2, 0xC1, 0x4E]).max(axis=2) < 12).sum(axis=1)

@@ -8,7 +8,7 @@ import labkit as ti
 from labkit.base.span import Span
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.profiling import Experiment
-from labkit.profiling.results.measurement import Measurement, Timing
+from labkit.profiling.results.measurement import KernelRecord, Measurement, Timing
 from labkit.profiling.verdicts.comparison import Agreement
 from labkit.viz.panel import chart, field_image, views
 from labkit.viz.panel.table import table_html
@@ -46,7 +46,7 @@ def test_a_slider_runs_a_new_configuration_once(panel):
     slider.value = "blocked:2+soa"
 
     assert len(panel.experiment.results) == 3
-    assert len({bytes(first), bytes(second), bytes(panel.chart.value)}) == 3
+    assert len({first, second, panel.chart.value}) == 3
     assert "blocked:2+soa" in panel.status.value
 
 
@@ -80,7 +80,7 @@ def test_a_failure_shows_as_text(panel, tab):
     panel.experiment.run(name="<script>$^$")
 
     assert "failed. ValueError: &lt;script&gt;" in panel.status.value
-    assert "<script>" not in panel.status.value + panel.tabs.table.value
+    assert "<script>" not in panel.status.value + panel.tabs.table.value + panel.chart.value
 
 
 @pytest.mark.parametrize(
@@ -93,6 +93,28 @@ def test_an_exception_in_a_callback_shows_in_the_panel(panel, monkeypatch, error
     monkeypatch.setattr(panel.experiment, "measure", fail)
     panel.controls.sliders["layout"].value = "morton"
     assert shown in panel.status.value
+
+
+def test_the_panel_opens_on_the_first_listed_and_shows_why_other_rows_failed():
+    lab = Experiment(ramp)
+    configurations = lab.combinations({"name": ["plain", "<wrong>"], "layout": ["morton", "soa"]})
+    panel = Panel(lab, configurations)
+    panel.sweep(configurations)
+
+    assert panel.controls.configuration.items() >= configurations[0].items()
+    assert panel.status.value.startswith("<b>morton</b>")
+    assert "and 1 more failed. ValueError: &lt;wrong&gt;" in panel.status.value
+    assert "failed: &lt;wrong&gt;" in panel.chart.value and "&lt;wrong&gt;" in panel.tabs.table.value
+    panel.close()
+
+
+def test_with_a_browser_only_the_position_where_a_slider_rests_is_measured(panel):
+    panel.controls.link.receive({})
+    for layout in ("row_major", "column_major"):
+        panel.controls.sliders["layout"].value = layout
+    panel.controls.link.receive({"moved": {"layout": "morton", "n": "4"}})
+
+    assert [each.changes for each in panel.experiment.measurements[2:]] == [{"layout": "morton", "n": 4}]
 
 
 def test_a_knob_without_effect_is_disabled():
@@ -139,11 +161,29 @@ def test_bars_are_as_long_as_their_times_however_wide_a_spread(third_quartile):
     reference = timed(1.0)
     slowest = timed(4.0, reference)
     slowest.step = Timing(4.0, 4.0, third_quartile)
-    picture = chart.draw_chart([reference, timed(2.0, reference), slowest], None)
+    picture = chart.draw_chart([reference, timed(2.0, reference), slowest], None).picture()
     pixels = np.asarray(Image.open(io.BytesIO(picture.png)).convert("RGB"), int)
     blue = (abs(pixels - [0x4C, 0x8D, 0xC9]).max(axis=2) < 12).sum(axis=1)
     lengths = blue[blue > 20]
     assert lengths.max() / lengths.min() == pytest.approx(2, rel=0.04) and lengths.max() > 150
+
+
+def stacked_bar(step_ms, *kernels):
+    """The length of each part, by its tooltip. A kernel is its name, its time and its launches."""
+    records = [
+        KernelRecord(name, (), (), (), (), Timing(ms, ms, ms), launches, 0, False)
+        for name, ms, launches in kernels
+    ]
+    shapes = chart.draw_chart([timed(step_ms, kernels=tuple(records))], None).shapes
+    parts = {each.words: each.width for each in shapes if each.kind == "bar" and each.words}
+    return {words: round(100 * width / sum(parts.values())) for words, width in parts.items()}
+
+
+def test_a_step_of_several_kernels_is_a_stacked_bar():
+    parts = stacked_bar(10, ("p2g", 3, 2), ("g2p", 3, 1))
+    assert parts == {"p2g: 6 ms": 60, "g2p: 3 ms": 30, "Python and the rest: 1 ms": 10}
+    assert stacked_bar(10, ("only", 9, 1)) == {}
+    assert stacked_bar(25, *((f"k{ms}", ms, 1) for ms in range(1, 8)))["other kernels: 3 ms"] == 11
 
 
 def test_a_heading_names_what_sets_a_size_apart():
@@ -213,7 +253,7 @@ def test_a_field_of_one_cell_shows_as_a_number():
 def test_a_chart_of_many_configurations_stays_small():
     reference = timed(1.0)
     every = [reference, *(timed(1 + step / 100, reference) for step in range(1, 500))]
-    picture = chart.draw_chart(every, every[250])
+    picture = chart.draw_chart(every, every[250]).picture()
     assert Image.open(io.BytesIO(picture.png)).height < 1000 and len(picture.png) < 40_000
 
 
