@@ -177,7 +177,6 @@ class Expect(Op):
     high: int
 
 
-@dataclass(eq=False, repr=False)
 class Random(Op):
     """The next random number of this iteration: a float in [0, 1), or any integer of its type."""
 
@@ -186,7 +185,6 @@ class Random(Op):
         return Effects(reads=state, writes=state)
 
 
-@dataclass(eq=False, repr=False)
 class Worker(Op):
     """The number of the CPU thread that runs this task, from 0."""
 
@@ -204,7 +202,6 @@ class Var(Op):
         return Effects(writes=frozenset({self}))
 
 
-@dataclass(eq=False, repr=False)
 class Get(Op):
     """args: var."""
 
@@ -212,7 +209,6 @@ class Get(Op):
         return Effects(reads=frozenset(self.args))
 
 
-@dataclass(eq=False, repr=False)
 class Set(Op):
     """args: var, value."""
 
@@ -241,7 +237,6 @@ class Accumulator(Op):
         return Effects(writes=frozenset({self}))
 
 
-@dataclass(eq=False, repr=False)
 class Accumulate(Op):
     """args: accumulator, value."""
 
@@ -249,7 +244,6 @@ class Accumulate(Op):
         return Effects(writes=frozenset(self.args[:1]))
 
 
-@dataclass(eq=False, repr=False)
 class Total(Op):
     """What this worker has accumulated. args: accumulator."""
 
@@ -273,7 +267,6 @@ class Access(_KeepsEffects):
         return frozenset({self.place.resource})
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class Reading(Access):
     def _find_effects(self) -> Effects:
         if is_sparse(self.place):
@@ -281,7 +274,6 @@ class Reading(Access):
         return Effects(reads=frozenset({self.place.resource}))
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class Writing(Access):
     def _find_effects(self) -> Effects:
         return Effects(writes=self.written(), observable=True)
@@ -432,7 +424,6 @@ class Trace(Op):
 # Control
 
 
-@dataclass(eq=False, repr=False)
 class Structure(_KeepsEffects):
     """An op with regions. Its effects are theirs."""
 

@@ -8,14 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from labkit.base.quantized import (
-    EXPONENT_BITS,
-    FRACTION_BITS,
-    QuantFixed,
-    QuantFloat,
-    QuantInt,
-    Rounding,
-)
+from labkit.base.quantized import EXPONENT_BITS, FRACTION_BITS, QuantFixed, QuantFloat, QuantInt, Rounding
 from labkit.base.scalars import DataType, f32, f64, integer_type
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.values import dtypes

@@ -12,14 +12,7 @@ from labkit.base.errors import TaichiCompilationError, TaichiIndexError, TaichiT
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.values import arithmetic, batched_writes, components, dtypes
-from labkit.lang.values.arithmetic import (
-    SCALARS,
-    Expr,
-    cast_scalar,
-    common_type,
-    to_op,
-    typed_scalar,
-)
+from labkit.lang.values.arithmetic import SCALARS, Expr, cast_scalar, common_type, to_op, typed_scalar
 from labkit.lang.values.components import DynamicIndex, Shape, describe_shape
 from labkit.lang.values.operators import Operators
 

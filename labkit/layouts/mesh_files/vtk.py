@@ -133,10 +133,7 @@ def read(path: Path) -> Contents:
     if is_grid:
         require_exactly(len(found["CELLS"][1]), len(found["CELL_TYPES"]), "cell types")
         vtk_cells.add_cells(contents, found["CELL_TYPES"], *found["CELLS"])
-    for name, add in (
-        ("POLYGONS", contents.add_polygons),
-        ("TRIANGLE_STRIPS", contents.add_strips),
-    ):
+    for name, add in (("POLYGONS", contents.add_polygons), ("TRIANGLE_STRIPS", contents.add_strips)):
         if name in found:
             add(*found[name])
     return contents

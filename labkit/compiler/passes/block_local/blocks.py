@@ -17,9 +17,7 @@ from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes import dense
 from labkit.compiler.passes.dead_code import live_part
 from labkit.compiler.passes.indexing import in_range
-from labkit.compiler.passes.local_storage import (
-    partial_results,
-)
+from labkit.compiler.passes.local_storage import partial_results
 from labkit.layouts.placement import Placement
 
 

@@ -19,9 +19,7 @@ from labkit.compiler.ir.loop_plan import ONE_THREAD
 from labkit.compiler.ir.ops import IntInfo, Op
 from labkit.compiler.ir.places import FieldPlace, Neighbourhood, TablePlace
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.passes.local_storage import (
-    partial_results,
-)
+from labkit.compiler.passes.local_storage import partial_results
 from labkit.compiler.passes.patches.plan import Cache, CachePlan, Column
 from labkit.compiler.schedule import cost_model
 from labkit.layouts.placement import Placement

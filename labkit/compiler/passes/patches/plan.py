@@ -11,10 +11,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import FieldPlace, Neighbourhood, Patches, TablePlace, base_name
 from labkit.compiler.ir.remarks import Kind, Remark
-from labkit.compiler.passes.local_storage import (
-    executions,
-    refusals,
-)
+from labkit.compiler.passes.local_storage import executions, refusals
 from labkit.compiler.schedule import cost_model
 
 _PURPOSES = {None: "reading", "add": "adding"}
