@@ -28,7 +28,7 @@ from labkit.runtime.storage.memory import Storage
 
 
 class Recorder:
-    """A `LaunchRunner` that saves each launch, and then runs it."""
+    """Saves each launch that it is given, and then runs it."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
