@@ -20,8 +20,12 @@ from labkit.profiling.knobs import KNOBS
 from labkit.profiling.tracebacks import hiding_our_frames
 from labkit.profiling.tuning.precision import DEFAULT_STEPS, check_bound
 from labkit.profiling.tuning.tuner import DEFAULT_BUDGET_S, check_budget, check_searchable
+from labkit.profiling.verdicts.outputs import UnknownOutputError
+from labkit.profiling.versions import History
 from labkit.profiling.workload import Cell, NoStepError
 from labkit.viz.panel.widget import Panel
+
+_MOST_HISTORIES = 256
 
 
 class Options(NamedTuple):
@@ -37,6 +41,9 @@ class Options(NamedTuple):
     """None unless it is to tune."""
     quantize: dict[str, Any]
     """The arguments of `Experiment.quantize`, if any."""
+    outputs: list[str]
+    against: str | None
+    fresh: bool
 
 
 class _Parser(argparse.ArgumentParser):
@@ -61,6 +68,11 @@ _parser.add_argument("--quantize", metavar="X,Y", help="Finds the narrowest type
 _parser.add_argument("--error", type=float, help="For --quantize: the bound on the relative error.")
 _parser.add_argument("--steps", type=int, help=f"For --quantize: the length of the run; {DEFAULT_STEPS}.")
 _parser.add_argument("--watch", metavar="X,Y", help="For --quantize: the results that count; all.")
+_parser.add_argument(
+    "--outputs", action="append", default=[], metavar="X,Y", help="The results that count; all."
+)
+_parser.add_argument("--against", metavar="NAME", help="Compares the cell with this experiment.")
+_parser.add_argument("--fresh", action="store_true", help="Forgets the cell's earlier texts.")
 _parser.add_argument("--client", metavar="NAME", help="Measures on the workers of this Dask client.")
 _parser.add_argument("-o", dest="output", metavar="NAME", help="Binds the experiment to NAME.")
 
@@ -96,7 +108,11 @@ def parse_options(line: str) -> Options:
         variables.append(name)
         values.setdefault(name, []).extend(_split(text))
     searches = _budget(given, values), _quantize_arguments(given)
-    return Options(values, variables, given.output, given.counters, given.caches, given.client, *searches)
+    outputs = [name for text in given.outputs for name in _split(text)]
+    if not all(outputs):
+        raise UsageError("--outputs: give the names of results, as in --outputs u,total")
+    settings = given.output, given.counters, given.caches, given.client
+    return Options(values, variables, *settings, *searches, outputs, given.against, given.fresh)
 
 
 def _budget(given: argparse.Namespace, values: dict[str, list[str]]) -> float | None:
@@ -161,11 +177,16 @@ class LabMagics(Magics):
         self._cell_id: str | None = None
         self._previous: Panel | None = None
         """The panel from the running cell's last run, until it is known that the new options are right."""
+        self._histories: dict[str, History] = {}
+        """By cell id, the latest last."""
+        self._is_in_editor = False
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
 
     def _before_cell(self, info: ExecutionInfo) -> None:
         self._cell_id = info.cell_id
+        # Texts that a cell passes to `run_cell_magic` are no edits of each other.
+        self._is_in_editor = "%%tikernel" in (info.raw_cell or "")
         if info.cell_id:
             self._previous = self.panels.pop(info.cell_id, None)
 
@@ -180,6 +201,15 @@ class LabMagics(Magics):
             self._previous.close()
         self._previous = None
 
+    def _history(self, *, fresh: bool) -> History | None:
+        """That of the cell that is running, if the front end says which it is."""
+        if not (self._cell_id and self._is_in_editor):
+            return None
+        kept = self._histories.pop(self._cell_id, None)
+        history = History() if fresh or kept is None else kept
+        self._histories = dict([*self._histories.items(), (self._cell_id, history)][-_MOST_HISTORIES:])
+        return history
+
     @cell_magic
     @hiding_our_frames
     def tikernel(self, line: str, cell: str) -> object:
@@ -188,6 +218,13 @@ class LabMagics(Magics):
         client = self.shell.user_ns.get(options.client)
         if options.client and client is None:
             raise UsageError(f"--client: no earlier cell has bound {options.client!r} to a Dask client")
+        against: dict[str, Any] = {
+            name: self.shell.user_ns.get(name) for name in [options.against] if name is not None
+        }
+        if not all(isinstance(each, Experiment) for each in against.values()):
+            raise UsageError(
+                f"--against: {options.against!r} is no experiment; bind one with -o in another cell"
+            )
         # Transforming drops leading blank lines. With them and the magic's, lines number as in the editor.
         blank_lines = cell.count("\n", 0, len(cell) - len(cell.lstrip()))
         source = "\n" * (1 + blank_lines) + self.shell.transform_cell(cell)
@@ -198,10 +235,19 @@ class LabMagics(Magics):
                 for name in options.variables:
                     check_variable(name, workload.variables)
             experiment = Experiment(
-                workload, counters=options.counters, caches=options.caches, client=client, quiet=_quiet
+                workload,
+                counters=options.counters,
+                caches=options.caches,
+                client=client,
+                outputs=options.outputs,
+                against=against,
+                history=self._history(fresh=options.fresh),
+                quiet=_quiet,
             )
         except (NoStepError, CannotSendError) as error:
             raise UsageError(str(error)) from None
+        except UnknownOutputError as error:
+            raise UsageError(f"--outputs: {error}") from None
         with _usage_errors():
             if options.budget_s is None:
                 configurations = experiment.combinations(options.values)

@@ -321,6 +321,12 @@ def test_a_kernels_error_shows_only_the_users_frames(notebook, statement, error)
     assert frames_below_ipython(caught) == ["__main__"]
 
 
+def test_a_syntax_error_shows_none_of_our_frames(notebook):
+    with pytest.raises(SyntaxError) as caught:
+        notebook.run("%%tikernel\nx = (")
+    assert frames_below_ipython(caught) == []
+
+
 def test_an_interrupt_shows_only_the_users_frames(notebook):
     with pytest.raises(KeyboardInterrupt) as caught:
         notebook.run("%%tikernel --set n=2\nn = 0\nif n == 2: raise KeyboardInterrupt")

@@ -24,6 +24,7 @@ from labkit.profiling.results.frame import (
     build_attribution,
     build_frame,
     build_loop_plans,
+    column_name,
     setting_columns,
 )
 from labkit.profiling.results.measurement import Measurement
@@ -32,6 +33,9 @@ from labkit.profiling.sandbox.reachability import reach
 from labkit.profiling.tracebacks import hiding_our_frames
 from labkit.profiling.tuning.precision import DEFAULT_STEPS, Quantization, narrowest
 from labkit.profiling.tuning.tuner import DEFAULT_BUDGET_S, Tuning, tune
+from labkit.profiling.verdicts.difference import Difference, View, sample_difference
+from labkit.profiling.verdicts.outputs import check_outputs, parse_outputs
+from labkit.profiling.versions import VERSION, History, Version
 from labkit.profiling.workload import Cell, SetUpFunction, Workload
 from labkit.runtime import config
 from labkit.runtime.cuda import stream
@@ -54,6 +58,9 @@ class Experiment:
 
     `counters` is auto, hardware, simulated or off. `caches` takes the place of the machine's in the model.
     With a Dask `client`, every run but the first takes place on its workers.
+
+    `outputs` names the results that count. `against` is an experiment to compare this one with, or a dict
+    that names it. A cell's `history` has its earlier texts, and learns this one.
     """
 
     @hiding_our_frames
@@ -64,6 +71,9 @@ class Experiment:
         counters: str = "auto",
         caches: Caches | str | None = None,
         client: "Client | None" = None,
+        outputs: Iterable[str] | str = (),
+        against: "Experiment | Mapping[str, Experiment] | None" = None,
+        history: History | None = None,
         quiet: Quiet = no_printing,
     ) -> None:
         self.counting = Method.for_lab(counters, caches)
@@ -83,8 +93,15 @@ class Experiment:
         self.quantization: Quantization | None = None
         """What the latest `quantize` found."""
         self._cluster: Cluster | None = None
+        self._history = history or History()
+        self._version = self._history.name_of(setup) if isinstance(setup, Cell) else "1"
+        self._earlier = _as_versions(against) + (
+            self._history.before(setup) if isinstance(setup, Cell) else []
+        )
+        """The versions that wait for the reference to be measured, the latest first."""
         with exclusive:
-            self._sandbox = Sandbox(self.workload, quiet)
+            others = [each.workload for each in self._earlier]
+            self._sandbox = Sandbox(self.workload, quiet, others, parse_outputs(outputs))
             if client is not None:
                 from labkit.profiling.remote import cluster  # Dask is optional.
 
@@ -95,6 +112,10 @@ class Experiment:
                 knobs = {name: knob.as_written(config.current()) for name, knob in KNOBS.items()}
                 self.value = step()
                 """What the step returned in the first run."""
+            if self._sandbox.outputs:
+                check_outputs(self._sandbox.outputs, self._sandbox.with_inputs(reach(root)))
+        if isinstance(setup, Cell):
+            self._history.remember(setup)
         self.as_written: dict[str, Any] = {**values, **knobs}
         """The value of each knob and variable in the reference."""
 
@@ -130,7 +151,7 @@ class Experiment:
     def best(self) -> dict[str, Any]:
         """The configuration with the lowest `step_ms` whose result matches, at the size as written.
 
-        One that sets a variable counts only if its match proves something.
+        One that sets a variable counts only if its match proves something. Other versions never count.
         """
         reference = self.measurements[0]
         times = {
@@ -166,6 +187,35 @@ class Experiment:
             if changed and (reason := self.why_inert(key, changed)):
                 warnings.warn(f"{name} has no effect: {reason}", stacklevel=3)
         return self._frame(measurements)
+
+    @hiding_our_frames
+    def add(
+        self, name: str, function: Callable[..., Any], *, asarray: Callable[[Any], Any] | None = None
+    ) -> pd.DataFrame:
+        """Time `function` in place of the step, compare the outputs that it returns by name, and add a row.
+
+        Each parameter gets what the set-up left under that name, and a field comes as a NumPy array.
+        `asarray`, such as `cupy.asarray`, converts the arrays first and is not timed.
+        """
+        taken = [each.version for each in self.measurements if each.is_earlier]
+        if not isinstance(name, str) or not name.strip() or name.isdecimal() or name in taken:
+            raise ValueError(f'{name!r} cannot name a version; give a new word, such as "numpy"')
+        if not callable(function):
+            raise TypeError(
+                f"give the function itself, without calling it, and not {type(function).__name__}"
+            )
+        row = self._measure_version(
+            Version(name, self.workload, {}, function, asarray), self._baselines()[:1]
+        )
+        self.add_counts(self.announce(row))
+        return self._frame([row])
+
+    def difference(self, measurement: Measurement, name: str, view: View) -> Difference | str:
+        """Run a row and its reference again, and sample how one result differs."""
+        pair = measurement.against_earlier or measurement
+        assert pair.baseline is not None
+        settings = (each.pinned | each.changes for each in (pair, pair.baseline))
+        return self.perform(sample_difference, *settings, name, view)
 
     @hiding_our_frames
     def tune(
@@ -268,7 +318,10 @@ class Experiment:
         """Count a configuration that has its time, unless that has been done. A failure loses no time."""
         if not (self.counting and measurement.kernels) or measurement.counts or measurement.counter_error:
             return
-        jobs.add_counts(self._sandbox, self.counting, measurement, self.progress)
+        is_reference = not (measurement.changes or measurement.other_version)
+        earlier = [it for it in self._measurements.values() if is_reference and it.is_earlier and it.kernels]
+        for each in (measurement, *earlier):
+            jobs.add_counts(self._sandbox, self.counting, each, self.progress)
         self.announce(measurement)
 
     def announce(self, measurement: Measurement) -> Measurement:
@@ -278,15 +331,16 @@ class Experiment:
         return measurement
 
     def perform(self, job: Callable[..., jobs.Result], *args: Any) -> jobs.Result:
-        """Call `job(sandbox, *args)` where this experiment measures."""
-        if self._cluster:
+        """Call `job(sandbox, *args)` where this experiment measures. The workers have no other version."""
+        if self._cluster and not any(isinstance(each, dict) and VERSION in each for each in args):
             return self._cluster.perform(job, *args)
         with exclusive:
             return job(self._sandbox, *args)
 
     def configuration(self, measurement: Measurement) -> dict[str, Any]:
         """The value of each knob and of each variable that has a column."""
-        return {name: measurement.values[name] for name in (*KNOBS, *self.variables)}
+        values = self.as_written if measurement.other_version else measurement.values
+        return {name: values[name] for name in (*KNOBS, *self.variables)}
 
     def why_inert(self, name: str, values: Collection[Any] = ()) -> str:
         """Why a knob or a variable, or else these `values` of it, cannot affect the step. Empty if it can."""
@@ -317,7 +371,7 @@ class Experiment:
         return {key: [self.parse(key, each) for each in listed] for key, listed in keyed.items()}
 
     def _baselines(self) -> list[Measurement]:
-        return [each for each in self._measurements.values() if each.step and not each.baseline]
+        return [it for it in self._measurements.values() if it.step and not (it.baseline or it.other_version)]
 
     def _measure(self, every: Sequence[dict[str, Any]]) -> Iterator[Measurement]:
         if any(every) and not self._measurements:
@@ -335,8 +389,40 @@ class Experiment:
     def _keep(self, measurement: Measurement, traits: Traits | None) -> Measurement:
         if traits:
             self._traits = Traits(*map(operator.or_, self._traits, traits)) if measurement.changes else traits
-        self._measurements[_key(measurement.changes)] = measurement
+        self._measurements[_key(measurement.changes)], measurement.version = measurement, self._version
+        if measurement.step and not measurement.changes:
+            self._measure_earlier(measurement)
         return measurement
+
+    def _measure_earlier(self, reference: Measurement) -> None:
+        """Compares the reference with the latest earlier version, and older ones with the reference."""
+        earlier, self._earlier = self._earlier, []
+        for version in earlier:
+            try:
+                row = self._measure_version(version, [] if version is earlier[0] else [reference])
+                if version is earlier[0] and row.step:
+                    self._compare_with_earlier(reference, row)
+            except KeyboardInterrupt:
+                self._history.forget(version)  # The edit may have been made because it takes too long.
+                raise
+
+    def _compare_with_earlier(self, reference: Measurement, earlier: Measurement) -> None:
+        with exclusive:
+            again, _ = jobs.time_one(self._sandbox, jobs.Request({}, {}, self.as_written), [earlier])
+        if again.error:
+            earlier.error, earlier.step, earlier.kernels = again.error, None, ()
+        elif again.baseline and again.step:
+            reference.against_earlier, earlier.baseline = again, reference
+            if not reference.host:
+                reference.set_times(again.step, {each.name: each.time for each in again.kernels})
+
+    def _measure_version(self, version: Version, baselines: list[Measurement]) -> Measurement:
+        with exclusive:
+            row, _ = jobs.time_one(
+                self._sandbox, jobs.Request({}, {VERSION: version}, self.as_written), baselines
+            )
+        self._measurements[VERSION, version.name], row.version = row, version.name
+        return row
 
     def _frame(self, measurements: list[Measurement]) -> pd.DataFrame:
         frame = build_frame(measurements, self.variables)
@@ -349,10 +435,19 @@ class Experiment:
             name: show_value(key, self.as_written[key])
             for key, name in setting_columns(measurements, self.variables).items()
         }
+        if any(each.other_version for each in self._measurements.values()):
+            frame.attrs["as_written"][column_name("version", self.variables)] = self._version
         if self._cluster:
             hosts = {each.host.name: each.host.description for each in measurements if each.host}
             frame.attrs["hosts"] = copy.deepcopy(hosts)
         return frame
+
+
+def _as_versions(against: object) -> list[Version]:
+    named: Any = against if isinstance(against, Mapping) else {} if against is None else {"other": against}
+    if not all(isinstance(each, Experiment) and str(name).isidentifier() for name, each in named.items()):
+        raise TypeError("`against` is an Experiment, or a dict that names one")
+    return [Version(name, each.workload, each._sandbox.rebound_inputs()) for name, each in named.items()]
 
 
 def _listed(values: Iterable[Any]) -> list[Any]:

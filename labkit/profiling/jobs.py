@@ -1,6 +1,6 @@
 """Timing and counting one configuration, which is the same here and on a Dask worker."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from labkit.profiling.counters.counts import CountersUnavailableError, Counts
@@ -10,6 +10,7 @@ from labkit.profiling.knobs import Traits
 from labkit.profiling.recording import measure
 from labkit.profiling.results.measurement import Measurement, described
 from labkit.profiling.sandbox.isolation import Sandbox, exclusive
+from labkit.profiling.versions import VERSION
 from labkit.runtime.progress import Progress, console_progress
 
 Result = TypeVar("Result")
@@ -29,12 +30,15 @@ class Request(NamedTuple):
     as_written: dict[str, Any]
 
     def failed(self, error: Exception) -> Answer:
-        return Measurement(self.changes, self.as_written | self.changes, error=described(error)), None
+        return Measurement(
+            self.changes, self.as_written | self.changes, described(error), pinned=self.pinned
+        ), None
 
 
-def time_one(sandbox: Sandbox, request: Request, baselines: Iterable[Measurement]) -> Answer:
+def time_one(sandbox: Sandbox, request: Request, baselines: Sequence[Measurement]) -> Answer:
+    versions = [request.pinned.get(VERSION), *(each.other_version for each in baselines)]
     try:
-        with sandbox.repeats(request.changes) as guard:
+        with sandbox.repeats([request.changes, *versions]) as guard:
             try:
                 return measure(sandbox, guard, request.changes, request.pinned, baselines)
             except Exception as error:  # Caught here, so that its frames are gone when fields are collected.

@@ -25,6 +25,7 @@ from labkit.profiling.trial import Trial
 from labkit.profiling.verdicts.accuracy import Errors, errors
 from labkit.profiling.verdicts.comparison import same_size
 from labkit.profiling.verdicts.judging import Judge, evidence_of
+from labkit.profiling.verdicts.pairing import pair_results, results_that_count
 from labkit.profiling.verdicts.pieces import Result
 from labkit.runtime.program import Program
 
@@ -38,29 +39,44 @@ def measure(
     pinned: dict[str, Any],
     baselines: Iterable[Measurement],
 ) -> tuple[Measurement, Traits]:
+    """Compares the row with the first of the `baselines` that has its problem size, if any has."""
     trial = Trial(sandbox, guard, pinned | changes)
     outcome, launches = trial.outcome, trial.launches
-    baseline = next((each for each in baselines if same_size(each.shapes, outcome.shapes)), None)
+    # Another version may have padded a field, which only its results can tell.
+    baseline = next(
+        (
+            it
+            for it in baselines
+            if it.other_version is not trial.version or same_size(it.shapes, outcome.shapes)
+        ),
+        None,
+    )
     knobs = {name: changes.get(name, knob.as_written(trial.config)) for name, knob in KNOBS.items()}
     row = Measurement(changes, {**trial.values, **knobs}, baseline=baseline, pinned=pinned)
     row.memory_bytes, row.shapes = outcome.memory_bytes, outcome.shapes
     row.set_up_kernels = trial.set_up_kernels
 
-    results = outcome.results(
-        baseline.evidence.changed if baseline else (), lasting=bool(baseline or outcome.has_bits_to_lose)
-    )
+    also = [*(baseline.evidence.changed if baseline else ()), *trial.returned_names]
+    results = outcome.results(also, lasting=bool(baseline or outcome.has_bits_to_lose))
     row.fields = tuple(
         describe_field(name, field, results.get(name), outcome.activity)
-        for name, field in list(outcome.fields.items())[:_MOST_FIELDS_DRAWN]
+        for name, field in list(outcome.fields.items())[: 0 if trial.returned_names else _MOST_FIELDS_DRAWN]
     )
-    row.evidence = evidence_of(outcome, results)
+    results = results_that_count(trial, results)
+    row.evidence = evidence_of(trial, results)
     row.findings = Findings(why_unproven=row.evidence.why_none)
-    exact, own = _unquantized_twin(sandbox, guard, row, results) if outcome.has_bits_to_lose else (None, {})
+    is_quantized = outcome.has_bits_to_lose and not trial.returned_names
+    exact, own = _unquantized_twin(sandbox, guard, row, results) if is_quantized else (None, {})
     reference, judge, is_coarser = None, None, False
     if baseline:
         budget = None if trial.can_undo else Budget(0)  # Both will be set up again.
         reference = Trial(sandbox, guard, baseline.pinned | baseline.changes, budget=budget)
-        judge = Judge(row, own, trial, results, reference)
+        if pair := pair_results(trial, results, reference):
+            judge = Judge(row, own, trial, reference, pair)
+        else:
+            reference.release()
+            row.baseline = baseline = reference = None
+        del pair
     results.clear()  # They would keep the fields in memory.
     if judge:
         row.agreement, row.findings, is_coarser = judge.verdict()
@@ -74,7 +90,8 @@ def measure(
     row.kernels, row.timing_note = _kernel_records(launches, trial), timing_note(trial, reference)
     if baseline and reference:
         row.baseline_step = others[0]
-        baseline.add_times(others[0], reference.launch_times())
+        if not baseline.host:
+            baseline.add_times(others[0], reference.launch_times())
     if exact:
         row.accuracy = Accuracy(own, row.step, exact.outcome.memory_bytes, others[-1], is_coarser)
     return row, outcome.traits

@@ -7,8 +7,15 @@ from typing import ParamSpec, TypeVar
 from labkit.base.errors import InternalError, TaichiCompilationError, TaichiRuntimeError
 from labkit.profiling.sandbox.reachability import is_users_module
 
-# What labkit raises for a kernel. Any other error from our code may be a bug, and keeps all its frames.
-_NO_BUGS = (KeyboardInterrupt, MemoryError, ZeroDivisionError, TaichiCompilationError, TaichiRuntimeError)
+# What labkit raises for a cell. Any other error from our code may be a bug, and keeps all its frames.
+_NO_BUGS = (
+    KeyboardInterrupt,
+    MemoryError,
+    SyntaxError,
+    ZeroDivisionError,
+    TaichiCompilationError,
+    TaichiRuntimeError,
+)
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")

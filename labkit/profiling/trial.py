@@ -23,13 +23,14 @@ from labkit.profiling.sandbox.chunks import Budget
 from labkit.profiling.sandbox.first_accesses import FirstAccesses
 from labkit.profiling.sandbox.isolation import Guard, Sandbox, collect_until
 from labkit.profiling.sandbox.listing import list_active_cells, sparse_paths
-from labkit.profiling.sandbox.reachability import reach
+from labkit.profiling.sandbox.reachability import Reached, reach
 from labkit.profiling.sandbox.snapshot import Snapshot, Tree, part_for
 from labkit.profiling.verdicts.appending import storages_by_buffer
 from labkit.profiling.verdicts.effects import RETURNED, kernel_values
 from labkit.profiling.verdicts.inventory import Inventory
 from labkit.profiling.verdicts.outcome import Outcome, detached
 from labkit.profiling.verdicts.pieces import Result
+from labkit.profiling.versions import VERSION, Version
 from labkit.runtime import config, workspace
 from labkit.runtime.backends import BACKENDS, Backend
 from labkit.runtime.cuda.arrays import Array
@@ -125,7 +126,13 @@ class Trial:
         self.launch_seconds: dict[str, list[float]] = collections.defaultdict(list)
         self.timing_notes: dict[str, None] = {}
         """How it had to be timed, where that is not the usual way."""
-        self._sandbox, self._guard, self._settings = sandbox, guard, settings
+        self.version: Version | None = settings.get(VERSION)
+        """What it runs in place of the experiment's own workload."""
+        self.outputs = sandbox.outputs
+        self.returned_names: tuple[str, ...] = ()
+        """Those of the outputs of an added function, which are all the results that it has."""
+        self._sandbox = sandbox.for_workload(self.version.workload) if self.version else sandbox
+        self._guard, self._settings = guard, settings
         self._layout = parse_layout(settings.get("layout", "as_written"))
         self._preset = self._layout.default
         self._can_repeat = True
@@ -139,14 +146,14 @@ class Trial:
 
     def _set_up(self, budget: Budget) -> tuple[object, Arrangement]:
         sandbox = self._sandbox
-        overrides = {name: value for name, value in self._settings.items() if name not in KNOBS}
+        overrides = {name: it for name, it in self._settings.items() if name not in (*KNOBS, VERSION)}
         sandbox.rewind()
         sandbox.require_room(overrides)
         self._guard.kernel_names.clear()
         with config.using(sandbox.config), observing(self._guard), self._workspace(self._guard.own):
             # A struct-for over an empty sparse field would fill nothing.
             with arranging(Preset() if self._preset.is_sparse else self._preset) as created:
-                self._step, root, self.values = sandbox.workload.set_up(overrides)
+                self._step, root, self.values = (self.version or sandbox.workload).set_up(overrides)
             self.set_up_kernels = tuple(self._guard.kernel_names)
             self.config = configure(config.current(), self._settings)
             reached = reach(root)
@@ -196,16 +203,25 @@ class Trial:
             guard.list_orders.launched(program)
         reached = reach(root)
         sized: list[Array] = [*reached.arrays.values(), *reached.device_arrays.values()]
-        self._sandbox.with_inputs(reached).add_result(RETURNED, detached(value))
-        reached.values |= kernel_values(hook.returns)
+        if self.version and self.version.function:
+            reached = self._returned_outputs(value)
+        else:
+            self._sandbox.with_inputs(reached).add_result(RETURNED, detached(value))
+            reached.values |= kernel_values(hook.returns)
+            for name in self._sandbox.workload.loop_variables:
+                reached.values.pop(name, None)
         guard.adopt(self._sandbox.new_arrays(reached))
-        for name in self._sandbox.workload.loop_variables:
-            reached.values.pop(name, None)
         every = created, created_by_step
         after = Inventory(reached, [field for each in every for field in each.fields], self._sandbox.inputs)
         self.outcome = Outcome(
             self._before, after, sized, every, self.launches, self._changed, accesses, guard
         )
+
+    def _returned_outputs(self, outputs: Any) -> Reached:
+        self.returned_names, reached = tuple(outputs), Reached()
+        for name, output in outputs.items():
+            reached.add_result(name, detached(output))
+        return reached
 
     def _list_in_advance(self) -> bool:
         """Put up-to-date lists of active blocks into the state that is restored, or each sample would

@@ -14,7 +14,7 @@ from labkit.runtime import config
 
 SPECIFIED_COLUMNS = """kernel arch layout block_dim bls threads without time_ms time_iqr_ms launches
 step_ms speedup compile_ms compile_cached memory_bytes matches max_error loads stores atomics l1_misses
-l2_misses llc_misses dram_bytes line_use counter_source error verdict differs"""
+l2_misses llc_misses dram_bytes line_use counter_source error version verdict differs"""
 
 
 def stencil(n=8, weight=4):

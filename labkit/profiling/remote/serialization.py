@@ -98,7 +98,8 @@ def unpack(parcel: bytes) -> Any:
 def pack_workload(sandbox: Sandbox) -> bytes:
     """Call it before the first run, whose inputs it takes. The error names what cannot be sent."""
     workload, namespace = sandbox.workload, {"__name__": "__main__"}
-    state = sandbox.config, random.getstate(), np.random.get_state(), workspace.current().random.get_state()
+    seeds = random.getstate(), np.random.get_state(), workspace.current().random.get_state()
+    state = sandbox.config, sandbox.outputs, *seeds
     if not isinstance(workload, Cell):
         return _packed({"the set-up function": workload}, (workload, namespace, {}, state), {}, namespace)
     assert isinstance(workload.inputs, Names)
@@ -127,7 +128,7 @@ def _packed(parts: dict[str, Any], whole: object, namespace: dict[str, Any], sta
 
 
 def unpack_workload(parcel: bytes) -> Sandbox:
-    workload, namespace, names, (settings, of_python, of_numpy, of_kernels) = unpack(parcel)
+    workload, namespace, names, (settings, outputs, of_python, of_numpy, of_kernels) = unpack(parcel)
     namespace.update(names)
     if isinstance(workload, tuple):
         source, filename, lines = workload
@@ -137,4 +138,4 @@ def unpack_workload(parcel: bytes) -> Sandbox:
     np.random.set_state(of_numpy)
     workspace.current().random.set_state(of_kernels)
     with config.using(settings):
-        return Sandbox(workload, no_printing)
+        return Sandbox(workload, no_printing, outputs=outputs)

@@ -23,6 +23,7 @@ _MEASURED = {
     "max_error": "float64",
     "quant_error": "float64",
     **column_types((*COMMON, "counter_source", "error", *PARTICULAR, "counter_error")),
+    "version": "string",
     "verdict": "string",
     "differs": "string",
     **dict.fromkeys(("match_note", "timing_note", "host", "worker"), "string"),
@@ -100,6 +101,8 @@ def build_details(
     `_value`. Any other column gives way to a variable, as `column_name` says.
     """
     names = setting_columns(list(rows), variables)
+    if any(each.other_version for each in rows):
+        dtypes = {**dtypes, "version": "string"}
     settings = {
         key: f"{name}_value" if name in keys and name in dtypes else name for key, name in names.items()
     }
@@ -107,7 +110,9 @@ def build_details(
     whole = []
     for measurement, own in rows.items():
         shared = {settings[key]: value for key, value in _settings(measurement).items() if key in settings}
-        whole += [shared | {column: row.get(name) for name, column in columns.items()} for row in own]
+        for row in own:
+            values = {"version": measurement.version, **row}
+            whole.append(shared | {column: values.get(name) for name, column in columns.items()})
     types = {"kernel": "string", **{column: _dtype(key) for key, column in settings.items()}}
     return typed_frame(whole, types | {columns[name]: kind for name, kind in dtypes.items()})
 
@@ -137,9 +142,13 @@ def _rows(measurement: Measurement, quantized: bool) -> Iterator[dict[str, Any]]
     compared = standing(measurement)
     shared["verdict"] = compared.verdict and compared.verdict.value
     if measurement.step:
+        is_added = measurement.other_version and not measurement.is_earlier
         shared["differs"] = ", ".join(compared.differing) or None
         shared |= {"step_ms": measurement.step.median, "speedup": compared.speedup}
-        shared |= {"memory_bytes": measurement.memory_bytes, **compared.agreement._asdict()}
+        shared |= {
+            "memory_bytes": None if is_added else measurement.memory_bytes,
+            **compared.agreement._asdict(),
+        }
         shared |= {"match_note": compared.match_note, "timing_note": measurement.timing_note}
         if quantized:
             unknown = math.nan if measurement.accuracy_error else 0.0

@@ -1,5 +1,6 @@
 """What is kept of one configuration. It refers to no field and to no compiled kernel."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from labkit.profiling.knobs import KNOBS
 from labkit.profiling.results.field_records import FieldRecord
 from labkit.profiling.verdicts.accuracy import Errors
 from labkit.profiling.verdicts.comparison import Agreement, Size
+from labkit.profiling.versions import VERSION, Version
 
 # The same configuration differs by this much from one allocation to the next, however steady its samples.
 _LEAST_NOISE = 0.05
@@ -84,17 +86,23 @@ class Findings(NamedTuple):
 
     Of the results that a step changed, the `unpaired` are in one run only, and the `unrepeatable` differ
     even between two runs of the baseline, as a clock's reading does. Neither kind was compared.
+    `padded` ones were compared in part. `agreeing` has the named results that both steps computed alike.
     """
 
     differing: tuple[str, ...] = ()
     why_unproven: str = ""
     unpaired: tuple[str, ...] = ()
     unrepeatable: tuple[str, ...] = ()
+    padded: tuple[str, ...] = ()
+    agreeing: tuple[str, ...] = ()
 
     def note(self, matches: bool) -> str | None:
         """The text of the column `match_note`."""
+        offer = f"if only the others count, add --outputs {_as_argument(','.join(self.agreeing))}"
         notes = {
             f"differs in {_listed(self.differing)}": self.differing and not matches,
+            offer: self.differing and self.agreeing and not matches,
+            f"compared without padding: {_listed(self.padded)}": self.padded,
             f"proves nothing, because {self.why_unproven}": self.why_unproven and matches,
             f"not compared, as only one run has it: {_listed(self.unpaired)}": self.unpaired,
             f"not compared, as it differs from run to run: {_listed(self.unrepeatable)}": self.unrepeatable,
@@ -181,6 +189,9 @@ class Measurement:
     counter_error: str | None = None
     host: Host | None = None
     set_up_kernels: tuple[str, ...] = ()
+    version: str = "1"
+    against_earlier: "Measurement | None" = None
+    """For the reference of an edited cell: the same run, with the latest earlier version as baseline."""
     _times: list[tuple[Timing, Mapping[str, Timing]]] = field(default_factory=list)
 
     def set_times(self, step: Timing, launches: Mapping[str, Timing]) -> None:
@@ -202,9 +213,20 @@ class Measurement:
         return self._times or [(self.step, {each.name: each.time for each in self.kernels})]
 
     @property
+    def other_version(self) -> Version | None:
+        """What it ran, if not the experiment's own workload."""
+        return self.pinned.get(VERSION)
+
+    @property
+    def is_earlier(self) -> bool:
+        """Whether it ran an earlier text or another experiment."""
+        return self.other_version is not None and self.other_version.function is None
+
+    @property
     def is_another_program(self) -> bool:
         """Whether it may compute something else than its baseline. A knob leaves the program as it is."""
-        return bool(self.changes.keys() - KNOBS.keys())
+        is_other_text = self.baseline is not None and self.baseline.other_version is not self.other_version
+        return is_other_text or bool(self.changes.keys() - KNOBS.keys())
 
     @property
     def proves_nothing(self) -> bool:
@@ -215,7 +237,7 @@ class Measurement:
     def may_win(self) -> bool:
         """Whether it can be the best configuration."""
         is_unproven = self.is_another_program and self.proves_nothing
-        return bool(self.step) and self.agreement.matches and not is_unproven
+        return bool(self.step) and self.agreement.matches and not (is_unproven or self.other_version)
 
     @property
     def speedup(self) -> float | None:
@@ -230,6 +252,10 @@ class Measurement:
 def _lower_median(times: list[tuple[Timing, Mapping[str, Timing]]]) -> tuple[Timing, Mapping[str, Timing]]:
     """Other work on the machine only adds time, so of two the lower is nearer the truth."""
     return sorted(times, key=lambda each: each[0].median)[(len(times) - 1) // 2]
+
+
+def _as_argument(text: str) -> str:
+    return f'"{text}"' if "'" in text and '"' not in text else shlex.quote(text)
 
 
 def _listed(names: Sequence[str]) -> str:

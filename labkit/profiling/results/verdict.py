@@ -47,27 +47,28 @@ class Standing(NamedTuple):
 
 def standing(row: Measurement) -> Standing:
     """The reference's bar moves as it is timed again, so a verdict is never stored."""
-    reference = row.baseline if row.baseline_step else None
+    pair = row.against_earlier or row
+    reference = pair.baseline if pair.baseline_step else None
     verdict: Verdict | None = None
-    if row.step is None:
+    if row.step is None or pair.step is None:
         verdict = Verdict.FAILED
-    elif row.accuracy and row.accuracy.is_coarser:
+    elif pair.accuracy and pair.accuracy.is_coarser:
         verdict = Verdict.LESS_ACCURATE
-    elif not row.agreement.matches:
+    elif not pair.agreement.matches:
         verdict = Verdict.RESULT_DIFFERS
-    elif reference and reference.step and row.baseline_step:
+    elif reference and reference.step and pair.baseline_step:
         is_same_host = (row.host and row.host.name) == (reference.host and reference.host.name)
         bars = reference.step.median / row.step.median if is_same_host else None
-        verdict = compare_times(row.step, row.baseline_step, bars)
+        verdict = compare_times(pair.step, pair.baseline_step, bars)
     return Standing(
         verdict,
         reference,
-        row.step,
-        row.baseline_step,
-        row.speedup,
-        row.agreement,
-        row.findings,
-        is_unproven=row.proves_nothing and row.is_another_program,
+        pair.step,
+        pair.baseline_step,
+        pair.speedup,
+        pair.agreement,
+        pair.findings,
+        is_unproven=pair.proves_nothing and pair.is_another_program,
     )
 
 

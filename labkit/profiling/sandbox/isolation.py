@@ -1,11 +1,12 @@
 """Gives every run of a workload the inputs of its first run, and hides the later runs from everyone else."""
 
 import contextlib
+import copy
 import gc
 import random
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -15,7 +16,17 @@ from numpy.typing import NDArray
 from labkit.base.locks import new_lock
 from labkit.profiling.fields import storages_of
 from labkit.profiling.sandbox.reachability import Reached, reach
-from labkit.profiling.sandbox.snapshot import Elements, Entries, Part, RandomState, Snapshot, Tree, part_for
+from labkit.profiling.sandbox.snapshot import (
+    ABSENT,
+    Binding,
+    Elements,
+    Entries,
+    Part,
+    RandomState,
+    Snapshot,
+    Tree,
+    part_for,
+)
 from labkit.profiling.verdicts.appending import ListOrders
 from labkit.profiling.workload import Workload
 from labkit.runtime import config, launch_log, workspace
@@ -106,21 +117,45 @@ class Guard(_FirstRunGuard):
 
 
 class Sandbox:
-    """`inputs` and `config` are the state just before the workload's first run."""
+    """`inputs` and `config` are the state just before the workload's first run.
 
-    def __init__(self, workload: Workload, quiet: Quiet) -> None:
-        self.workload, self._quiet = workload, quiet
+    `inputs` also covers what the `others` read, so that they can run from the same state. `outputs` names
+    the results that count; empty means all.
+    """
+
+    def __init__(
+        self, workload: Workload, quiet: Quiet, others: Sequence[Workload] = (), outputs: tuple[str, ...] = ()
+    ) -> None:
+        self.workload, self._quiet, self.outputs = workload, quiet, outputs
+        self._namespaces = [each.namespace for each in (workload, *others)]
         self.config = config.current()
         self._entropy = random.Random()
         self._seen_arrays: _Arrays = weakref.WeakValueDictionary()
         self._array_bytes: dict[str, int] = {}
         self._shortfall = ""
         reached = reach((workload.inputs, self._entropy))
+        for other in others:
+            reached.extend(other.inputs)
         self._too_large = reached.too_large
         self._outer = {**reached.fields, **reached.arrays}
         self.new_arrays(reached)
         self.inputs = Snapshot([RandomState(random, "state"), RandomState(np.random, "_state")])
         self._save_inputs(*_parts(reached), RandomState(workspace.current().random, "_state"))
+
+    def for_workload(self, workload: Workload) -> "Sandbox":
+        """A view of this sandbox that runs one of the `others`."""
+        view = copy.copy(self)
+        view.workload = workload
+        return view
+
+    def rebound_inputs(self) -> dict[str, Any]:
+        """The names that the first run read and that have been bound anew since, with their old values."""
+        return {
+            part.name: saved
+            for part, saved in self.inputs.items()
+            if isinstance(part, Binding) and part.owner is self.workload.namespace
+            if saved is not ABSENT and not part.holds(saved)
+        }
 
     @contextmanager
     def first_run(self) -> Iterator[None]:
@@ -136,7 +171,7 @@ class Sandbox:
         reached = reach(given)
         self.new_arrays(reached)
         present = self.inputs.again()
-        present.add([Entries(self.workload.namespace), *_parts(reached)])
+        present.add([*map(Entries, self._namespaces), *_parts(reached)])
         guard = Guard(self.inputs, present)
         try:
             with (
@@ -182,12 +217,15 @@ class Sandbox:
     def note_set_up(self, overrides: Mapping[str, Any], reached: Reached) -> list[NDArray[Any]]:
         """Gives the arrays that a set-up has made."""
         made = self.new_arrays(reached)
-        self._array_bytes[repr(sorted(overrides.items()))] = sum(each.nbytes for each in made)
+        self._array_bytes[self._set_up_key(overrides)] = sum(each.nbytes for each in made)
         return made
 
     def require_room(self, overrides: Mapping[str, Any]) -> None:
         """NumPy does not check that memory is free. So check for what the same set-up took last time."""
-        memory.require(self._array_bytes.get(repr(sorted(overrides.items())), 0), "the arrays of the set-up")
+        memory.require(self._array_bytes.get(self._set_up_key(overrides), 0), "the arrays of the set-up")
+
+    def _set_up_key(self, overrides: Mapping[str, Any]) -> str:
+        return repr((id(self.workload), sorted(overrides.items())))
 
     def _save_inputs(self, *parts: Part) -> None:
         """A lack of memory must not stop the first run, which is the user's own."""

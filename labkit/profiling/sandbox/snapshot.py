@@ -298,6 +298,10 @@ class Snapshot:
     def __iter__(self) -> Iterator[Part]:
         return (part for part, _ in self._saved.values())
 
+    def items(self) -> Iterable[tuple[Part, Any]]:
+        """Each part with its saved contents."""
+        return self._saved.values()
+
     def lost(self) -> list[Part]:
         """The parts that it cannot restore."""
         return [part for part, saved in self._saved.values() if not part.can_write(saved)]

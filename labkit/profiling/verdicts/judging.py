@@ -14,20 +14,22 @@ from labkit.profiling.trial import Trial
 from labkit.profiling.verdicts import accuracy
 from labkit.profiling.verdicts.comparison import Agreement, Comparison, Standard, distances
 from labkit.profiling.verdicts.effects import KERNEL_VALUE, RETURNED
-from labkit.profiling.verdicts.outcome import Outcome
+from labkit.profiling.verdicts.outputs import only
+from labkit.profiling.verdicts.pairing import Pair
 from labkit.profiling.verdicts.pieces import Result, side_by_side
 
 _MOST_KEPT_VALUES = 4096  # Of one name.
 
 
-def evidence_of(outcome: Outcome, results: Mapping[str, Result]) -> Evidence:
+def evidence_of(trial: Trial, results: Mapping[str, Result]) -> Evidence:
+    outcome = trial.outcome
     computed = {name: each for name, each in results.items() if name in outcome.effects.computed}
     contents = {name: _contents(each) for name, each in computed.items() if each.dtype != object}
     telling = frozenset(name for name in contents.keys() & outcome.effects.changed if not contents[name])
     lost = [
         name for name, held in contents.items() if held == "NaN" and name not in outcome.effects.python_values
     ]
-    if not outcome.traits.kernels:
+    if not (outcome.traits.kernels or trial.returned_names):
         why_none = "the step launches no kernel"
     elif lost or (not telling and "NaN" in contents.values()):
         why_none = f"{lost[0] if lost else 'the result'} is all NaN or infinite"
@@ -61,7 +63,7 @@ def _contents(result: Result) -> str:
 
 
 class Judge:
-    """Compares the `results` of the row's `trial` with those of its baseline's `reference`.
+    """Compares the results of the row's `trial` with those of its baseline's `reference`, given as a `pair`.
 
     Make it while the reference's state is as its step left it. It keeps none of the results.
     `own` are the errors that quantization causes in the row.
@@ -72,18 +74,19 @@ class Judge:
         row: Measurement,
         own: accuracy.Errors,
         trial: Trial,
-        results: Mapping[str, Result],
         reference: Trial,
+        pair: Pair,
     ) -> None:
         assert row.baseline is not None
         self._trial, self._reference, self._own = trial, reference, own
         self._theirs = row.baseline.accuracy.errors if row.baseline.accuracy else {}
         mine, other, earlier = trial.outcome, reference.outcome, row.baseline.evidence
-        wanted = other.results(results.keys())
-        self._names = _pair_names(results, wanted, mine.made, other.made)
+        results, wanted, self._padded = pair
+        made = [it for it in mine.made if it in results], [it for it in other.made if it in wanted]
+        self._names = _pair_names(results, wanted, *made)
         self._updated = other.effects.updated
 
-        is_same_program = _variables(row) == _variables(row.baseline)
+        is_same_program = trial.version is reference.version and _variables(row) == _variables(row.baseline)
         has_same_terms = is_same_program and _is_sparse(row) == _is_sparse(row.baseline)
 
         def standard(name: str, own_name: str) -> Standard:
@@ -100,7 +103,7 @@ class Judge:
                 sum_bytes if is_computed else None,
                 theirs.inputs if is_computed else frozenset(),
                 only_rounding,
-                same_rounding=is_from_kernels and not (is_same_program or sum_bytes),
+                same_rounding=is_from_kernels and not (is_same_program or sum_bytes or trial.returned_names),
             )
 
         def compare(name: str, result: Result) -> Comparison:
@@ -126,14 +129,15 @@ class Judge:
         self._unpaired = sorted(unpaired & (results.keys() | wanted.keys()))
         # The names may vary from run to run, as do the keys of a dict that come from a clock.
         self._must_pair = is_same_program and other.effects.changed == earlier.changed
-        is_telling = any(
-            name in row.evidence.telling and self._names[name] in earlier.telling
+        self._telling = [
+            name
             for name in self._comparisons
-        )
+            if name in row.evidence.telling and self._names[name] in earlier.telling
+        ]
         self._why_unproven = (
             row.evidence.why_none
             or (earlier.why_none and f"in the reference, {earlier.why_none}")
-            or ("" if is_telling else "the two runs change no result of the same name")
+            or ("" if self._telling else "the two runs change no result of the same name")
         )
 
     def verdict(self) -> tuple[Agreement, Findings, bool]:
@@ -143,7 +147,8 @@ class Judge:
         if self._must_pair:
             each |= dict.fromkeys(self._unpaired, Agreement(False, math.inf))
         agreement, is_coarser = accuracy.judge(each, self._own, self._theirs)
-        differing = [name for name in each if not each[name].matches]
+        wrong = {name: it for name, it in each.items() if not it.matches}
+        differing = list(wrong)
         unpaired = [name for name in self._unpaired if name not in each]
         if self._keeps_numbers:  # After `n += count()`, it is enough to speak of `n`.
             differing, unpaired = (
@@ -155,6 +160,8 @@ class Judge:
             why_unproven=self._why_unproven,
             unpaired=tuple(unpaired),
             unrepeatable=tuple(self._unrepeatable),
+            padded=tuple(self._padded),
+            agreeing=tuple(it for it in self._telling if _can_be_output(it) and not only(wrong, [it])),
         )
         return agreement, findings, is_coarser
 
@@ -179,6 +186,10 @@ class Judge:
                 gaps = distances(own, start)
                 slack += gaps[np.isfinite(gaps)].max(initial=0)
             comparison.weigh_start(starts, theirs, updated=name in updated, slack=slack)
+
+
+def _can_be_output(name: str) -> bool:
+    return not (name.startswith((KERNEL_VALUE, RETURNED, "outer field ")) or is_nameless(name))
 
 
 def _without_kernel_values(names: Iterable[str]) -> list[str]:

@@ -145,6 +145,8 @@ def _is_all_f64(programs: Collection[Program]) -> bool:
 
 def detached(value: object) -> object:
     """A vector or a struct from a field is a view of its cell. This gives the values that it has now."""
+    if isinstance(value, tuple | list) and value and all(each is None for each in value):
+        return None  # As from `a(), b()`, which must match one fused kernel.
     if isinstance(value, Struct):
         return {name: detached(member) for name, member in members_of(value).items()}
     if type(value) is tuple:

@@ -45,6 +45,8 @@ _MISSES = {
 
 def label(measurement: Measurement) -> str:
     """How the configuration differs from the cell as written."""
+    if measurement.other_version:
+        return measurement.other_version.title
     changes = measurement.changes
     names = sorted(changes, key=lambda name: list(KNOBS).index(name) if name in KNOBS else len(KNOBS))
     words = [
@@ -64,7 +66,7 @@ def label_lines(measurement: Measurement, variables: Sequence[str] = ()) -> list
     The cell as written also gives its values of `variables`, to compare with those of the other bars.
     """
     words = label(measurement)
-    if variables and not measurement.changes:
+    if variables and not (measurement.changes or measurement.other_version):
         words += f" ({', '.join(f'{name}={measurement.values[name]}' for name in variables)})"
     return textwrap.wrap(" ".join(words.split()), _LABEL_CHARACTERS, max_lines=_LABEL_LINES, placeholder=" …")
 
@@ -84,7 +86,8 @@ def draw_chart(
 ) -> Sketch:
     """Each problem size has its own scale. If there are many bars, only the most important are labelled."""
     groups: dict[Measurement | None, list[Measurement]] = {}
-    for each in measurements:
+    earlier = [each for each in reversed(measurements) if each.is_earlier]
+    for each in dict.fromkeys([*earlier, *measurements]):
         groups.setdefault((each.baseline or each) if each.step else None, []).append(each)
     variables = varied_variables(measurements)
     labels = {each: label_lines(each, variables) for each in _labelled(measurements, current)}
@@ -137,9 +140,9 @@ def _draw_row(
     middle: float,
     height: float,
 ) -> None:
-    (said, colour), end = verdict(row), left
+    (said, colour), end, beside = verdict(row), left, standing(row).reference_step
     if row.step:
-        edge, tick = left + _TIME_BARS, left + scale * (row.baseline_step or row.step).median
+        edge, tick = left + _TIME_BARS, left + scale * (beside or row.step).median
         low, median, high = (left + scale * time for time in row.step)
         end = max(min(high, edge), tick)
         said = f"{show_time(row.step.median)}   {said}"
@@ -151,7 +154,7 @@ def _draw_row(
             sketch.bar(low, min(high, edge), middle, 1.4, INK)
         if name and high > edge + 1:
             sketch.text(edge - 4, middle - 1, "▸", INK)
-        if name and row.baseline_step:
+        if name and beside:
             sketch.bar(tick - 0.7, tick + 0.7, middle, 0.9 * height, FAINT)
     elif row.error:
         said = shorten(f"{said}: {row.error.splitlines()[0].split(': ', 1)[-1]}", _LONGEST_FAILURE)
@@ -250,13 +253,14 @@ def _labelled(measurements: Sequence[Measurement], current: Measurement | None) 
     reference = measurements[0]
     ranked = [each for each in measurements if each.baseline is reference and each.may_win]
     ranked.sort(key=lambda each: each.step.median if each.step else math.inf)
-    return {reference, *ranked[:3], *measurements[-8:], current or reference}
+    versions = [each for each in measurements if each.other_version]
+    return {reference, *versions, *ranked[:3], *measurements[-8:], current or reference}
 
 
 def _full_scale(group: Sequence[Measurement]) -> float:
     """The time at the right edge. A wide spread is cut there, or it would squeeze all the bars."""
     steps = [each.step for each in group if each.step]
-    ticks = [each.baseline_step for each in group if each.baseline_step]
+    ticks = [beside for each in group if (beside := standing(each).reference_step)]
     longest = max((each.median for each in (*steps, *ticks)), default=1)
     return max([longest, *(min(each.high, _LONGEST_WHISKER * longest) for each in steps)])
 

@@ -10,6 +10,7 @@ from labkit.profiling.experiment import Experiment
 from labkit.profiling.knobs import KNOBS, shown_name
 from labkit.profiling.results.frame import build_frame, column_name
 from labkit.profiling.results.measurement import Measurement
+from labkit.profiling.results.verdict import standing
 from labkit.viz.panel.views import hint
 from labkit.viz.text import shorten, show_bytes, show_count
 
@@ -29,7 +30,7 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
     frame, variables = build_frame(shown, ()), experiment.variables
     keys = [key for key in KNOBS if key == "layout" or any(key in each.changes for each in shown)]
     varied = [shown_name(key, experiment.as_written) for key in keys]
-    troubles = ["max_error"] * any(each.agreement.max_error for each in shown)
+    troubles = ["max_error"] * any(standing(each).agreement.max_error for each in shown)
     troubles += ["quant_error"] * ("quant_error" in frame)
     troubles += ["error"] * any(each.error for each in shown)
     troubles += [name for name in _NOTES if name in frame]
@@ -39,6 +40,8 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
     counted += ["counter_source"] * bool(counted)
     owners = [each for each in shown for _ in each.kernels or (None,)]
     columns = {"kernel": [_cell_html("kernel", each) for each in frame["kernel"]]}
+    if any(each.other_version for each in shown):
+        columns[column_name("version", variables)] = [_cell_html("", each.version) for each in owners]
     for name in varied:
         columns[name] = [_cell_html(name, "auto" if pd.isna(each) else each) for each in frame[name]]
     columns |= {name: [_cell_html("", each.values.get(name)) for each in owners] for name in variables}

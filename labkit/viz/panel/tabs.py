@@ -1,7 +1,5 @@
 """The panel's tabs. Only the open one is drawn."""
 
-import base64
-import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any
@@ -13,9 +11,8 @@ from labkit.profiling.results.measurement import Measurement
 from labkit.viz.lines import LINE_BYTES, cache_lines_html
 from labkit.viz.orders import draw_memory_order
 from labkit.viz.panel import views
-from labkit.viz.panel.field_image import draw_field, single_cell_html
+from labkit.viz.panel.field_tab import FieldTab
 from labkit.viz.panel.table import table_html
-from labkit.viz.picture import Picture
 from labkit.viz.sparsity import draw_activity
 from labkit.viz.trees import tree_html
 from labkit.viz.words import words_html
@@ -32,25 +29,25 @@ class Tabs:
         self._listings: tuple[Measurement | None, dict[str, Callable[[], str]]] = None, {}
         self.table = widgets.HTML(_dom_classes=["labkit-table"])
         self.notes = widgets.HTML(_dom_classes=["labkit-all-notes"])
-        self.layout, self.image, self.listing = (widgets.HTML() for _ in range(3))
-        self.field = widgets.Dropdown(description="field")
+        self.layout, self.listing = widgets.HTML(), widgets.HTML()
+        self.field_tab = FieldTab(experiment, lambda: None if self._showing else on_change())
         self.stage = widgets.Dropdown(description="stage", layout={"width": "420px"})
         self.widget = widgets.Tab(
             [
                 self.table,
                 self.layout,
-                widgets.VBox([self.field, self.image]),
+                self.field_tab.widget,
                 widgets.VBox([self.notes, self.stage, self.listing]),
             ],
             titles=("Table", "Layout", "Field", "Code"),
         )
-        for control, name in ((self.widget, "selected_index"), (self.field, "value"), (self.stage, "value")):
+        for control, name in ((self.widget, "selected_index"), (self.stage, "value")):
             control.observe(lambda _: None if self._showing else on_change(), name)
 
     def show(self, measurement: Measurement) -> None:
         self._showing = True
         try:
-            draw = (self._draw_table, self._draw_layout, self._draw_field, self._draw_code)
+            draw = (self._draw_table, self._draw_layout, self.field_tab.show, self._draw_code)
             draw[self.widget.selected_index or 0](measurement)
         finally:
             self._showing = False
@@ -68,10 +65,12 @@ class Tabs:
         if words := words_html(fields):
             parts["Words, with the highest bit on the left: s is a sign, e an exponent"] = words
         if any(tree.placements[leaf].is_sparse for field in fields for tree, leaf in field.components):
-            parts["Active cells of each sparse node, after one step"] = _image(draw_activity(fields))
+            parts["Active cells of each sparse node, after one step"] = views.image_html(
+                draw_activity(fields)
+            )
             whose = "tree, or of one of its blocks"
         parts |= {
-            "Memory order, from violet to yellow": _image(draw_memory_order(with_cells)),
+            "Memory order, from violet to yellow": views.image_html(draw_memory_order(with_cells)),
             f"The first {LINE_BYTES}-byte cache lines of each {whose}": cache_lines_html(fields, 2),
         }
         boxes = "".join(
@@ -79,16 +78,6 @@ class Tabs:
             for title, part in parts.items()
         )
         self.layout.value = f'<div class="labkit-parts">{boxes}</div>'
-
-    def _draw_field(self, measurement: Measurement) -> None:
-        fields = {field.name: field for field in measurement.fields if field.picture is not None}
-        chosen = _choose(self.field, fields)
-        if not fields:
-            self.image.value = views.hint("No field to show.")
-        elif math.prod(fields[chosen].shape) == 1 and not fields[chosen].window:
-            self.image.value = single_cell_html(fields[chosen])
-        else:
-            self.image.value = _image(draw_field(fields[chosen]))
 
     def _draw_code(self, measurement: Measurement) -> None:
         self.notes.value = views.notes_html(measurement.kernels)
@@ -114,8 +103,3 @@ def _choose(dropdown: widgets.Dropdown, options: Iterable[str]) -> Any:
     dropdown.options = options = tuple(options)
     dropdown.value = chosen if chosen in options else next(iter(options), None)
     return dropdown.value
-
-
-def _image(picture: Picture) -> str:
-    source = f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"
-    return f'<img src="{source}" width="{picture.width}" style="max-width:100%">'

@@ -85,7 +85,9 @@ def _draw(points: dict[Measurement, Accuracy], chosen: Accuracy, current: Measur
 
 
 def _name(measurement: Measurement, varied: Sequence[str]) -> str:
-    words = ", ".join(f"{name}={measurement.values[name]}" for name in varied)
+    words = ", ".join(
+        f"{name}={measurement.values[name]}" for name in varied if not measurement.other_version
+    )
     return shorten(words or label(measurement), _LONGEST_LABEL)
 
 

@@ -1,5 +1,6 @@
 """What the panel shows of one measurement, as HTML. All of the user's text is escaped here."""
 
+import base64
 import re
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
@@ -14,6 +15,7 @@ from labkit.profiling.results.verdict import Verdict, standing
 from labkit.profiling.workload import Cell
 from labkit.viz.panel.chart import label, verdict
 from labkit.viz.panel.heat import Heat
+from labkit.viz.picture import Picture
 from labkit.viz.text import shorten, show_bytes, show_time
 
 _LONGEST_LISTING = 200_000
@@ -29,6 +31,11 @@ def hint(text: str) -> str:
 
 def problem(text: str) -> str:
     return f'<pre class="labkit-problem">{escape(text)}</pre>'
+
+
+def image_html(picture: Picture) -> str:
+    source = f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"
+    return f'<img src="{source}" width="{picture.width}" style="max-width:100%">'
 
 
 def status_html(measurement: Measurement, why_uncached: str) -> str:
@@ -87,7 +94,7 @@ def summary_html(measurement: Measurement) -> str:
 def step_html(workload: object, measurement: Measurement) -> str:
     """Says which statement is timed, and which kernels ran before it."""
     sentences = []
-    if isinstance(workload, Cell):
+    if isinstance(workload, Cell) and not measurement.other_version:
         sentences += [f"Timed: `{shorten(workload.step_text, _LONGEST_STEP)}`, on line {workload.step_line}."]
     if names := measurement.set_up_kernels:
         sentences += [f"Run as set-up, and not timed: {', '.join(f'`{name}`' for name in names)}."]

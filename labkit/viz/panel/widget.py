@@ -12,10 +12,12 @@ from IPython.display import DisplayHandle, display
 from labkit.profiling.experiment import Experiment
 from labkit.profiling.knobs import show_value
 from labkit.profiling.results.measurement import Measurement
+from labkit.profiling.results.verdict import standing
 from labkit.runtime.progress import Progress
 from labkit.viz.panel import views
 from labkit.viz.panel.chart import draw_chart
 from labkit.viz.panel.controls import Controls
+from labkit.viz.panel.edits import edits_html
 from labkit.viz.panel.table import table_html
 from labkit.viz.panel.tabs import Tabs
 from labkit.viz.panel.trade_off import with_trade_off
@@ -45,6 +47,7 @@ class Panel:
         self.controls = Controls(experiment, listed, self._run_chosen)
         self.tabs = Tabs(experiment, self._draw_tab)
         self.status = widgets.HTML()
+        self.edits = widgets.HTML()
         self.source = widgets.HTML(_dom_classes=["labkit-source"])
         self.chart = widgets.HTML(_dom_classes=["labkit-chart"])
         self.progress = widgets.FloatProgress(max=1, layout={"display": "none", "width": "auto"})
@@ -59,6 +62,7 @@ class Panel:
                 self.progress,
                 self.status,
                 middle,
+                self.edits,
                 self.tabs.widget,
             ],
             _dom_classes=["labkit-panel"],
@@ -101,6 +105,8 @@ class Panel:
             # A cluster returns them in any order.
             first = every[bool(configurations)]
             self._current = next((each for each in measurements if _has(each, first)), self._current)
+            if standing(reference := self.experiment.measurements[0]).differing:
+                self._current = reference  # An edit that changed the result matters most.
             self._saved_rows = []
 
     @contextmanager
@@ -150,6 +156,7 @@ class Panel:
         self.status.value = views.status_html(current, why_uncached) + timed + failures
         self.controls.show(self.experiment.configuration(current))
         self.source.value = views.source_html(current, measurements[0])
+        self.edits.value = edits_html(self.experiment)
         self._draw_tab()
         rows = [(each, each.counts is not None) for each in measurements]
         if self._saved and rows != self._saved_rows:

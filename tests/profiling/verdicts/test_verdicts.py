@@ -201,7 +201,7 @@ def test_a_small_change_is_seen_through_swapped_buffers():
 
         return step
 
-    assert row_of(setup, amount=0.0).match_note == "differs in old"
+    assert row_of(setup, amount=0.0).differs == "old"
 
 
 def test_a_sum_that_the_set_up_has_already_made_still_matches_in_another_order():

@@ -66,7 +66,7 @@ def test_every_tab_shows_the_current_configuration(panel):
     tabs.widget.selected_index = 1
     assert "dense(i: 2, j: 2)" in tabs.layout.value and "place(x.1: f32)" in tabs.layout.value
     tabs.widget.selected_index = 2
-    assert tabs.field.options == ("x",) and "<img" in tabs.image.value
+    assert tabs.field_tab.field.value == "x" and "<img" in tabs.field_tab.image.value
     tabs.widget.selected_index = 3
     first = tabs.listing.value
     tabs.stage.index = len(tabs.stage.options) - 2
@@ -246,7 +246,7 @@ def test_a_field_of_one_cell_shows_as_a_number():
     panel = Panel(Experiment(setup, counters="off"))
     panel.sweep([])
     panel.tabs.widget.selected_index = 2
-    assert panel.tabs.image.value.endswith("after one step: 2.5")
+    assert panel.tabs.field_tab.image.value.endswith("after one step: 2.5")
     panel.close()
 
 
