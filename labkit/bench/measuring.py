@@ -28,7 +28,7 @@ def with_knobs(**knobs: Any) -> contextlib.AbstractContextManager[object]:
 
 
 def median_ms(step: Callable[[], object]) -> float:
-    """For a step that can simply be repeated, or is no kernel. The first call compiles, and is left out."""
+    """The median time of a function that can be repeated. The first call compiles, and is not timed."""
     seconds: list[float] = []
     while len(seconds) <= _FEWEST_SAMPLES or (len(seconds) <= _MOST_SAMPLES and sum(seconds[1:]) < _SECONDS):
         start = time.perf_counter()
@@ -39,7 +39,7 @@ def median_ms(step: Callable[[], object]) -> float:
 
 
 def run_or_raise(lab: Experiment, **configuration: Any) -> pd.DataFrame:
-    """The rows of a configuration, by kernel. A benchmark has no use for one that failed."""
+    """Measures a configuration and returns its rows by kernel. Raises if it failed."""
     rows = lab.run(**configuration)
     if rows.error.notna().any():
         raise RuntimeError(f"{configuration} failed: {rows.error.dropna().iloc[0]}")

@@ -1,4 +1,4 @@
-"""What the applications must compute, by NumPy and SciPy in double precision. They share no code."""
+"""Reference results in NumPy and SciPy, in double precision. They share no code with the applications."""
 
 import itertools
 from typing import Any
@@ -13,7 +13,7 @@ Array = NDArray[Any]
 
 
 def stiffness_matrix(mu: Array, lam: Array) -> Any:
-    """Assembled from B^T D B in Voigt's notation. Unknown 3 v + d is axis d of the v-th vertex."""
+    """The stiffness matrix, from B^T D B in Voigt notation. Unknown 3 v + d is axis d of vertex v."""
     corners = np.indices((2, 2, 2)).reshape(3, 8).T
     d_mu, d_lambda = np.diag([2.0, 2, 2, 1, 1, 1]), np.pad(np.ones((3, 3)), (0, 3))
     k_mu, k_lambda = np.zeros((2, 24, 24))
@@ -36,7 +36,7 @@ def stiffness_matrix(mu: Array, lam: Array) -> Any:
 
 
 def poisson_solution(inside: Array, b: Array) -> Array:
-    """By SciPy's conjugate gradients, on the rows and columns of the grid's Laplacian that are `inside`."""
+    """Solves Poisson's equation on the cells that are `inside`, by SciPy's conjugate gradients."""
     laplacian = scipy.sparse.linalg.LaplacianNd(inside.shape, boundary_conditions="dirichlet", dtype=float)
     unknowns = np.flatnonzero(inside)
     matrix = -laplacian.tosparse().tocsr()[unknowns][:, unknowns]

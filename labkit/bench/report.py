@@ -1,4 +1,4 @@
-"""What a benchmark finds, and the frame and files that are made of it."""
+"""The results of a benchmark, as a frame and as files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from labkit.viz.picture import Picture
 
 
 class Row(NamedTuple):
-    """Rows of one `quantity` share a panel of the chart. A row with a `limit` is a check: ours <= limit."""
+    """One figure. Rows of one `quantity` share a plot. A row with a `limit` checks ours <= limit."""
 
     quantity: str
     case: str
@@ -27,7 +27,7 @@ class Row(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """`about` describes the problem and the published figures. `image` is RGB, x first and y up."""
+    """A benchmark's rows. `about` describes the problem, and `image` is RGB, with x first and y up."""
 
     about: str
     rows: Sequence[Row]
@@ -36,7 +36,7 @@ class Findings(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`frame` has the columns of `Row`, and `passed`, which is NA unless the row is a check."""
+    """A finished benchmark. `frame` has the columns of `Row`, and `passed`, which only checks fill in."""
 
     name: str
     about: str

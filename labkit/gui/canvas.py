@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from labkit.io.arguments import (
+    ArgumentTypeError,
     Floats,
-    KindError,
     ShapeError,
     as_array,
     colors,
@@ -38,7 +38,7 @@ class Canvas:
         try:
             width, height = map(operator.index, res if np.iterable(res) else (res, res))
         except (TypeError, ValueError):
-            raise KindError(f"`res` must be an integer or a pair of integers, not {res!r}") from None
+            raise ArgumentTypeError(f"`res` must be an integer or a pair of integers, not {res!r}") from None
         if min(width, height) < 1:
             raise ValueError(f"`res` must be positive, not {res!r}")
         self.res, self.background_color = (width, height), background_color
@@ -92,7 +92,7 @@ class Canvas:
     def circles(
         self, pos: Any, radius: Any = 1, color: Any = WHITE, palette: Any = None, palette_indices: Any = None
     ) -> None:
-        """`pos` has shape (n, 2). `radius` and `color` are for all, or arrays with a value for each."""
+        """Draw circles at `pos`, of shape (n, 2). `radius` and `color` are single values or arrays."""
         centres = points(pos=pos)[0] * self.res
         count = len(centres)
         if palette is not None:
@@ -114,7 +114,7 @@ class Canvas:
         _raster().triangles(self.img, *corners, colors(color, len(corners[0])))
 
     def rect(self, topleft: Any, bottomright: Any, radius: float = 1, color: int = WHITE) -> None:
-        """The outline."""
+        """Draw the outline of a rectangle."""
         (left, top), (right, bottom) = one_point(topleft)[0], one_point(bottomright)[0]
         corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom), (left, top)])
         self.lines(corners[:-1], corners[1:], one_radius(radius), one_color(color))
@@ -132,7 +132,7 @@ class Canvas:
         tip_scale: float = 0.2,
         angle: float = 45,
     ) -> None:
-        """The barbs are `tip_scale` times as long as the shaft, at `angle` degrees to it."""
+        """Draw arrows. The barbs are `tip_scale` times as long as the shaft, at `angle` degrees to it."""
         tails, shafts = points(orig=orig, direction=direction)
         heads = tails + shafts
         self.lines(tails, heads, radius, color)
@@ -160,7 +160,7 @@ class Canvas:
         self.arrows(cells.T / grid.shape[:2], grid[cells[0], cells[1]], color=color)
 
     def text(self, content: str, pos: Any, font_size: float = 15, color: int = WHITE) -> None:
-        """`pos` is the top left corner."""
+        """Draw text with its top left corner at `pos`."""
         if not isinstance(content, str):
             raise TypeError(f"the text must be a string, not {content!r}")
         rgb, height = hex_to_rgb(one_color(color)), self.res[1]
@@ -177,12 +177,12 @@ class Canvas:
             under[:] = under * (1 - cover) + cover * rgb
 
     def _from_pixel_centres(self, **named: Any) -> list[NDArray[np.float64]]:
-        """Taichi samples lines and triangles at the centres of pixels, and circles at their corners."""
+        """Shifts by half a pixel: Taichi samples lines and triangles at pixel centres, circles at corners."""
         return [array * self.res - 0.5 for array in points(**named)]
 
 
 def _raster() -> Any:
-    """Numba takes a while to load, which a program that only shows images should not pay."""
+    """Imports the rasterizer on first use, so that a program that only shows images never loads Numba."""
     return importlib.import_module("labkit.gui.raster")
 
 
@@ -198,7 +198,7 @@ def _grid(name: str, data: Any, cell: tuple[int, ...]) -> NDArray[np.float64]:
     array = as_array(data)
     if array.ndim < 2 or array.shape[2:] != cell:
         wanted = ", ".join(["m", "n", *map(str, cell)])
-        raise KindError(f"`{name}` must have shape ({wanted}), not {array.shape}")
+        raise ArgumentTypeError(f"`{name}` must have shape ({wanted}), not {array.shape}")
     return array.astype(np.float64)
 
 

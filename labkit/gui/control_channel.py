@@ -37,7 +37,7 @@ class ControlChannel:
             self._cell_runs = runs
 
     def _restore_status(self, message: dict[str, Any]) -> None:
-        """The kernel says that it is idle after any message, and JupyterLab would show that."""
+        """Reports "busy" again while a cell runs, because the kernel reports "idle" after any message."""
         with self._lock:
             if self._cell_runs:
                 self._kernel.session.send(

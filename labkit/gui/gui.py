@@ -18,7 +18,7 @@ _FRAMES_AFTER_CLOSING = 5
 
 
 class ClosedError(RuntimeError):
-    """Ends a loop that shows frames without asking whether the GUI is still running."""
+    """Raised by `show` after the GUI has closed, to end a loop that never checks `running`."""
 
 
 class GUI(Canvas):
@@ -127,7 +127,7 @@ class GUI(Canvas):
         return max(0.0, self._shown_at + 1 / self.fps_limit - time.perf_counter())
 
     def slider(self, text: str, minimum: float, maximum: float, step: float | None = None) -> Control:
-        """Its `value` starts at `minimum`, and can be read and set."""
+        """Add a slider. Its `value` starts at `minimum`, and can be read and set."""
         bounds = one_number(minimum, "`minimum`"), one_number(maximum, "`maximum`")
         if not all(map(math.isfinite, bounds)):
             raise ValueError(f"the ends of a slider must be finite, not {bounds}")
@@ -137,11 +137,11 @@ class GUI(Canvas):
         return self._add(Control("slider", text, bounds=bounds, step=step))
 
     def label(self, text: str) -> Control:
-        """Shows the number that is its `value`."""
+        """Add a label that shows the number in its `value`."""
         return self._add(Control("label", text))
 
     def button(self, text: str, event_name: str | None = None) -> str:
-        """The key of the `PRESS` event that a click gives."""
+        """Add a button. Returns the key of the `PRESS` event that a click gives."""
         return self._add(Control("button", text, event_name=event_name or f"WidgetButton_{text}")).event_name
 
     def _add(self, control: Control) -> Control:
@@ -182,7 +182,7 @@ class GUI(Canvas):
         return event is not None
 
     def is_pressed(self, *keys: str) -> bool:
-        """Whether any is down, now or as of the last event read."""
+        """Whether any of these keys is down, now or as of the last event that was read."""
         return any(matches_key(key, [*self.key_pressed, *self._inputs.held.values()]) for key in keys)
 
     def get_cursor_pos(self) -> tuple[float, float]:

@@ -28,7 +28,7 @@ class Event:
 
 
 class EventFilter:
-    """Each of `e_filter` is a key, a type, or a pair (type, key)."""
+    """Selects events. Each item of `e_filter` is a key, a type, or a pair (type, key)."""
 
     def __init__(self, *e_filter: Any) -> None:
         self.filter = {tuple(entry) if isinstance(entry, list) else entry for entry in e_filter}
@@ -81,12 +81,12 @@ class Control:
 
 
 def matches_key(key: str, pressed: Iterable[str]) -> bool:
-    """`Shift` stands for `Shift_L` and `Shift_R`, and so do the other modifiers."""
+    """Whether a key has this name. A modifier such as `Shift` matches `Shift_L` and `Shift_R`."""
     return not {key, f"{key}_L", f"{key}_R"}.isdisjoint(pressed)
 
 
 class Inputs:
-    """A screen reports to this, and the GUI reads it."""
+    """The event queue and the state of the keys, mouse and controls. A screen writes it; the GUI reads it."""
 
     def __init__(self) -> None:
         self.events: deque[Event] = deque(maxlen=_MOST_UNREAD_EVENTS)
@@ -115,7 +115,7 @@ class Inputs:
             del self.held[physical]
 
     def release_all(self) -> None:
-        """For when the focus goes elsewhere, along with the releases."""
+        """Releases every key. Called when the focus is lost, since the real releases then go elsewhere."""
         for physical in list(self.held):
             self.release(physical)
 

@@ -40,7 +40,7 @@ class _View(anywidget.AnyWidget):
     panel = traitlets.Dict().tag(sync=True)
 
     def __repr__(self) -> str:
-        """A saved notebook holds this."""
+        """The text that a saved notebook shows in place of the widget."""
         return "Run this cell to get the live picture."
 
 
@@ -61,7 +61,7 @@ class NotebookScreen(Screen):
         }
         self._view.on_msg(lambda _view, content, _buffers: self._receive(content))
         control_channel.of_shell(shell).listeners[self._view.model_id] = self
-        self._hears_while_busy = False
+        self._has_control_channel = False
         self._picture: Image.Image | None = None
         self._is_sent, self._sent, self._seen = True, 0, 0
         self._next_update = self._next_still = 0.0
@@ -75,12 +75,12 @@ class NotebookScreen(Screen):
     def present(self, picture: Image.Image) -> None:
         self._picture, self._is_sent = picture, False
         if not self._in_cell and not self._in_background:
-            self._appear()
+            self._display()
         self.poll()
 
     def poll(self) -> None:
         # Frames that a slow connection cannot carry are dropped, so that the picture does not lag.
-        if (self._hears_while_busy and self._is_behind) or time.monotonic() < self._next_update:
+        if (self._has_control_channel and self._is_behind) or time.monotonic() < self._next_update:
             return
         if self._picture and not self._is_sent:
             self._next_update = time.monotonic() + _SECONDS_BETWEEN_UPDATES
@@ -91,7 +91,7 @@ class NotebookScreen(Screen):
         self._send_panel()
 
     def receive_at_once(self, content: dict[str, Any]) -> None:
-        self._hears_while_busy = True
+        self._has_control_channel = True
         self._receive(content)
 
     def _receive(self, message: dict[str, Any]) -> None:
@@ -122,13 +122,13 @@ class NotebookScreen(Screen):
         self._animation, self._error = None, ""
         if advance():
             self._animation = advance
-            self._shell.kernel.io_loop.add_callback(self._keep_advancing, advance, seconds_to_wait)
+            self._shell.kernel.io_loop.add_callback(self._run_animation, advance, seconds_to_wait)
         return True
 
     def close(self) -> None:
-        """The picture takes the widget's place."""
+        """Replace the widget with a still picture of the last frame."""
         self._animation = None
-        self._settle()
+        self._send_last_frame()
         if self._live:
             self._live.update(_NOTHING, raw=True)
         self._view.close()
@@ -137,10 +137,8 @@ class NotebookScreen(Screen):
     def _is_behind(self) -> bool:
         return self._sent - self._seen >= _MOST_UNSEEN_FRAMES
 
-    async def _keep_advancing(
-        self, advance: Callable[[], bool], seconds_to_wait: Callable[[], float]
-    ) -> None:
-        """On the kernel's event loop, so that a frame never runs during a cell or a measurement."""
+    async def _run_animation(self, advance: Callable[[], bool], seconds_to_wait: Callable[[], float]) -> None:
+        """Runs an animation on the kernel's event loop, so that no frame is drawn during a cell."""
         cell = self._cell
 
         def stop_on_rerun(info: Any) -> None:
@@ -155,7 +153,7 @@ class NotebookScreen(Screen):
                 await asyncio.sleep(max(seconds_to_wait(), 0.001))
             else:
                 self._animation = None
-                self._settle()
+                self._send_last_frame()
         self._shell.events.unregister("pre_run_cell", stop_on_rerun)
 
     def _advance_in_background(self, advance: Callable[[], bool]) -> bool:
@@ -175,7 +173,7 @@ class NotebookScreen(Screen):
             signal.signal(signal.SIGINT, ignore)
             self._in_background = False
 
-    def _appear(self) -> None:
+    def _display(self) -> None:
         self._in_cell = True
         self._send_panel()
         self._cell = self._shell.kernel.get_parent().get("metadata", {}).get("cellId")
@@ -188,9 +186,9 @@ class NotebookScreen(Screen):
     def _after_cell(self, _result: object) -> None:
         self._shell.events.unregister("post_run_cell", self._after_cell)
         self._in_cell = False
-        self._settle()
+        self._send_last_frame()
 
-    def _settle(self) -> None:
+    def _send_last_frame(self) -> None:
         """Send the last frame without loss, also for readers who have no kernel."""
         self._send_panel()
         if self._picture:

@@ -15,7 +15,7 @@ DEFAULT_FRAMES = 300
 
 
 class Screen:
-    """This one shows nothing, as with `show_gui=False`."""
+    """The base class of all screens. It shows nothing itself, which serves `show_gui=False`."""
 
     is_watched = False
 
@@ -34,7 +34,7 @@ class Screen:
 
 
 class FrameFolder(Screen):
-    """Numbered files in a new folder. Nobody can close it, so it stops the GUI after `limit` frames."""
+    """Saves frames as numbered files. No user can close it, so it stops the GUI after `limit` frames."""
 
     def __init__(self, name: str, inputs: Inputs, limit: int | None, reason: str) -> None:
         self._inputs, self._limit, self._reason = inputs, limit or DEFAULT_FRAMES, reason

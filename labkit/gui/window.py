@@ -76,7 +76,7 @@ class Window(Screen):
         self._root.destroy()
 
     def _keep_exception(self, _kind: object, error: BaseException, _traceback: object) -> None:
-        """Tk would print and swallow a Ctrl-C that arrives during a callback."""
+        """Saves an exception from a callback, such as Ctrl-C, which Tk would print and swallow."""
         self._interrupt = error
 
     def _add_row(self, control: Control) -> tuple[ttk.Label | ttk.Button, tk.DoubleVar]:
@@ -114,7 +114,7 @@ class Window(Screen):
             self._scroll(event, _WHEEL_BUTTONS[event.num])
 
     def _scroll(self, event: Any, amount: int) -> None:
-        """Tk reports a sideways wheel as a shifted one."""
+        """Handles the mouse wheel. Tk reports sideways scrolling as scrolling with Shift held."""
         self._inputs.scroll(*((amount, 0) if event.state & _SHIFT_MASK else (0, amount)))
 
 

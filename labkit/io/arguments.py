@@ -13,11 +13,11 @@ Floats = NDArray[np.float32]
 
 
 class ShapeError(ValueError, AssertionError, IndexError):
-    """An array does not fit. Taichi raises one or another of these classes, and its programs catch them."""
+    """An array has the wrong shape. It derives from each class that Taichi raises for this."""
 
 
-class KindError(ShapeError, TypeError, AttributeError):
-    """An argument is not the kind of thing that was asked for. Likewise."""
+class ArgumentTypeError(ShapeError, TypeError, AttributeError):
+    """An argument has the wrong type. It derives from each class that Taichi raises for this."""
 
 
 @untracked
@@ -25,14 +25,14 @@ def one_number(value: Any, meaning: str) -> float:
     try:
         return float(value)
     except (TypeError, ValueError):
-        raise KindError(f"{meaning} is a number, not {value!r:.60}") from None
+        raise ArgumentTypeError(f"{meaning} is a number, not {value!r:.60}") from None
 
 
 @untracked
 def as_array(data: Any) -> NDArray[Any]:
     array = np.asarray(data.to_numpy() if hasattr(data, "to_numpy") else data)
     if not array.ndim and not isinstance(data, np.ndarray):
-        raise KindError(f"expected an array or a field with at least one axis, not {data!r:.60}")
+        raise ArgumentTypeError(f"expected an array or a field with at least one axis, not {data!r:.60}")
     return array
 
 
@@ -63,21 +63,21 @@ def one_radius(radius: float) -> float:
 
 @untracked
 def one_point(point: Any) -> NDArray[np.float64]:
-    """As a batch of one."""
+    """Converts one position to an array of shape (1, 2)."""
     try:
         return np.array([[point[0], point[1]]], np.float64)
     except (TypeError, ValueError, IndexError):
-        raise KindError(f"a point or a direction is a pair of numbers, not {point!r:.60}") from None
+        raise ArgumentTypeError(f"a point or a direction is a pair of numbers, not {point!r:.60}") from None
 
 
 def points(**named: Any) -> list[NDArray[np.float64]]:
-    """Each as an array of shape (n, 2), with the same n."""
+    """Converts each argument to an array of shape (n, 2), with the same n for all."""
     arrays: list[NDArray[np.float64]] = []
     for name, data in named.items():
         array = as_array(data)
         count = len(arrays[0]) if arrays else None
         if array.shape[1:] not in ((2,), (2, 1)) or count not in (None, len(array)):
-            raise KindError(f"`{name}` must have shape ({count or 'n'}, 2), not {array.shape}")
+            raise ArgumentTypeError(f"`{name}` must have shape ({count or 'n'}, 2), not {array.shape}")
         arrays.append(array.reshape(-1, 2).astype(np.float64))
     return arrays
 

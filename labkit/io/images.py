@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from labkit.io.arguments import KindError, ShapeError, as_array
+from labkit.io.arguments import ArgumentTypeError, ShapeError, as_array
 
 FileName = str | os.PathLike[str]
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
@@ -20,7 +20,7 @@ class PictureFileError(OSError, RuntimeError, ValueError):
 
 
 def as_image(img: Any, channels: tuple[int, ...]) -> NDArray[Any]:
-    """With three axes, and one of these numbers of channels."""
+    """Converts to an array with three axes, and checks its number of channels."""
     array = as_array(img)
     if array.dtype.kind not in "fu":
         raise ValueError(f"an image holds floats from 0 to 1 or unsigned integers, not {array.dtype}")
@@ -32,7 +32,7 @@ def as_image(img: Any, channels: tuple[int, ...]) -> NDArray[Any]:
 
 
 def to_picture(img: Any) -> Image.Image:
-    """Floats are clipped, and NaN is black."""
+    """Converts to a Pillow image. Floats are clipped, and NaN is black."""
     array = as_image(img, (1, 3, 4))
     if array.dtype.kind == "f":
         scaled = array.astype(np.promote_types(array.dtype, np.float32))
@@ -64,7 +64,7 @@ def save(picture: Image.Image, filename: FileName) -> None:
 
 
 def load(filename: FileName) -> Image.Image:
-    """With 8 bits for each of 1 to 4 channels."""
+    """Reads an image file as 1 to 4 channels of 8 bits."""
     try:
         with Image.open(filename) as picture:
             if picture.mode.startswith("I;16"):
@@ -85,7 +85,7 @@ def imread(filename: FileName, channels: int = 0) -> NDArray[np.uint8]:
     if channels not in range(5):
         raise PictureFileError(f"`channels` must be from 0 to 4, not {channels!r}")
     if not isinstance(filename, str | bytes | os.PathLike) and not hasattr(filename, "read"):
-        raise KindError(f"`imread` takes the name of a file, not {filename!r:.60}")
+        raise ArgumentTypeError(f"`imread` takes the name of a file, not {filename!r:.60}")
     picture = load(filename)
     if channels:
         picture = picture.convert(_MODES[channels])
@@ -97,7 +97,7 @@ def imresize(img: Any, w: int, h: int | None = None) -> NDArray[Any]:
     array = as_array(img.to_numpy() if hasattr(img, "to_numpy") else img)  # A tape must hear of this read.
     h = w if h is None else h
     if not all(isinstance(size, numbers.Integral) for size in (w, h)):
-        raise KindError(f"the new size must be whole numbers of pixels, not {w!r} x {h!r}")
+        raise ArgumentTypeError(f"the new size must be whole numbers of pixels, not {w!r} x {h!r}")
     if array.ndim < 2 or min(w, h, *array.shape[:2]) < 1:
         raise ShapeError(f"cannot resize an image of shape {array.shape} to {w} x {h}")
     columns, rows = np.arange(w) * array.shape[0] // w, np.arange(h) * array.shape[1] // h

@@ -27,7 +27,7 @@ Channels = dict[str, NDArray[Any]]
 
 
 class PLYWriter:
-    """Data are arrays or fields. Adding a channel again replaces it, so one writer can serve all frames."""
+    """Writes arrays or fields as PLY. Adding a channel again replaces it, so one writer serves all frames."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class PLYWriter:
         self._faces: Channels = {}
 
     def add_vertex_channel(self, key: str, data_type: str, data: Any) -> None:
-        """With several values for each vertex, the channels are `key_1`, `key_2`, ..."""
+        """Add a channel. With several values for each vertex, they are named `key_1`, `key_2`, ..."""
         self._vertices |= _channels(key, data_type, data, self.num_vertices)
 
     def add_face_channel(self, key: str, data_type: str, data: Any) -> None:

@@ -61,7 +61,7 @@ def _rate(framerate: float) -> str:
 
 
 def _ffmpeg(options: list[str], output: FileName, chunks: Iterable[bytes]) -> None:
-    """A failure leaves an earlier `output` as it was."""
+    """Runs ffmpeg. If it fails, an existing `output` stays as it was."""
     target = Path(output).absolute()
     if not target.parent.is_dir():
         raise PictureFileError(f"cannot write {output}: there is no folder {target.parent}")

@@ -121,7 +121,7 @@ def _panels(traces: Mapping[str, Accesses], field: str | None) -> Iterator[_Pane
 
 
 def _folded(grid: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The last row is filled up with cells that no access names."""
+    """Folds a vector into rows, and pads the last row with cells that are never accessed."""
     if grid.ndim == 2:
         return grid
     width = min(next(1 << power for power in range(4, 32) if 4**power >= grid.size), grid.size)

@@ -56,7 +56,7 @@ def cache_lines_html(fields: Sequence[FieldRecord], lines: int) -> str:
 
 
 def _labels(layouts: Sequence[TreeLayout], names: Mapping[Leaf, str]) -> dict[Leaf, str]:
-    """Each member of a word stands for the word. The index under that of a quantized array counts words."""
+    """Each field's label. A packed field gets that of its whole word, so an index under it counts words."""
     # Sixteen of `mesh.verts.pos.0` do not fit in a row, and `pos.0` is usually enough.
     short = {leaf: re.sub(r"^(\w+\.)+(?=[^\W\d])", "", name) for leaf, name in names.items()}
     names = short if len(set(short.values())) == len(short) else names

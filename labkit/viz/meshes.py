@@ -1,4 +1,4 @@
-"""Pictures of a mesh: its patches, what one patch owns and borrows, and the shapes that it takes."""
+"""Pictures of a mesh: its patches, one patch with its halo, and its deformed shapes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -33,11 +33,11 @@ class Camera:
         self._size = 1.06 * room * np.ptp(seen[:, :2], axis=0).max() or 1.0
 
     def project(self, points: Array) -> Array:
-        """x and y in the unit square, and nearness."""
+        """Returns each point's x and y in the unit square, and how near it is to the camera."""
         return np.asarray((points @ self._axes - self._centre) / self._size + 0.5)
 
     def look_at(self, points: Array, triangles: Array) -> tuple[Array, Array, Array]:
-        """The order of the triangles from far to near; in that order, their corners and their brightness."""
+        """Sorts triangles from far to near. Returns that order, their corners and their brightness."""
         corners = self.project(points)[triangles]
         order = np.argsort(corners[:, :, 2].sum(axis=1))
         a, b, c = corners[order].swapaxes(0, 1)
@@ -48,7 +48,7 @@ class Camera:
 
 def surface(mesh: Mesh) -> tuple[Array, Array]:
     """The triangles that can be seen, and the id of the face or cell to which each belongs."""
-    return _skin(_elements(mesh)[0])
+    return _boundary_faces(_elements(mesh)[0])
 
 
 def patches(mesh: Mesh, patch: int | None = None) -> Picture:
@@ -63,12 +63,12 @@ def patches(mesh: Mesh, patch: int | None = None) -> Picture:
     whole, part = (figure.add_axes((left, 0.07, 0.48, 0.85)) for left in (0.01, 0.51))
     noun = "tetrahedra" if elements.shape[1] == 4 else "triangles"
 
-    triangles, ids = _skin(elements)
+    triangles, ids = _boundary_faces(elements)
     _draw(whole, Camera(points), points, triangles, _PALETTE[owners[ids] % len(_PALETTE)])
     set_title(whole, f"{len(elements):,} {noun} in {counted(owners.max() + 1, 'patch', 'patches')}")
 
     own = elements[owners == patch]
-    triangles, _ = _skin(own)
+    triangles, _ = _boundary_faces(own)
     vertices = np.unique(own)
     camera = Camera(points[vertices])
     # Faint, so that the vertices inside and behind show.
@@ -107,7 +107,7 @@ def _elements(mesh: Mesh) -> tuple[Array, Array]:
     return np.asarray(mesh.get_relation_as_numpy(relation)), elements.get_patches_as_numpy()
 
 
-def _skin(elements: Array) -> tuple[Array, Array]:
+def _boundary_faces(elements: Array) -> tuple[Array, Array]:
     if elements.shape[1] == 3:
         return elements, np.arange(len(elements))
     faces = elements[:, _OUTWARD_FACES].reshape(-1, 3)

@@ -96,7 +96,7 @@ def _draw_paths(panels: Sequence[tuple[str, NDArray[Any], NDArray[Any]]]) -> Pic
 
 
 def _cell_aspect(addresses: NDArray[Any]) -> float:
-    """A single row is drawn taller, or its numbers would hide its colours."""
+    """A cell's aspect ratio. A single row is drawn taller, so that its numbers do not hide its colours."""
     rows, columns = addresses.shape
     return max(columns / 6, 1.0) if rows == 1 else 1.0
 

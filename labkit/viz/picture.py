@@ -45,13 +45,13 @@ class Html:
 
 
 def new_figure(width: float, height: float) -> Figure:
-    """A figure of a size in CSS pixels, which pyplot does not know and so does not keep."""
+    """A figure with a size in CSS pixels. It is not registered with pyplot, which would keep it alive."""
     size = width / PIXELS_PER_INCH, height / PIXELS_PER_INCH
     return Figure(size, dpi=PIXELS_PER_INCH * SHARPNESS, facecolor="white")
 
 
 def add_axes(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
-    """Positions are in CSS pixels from the top left."""
+    """Adds axes to a figure, at a position in CSS pixels from the top left."""
     across, down = figure.get_size_inches() * PIXELS_PER_INCH
     return figure.add_axes((left / across, 1 - (top + height) / down, width / across, height / down))
 
@@ -75,14 +75,14 @@ def to_picture(figure: Figure) -> Picture:
 
 
 def to_smooth_picture(figure: Figure) -> Picture:
-    """For images, whose gradients the palette of a chart would cut into bands."""
+    """Renders a figure in full colour. A palette would turn an image's gradients into bands."""
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi="figure", facecolor="white")
     return Picture(png.getvalue(), round(figure.get_figwidth() * PIXELS_PER_INCH))
 
 
 def encode(image: Image.Image) -> Picture:
-    """With a palette the PNG is a third of the size, which keeps saved notebooks small."""
+    """Encodes as a PNG with a palette, which keeps saved notebooks small."""
     image, png = image.quantize(method=Image.Quantize.FASTOCTREE), io.BytesIO()
     image.putpalette([255 if level > 250 else level for level in image.getpalette() or ()])  # A true white.
     image.save(png, "png")

@@ -18,7 +18,7 @@ _COLOURS = ListedColormap([PALE, BLUE])
 
 
 def active_blocks(**fields: Field) -> Picture:
-    """For each sparse node above the fields, its active cells. Further axes are looked through."""
+    """A map of the active cells of each sparse node above the fields, projected onto two axes."""
     records = describe_now(fields)
     if not any(record.activity for record in records):
         raise ValueError("name at least one field under a sparse node, as in active_blocks(x=x)")

@@ -1,4 +1,4 @@
-"""What the pictures of layouts need to know of SNode trees, and a tree drawn as text."""
+"""Draws an SNode tree as text, and describes trees for the other pictures of layouts."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ def tree(**fields: Field) -> Html:
 
 
 def allocation(layout: TreeLayout, leaf: Leaf) -> tuple[int, Placement]:
-    """The number of the node that allocates a field's cells, or 0 for the root, and their places in there."""
+    """The index of the node that allocates a field's cells (0 for the root), and their placement in it."""
     placement = layout.placements[leaf]
     for depth, level in reversed(list(enumerate(placement.levels, 1))):
         if level.sparse and level.sparse.kind.allocates:
@@ -65,7 +65,7 @@ def _with_root(top: Node) -> Node:
 
 
 def _branches(node: Node, names: Mapping[Leaf, str], activity: Mapping[Node, Activity]) -> Iterator[str]:
-    """The lines under a node's own."""
+    """The lines that draw a node's children."""
     items: list[list[str]] = []
     for is_leaf, group in itertools.groupby(node.children, lambda child: isinstance(child, Leaf)):
         children = list(group)
@@ -84,7 +84,7 @@ def _branches(node: Node, names: Mapping[Leaf, str], activity: Mapping[Node, Act
 
 
 def _describe_leaf(leaf: Leaf, node: Node, names: Mapping[Leaf, str]) -> str:
-    """The first member of a word speaks for all of them."""
+    """The text of a leaf. A packed word is described once, at its first member."""
     if leaf.slot is None:
         return f"{names.get(leaf, 'other')}: {leaf.dtype}"
     word, members = next(each for each in node.words if leaf in each[1])

@@ -25,7 +25,7 @@ def bit_layout(**fields: Field) -> Html:
 
 
 def words_html(fields: Sequence[FieldRecord]) -> str:
-    """Empty if no field is quantized."""
+    """The words of the quantized fields as HTML, or an empty string if there are none."""
     words = _held_words(fields)
     more = f"<div>and {len(words) - _MOST_WORDS} more words</div>" * (len(words) > _MOST_WORDS)
     return "".join(_word_html(word, names) for word, names in words[:_MOST_WORDS]) + more

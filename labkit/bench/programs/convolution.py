@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from labkit.bench.baselines import rulebook_convolution
 from labkit.bench.measuring import median_ms, relative_error, with_knobs
 from labkit.bench.references import Array, dense_convolution
 from labkit.bench.report import Findings, Row
-from labkit.bench.rivals import rulebook_convolution
 from labkit.examples.convolution import SIDE, Convolution, random_layer
 
 _PUBLISHED_SPEEDUP = 13

@@ -10,7 +10,7 @@ from labkit.profiling import Experiment
 
 
 class Ablation(NamedTuple):
-    """A configuration, and its published times. Those that mean nothing on a GPU have none there."""
+    """A configuration with its published times. The GPU time is missing if it applies only to the CPU."""
 
     configuration: dict[str, Any]
     cpu_ms: float

@@ -1,9 +1,9 @@
 """MGPCG: iterations against resolution, agreement with SciPy, and time against a solver in Numba."""
 
+from labkit.bench.baselines import numba_mgpcg
 from labkit.bench.measuring import median_ms, on_cuda, relative_error, with_knobs
 from labkit.bench.references import poisson_solution
 from labkit.bench.report import Findings, Row
-from labkit.bench.rivals import numba_mgpcg
 from labkit.examples.mgpcg import MGPCG, hollow_ball
 
 _PUBLISHED_SPEEDUP = 1.9

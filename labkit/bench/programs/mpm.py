@@ -32,7 +32,7 @@ def measure(small: bool) -> Findings:
 
 
 def _conservation(dim: int, resolution: int) -> Iterator[Row]:
-    """The boxes swirl and fall without reaching a wall, so only gravity may change their momentum."""
+    """Checks mass and momentum. The boxes reach no wall, so only gravity may change their momentum."""
     positions, materials = three_boxes(dim, resolution)
     scene = MPM(positions, materials, resolution)
     scene.v.from_numpy((1 + np.sin(20 * positions[:, ::-1])).astype(np.float32))

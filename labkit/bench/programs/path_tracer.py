@@ -25,7 +25,7 @@ def measure(small: bool) -> Findings:
 
 
 def _transmittance(n: int, pixels: int) -> Iterator[Row]:
-    """Through two black slabs that fill no block, against Beer and Lambert's law."""
+    """Checks the light through two absorbing slabs, thinner than a block, against the Beer-Lambert law."""
     density = np.zeros((n, n, n), np.float32)
     density[:, :, 1:4], density[:, :, -5:-3] = 0.2 * n, 0.3 * n
     depth, samples = density[0, 0].mean(), 16

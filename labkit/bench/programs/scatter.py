@@ -1,4 +1,4 @@
-"""Speculative atomics: particle-to-grid in five ways, with their times, conflicts and sectors."""
+"""Particle-to-grid in five ways, with their times, atomic conflicts and sectors."""
 
 import itertools
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ def reference(x: NDArray[Any], v: NDArray[Any], n: int, support: int) -> NDArray
 
 
 def _times(n: int, support: int) -> Iterator[Row]:
-    """On the CPU, the compiler replaces these atomics by private copies unless it is told not to."""
+    """Times each method. On the CPU, it does so with private copies and with real atomics."""
     x, v = cloud(n)
     exact, title = reference(x, v, n, support), _title(support)
     variants: dict[str, dict[str, str]] = {"": {}}

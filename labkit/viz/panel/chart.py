@@ -72,7 +72,7 @@ def label_lines(measurement: Measurement, variables: Sequence[str] = ()) -> list
 
 
 def verdict(measurement: Measurement) -> tuple[str, str]:
-    """A few words on how it compares with its baseline, and the colour of its bar."""
+    """The verdict in a few words, and its colour."""
     compared = standing(measurement)
     kind, speedup = compared.verdict, compared.speedup or 1
     if kind is Verdict.FASTER and compared.is_unproven:
@@ -102,7 +102,7 @@ def draw_chart(
     right += text_width(_UNPROVEN) * any(verdict(each)[0].endswith(_UNPROVEN) for each in labels)
     width = right + (_MISS_BARS + _MISS_TEXT) * with_misses
     colours = _part_colours(measurements)
-    key = _lay_out_key(colours, width, top)
+    key = _lay_out_legend(colours, width, top)
     top = max((middle + _ROW / 2 for _, middle in key.values()), default=top)
     sketch = Sketch(width, top + _ROW * len(headed) + sum(heights.values()) + 4)
     for middle, words in zip((_ROW / 2, _SECOND_LINE), _LEGEND, strict=True):
@@ -178,7 +178,7 @@ def _part_colours(measurements: Sequence[Measurement]) -> dict[str, str]:
     return colours | ({_OTHER_KERNELS: "#6f7b8a"} if len(times) > len(colours) else {}) | {_PYTHON: GREY}
 
 
-def _lay_out_key(parts: Iterable[str], width: float, top: float) -> dict[str, tuple[float, float]]:
+def _lay_out_legend(parts: Iterable[str], width: float, top: float) -> dict[str, tuple[float, float]]:
     """The left end and the middle of each part's entry in the legend, in as many lines as it takes."""
     places, x, middle = {}, 6.0, top + _LABEL_LINE_HEIGHT / 2 - 3
     for part in parts:

@@ -64,14 +64,14 @@ class Controls:
         return f"It has only one value. List others with {option}A,B." * (len(self._choices[name]) == 1)
 
     def _has_choice(self, name: str, values: list[Any]) -> bool:
-        """A knob that offers nothing, such as `arch`, gets a slider once another value is asked for."""
+        """Whether to show a slider. A knob without default stops, such as `arch`, needs a listed value."""
         if name not in KNOBS or KNOBS[name].offer:
             return True
         return any(value != self._experiment.as_written[name] for value in values)
 
     def _add(self, name: str, listed: list[Any]) -> None:
         values = [self._experiment.as_written[name], *listed]
-        offered = list(KNOBS[name].offer if name in KNOBS else _near(values))
+        offered = list(KNOBS[name].offer if name in KNOBS else _extra_values(values))
         is_complete = all(value in offered for value in values)
         slider = self.sliders[name] = widgets.SelectionSlider(
             description=shown_name(name, self._experiment.as_written),
@@ -91,7 +91,7 @@ class Controls:
         return list(self._choices[name])
 
 
-def _near(values: list[Any]) -> Iterable[Any]:
+def _extra_values(values: list[Any]) -> Iterable[Any]:
     """More values for a variable's slider, just outside those that were listed."""
     if all(type(value) is bool for value in values):
         return False, True

@@ -23,7 +23,7 @@ _COUNTED, _DULL_WHEN_ZERO = (*COMMON, *PARTICULAR), ("atomics", *PARTICULAR)
 
 
 def table_html(experiment: Experiment, current: Measurement | None = None) -> str:
-    """The latest rows of the results, without the columns that say nothing."""
+    """The latest rows of the results, without the columns that are empty or never vary."""
     every = experiment.measurements
     latest = {every[0], current, *every[-_MOST_CONFIGURATIONS_IN_TABLE:]}
     shown = [each for each in every if each in latest]

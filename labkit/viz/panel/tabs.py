@@ -89,7 +89,7 @@ class Tabs:
 
 
 def _listings(measurement: Measurement) -> Iterator[tuple[str, Callable[[], str]]]:
-    """NVRTC is slow, so the CUDA C waits until it is chosen."""
+    """Each listing's title, and a function that makes it. NVRTC is slow, so it runs only on demand."""
     for kernel in measurement.kernels:
         for number, (stages, cuda_c) in enumerate(zip(kernel.listings, kernel.cuda_c, strict=True), 1):
             name = kernel.name + f" #{number}" * (len(kernel.listings) > 1)

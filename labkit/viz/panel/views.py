@@ -39,7 +39,7 @@ def image_html(picture: Picture) -> str:
 
 
 def status_html(measurement: Measurement, why_uncached: str) -> str:
-    """What stands above the chart."""
+    """The summary and the caveats, which are shown above the chart."""
     parts = (
         _caveats_html(measurement),
         block_local_html(measurement, why_uncached),
@@ -163,7 +163,7 @@ def _notes_html(kernels: Sequence[KernelRecord], is_chosen: Callable[[Remark], b
 
 
 def merge_notes(remarks: Iterable[Remark]) -> list[str]:
-    """In the order of the source. A note that several lines share appears once."""
+    """The remarks as sentences, in source order. A note that several lines share appears once."""
     lines_of: dict[str, list[int]] = {}
     for remark in remarks:
         lines_of.setdefault(remark.text, []).extend([remark.span.line] if remark.span else [])
@@ -183,7 +183,7 @@ def _is_on_caching(remark: Remark) -> bool:
 
 
 def block_local_html(measurement: Measurement, why_inert: str) -> str:
-    """The compiler's notes give a footprint or a refusal. Where it has none, this says why."""
+    """The notes on block-local storage, or why nothing was cached."""
     notes = _notes_html(measurement.kernels, _is_on_caching)
     if notes or measurement.error or "bls" not in measurement.changes:
         return notes

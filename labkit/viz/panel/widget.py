@@ -35,12 +35,12 @@ _SAVED_STYLE = (
 
 class _Root(widgets.VBox):  # type: ignore[misc]
     def __repr__(self) -> str:
-        """A saved notebook holds this, and the default would spell out every child."""
+        """The text for a saved notebook. The default would spell out every child widget."""
         return _NO_KERNEL
 
 
 class Panel:
-    """Follows `experiment`, whoever adds to it. The controls offer the values in `listed` too."""
+    """Shows `experiment`, and redraws whenever it is measured. The sliders include the `listed` values."""
 
     def __init__(self, experiment: Experiment, listed: Sequence[Mapping[str, Any]] = ()) -> None:
         self.experiment = experiment
@@ -111,7 +111,7 @@ class Panel:
 
     @contextmanager
     def busy(self) -> Iterator[Progress]:
-        """Inside, the progress bar shows what is reported, and the chart is drawn only now and then."""
+        """Shows the progress bar during a `with` block, and redraws the chart less often."""
 
         def report(text: str, share: float | None) -> None:
             self.progress.description, self.progress.value = text, share or 0
@@ -178,7 +178,7 @@ class Panel:
 
     @contextmanager
     def _showing_errors(self) -> Iterator[None]:
-        """The browser shows nothing of an exception in a widget's callback."""
+        """Shows exceptions in the panel, because the browser hides those of a widget's callback."""
         try:
             yield
         except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""Stand-ins for the programs that the published speed-ups were measured against, which are not at hand."""
+"""Baselines in NumPy and Numba, in place of those that the publications compared with."""
 
 from collections.abc import Callable
 from typing import Any
@@ -80,7 +80,7 @@ def numba_mgpcg(inside: Array) -> Callable[[Array], Array]:
 
 
 def _runs(mask: Array) -> Array:
-    """Rows of i, j, and the first k and the end of each run of cells. Unsigned, so Numba adds no wrapping."""
+    """The runs of cells along k, as rows (i, j, first k, end k). Numba skips wrap-around if unsigned."""
     edges = np.argwhere(np.diff(mask, axis=2, prepend=False, append=False))
     return np.column_stack([edges[::2], edges[1::2, 2]]).astype(np.uint64)
 
