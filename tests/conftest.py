@@ -38,6 +38,17 @@ def private_cache_and_verified_ir(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def round_limits():
+    """The model of a made-up machine, so that what it predicts does not depend on the load."""
+    from labkit.profiling.counters.time_model import limits
+    from tests.profiling.counters.round_limits import ROUND_LIMITS
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(limits, "_stored_or_measured", lambda *_, **__: ROUND_LIMITS)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def interruptible():
     """A background job ignores SIGINT, and a test that interrupts an endless loop would then never end."""
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -28,3 +28,15 @@ class Span(NamedTuple):
         indent = len(self.text) - len(self.text.lstrip())
         carets = " " * (self.start - indent) + "^" * max(self.end - self.start, 1)
         return f"{self.where}: {problem}\n    {self.text.strip()}\n    {carets}"
+
+
+class Line(NamedTuple):
+    """A whole line, without its indentation."""
+
+    file: str
+    number: int
+    code: str
+
+    @classmethod
+    def of(cls, span: Span | None) -> "Line | None":
+        return span and cls(span.file, span.line, span.text.strip())

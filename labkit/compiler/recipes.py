@@ -39,6 +39,7 @@ class CpuCode:
     object_code: bytes
     sites: list[Site]
     remarks: tuple[Remark, ...]
+    tasks: int
     cleanups: list[int]
     scratch: list[int]
     zeroed_bytes: int
@@ -61,7 +62,8 @@ class Recipe:
         text, sites = print_module(kernel, self.target, fast_math=self.options.fast_math)
         cleanups = [at for at, task in enumerate(kernel.body.ops) if isinstance(task, Cleanup)]
         memory = scratch.arrange(kernel, self.kernel)
-        return CpuCode(machine_code.object_code(text, self.target), sites, kernel.remarks, cleanups, *memory)
+        object_code = machine_code.object_code(text, self.target)
+        return CpuCode(object_code, sites, kernel.remarks, len(kernel.body.ops), cleanups, *memory)
 
     @room_for_nesting()
     def listings(self) -> dict[str, str]:

@@ -24,6 +24,7 @@ from labkit.profiling.results.frame import (
     build_attribution,
     build_frame,
     build_loop_plans,
+    build_times,
     column_name,
     setting_columns,
 )
@@ -141,6 +142,16 @@ class Experiment:
     def line_counts(self) -> pd.DataFrame:
         """Simulated counts per launch: one row per configuration, kernel and source line."""
         return build_attribution(self.measurements, self.variables, BY_LINE)
+
+    @property
+    def line_times(self) -> pd.DataFrame:
+        """The time in a step of each line: one row per configuration, kernel and line, and one for Python."""
+        return build_times(map(self.time_lines, self.measurements), self.variables, by_loop=False)
+
+    @property
+    def loop_times(self) -> pd.DataFrame:
+        """As `line_times`, for each top-level loop and for the serial code between loops."""
+        return build_times(map(self.time_lines, self.measurements), self.variables, by_loop=True)
 
     @property
     def loop_plans(self) -> pd.DataFrame:
@@ -323,6 +334,16 @@ class Experiment:
         for each in (measurement, *earlier):
             jobs.add_counts(self._sandbox, self.counting, each, self.progress)
         self.announce(measurement)
+
+    def time_lines(self, measurement: Measurement) -> Measurement:
+        """Profile a configuration that has its time, unless that has been done."""
+        if measurement.kernels and measurement.line_shares is None:
+            settings, counts = measurement.pinned | measurement.changes, measurement.counts
+            profile = self.perform(
+                jobs.time_lines, settings, counts.tasks if counts else {}, measurement.model
+            )
+            measurement.line_shares, measurement.assembly = profile
+        return measurement
 
     def announce(self, measurement: Measurement) -> Measurement:
         """Tell the listeners."""

@@ -1,17 +1,27 @@
 """Timing and counting one configuration, which is the same here and on a Dask worker."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
-from labkit.profiling.counters.counts import CountersUnavailableError, Counts
+from labkit.profiling.counters.counts import CountersUnavailableError, Counts, TaskCounts, TaskKey
 from labkit.profiling.counters.replay import Replay
 from labkit.profiling.counters.sources import Method
+from labkit.profiling.counters.time_model.executed import count_instructions
+from labkit.profiling.counters.time_model.limits import machine_limits
+from labkit.profiling.counters.time_model.prediction import Prediction, predict
 from labkit.profiling.knobs import Traits
 from labkit.profiling.recording import measure
 from labkit.profiling.results.measurement import Measurement, described
 from labkit.profiling.sandbox.isolation import Sandbox, exclusive
+from labkit.profiling.times import line_times
+from labkit.profiling.times.line_times import LineTime
+from labkit.profiling.times.profiler import Assembly, Profiler
 from labkit.profiling.versions import VERSION
 from labkit.runtime.progress import Progress, console_progress
+
+_SAMPLED_SECONDS, _SAMPLES_PER_SECOND = 0.15, 7919
 
 Result = TypeVar("Result")
 Answer = tuple[Measurement, Traits | None]
@@ -48,14 +58,51 @@ def time_one(sandbox: Sandbox, request: Request, baselines: Sequence[Measurement
 
 
 def count(sandbox: Sandbox, method: Method, settings: dict[str, Any], progress: Progress | None) -> Counts:
-    with exclusive, console_progress() as console, sandbox.repeats(settings) as guard:
-        return method.count(Replay(sandbox, guard, settings), progress or console)
+    with console_progress() as console, _replaying(sandbox, settings) as replay:
+        return method.count(replay, progress or console)
+
+
+@contextmanager
+def _replaying(sandbox: Sandbox, settings: dict[str, Any]) -> Iterator[Replay]:
+    with exclusive, sandbox.repeats(settings) as guard:
+        yield Replay(sandbox, guard, settings)
 
 
 def add_counts(sandbox: Sandbox, method: Method, measurement: Measurement, progress: Progress | None) -> None:
+    """With the time model's prediction, where there can be one."""
     try:
-        measurement.counts = count(sandbox, method, measurement.pinned | measurement.changes, progress)
+        with (
+            _replaying(sandbox, measurement.pinned | measurement.changes) as replay,
+            console_progress() as console,
+        ):
+            measurement.counts = counts = method.count(replay, progress or console)
+            executed = count_instructions(replay.run) if method.models_time and not replay.for_gpu else {}
+        del replay  # Measuring the limits takes memory of its own.
+        measurement.model = predict(executed, counts.tasks, machine_limits()) if executed else {}
     except CountersUnavailableError as error:
         measurement.counter_error = str(error)
     except Exception as error:
         measurement.counter_error = described(error)
+
+
+def time_lines(
+    sandbox: Sandbox,
+    settings: dict[str, Any],
+    counted: Mapping[TaskKey, TaskCounts],
+    model: Mapping[TaskKey, Prediction],
+) -> tuple[list[LineTime], Assembly]:
+    """The shares of the loops and lines in each kernel's time. On a GPU they are modelled."""
+    with _replaying(sandbox, settings) as replay:
+        if replay.for_gpu:
+            counted = counted or Method("simulated").count(replay, lambda *_: None).tasks
+            return list(line_times.from_warps(counted)), {}
+        profiler = Profiler(replay.config.options.threads, _SAMPLES_PER_SECOND)
+        replay.run(lambda launch: launch.run())
+        with profiler.running():
+            deadline = time.perf_counter() + _SAMPLED_SECONDS
+            while time.perf_counter() < deadline:
+                replay.run_as_timed(profiler.launch)
+        profile = profiler.profile()
+        if profile.why_unsampled and not model:
+            model = predict(count_instructions(replay.run), {}, machine_limits())
+    return list(line_times.from_profile(profile, model)), profile.assembly

@@ -42,16 +42,28 @@ def folder(config: Config) -> Path:
     return Path(chosen) if chosen else platformdirs.user_cache_path("labkit") / "kernels"
 
 
+def _key(description: str) -> str:
+    return hashlib.sha256(compiler_digest() + description.encode(errors="backslashreplace")).hexdigest()
+
+
+def _path(key: str, config: Config) -> Path | None:
+    return folder(config) / f"{key}{_SUFFIX}" if config.offline_cache else None
+
+
+def path_of(description: str, config: Config) -> Path | None:
+    """Where `read` and `write` keep an entry, if the cache is on."""
+    return _path(_key(description), config)
+
+
 def fetch(description: str, config: Config, compile_: Callable[[], Code]) -> tuple[Code, bool]:
     """The code for a description, and whether it was cached."""
-    key = hashlib.sha256(compiler_digest() + description.encode(errors="backslashreplace")).hexdigest()
-    path = folder(config) / f"{key}{_SUFFIX}" if config.offline_cache else None
-    code = cast("Code | None", _in_memory.get(key) or (path and _read(path)))
+    path = _path(key := _key(description), config)
+    code = cast("Code | None", _in_memory.get(key) or (path and read(path)))
     cached = code is not None
     if code is None:
         code = compile_()
         if path:
-            _write(path, code)
+            write(path, code)
     with _lock:
         _in_memory[key] = code
         _in_memory.move_to_end(key)
@@ -68,7 +80,7 @@ def _checksum(path: Path, payload: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + payload).digest()
 
 
-def _read(path: Path) -> object:
+def read(path: Path) -> object:
     try:
         data = path.read_bytes()
     except OSError:
@@ -77,7 +89,7 @@ def _read(path: Path) -> object:
     return pickle.loads(payload) if checksum == _checksum(path, payload) else None
 
 
-def _write(path: Path, code: object) -> None:
+def write(path: Path, code: object) -> None:
     payload = pickle.dumps(code)
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

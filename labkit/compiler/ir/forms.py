@@ -42,5 +42,7 @@ TASKS = DEFINED.changed(
     drops={ops.AtomicLocal},
 )
 LOWERED = TASKS.changed(
-    "lowered IR", adds={ops.Read, ops.Write, ops.Update, ops.Trace}, drops={ops.Expect, *_WHOLE_ACCESSES}
+    "lowered IR",
+    adds={ops.Read, ops.Write, ops.Update, ops.Trace, ops.Tally},
+    drops={ops.Expect, *_WHOLE_ACCESSES},
 )

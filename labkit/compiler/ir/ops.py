@@ -260,6 +260,9 @@ class Access(_KeepsEffects):
 
     place: Place
     activates: bool = True  # Whether a write to an inactive cell activates it, or is dropped.
+    scattered: int = field(
+        default=0, compare=False
+    )  # The lanes of a gather or scatter, if it is one of them.
 
     def written(self) -> frozenset[object]:
         if isinstance(self, Store | Atomic) and self.activates and is_sparse(self.place):
@@ -419,6 +422,10 @@ class Trace(Op):
 
     def effects(self) -> Effects:
         return OBSERVABLE
+
+
+class Tally(Trace):
+    """Counts the active lanes and all lanes that pass here, in place of a record."""
 
 
 # Control

@@ -1,6 +1,7 @@
-"""Adds `Trace`s to a lowered kernel. This runs last of the scalar passes, so it changes none of them."""
+"""Adds `Trace`s and `Tally`s to a lowered kernel. It runs after the scalar passes, so it changes none."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 from typing import Literal, NamedTuple
@@ -29,49 +30,45 @@ class AccessSite(NamedTuple):
     element_bytes: int
     layout: Placement | None
     span: Span | None
+    task: int
 
 
-def insert_traces(kernel: Kernel) -> tuple[Kernel, list[AccessSite]]:
-    """The kernel, and the accesses that its records refer to by number."""
-    sites: list[AccessSite] = []
+class TallySite(NamedTuple):
+    """A stretch of code without branches: its floating-point operations, and its ops on each line."""
 
-    def traced(members: list[Op]) -> Iterator[Op]:
-        for op in members:
-            if isinstance(op, ops.Access) and op.place.buffer.kind != "shared":
-                yield ops.Trace(void, op.args[:2], site=len(sites), span=op.span)
-                sites.append(_site(op, kernel))
-            yield op
-
-    return _edited(kernel, traced), sites
+    task: int
+    task_span: Span | None
+    flops: int
+    work: Counter[Span | None]
 
 
-def insert_flop_traces(kernel: Kernel) -> Kernel:
-    """Each stretch of code without branches records its floating-point operations, as an offset."""
+def insert_traces(kernel: Kernel) -> tuple[Kernel, list[AccessSite], list[TallySite]]:
+    """The kernel, the accesses that its records refer to by number, and the stretches that it tallies."""
     b = Builder()
+    accesses: list[AccessSite] = []
+    tallies: list[TallySite] = []
 
-    def traced(members: list[Op]) -> Iterator[Op]:
-        for _, group in groupby(members, lambda op: bool(op.regions)):
+    # No `Rewriter` here: its builder would merge loads, and leave their traces behind.
+    def traced(members: list[Op], task: int) -> Iterator[Op]:
+        for has_regions, group in groupby(members, lambda op: bool(op.regions)):
             stretch = list(group)
-            if flops := sum(map(_is_flop, stretch)):
-                yield ops.Trace(void, (b.const(flops, i32), b.const(1, u1)), site=0)
-            yield from stretch
+            work = Counter(op.span for op in stretch if isinstance(op, ops.Arith | ops.Access))
+            if not has_regions and (work or any(map(_is_flop, stretch))):
+                yield ops.Tally(void, (b.const(0, i32), b.const(1, u1)), site=len(tallies))
+                tallies.append(TallySite(task, kernel.body.ops[task].span, sum(map(_is_flop, stretch)), work))
+            for op in stretch:
+                if isinstance(op, ops.Access) and op.place.buffer.kind != "shared":
+                    yield ops.Trace(void, op.args[:2], site=len(accesses), span=op.span)
+                    accesses.append(_site(op, kernel, task))
+                yield visit(op, task)
 
-    return _edited(kernel, traced)
+    def visit(op: Op, task: int) -> Op:
+        if not isinstance(op, ops.Structure) or isinstance(op, ops.ColdPath | ops.Cleanup):
+            return op
+        return op.with_regions(*(Region(list(traced(each.ops, task)), each.indices) for each in op.regions))
 
-
-def _edited(kernel: Kernel, edit: Callable[[list[Op]], Iterator[Op]]) -> Kernel:
-    """No `Rewriter` here: its builder would merge loads, and leave their traces behind."""
-
-    def visit(region: Region) -> Region:
-        members = [
-            op.with_regions(*map(visit, op.regions))
-            if isinstance(op, ops.Structure) and not isinstance(op, ops.ColdPath | ops.Cleanup)
-            else op
-            for op in edit(region.ops)
-        ]
-        return Region(members, region.indices)
-
-    return replace(kernel, body=visit(remove_dead_code(kernel).body))
+    tasks = [visit(task, number) for number, task in enumerate(remove_dead_code(kernel).body.ops)]
+    return replace(kernel, body=Region(tasks)), accesses, tallies
 
 
 def _is_flop(op: Op) -> bool:
@@ -83,7 +80,7 @@ def _is_flop(op: Op) -> bool:
     return False
 
 
-def _site(op: ops.Access, kernel: Kernel) -> AccessSite:
+def _site(op: ops.Access, kernel: Kernel, task: int) -> AccessSite:
     place = op.place
     kind: AccessKind = "load" if isinstance(op, ops.Read) else "store"
     if isinstance(op, ops.Update):
@@ -91,4 +88,4 @@ def _site(op: ops.Access, kernel: Kernel) -> AccessSite:
     layout = place.layout if isinstance(place, FieldPlace) and not place.part else None
     buffer = kernel.buffers.index(place.buffer)
     name = f"{base_name(place)} ({place.buffer.name})" if place.buffer.kind == "scratch" else base_name(place)
-    return AccessSite(kind, name, buffer, place.dtype.nbytes, layout, op.span)
+    return AccessSite(kind, name, buffer, place.dtype.nbytes, layout, op.span, task)

@@ -2,17 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
-from labkit.base.span import shown_file
+from labkit.base.span import Span, shown_file
+from labkit.compiler.passes.trace import AccessKind
 
 ACCESSES = ("loads", "stores", "atomics")
 COMMON = (*ACCESSES, "l1_misses", "l2_misses", "llc_misses", "dram_bytes", "line_use")
 """The columns that every frame has."""
-PARTICULAR = ("invalidations", "requests", "sectors", "atomic_conflicts")
+PARTICULAR = (
+    *("tlb_misses", "unpredicted_misses", "invalidations", "requests", "sectors", "atomic_conflicts"),
+    *(f"hardware_{name}" for name in ("loads", "stores", "l1_misses", "llc_misses")),
+)
 """The columns that a frame has only if its source gives them."""
 
 BY_FIELD = ("kernel", "field")
@@ -33,6 +37,47 @@ class Origin(NamedTuple):
     code: str | None = None
 
 
+class Traffic(NamedTuple):
+    """What one kind of access from one origin does in the cache model. Each tuple has a count for each level.
+
+    `unpredicted` are the misses that no stream foresaw, and `write_backs` the changed lines that leave.
+    """
+
+    origin: Origin
+    kind: AccessKind
+    accesses: int
+    tlb_misses: int
+    invalidations: int
+    misses: tuple[int, ...]
+    unpredicted: tuple[int, ...]
+    write_backs: tuple[int, ...]
+
+
+class TaskKey(NamedTuple):
+    """A task of a step. Programs are numbered in the order of their first launches."""
+
+    kernel: str
+    program: int
+    task: int
+
+
+@dataclass
+class TaskCounts:
+    """A task's simulated counts over the step. The rest are by line, in ops of scalar code times lanes."""
+
+    span: Span | None = None
+    traffic: list[Traffic] = field(default_factory=list)
+    flops: int = 0
+    active_work: Counter[Span | None] = field(default_factory=Counter)
+    issued_work: Counter[Span | None] = field(default_factory=Counter)
+    """With the work of idle lanes."""
+
+
+def lane_use(tasks: Sequence[TaskCounts]) -> float | None:
+    issued = sum(task.issued_work.total() for task in tasks)
+    return sum(task.active_work.total() for task in tasks) / issued if issued else None
+
+
 @dataclass(frozen=True, repr=False)
 class Counts:
     """The counters of one step. `kernels`, `fields` and `lines` are frames of counts per launch.
@@ -45,6 +90,10 @@ class Counts:
     method: str
     launches: Mapping[str, int]
     tallies: Mapping[Origin, Mapping[str, float]] = field(repr=False)
+    tasks: Mapping[TaskKey, TaskCounts] = field(default_factory=dict)
+
+    def tasks_of(self, kernel: str) -> list[TaskCounts]:
+        return [task for key, task in self.tasks.items() if key.kernel == kernel]
 
     @property
     def kernels(self) -> pd.DataFrame:
@@ -63,6 +112,15 @@ class Counts:
         """The counts of all launches together."""
         values = self.total()
         return pd.Series({name: values.get(name, pd.NA) for name in columns_for([self])}, dtype=object)
+
+    def beside(self, hardware: "Counts") -> "Counts":
+        """With the hardware's counts for each kernel too, in columns of their own."""
+        tallies = {origin: dict(tally) for origin, tally in self.tallies.items()}
+        for origin, tally in hardware.tallies.items():
+            tallies.setdefault(origin, {}).update({f"hardware_{name}": each for name, each in tally.items()})
+        return replace(
+            self, method=f"{self.method}; hardware_ columns from {hardware.method}", tallies=tallies
+        )
 
     def total(self) -> dict[str, float]:
         return _summed(self.tallies.values(), 1)

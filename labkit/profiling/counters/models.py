@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.compiler.passes.trace import AccessKind
 from labkit.compiler.schedule.gpu_target import WARP
 from labkit.compiler.traced import Build
 from labkit.profiling.counters import native
+from labkit.profiling.counters.counts import Origin, Traffic
 from labkit.profiling.counters.geometry import Caches
 from labkit.runtime.cpu.tracer import Streams
 
@@ -26,7 +28,7 @@ class CacheModel:
     def __init__(self, caches: Caches, threads: int) -> None:
         self.caches, self.line_bytes, self.threads = caches, caches.line_bytes, threads
         self.method = f"simulated caches {caches}"
-        self.counts: Table = np.zeros((MOST_ROWS + 1, native.MISSES + len(caches.levels)), np.int64)
+        self.counts: Table = np.zeros((MOST_ROWS + 1, native.COLUMNS), np.int64)
         self.log: Table = np.zeros((0, 3), np.int64)
         levels, ends = [], [0]
         for depth, (sets, (_, ways)) in enumerate(zip(caches.sets, caches.levels, strict=True)):
@@ -39,6 +41,7 @@ class CacheModel:
         self._slots, self._used = np.zeros(ends[-1], np.int64), np.zeros(ends[1], np.int64)
         self._private_slots = ends[caches.private_levels]
         self._holders = np.zeros(0, np.int16)
+        self._predictors = np.zeros((threads, native.PREDICTOR_WORDS), np.int64)
         self._turn = 0
 
     def cover(self, end: int) -> None:
@@ -54,7 +57,7 @@ class CacheModel:
             self._holders[held] = known[held]
 
     def read(self, streams: Streams, sites: Table) -> int:
-        state = (self._levels, self._slots, self._used, self._holders, self.log)
+        state = (self._levels, self._slots, self._used, self._holders, self._predictors, self.log)
         line_shift = self.line_bytes.bit_length() - 1
         waited_for = native.run_caches(*streams, self._turn, sites, self.counts, line_shift, *state)
         self._turn = max(waited_for, 0)
@@ -69,7 +72,7 @@ class CacheModel:
 
     def tallies(self, rows: int) -> dict[str, NDArray[Any]]:
         counts, levels = self.counts[:rows], len(self.caches.levels)
-        used, misses = counts[:, native.USED].copy(), counts[:, native.MISSES :].T
+        used, misses = counts[:, native.USED].copy(), counts[:, native.MISSES :][:, :levels].T
         fetchers = self._slots[: len(self._used)] >> native.ROW_BITS & native.ROW_MASK
         np.add.at(used, fetchers, np.bitwise_count(self._used.view(np.uint64)))
         return {
@@ -77,11 +80,21 @@ class CacheModel:
             "l1_misses": misses[0],
             **({"l2_misses": misses[1]} if levels > 1 else {}),
             "llc_misses": misses[-1],
-            "dram_bytes": (misses[-1] + counts[:, native.WRITE_BACKS]) * self.line_bytes,
+            "dram_bytes": (misses[-1] + counts[:, native.WRITE_BACKS + levels - 1]) * self.line_bytes,
+            "tlb_misses": counts[:, native.TLB_MISSES],
+            "unpredicted_misses": counts[:, native.UNPREDICTED],
             "invalidations": counts[:, native.INVALIDATIONS],
             "fetched_bytes": misses[0] * self.line_bytes,
             "used_bytes": used * max(self.line_bytes // 64, 1),
         }
+
+    def traffic(self, row: int, origin: Origin, kind: AccessKind) -> Traffic:
+        counts, levels = self.counts[row].tolist(), len(self.caches.levels)
+        by_level = (
+            tuple(counts[at : at + levels]) for at in (native.MISSES, native.UNPREDICTED, native.WRITE_BACKS)
+        )
+        totals = (counts[at] for at in (native.ACCESSES, native.TLB_MISSES, native.INVALIDATIONS))
+        return Traffic._make((origin, kind, *totals, *by_level))
 
 
 class WarpModel:

@@ -15,10 +15,18 @@ import numpy as np
 from numba.extending import intrinsic
 
 from labkit.compiler.cpu.llvm.trace import IDLE_RECORD, OFFSET_BITS, ZERO_OFFSET
+from labkit.profiling.counters.geometry import MOST_LEVELS
 
 TURN = 64
 """The records that one thread's caches take before the next thread's."""
 SECTOR_BYTES = 32
+PAGE_SHIFT, TLB_SETS, TLB_WAYS = 12, 256, 8
+STREAM_REACH, STREAM_MEMORY = 2, 64
+"""A stream foresees a miss if a line within this reach was among so many of the thread's latest misses."""
+_HISTORY_BITS = 10
+# A thread's row of `predictors`: its misses so far, pairs of a line and when it missed, and its TLB.
+_CLOCK, _HISTORY, _TLB = 0, 1, 1 + (2 << _HISTORY_BITS)
+PREDICTOR_WORDS = _TLB + TLB_SETS * TLB_WAYS
 
 ROW_BITS = 14
 ROW_MASK = (1 << ROW_BITS) - 1
@@ -27,7 +35,8 @@ SHARED = -1  # In `holders`: several threads may have the line. 0 is none, and w
 
 BASE, SIZE_SHIFT, WRITES, ROW = range(4)  # The columns of `sites`.
 SETS, WAYS, START, STRIDE = range(4)  # Of `levels`. Thread w's slots begin at START + w * STRIDE.
-ACCESSES, USED, WRITE_BACKS, INVALIDATIONS, MISSES = range(5)  # Of `counts`. Each level has its MISSES.
+ACCESSES, USED, TLB_MISSES, INVALIDATIONS = range(4)  # Of `counts`.
+MISSES, UNPREDICTED, WRITE_BACKS, COLUMNS = (4 + n * MOST_LEVELS for n in range(4))  # One for each level.
 REQUESTS, SECTORS, REPEATS = range(2, 5)  # Of `counts` in the GPU's model.
 
 Array = Any
@@ -68,11 +77,12 @@ def _find(levels: Array, slots: Array, level: int, worker: int, line: int) -> An
 def _write_back(levels: Array, slots: Array, counts: Array, below: Any, worker: int, slot: int) -> None:
     """A dirty line goes to the first level, from `below` on, that has it, or else to memory."""
     for level in range(below, len(levels)):
+        counts[slot & ROW_MASK, WRITE_BACKS + level - 1] += 1
         at = _find(levels, slots, level, worker, (slot >> TAG_SHIFT) - 1)
         if at >= 0:
             slots[at] = slots[at] & ~ROW_MASK | slot & ROW_MASK
             return
-    counts[slot & ROW_MASK, WRITE_BACKS] += 1
+    counts[slot & ROW_MASK, WRITE_BACKS + len(levels) - 1] += 1
 
 
 @_compiled()
@@ -120,11 +130,40 @@ def _snoop(
     return found
 
 
+@_compiled()
+def _history_entry(line: int) -> Any:
+    return _HISTORY + 2 * ((line * 0x9E3779B1 >> 32 - _HISTORY_BITS) & (1 << _HISTORY_BITS) - 1)
+
+
+@_compiled()
+def _is_foreseen(state: Array, line: int) -> bool:
+    """Note a miss, and give whether it continues a stream."""
+    state[_CLOCK] += 1
+    foreseen = False
+    for near in range(line - STREAM_REACH, line + STREAM_REACH + 1):
+        at = _history_entry(near)
+        foreseen |= near != line and state[at] == near + 1 and state[_CLOCK] - state[at + 1] <= STREAM_MEMORY
+    at = _history_entry(line)
+    state[at], state[at + 1] = line + 1, state[_CLOCK]
+    return foreseen
+
+
+@_compiled()
+def _misses_tlb(state: Array, page: int) -> bool:
+    start, moving = _TLB + (page & TLB_SETS - 1) * TLB_WAYS, page + 1
+    for at in range(start, start + TLB_WAYS):
+        moving, state[np.uint64(at)] = state[np.uint64(at)], moving
+        if moving == page + 1:
+            return False
+    return True
+
+
 _STREAMS = "i8[:, ::1], i8[::1], i8[::1], b1[::1]"
 
 
 @_compiled(
-    f"i8({_STREAMS}, i8, i8[:, ::1], i8[:, ::1], i8, i8[:, ::1], i8[::1], i8[::1], i2[::1], i8[:, ::1])"
+    f"i8({_STREAMS}, i8, i8[:, ::1], i8[:, ::1], i8, i8[:, ::1], i8[::1], i8[::1], i2[::1], "
+    "i8[:, ::1], i8[:, ::1])"
 )
 def run_caches(
     records: Array,
@@ -139,6 +178,7 @@ def run_caches(
     slots: Array,
     used: Array,
     holders: Array,
+    predictors: Array,
     log: Array,
 ) -> int:
     """Take turns from `worker` on, until one lacks records; give that one, or -1 if all are done.
@@ -206,6 +246,10 @@ def run_caches(
                     # A literal 1 would compile a second version.
                     _write_back(levels, slots, counts, np.int64(1), worker, slot)
                 served = _fetch(levels, slots, counts, worker, line, row)
+                counts[row, TLB_MISSES] += _misses_tlb(predictors[worker], address >> PAGE_SHIFT)
+                if not _is_foreseen(predictors[worker], line):
+                    for level in range(served):
+                        counts[row, UNPREDICTED + level] += 1
                 slot, slot_used = (line + 1) << TAG_SHIFT | row << ROW_BITS, 0
             slots[front], used[front] = slot & ~ROW_MASK | row if writes else slot, slot_used | parts
 

@@ -52,7 +52,7 @@ EVENTS = {
 
 def require_counters() -> None:
     """Raises `CountersUnavailableError` unless the counters can be read."""
-    descriptor = _open(next(iter(EVENTS.values()))[0], 0)
+    descriptor = open_event(next(iter(EVENTS.values()))[0], 0)
     if descriptor is None:
         raise CountersUnavailableError(
             "the system offers no cache counters on this processor, as is usual in a virtual machine"
@@ -66,7 +66,7 @@ def count_events(replay: Replay) -> Counts:
         columns, descriptors = [], []
         for thread in worker_ids(replay.config.options.threads):
             for column, event in ((column, event) for column, events in EVENTS.items() for event in events):
-                if (descriptor := _open(event, thread)) is not None:
+                if (descriptor := open_event(event, thread)) is not None:
                     stack.callback(os.close, descriptor)
                     columns.append((column, event))
                     descriptors.append(descriptor)
@@ -128,14 +128,19 @@ class _Meter:
         )
 
 
-def _open(event: Event, thread: int) -> int | None:
-    """A stopped counter of one thread's time outside the system, or None if there is no such event."""
+def open_event(event: Event, thread: int, period: int = 0) -> int | None:
+    """A counter of one thread outside the system, or None if there is no such event.
+
+    It starts stopped. With a `period`, it runs at once, and samples the instruction pointer that often.
+    """
     if sys.platform != "linux" or platform.machine() not in _SYSTEM_CALL:
         raise CountersUnavailableError(
             f"the CPU's counters are read on Linux only, on {', '.join(_SYSTEM_CALL)}"
         )
-    flags = _DISABLED | _EXCLUDE_KERNEL | _EXCLUDE_HYPERVISOR
-    attributes = struct.pack("IIQ16xQQ16x", event.kind, 64, event.config, _WITH_TIMES, flags)
+    flags = _DISABLED * (not period) | _EXCLUDE_KERNEL | _EXCLUDE_HYPERVISOR
+    attributes = struct.pack(
+        "IIQQQQQ16x", event.kind, 64, event.config, period, bool(period), _WITH_TIMES, flags
+    )
     numbers = map(ctypes.c_long, (thread, -1, -1, _CLOSE_ON_EXEC))
     call = ctypes.CDLL(None, use_errno=True).syscall
     descriptor: int = call(ctypes.c_long(_SYSTEM_CALL[platform.machine()]), attributes, *numbers)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -13,7 +13,7 @@ from labkit.compiler.passes.trace import AccessKind, AccessSite
 from labkit.lang.fields.field import Field
 from labkit.profiling.counters import native
 from labkit.profiling.counters.addresses import AddressSpace
-from labkit.profiling.counters.counts import ACCESSES, Counts, Origin
+from labkit.profiling.counters.counts import ACCESSES, Counts, Origin, TaskCounts, TaskKey
 from labkit.profiling.counters.models import MOST_ROWS, CacheModel, Table, WarpModel
 from labkit.profiling.counters.replay import Replay
 from labkit.runtime.cpu.tracer import Streams, TracedExecutable, Tracer
@@ -49,7 +49,7 @@ def simulate(
         if warm and isinstance(model, CacheModel):
             replay.run(simulation.launch)
             simulation.expected = simulation.accesses_so_far()
-            simulation.launches.clear()
+            simulation.start_counting()
             model.start_counting()
         simulation.after_launch = after_launch
         replay.run(simulation.launch)
@@ -67,32 +67,57 @@ class _Simulation:
         self._names = _names_by_place(fields)
         self._addresses = AddressSpace(model.line_bytes)
         self._scratch_users: dict[object, TracedExecutable] = {}
-        self._rows: dict[tuple[Origin, AccessKind], int] = {}
+        self._rows: dict[tuple[Origin, AccessKind, int, int], int] = {}
+        self._programs: dict[TracedExecutable, str] = {}
         self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+
+    def start_counting(self) -> None:
+        for executable in self._programs:
+            executable.counters[:] = 0
+        self._programs.clear()
+        self.launches.clear()
 
     def counts(self, method: str) -> Counts:
         columns = {name: each.tolist() for name, each in self._model.tallies(len(self._rows) + 1).items()}
         accesses = columns.pop("accesses")
         zeros = dict.fromkeys([*ACCESSES, *columns], 0)
         tallies = {Origin(kernel): Counter(zeros) for kernel in self.launches}
-        for (origin, kind), row in self._rows.items():
+        tasks = self._tallied_tasks()
+        for (origin, kind, program, task), row in self._rows.items():
             if origin.kernel in self.launches:
+                if isinstance(self._model, CacheModel) and accesses[row]:
+                    traffic = self._model.traffic(row, origin, kind)
+                    tasks[TaskKey(origin.kernel, program, task)].traffic.append(traffic)
                 values = {name: each[row] for name, each in columns.items()}
                 if kind != "atomic":
                     values.pop("atomic_conflicts", 0)  # Plain accesses to one address do not take turns.
                 values |= dict.fromkeys(_COLUMNS_OF[kind], accesses[row])
                 tallies.setdefault(origin, Counter(zeros)).update(values)
-        return Counts("simulated", method, dict(self.launches), tallies)
+        return Counts("simulated", method, dict(self.launches), tallies, dict(tasks))
+
+    def _tallied_tasks(self) -> defaultdict[TaskKey, TaskCounts]:
+        tasks = defaultdict[TaskKey, TaskCounts](TaskCounts)
+        for program, (executable, kernel) in enumerate(self._programs.items()):
+            lanes = executable.counters.sum(axis=0).reshape(-1, 2).tolist()
+            for site, (active, issued) in zip(executable.code.tallies, lanes, strict=True):
+                task = tasks[TaskKey(kernel, program, site.task)]
+                task.span = site.task_span
+                task.flops += site.flops * active
+                task.active_work.update({span: work * active for span, work in site.work.items()})
+                task.issued_work.update({span: work * issued for span, work in site.work.items()})
+        return tasks
 
     def launch(self, launch: Launch) -> tuple[Number, ...]:
         executable = self._tracer.executable(launch.program)
         if isinstance(self._model, CacheModel) and executable.code.threads > self._model.threads:
             raise RuntimeError("the step changes the number of threads; do that in the set-up")
         sites = self._bind(launch, executable)
+        self._programs.setdefault(executable, launch.program.name)
+        program = list(self._programs).index(executable)
         table = np.zeros((len(sites), 4), np.int64)
         for row, site in zip(table, sites, strict=True):
             row[native.BASE], row[native.SIZE_SHIFT] = site.base, site.access.element_bytes.bit_length() - 1
-            row[native.WRITES], row[native.ROW] = site.access.kind != "load", self._row(site)
+            row[native.WRITES], row[native.ROW] = site.access.kind != "load", self._row(site, program)
         self._model.cover(self._addresses.end)
         self.launches[launch.program.name] += 1
         try:
@@ -120,8 +145,10 @@ class _Simulation:
             )
         return sites
 
-    def _row(self, site: BoundSite) -> int:
-        row = self._rows.setdefault((site.origin, site.access.kind), len(self._rows) + 1)
+    def _row(self, site: BoundSite, program: int) -> int:
+        row = self._rows.setdefault(
+            (site.origin, site.access.kind, program, site.access.task), len(self._rows) + 1
+        )
         if row > MOST_ROWS:
             raise ValueError(f"the model tells at most {MOST_ROWS:,} pairs of a field and a line apart")
         return row

@@ -1,5 +1,6 @@
 """Chooses the source of counters, and counts a step."""
 
+import contextlib
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -41,12 +42,8 @@ class Method:
         return cls.checked(counters, caches)
 
     def count(self, replay: Replay, progress: Progress) -> Counts:
-        if self.source != "simulated" and replay.launches:
-            try:
-                return ncu.profile(replay, progress) if replay.for_gpu else perf_event.count_events(replay)
-            except CountersUnavailableError:
-                if self.source == "hardware":
-                    raise
+        if self.source == "hardware" and replay.launches:
+            return ncu.profile(replay, progress) if replay.for_gpu else perf_event.count_events(replay)
         # Numba takes a while to import, which a program that counts nothing should not pay.
         from labkit.profiling.counters.models import CacheModel, WarpModel
         from labkit.profiling.counters.simulation import simulate
@@ -54,7 +51,16 @@ class Method:
         if replay.for_gpu:
             return simulate(replay, WarpModel(), progress)
         model = CacheModel(self.caches or machine_caches(), replay.config.options.threads)
-        return simulate(replay, model, progress, warm=self.warm)
+        counts = simulate(replay, model, progress, warm=self.warm)
+        if self.source == "auto" and replay.launches:
+            with contextlib.suppress(CountersUnavailableError):
+                return counts.beside(perf_event.count_events(replay))
+        return counts
+
+    @property
+    def models_time(self) -> bool:
+        """The time model needs the simulated misses of this machine's own caches."""
+        return self.source != "hardware" and self.caches in (None, machine_caches())
 
 
 def prepare() -> None:

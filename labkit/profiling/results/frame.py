@@ -9,8 +9,10 @@ import pandas as pd
 from labkit.base.span import shown_file
 from labkit.profiling.counters.counts import COMMON, PARTICULAR, column_types, columns_for, typed_frame
 from labkit.profiling.knobs import CHOICE_DTYPES, KNOBS, show_value, shown_knobs, shown_name
+from labkit.profiling.results import causes
 from labkit.profiling.results.measurement import Measurement
 from labkit.profiling.results.verdict import standing
+from labkit.profiling.times import line_times
 from labkit.profiling.workload import Expression
 
 _MEASURED = {
@@ -26,12 +28,22 @@ _MEASURED = {
     "version": "string",
     "verdict": "string",
     "differs": "string",
+    **causes.COLUMNS,
     **dict.fromkeys(("match_note", "timing_note", "host", "worker"), "string"),
 }
 _LOOP = {"file": "string", "line": "Int64", "code": "string", **CHOICE_DTYPES, "note": "string"}
 RESERVED = ("kernel", *KNOBS, "step_ms", "speedup", "matches", "match_note", "host")
 """No variable may take these columns, because `viz.machines` reads them from saved results."""
-_ONLY_IF_KNOWN = ("quant_error", *PARTICULAR, "counter_error", "match_note", "timing_note", "host", "worker")
+_ONLY_IF_KNOWN = (
+    "quant_error",
+    *PARTICULAR,
+    *causes.COLUMNS,
+    "counter_error",
+    "match_note",
+    "timing_note",
+    "host",
+    "worker",
+)
 
 
 def build_frame(measurements: Iterable[Measurement], variables: Sequence[str]) -> pd.DataFrame:
@@ -87,6 +99,22 @@ def build_loop_plans(measurements: Iterable[Measurement], variables: Sequence[st
         for each in measurements
     }
     return build_details(rows, variables, _LOOP, keys=_LOOP)
+
+
+def build_times(
+    measurements: Iterable[Measurement], variables: Sequence[str], *, by_loop: bool
+) -> pd.DataFrame:
+    """The time of each line or loop in a step of each configuration."""
+    rows = {each: line_times.rows(times_of(each), by_loop=by_loop) for each in measurements}
+    return build_details(rows, variables, line_times.COLUMNS)
+
+
+def times_of(measurement: Measurement) -> list[line_times.LineTime]:
+    if not measurement.step:
+        return []
+    seconds = {each.name: each.time.median * each.launches / 1e3 for each in measurement.kernels}
+    in_kernels = line_times.scaled_to(measurement.line_shares or (), seconds)
+    return line_times.with_python(in_kernels, measurement.step.median / 1e3)
 
 
 def build_details(
@@ -158,6 +186,7 @@ def _rows(measurement: Measurement, quantized: bool) -> Iterator[dict[str, Any]]
     for kernel in measurement.kernels:
         yield shared | {
             **counted.get(kernel.name, {}),
+            **causes.causes_of(measurement, kernel),
             "kernel": kernel.name,
             "time_ms": kernel.time.median,
             "time_iqr_ms": kernel.time.iqr,

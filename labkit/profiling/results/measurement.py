@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +11,17 @@ from numpy.typing import NDArray
 from labkit.base.span import Span
 from labkit.compiler.ir.loop_plan import LoopPlan
 from labkit.compiler.ir.remarks import Kind, Remark
-from labkit.profiling.counters.counts import Counts
+from labkit.profiling.counters.counts import Counts, TaskKey
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.results.field_records import FieldRecord
 from labkit.profiling.verdicts.accuracy import Errors
 from labkit.profiling.verdicts.comparison import Agreement, Size
 from labkit.profiling.versions import VERSION, Version
+
+if TYPE_CHECKING:
+    from labkit.profiling.counters.time_model.prediction import Prediction
+    from labkit.profiling.times.line_times import LineTime
+    from labkit.profiling.times.profiler import Assembly
 
 # The same configuration differs by this much from one allocation to the next, however steady its samples.
 _LEAST_NOISE = 0.05
@@ -187,12 +192,19 @@ class Measurement:
     fields: tuple[FieldRecord, ...] = ()
     counts: Counts | None = None
     counter_error: str | None = None
+    model: "Mapping[TaskKey, Prediction]" = field(default_factory=dict)
+    line_shares: "list[LineTime] | None" = None
+    """Taken when they are first wanted, as is the `assembly` with its samples."""
+    assembly: "Assembly" = field(default_factory=dict)
     host: Host | None = None
     set_up_kernels: tuple[str, ...] = ()
     version: str = "1"
     against_earlier: "Measurement | None" = None
     """For the reference of an edited cell: the same run, with the latest earlier version as baseline."""
     _times: list[tuple[Timing, Mapping[str, Timing]]] = field(default_factory=list)
+
+    def model_of(self, kernel: str) -> "list[Prediction]":
+        return [task for key, task in self.model.items() if key.kernel == kernel]
 
     def set_times(self, step: Timing, launches: Mapping[str, Timing]) -> None:
         """Replaces the time of the step together with those of its kernels, so that they stay consistent."""

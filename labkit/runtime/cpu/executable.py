@@ -33,17 +33,26 @@ class CpuExecutable:
         results = struct.Struct(slot_format(kernel.results))
         self._pack, self._unpack = arguments.pack_into, results.unpack_from
         self._scratch_at, self._results_at = arguments.size, arguments.size + 8 * len(code.scratch)
-        self._frame = ctypes.create_string_buffer(self._results_at + results.size)
+        slots = (ctypes.c_int64 * (code.tasks + (self._results_at + results.size) // 8))()
+        self._slots, self._tasks, self.object_code = slots, code.tasks, code.object_code
+        self._frame = (ctypes.c_char * (self._results_at + results.size)).from_buffer(slots, 8 * code.tasks)
         self._call = (
             ctypes.c_void_p(self._code.address(TASK_TABLE)),
             ctypes.c_void_p(ctypes.addressof(self._frame)),
         )
         tasks = ctypes.cast(self._call[0], ctypes.POINTER(ctypes.c_void_p))
+        self.address: int = tasks[0] or 0
+        """That of the first task's code."""
         self._cleanups = (ctypes.c_void_p * (len(code.cleanups) + 1))(*(tasks[at] for at in code.cleanups))
 
     @property
     def is_running(self) -> bool:
         return self._support.sites is self._sites
+
+    @property
+    def task_seconds(self) -> list[float]:
+        """The time in each task so far, while `Support.times_tasks` was set."""
+        return [1e-9 * each for each in reversed(self._slots[: self._tasks])]
 
     def run(self, params: Sequence[Number], addresses: Sequence[int]) -> tuple[Number, ...]:
         native = self._support

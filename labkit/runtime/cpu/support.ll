@@ -27,7 +27,9 @@
 @exception = internal global [3 x ptr] zeroinitializer
 @labkit_on_poll = global ptr null              ; The Python function that empties the log.
 @labkit_nap_lock = global ptr null             ; Always held, so that waiting for it is a portable sleep.
+@labkit_times_tasks = global i64 0             ; If set, the slot n + 1 before a frame sums task n's nanoseconds.
 
+declare i32 @timespec_get(ptr, i32)
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
@@ -54,9 +56,13 @@ entry:
   store i64 0, ptr @polls
   store i64 0, ptr @log_size
   store ptr null, ptr @exception  ; A second interrupt can keep the last one from being raised.
+  %timing = load i1, ptr @labkit_times_tasks
+  %began = call i64 @nanoseconds(i1 %timing)
   br label %next
 next:
   %row = phi ptr [%tasks, %entry], [%following, %run]
+  %slot = phi ptr [%frame, %entry], [%total_slot, %run]
+  %before = phi i64 [%began, %entry], [%after, %run]
   %task = load ptr, ptr %row
   %at_end = icmp eq ptr %task, null
   br i1 %at_end, label %done, label %run
@@ -64,6 +70,12 @@ run:
   call void %task(ptr %frame, i64 0)
   %following = getelementptr ptr, ptr %row, i64 1
   %stop = call i1 @labkit_end_task()
+  %after = call i64 @nanoseconds(i1 %timing)
+  %took = sub i64 %after, %before
+  %total_slot = getelementptr i64, ptr %slot, i64 -1
+  %total = load i64, ptr %total_slot
+  %longer = add i64 %total, %took
+  store i64 %longer, ptr %total_slot
   br i1 %stop, label %done, label %next
 done:
   %logged = load i64, ptr @log_size
@@ -72,6 +84,22 @@ done:
   %either = or i64 %logged, %exception
   %any = or i64 %either, %failed
   ret i64 %any
+}
+
+define internal i64 @nanoseconds(i1 %wanted) {
+  %time = alloca [2 x i64]
+  br i1 %wanted, label %read, label %skip
+read:
+  call i32 @timespec_get(ptr %time, i32 1)
+  %seconds = load i64, ptr %time
+  %fraction_slot = getelementptr i64, ptr %time, i64 1
+  %short_fraction = load i32, ptr %fraction_slot  ; A long, which may have 32 bits.
+  %fraction = zext i32 %short_fraction to i64
+  %whole = mul i64 %seconds, 1000000000
+  %now = add i64 %whole, %fraction
+  ret i64 %now
+skip:
+  ret i64 0
 }
 
 define void @labkit_stop() {

@@ -53,6 +53,7 @@ class Support:
         self._forget_workers = ctypes.PYFUNCTYPE(None)(addresses["labkit_forget_workers"])
         held_lock = ctypes.PYFUNCTYPE(c_void_p)(addresses["labkit_held_lock"])
         c_void_p.from_address(addresses["labkit_nap_lock"]).value = held_lock()
+        self.times_tasks = ctypes.c_bool.from_address(addresses["labkit_times_tasks"])
         self._on_poll = self._read_log
         c_void_p.from_address(addresses["labkit_on_poll"]).value = id(self._on_poll)
         self._reset()

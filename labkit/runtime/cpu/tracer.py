@@ -38,8 +38,9 @@ from labkit.runtime.storage.memory import host_scratch
 _MOST_RECORDS = 1 << 17  # For one worker. Fewer would mean more switches between threads.
 _ALL_RECORDS = 1 << 22
 _OVERHANG = 1024  # A vector of records is written before the test for a full buffer.
-_CURSOR, _LIMIT, _SHARE = 0, 1, slice(2, 4)
-_NATIVE = ("labkit_trace_cursor", "labkit_claim")
+_CURSOR, _LIMIT, _SHARE, _COUNTERS, _CHUNKS_PER_ROW = 0, 1, slice(2, 4), slice(4, 7), 7
+_COUNTER_ROWS_PER_THREAD = 16
+_NATIVE = ("labkit_trace_cursor", "labkit_counters", "labkit_claim")
 _TASK = CFUNCTYPE(None, c_void_p, c_int64)
 
 
@@ -92,15 +93,35 @@ def _native_code() -> bytes:
     return machine_code.object_code(f'target triple = "{host().triple}"\n{text}', host())
 
 
+def traced_code(program: Program, build: Build) -> TracedCode:
+    recipe = Recipe(program.kernel, program.config.options, host())
+    compile_ = functools.partial(compile_traced, recipe, build)
+    return kernel_cache.fetch(f"{build}\n{recipe.description()}", program.config, compile_)[0]
+
+
+class Team(NamedTuple):
+    """A loop that `threads` may share, in `pieces` that each have a row of counters."""
+
+    threads: int
+    pieces: int
+
+
 class TracedExecutable:
-    """Belongs to the `Tracer` that loaded it. `scratch` is what it takes from the pool."""
+    """Belongs to the `Tracer` that loaded it. `scratch` is what it takes from the pool.
+
+    `counters` sums over its `launches`, with a row for each chunk of a loop, or for each run of chunks if
+    there are many. `teams` has the tasks that share a loop, by their numbers.
+    """
 
     def __init__(self, code: TracedCode, imports: dict[str, int]) -> None:
         self.code = code
         self.scratch = host_scratch.register(self, code.scratch, code.zeroed_bytes)
         self._loaded = LoadedCode(code.object_code, imports, [TASK_TABLE])
         table = ctypes.cast(self._loaded.address(TASK_TABLE), ctypes.POINTER(c_void_p))
-        self.tasks = [_TASK(address) for address in takewhile(bool, (table[row] for row in count()))]
+        self.tasks: list[int] = list(takewhile(bool, (table[row] for row in count())))
+        self.counters = np.zeros((_COUNTER_ROWS_PER_THREAD * code.threads, code.counters), np.int64)
+        self.launches = 0
+        self.teams: dict[int, Team] = {}
 
 
 class Tracer:
@@ -109,7 +130,7 @@ class Tracer:
     def __init__(self, build: Build) -> None:
         self._build = build
         self._executables = weakref.WeakKeyDictionary[Program, TracedExecutable]()
-        self._table = np.zeros((MAX_THREADS, 4), np.int64)
+        self._table = np.zeros((MAX_THREADS, 8), np.int64)
         self._native = LoadedCode(_native_code(), {"labkit_streams": self._table.ctypes.data}, _NATIVE)
         on_record = (c_int64, c_void_p, c_int64)
         self._callbacks = {
@@ -126,6 +147,7 @@ class Tracer:
         self._checks: Sequence[Site] = ()
         self._failure: Exception | None = None
         self._stopping: bool = False
+        self._turns = count()
 
     def __enter__(self) -> "Tracer":
         return self
@@ -135,16 +157,16 @@ class Tracer:
 
     def executable(self, program: Program) -> TracedExecutable:
         if program not in self._executables:
-            recipe = Recipe(program.kernel, program.config.options, host())
-            compile_ = functools.partial(compile_traced, recipe, self._build)
-            code, _ = kernel_cache.fetch(f"{self._build}\n{recipe.description()}", program.config, compile_)
+            code = traced_code(program, self._build)
             own = {name: ctypes.cast(each, c_void_p).value or 0 for name, each in self._callbacks.items()}
             own |= {name: self._native.address(name) for name in _NATIVE}
             self._executables[program] = TracedExecutable(code, support().addresses | own)
         return self._executables[program]
 
-    def run(self, launch: Launch, read: Reader) -> tuple[Number, ...]:
-        executable = self.executable(launch.program)
+    def run(self, launch: Launch, read: Reader | None = None) -> tuple[Number, ...]:
+        """Without a reader, the records are dropped."""
+        executable = self._running = self.executable(launch.program)
+        executable.launches += 1
         code, area = executable.code, host_scratch.take(executable.scratch)
         addresses = [*launch.host_addresses(), *(area.origin + offset for offset in code.scratch)]
         layout = slot_format([*code.params, *[u64] * len(addresses)])
@@ -156,23 +178,34 @@ class Tracer:
         try:
             self._workers = [_Coroutine(lambda: self._launch(executable, frame))]
             while not self._workers[0].finished:
-                self._read_task(read)
+                self._read_task(read or self._drop_records)
         finally:
             self._stopping = True
             for worker in self._workers:
                 worker.finish()
             self._team.clear()
+            del self._running
         if self._failure:
             raise self._failure
         host_scratch.give_back(area)
         return struct.unpack_from(slot_format(code.results), frame, len(arguments))
 
     def _launch(self, executable: TracedExecutable, frame: object) -> None:
+        counters = executable.counters
         for task in executable.tasks:
-            task(frame, 0)
+            self._table[: executable.code.threads, _COUNTERS] = (
+                *[counters.ctypes.data] * 2,
+                counters.strides[0],
+            )
+            _TASK(task)(frame, 0)
             self._streams.running[0] = False
             if self._pause(0):
                 return
+
+    def _drop_records(self, streams: Streams) -> int:
+        streams.first[:] = streams.last
+        running = streams.running.nonzero()[0]  # Each in turn, since one may be waiting for another.
+        return int(running[next(self._turns) % len(running)]) if len(running) else -1
 
     def _read_task(self, read: Reader) -> None:
         streams = self._streams
@@ -204,6 +237,10 @@ class Tracer:
         if worker == 0:
             chunks = -(-steps // chunk)
             first, team = 0, max(min(wanted, chunks), 1)
+            executable = self._running
+            self._table[:team, _CHUNKS_PER_ROW] = per_row = max(-(-chunks // len(executable.counters)), 1)
+            number, shared = executable.tasks.index(task), Team(wanted, -(-chunks // per_row))
+            executable.teams[number] = max(shared, executable.teams.get(number, shared))
             for member in range(team):
                 last = first + (chunks - first) // (team - member)
                 self._table[member, _SHARE], first = (first, last), last

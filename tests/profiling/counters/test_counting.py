@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 
 import labkit as ti
+from labkit.compiler.schedule.cpu_target import host
 from labkit.profiling import counters
-from labkit.profiling.counters import count, simulation, sources
+from labkit.profiling.counters import count, simulation
 from labkit.runtime import kernel_cache, workspace
 
 SMALL = "64/2K:4,16K:8"
@@ -286,19 +287,8 @@ def test_a_kernels_place_on_the_roofline_comes_from_its_counted_operations():
     assert row.dram_bytes == 0 and row.flops_per_byte == np.inf
 
 
-def test_the_limits_are_the_work_over_the_best_time(monkeypatch):
-    counted = []
-
-    def one_second(kernel):
-        counted.append(counters.intensity(kernel).iloc[0])
-        return 1.0
-
-    tiny = counters.Caches(64, [(4096, 4)])
-    for module in (counters.roofline, sources):
-        monkeypatch.setattr(module, "machine_caches", lambda: tiny)
-    monkeypatch.setattr(counters.roofline, "_best_seconds", one_second)
-    monkeypatch.setattr(counters.roofline, "_ITERATIONS_PER_THREAD", 64)
+def test_the_roofs_follow_from_the_costs():
     limits = counters.measure_limits(threads=1)
 
-    assert limits.bytes_per_second == counted[0].dram_bytes
-    assert limits.flops_per_second == pytest.approx(counted[-1].flops, rel=0.01)
+    assert limits.bytes_per_second == pytest.approx(2 * counters.machine_caches().line_bytes / 6e-9)
+    assert limits.flops_per_second == pytest.approx(2 * host().vector_bytes / 4 / 0.15e-9)

@@ -53,7 +53,7 @@ def test_events_are_counted_per_launch_on_every_thread_and_only_inside_kernels(s
         touch(fresh_pages(400))
 
     open_files = len(os.listdir("/proc/self/fd"))
-    counts = count(step, threads=threads)
+    counts = count(step, source="hardware", threads=threads)
 
     got = counts.kernels.set_index("kernel")
     assert counts.launches == {"touch": 2, "rest": 1} and counts.source == "hardware"
@@ -61,6 +61,15 @@ def test_events_are_counted_per_launch_on_every_thread_and_only_inside_kernels(s
     assert got[["loads", "atomics", "dram_bytes", "line_use"]].isna().all(axis=None)
     assert counts.fields.empty and counts.lines.empty
     assert len(os.listdir("/proc/self/fd")) == open_files
+
+
+def test_auto_keeps_the_models_counts_and_puts_the_hardwares_beside_them(software_events):
+    counts = count(lambda: touch(fresh_pages(400)), threads=1)
+
+    (row,) = counts.kernels.itertuples()
+    assert row.hardware_l1_misses == pytest.approx(400, rel=0.05)
+    assert (row.counter_source, row.stores) == ("simulated", counts.lines.stores.sum()) and row.stores
+    assert "perf_event" in counts.method
 
 
 def test_each_worker_is_found():
@@ -128,7 +137,8 @@ for number, function in enumerate([*touches, "rest_task0", *touches] * 2):
         rest()
         touch(np.zeros((4, 4), np.int32))
 
-    got = count(step, arch="cuda").kernels.set_index("kernel")
+    assert count(step, arch="cuda").source == "simulated"
+    got = count(step, source="hardware", arch="cuda").kernels.set_index("kernel")
 
     assert got.l1_misses.to_dict() == {"touch": 2000, "rest": 1000}
     assert (got.dram_bytes.touch, got.sectors.touch, got.counter_source.touch) == (4000, 8000, "hardware")

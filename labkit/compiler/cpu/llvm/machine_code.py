@@ -66,3 +66,11 @@ def assembly(text: str, target: Target) -> str:
     with _optimized(text, target) as (machine, module):
         listing = str(machine.emit_assembly(module))
     return _CONSTANTS.sub("", listing) + "".join(_CONSTANTS.findall(listing))
+
+
+def annotated_assembly(text: str, target: Target) -> str:
+    """With a comment that names each block as `text` does."""
+    with _optimized(text, target) as (_, module):
+        machine = new_machine(target)
+        machine.set_asm_verbosity(True)
+        return str(machine.emit_assembly(module))

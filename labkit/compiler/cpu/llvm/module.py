@@ -5,17 +5,19 @@ slots: the parameters, the buffers' addresses, then the results, with numbers wi
 `labkit_` functions are the run-time support in `runtime/cpu/support.ll`.
 """
 
+from collections.abc import Iterator
 from functools import partial
 
 from labkit.base.errors import InternalError
 from labkit.base.scalars import DataType, f64, i64, u64, void
 from labkit.compiler.cpu import vector_ops
+from labkit.compiler.cpu.llvm.annotations import OP_MARK
 from labkit.compiler.cpu.llvm.arith import Arithmetic
 from labkit.compiler.cpu.llvm.half import half_conversions
 from labkit.compiler.cpu.llvm.loops import Loops
 from labkit.compiler.cpu.llvm.memory import Memory
 from labkit.compiler.cpu.llvm.text import FRAME, WORKER, FunctionText, Reg
-from labkit.compiler.cpu.llvm.trace import append_records
+from labkit.compiler.cpu.llvm.trace import add_to_tally, append_records
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.int_info import constant, info_of, split_constant
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
@@ -32,15 +34,20 @@ def slot_type(dtype: DataType) -> DataType:
     return f64 if dtype.is_float else i64 if dtype.is_signed else u64
 
 
-def print_module(kernel: Kernel, target: Target, *, fast_math: bool = True) -> tuple[str, list[Site]]:
-    """The module, and the prints and checks that its log refers to by number."""
+def print_module(
+    kernel: Kernel, target: Target, *, fast_math: bool = True, numbered: list[Op] | None = None
+) -> tuple[str, list[Site]]:
+    """The module, and the prints and checks that its log refers to by number.
+
+    If `numbered` is given, it gets every op, and comments in the module refer to them by position.
+    """
     declarations: dict[str, str] = {}
     sites: list[Site] = []
     tasks = {f"task{number}": task for number, task in enumerate(kernel.body.ops)}
     functions = [
-        _TaskPrinter(kernel, FunctionText(target, declarations, fast_math=fast_math), sites, name).function(
-            task
-        )
+        _TaskPrinter(
+            kernel, FunctionText(target, declarations, fast_math=fast_math), sites, name, numbered
+        ).function(task)
         for name, task in tasks.items()
     ]
     table = [*(f"ptr @{name}" for name in tasks), "ptr null"]
@@ -60,14 +67,19 @@ def print_module(kernel: Kernel, target: Target, *, fast_math: bool = True) -> t
 
 
 class _TaskPrinter:
-    def __init__(self, kernel: Kernel, text: FunctionText, sites: list[Site], name: str) -> None:
-        self.kernel, self.text, self.sites, self.name = kernel, text, sites, name
+    def __init__(
+        self, kernel: Kernel, text: FunctionText, sites: list[Site], name: str, numbered: list[Op] | None
+    ) -> None:
+        self.kernel, self.text, self.sites, self.name, self.numbered = kernel, text, sites, name, numbered
         self.regs: dict[object, Reg] = {}
         self.exits: dict[Label, str] = {}
         self.loops = Loops(text, name)
 
     def function(self, task: Op) -> str:
         text = self.text
+        if self.numbered is not None:
+            text.entry.insert(0, f"{OP_MARK}{len(self.numbered)}")
+            self.numbered.append(task)
         for position, param in enumerate(self.kernel.params):
             wide = slot_type(param.dtype)
             loaded = text.let(text.type(wide), f"load {text.type(wide)}, {self.frame_slot(position)}")
@@ -92,8 +104,17 @@ class _TaskPrinter:
     def guard(self, op: Op) -> Reg | None:
         return None if constant(op) == 1 else self.text.to_bits(self.value(op), op.lanes)
 
-    def region(self, region: Region) -> None:
+    def marked(self, region: Region, numbered: list[Op]) -> Iterator[Op]:
+        """What follows the region, such as the end of a loop, belongs to the op that holds it."""
+        holder = next(at for at in reversed(range(len(numbered))) if region in numbered[at].regions)
         for op in region.ops:
+            self.text.lines.append(f"{OP_MARK}{len(numbered)}")
+            numbered.append(op)
+            yield op
+        self.text.lines.append(f"{OP_MARK}{holder}")
+
+    def region(self, region: Region) -> None:
+        for op in region.ops if self.numbered is None else self.marked(region, self.numbered):
             if type(op) is ops.Arith:
                 self.regs[op] = self.arith(op)
             elif isinstance(op, ops.Structure):
@@ -232,6 +253,8 @@ class _TaskPrinter:
                     text.do(f"store {self.widened(result)}, {self.frame_slot(position)}")
                 text.call("void", "labkit_stop")
                 text.jump("exit")
+            case ops.Tally():
+                add_to_tally(text, op.site, op.args[0].lanes, self.guard(op.args[1]))
             case ops.Trace():
                 offset, guard = op.args[0], self.guard(op.args[1])
                 with text.only_if(

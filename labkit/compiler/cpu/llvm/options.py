@@ -12,7 +12,8 @@ _Options = dict[str, tuple[str, str]]
 _DISABLED = "true", "false"
 
 # Strength reduction takes a sixth of LLVM's time, and our loops gain nothing.
-_ALWAYS: _Options = {"disable-lsr": _DISABLED}
+# Merging the equal ends of two blocks only saves space, and a profile could not tell their lines.
+_ALWAYS: _Options = {"disable-lsr": _DISABLED, "enable-tail-merge": ("false", "true")}
 
 # Each arm of a long chain has constants. Hoisted out of the loop, all are live in all of its blocks.
 _MANY_ARMS = 64

@@ -1,4 +1,4 @@
-"""LLVM instructions for `Trace`.
+"""LLVM instructions for `Trace` and `Tally`.
 
 Each lane writes one 64-bit record: `ZERO_OFFSET` plus the offset in elements in the low `OFFSET_BITS`,
 and the site above it. A lane that makes no access writes `IDLE_RECORD`. The record of the first lane
@@ -9,6 +9,7 @@ from which `labkit_trace_full(worker)` must be called to make room.
 """
 
 from labkit.base.scalars import i64
+from labkit.compiler.cpu.llvm.annotations import DECLARE_COUNTERS, FIND_COUNTERS, counter_lines
 from labkit.compiler.cpu.llvm.arith import Arithmetic
 from labkit.compiler.cpu.llvm.text import FunctionText, Reg
 from labkit.compiler.ir.ops import Op
@@ -40,3 +41,18 @@ def append_records(text: FunctionText, site: int, offset: Op, offsets: Reg, guar
     text.do(f"store {following}, {_CURSOR}")
     limit = text.let("ptr", f"load ptr, {text.let('ptr', f'getelementptr ptr, {_CURSOR}, i64 1')}")
     return text.let("i1", f"icmp uge {following}, {limit.name}")
+
+
+def add_to_tally(text: FunctionText, site: int, lanes: int, mask: Reg | None) -> None:
+    """Counter `2 * site` counts the active lanes, and the next one all lanes."""
+    if FIND_COUNTERS not in text.entry:
+        text.declarations["labkit_counters"] = DECLARE_COUNTERS
+        text.entry.append(FIND_COUNTERS)
+    active = text.const(lanes, i64)
+    if mask and mask.type == "i1":
+        active = text.select(mask, active, text.const(0, i64))
+    elif mask:
+        bits = text.convert("zext", text.convert("bitcast", mask, f"i{lanes}"), "i64")
+        active = text.call("i64", "llvm.ctpop.i64", bits)
+    text.lines += counter_lines(text.fresh("active"), 2 * site, active.name)
+    text.lines += counter_lines(text.fresh("lanes"), 2 * site + 1, str(lanes))

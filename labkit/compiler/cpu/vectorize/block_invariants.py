@@ -24,9 +24,7 @@ def split_per_block(loop: ops.Parallel) -> tuple[Region, Region]:
     if not any(isinstance(op, ops.Read) and tree_role(op.place) == "lists" for op in once):
         return Region(), body
     # In a build for counting, a trace stays with its access.
-    once.update(
-        op for op, traced in itertools.pairwise(body.ops) if isinstance(op, ops.Trace) and traced in once
-    )
+    once.update(op for op, traced in itertools.pairwise(body.ops) if type(op) is ops.Trace and traced in once)
     return Region([op for op in body.ops if op in once]), Region(
         [op for op in body.ops if op not in once], body.indices
     )

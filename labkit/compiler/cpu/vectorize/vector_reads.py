@@ -46,12 +46,14 @@ class VectorReads:
         else:
             self.loaded.pop(buffer, None)
 
-    def load(self, place: Place, offset: Op, count: int, guard: Op | None = None) -> Op:
+    def load(self, place: Place, offset: Op, count: int, guard: Op | None = None, scattered: int = 0) -> Op:
         key = (place.dtype, offset, count, guard)
         loaded = self.loaded[place.buffer]
         if key not in loaded:
             args = (offset, guard or self.b.const(1, u1))
-            loaded[key] = self.b.append(ops.Read(place.dtype, args, place=place, lanes=count))
+            loaded[key] = self.b.append(
+                ops.Read(place.dtype, args, place=place, lanes=count, scattered=scattered)
+            )
         return loaded[key]
 
     def read(self, op: ops.Access, base: Value, displacement: int, guard: Op) -> Op:
@@ -141,11 +143,11 @@ class VectorReads:
         addresses = lanes.scalars(base)
         if place.buffer.kind == "array" or sum(start <= at < start + tile for at in wanted) < 2:
             return vector_ops.permute(
-                b, [(self.load(place, b.add(at, displacement), 1), 0) for at in addresses]
+                b, [(self.load(place, b.add(at, displacement), 1, None, lanes.count), 0) for at in addresses]
             )
         key = (op.dtype, base, start, displacement - start)
         if key not in self.loaded[place.buffer]:
-            tiles = [self.load(place, b.add(at, start), tile) for at in addresses]
+            tiles = [self.load(place, b.add(at, start), tile, None, lanes.count) for at in addresses]
             rows = [
                 vector_ops.permute(
                     b, [(tiles[lane - lane % tile + row], lane % tile) for lane in range(lanes.count)]

@@ -123,7 +123,9 @@ class VectorWrites:
             b.join(full, then, otherwise)
         b.span = span
 
-    def store(self, batch: _Batch, place: Place, offset: Op, value: Op, guard: Op | None = None) -> None:
+    def store(
+        self, batch: _Batch, place: Place, offset: Op, value: Op, guard: Op | None = None, scattered: int = 0
+    ) -> None:
         b = self.b
         address = (offset, b.const(1, u1) if guard is None or batch.blends else guard)
         if batch.kind or (guard and batch.blends):
@@ -132,7 +134,7 @@ class VectorWrites:
                 value = b.arith(batch.kind, old, value)
             elif guard:
                 value = b.select(guard, value, b.arith("opaque", old))  # Or LLVM would mask the store again.
-        b.emit(ops.Write(void, (*address, value), place=place, lanes=value.lanes))
+        b.emit(ops.Write(void, (*address, value), place=place, lanes=value.lanes, scattered=scattered))
 
     def pieces(self, batch: _Batch, mask: Op | None) -> list[tuple[Op, int, list[tuple[int, int]]]] | None:
         """Runs of cells as (base, start, [(displacement, lane)]), if they are long enough to pay."""
@@ -207,7 +209,9 @@ class VectorWrites:
                 cells = permute(b, [(rows[lane - first], first + column) for column in range(len(run))])
                 for step in widening:
                     cells = b.arith(step.kind, cells, *step.args[1:], dtype=step.dtype)
-                self.store(batch, batch.places[run.start], b.add(address, run.start), cells)
+                self.store(
+                    batch, batch.places[run.start], b.add(address, run.start), cells, None, lanes.count
+                )
 
     def with_padding(self, batch: _Batch, kind: str) -> _Batch:
         """Update the padding too, with nothing. Whole cells are one vector each, and never half overlap."""
@@ -227,7 +231,9 @@ class VectorWrites:
         with self.lanes.each(mask) as lane:
             for displacement, value in batch.values.items():
                 offset = b.add(extract(b, base, lane), displacement)
-                self.store(batch, batch.places[displacement], offset, extract(b, value, lane))
+                self.store(
+                    batch, batch.places[displacement], offset, extract(b, value, lane), None, base.lanes
+                )
 
     def update(self, op: ops.Update, offset: Op, guard: Op, value: Op, *, result_used: bool) -> Op | None:
         """An update that cannot wait: it is atomic, its result is wanted, or all lanes share its cell."""
@@ -251,7 +257,11 @@ class VectorWrites:
                 b.emit(vector_ops.Prefetch(void, (address,), place=op.place))
         olds = b.var("old", lanes.vector(b.const(0, op.dtype)))
         with lanes.each(mask) as lane:
-            old = b.emit(op.clone((extract(b, offset, lane), b.const(1, u1), extract(b, value, lane))))
+            old = b.emit(
+                op.clone(
+                    (extract(b, offset, lane), b.const(1, u1), extract(b, value, lane)), scattered=lanes.count
+                )
+            )
             b.set(olds, vector_ops.insert(b, b.get(olds), lane, old))
         return b.get(olds)
 

@@ -1,0 +1,1 @@
+"""Where the time goes: each loop is timed, and its lines are sampled from the very code that is timed."""
