@@ -14,6 +14,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import labkit as ti
+from labkit.compiler.pipeline import CPU_PASSES, CUDA_PASSES, OPTIMIZATIONS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -100,6 +101,17 @@ def test_the_programs_run(page, run_page, request):
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_the_links_resolve(page):
     assert list(broken_links(page)) == []
+
+
+def test_the_architecture_names_real_files_and_every_pass():
+    text = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`([\w/]+(?:/|\.py|\.js|\.ll))`", text)
+    folders = (ROOT, ROOT / "labkit", ROOT / "labkit" / "compiler")
+    first_cells = "".join(re.findall(r"^\| ([^|]+)", text, re.MULTILINE))
+
+    assert [path for path in paths if not any((folder / path).exists() for folder in folders)] == []
+    assert set(re.findall(r"\*\*`(\w+)`\*\*", text)) == set(OPTIMIZATIONS)
+    assert [each.name for each in (*CPU_PASSES, *CUDA_PASSES) if f"`{each.name}`" not in first_cells] == []
 
 
 @pytest.mark.parametrize(
