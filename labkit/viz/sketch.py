@@ -84,7 +84,7 @@ class Sketch:
             if kind == "bar":
                 image.paste(colour, box)
             elif kind == "line":
-                pen.line(box, colour)
+                pen.line(box, colour, _pixels(1))
             elif kind == "dot":
                 pen.ellipse(box, colour)
             else:

@@ -95,11 +95,11 @@ def _draw_x_axis(sketch: Sketch, left: float, bottom: float, largest: float, wor
     """Draws ratios from 0, with a line at 1. Returns the pixels for a ratio of 1."""
     end = 1.08 * max(largest, 1)
     scale, step = _PLOT_WIDTH / end, 2.0 ** math.ceil(math.log2(end / 5))
-    sketch.line(left, bottom, left + _PLOT_WIDTH, bottom, FAINT)
-    sketch.line(left + scale, _TOP, left + scale, bottom, FAINT)
     for tick in (step * number for number in range(int(end / step) + 1)):
         sketch.line(left + scale * tick, _TOP, left + scale * tick, bottom, PALE)
         sketch.text(left + scale * tick - text_width(f"{tick:g}") / 2, bottom + 11, f"{tick:g}", FAINT)
+    sketch.line(left, bottom, left + _PLOT_WIDTH, bottom, FAINT)
+    sketch.line(left + scale, _TOP, left + scale, bottom, FAINT)
     sketch.text(left, bottom + 27, words, FAINT)
     return scale
 

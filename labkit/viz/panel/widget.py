@@ -28,6 +28,7 @@ _NO_KERNEL = "Run this cell to get the controls."
 # With the kernel gone, JupyterLab puts "model not found" in the panel's place, two outputs above the table.
 _LOST_PANEL = ".jp-OutputArea-child:has(+ * + * .labkit-saved):not(:has(.labkit-panel))"
 _SAVED_STYLE = (
+    ".labkit-saved td {white-space: nowrap}"
     f"{_LOST_PANEL} > .jp-OutputArea-output {{display: none}}"
     f'{_LOST_PANEL}::after {{content: "{_NO_KERNEL}"; color: var(--jp-ui-font-color2)}}'
 )
