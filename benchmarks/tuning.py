@@ -1,7 +1,7 @@
 """How close 30 s of tuning comes to an exhaustive sweep's best, on three steps that start from a poor layout.
 
-The sweep covers the tuner's whole space, in an experiment of its own. Its fastest few and the tuner's
-winner are then timed afresh, in turn, because the least of many noisy times is too low.
+The sweep covers every combination of the values in `GRID`, in an experiment of its own. Its fastest few and
+the tuner's winner are then timed afresh, in turn, because the least of many noisy times is too low.
 """
 
 import argparse
@@ -17,6 +17,13 @@ from labkit.profiling import Experiment, describe_machine
 from labkit.profiling.tuning.tuner import time_together
 
 SWEEPS_FASTEST, REPEATS = 4, 3
+ORDERS = ("row_major", "row_major+pad:16", "column_major", "blocked:16", "blocked:64", "morton")
+GRID = {
+    "layout": [order + grouping for order in ORDERS for grouping in ("+soa", "+aos", "+aosoa:16")],
+    "tile": ["auto", 16, 64],
+    "block_dim": ["auto", 4096],
+    "bls": ["on", "auto"],
+}
 
 
 def stencil(n=1024):
@@ -76,19 +83,20 @@ def compare(example, n, budget_s):
     tuned = time.perf_counter()
 
     sweep = Experiment(lambda: example(n), counters="off")
-    rows = [each for each in sweep.measure_each(tuning.space.configurations()) if each.step]
+    rows = [each for each in sweep.measure_each(sweep.combinations(GRID)) if each.step]
     rows = sorted((each for each in rows if each.agreement.matches), key=lambda each: each.step.median)
     swept = time.perf_counter()
 
     rivals = [each.changes for each in rows[:SWEEPS_FASTEST]]
-    takes = [sweep.perform(time_together, [tuning.changes, *rivals]) for _ in range(REPEATS)]
+    (winner,) = sweep.combinations({name: [value] for name, value in tuning.changes.items()})
+    takes = [sweep.perform(time_together, [winner, *rivals]) for _ in range(REPEATS)]
     ratios = [
         statistics.median(take[0].median / take[at].median for take in takes)
         for at in range(1, len(rivals) + 1)
     ]
     best = rivals[ratios.index(max(ratios))]
     print(
-        f"| {example.__name__} | {tuning.tried} of {len(tuning.space)} | {tuned - started:.0f} s "
+        f"| {example.__name__} | {tuning.tried} | {tuned - started:.0f} s "
         f"| {swept - tuned:.0f} s | {tuning.changes} | {tuning.speedup:.1f}x | {best} | {max(ratios):.2f} |",
         flush=True,
     )

@@ -239,8 +239,8 @@ class Experiment:
     ) -> Tuning:
         """Search for the fastest configuration whose result matches, and print what to paste.
 
-        It varies the layout, `block_dim` and `bls`. `values` replace those of a knob, or add a variable;
-        they can be given as keywords too.
+        It varies the layout of each field and the plan of each loop. `values` replace those of a knob, or add
+        a variable; they can be given as keywords too.
         """
         self.tuning = tune(self, budget_s, self._parsed({**(values or {}), **more}), progress)
         print(self.tuning)

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 from labkit.compiler.ir.loop_plan import MAX_THREADS, VALUES, checked_choice
 from labkit.compiler.pipeline import OPTIMIZATIONS
 from labkit.profiling.layout_choice import parse_layout
+from labkit.profiling.loop_choice import parse_choice, parse_loops, plain_choice, show_choice, show_loops
 from labkit.runtime.backends import prepare
 from labkit.runtime.config import Config, available_cores
 
 _MAX_BLOCK_DIM = 2**31 - 1
 _PLAN_PREFIX = "loop."
-_SWITCH = {"on": True, "off": False, "True": True, "False": False}
 
 
 class Traits(NamedTuple):
@@ -94,29 +94,6 @@ def _needs_declared_field(traits: Traits) -> str:
         "the step's fields come from an imported module or an earlier cell, or are placed by hand. Name one, "
         "as in f=soa, or all, as in *=soa. A bare layout is for fields that the set-up declares with shape="
     )
-
-
-def parse_choice(choice: str, value: Any) -> Any:
-    """A value for one choice of a `LoopPlan`, as `ti.loop_config` takes it. `auto` is None."""
-    if isinstance(value, str):
-        sizes = value.strip("()").replace(",", "x").split("x")
-        if value == "auto":
-            return None
-        if all(size.strip().isdecimal() for size in sizes):
-            value = int(sizes[0]) if len(sizes) == 1 else tuple(map(int, sizes))
-        elif choice == "privatize":
-            value = _SWITCH.get(value, value)
-    if value is None:
-        return None
-    try:
-        return plain_choice(checked_choice(choice, value))
-    except ValueError as error:
-        raise ValueError(str(error).replace("must be", "must be auto, or", 1)) from None
-
-
-def plain_choice(value: Any) -> Any:
-    """A plan holds `tile=8` as `(8,)`."""
-    return value[0] if isinstance(value, tuple) and len(value) == 1 else value
 
 
 def _plan_knob(choice: str, help: str, offer: tuple[Any, ...] = ()) -> Knob:
@@ -213,6 +190,15 @@ _ALL = (
     _plan_knob("unroll", "The vectors in one pass of a loop, or a CUDA thread's iterations."),
     _plan_knob("versions", "one masked loop body, or a second for the edges: vector_edges or scalar_edges."),
     _plan_knob("privatize", "Whether each thread adds to its own copy of a field: on or off."),
+    Knob(
+        _PLAN_PREFIX + "loops",
+        "Choices for single loops, by their lines, as in 12=tile:32+lanes:8.",
+        parse=lambda value: show_loops(parse_loops(value)),
+        as_written=lambda config: show_loops(config.loop_overrides),
+        apply=lambda config, value: dataclasses.replace(config, loop_overrides=parse_loops(value)),
+        why_inert=_needs_parallel_loop,
+        always_shown=False,
+    ),
 )
 KNOBS = {knob.name: knob for knob in _ALL}
 
@@ -243,9 +229,7 @@ def shown_knobs(changes: Iterable[Mapping[str, Any]]) -> list[str]:
 
 
 def show_value(key: str, value: Any) -> str:
-    if key not in KNOBS:
-        return str(value)
-    return "auto" if value is None else "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    return show_choice(value) if key in KNOBS else str(value)
 
 
 def show_setting(key: str, value: Any, variables: Container[str]) -> str:

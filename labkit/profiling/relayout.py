@@ -18,20 +18,21 @@ from labkit.runtime.storage.memory import Storage
 _MOST_NAMES_LISTED = 20
 
 
-def relayout(choice: LayoutChoice, created: Arrangement, reached: Reached) -> None:
+def relayout(
+    choice: LayoutChoice, created: Arrangement, fields: Mapping[str, Field], reached: Reached
+) -> None:
     """Moves the named fields, and under a sparse default the declared ones, to new trees."""
-    usable = {name: field for name, field in reached.fields.items() if storages_of(field)}
     entries = [
-        (preset, _with_derivatives(_movable(name, usable, reached) for name in names))
+        (preset, _with_derivatives(_movable(name, fields, reached) for name in names))
         for names, preset in choice.named
         if ALL_FIELDS not in names
     ]
     named = [scalar for _, scalars in entries for scalar in scalars]
     if len(set(named)) < len(named):
         raise ValueError(f"layout: {str(choice)!r} gives one field two layouts")
-    others = [(preset, [*usable.values()]) for names, preset in choice.named if ALL_FIELDS in names]
-    for preset, fields in others or [(choice.default, [*created.declared])] * choice.default.is_sparse:
-        scalars = _with_derivatives([[field for field in fields if not why_immovable(field)]])
+    others = [(preset, [*fields.values()]) for names, preset in choice.named if ALL_FIELDS in names]
+    for preset, covered in others or [(choice.default, [*created.declared])] * choice.default.is_sparse:
+        scalars = _with_derivatives([[field for field in covered if not why_immovable(field)]])
         entries.append((preset, [each for each in scalars if each not in named]))
     for preset, scalars in entries:
         # The values pass through an array, and the old trees are freed as the new ones are filled.

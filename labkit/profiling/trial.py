@@ -17,6 +17,7 @@ from labkit.layouts.presets import Preset
 from labkit.profiling.fields import name_fields, storages_of
 from labkit.profiling.knobs import KNOBS, configure
 from labkit.profiling.layout_choice import parse_layout
+from labkit.profiling.loop_choice import check_loops
 from labkit.profiling.relayout import relayout, tree_choices
 from labkit.profiling.results.measurement import Timing, described
 from labkit.profiling.sandbox.chunks import Budget
@@ -133,8 +134,8 @@ class Trial:
         """Those of the outputs of an added function, which are all the results that it has."""
         self._sandbox = sandbox.for_workload(self.version.workload) if self.version else sandbox
         self._guard, self._settings = guard, settings
-        self._layout = parse_layout(settings.get("layout", "as_written"))
-        self._preset = self._layout.default
+        self.layout = parse_layout(settings.get("layout", "as_written"))
+        self._preset = self.layout.default
         self._can_repeat = True
         started = perf_counter()
         self._begin(budget or Budget(_UNDO_BYTES))
@@ -157,16 +158,18 @@ class Trial:
             self.set_up_kernels = tuple(self._guard.kernel_names)
             self.config = configure(config.current(), self._settings)
             reached = reach(root)
-            for part in tree_choices(reached, self._guard.own):
-                self._guard.save(part)
-            if self._layout.named or self._layout.is_sparse:
-                # With one thread, the blocks get the same addresses every time.
-                with config.using(dataclasses.replace(self.config, options=Options())):
-                    relayout(self._layout, created, reached)
-                self.config = dataclasses.replace(self.config)  # Kernels are compiled anew for a new one.
             # This allocates them, so that the step can be undone.
             self._fields = list(name_fields(reached.fields, created.fields).values())
-            self._before = Inventory(sandbox.with_inputs(reached), created.fields, sandbox.inputs)
+            self.fields = name_fields(sandbox.with_inputs(reached).fields, created.fields)
+            """All that the set-up made or can reach, by name."""
+            for part in tree_choices(reached, self._guard.own):
+                self._guard.save(part)
+            if self.layout.named or self.layout.is_sparse:
+                # With one thread, the blocks get the same addresses every time.
+                with config.using(dataclasses.replace(self.config, options=Options())):
+                    relayout(self.layout, created, self.fields, reached)
+                self.config = dataclasses.replace(self.config)  # Kernels are compiled anew for a new one.
+            self._before = Inventory(reached, created.fields, sandbox.inputs)
         self._guard.adopt(arrays := sandbox.note_set_up(overrides, reached))
         trees = (storage for field in created.fields for storage in storages_of(field))
         self._made = [weakref.ref(each) for each in (*trees, *arrays)]
@@ -190,6 +193,7 @@ class Trial:
         accesses, hook.accesses = hook.accesses, None
         assert accesses is not None
         self.launches = collections.Counter(program for program, _ in hook.launches)
+        check_loops(self.config.loop_overrides, self.launches)
         self._sequence = self._launched()
         self._compiled = weakref.WeakSet(self.launches)
         self._changed = self._start.changed()
@@ -227,7 +231,7 @@ class Trial:
         """Put up-to-date lists of active blocks into the state that is restored, or each sample would
         rebuild them. Gives whether the step activates cells, which a second run would find active.
         """
-        if self._layout.is_sparse:
+        if self.layout.is_sparse:
             self._start.restore(trees=False)  # Another trial may have put shared fields in other trees.
         used = {storage for program in self.launches for storage in program.storages()}
         scalars = [each for each in sparse_paths(self._fields) if each.storage in used]
@@ -248,7 +252,7 @@ class Trial:
             self.outcome.release()
             self._fields, self._declared, self._step = [], set(), lambda: None
             self._start = self._changed = Snapshot()
-            del self._before, self._hook, self.created
+            del self._before, self._hook, self.created, self.fields
             self._sandbox.rewind()
             collect_until(lambda: not any(each() is not None for each in self._made))
 

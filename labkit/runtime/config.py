@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from labkit.base.scalars import DataType, f32, i32
+from labkit.compiler.ir.loop_plan import LoopOverride
 from labkit.compiler.options import Options
 from labkit.runtime.context import setting
 
@@ -32,6 +33,7 @@ class Config:
     cache_folder: Path | None = None
     kernel_profiler: bool = False
     sparse_tree_bytes: int | None = None  # Overrides `memory.heap_limit`.
+    loop_overrides: tuple[LoopOverride, ...] = ()  # Not an option, so that other kernels stay cached.
 
     @property
     def on_gpu(self) -> bool:

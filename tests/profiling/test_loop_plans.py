@@ -92,3 +92,49 @@ def test_three_choices_have_sliders_and_the_others_get_one_on_demand():
 def test_a_bad_value_says_what_is_allowed(name, value):
     with pytest.raises(ValueError, match=f"^{name}: must be auto, or "):
         Experiment(transpose, counters="off").run(**{name: value})
+
+
+def test_one_loop_gets_its_own_choices_and_a_knob_for_all_overrides_them():
+    lab = Experiment(transpose, counters="off")
+    first, second = lab.loop_plans.line
+    own = {second: {"lanes": 2}, f"test_loop_plans.py:{first}": {"tile": (4, 16), "lanes": 4}}
+    (text,) = lab.run(loops=own).loops
+    assert text == f"{second}=lanes:2; test_loop_plans.py:{first}=tile:4x16+lanes:4"
+    lab.run(loops=text, lanes=1)
+    assert lab.loop_plans.lanes.tolist()[2:] == [4, 2, 1, 1] and lab.results.matches.all()
+    assert f"Those are: test_loop_plans.py:{first}," in lab.run(loops="1=tile:8").error[0]
+
+
+@pytest.mark.parametrize(
+    "loops", ["tile:8", "x=tile:8", "9=tiles:8", "9=tile", "9=bls:1", "9=lanes:2;9=tile:4", {9: 4}]
+)
+def test_a_malformed_choice_for_a_loop_is_refused(loops):
+    with pytest.raises(ValueError, match=r"^loops: "):
+        Experiment(transpose, counters="off").run(loops=loops)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+def test_bls_is_chosen_loop_by_loop(backend):
+    def setup():
+        u, v = ti.field(ti.f32), ti.field(ti.f32)
+        ti.root.dense(ti.i, 4).dense(ti.i, 16).place(u, v)
+        v.fill(1)
+
+        @ti.kernel
+        def blur():
+            ti.loop_config(bls="auto")
+            for i in u:
+                u[i] = v[i - 1] + v[i] + v[i + 1]
+            for i in v:
+                v[i] = u[i - 1] + u[i] + u[i + 1]
+
+        return blur
+
+    lab = Experiment(setup, counters="off")
+    first, second = lab.loop_plans.line.unique()
+    lab.run(loops={first: {"bls": "off"}, second: {"bls": "auto"}})
+    lab.run(bls="off")
+    cached = [
+        [it.field for it in each.kernels[0].remarks if it.kind.name == "CACHED"] for each in lab.measurements
+    ]
+    assert cached == [["v"], ["u"], []] and lab.results.matches.all()

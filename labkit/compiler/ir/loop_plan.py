@@ -1,9 +1,12 @@
 """How a parallel loop runs, apart from what it computes."""
 
 import operator
+import os
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, get_args
+
+from labkit.base.span import Span
 
 VectorLoop = Literal["outer", "inner"]
 Versions = Literal["one", "vector_edges", "scalar_edges"]
@@ -54,6 +57,27 @@ class LoopPlan(NamedTuple):
 
 
 OPEN, ONE_THREAD = LoopPlan(), LoopPlan(threads=1)
+
+
+class LoopOverride(NamedTuple):
+    """Choices for the loop on one line, which act as a `ti.loop_config` above it would.
+
+    `file` is the end of the path of the loop's file, or empty for any file.
+    """
+
+    file: str
+    line: int
+    plan: LoopPlan = OPEN
+    bls: str = ""
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}:{self.line}" if self.file else str(self.line)
+
+    def applies_to(self, span: Span | None) -> bool:
+        if span is None or span.line != self.line:
+            return False
+        return self.file in ("", span.file) or span.file.endswith(os.sep + self.file)
 
 
 def checked_choice(name: str, value: Any) -> Any:

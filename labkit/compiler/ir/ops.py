@@ -505,6 +505,11 @@ class Caching(NamedTuple):
     read_only: tuple[FieldPlace, ...] = ()
     mesh_local: tuple[FieldPlace, ...] = ()
     patches: Patches | None = None
+    bls: str = ""  # From `ti.loop_config`.
+
+    def mode(self, option: str) -> str:
+        """Whether caching is off, on or auto for this loop. The option overrides it, unless that is on."""
+        return self.bls or option if option == "on" else option
 
 
 NO_CACHING = Caching()

@@ -29,6 +29,7 @@ class LoopHints(NamedTuple):
     cached: tuple[Any, ...] = ()
     read_only: tuple[Any, ...] = ()
     mesh_local: tuple[Any, ...] = ()
+    bls: str = ""
 
 
 class TreeMemory(Protocol):

@@ -15,6 +15,7 @@ from labkit.lang.fields.component import DerivativeKind, placed_fields
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.values import batched_writes
 from labkit.layouts.declarations import Arranger, Declaration, as_written
+from labkit.layouts.placement import Placement
 from labkit.layouts.tree import Leaf, Node
 from labkit.runtime import workspace
 
@@ -46,15 +47,16 @@ root = Root()
 class Arrangement:
     """Records the fields that are made while it is current, and lets an `Arranger` choose their trees.
 
-    `fields` lists them in order, and `declared` those made with `shape=`. `moved` has what `move` was given.
-    `types` replaces the types that some are declared with, by their positions in `fields`.
+    `fields` lists them in order, and `declared` those made with `shape=`. For each component that
+    `move` was given, `moved` has the arranger and its old placement. `types` replaces the types that some
+    fields are declared with, by their positions in `fields`.
     """
 
     def __init__(self, arranger: Arranger, types: Mapping[int, Any] | None = None) -> None:
         self.types = types or {}
         self.fields: list[Field] = []
         self.declared: dict[Field, Declaration] = {}
-        self.moved: list[ScalarField] = []
+        self.moved: dict[ScalarField, tuple[Arranger, Placement]] = {}
         self._arranger = arranger
         self._pending: dict[Declaration, Sequence[ScalarField]] = {}
 
@@ -84,8 +86,8 @@ class Arrangement:
         remains = [tree for old in old_trees if (tree := old.without(moved))]
         others = [placed_fields[leaf] for tree in remains for leaf in tree.leaves() if leaf in placed_fields]
         sources = {scalar: copy.copy(scalar) for scalar in (*scalars, *others)}
+        self.moved |= {scalar: (arranger, scalar.placement) for scalar in scalars}
         _attach([list(sources)], [*arranger(declarations_of(scalars)), *remains])
-        self.moved += scalars
         by_word: dict[object, list[ScalarField]] = {}
         for scalar in sources:
             by_word.setdefault(scalar.slot.pack if scalar.slot else scalar, []).append(scalar)

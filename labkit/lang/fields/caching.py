@@ -16,10 +16,10 @@ from labkit.lang.values.matrix import ARRAY_LIKE
 
 
 def caching_of(hints: tracing.LoopHints, patches: Callable[[], Patches] | None) -> ops.Caching:
-    bls = tracing.current().config.options.bls
+    bls = ops.Caching(bls=hints.bls).mode(tracing.current().config.options.bls)
     may_cache = bls == "auto" or (bls == "on" and hints.mesh_local)
     named = (_places(hints.cached), _places(hints.read_only), _places(hints.mesh_local))
-    return ops.Caching(*named, patches() if patches and may_cache else None)
+    return ops.Caching(*named, patches() if patches and may_cache else None, hints.bls)
 
 
 def _places(fields: tuple[Field, ...]) -> tuple[FieldPlace, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from labkit.base.errors import TaichiRuntimeError, TaichiSyntaxError
 from labkit.lang.core import tracing
-from labkit.lang.fields import arranging, bitpacking
+from labkit.lang.fields import arranging, bitpacking, call_sites
 from labkit.lang.fields.component import DERIVATIVE_KINDS
 from labkit.lang.fields.field import Field, MatrixField, ScalarField
 from labkit.lang.fields.shapes import AXIS_LETTERS, integers, positive_sizes
@@ -65,6 +65,7 @@ def _declare(
             raise TaichiRuntimeError(f"`needs_{needs[0]}` takes a field of plain floats, not of {given}")
         scalar.needs = needs
     announce(made, shape, order, offset, layout)
+    call_sites.note_declaration(made, shape)
     return made
 
 

@@ -21,9 +21,13 @@ def axes(*numbers: int) -> list[Axis]:
     return [Axis(number) for number in numbers]
 
 
+def is_sequence(sizes: Any) -> bool:
+    return bool(getattr(sizes, "ndim", hasattr(sizes, "__iter__")))
+
+
 def integers(what: str, values: Any, count: int = 1) -> tuple[int, ...]:
     """A sequence of integers. A single one stands for `count` of them."""
-    listed = list(values) if getattr(values, "ndim", hasattr(values, "__iter__")) else [values] * count
+    listed = list(values) if is_sequence(values) else [values] * count
     if not all(hasattr(value, "__index__") for value in listed):
         raise TypeError(f"{what} must be integers, not {values!r}")
     return tuple(map(operator.index, listed))

@@ -11,8 +11,9 @@ from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields.bitpacking import BitpackedFields, checked_word_bits, pack_array
+from labkit.lang.fields.call_sites import note_placement
 from labkit.lang.fields.component import Component, DerivativeKind, components_in, placed_fields, placed_twice
-from labkit.lang.fields.shapes import Axis, integers, positive_sizes
+from labkit.lang.fields.shapes import Axis, integers, is_sequence, positive_sizes
 from labkit.lang.fields.trees import Draft, Tree, sparse_trees
 from labkit.layouts.heap import UNBOUNDED
 from labkit.layouts.nodes import BITMASKED, DYNAMIC, HASH, POINTER, NodeKind
@@ -30,7 +31,9 @@ class _Container:
 
     def dense(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
         """Add an array of cells. One size stands for all the axes."""
-        return self.child(Draft(self._extents(axes, dimensions)))
+        extents = self._extents(axes, dimensions)
+        listed = tuple(axis.number for axis in axes) if is_sequence(dimensions) else ()
+        return self.child(Draft(extents, listed_axes=listed))
 
     def pointer(self, axes: Sequence[Axis], dimensions: Any) -> "SNode":
         """Add an array of cells that take memory only while they are active."""
@@ -144,6 +147,7 @@ class SNode(_Container):
         for scalar in scalars:
             leaf = Leaf(scalar.dtype, sizes, origin, scalar.name, unbounded=shape is None, slot=scalar.slot)
             self.hold(scalar, leaf)
+        note_placement(fields, self._path(), shape)
         return self
 
     def hold(self, scalar: Component, leaf: Leaf) -> None:

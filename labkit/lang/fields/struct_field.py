@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 from labkit.lang.core.diagnostics import also
-from labkit.lang.fields import declaring
+from labkit.lang.fields import call_sites, declaring
 from labkit.lang.fields.component import DerivativeKind
 from labkit.lang.fields.declaring import Layout
 from labkit.lang.fields.field import Field, ScalarField
@@ -167,4 +167,5 @@ def declare(
     made = StructField(struct_type, members, name)
     if layout is not Layout.SOA:
         declaring.announce(made, layout=layout, **placing)
+    call_sites.note_declaration(made, shape)
     return made

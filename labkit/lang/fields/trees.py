@@ -30,6 +30,7 @@ class Draft:
     morton: bool = False
     kind: NodeKind = DENSE
     chunk: int = 1
+    listed_axes: tuple[int, ...] = ()  # In the order of their sizes in the call. Empty if it gave one size.
     children: list["Draft | Leaf"] = field(default_factory=list)
 
     @cached_property

@@ -82,14 +82,18 @@ def loop_config(
     unroll: int | None = None,
     versions: str | None = None,
     privatize: bool | None = None,
+    bls: str | None = None,
 ) -> None:
     """Hints for the next loop. A serialized loop runs in order on one thread, and may `break`."""
     trace = tracing.current("`ti.loop_config`")
     given = {"tile": tile, "vector_loop": vector_loop, "lanes": lanes, "unroll": unroll, "versions": versions}
     given |= {"block_dim": block_dim, "privatize": privatize, "threads": parallelize}
     plan = LoopPlan(**{name: _choice(name, value) for name, value in given.items() if value is not None})
+    if bls not in (None, "off", "on", "auto"):
+        raise TaichiCompilationError(f"`bls` must be one of 'off', 'on', 'auto', not {bls!r}")
     trace.hints = trace.hints._replace(
         plan=trace.hints.plan.overridden(plan),
+        bls=bls or trace.hints.bls,
         serialize=bool(serialize) or plan.threads == 1 or trace.hints.serialize,
         bit_vectorize=bool(bit_vectorize) or trace.hints.bit_vectorize,
     )

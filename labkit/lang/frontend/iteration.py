@@ -118,6 +118,9 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
     trace = tracing.current()
     b, hints, trace.hints = trace.b, trace.hints, LoopHints()
     span, is_top_level = b.span, not (trace.nesting or trace.blocks)
+    for override in trace.config.loop_overrides:
+        if override.applies_to(span):
+            hints = hints._replace(plan=hints.plan.overridden(override.plan), bls=override.bls or hints.bls)
     # The blocks of a sparse field are listed between tasks, so a loop over one is a task even if serialized.
     is_listed = is_sparse(domain.follows)
     if is_listed and not is_top_level:

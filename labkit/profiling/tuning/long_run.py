@@ -29,7 +29,7 @@ from labkit.runtime.launch_hook import observing
 MOST_KEPT_BYTES = 1 << 29
 
 
-class Chosen(NamedTuple):
+class FieldToQuantize(NamedTuple):
     """A field to quantize: its place among those that the set-up makes, and its type as written."""
 
     position: int
@@ -37,8 +37,8 @@ class Chosen(NamedTuple):
     quant: QuantType | None
 
 
-class Verdict(NamedTuple):
-    """The largest error up to `step`, where the run ended or broke the bound, and the result that has it."""
+class RunResult(NamedTuple):
+    """The largest error of a run, the result that has it, and the step at which the run ended."""
 
     error: float
     worst: str
@@ -90,8 +90,8 @@ class LongRun:
     def checked_steps(self) -> int:
         return len(self._exact)
 
-    def judge(self, types: Mapping[str, QuantType], bound: float) -> Verdict:
-        """The other fields keep their types as written."""
+    def compare(self, types: Mapping[str, QuantType], bound: float) -> RunResult:
+        """Runs with these types, and compares with the unquantized run. Other fields stay as written."""
         worst = 0.0, ""
         with self._started({self.chosen[name].position: kind for name, kind in types.items()}) as run:
             for step in range(1, self._steps + 1):
@@ -101,7 +101,7 @@ class LongRun:
                     worst = max([worst, *((each.relative, name) for name, each in found.items())])
                     if worst[0] > bound:
                         break
-            return Verdict(*worst, step, memory_bytes(*run.made))
+            return RunResult(*worst, step, memory_bytes(*run.made))
 
     def _widen_ranges(self, run: _Run) -> None:
         for name, (low, high) in self.ranges.items():
@@ -129,7 +129,7 @@ class LongRun:
             yield _Run(fields, created.fields, arrays, step, guard.list_orders)
 
 
-def _choose(run: _Run, name: str) -> Chosen:
+def _choose(run: _Run, name: str) -> FieldToQuantize:
     positions = {id(field): position for position, field in enumerate(run.made)}
     own = {each: field for each, field in run.fields.items() if id(field) in positions}
     if name not in own:
@@ -144,7 +144,7 @@ def _choose(run: _Run, name: str) -> Chosen:
         raise ValueError(f"`{name}` takes part in differentiation, so it cannot be quantized")
     if field.dtype.is_float and field.dtype.bits < 32:
         raise ValueError(f"`{name}` is of {field.dtype}; declare it with ti.f32 to have it quantized")
-    return Chosen(positions[id(field)], field.dtype, field.quant)
+    return FieldToQuantize(positions[id(field)], field.dtype, field.quant)
 
 
 def _returned(value: object) -> dict[str, NDArray[Any]]:

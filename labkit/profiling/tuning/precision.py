@@ -21,10 +21,10 @@ from labkit.lang.api import quant
 from labkit.profiling.results.measurement import described
 from labkit.profiling.sandbox.isolation import Sandbox
 from labkit.profiling.tuning.emit_source import spell
-from labkit.profiling.tuning.long_run import Chosen, LongRun, Verdict
+from labkit.profiling.tuning.long_run import FieldToQuantize, LongRun, RunResult
 from labkit.runtime.progress import Progress
 
-Ladder = Sequence[QuantType]
+TypeFamily = Sequence[QuantType]
 """Types of one family, each a bit wider than the one before."""
 Types = dict[str, QuantType]
 
@@ -33,12 +33,12 @@ DEFAULT_STEPS = 100
 _HEADROOM = 4
 
 
-class _Uncut(pd.DataFrame):
+class _UntruncatedFrame(pd.DataFrame):
     """Shows its text in full. pandas would cut a type off after 50 characters."""
 
     @property
-    def _constructor(self) -> "type[_Uncut]":
-        return _Uncut
+    def _constructor(self) -> "type[_UntruncatedFrame]":
+        return _UntruncatedFrame
 
     def __repr__(self) -> str:
         return self.to_string()
@@ -108,75 +108,81 @@ def narrowest(
     if not names:
         raise ValueError("name at least one field to quantize")
     run = LongRun(sandbox, names, steps, watch)
-    verdicts: dict[frozenset[tuple[str, QuantType]], Verdict] = {frozenset(): run.judge({}, bound)}
-    if (written := verdicts[frozenset()]).error > bound:
+    results: dict[frozenset[tuple[str, QuantType]], RunResult] = {frozenset(): run.compare({}, bound)}
+    if (written := results[frozenset()]).error > bound:
         raise ValueError(
             f"as written, `{written.worst}` is already {written.error:.3g} from an unquantized run at step "
             f"{written.step}, so no type can keep {bound:g}; raise the bound, or shorten the run"
         )
 
     def holds(types: Types) -> bool:
-        if (key := frozenset(types.items())) not in verdicts:
+        if (key := frozenset(types.items())) not in results:
             if progress:
-                progress(f"run {len(verdicts)}", None)
+                progress(f"run {len(results)}", None)
             try:
-                verdicts[key] = run.judge(types, bound)
+                results[key] = run.compare(types, bound)
             except Exception as error:  # Coarse values may send an index out of range.
-                verdicts[key] = Verdict(math.inf, described(error), 0, 0)
-        return verdicts[key].error <= bound
+                results[key] = RunResult(math.inf, described(error), 0, 0)
+        return results[key].error <= bound
 
-    types = descend({name: _ladders(each, *run.ranges[name]) for name, each in run.chosen.items()}, holds)
-    trials = _Uncut(
+    types = descend(
+        {name: _type_families(each, *run.ranges[name]) for name, each in run.chosen.items()}, holds
+    )
+    trials = _UntruncatedFrame(
         {
             f"{name}_type": _spelt(dict(key)[name]) if name in dict(key) else "as written"
             for name in run.chosen
         }
-        | verdict._asdict()
-        | {"holds": verdict.error <= bound}
-        for key, verdict in verdicts.items()
+        | result._asdict()
+        | {"holds": result.error <= bound}
+        for key, result in results.items()
     )
-    error, *_, nbytes = verdicts[frozenset(types.items())]
+    error, *_, nbytes = results[frozenset(types.items())]
     every = {name: types.get(name) for name in run.chosen}
     return Quantization(every, error, bound, steps, run.checked_steps, nbytes, run.written_bytes, trials)
 
 
-def descend(families: Mapping[str, Sequence[Ladder]], holds: Callable[[Types], bool]) -> Types:
-    """Types for which the bound `holds`, and breaks if any one goes a rung down. It must hold for none.
+def descend(families: Mapping[str, Sequence[TypeFamily]], holds: Callable[[Types], bool]) -> Types:
+    """Returns types for which the bound `holds`, and breaks if any one of them is a bit narrower.
 
-    A field that is left out stays as written.
+    A field that is left out stays as written. The bound must hold if all are left out.
     """
-    ladders: dict[str, Ladder] = {}
-    rungs: dict[str, int] = {}
+    chosen: dict[str, TypeFamily] = {}
+    positions: dict[str, int] = {}
     for name, candidates in families.items():
         if alone := _narrowest_alone(name, candidates, holds):
-            ladders[name], rungs[name] = alone
+            chosen[name], positions[name] = alone
 
-    def at(rungs: Mapping[str, int]) -> Types:
-        return {name: ladders[name][rung] for name, rung in rungs.items() if rung < len(ladders[name])}
+    def at(positions: Mapping[str, int]) -> Types:
+        return {
+            name: chosen[name][position]
+            for name, position in positions.items()
+            if position < len(chosen[name])
+        }
 
     # Each kept the bound alone, but their errors add up.
-    while not holds(at(rungs)):
-        rungs = {name: min(rung + 1, len(ladders[name])) for name, rung in rungs.items()}
+    while not holds(at(positions)):
+        positions = {name: min(position + 1, len(chosen[name])) for name, position in positions.items()}
     while True:
-        lower = (rungs | {name: rung - 1} for name, rung in rungs.items() if rung)
+        lower = (positions | {name: position - 1} for name, position in positions.items() if position)
         if (lowered := next((each for each in lower if holds(at(each))), None)) is None:
-            return at(rungs)
-        rungs = lowered
+            return at(positions)
+        positions = lowered
 
 
 def _narrowest_alone(
-    name: str, ladders: Sequence[Ladder], holds: Callable[[Types], bool]
-) -> tuple[Ladder, int] | None:
+    name: str, families: Sequence[TypeFamily], holds: Callable[[Types], bool]
+) -> tuple[TypeFamily, int] | None:
     best, bits = None, math.inf
-    for ladder in ladders:
-        narrower = [each for each in ladder if each.bits < bits]
+    for family in families:
+        narrower = [each for each in family if each.bits < bits]
         if narrower and holds({name: narrower[-1]}):
-            rung = bisect.bisect_left(narrower, True, key=lambda kind: holds({name: kind}))
-            best, bits = (ladder, rung), ladder[rung].bits
+            position = bisect.bisect_left(narrower, True, key=lambda kind: holds({name: kind}))
+            best, bits = (family, position), family[position].bits
     return best
 
 
-def _ladders(field: Chosen, low: float, high: float) -> list[Ladder]:
+def _type_families(field: FieldToQuantize, low: float, high: float) -> list[TypeFamily]:
     dtype, signed, peak = field.dtype, low < 0, max(-low, high) or 1
     widths = range(1, field.quant.bits if field.quant else dtype.bits)
     if dtype.is_integer:
@@ -185,7 +191,7 @@ def _ladders(field: Chosen, low: float, high: float) -> list[Ladder]:
     top = math.frexp(peak)[1]
     limits = np.finfo(dtype.numpy)
     scales = range(limits.minexp, -limits.minexp - dtype.bits)
-    ladders: list[Ladder] = [
+    families: list[TypeFamily] = [
         [
             quant.fixed(bits, sign, 2.0**power, dtype)
             for bits in widths
@@ -196,8 +202,8 @@ def _ladders(field: Chosen, low: float, high: float) -> list[Ladder]:
     least = next(exp for exp in range(2, 12) if exponent_bias(exp) + 2 >= top)
     for exp in range(least, EXPONENT_BITS[dtype] + 1):
         fractions = range(1 + signed, FRACTION_BITS[dtype] + 1 + signed)
-        ladders.append([quant.float(exp, frac, signed, dtype) for frac in fractions if exp + frac in widths])
-    return ladders
+        families.append([quant.float(exp, frac, signed, dtype) for frac in fractions if exp + frac in widths])
+    return families
 
 
 def _spelt(kind: QuantType) -> str:

@@ -1,93 +1,165 @@
-"""Which values are worth trying for a step. Each axis starts as written, with the likeliest values next."""
+"""The space that the tuner searches: an axis for each choice of each field and loop, and each listed knob."""
 
+import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from labkit.compiler.ir import ops
-from labkit.compiler.passes.patches.order import slot_table
-from labkit.layouts.declarations import Declaration
-from labkit.layouts.presets import parse_preset
-from labkit.layouts.tree import Leaf, Node
-from labkit.profiling.fields import storages_of
-from labkit.profiling.sandbox.isolation import Sandbox
-from labkit.profiling.trial import Trial
+from labkit.profiling.knobs import key_of
+from labkit.profiling.layout_choice import parse_layout
+from labkit.profiling.loop_choice import CHOICES, choices_of, parse_loops, show_loops
+from labkit.profiling.results.measurement import Measurement
+from labkit.profiling.tuning.loop_edits import is_idle
+from labkit.profiling.tuning.search import Move
+from labkit.profiling.tuning.survey import Survey, TunableLoop
 
-# No sparse order is among them: that one step matches says nothing of the cells that the next one needs.
-_ORDERS = ("row_major", "column_major", "blocked:16", "blocked:64", "morton", "blocked:32", "blocked:8")
-_ORDERS_OF_VOLUMES = ("row_major", "column_major", "blocked:8", "blocked:16", "morton", "blocked:4")
-_GROUPINGS = ("soa", "aos", "aosoa:16", "aosoa:8")
-_BLOCK_DIMS = {"cpu": (4096, 256, 65536, 16), "cuda": (256, 128, 512, 64, 1024)}
+_LOOPS = key_of("loops", ())
+_MOST_LISTED = 1_000_000
+_TRANSPOSING = ("row_major", "column_major")
+# A change of all fields says nothing of these for one field alone.
+_PROBED_ALONE = (*_TRANSPOSING, "soa", "aos")
+_DELAY, _LONG_DELAY = 2, 8  # How many places a less likely probe moves down the order.
+
+
+class Axis(NamedTuple):
+    """One choice. Its first value is the one as written.
+
+    `targets` names the fields or the loop that it is for, and `kernels` those that it can affect. Both are
+    empty for a knob or a variable of the whole step. Axes of one `family` are also changed all at once.
+    """
+
+    choice: str
+    values: Sequence[Any]
+    targets: tuple[str, ...] = ()
+    kernels: frozenset[str] = frozenset()
+    family: object = None
 
 
 class Space:
-    """`axes` lists the values of each knob and variable. The layout may be two axes: order and grouping."""
+    """Values that are `listed` for a knob replace the axes that the `survey` gives for it."""
 
-    def __init__(self, axes: Iterable[tuple[str, Sequence[Any]]]) -> None:
-        self.axes = [(name, values) for name, values in axes if len(values) > 1]
-        self.sizes = [len(values) for _, values in self.axes]
+    def __init__(
+        self, survey: Survey, listed: Mapping[str, Sequence[Any]], as_written: Mapping[str, Any]
+    ) -> None:
+        self._survey, axes = survey, []
+        for fields in (*survey.fields, *survey.together) if "layout" not in listed else ():
+            for choice, values in fields.values.items():
+                axes.append(Axis(choice, (None, *values), fields.names, fields.kernels, fields.shape))
+        for loop in survey.loops if _LOOPS not in listed else ():
+            for choice in (each for each in loop.values if key_of(each, ()) not in listed):
+                axes.append(Axis(choice, (None, *loop.values[choice]), (loop.name,), loop.kernels))
+        for key, values in listed.items():
+            distinct = {(type(value), repr(value)): value for value in (as_written[key], *values)}
+            axes.append(Axis(key, list(distinct.values())))
+        self.axes = [axis for axis in axes if len(axis.values) > 1]
+        self.sizes = [len(axis.values) for axis in self.axes]
 
     def __len__(self) -> int:
         return math.prod(self.sizes)
 
+    def __str__(self) -> str:
+        size = math.prod(self.sizes)
+        return f"{size:,} configurations" if size <= _MOST_LISTED else "over a million configurations"
+
     def configuration(self, point: Sequence[int]) -> dict[str, Any]:
-        chosen = [(name, values[at]) for (name, values), at in zip(self.axes, point, strict=True) if at]
-        layout = "+".join(value for name, value in chosen if name == "layout")
-        return dict(chosen) | ({"layout": layout} if layout else {})
+        """The values of knobs and variables at a point."""
+        configuration, chosen = {}, dict[tuple[str, ...], dict[str, Any]]()
+        for axis, at in zip(self.axes, point, strict=True):
+            if at and axis.targets:
+                chosen.setdefault(axis.targets, {})[axis.choice] = axis.values[at]
+            elif at:
+                configuration[axis.choice] = axis.values[at]
+        loops = {loop.name: chosen.get((loop.name,), {}) for loop in self._survey.loops}
+        return self._layout(chosen) | _loop_settings(loops) | configuration
 
     def configurations(self) -> list[dict[str, Any]]:
-        return [self.configuration(point) for point in itertools.product(*map(range, self.sizes))]
+        """All the distinct ones."""
+        if math.prod(self.sizes) > _MOST_LISTED:
+            raise ValueError(f"the space has {self}, which are too many to list")
+        every = map(self.configuration, itertools.product(*map(range, self.sizes)))
+        return list({repr(each): each for each in every}.values())
+
+    def probes(self, seconds: Mapping[str, float]) -> list[Move]:
+        """The moves that try each value once, the likeliest first. `seconds` has the time of each kernel."""
+        ranks: dict[Move, float] = {}
+        families: dict[object, list[tuple[int, int]]] = {}
+        for number, axis in enumerate(self.axes):
+            for at, value in list(enumerate(axis.values))[1:]:
+                family = (axis.choice, axis.family, value) if axis.targets else (number, at)
+                families.setdefault(family, []).append((number, at))
+                if axis.targets and value in _PROBED_ALONE:
+                    ranks[((number, at),)] = self._rank(number, at) + _DELAY
+        ranks |= {tuple(move): min(self._rank(*each) for each in move) for move in families.values()}
+
+        def share(move: Move) -> float:
+            kernels = frozenset[str]().union(*(self.axes[number].kernels or seconds for number, _ in move))
+            return sum(seconds.get(each, 0) for each in kernels) / sum(seconds.values()) if seconds else 1
+
+        return sorted(ranks, key=lambda move: ranks[move] / max(share(move), 1e-3))
+
+    def _rank(self, number: int, at: int) -> int:
+        axis = self.axes[number]
+        if axis.choice == "order" and axis.values[at] in _TRANSPOSING:
+            return at + _LONG_DELAY * axis.kernels.isdisjoint(self._survey.strided)
+        return at + _DELAY * (axis.choice == "together")
+
+    def without_idle_choices(self, measurement: Measurement) -> dict[str, Any]:
+        """Its changes, less the choices for loops that the compiler has not carried out."""
+        remarks = [remark for kernel in measurement.kernels for remark in kernel.remarks]
+        changes, loops = dict(measurement.changes), self._survey.loops
+
+        def is_idle_in(loop: TunableLoop, choice: str, value: Any) -> bool:
+            return is_idle(choice, value, loop.span, loop.hinted, remarks)
+
+        for choice, key in ((each, key_of(each, ())) for each in CHOICES):
+            if key in changes and all(is_idle_in(loop, choice, changes[key]) for loop in loops):
+                del changes[key]
+        kept: dict[str, dict[str, Any]] = {}
+        for override in parse_loops(changes.pop(_LOOPS, None)):
+            own = [loop for loop in loops if override.applies_to(loop.span)]
+            choices = choices_of(override).items()
+            kept[override.where] = {c: v for c, v in choices if not all(is_idle_in(it, c, v) for it in own)}
+        return changes | _loops_knob(kept)
+
+    def _layout(self, chosen: Mapping[tuple[str, ...], Mapping[str, Any]]) -> dict[str, str]:
+        """It is a bare layout where that means the same."""
+        own = {name: dict(chosen.get(each.names, {})) for each in self._survey.fields for name in each.names}
+        entries = {}
+        for names, choices in chosen.items():
+            if "together" in choices:
+                orders = [own.pop(name).get("order") for name in names]
+                entries["&".join(names)] = "+".join(filter(None, (orders[0], choices["together"])))
+        entries |= {name: "+".join(choices.values()) for name, choices in own.items() if choices}
+        layout = parse_layout(entries)
+        presets = {preset for _, preset in layout.named}
+        if (
+            len(presets) == 1
+            and {name for names, _ in layout.named for name in names} == self._survey.declared
+        ):
+            (preset,) = presets
+            if len(layout.named) == 1 or preset.grouping in ("", "soa"):  # The others would interleave them.
+                layout = dataclasses.replace(layout, default=preset, named=())
+        return {"layout": str(layout)} if entries else {}
 
 
-def space_for(
-    usual: Sequence[tuple[str, Sequence[Any]]],
-    listed: Mapping[str, Sequence[Any]],
-    as_written: Mapping[str, Any],
-) -> Space:
-    """Values that are `listed` take the place of the `usual` ones."""
-    axes = []
-    for name, values in (*(axis for axis in usual if axis[0] not in listed), *listed.items()):
-        distinct = {(type(value), repr(value)): value for value in (as_written[name], *values)}
-        axes.append((name, list(distinct.values())))
-    return Space(axes)
+def without_loop_choices(changes: Mapping[str, Any]) -> dict[str, Any]:
+    keys = {_LOOPS, *(key_of(choice, ()) for choice in CHOICES)}
+    return {key: value for key, value in changes.items() if key not in keys}
 
 
-def usual_axes(sandbox: Sandbox, arches: Sequence[str]) -> list[tuple[str, Sequence[Any]]]:
-    """Runs the step as written, to see what can affect it on any of `arches`."""
-    with sandbox.repeats({}) as guard:
-        trial = Trial(sandbox, guard, {})
-        traits, used = trial.outcome.traits, {each for p in trial.launches for each in p.storages()}
-        declared = [
-            each for field, each in trial.created.declared.items() if each.shape and storages_of(field) & used
-        ]
-        axes: list[tuple[str, Sequence[Any]]] = []
-        if declared and not has_mesh_for(trial):
-            ndim = max(len(each.shape) for each in declared)
-            orders = () if ndim == 1 else _ORDERS if ndim == 2 else _ORDERS_OF_VOLUMES
-            axes += [("layout", _distinct(orders, declared)), ("layout", _distinct(_GROUPINGS, declared))]
-        if traits.parallel_loops:
-            axes.append(("block_dim", [each for arch in arches for each in _BLOCK_DIMS[arch]]))
-        if traits.struct_fors or traits.hints:
-            axes.append(("bls", ("auto", "off") if traits.hints else ("auto",)))
-        return axes
+def _loop_settings(loops: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """A choice that all loops share is given by its own knob."""
+    first = next(iter(loops.values()), {})
+    shared = {
+        choice: it for choice, it in first.items() if all(own.get(choice) == it for own in loops.values())
+    }
+    rest = {
+        name: {choice: own[choice] for choice in own if choice not in shared} for name, own in loops.items()
+    }
+    return {key_of(choice, ()): value for choice, value in shared.items()} | _loops_knob(rest)
 
 
-def has_mesh_for(trial: Trial) -> bool:
-    """The attributes of a mesh cannot be placed by hand."""
-    every = (op for program in trial.launches for op in program.kernel.body.walk())
-    return any(isinstance(op, ops.Parallel) and slot_table(op) for op in every)
-
-
-def _distinct(layouts: Iterable[str], declared: Sequence[Declaration]) -> list[str]:
-    """Those that give other trees than the ones before, and than the fields have as written."""
-    shapes: dict[object, str] = {}
-    for layout in ("as_written", *layouts):
-        trees = parse_preset(layout)(declared)
-        if not layout.startswith("aosoa") or any(len(tree.leaves()) > 1 for tree in trees):
-            shapes.setdefault(frozenset(map(_form, trees)), layout)
-    return list(shapes.values())[1:]
-
-
-def _form(item: Node | Leaf) -> object:
-    return item if isinstance(item, Leaf) else (item.extents, item.morton, *map(_form, item.children))
+def _loops_knob(loops: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    text = show_loops(parse_loops(loops))
+    return {_LOOPS: text} if text else {}

@@ -1,4 +1,4 @@
-"""Spends a budget on the search, times the best again, and says what to paste."""
+"""Runs the search within a time budget, confirms the winner, and gives the patch for it."""
 
 import math
 import numbers
@@ -10,14 +10,16 @@ from time import monotonic
 from typing import Any, Protocol
 
 from labkit.profiling.jobs import Result
-from labkit.profiling.knobs import show_setting
+from labkit.profiling.knobs import key_of, show_value, shown_name
 from labkit.profiling.results.measurement import Measurement, Timing
 from labkit.profiling.sandbox.isolation import Sandbox
 from labkit.profiling.timing import time_in_turn, timing_note
 from labkit.profiling.trial import Trial
-from labkit.profiling.tuning.emit_source import code_for
+from labkit.profiling.tuning.emit_source import patch_for
+from labkit.profiling.tuning.patch import Patch
 from labkit.profiling.tuning.search import Search
-from labkit.profiling.tuning.space import Space, space_for, usual_axes
+from labkit.profiling.tuning.space import Space, without_loop_choices
+from labkit.profiling.tuning.survey import survey
 from labkit.profiling.tuning.why import explain
 from labkit.runtime.progress import Progress
 
@@ -34,17 +36,18 @@ class Lab(Protocol):
 
 
 DEFAULT_BUDGET_S = 30.0
-# The finals and the counting take about as long as this many measurements.
-_RESERVED_MEASUREMENTS = 8
+# Choosing, confirming and counting the winner take about as long as this many measurements.
+_RESERVED_MEASUREMENTS = 9
 _MOST_RESERVED_SHARE = 0.4
-# A configuration with fewer changes enters the finals within the first ratio, and wins within the second.
+# A configuration with fewer changes is a finalist within the first ratio, and wins within the second.
 _CLOSE, _TIED = 1.15, 1.03
+_MOST_CONFIRMATIONS = 2  # On a busy machine, the first choice may have been lucky twice.
 _TEXT_WIDTH = 100
 
 
 @dataclass(frozen=True, repr=False)
 class Tuning:
-    """`changes` is how the winner differs from the start, and `code` what to paste. Both may be empty.
+    """The result of a search. `changes` is how the winner differs from the start, and is empty if none won.
 
     The times were taken in turn, after the winner had been chosen. `tried` of the `space` were measured.
     """
@@ -52,7 +55,7 @@ class Tuning:
     changes: dict[str, Any]
     start_ms: float
     step_ms: float
-    code: str
+    edits: Patch
     why: str
     tried: int
     space: Space
@@ -61,14 +64,29 @@ class Tuning:
     def speedup(self) -> float:
         return self.start_ms / self.step_ms
 
-    def __str__(self) -> str:
-        tried = f"Tried {self.tried} of {len(self.space):,} configurations."
+    @property
+    def code(self) -> str:
+        """The lines to paste, under comments that say where they go."""
+        return self.edits.code
+
+    @property
+    def patch(self) -> str:
+        """The same changes as a unified diff. Its paths start from `edits.folder`."""
+        return self.edits.diff
+
+    @property
+    def summary(self) -> str:
+        """The winner, its gain and the reason."""
+        tried = f"Tried {self.tried} of {self.space}."
         if not self.changes:
             return f"{tried} {self.why}"
-        winner = ", ".join(show_setting(name, value, self.changes) for name, value in self.changes.items())
+        winner = ", ".join(f"{name}={show_value(key_of(name, ()), it)}" for name, it in self.changes.items())
         times = f"{self.step_ms:.3g} ms against {self.start_ms:.3g} ms as written, {self.speedup:.3g}× faster"
-        why = textwrap.fill(self.why, _TEXT_WIDTH)
-        return f"{tried} The winner is {winner}.\nTimed again in turn: {times}.\n{why}\n\n{self.code}"
+        lines = (f"{tried} The winner is {winner}.", f"Timed again in turn: {times}.", self.why)
+        return "\n".join(textwrap.fill(line, _TEXT_WIDTH, break_long_words=False) for line in lines)
+
+    def __str__(self) -> str:
+        return "\n\n".join(filter(None, (self.summary, self.code)))
 
     def __repr__(self) -> str:
         return f"<Tuning: {self.changes or 'as written'}, {self.speedup:.3g}×; see .code and .why>"
@@ -92,8 +110,9 @@ def tune(lab: Lab, budget_s: float, listed: Mapping[str, Sequence[Any]], progres
     if start.step is None:
         raise RuntimeError(f"there is nothing to tune, because the reference failed: {start.error}")
     arches = [*listed.get("arch", ()), lab.as_written["arch"]]
-    space = space_for(lab.perform(usual_axes, arches), listed, lab.as_written)
-    search, durations, contenders, why_unproven = Search(space.sizes), [0.0], [], ""
+    space = Space(lab.perform(survey, arches), listed, lab.as_written)
+    search = Search(space.sizes, space.probes(_kernel_times(start)), [axis.kernels for axis in space.axes])
+    durations, tried = [0.0], dict[Measurement, None]()
     for point in search:
         now = monotonic()
         reserve = min(_RESERVED_MEASUREMENTS * statistics.fmean(durations), _MOST_RESERVED_SHARE * budget_s)
@@ -101,31 +120,51 @@ def tune(lab: Lab, budget_s: float, listed: Mapping[str, Sequence[Any]], progres
             break
         report("searching", (now - started) / budget_s)
         measurement = lab.measure(space.configuration(point))
-        durations.append(monotonic() - now)
-        may_win = (measurement.baseline or measurement) is start and measurement.may_win
-        search.costs[point] = _quiet_time(measurement) if may_win else math.inf
-        if measurement.proves_nothing and not measurement.may_win:
-            why_unproven = measurement.findings.why_unproven
-        contenders += [measurement] * (may_win and measurement is not start)
+        durations += [monotonic() - now] * (measurement not in tried)
+        tried[measurement] = None
+        cost = _quiet_time(measurement) if _may_win(measurement, start) else math.inf
+        search.record(point, cost, _kernel_times(measurement))
+    # A move that changes all fields or loops at once also changes some that do not matter.
+    best = min(search.costs, key=search.costs.__getitem__)
+    pruned = lab.measure(space.configuration(search.pruned(best, _TIED - 1)))
+    tried[pruned] = None
 
     report("timing again", 1)
-    winner, code = _play_finals(lab, start, contenders)
+    faster = [each for each in tried if _may_win(each, start) and _cost(each) < 1]
+    finalists = [*_finalists(faster), *[pruned] * (pruned in faster)]
+    candidates = [(each.pinned, space.without_idle_choices(each)) for each in finalists]
+    # Noise can let a choice for loops ride along with the layout that made the gain.
+    candidates += [(pinned, without_loop_choices(changes)) for pinned, changes in candidates[:1]]
+    winner, edits = _choose_winner(lab, start, candidates)
     report("counting", 1)
     lab.add_counts(start)
     lab.add_counts(winner)
     lab.announce(winner)
     assert winner.step is not None
     why = explain(start, winner) if winner.changes else "None whose result matches beats the code as written."
-    if why_unproven:
-        why += f" Values of variables were passed over: their match proves nothing, because {why_unproven}."
+    if unproven := next((each for each in tried if each.proves_nothing and not each.may_win), None):
+        reason = unproven.findings.why_unproven
+        why += f" Values of variables were passed over: their match proves nothing, because {reason}."
     elif winner.changes and winner.proves_nothing:
         why += f" Its match proves nothing, because {winner.findings.why_unproven}."
     times = (winner.baseline_step or winner.step).median, winner.step.median
-    return Tuning(dict(winner.changes), *times, code, why, len(search.costs), space)
+    changes = {shown_name(key, lab.as_written): value for key, value in winner.changes.items()}
+    return Tuning(changes, *times, edits, why, len(tried), space)
+
+
+def _may_win(measurement: Measurement, start: Measurement) -> bool:
+    """One of another problem size has another baseline."""
+    return (measurement.baseline or measurement) is start and measurement.may_win
+
+
+def _kernel_times(measurement: Measurement) -> dict[str, float]:
+    """Each kernel's part of the step's time."""
+    times = {kernel.name: kernel.time.low * kernel.launches for kernel in measurement.kernels}
+    return {name: time for name, time in times.items() if time > 0}
 
 
 def _quiet_time(measurement: Measurement) -> float:
-    """Steers the search. Other work only adds time, and a poor reference would add its own noise."""
+    """The first quartile, by which the search ranks. Other work on the machine only adds time."""
     return measurement.step.low if measurement.step else math.inf
 
 
@@ -134,40 +173,50 @@ def _cost(measurement: Measurement) -> float:
     return 1 / measurement.speedup if measurement.speedup else math.inf
 
 
-def _play_finals(lab: Lab, start: Measurement, contenders: Sequence[Measurement]) -> tuple[Measurement, str]:
-    """The best of many noisy times is a lucky one, so neither the choice nor the gain rests on it."""
-    finalists = _finalists([each for each in contenders if _cost(each) < 1])
-    if not finalists:
-        return start, ""
-    winner = finalists[0]
+def _choose_winner(
+    lab: Lab, start: Measurement, finalists: Sequence[tuple[dict[str, Any], dict[str, Any]]]
+) -> tuple[Measurement, Patch]:
+    """Times the finalists, which are pinned values and changes, and then the winner again.
+
+    The lowest of many noisy times is too low, so neither the choice nor the reported gain may rest on it.
+    """
+    finalists = list({repr(each): each for each in finalists if each[1]}.values())
     if len(finalists) > 1:
-        timings = lab.perform(time_together, [each.pinned | each.changes for each in finalists])
-        times = {each: timing.median for each, timing in zip(finalists, timings, strict=True)}
-        tied = [each for each in finalists if times[each] <= _TIED * min(times.values())]
-        winner = min(tied, key=lambda each: (_complexity(each), times[each]))
-    winner.baseline_step, step, launches, winner.timing_note, code = lab.perform(
-        _confirm, winner.pinned, winner.changes
-    )
-    winner.set_times(step, launches)
-    return (start, "") if winner.within_noise or _cost(winner) > 1 else (winner, code)
+        times = [each.median for each in lab.perform(time_together, [a | b for a, b in finalists])]
+        ranks = [
+            (max(time, _TIED * min(times)), _complexity(it[1]), time)
+            for it, time in zip(finalists, times, strict=True)
+        ]
+        finalists = [finalists[at] for at in sorted(range(len(ranks)), key=ranks.__getitem__)]
+    for _, changes in finalists[:_MOST_CONFIRMATIONS]:
+        if _may_win(winner := lab.measure(changes), start):
+            winner.baseline_step, step, launches, winner.timing_note, edits = lab.perform(
+                _confirm, winner.pinned, winner.changes
+            )
+            winner.set_times(step, launches)
+            if edits and not winner.within_noise and _cost(winner) < 1:
+                return winner, edits
+    return start, Patch()
 
 
 def _finalists(faster: Sequence[Measurement]) -> list[Measurement]:
-    """The best by the clock, the best against the reference, and the plainest that comes close to either."""
+    """The fastest by time and by speed-up, and for each the one with the fewest changes that comes close."""
     chosen = []
     for score, count in ((_quiet_time, 3), (_cost, 1)):
         ranked = sorted(faster, key=score)
         close = [each for each in ranked if score(each) <= _CLOSE * score(ranked[0])]
-        chosen += [*ranked[:count], *sorted(close, key=_complexity)[:1]]
+        chosen += [*ranked[:count], *sorted(close, key=lambda each: _complexity(each.changes))[:1]]
     return list(dict.fromkeys(chosen))
 
 
-def _complexity(measurement: Measurement) -> int:
-    return len(measurement.changes) + str(measurement.changes.get("layout")).count("+")
+def _complexity(changes: Mapping[str, Any]) -> int:
+    """The number of choices that a configuration makes."""
+    texts = "".join(str(changes.get(key_of(name, ()))) for name in ("layout", "loops"))
+    return len(changes) + texts.count("+") + texts.count(";")
 
 
 def time_together(sandbox: Sandbox, every: Sequence[dict[str, Any]]) -> list[Timing]:
-    """Each takes turns with the first, so that no more than two are in memory, as in any measurement."""
+    """Times each configuration in turn with the first, so that only two are in memory at once."""
     timings: list[Timing] = []
     for settings in every[1:]:
         with sandbox.repeats([every[0], settings]) as guard:
@@ -179,10 +228,10 @@ def time_together(sandbox: Sandbox, every: Sequence[dict[str, Any]]) -> list[Tim
 
 def _confirm(
     sandbox: Sandbox, pinned: dict[str, Any], changes: dict[str, Any]
-) -> tuple[Timing, Timing, dict[str, Timing], str | None, str]:
-    """The times of the start, the winner and its kernels, a note on the timing, and the code to paste."""
+) -> tuple[Timing, Timing, dict[str, Timing], str | None, Patch]:
+    """The times of the start, the winner and its kernels, a note on the timing, and the winner's patch."""
     with sandbox.repeats(changes) as guard:
         trials = [Trial(sandbox, guard, each) for each in ({}, pinned | changes)]
-        code = code_for(trials[1], pinned | changes)
+        edits = patch_for(sandbox.workload, trials[1], pinned | changes)
         before, after = time_in_turn(trials)
-        return before, after, trials[1].launch_times(), timing_note(trials[1], trials[0]), code
+        return before, after, trials[1].launch_times(), timing_note(trials[1], trials[0]), edits

@@ -21,7 +21,7 @@ _LEAST_FALL, _LEAST_SHARE_OF_COST = 0.15, 0.05
 
 
 def explain(start: Measurement, winner: Measurement) -> str:
-    """Names the two largest falls. It says so where no counter explains the gain."""
+    """Names the two counters that fall most from the start to the winner, or says that none does."""
     if "arch" in winner.changes:
         return "It runs on another processor, whose counters do not compare with those of the start."
     if not (start.counts and winner.counts):

@@ -88,7 +88,7 @@ class Outcome:
             kernels=bool(programs),
             parallel_loops=bool(loops),
             struct_fors=any(loop.follows or slot_table(loop) for loop in loops),
-            hints=any(loop.caching.block_local or loop.caching.mesh_local for loop in loops),
+            hints=any(it.caching.block_local or it.caching.mesh_local or it.caching.bls for it in loops),
         )
 
     def results(self, also: Collection[str] = (), *, lasting: bool = False) -> dict[str, Result]:

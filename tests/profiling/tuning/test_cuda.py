@@ -10,6 +10,8 @@ from labkit.profiling.results.measurement import Timing
 from labkit.profiling.tuning import tuner
 from labkit.runtime import config
 
+NOT_SEARCHED = {"layout": [], "block_dim": [], "tile": [], "lanes": []}
+
 
 def setup(shortcut=False):
     u, v = ti.field(ti.f32), ti.field(ti.f32)
@@ -39,7 +41,7 @@ def made_up_costs(monkeypatch):
 def test_a_search_on_cuda_checks_results_and_explains_by_warps(cuda):
     lab = Experiment(setup, counters="simulated")
 
-    tuning = lab.tune(budget_s=1e6, block_dim=[], shortcut=[True])
+    tuning = lab.tune(budget_s=1e6, shortcut=[True], **NOT_SEARCHED)
 
     assert tuning.changes == {"bls": "auto"} and "ti.block_local(v)" in tuning.code
     assert "by simulated counters, sectors moved fall" in tuning.why
@@ -51,9 +53,9 @@ def test_a_search_from_the_cpu_can_move_to_cuda(cuda):
     config.replace_current(dataclasses.replace(config.current(), backend="cpu"))
     lab = Experiment(setup, counters="simulated")
 
-    tuning = lab.tune(budget_s=1e6, arch=["cuda"], block_dim=[], bls=[])
+    tuning = lab.tune(budget_s=1e6, arch=["cuda"], bls=[], **NOT_SEARCHED)
 
     assert tuning.changes == {"arch": "cuda"} and "arch=ti.cuda" in tuning.code
     assert "do not compare" in tuning.why
-    usual = dict(lab.tune(budget_s=1e-9, arch=["cuda"]).space.axes)
+    usual = {axis.choice: axis.values for axis in lab.tune(budget_s=1e-9, arch=["cuda"]).space.axes}
     assert {64, 128, 1024, 65536} <= set(usual["block_dim"])

@@ -11,7 +11,7 @@ from labkit.profiling import byte_offsets
 from labkit.profiling.results.measurement import Timing
 from labkit.profiling.trial import Trial
 from labkit.profiling.tuning import tuner
-from labkit.profiling.tuning.emit_source import code_for
+from labkit.profiling.tuning.emit_source import patch_for
 
 CELL = """scale = 1
 n = 20
@@ -45,17 +45,15 @@ step()
 
 
 def pasted(cell, code):
+    """Follows the comments, as a user would. The magic's own line is line 1."""
     lines = dict(enumerate(cell.splitlines(), 2))
-    for paragraph in code.split("\n\n"):
+    for paragraph in code.partition("\n\n# A sparse field")[0].split("\n\n"):
         heading, *body = paragraph.splitlines()
-        if above := re.match(r"# In `\w+`, just above line (\d+), `(.*)`", heading):
-            loop = lines[at := int(above[1])]
-            assert loop.strip() == above[2]
-            lines[at] = "\n".join([*(loop.removesuffix(above[2]) + each for each in body), loop])
-        else:
-            names = {line.partition(" = ")[0] for line in body if " = " in line}
-            replaced = [at for at, line in lines.items() if line.partition(" = ")[0] in names]
-            lines |= dict.fromkeys(replaced, "") | {replaced[-1]: paragraph}
+        action, first, last = re.match(r" *# (\w+ \w+).*? (\d+)(?: to (\d+))?", heading).groups()
+        numbers = range(int(first), int(last or first) + 1)
+        old = [lines[numbers[0]]]
+        new = {"Just above": body + old, "Just below": old + body}.get(action, body)
+        lines |= dict.fromkeys(numbers, "") | {numbers[0]: "\n".join(new)}
     return "\n".join(lines.values())
 
 
@@ -63,6 +61,7 @@ def observe(sandbox, changes):
     with sandbox.repeats(changes) as guard:
         trial = Trial(sandbox, guard, changes)
         trial.time_one_round()
+        trial.outcome.fields.pop("component", None)  # The variable of a pasted loop.
         fields = {name: field for name, field in trial.outcome.fields.items() if field.shape}
         scalars = [
             (name, at, each) for name, f in fields.items() for at, each in enumerate(f.scalar_fields())
@@ -77,7 +76,7 @@ def observe(sandbox, changes):
             },
             "cached": [note.text for note in program.executable.remarks if "is cached" in note.text],
         }
-        return seen, code_for(trial, changes), program.executable.recipe
+        return seen, patch_for(sandbox.workload, trial, changes).code, program.executable.recipe
 
 
 @pytest.mark.parametrize(
@@ -108,22 +107,26 @@ def test_pasted_hints_and_values_give_the_same_kernel(notebook):
     np.testing.assert_equal(got, wanted)
 
 
-def test_members_of_structs_and_lists_are_placed_by_their_paths(notebook):
-    cell = """ps = ti.Struct.field({"x": ti.math.vec2, "m": ti.f32}, shape=16)
-fs = [ti.field(ti.f32, shape=16) for _ in range(2)]
-pass
+def test_a_pasted_struct_keeps_its_declaration_and_the_users_names(notebook):
+    cell = """n = 16
+ps = ti.Struct.field({"x": ti.math.vec2, "m": ti.f32}, shape=2 * n)
 @ti.kernel
 def step():
     for i in ps:
-        ps[i].x = [i, fs[0][i]]
-        fs[1][i] = ps[i].m + i
+        ps[i].x = [i, ps[i].m + 1]
 """
     wanted, code, _ = notebook.lab("--counters off", cell).perform(observe, {"layout": "aosoa:4"})
 
-    placed = cell.replace(", shape=16", "").replace("pass", code)
-
-    assert "without shape=" in code
-    np.testing.assert_equal(notebook.lab("--counters off", placed).perform(observe, {})[0], wanted)
+    assert code.splitlines() == [
+        "# In place of line 3:",
+        'ps = ti.Struct.field({"x": ti.math.vec2, "m": ti.f32})',
+        "cells = ti.root.dense(ti.i, (2 * n + 3) // 4)",
+        "for component in ps.scalar_fields():",
+        "    cells.dense(ti.i, 4).place(component, shape=2 * n)",
+    ]
+    np.testing.assert_equal(
+        notebook.lab("--counters off", pasted(cell, code)).perform(observe, {})[0], wanted
+    )
 
 
 def test_a_shape_in_place_must_fit_its_node():
@@ -143,12 +146,14 @@ def ramp():
     for i, j in ti.ndrange(64, 64):
         x[i, j] = i + j
 """
-    lab = notebook.lab("--tune --layout row_major,morton --block-dim 64 --caches toy", cell)
+    lab = notebook.lab(
+        "--tune --layout row_major,morton --block-dim 64 --tile auto --lanes auto --caches toy", cell
+    )
 
     printed = " ".join(capsys.readouterr().out.split())
     assert len(lab.results) == lab.tuning.tried == 6 and lab.measurements[0].step == Timing(3, 3, 3)
     assert "The winner is layout=row_major." in printed and "3× faster" in printed
-    assert "by simulated counters" in printed and "ti.root.dense(ti.ij, 64).place(x)" in printed
+    assert "by simulated counters" in printed and "line 2: x = ti.field(ti.f32, shape=(64, 64))" in printed
     (panel,) = notebook.shell.magics_manager.registry["LabMagics"].panels.values()
     assert panel.controls.configuration["layout"] == "row_major"
 
@@ -173,7 +178,14 @@ def test_a_mistaken_option_is_refused_before_the_cell_runs(notebook, options, me
     assert "u" not in notebook.names
 
 
-def test_a_hint_calls_a_field_what_the_kernel_calls_it(notebook):
+@pytest.mark.parametrize(
+    ("use", "lines"),
+    [
+        ("old[i - 1] + old[i] + old[i + 1]", ["ti.block_local(old)", "ti.block_local(self.b)"]),
+        ("self.blur(old, i)", ['ti.loop_config(bls="auto")']),
+    ],
+)
+def test_a_hint_calls_a_field_what_the_loop_calls_it_or_else_names_none(notebook, use, lines):
     cell = """@ti.data_oriented
 class Grid:
     def __init__(self):
@@ -187,14 +199,14 @@ class Grid:
     @ti.kernel
     def step(self, old: ti.template()):
         for i in self.a:
-            self.a[i] = self.blur(self.b, i) + self.blur(old, i)
+            self.a[i] = self.blur(self.b, i) + USE
 
 grid = Grid()
 grid.step(grid.c)
-"""
+""".replace("USE", use)
     wanted, code, _ = notebook.lab("--counters off", cell).perform(observe, {"bls": "auto"})
 
     got, *_ = notebook.lab("--counters off", pasted(cell, code)).perform(observe, {})
 
-    assert code.splitlines()[1:] == ["ti.block_local(self.b)", "ti.block_local(grid.c)"]
+    assert code.splitlines()[1:] == [f"        {line}" for line in lines]
     assert len(got["cached"]) == len(wanted["cached"]) == 2

@@ -7,9 +7,11 @@ import random
 import pytest
 
 import labkit as ti
+from labkit.compiler.ir.remarks import Kind
 from labkit.profiling import Experiment, jobs
 from labkit.profiling.counters.counts import Counts, Origin
 from labkit.profiling.results.measurement import Findings, Measurement, Timing
+from labkit.profiling.trial import Trial
 from labkit.profiling.tuning import tuner
 from labkit.profiling.tuning.search import Search
 from labkit.profiling.tuning.why import explain
@@ -17,10 +19,11 @@ from labkit.profiling.verdicts.comparison import Agreement
 
 
 def explore(sizes, cost, most=None):
-    search = Search(sizes)
+    singles = [((axis, value),) for value in range(1, 9) for axis, size in enumerate(sizes) if value < size]
+    search = Search(sizes, singles, [()] * len(sizes))
     for point in itertools.islice(search, most):
         assert point not in search.costs
-        search.costs[point] = cost(point)
+        search.record(point, cost(point), {})
     return search.costs
 
 
@@ -43,6 +46,17 @@ def test_an_eighth_of_a_noisy_space_with_interactions_gets_within_a_tenth(seed):
     seen = explore(sizes, lambda point: cost(point) * draw.uniform(0.98, 1.02), math.prod(sizes) // 8)
 
     assert cost(min(seen, key=seen.get)) <= 1.1 * min(map(cost, itertools.product(*map(range, sizes))))
+
+
+def test_a_move_of_all_axes_is_followed_by_one_that_keeps_only_what_helped():
+    factors = [0.5, 3, 0.6, 1.001, 2, 0.7]
+    search = Search([2] * 6, [tuple((axis, 1) for axis in range(6))], [{str(axis)} for axis in range(6)])
+    for point in itertools.islice(search, 3):
+        parts = {str(axis): factors[axis] ** value for axis, value in enumerate(point)}
+        search.record(point, sum(parts.values()), parts)
+
+    assert point == (1, 0, 1, 0, 0, 1)
+    assert search.pruned((1,) * 6, 0.03) == point
 
 
 def setup(n=32, shortcut=False):
@@ -152,3 +166,74 @@ def test_a_value_whose_match_proves_nothing_cannot_win(monkeypatch):
     tuning = Experiment(setup).tune(budget_s=100, n=[8], layout=[], block_dim=[])
 
     assert tuning.changes == {} and "proves nothing, because the result is all zero" in tuning.why
+
+
+def two_kernels(n=64):
+    a = ti.Vector.field(2, ti.f32, shape=(n, n))
+    b = ti.Vector.field(2, ti.f32, shape=(n, n))
+    pair = [ti.field(ti.f32, shape=(n, n)) for _ in range(2)]
+    unused = ti.field(ti.f32, shape=(n, n))
+
+    @ti.kernel
+    def first():
+        for i, j in a:
+            a[i, j] += i + pair[0][j, i]
+
+    @ti.kernel
+    def second():
+        for i, j in b:
+            b[i, j] += j
+
+    return lambda: (first(), second(), unused.shape)
+
+
+def time_by_kernel(monkeypatch, cost):
+    """Real runs on a made-up clock. `cost` takes a kernel's name, its plan and the trial's fields."""
+    rounds = itertools.count()
+
+    def time_one_round(trial):
+        next(rounds)
+        for program in trial.launches:
+            (plan,) = (it.get("plan") for it in program.executable.remarks if it.kind is Kind.PLAN)
+            trial.launch_seconds[program.name].append(cost(program.name, plan, trial.fields))
+        trial.step_seconds.append(sum(each[-1] for each in trial.launch_seconds.values()))
+
+    monkeypatch.setattr(Trial, "time_one_round", time_one_round)
+    monkeypatch.setattr(tuner, "monotonic", lambda: next(rounds) / 10)
+
+
+def is_soa(field):
+    return len({scalar.storage for scalar in field.scalar_fields()}) > 1
+
+
+def test_each_field_and_loop_gets_what_suits_it_and_nothing_else(monkeypatch):
+    def cost(kernel, plan, fields):
+        if kernel == "first":
+            return (0.5 if is_soa(fields["a"]) else 1) * (1.5 if plan.tile else 1)
+        return (2 if is_soa(fields["b"]) else 1) * (0.5 if plan.tile else 1)
+
+    time_by_kernel(monkeypatch, cost)
+    lab = Experiment(two_kernels, counters="off")
+    tuning = lab.tune(budget_s=20)
+
+    line = lab.loop_plans.query("kernel == 'second'").line.iloc[0]
+    assert tuning.changes == {"layout": "a=soa", "loops": f"test_search.py:{line}=tile:32"}
+    assert tuning.speedup == 2 and lab.run(**tuning.changes).step_ms[0] == tuning.step_ms
+    assert [each for each in tuning.patch.splitlines() if each.startswith("+ ")] == [
+        "+    a = ti.Vector.field(2, ti.f32, shape=(n, n), layout=ti.Layout.SOA)",
+        "+        ti.loop_config(tile=32)",
+    ]
+    targets = {axis.targets for axis in tuning.space.axes if axis.choice in ("order", "together")}
+    assert targets == {("a",), ("b",), ("pair[0]", "pair[1]"), ("a", "b")}
+
+
+@pytest.mark.parametrize("gain", [0, 5])
+def test_a_choice_with_nothing_to_paste_is_not_in_the_winner(monkeypatch, gain):
+    def cost(trial):
+        return 10 - gain * ("layout" in trial._settings) - 3 * ("bls" in trial._settings)
+
+    monkeypatch.setattr(Trial, "time_one_round", lambda trial: trial.step_seconds.append(cost(trial)))
+    not_searched = {"tile": [], "lanes": [], "block_dim": []}
+    tuning = Experiment(two_kernels, counters="off").tune(1e6, layout=["soa"], bls=["auto"], **not_searched)
+
+    assert tuning.changes == ({"layout": "soa"} if gain else {}) and bool(tuning.code) == bool(gain)

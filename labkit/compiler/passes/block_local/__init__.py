@@ -47,8 +47,9 @@ def cache_blocks(kernel: Kernel, options: Options, *, on_gpu: bool) -> Kernel:
 
 
 def _plan(task: ops.Task, loop: ops.Parallel, options: Options) -> tuple[TilePlan | None, list[Remark]]:
-    hinted, auto = loop.caching.block_local, options.bls == "auto"
-    if options.bls == "off":
+    mode = loop.caching.mode(options.bls)
+    hinted, auto = loop.caching.block_local, mode == "auto"
+    if mode == "off":
         return None, refusals("block_local", hinted, "block-local storage is off")
     if not hinted and not auto:
         return None, []

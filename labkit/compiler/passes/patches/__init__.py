@@ -59,7 +59,7 @@ def _plan(
     loop: ops.Parallel, options: Options, gpu: GpuTarget | None, *, by_slot: bool
 ) -> tuple[CachePlan | None, list[Remark]]:
     hinted, patches = loop.caching.mesh_local, loop.caching.patches
-    if options.bls == "off":
+    if (mode := loop.caching.mode(options.bls)) == "off":
         return None, refusals("mesh_local", hinted, "block-local storage is off")
     if patches is None:
         return None, refusals("mesh_local", hinted, "the loop is not over the elements of a mesh")
@@ -75,5 +75,5 @@ def _plan(
     if gpu:
         spare = gpu.free_shared_bytes(block_threads(loop, patches.largest))
         room = CacheBudget(MAX_SHARED_BYTES, min(spare, MAX_SHARED_BYTES))
-    plan = CachePlan(loop, patches, room, auto=options.bls == "auto")
+    plan = CachePlan(loop, patches, room, auto=mode == "auto")
     return plan, plan.remarks

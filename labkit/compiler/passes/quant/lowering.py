@@ -124,9 +124,9 @@ class _Lowering(Rewriter):
         follows = loop.follows
         if follows and follows.layout.word_extents:
             follows = replace(follows, layout=follows.layout.unpacked)
-        *named, patches = loop.caching
+        *named, patches, bls = loop.caching
         tiled, read_only, local = (tuple(dict.fromkeys(map(plain, places))) for places in named)
-        caching = ops.Caching(tiled, read_only, local, patches)
+        caching = ops.Caching(tiled, read_only, local, patches, bls)
         return loop.clone(loop.args, follows=follows and plain(follows), caching=caching)
 
     def contended_words(self, loop: ops.Parallel) -> set[FieldPlace]:
