@@ -78,7 +78,9 @@ def add_counts(sandbox: Sandbox, method: Method, measurement: Measurement, progr
             measurement.counts = counts = method.count(replay, progress or console)
             executed = count_instructions(replay.run) if method.models_time and not replay.for_gpu else {}
         del replay  # Measuring the limits takes memory of its own.
-        measurement.model = predict(executed, counts.tasks, machine_limits()) if executed else {}
+        if executed:
+            measurement.limits = limits = machine_limits(progress=progress)
+            measurement.model = predict(executed, counts.tasks, limits)
     except CountersUnavailableError as error:
         measurement.counter_error = str(error)
     except Exception as error:

@@ -83,7 +83,9 @@ class _StepHook(LaunchHook):
         results = self.runner(launch) if self.runner and not launch.program.config.on_gpu else launch.run()
         self.launches.append((launch.program, launch.seconds))
         if results and self.accesses:
-            self.returns.append((launch.program.name, results))
+            self.returns.append(
+                (launch.program.name, results[: len(results) - launch.program.kernel.checksums])
+            )
         return results
 
     def before_write(self, target: Memory) -> None:

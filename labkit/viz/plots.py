@@ -65,7 +65,7 @@ def side_by_side(*, predicted: Table, counted: Table, measured: Table, log: bool
         top = axes.get_ylim()[1]
         if log and axes is right:
             axes.set(yscale="log", ylim=(0.7 * measured.min().min(), 2 * top))
-            _label_log_axis(axes.yaxis)
+            label_log_axis(axes.yaxis)
         else:
             axes.set_ylim(-0.04 * top, 1.2 * top)
         set_title(axes, title)
@@ -112,7 +112,7 @@ def roofline(limits: Limits, **steps: pd.DataFrame) -> Picture:
         )
     axes.set(xlim=(low, high), ylim=(None, 2.5 * max([peak, *(rate for _, rate in points.values())])))
     for axis in (axes.xaxis, axes.yaxis):
-        _label_log_axis(axis)
+        label_log_axis(axis)
     set_title(axes, f"Roofline, measured with {diagnostics.counted(limits.threads, 'thread')}")
     finish_axes(axes, "operations per byte of memory traffic (simulated)", "GFLOP/s (measured)")
     return to_picture(figure)
@@ -154,7 +154,7 @@ def _legend(axes: Axes, lines: Sequence[Line2D], frame: pd.DataFrame, **placing:
         text.set_parse_math(False)
 
 
-def _label_log_axis(axis: Axis) -> None:
+def label_log_axis(axis: Axis) -> None:
     axis.set_major_locator(LogLocator(subs=(1, 3)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(NullLocator())

@@ -605,3 +605,4 @@ class Kernel:
     results: tuple[DataType, ...]
     body: Region
     remarks: tuple[Remark, ...] = ()
+    checksums: int = 0  # So many of the last results are the compiler's own, and may depend on the layout.

@@ -19,6 +19,7 @@ from labkit.profiling.verdicts.comparison import Agreement, Size
 from labkit.profiling.versions import VERSION, Version
 
 if TYPE_CHECKING:
+    from labkit.profiling.counters.time_model.limits import MachineLimits
     from labkit.profiling.counters.time_model.prediction import Prediction
     from labkit.profiling.times.line_times import LineTime
     from labkit.profiling.times.profiler import Assembly
@@ -193,6 +194,7 @@ class Measurement:
     counts: Counts | None = None
     counter_error: str | None = None
     model: "Mapping[TaskKey, Prediction]" = field(default_factory=dict)
+    limits: "MachineLimits | None" = None
     line_shares: "list[LineTime] | None" = None
     """Taken when they are first wanted, as is the `assembly` with its samples."""
     assembly: "Assembly" = field(default_factory=dict)
@@ -202,6 +204,10 @@ class Measurement:
     against_earlier: "Measurement | None" = None
     """For the reference of an edited cell: the same run, with the latest earlier version as baseline."""
     _times: list[tuple[Timing, Mapping[str, Timing]]] = field(default_factory=list)
+
+    def slowest_kernels(self) -> list[KernelRecord]:
+        """By their time in a step."""
+        return sorted(self.kernels, key=lambda each: -each.time.median * each.launches)
 
     def model_of(self, kernel: str) -> "list[Prediction]":
         return [task for key, task in self.model.items() if key.kernel == kernel]

@@ -17,6 +17,7 @@ from labkit.viz.text import shorten, show_bytes, show_count
 _MOST_CONFIGURATIONS_IN_TABLE = 40
 _LONGEST_NOTE = 48
 _MEASURED = ("time_ms", "time_iqr_ms", "step_ms", "speedup", "verdict", "matches")
+_CAUSES = ("bound", "model_ms", "vector_ops", "gathers", "shuffles", "lane_use", "thread_balance")
 _NOTES = ("match_note", "timing_note")
 _DETAILS = ("memory_bytes", "compile_ms", "compile_cached")
 _COUNTED, _DULL_WHEN_ZERO = (*COMMON, *PARTICULAR), ("atomics", *PARTICULAR)
@@ -38,6 +39,7 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
     counted = [name for name in _COUNTED if name in frame and frame[name].notna().any()]
     counted = [name for name in counted if name not in _DULL_WHEN_ZERO or frame[name].any()]
     counted += ["counter_source"] * bool(counted)
+    causes = [name for name in _CAUSES if name in frame]
     owners = [each for each in shown for _ in each.kernels or (None,)]
     columns = {"kernel": [_cell_html("kernel", each) for each in frame["kernel"]]}
     if any(each.other_version for each in shown):
@@ -45,7 +47,15 @@ def table_html(experiment: Experiment, current: Measurement | None = None) -> st
     for name in varied:
         columns[name] = [_cell_html(name, "auto" if pd.isna(each) else each) for each in frame[name]]
     columns |= {name: [_cell_html("", each.values.get(name)) for each in owners] for name in variables}
-    for name in (*repeated, *_MEASURED, *troubles, *counted, *_DETAILS, *["host"] * ("host" in frame)):
+    for name in (
+        *repeated,
+        *_MEASURED,
+        *troubles,
+        *causes,
+        *counted,
+        *_DETAILS,
+        *["host"] * ("host" in frame),
+    ):
         columns[column_name(name, variables)] = [_cell_html(name, each) for each in frame[name].tolist()]
     rows = ["<thead><tr>", *(f"<th>{escape(name)}</th>" for name in columns), "</tr></thead><tbody>"]
     for owner, *cells in zip(owners, *columns.values(), strict=True):
@@ -65,8 +75,10 @@ def _cell_text(column: str, value: Any) -> str:
         return ""
     if column in ("memory_bytes", "dram_bytes"):
         return show_bytes(value)
-    if column in _COUNTED:
-        return f"{value:.0%}" if column == "line_use" else show_count(value)
-    if isinstance(value, float) and column in (*_MEASURED, *_DETAILS, "max_error", "quant_error"):
+    if column in ("line_use", "lane_use", "thread_balance"):
+        return f"{value:.0%}"
+    if column in (*_COUNTED, "vector_ops", "gathers", "shuffles"):
+        return show_count(value)
+    if isinstance(value, float) and column in (*_MEASURED, *_DETAILS, "model_ms", "max_error", "quant_error"):
         return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
     return str(value).partition("\n")[0][:80]

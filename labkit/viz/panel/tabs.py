@@ -11,7 +11,9 @@ from labkit.profiling.results.measurement import Measurement
 from labkit.viz.lines import LINE_BYTES, cache_lines_html
 from labkit.viz.orders import draw_memory_order
 from labkit.viz.panel import views
+from labkit.viz.panel.assembly_tab import AssemblyTab
 from labkit.viz.panel.field_tab import FieldTab
+from labkit.viz.panel.limits_tab import limits_html
 from labkit.viz.panel.table import table_html
 from labkit.viz.sparsity import draw_activity
 from labkit.viz.trees import tree_html
@@ -31,6 +33,8 @@ class Tabs:
         self.notes = widgets.HTML(_dom_classes=["labkit-all-notes"])
         self.layout, self.listing = widgets.HTML(), widgets.HTML()
         self.field_tab = FieldTab(experiment, lambda: None if self._showing else on_change())
+        self.limits = widgets.HTML()
+        self.assembly_tab = AssemblyTab(experiment, lambda: None if self._showing else on_change())
         self.stage = widgets.Dropdown(description="stage", layout={"width": "420px"})
         self.widget = widgets.Tab(
             [
@@ -38,8 +42,10 @@ class Tabs:
                 self.layout,
                 self.field_tab.widget,
                 widgets.VBox([self.notes, self.stage, self.listing]),
+                self.limits,
+                self.assembly_tab.widget,
             ],
-            titles=("Table", "Layout", "Field", "Code"),
+            titles=("Table", "Layout", "Field", "Code", "Limits", "Assembly"),
         )
         for control, name in ((self.widget, "selected_index"), (self.stage, "value")):
             control.observe(lambda _: None if self._showing else on_change(), name)
@@ -47,7 +53,8 @@ class Tabs:
     def show(self, measurement: Measurement) -> None:
         self._showing = True
         try:
-            draw = (self._draw_table, self._draw_layout, self.field_tab.show, self._draw_code)
+            draw = [self._draw_table, self._draw_layout, self.field_tab.show, self._draw_code]
+            draw += [self._draw_limits, self.assembly_tab.show]
             draw[self.widget.selected_index or 0](measurement)
         finally:
             self._showing = False
@@ -78,6 +85,9 @@ class Tabs:
             for title, part in parts.items()
         )
         self.layout.value = f'<div class="labkit-parts">{boxes}</div>'
+
+    def _draw_limits(self, measurement: Measurement) -> None:
+        self.limits.value = limits_html(measurement)
 
     def _draw_code(self, measurement: Measurement) -> None:
         self.notes.value = views.notes_html(measurement.kernels)

@@ -10,17 +10,20 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from labkit.compiler.ir.remarks import Kind, Remark
+from labkit.profiling.results.causes import explanation_of
+from labkit.profiling.results.frame import times_of
 from labkit.profiling.results.measurement import KernelRecord, Measurement
 from labkit.profiling.results.verdict import Verdict, standing
 from labkit.profiling.workload import Cell
 from labkit.viz.panel.chart import label, verdict
-from labkit.viz.panel.heat import Heat
+from labkit.viz.panel.gutter import Gutter
 from labkit.viz.picture import Picture
 from labkit.viz.text import shorten, show_bytes, show_time
 
 _LONGEST_LISTING = 200_000
 _MOST_FIELDS_NAMED = 4
 _MOST_FAILURES = 4
+_LEAST_EXPLAINED = 0.25
 _LONGEST_STEP = 60
 _TOO_NOISY = "the times vary too much to compare. Run the cell again when the machine is less busy"
 
@@ -41,11 +44,23 @@ def image_html(picture: Picture) -> str:
 def status_html(measurement: Measurement, why_uncached: str) -> str:
     """The summary and the caveats, which are shown above the chart."""
     parts = (
+        _why_html(measurement),
         _caveats_html(measurement),
         block_local_html(measurement, why_uncached),
         _accuracy_html(measurement),
     )
     return summary_html(measurement) + "".join(parts)
+
+
+def _why_html(measurement: Measurement) -> str:
+    """What limits the slowest kernel, and each other that takes a good part of the step."""
+    parts: list[str] = []
+    for kernel in measurement.slowest_kernels():
+        share = kernel.time.median * kernel.launches / measurement.step.median if measurement.step else 0
+        if (explanation := explanation_of(measurement, kernel)) and (not parts or share >= _LEAST_EXPLAINED):
+            name = f"`{kernel.name}`, {min(share, 1):.0%} of the step: " * (len(measurement.kernels) > 1)
+            parts.append(f'<div class="labkit-why">{_with_code(name + explanation.why)}</div>')
+    return "".join(parts)
 
 
 def failures_html(measurements: Iterable[Measurement]) -> str:
@@ -124,17 +139,16 @@ def counting_html(text: str, share: float | None) -> str:
 
 
 def source_html(measurement: Measurement, reference: Measurement) -> str:
-    """With each line's share of the misses, and the notes below. A failure shows the reference's kernels."""
+    """With each line's time and misses, and the notes below. A failure shows the reference's kernels."""
     kernels, counts = measurement.kernels or reference.kernels, measurement.counts
     sources = dict.fromkeys(source for kernel in kernels for source in kernel.sources)
-    heat = Heat(counts) if counts else None
+    gutter = Gutter(times_of(measurement), counts)
     pieces = []
     for file, first_line, text in sources:
         formatter = HtmlFormatter(linenos="inline", linenostart=first_line, linespans="labkit-line")
         markup = highlight(text, PythonLexer(), formatter)
-        pieces.append(heat.with_gutter(markup, file) if heat else markup)
-    if heat:
-        pieces.append(hint(heat.legend))
+        pieces.append(gutter.added_to(markup, file))
+    pieces += [hint(gutter.legend)] * bool(gutter.legend)
     pieces.append(_notes_html(measurement.kernels, lambda remark: not _is_on_caching(remark)))
     return "".join(pieces) or hint("The step launches no kernel.")
 

@@ -123,6 +123,7 @@ class Panel:
         finally:
             self.progress.layout.display = "none"
             self._draw()
+        self._time_lines()
 
     def close(self) -> None:
         """Let go of the experiment. Jupyter keeps every widget, and all it refers to, until it is closed."""
@@ -171,6 +172,13 @@ class Panel:
         with self._showing_errors():
             self.status.value = "Measuring…"
             self.experiment.add_counts(self.experiment.measure(self.controls.configuration))
+            self._time_lines()
+
+    def _time_lines(self) -> None:
+        if (current := self._current) and current.line_shares is None:
+            with self._showing_errors():
+                self.experiment.time_lines(current)
+                self.source.value = views.source_html(current, self.experiment.measurements[0])
 
     def _draw_tab(self) -> None:
         if self._current is not None:

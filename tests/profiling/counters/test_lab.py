@@ -136,9 +136,9 @@ def test_bars_are_as_long_as_their_misses():
 
 
 def test_a_fields_name_stays_text_in_the_gutter():
-    heat = views.Heat(counted(5, field='x["><script>"]').counts)
+    heat = views.Gutter([], counted(5, field='x["><script>"]').counts)
 
-    markup = heat.with_gutter('<span class="linenos">1</span>', "cell")
+    markup = heat.added_to('<span class="linenos">1</span>', "cell")
 
     assert "100%" in markup and "<script>" not in markup
 

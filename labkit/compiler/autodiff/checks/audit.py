@@ -85,9 +85,11 @@ def audit(plan: ReversePlan, *, strict: bool) -> Audit:
         return Audit(remove_dead_code(Replay().run(kernel)), None, [])
     tallies = (i64, *[u32] * len(sums))
     recording = _Checksummer(groups, kept, extra, only_checks=False).run(
-        replace(kernel, results=kernel.results + tallies)
+        replace(kernel, results=kernel.results + tallies, checksums=len(tallies))
     )
-    checking = replace(kernel, name=f"{kernel.name}.audit", results=tallies, remarks=())
+    checking = replace(
+        kernel, name=f"{kernel.name}.audit", results=tallies, checksums=len(tallies), remarks=()
+    )
     checking = _Checksummer(groups, kept, extra, only_checks=True).run(checking)
     return Audit(remove_dead_code(recording), remove_dead_code(checking), list(sums.values()))
 

@@ -23,6 +23,7 @@ from labkit.profiling.trial import LaunchRunner
 from labkit.runtime import config, kernel_cache, workspace
 from labkit.runtime.launch_hook import LaunchHook, observing
 from labkit.runtime.program import Launch
+from labkit.runtime.progress import Progress
 from labkit.runtime.storage import free_memory
 
 _RUN_SECONDS, _RUNS = 0.002, 7
@@ -57,7 +58,7 @@ class MachineLimits:
         return {name: max(self.alone[name], share * cost) for name, cost in self.together.items()}
 
 
-def machine_limits(*, fresh: bool = False) -> MachineLimits:
+def machine_limits(*, fresh: bool = False, progress: Progress | None = None) -> MachineLimits:
     """Measured once, in a few seconds, and kept with the cached kernels.
 
     If other programs were running then, they are measured again when a later process finds the machine quiet.
@@ -66,6 +67,8 @@ def machine_limits(*, fresh: bool = False) -> MachineLimits:
     description = f"{host()} {threads} {machine_caches()} {hashlib.sha256(own).hexdigest()}"
     with exclusive:
         if fresh or description not in _known:
+            if progress:
+                progress("Getting this machine's limits, which takes some seconds the first time", None)
             _known[description] = _stored_or_measured(description, threads, fresh=fresh)
         return _known[description]
 
