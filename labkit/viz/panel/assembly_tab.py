@@ -66,7 +66,7 @@ def _listings(measurement: Measurement, colours: Mapping[Line, str]) -> Iterator
                 rows.append(_row(each, whole, colours, names_line=each.line != latest))
                 latest = each.line
         cut = views.hint(f"{len(rows) - _MOST_INSTRUCTIONS} more rows") * (len(rows) > _MOST_INSTRUCTIONS)
-        heading = views.hint(f"{kernel}: share of all {whole:,} samples, instruction, source line")
+        heading = views.hint(f"{kernel}: share of all {whole:,} samples, line, instruction")
         yield f'{heading}<pre class="labkit-listing">{"".join(rows[:_MOST_INSTRUCTIONS])}</pre>{cut}'
 
 
@@ -83,6 +83,7 @@ def _is_hot(block: Sequence[ProfiledInstruction], whole: int) -> bool:
 def _row(row: ProfiledInstruction, whole: int, colours: Mapping[Line, str], *, names_line: bool) -> str:
     share = f"{row.samples / whole:.1%}" if row.samples else ""
     style = f' style="background:rgb({colours[row.line]} / 0.2)"' if row.line and row.line in colours else ""
-    source = f"{row.line.number}: {row.line.code}" if row.line and names_line else ""
-    code = escape(f"{share:>6} {row.text:<44}")
+    source = row.line.code if row.line and names_line else ""
+    number = row.line.number if row.line else ""
+    code = escape(f"{share:>6} {number:>4}  {row.text:<44}")
     return f'<div{style}>{code} <span class="labkit-hint">{escape(source)}</span></div>'
