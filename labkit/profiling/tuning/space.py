@@ -73,6 +73,12 @@ class Space:
         loops = {loop.name: chosen.get((loop.name,), {}) for loop in self._survey.loops}
         return self._layout(chosen) | _loop_settings(loops) | configuration
 
+    def count_values(self, point: Sequence[int]) -> int:
+        """How many different values a point has, beside those as written."""
+        return len(
+            {(axis.choice, repr(axis.values[at])) for axis, at in zip(self.axes, point, strict=True) if at}
+        )
+
     def configurations(self) -> list[dict[str, Any]]:
         """All the distinct ones."""
         if math.prod(self.sizes) > _MOST_LISTED:

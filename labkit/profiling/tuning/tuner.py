@@ -1,17 +1,20 @@
 """Runs the search within a time budget, confirms the winner, and gives the patch for it."""
 
+import contextlib
 import math
 import numbers
 import statistics
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any, Protocol
 
 from labkit.profiling.jobs import Result
-from labkit.profiling.knobs import key_of, show_value, shown_name
+from labkit.profiling.knobs import KNOBS, key_of, show_value, shown_name
 from labkit.profiling.results.measurement import Measurement, Timing
+from labkit.profiling.sandbox.chunks import Budget
 from labkit.profiling.sandbox.isolation import Sandbox
 from labkit.profiling.timing import time_in_turn, timing_note
 from labkit.profiling.trial import Trial
@@ -41,8 +44,14 @@ _RESERVED_MEASUREMENTS = 9
 _MOST_RESERVED_SHARE = 0.4
 # A configuration with fewer changes is a finalist within the first ratio, and wins within the second.
 _CLOSE, _TIED = 1.15, 1.03
+_PENALTY = 1.02  # For each new value in a configuration, or noise would let useless ones pile up.
 _MOST_CONFIRMATIONS = 2  # On a busy machine, the first choice may have been lucky twice.
+# A step this long is first timed briefly on its own, and dropped if it takes this many times the best.
+_LEAST_SCREENED_MS, _HOPELESS = 5.0, 1.3
 _TEXT_WIDTH = 100
+
+_Cost = tuple[float, dict[str, float]]
+"""The milliseconds of a step, and those of each of its kernels."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,22 +121,27 @@ def tune(lab: Lab, budget_s: float, listed: Mapping[str, Sequence[Any]], progres
     arches = [*listed.get("arch", ()), lab.as_written["arch"]]
     space = Space(lab.perform(survey, arches), listed, lab.as_written)
     search = Search(space.sizes, space.probes(_kernel_times(start)), [axis.kernels for axis in space.axes])
-    durations, tried = [0.0], dict[Measurement, None]()
+    durations, tried, costs = [0.0], dict[Measurement, None](), dict[str, _Cost]()
     for point in search:
         now = monotonic()
         reserve = min(_RESERVED_MEASUREMENTS * statistics.fmean(durations), _MOST_RESERVED_SHARE * budget_s)
         if any(point) and now + reserve > started + budget_s:
             break
         report("searching", (now - started) / budget_s)
-        measurement = lab.measure(space.configuration(point))
-        durations += [monotonic() - now] * (measurement not in tried)
-        tried[measurement] = None
-        cost = _quiet_time(measurement) if _may_win(measurement, start) else math.inf
-        search.record(point, cost, _kernel_times(measurement))
+        configuration = space.configuration(point)
+        if (key := repr(configuration)) not in costs:  # Several points may give one configuration.
+            best_ms = min((step_ms for step_ms, _ in costs.values()), default=0)
+            if not (cost := _screen(lab, configuration, best_ms)):
+                tried[row := lab.measure(configuration)] = None
+                cost = _quiet_time(row) if _may_win(row, start) else math.inf, _kernel_times(row)
+                durations.append(monotonic() - now)
+            costs[key] = cost
+        step_ms, kernel_ms = costs[key]
+        search.record(point, step_ms * _PENALTY ** space.count_values(point), kernel_ms)
     # A move that changes all fields or loops at once also changes some that do not matter.
     best = min(search.costs, key=search.costs.__getitem__)
-    pruned = lab.measure(space.configuration(search.pruned(best, _TIED - 1)))
-    tried[pruned] = None
+    simplest = space.configuration(search.pruned(best, _TIED - 1))
+    tried[pruned := lab.measure(simplest)] = None
 
     report("timing again", 1)
     faster = [each for each in tried if _may_win(each, start) and _cost(each) < 1]
@@ -149,7 +163,33 @@ def tune(lab: Lab, budget_s: float, listed: Mapping[str, Sequence[Any]], progres
         why += f" Its match proves nothing, because {winner.findings.why_unproven}."
     times = (winner.baseline_step or winner.step).median, winner.step.median
     changes = {shown_name(key, lab.as_written): value for key, value in winner.changes.items()}
-    return Tuning(changes, *times, edits, why, len(tried), space)
+    return Tuning(changes, *times, edits, why, len(costs.keys() | {repr(simplest)}), space)
+
+
+def _screen(lab: Lab, configuration: dict[str, Any], best_ms: float) -> _Cost | None:
+    """The cost of a configuration that is not worth a full measurement, or else None.
+
+    One round costs less than the time model's prediction, which also has to compile and run the step.
+    """
+    if best_ms < _LEAST_SCREENED_MS or configuration.keys() - KNOBS.keys():
+        return None
+    cost = lab.perform(_time_briefly, configuration)
+    return cost if cost and cost[0] > _HOPELESS * best_ms else None
+
+
+def _time_briefly(sandbox: Sandbox, settings: dict[str, Any]) -> _Cost | None:
+    """The lowest times of one round. None if it fails, which the full measurement will report."""
+    with contextlib.suppress(MemoryError), sandbox.repeats(settings) as guard, contextlib.suppress(Exception):
+        trial = Trial(sandbox, guard, settings, budget=Budget())
+        trial.time_one_round()
+        kernels = Counter(program.name for program in trial.launches.elements())
+        cost = (
+            1e3 * min(trial.step_seconds),
+            {name: 1e3 * min(seconds) * kernels[name] for name, seconds in trial.launch_seconds.items()},
+        )
+        del trial  # Its fields are collected when the repeats end.
+        return cost
+    return None
 
 
 def _may_win(measurement: Measurement, start: Measurement) -> bool:

@@ -237,3 +237,15 @@ def test_a_choice_with_nothing_to_paste_is_not_in_the_winner(monkeypatch, gain):
     tuning = Experiment(two_kernels, counters="off").tune(1e6, layout=["soa"], bls=["auto"], **not_searched)
 
     assert tuning.changes == ({"layout": "soa"} if gain else {}) and bool(tuning.code) == bool(gain)
+
+
+def test_a_hopeless_configuration_of_a_slow_step_gets_no_full_measurement(monkeypatch):
+    def cost(trial):
+        return {"row_major": 0.5, "morton": 0.6, "blocked:4": 2}.get(trial._settings.get("layout"), 1)
+
+    monkeypatch.setattr(Trial, "time_one_round", lambda trial: trial.step_seconds.append(cost(trial)))
+    lab = Experiment(setup, counters="off")
+    tuning = lab.tune(1e6, layout=["row_major", "morton", "blocked:4"], tile=[], lanes=[], block_dim=[])
+
+    assert lab.results.layout.tolist() == ["as_written", "row_major", "morton"]
+    assert (tuning.tried, tuning.changes) == (4, {"layout": "row_major"})
