@@ -90,6 +90,8 @@ def test_fusing_two_loops_offers_outputs_and_is_then_a_faster_bar(edit):
         ["2", "within noise", 1, True],
     ]
     assert [chart.label(each) for each in lab.measurements] == ["as written", "version 1", "column_major"]
+    bars = edit.notebook.panel("a").chart.value
+    assert "2× faster vs version 1" in bars and "within noise vs as written" in bars
     diff = edit.notebook.panel("a").edits.value
     assert "2× faster, and the result matches" in diff
     assert "-         tmp[i, j] = 2 * x[i, j]" in diff and " 9 +         y[i, j] = 2 * x[i, j] + 1" in diff

@@ -81,6 +81,14 @@ def verdict(measurement: Measurement) -> tuple[str, str]:
     return (f"{factor}{kind}", _COLOURS[kind]) if kind else ("reference", GREY)
 
 
+def _counterpart(measurement: Measurement) -> str:
+    """Names what a bar is compared with. After an edit, that is not always the bar that says "reference"."""
+    compared = standing(measurement)
+    if compared.reference and (measurement.against_earlier or compared.reference.against_earlier):
+        return f" vs {shorten(label(compared.reference), _LABEL_CHARACTERS)}"
+    return ""
+
+
 def draw_chart(
     measurements: Sequence[Measurement], current: Measurement | None, *, with_misses: bool = False
 ) -> Sketch:
@@ -100,6 +108,7 @@ def draw_chart(
 
     right, top = left + _TIME_BARS + _VERDICT, _SECOND_LINE + 12.0
     right += text_width(_UNPROVEN) * any(verdict(each)[0].endswith(_UNPROVEN) for each in labels)
+    right += max(text_width(_counterpart(each)) for each in labels)
     width = right + (_MISS_BARS + _MISS_TEXT) * with_misses
     colours = _part_colours(measurements)
     key = _lay_out_legend(colours, width, top)
@@ -145,7 +154,7 @@ def _draw_row(
         edge, tick = left + _TIME_BARS, left + scale * (beside or row.step).median
         low, median, high = (left + scale * time for time in row.step)
         end = max(min(high, edge), tick)
-        said = f"{show_time(row.step.median)}   {said}"
+        said = f"{show_time(row.step.median)}   {said}{_counterpart(row)}"
         if colours:
             _draw_stack(sketch, row, colours, left, median, middle, 0.68 * height)
         else:

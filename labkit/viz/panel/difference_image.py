@@ -24,7 +24,7 @@ from labkit.viz.picture import (
 )
 from labkit.viz.text import AXES, shorten
 
-_SIDE, _TOP, _LEFTS = 210, 24, (52, 274, 574)
+_SIDE, _TOP, _LEFTS = 210, 24, (52, 290, 584)
 _LONGEST_TITLE = 32
 
 
