@@ -346,7 +346,7 @@ class Experiment:
         return measurement
 
     def announce(self, measurement: Measurement) -> Measurement:
-        """Tell the listeners."""
+        """Passes a measurement to the listeners, and returns it."""
         for listener in self.listeners:
             listener(measurement)
         return measurement
@@ -384,7 +384,7 @@ class Experiment:
         }
 
     def _pinned(self, changes: Mapping[str, Any]) -> dict[str, Any]:
-        """A variable with a control keeps the value shown, even if it is computed from one that changes."""
+        """The variables to hold as written, so that one with a slider does not follow another."""
         return {name: self.as_written[name] for name in self.variables if changes.keys() - KNOBS.keys()}
 
     def _parsed(self, values: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:

@@ -57,14 +57,14 @@ def measure(
     row.set_up_kernels = trial.set_up_kernels
 
     also = [*(baseline.evidence.changed if baseline else ()), *trial.returned_names]
-    results = outcome.results(also, lasting=bool(baseline or outcome.has_bits_to_lose))
+    results = outcome.results(also, as_copies=bool(baseline or outcome.has_bits_to_lose))
     row.fields = tuple(
         describe_field(name, field, results.get(name), outcome.activity)
         for name, field in list(outcome.fields.items())[: 0 if trial.returned_names else _MOST_FIELDS_DRAWN]
     )
     results = results_that_count(trial, results)
     row.evidence = evidence_of(trial, results)
-    row.findings = Findings(why_unproven=row.evidence.why_none)
+    row.findings = Findings(why_unproven=row.evidence.why_unproven)
     is_quantized = outcome.has_bits_to_lose and not trial.returned_names
     exact, own = _unquantized_twin(sandbox, guard, row, results) if is_quantized else (None, {})
     reference, judge, is_coarser = None, None, False
@@ -100,7 +100,10 @@ def measure(
 def _unquantized_twin(
     sandbox: Sandbox, guard: Guard, row: Measurement, results: Mapping[str, Result]
 ) -> tuple[Trial | None, Errors]:
-    """The twin, and the errors of `results`. It takes more memory, and its failure must not cost the row."""
+    """Runs the row unquantized, and returns that trial and the errors of `results`.
+
+    A failure is only noted.
+    """
     try:
         exact = Trial(sandbox, guard, row.pinned | row.changes, exact=True)
         compared = results.keys() - (exact.outcome.effects.python_values - exact.outcome.effects.computed)
@@ -114,7 +117,7 @@ def _unquantized_twin(
 
 
 def _kernel_records(launches: Mapping[Program, int], trial: Trial) -> tuple[KernelRecord, ...]:
-    """`launches` are those of the trial's first step, which compiled them."""
+    """A record for each kernel. `launches` are those of the trial's first step, which compiled them."""
     by_name: dict[str, list[Program]] = {}
     for program in launches:
         by_name.setdefault(program.name, []).append(program)

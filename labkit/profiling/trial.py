@@ -230,8 +230,10 @@ class Trial:
         return reached
 
     def _list_in_advance(self) -> bool:
-        """Put up-to-date lists of active blocks into the state that is restored, or each sample would
-        rebuild them. Gives whether the step activates cells, which a second run would find active.
+        """Builds the lists of active blocks into the state that is restored, so that no sample rebuilds
+        them.
+
+        Returns True if the step activates cells, which a second run would find active.
         """
         if self.layout.is_sparse:
             self._start.restore(trees=False)  # Another trial may have put shared fields in other trees.
@@ -259,7 +261,7 @@ class Trial:
             collect_until(lambda: not any(each() is not None for each in self._made))
 
     def start_values(self, names: Collection[str]) -> dict[str, Result]:
-        """What these held before the step. Read them before anything else runs."""
+        """The values of these results before the step. Read them before anything else runs."""
         if self.can_undo:
             self._start.restore()
         else:
@@ -277,7 +279,7 @@ class Trial:
             self._keeps_fields &= not self._list_in_advance()
 
     def time_one_round(self) -> None:
-        """Take the state over from any other trial, and add some samples."""
+        """Restores this trial's state, which another may have replaced, and takes some samples."""
         if self._can_repeat:
             self.prepare()
             try:

@@ -53,7 +53,7 @@ class NoStepError(ValueError):
 
 
 class SetUpFunction:
-    """Its parameters are the variables, and their defaults the values as written."""
+    """A function that returns the step, as a workload. Its parameters with defaults are the variables."""
 
     def __init__(self, function: Callable[..., Callable[[], object]]) -> None:
         self._function = function
@@ -78,7 +78,10 @@ class SetUpFunction:
 
 
 class _Statement(NamedTuple):
-    """`sets` maps each variable that the statement assigns, without reading it, to the text of its value."""
+    """A statement of the set-up.
+
+    `sets` maps each variable that it assigns, but does not read, to its text.
+    """
 
     code: CodeType
     sets: dict[str, Expression]
@@ -86,9 +89,10 @@ class _Statement(NamedTuple):
 
 
 class Cell:
-    """The last statement is the step. `linecache` must know `filename`, for kernels to find their source.
+    """A notebook cell as a workload. Its last statement is the step.
 
-    The cell runs in `namespace` itself, so that functions from earlier cells see the cell's names.
+    It runs in `namespace` itself, so that functions from earlier cells see the cell's names. `linecache`
+    must know `filename`, for kernels to find their source.
     """
 
     @room_for_nesting()  # Compiling a syntax tree takes a level of recursion for each term of a sum.

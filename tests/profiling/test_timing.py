@@ -15,10 +15,13 @@ from labkit.runtime import backends
 from labkit.runtime.program import Launch
 from labkit.viz.panel import chart, views
 
+MOST_ATTEMPTS = timing._MOST_ATTEMPTS
+
 
 @pytest.fixture
-def clock(monkeypatch):
+def clock(no_retries, monkeypatch):
     """`clock.advance(seconds)` moves it. The lab does not restore a `Mock` between runs."""
+    monkeypatch.setattr(timing, "_MOST_ATTEMPTS", MOST_ATTEMPTS)
     clock = Mock(now=0.0, attempts=0)
     clock.advance = lambda seconds: setattr(clock, "now", clock.now + seconds)
     monkeypatch.setattr(trial, "perf_counter", lambda: clock.now)

@@ -1,4 +1,4 @@
-"""Hands jobs to Dask's workers, one to each at a time, and outlives the loss of any."""
+"""Runs jobs on Dask's workers, one on each at a time, and retries a job whose worker is lost."""
 
 import collections
 import contextlib
@@ -29,7 +29,7 @@ _Call = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 class WorkerLostError(RuntimeError):
-    """Each worker that was given a job died over it."""
+    """Every worker that was given a job died while it ran it."""
 
 
 class Cluster:
@@ -54,7 +54,10 @@ class Cluster:
         baselines: Callable[[], list[Measurement]],
         counting: Method | None,
     ) -> Iterator[jobs.Answer]:
-        """`baselines` gives those that are known by now. Each worker times its own copy of one."""
+        """Yields the answers as they finish.
+
+        `baselines` returns those known so far; each worker times its own copy.
+        """
 
         def call(number: int) -> _Call:
             bare = [dataclasses.replace(each, kernels=(), fields=(), counts=None) for each in baselines()]
@@ -85,7 +88,7 @@ class Cluster:
                     yield firsts.pop(number)
 
     def _run(self, queue: collections.deque[int], call: Callable[[int], _Call]) -> Iterator[tuple[int, Any]]:
-        """Gives each job's number with its result or its exception, as they finish. The queue may grow."""
+        """Yields each job's number with its result or its exception, as they finish. The queue may grow."""
         running: dict[str, tuple[int, Future[Any]]] = {}
         losses = collections.Counter[int]()
         try:

@@ -79,7 +79,10 @@ def _fill_field(field: ScalarField, state: dict[str, Any]) -> None:
 
 
 def pack(value: object, namespace: dict[str, Any] | None = None, stand_in: object = None) -> bytes:
-    """Functions whose globals are `namespace` get `stand_in` as theirs, which must be part of `value`."""
+    """Pickles `value`.
+
+    Functions whose globals are `namespace` get `stand_in`, which must be part of `value`.
+    """
     file = io.BytesIO()
     packer = _Packer(file)
     packer.globals_ref[id(namespace)] = stand_in
@@ -96,7 +99,7 @@ def unpack(parcel: bytes) -> Any:
 
 
 def pack_workload(sandbox: Sandbox) -> bytes:
-    """Call it before the first run, whose inputs it takes. The error names what cannot be sent."""
+    """Packs the workload with its inputs, before the first run. The error names what cannot be sent."""
     workload, namespace = sandbox.workload, {"__name__": "__main__"}
     seeds = random.getstate(), np.random.get_state(), workspace.current().random.get_state()
     state = sandbox.config, sandbox.outputs, *seeds

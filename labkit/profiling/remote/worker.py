@@ -1,4 +1,4 @@
-"""What runs on a worker."""
+"""The functions that a Dask worker runs."""
 
 import dataclasses
 import socket
@@ -18,7 +18,7 @@ _latest: dict[str, Sandbox] = {}
 
 
 def perform(token: str, workload: bytes, call: bytes) -> bytes:
-    """The lock keeps a worker with several threads, or several clients, to one job at a time."""
+    """Runs one packed job. The lock keeps several threads or clients to one job at a time."""
     with exclusive:
         if token not in _latest:
             _latest.clear()
@@ -30,7 +30,7 @@ def perform(token: str, workload: bytes, call: bytes) -> bytes:
 def measure(
     sandbox: Sandbox, request: jobs.Request, baselines: Sequence[Measurement], counting: Method | None
 ) -> tuple[jobs.Answer, int | None]:
-    """Also gives the position of the baseline. The kernels' IR stays behind."""
+    """Times and counts a configuration, and returns it without its IR, with its baseline's position."""
     measurement, traits = jobs.time_one(sandbox, request, baselines)
     if counting and measurement.kernels:
         jobs.add_counts(sandbox, counting, measurement, lambda *_: None)

@@ -25,7 +25,10 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Activity:
-    """`total` is None where active cells lie outside the shape. `picture` looks through further axes."""
+    """The active cells of one sparse node. `total` is None if some lie outside the shape.
+
+    `picture` is a projection along any further axes.
+    """
 
     active: int
     total: int | None
@@ -34,7 +37,7 @@ class Activity:
 
 
 def describe_activity(storage: Storage, layout: TreeLayout) -> dict[Node, Activity]:
-    """Of each sparse node that has a field below it, from the root down."""
+    """The activity of each sparse node that has a field below it, from the root down."""
     found = {}
     for node in _sparse_nodes(layout.root):
         placement, depth = layout.placements[node.leaves()[0]], len(layout.cells[node].levels)
@@ -59,7 +62,7 @@ def _sparse_nodes(node: Node) -> list[Node]:
 
 
 def shown_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The first two that are longer than one cell."""
+    """The two axes that a picture shows: the first that are longer than one cell."""
     return tuple(sorted(sorted(range(len(shape)), key=lambda axis: shape[axis] == 1)[:2]))
 
 

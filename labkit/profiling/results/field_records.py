@@ -53,7 +53,7 @@ def describe_field(
     activity: Mapping[Node, Activity] | None = None,
     cells: int = _CELLS_DRAWN,
 ) -> FieldRecord:
-    """It gets a picture if its `values` are given. Of a reordered attribute, it knows so many `cells`."""
+    """A field's record, with a picture if `values` are given. `cells` limits the `slots` and `ids`."""
     shape, picture, window = tuple(field.shape), None, None
     if values is not None:
         small, window = _sample(values)
@@ -66,14 +66,14 @@ def describe_field(
 
 
 def describe_now(fields: Mapping[str, Field]) -> list[FieldRecord]:
-    """Without pictures, and with the present activity of their trees."""
+    """Records without pictures, and with the present activity of the fields' trees."""
     trees = {each.storage: each.tree_layout for field in fields.values() for each in field.scalar_fields()}
     activity = {node: each for tree in trees.items() for node, each in describe_activity(*tree).items()}
     return [describe_field(name, field, activity=activity) for name, field in fields.items()]
 
 
 def _sample(values: Result) -> tuple[NDArray[np.float32], Window | None]:
-    if isinstance(values, LargeField) and values.vast:
+    if isinstance(values, LargeField) and values.is_mostly_empty:
         if (run := values.active_values // _MOST_PEAKS) > 1:
             return _largest(_peaks(values, run))
         values = values.whole()
@@ -99,7 +99,7 @@ def _peaks(field: LargeField, run: int) -> Scattered:
 
 
 def _largest(field: Scattered) -> tuple[NDArray[np.float32], Window]:
-    """Evenly spaced cells would miss most of what there is. The window counts from the field's origin."""
+    """A picture of a nearly empty field, with the largest value in each pixel, and its window."""
     shape, positions, values = field.shape[:-1], field.positions[:, :-1], field.values.astype(np.float64)
     pixels, size, window = project(positions, shape, shown_axes(shape))
     with np.errstate(all="ignore"):

@@ -30,7 +30,7 @@ _MOST_RESULTS_NAMED = 6
 
 
 def described(error: Exception) -> str:
-    """As a row holds it."""
+    """The text of an error, as the column `error` holds it."""
     return f"{type(error).__name__}: {error}"
 
 
@@ -75,15 +75,15 @@ class Accuracy(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """What one step gives a comparison to go by, as names of results.
+    """The names of the results that one step offers for comparison.
 
-    `telling` are those that it changed to something other than zeros and NaNs. `why_none` says why it has
-    nothing to go by, if so. `kept` has the small values that it left in Python.
+    `informative` are those that it changed to something other than zeros and NaNs. `why_unproven` says why
+    a match would prove nothing, if so. `kept` has the small values that the step left in Python.
     """
 
     changed: frozenset[str] = frozenset()
-    telling: frozenset[str] = frozenset()
-    why_none: str = ""
+    informative: frozenset[str] = frozenset()
+    why_unproven: str = ""
     kept: Mapping[str, NDArray[Any]] = {}
 
 
@@ -104,7 +104,7 @@ class Findings(NamedTuple):
 
     def note(self, matches: bool) -> str | None:
         """The text of the column `match_note`."""
-        offer = f"if only the others count, add --outputs {_as_argument(','.join(self.agreeing))}"
+        offer = f"if that does not matter, add --outputs {_as_argument(','.join(self.agreeing))}"
         notes = {
             f"differs in {_listed(self.differing)}": self.differing and not matches,
             offer: self.differing and self.agreeing and not matches,

@@ -114,5 +114,5 @@ def _storable(column: "pd.Series[Any]") -> "pd.Series[Any]":
 
 
 def _checksum(header: bytes, columns: dict[str, list[Any]]) -> bytes:
-    """Parquet's own checksums leave out the headers of its pages, and its footer."""
+    """Covers the header and the values. Parquet's own checksums leave out its page headers and footer."""
     return hashlib.sha256(header + json.dumps(columns).encode()).hexdigest().encode()

@@ -25,9 +25,9 @@ class _Access(NamedTuple):
 
 
 class FirstAccesses:
-    """Tell it of each launch, and of each write from Python to a tree, in order.
+    """Follows a step's launches and Python's writes to trees, which it must be told of in order.
 
-    `is_intact` says whether an array still holds what the step found, as Python's writes to it go unseen.
+    Python's writes to an array cannot be observed, so `is_intact` says whether one is still unchanged.
     """
 
     def __init__(self, is_intact: Callable[[Array], bool]) -> None:
@@ -73,7 +73,7 @@ def _cells_of(target: Field | Array) -> list[_Cells]:
 
 
 def _accesses(kernel: ops.Kernel) -> list[_Access]:
-    """The distinct ones, in the order of the source."""
+    """The kernel's distinct accesses, in source order."""
     found: list[_Access] = []
     for op in kernel.body.walk():
         if isinstance(op, ops.Access):

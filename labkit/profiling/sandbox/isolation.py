@@ -59,14 +59,17 @@ def no_printing() -> Iterator[None]:
 
 
 def collect_until(are_freed: Callable[[], bool]) -> None:
-    """Fields in reference cycles would otherwise outlive many more runs. A full collection is slow."""
+    """Collects garbage until fields in reference cycles are freed.
+
+    A full collection is slow, so it is last.
+    """
     for generation in (1, 2):
         if not are_freed():
             gc.collect(generation)
 
 
 class _FirstRunGuard(LaunchHook):
-    """Tells `save` of each tree from outside the run, before the run can change it."""
+    """A launch hook that passes each tree from outside the run to `save`, before the run can change it."""
 
     def __init__(self, save: Callable[[Part], None]) -> None:
         self._save = save
@@ -90,7 +93,7 @@ class _FirstRunGuard(LaunchHook):
 
 
 class Guard(_FirstRunGuard):
-    """That of the later runs. It also saves arrays, since one may come from where `reach` does not look."""
+    """The launch hook of the later runs. It also saves arrays, which `reach` may have missed."""
 
     def __init__(self, inputs: Snapshot, present: Snapshot) -> None:
         self.save: Callable[[Part], None] = lambda part: _add_to_each((inputs, present), part)
@@ -105,7 +108,7 @@ class Guard(_FirstRunGuard):
             self._present.add([part_for(target)])
 
     def adopt(self, arrays: Iterable[NDArray[Any]]) -> None:
-        """A run has made these, so they need no saving."""
+        """Marks arrays as made by a run, so that they are not saved."""
         self.own_arrays.update((id(each), each) for each in arrays)
         self._present.discard(lambda part: isinstance(part, Elements) and self.owns(part.owner))
 
@@ -159,7 +162,7 @@ class Sandbox:
 
     @contextmanager
     def first_run(self) -> Iterator[None]:
-        """Its effects stay."""
+        """The context of the user's own run, whose effects are not undone."""
         with self._repeatable_entropy(), observing(_FirstRunGuard(self._save_inputs)):
             yield
 
@@ -193,7 +196,7 @@ class Sandbox:
         self.inputs.restore()
 
     def with_inputs(self, reached: Reached) -> Reached:
-        """Adds what only the set-up can reach. An input gets the same name in every run."""
+        """Adds the workload's inputs to `reached`, under names that are the same in every run."""
         reached.extend(self.workload.inputs)
         outer = {id(each): name for name, each in self._outer.items()}
 
@@ -208,14 +211,14 @@ class Sandbox:
         return reached
 
     def new_arrays(self, reached: Reached) -> list[NDArray[Any]]:
-        """The arrays that hold the memory of those in `reached`, and that no earlier call has seen."""
+        """Returns the base arrays of those in `reached` that no earlier call has seen."""
         bases = {id(base): base for base in map(_base, reached.arrays.values()) if base.flags.owndata}
         new = [base for number, base in bases.items() if number not in self._seen_arrays]
         self._seen_arrays.update(bases)
         return new
 
     def note_set_up(self, overrides: Mapping[str, Any], reached: Reached) -> list[NDArray[Any]]:
-        """Gives the arrays that a set-up has made."""
+        """Records the size of the arrays that a set-up has made, and returns them."""
         made = self.new_arrays(reached)
         self._array_bytes[self._set_up_key(overrides)] = sum(each.nbytes for each in made)
         return made
@@ -228,7 +231,7 @@ class Sandbox:
         return repr((id(self.workload), sorted(overrides.items())))
 
     def _save_inputs(self, *parts: Part) -> None:
-        """A lack of memory must not stop the first run, which is the user's own."""
+        """Adds to `inputs`. Lack of memory is reported later, so that it does not stop the user's own run."""
         try:
             self.inputs.add(() if self._shortfall else parts)
         except MemoryError as error:
@@ -261,7 +264,7 @@ def _base(array: NDArray[Any]) -> NDArray[Any]:
 
 @contextmanager
 def _read_only(arrays: Iterable[NDArray[Any]]) -> Iterator[None]:
-    """What cannot be restored must not be written."""
+    """Makes arrays that cannot be restored read-only for a while."""
     locked = [each for each in arrays if each.flags.writeable]
     try:
         for each in locked:

@@ -21,7 +21,7 @@ def _count_active(x: template()) -> i64:  # type: ignore[valid-type]
 
 
 def sparse_paths(fields: Iterable[Field]) -> list[ScalarField]:
-    """One scalar field under each last sparse node."""
+    """Returns one scalar field for each innermost sparse node."""
     paths = {
         (scalar.storage, *(node.number for _, node in scalar.placement.sparse_nodes)): scalar
         for field in fields
@@ -32,6 +32,6 @@ def sparse_paths(fields: Iterable[Field]) -> list[ScalarField]:
 
 
 def list_active_cells(scalars: Iterable[ScalarField]) -> list[int]:
-    """Gives the number of each one's active cells. With one thread, the order is the same every time."""
+    """Builds each field's list of active cells and returns its length. One thread keeps the order fixed."""
     with config.using(dataclasses.replace(config.current(), options=Options())):
         return [_count_active(scalar) for scalar in scalars]

@@ -14,7 +14,7 @@ Span = tuple[int, int]
 
 
 def layout_of(storage: Storage) -> TreeLayout | None:
-    """That of a sparse tree which still has a field or a node."""
+    """The layout of a sparse tree, or None once no field or node refers to it."""
     return next((tree.layout for tree in sparse_trees() if tree.storage is storage), None)
 
 
@@ -23,7 +23,7 @@ def occupied_bytes(storage: Storage) -> int:
 
 
 def occupied(storage: Storage, *, ever: bool = False) -> list[Span]:
-    """Ranges of bytes, outside which all is zero. With `ever`, the heap counts at its largest."""
+    """The ranges of bytes that may be non-zero. With `ever`, the heap counts at its largest size."""
     spans = [(part.start, part.stop) for part in storage.copies.parts(ever=ever)]
     if storage.heap is None:
         return spans

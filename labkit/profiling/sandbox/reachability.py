@@ -68,7 +68,7 @@ class Names(NamedTuple):
 
 @dataclass
 class Reached:
-    """Everything goes by the shortest expression that names it, such as `solver.x`.
+    """The objects that `reach` found, each under the shortest expression that names it, such as `solver.x`.
 
     `values` has Python's own numbers and text, and a shallow copy of each container. `too_large` has the
     mapped files that cannot be saved in memory.
@@ -145,7 +145,7 @@ def _names(code: types.CodeType, opnames: frozenset[str]) -> tuple[str, ...]:
 
 
 def reach(root: object) -> Reached:
-    """Follows containers, and the user's own functions and objects. Libraries' objects are left closed."""
+    """Finds all that `root` leads to through containers and the user's own functions and objects."""
     return Reached().extend(root)
 
 
@@ -236,7 +236,7 @@ def _items(path: str, items: Iterable[tuple[object, object]]) -> Iterator[_Named
 
 
 def item_name(container: str, key: object, position: int) -> str:
-    """A key whose text has an address is replaced by its position, which is the same in every run."""
+    """The name of a container's item. A key whose text has an address is replaced by its position."""
     return f"{container}[{f'key {position}' if ' at 0x' in repr(key) else repr(key)}]"
 
 

@@ -35,7 +35,10 @@ class Part:
         raise NotImplementedError
 
     def save(self, budget: Budget) -> Any:
-        """As `read`. If the contents exceed the budget, what it gives may only serve `holds`."""
+        """As `read`.
+
+        If the contents exceed the budget, it may return checksums, which only `holds` can use.
+        """
         return self.read()
 
     def can_write(self, saved: Any) -> bool:
@@ -164,7 +167,7 @@ class Elements(Part):
     """The elements of a NumPy array."""
 
     def _view(self) -> NDArray[Any]:
-        """With the axes in the order of memory."""
+        """The array with its axes in memory order."""
         array = np.atleast_1d(self.owner.view(np.ndarray))
         return array.transpose(np.argsort([-abs(step) for step in array.strides], kind="stable"))
 
@@ -227,7 +230,7 @@ class Tree(Part):
     """The memory of an SNode tree, unless the tree has been destroyed. Untouched pages stay untouched."""
 
     def _views(self) -> dict[Span, NDArray[Any]]:
-        """In words where possible, so that the chunks are those of an array of the same 32-bit values."""
+        """The occupied ranges. They are 32-bit words where possible, to share chunks with equal arrays."""
         memory = self.owner.for_reading()
         return {
             (start, stop): memory[start:stop].view(np.uint8 if (stop - start) % 4 else np.uint32)
@@ -316,7 +319,7 @@ class Snapshot:
         self._saved = {key: entry for key, entry in self._saved.items() if not is_unwanted(entry[0])}
 
     def retake(self, parts: Iterable[Part]) -> None:
-        """Those of the parts that are here get their present contents."""
+        """Saves the present contents of those parts that the snapshot already has."""
         self._saved |= {part.key: (part, part.read()) for part in parts if part.key in self._saved}
 
     def again(self, budget: Budget | None = None) -> "Snapshot":

@@ -56,7 +56,7 @@ def furthest_apart(name: str, own: Errors, references: Errors) -> float:
 
 
 def judge(each: Mapping[str, Agreement], own: Errors, references: Errors) -> tuple[Agreement, bool]:
-    """Sums up how `each` result agrees, given both runs' errors. Also tells if the run is only less accurate.
+    """Combines the agreements of all results, and says whether the run is only less accurate.
 
     Two runs that are equal when unquantized cannot lie further apart than the sum of their errors. Within
     that distance, a run matches unless its error is the larger one.

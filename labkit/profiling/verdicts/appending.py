@@ -20,13 +20,13 @@ def list_node(placement: Placement) -> SparseNode | None:
 
 
 def storages_by_buffer(program: Program) -> dict[Buffer, Storage] | None:
-    """None once one of the program's trees is gone."""
+    """The tree that each of the program's buffers is bound to, or None if one has been freed."""
     trees, storages = [each for each in program.kernel.buffers if each.kind == "tree"], program.storages()
     return dict(zip(trees, storages, strict=True)) if len(trees) == len(storages) else None
 
 
 class ListOrders:
-    """Tell it of each launch, in order."""
+    """Knows which lists are unordered. It must be told of each launch, in order."""
 
     def __init__(self) -> None:
         self._unordered = weakref.WeakKeyDictionary[Storage, dict[SparseNode | None, bool]]()
@@ -44,7 +44,7 @@ class ListOrders:
 
 
 def _leaves_unordered(kernel: ops.Kernel) -> dict[_Node, bool]:
-    """False for the lists that it may sort or rewrite. To update each element where it is changes nothing."""
+    """Whether a kernel leaves each list unordered. False if it may sort or rewrite the list."""
     effects: dict[_Node, bool] = {}
     for top in kernel.body.ops:
         is_parallel = isinstance(top, ops.Parallel) and not top.is_serial

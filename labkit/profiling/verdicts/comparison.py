@@ -15,10 +15,10 @@ Size = tuple[int | tuple[int, ...], ...]
 
 
 class _Tolerance(NamedTuple):
-    """Shares of a float's scale. It never differs by more than `limit`.
+    """Allowed differences, as fractions of a float's scale. No float may differ by more than `limit`.
 
-    However little the step changed it, it may differ by `updated`, or by `overwritten` if the step did
-    not read its old value.
+    However little the step changed it, it may differ by `updated`, or by `overwritten` if the step did not
+    read its old value.
     """
 
     limit: float
@@ -33,7 +33,7 @@ _TOLERANCES = {  # By bytes per float.
 }
 _SHARE_OF_CHANGE = 1e-2
 _MOST_SHARE_OF_RESULT = 1e-2  # However large the inputs are.
-_MOST_DOUBTFUL = 8192  # In one result.
+_MOST_SUSPECTS = 8192  # In one result.
 _MOST_MISPAIRED = 1024  # In one list.
 _EXPONENTS = np.arange(-1073, 1025)  # All that `frexp` gives.
 
@@ -48,7 +48,7 @@ class Agreement(NamedTuple):
     max_error: float = 0.0
 
 
-class Standard(NamedTuple):
+class Criteria(NamedTuple):
     """How one result is judged. Its floats are no more precise than `float_bytes`, its sums than `sum_bytes`.
 
     With `only_rounding`, both runs are known to compute the same formula from the same `inputs`. With
@@ -71,19 +71,19 @@ class _Cells(NamedTuple):
 
 
 class Comparison:
-    """Compares one result with the reference's, and then refers to neither.
+    """Compares one result with the reference's, and keeps neither in memory.
 
-    A float is *doubtful* if it differs in more than its last digits. `agreement` first goes by the results
-    alone. While it `is_open`, `weigh_start` must finish it. `standard` is called only if a float differs.
+    A *suspect* is a float that differs in more than its last digits. `agreement` first goes by the results
+    alone. If it `needs_start`, call `check_against_start`. `criteria` is called only if a float differs.
     """
 
     def __init__(
-        self, result: Result, reference: Result, standard: Callable[[], Standard] = Standard
+        self, result: Result, reference: Result, criteria: Callable[[], Criteria] = Criteria
     ) -> None:
-        self.agreement, self.standard = Agreement(), Standard()
-        self.doubtful: _Cells | None = None
+        self.agreement, self.criteria = Agreement(), Criteria()
+        self.suspects: _Cells | None = None
         """Those that differ most."""
-        self._differing, self._doubtful = 0, 0
+        self._differing, self._suspect_count = 0, 0
         self._by_exponent = np.zeros(len(_EXPONENTS), np.int64)
         self._typical_of_all, self._needed_typical = 0.0, 0.0
         self._shape, self._bytes = reference.shape, _float_bytes(result, reference)
@@ -94,61 +94,64 @@ class Comparison:
         for piece in paired(result, reference):
             if (numbers := np.flatnonzero(piece.a != piece.b)).size:
                 if self._bytes and reference.dtype != object and is_first:
-                    self.standard, self._typical_of_all = standard(), _typical_magnitude(sample(reference)[1])
+                    self.criteria, self._typical_of_all = criteria(), _typical_magnitude(sample(reference)[1])
                 is_first = False
                 self._add(piece, numbers)
-        if self.is_open:
+        if self.needs_start:
             self._require(self._needed_typical <= self._typical(inputs=math.inf))
 
     @property
-    def is_open(self) -> bool:
-        return self.agreement.matches and self._doubtful > 0
+    def needs_start(self) -> bool:
+        return self.agreement.matches and self._suspect_count > 0
 
-    def weigh_start(self, starts: Mapping[str, Result], name: str, *, updated: bool, slack: float) -> None:
-        """`starts` has the values before the step of the reference's result, `name`, and of its inputs.
+    def check_against_start(
+        self, starts: Mapping[str, Result], name: str, *, updated: bool, slack: float
+    ) -> None:
+        """Compares each suspect's difference with how far the step moved it.
 
-        If the step `updated` the result, it read it before it wrote it. `slack` is allowed for other reasons.
+        `starts` has the reference's result, called `name`, and its inputs from before the step. `updated`
+        says that the step read the result before it wrote it. `slack` is a further allowance.
         """
-        standard, tolerance = self.standard, self._tolerance(self.standard.float_bytes)
-        inputs = {it: starts[it] for it in standard.inputs & starts.keys() if _float_bytes(starts[it])}
+        criteria, tolerance = self.criteria, self._tolerance(self.criteria.float_bytes)
+        inputs = {it: starts[it] for it in criteria.inputs & starts.keys() if _float_bytes(starts[it])}
         magnitudes = (
-            _typical_magnitude(sample(each)[1]) for each in inputs.values() if standard.only_rounding
+            _typical_magnitude(sample(each)[1]) for each in inputs.values() if criteria.only_rounding
         )
         typical = self._typical(inputs=max(magnitudes, default=0))
         self._require(self._needed_typical <= typical)
-        if standard.same_rounding and not slack:
-            self._require(2 * self._doubtful <= self._differing)
-        if not self.doubtful or (standard.only_rounding and standard.sum_bytes):
+        if criteria.same_rounding and not slack:
+            self._require(2 * self._suspect_count <= self._differing)
+        if not self.suspects or (criteria.only_rounding and criteria.sum_bytes):
             return  # Small terms that are added one by one to a large value round by much.
-        positions, wanted, apart = self.doubtful
+        positions, wanted, apart = self.suspects
         rounding = (tolerance.updated if updated else tolerance.overwritten) * _scale(wanted, typical)
 
-        def weigh_change(base: NDArray[Any], *, is_operand: bool) -> None:
+        def check_change(base: NDArray[Any], *, is_operand: bool) -> None:
             change = distances(wanted, base)
             allowed = rounding + _SHARE_OF_CHANGE * (change + _typical_magnitude(change)) + slack
             # A value that the reference only computed again says nothing of how it rounds.
             self._require(not ((apart > allowed) & (is_operand | (change > rounding))).any())
 
         if (old := self.values_in(starts.get(name))) is not None:
-            weigh_change(old, is_operand=updated)
+            check_change(old, is_operand=updated)
         for other, start in inputs.items():
             if other != name and start.shape == self._shape:
-                weigh_change(take(start, positions), is_operand=True)
+                check_change(take(start, positions), is_operand=True)
             elif other == name and old is not None:  # As `x[t, i]` comes from `x[t - 1, i]`.
                 axes = np.eye(positions.shape[1], dtype=np.intp)[:-1]
                 for offset in (*axes, *-axes):
-                    weigh_change(take(start, positions + offset), is_operand=True)
+                    check_change(take(start, positions + offset), is_operand=True)
 
     def values_in(self, other: Result | None) -> NDArray[Any] | None:
-        """What another array of numbers has at the doubtful positions, if it has as many axes."""
+        """Another array's values at the suspects' positions, or None if it has another number of axes."""
         if (
             other is None
-            or not self.doubtful
+            or not self.suspects
             or other.dtype == object
             or len(other.shape) != len(self._shape)
         ):
             return None
-        return take(other, self.doubtful.positions)
+        return take(other, self.suspects.positions)
 
     def _require(self, condition: bool) -> None:
         self.agreement = self.agreement._replace(matches=self.agreement.matches and bool(condition))
@@ -158,22 +161,22 @@ class Comparison:
 
     @property
     def _limit(self) -> float:
-        return self._tolerance(self.standard.float_bytes, self.standard.sum_bytes or 8).limit
+        return self._tolerance(self.criteria.float_bytes, self.criteria.sum_bytes or 8).limit
 
     def _typical(self, inputs: float) -> float:
-        """What a value that nearly cancelled is judged against.
+        """The magnitude against which a value that nearly cancelled is judged.
 
-        Where two programs may differ, only the doubtful values count, so that no large one hides them.
+        If the two programs may differ, only the suspects count, so that no large value hides them.
         """
         counts = self._by_exponent.cumsum()
         median = 2.0 ** (_EXPONENTS[counts.searchsorted(counts[-1] / 2)] - 1)
-        if not self.standard.only_rounding:
+        if not self.criteria.only_rounding:
             return float(median)
         most = _MOST_SHARE_OF_RESULT / self._limit * self._typical_of_all
         return max(float(median), self._typical_of_all, min(inputs, most))
 
     def _add(self, piece: Piece, numbers: NDArray[np.intp]) -> None:
-        """These values of the piece are not equal."""
+        """Takes account of the piece's unequal values, whose indices are `numbers`."""
         got, wanted = piece.a[numbers], piece.b[numbers]
         if "O" in (got.dtype.kind, wanted.dtype.kind):
             self.agreement = Agreement(False, math.inf)
@@ -188,26 +191,26 @@ class Comparison:
         sizes = _scale(wanted, 0)
         # The second term is for a value that cancelled. It stops at 1, so that sentinels do not raise it.
         scales = 2 * sizes + min(self._typical_of_all, 1)
-        doubtful = np.flatnonzero(apart > self._tolerance(self.standard.float_bytes).updated * scales)
-        numbers, wanted, apart, sizes = numbers[doubtful], wanted[doubtful], apart[doubtful], sizes[doubtful]
-        self._doubtful += len(doubtful)
+        suspects = np.flatnonzero(apart > self._tolerance(self.criteria.float_bytes).updated * scales)
+        numbers, wanted, apart, sizes = numbers[suspects], wanted[suspects], apart[suspects], sizes[suspects]
+        self._suspect_count += len(suspects)
         exponents = np.frexp(sizes[sizes > 0])[1] - _EXPONENTS[0]
         self._by_exponent += np.bincount(exponents, minlength=len(_EXPONENTS))
         with np.errstate(over="ignore"):
             self._needed_typical = (apart / self._limit - sizes).max(initial=self._needed_typical)
-        if piece.locate and len(doubtful):
+        if piece.locate and len(suspects):
             kept = self._furthest(wanted, apart)
             cells = _Cells(piece.locate(numbers[kept]), wanted[kept], apart[kept])
-            if self.doubtful:
-                cells = _Cells(*(np.concatenate(pair) for pair in zip(self.doubtful, cells, strict=True)))
+            if self.suspects:
+                cells = _Cells(*(np.concatenate(pair) for pair in zip(self.suspects, cells, strict=True)))
             kept = self._furthest(cells.wanted, cells.distances)
-            self.doubtful = _Cells(*(each[kept] for each in cells))
+            self.suspects = _Cells(*(each[kept] for each in cells))
 
     def _furthest(self, wanted: NDArray[Any], apart: NDArray[np.float64]) -> NDArray[np.intp]:
-        """The numbers of the values that differ most for their size."""
+        """The indices of the values with the largest relative differences."""
         with np.errstate(all="ignore"):
             closeness = _scale(wanted, self._typical_of_all) / apart
-        return np.argpartition(closeness, min(_MOST_DOUBTFUL, len(apart) - 1))[:_MOST_DOUBTFUL]
+        return np.argpartition(closeness, min(_MOST_SUSPECTS, len(apart) - 1))[:_MOST_SUSPECTS]
 
 
 def same_size(a: Mapping[str, Size], b: Mapping[str, Size]) -> bool:
@@ -270,7 +273,7 @@ def _pair_elements(a: Lists, b: Lists) -> NDArray[np.intp] | None:
 
 
 def distances(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.float64]:
-    """A NaN or an infinity is at no distance from itself, and infinitely far from all else."""
+    """Absolute differences. A NaN or an infinity is 0 from itself, and infinitely far from all else."""
     with np.errstate(all="ignore"):
         apart = abs(np.subtract(a, b, dtype=np.float64))
     if np.isfinite(apart).all():

@@ -62,7 +62,7 @@ class Dataflow:
             return any(any(dependences(LoopBody(loop))) for loop in loops if loop)
 
     def slice_of(self, name: str) -> Slice:
-        """Python may compute a value from anything that the kernels leave."""
+        """The slice of a result. One that Python computes may depend on anything that the kernels write."""
         with room_for_nesting():
             while self._trees:
                 kernel, trees = self._trees.popitem()

@@ -1,4 +1,4 @@
-"""Gives the values in the words that the lab has read from the active cells of a sparse, quantized field."""
+"""Decodes the words that the lab has read from the active cells of a sparse, quantized field."""
 
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,7 @@ _SLAB = 1 << 16  # One size for all, so that one kernel serves every number of c
 
 
 def decoded(placement: Placement, words: NDArray[Any], positions: NDArray[Any]) -> NDArray[Any]:
-    """`words` has the word of the cell at each row of `positions`."""
+    """The field's values. `words` has the word of the cell at each row of `positions`."""
     assert placement.packing is not None
     word, cell = placement.packing.word, np.zeros(len(words), words.dtype)
     for axis, count in placement.word_extents:

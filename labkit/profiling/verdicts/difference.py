@@ -49,7 +49,7 @@ def sample_difference(
     """Returns the reason if there is nothing to draw."""
     with sandbox.repeats([settings, reference_settings]) as guard:
         trial = Trial(sandbox, guard, settings, budget=Budget(0))
-        results = trial.outcome.results([name, *trial.returned_names], lasting=True)
+        results = trial.outcome.results([name, *trial.returned_names], as_copies=True)
         reference = Trial(sandbox, guard, reference_settings, budget=Budget(0))
         pair = pair_results(trial, results_that_count(trial, results), reference)
         if not pair or name not in pair.results or name not in pair.wanted:

@@ -31,6 +31,8 @@ def kernel_values(returns: Iterable[tuple[str, Sequence[Number]]]) -> dict[str, 
 
 
 class Effects(NamedTuple):
+    """The names of the results that a step affected."""
+
     changed: set[str]
     """The step changed or returned them."""
     computed: set[str]
@@ -50,7 +52,7 @@ def effects_between(
     accesses: FirstAccesses,
     programs: Collection[Program],
 ) -> Effects:
-    """`changed` has the parts that the step changed in place."""
+    """Compares the states before and after a step. `changed` has the parts that it changed in place."""
     stored: dict[str, Any] = {**after.fields, **after.arrays}
     earlier: dict[str, Any] = {**before.fields, **before.arrays}
     rebound = {name for name, each in stored.items() if _owner(each) is not _owner(earlier.get(name))}
@@ -76,5 +78,5 @@ def effects_between(
 
 
 def _owner(stored: object) -> object:
-    """A `DeviceArray` is a new description each time."""
+    """The object to test for identity, since a `DeviceArray` is made anew at each visit."""
     return stored.owner if isinstance(stored, DeviceArray) else stored

@@ -25,9 +25,10 @@ _ALWAYS_COPIED_BYTES = 1 << 18
 
 
 class Inventory:
-    """`fields` has those that the run `made` too, even if no name leads to them.
+    """The fields, arrays and Python values of a run, by name.
 
-    It also has the `hidden` ones: those in trees among the `inputs` that `reach` did not find.
+    `fields` includes those that the run `made` but no name leads to, and the `hidden` ones, which lie in
+    trees among the `inputs` that `reach` did not find.
     """
 
     def __init__(self, reached: Reached, made: Iterable[Field] = (), inputs: Iterable[Part] = ()) -> None:
@@ -39,7 +40,7 @@ class Inventory:
         self.values = reached.values
 
     def read(self, names: Collection[str], orders: ListOrders | None = None) -> dict[str, Result]:
-        """Those of the names that are here. Arrays and large fields are views, which change with them."""
+        """Returns the named results that exist. Arrays and large fields are views, and not copies."""
         fields = {name: field for name, field in self.fields.items() if name in names}
         sizes = {name: active_bytes(field) for name, field in fields.items()}
         most = _ALWAYS_COPIED_BYTES if sum(sizes.values()) > _MOST_COPIED_BYTES else _MOST_COPIED_BYTES
@@ -57,7 +58,7 @@ class Inventory:
 
 
 def _hidden_fields(inputs: Iterable[Part], found: set[Storage]) -> dict[str, Field]:
-    """They are numbered by their trees' places among the inputs, which are the same in every run."""
+    """The fields in input trees that no name leads to, numbered alike in every run."""
     trees = (part.owner for part in inputs if isinstance(part, Tree))
     numbers = {tree: number for number, tree in enumerate(trees, 1) if tree.alive and tree not in found}
     scalars = [each for each in list(placed_fields.values() if numbers else ()) if not each.is_open]
@@ -77,7 +78,7 @@ def _on_host(array: Array) -> NDArray[Any]:
 
 
 def _components(array: NDArray[Any]) -> NDArray[Any]:
-    """With one more axis, as a field has. A complex number has two components."""
+    """Adds a last axis for the component, as a field has. A complex number has two components."""
     if array.dtype.names:
         from numpy.lib.recfunctions import structured_to_unstructured
 

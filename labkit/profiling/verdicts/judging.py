@@ -12,7 +12,7 @@ from labkit.profiling.layout_choice import parse_layout
 from labkit.profiling.results.measurement import Evidence, Findings, Measurement
 from labkit.profiling.trial import Trial
 from labkit.profiling.verdicts import accuracy
-from labkit.profiling.verdicts.comparison import Agreement, Comparison, Standard, distances
+from labkit.profiling.verdicts.comparison import Agreement, Comparison, Criteria, distances
 from labkit.profiling.verdicts.effects import KERNEL_VALUE, RETURNED
 from labkit.profiling.verdicts.outputs import only
 from labkit.profiling.verdicts.pairing import Pair
@@ -25,20 +25,20 @@ def evidence_of(trial: Trial, results: Mapping[str, Result]) -> Evidence:
     outcome = trial.outcome
     computed = {name: each for name, each in results.items() if name in outcome.effects.computed}
     contents = {name: _contents(each) for name, each in computed.items() if each.dtype != object}
-    telling = frozenset(name for name in contents.keys() & outcome.effects.changed if not contents[name])
+    informative = frozenset(name for name in contents.keys() & outcome.effects.changed if not contents[name])
     lost = [
         name for name, held in contents.items() if held == "NaN" and name not in outcome.effects.python_values
     ]
     if not (outcome.traits.kernels or trial.returned_names):
-        why_none = "the step launches no kernel"
-    elif lost or (not telling and "NaN" in contents.values()):
-        why_none = f"{lost[0] if lost else 'the result'} is all NaN or infinite"
-    elif not telling:
-        why_none = (
+        why_unproven = "the step launches no kernel"
+    elif lost or (not informative and "NaN" in contents.values()):
+        why_unproven = f"{lost[0] if lost else 'the result'} is all NaN or infinite"
+    elif not informative:
+        why_unproven = (
             "the result is all zero" if set(contents.values()) == {"zero"} else "the step changes nothing"
         )
     else:
-        why_none = ""
+        why_unproven = ""
     kept = {
         name: each
         for name, each in results.items()
@@ -47,12 +47,15 @@ def evidence_of(trial: Trial, results: Mapping[str, Result]) -> Evidence:
         and each.size <= _MOST_KEPT_VALUES
     }
     return Evidence(
-        frozenset(outcome.effects.changed), telling, why_none, {name: it.copy() for name, it in kept.items()}
+        frozenset(outcome.effects.changed),
+        informative,
+        why_unproven,
+        {name: it.copy() for name, it in kept.items()},
     )
 
 
 def _contents(result: Result) -> str:
-    """Empty if a value is finite and not zero. Otherwise `zero`, or `NaN`, also for infinities."""
+    """Returns `zero` or `NaN` if the result has no finite value other than zero, and otherwise nothing."""
     found = "zero"
     for values, _, _ in side_by_side(result, result):
         if (values := values[values != 0]).size:
@@ -89,7 +92,7 @@ class Judge:
         is_same_program = trial.version is reference.version and _variables(row) == _variables(row.baseline)
         has_same_terms = is_same_program and _is_sparse(row) == _is_sparse(row.baseline)
 
-        def standard(name: str, own_name: str) -> Standard:
+        def criteria(name: str, own_name: str) -> Criteria:
             ours, theirs = mine.dataflow.slice_of(own_name), other.dataflow.slice_of(name)
             is_computed = name in other.effects.computed or own_name in mine.effects.computed
             only_rounding = has_same_terms and is_computed and not other.dataflow.depends_on_order
@@ -98,7 +101,7 @@ class Judge:
             float_bytes = 4 if is_python and not (mine.is_all_f64 and other.is_all_f64) else 8
             sum_bytes = min(filter(None, (ours.sum_bytes, theirs.sum_bytes)), default=None)
             is_from_kernels = is_computed and (not is_python or name.startswith(KERNEL_VALUE))
-            return Standard(
+            return Criteria(
                 min(float_bytes, theirs.float_bytes) if only_rounding else float_bytes,
                 sum_bytes if is_computed else None,
                 theirs.inputs if is_computed else frozenset(),
@@ -108,7 +111,7 @@ class Judge:
 
         def compare(name: str, result: Result) -> Comparison:
             theirs = self._names[name]
-            return Comparison(result, wanted[theirs], partial(standard, theirs, name))
+            return Comparison(result, wanted[theirs], partial(criteria, theirs, name))
 
         self._comparisons = {name: compare(name, results[name]) for name in self._names}
         self._unrepeatable = [
@@ -129,20 +132,23 @@ class Judge:
         self._unpaired = sorted(unpaired & (results.keys() | wanted.keys()))
         # The names may vary from run to run, as do the keys of a dict that come from a clock.
         self._must_pair = is_same_program and other.effects.changed == earlier.changed
-        self._telling = [
+        self._informative = [
             name
             for name in self._comparisons
-            if name in row.evidence.telling and self._names[name] in earlier.telling
+            if name in row.evidence.informative and self._names[name] in earlier.informative
         ]
         self._why_unproven = (
-            row.evidence.why_none
-            or (earlier.why_none and f"in the reference, {earlier.why_none}")
-            or ("" if self._telling else "the two runs change no result of the same name")
+            row.evidence.why_unproven
+            or (earlier.why_unproven and f"in the reference, {earlier.why_unproven}")
+            or ("" if self._informative else "the two runs change no result of the same name")
         )
 
     def verdict(self) -> tuple[Agreement, Findings, bool]:
-        """Also tells whether the row is merely less accurate. It may undo the steps of both trials."""
-        self._weigh_changes()
+        """Finishes the comparison, which may undo both steps.
+
+        The flag says that the row is only less accurate.
+        """
+        self._check_changes()
         each = {name: comparison.agreement for name, comparison in self._comparisons.items()}
         if self._must_pair:
             each |= dict.fromkeys(self._unpaired, Agreement(False, math.inf))
@@ -161,13 +167,13 @@ class Judge:
             unpaired=tuple(unpaired),
             unrepeatable=tuple(self._unrepeatable),
             padded=tuple(self._padded),
-            agreeing=tuple(it for it in self._telling if _can_be_output(it) and not only(wrong, [it])),
+            agreeing=tuple(it for it in self._informative if _can_be_output(it) and not only(wrong, [it])),
         )
         return agreement, findings, is_coarser
 
-    def _weigh_changes(self) -> None:
+    def _check_changes(self) -> None:
         pending = {
-            name: it for name, it in self._comparisons.items() if it.is_open and name in self._produced
+            name: it for name, it in self._comparisons.items() if it.needs_start and name in self._produced
         }
         if not pending:
             return
@@ -177,7 +183,7 @@ class Judge:
         updated = {name for name in pending if self._names[name] in self._updated}
         starts = self._trial.start_values(updated) if updated else {}
         own_starts = {name: pending[name].values_in(starts.pop(name, None)) for name in updated}
-        needed = set().union(*({self._names[name], *it.standard.inputs} for name, it in pending.items()))
+        needed = set().union(*({self._names[name], *it.criteria.inputs} for name, it in pending.items()))
         starts = self._reference.start_values(needed)
         for name, comparison in pending.items():
             theirs, slack = self._names[name], accuracy.furthest_apart(name, self._own, self._theirs)
@@ -185,7 +191,7 @@ class Judge:
             if own is not None and start is not None:  # The set-ups may have rounded differently too.
                 gaps = distances(own, start)
                 slack += gaps[np.isfinite(gaps)].max(initial=0)
-            comparison.weigh_start(starts, theirs, updated=name in updated, slack=slack)
+            comparison.check_against_start(starts, theirs, updated=name in updated, slack=slack)
 
 
 def _can_be_output(name: str) -> bool:

@@ -32,7 +32,7 @@ def _copy_tiles(x: template(), ndim: template(), corners: ArrayType(), tiles: Ar
 class LargeField:
     """A view of a field with at least one axis. As in `values_of`, one more axis is the component.
 
-    Positions count from the field's origin. Of a `vast` field, only the active tiles should be read.
+    Positions count from the field's origin. If it `is_mostly_empty`, read only its active tiles.
     """
 
     def __init__(self, field: Field) -> None:
@@ -40,11 +40,11 @@ class LargeField:
         self.shape = (*field.shape, len(self._scalars))
         self.dtype = np.dtype(field.dtype.numpy)
         self._config = dataclasses.replace(config.current(), backend="cpu", options=Options())
-        self.vast = not all(map(suits_an_array, self._scalars))
+        self.is_mostly_empty = not all(map(suits_an_array, self._scalars))
 
     @property
     def active_values(self) -> int:
-        """At most."""
+        """An upper bound on the number of active values."""
         return active_bytes(self._field) // self.dtype.itemsize
 
     def __getitem__(self, box: Box) -> NDArray[Any]:

@@ -33,8 +33,9 @@ _LEAST_BYTES_WORTH_A_VIEW = 8 << 20
 
 
 class Outcome:
-    """`fields` are those that the run made or the step used, and `shapes` says how large the problem is.
+    """The results of one run of the step, and what it used.
 
+    `fields` are those that the run made or the step used, and `shapes` says how large the problem is.
     `made` names the run's own fields, in the order of their declarations.
     """
 
@@ -91,22 +92,22 @@ class Outcome:
             hints=any(it.caching.block_local or it.caching.mesh_local or it.caching.bls for it in loops),
         )
 
-    def results(self, also: Collection[str] = (), *, lasting: bool = False) -> dict[str, Result]:
-        """The run's own fields, what the step changed or computed, and `also` these, as they are now.
+    def results(self, also: Collection[str] = (), *, as_copies: bool = False) -> dict[str, Result]:
+        """Reads the run's own fields, what the step changed or computed, and the names in `also`.
 
-        `lasting` ones stay as they are while other runs take place.
+        With `as_copies`, later runs cannot change what it returns.
         """
         names = {*_within(self.fields, self._own_trees), *self.effects.changed, *self.effects.computed, *also}
         results = self._after.read(names, self._guard.list_orders)
-        return {name: self._kept(name, each) for name, each in results.items()} if lasting else results
+        return {name: self._copied(name, each) for name, each in results.items()} if as_copies else results
 
     def release(self) -> None:
         """Let go of the fields and arrays."""
         self._after, self._own_trees, self.storages, self.fields = Inventory(Reached()), set(), set(), {}
 
-    def _kept(self, name: str, result: Result) -> Result:
+    def _copied(self, name: str, result: Result) -> Result:
         if isinstance(result, LargeField) and not storages_of(self._after.fields[name]) <= self._own_trees:
-            return result.whole() if result.vast else Copy(result)
+            return result.whole() if result.is_mostly_empty else Copy(result)
         if not isinstance(result, np.ndarray) or not isinstance(self._after.arrays.get(name), np.ndarray):
             return result
         if result.nbytes < _LEAST_BYTES_WORTH_A_VIEW:
@@ -121,7 +122,10 @@ def _within(fields: dict[str, Field], storages: set[Storage]) -> dict[str, Field
 def _shapes(
     fields: dict[str, Field], before: Inventory, after: Inventory, sized: Collection[Array]
 ) -> dict[str, Size]:
-    """An array that the step makes is a result, and tells the size only if nothing else does."""
+    """The shapes that define the problem size.
+
+    An array that the step makes counts only if nothing else does.
+    """
     shapes: dict[str, Size] = {
         name: (*field.shape, field.element_shape) if field.element_shape else field.shape
         for name, field in fields.items()
@@ -144,7 +148,7 @@ def _is_all_f64(programs: Collection[Program]) -> bool:
 
 
 def detached(value: object) -> object:
-    """A vector or a struct from a field is a view of its cell. This gives the values that it has now."""
+    """Copies a step's value, since a vector or a struct from a field is a view of its cell."""
     if isinstance(value, tuple | list) and value and all(each is None for each in value):
         return None  # As from `a(), b()`, which must match one fused kernel.
     if isinstance(value, Struct):

@@ -30,12 +30,14 @@ class Piece(NamedTuple):
 
 
 def side_by_side(a: Result, b: Result) -> Iterator[Piece]:
-    """Of two results of one shape. Cells that are zero in both may be left out."""
-    if _is_vast(a) or _is_vast(b):
+    """Yields matching pieces of two results of one shape. Cells that are zero in both may be left out."""
+    if _is_mostly_empty(a) or _is_mostly_empty(b):
         if isinstance(a, LargeField) and isinstance(b, LargeField) and (tiles := _tiles_of_either(a, b)):
             yield from _by_tiles(a, b, *tiles)
             return
-        a, b = (each.whole() if isinstance(each, LargeField) and each.vast else each for each in (a, b))
+        a, b = (
+            each.whole() if isinstance(each, LargeField) and each.is_mostly_empty else each for each in (a, b)
+        )
     if isinstance(a, Scattered) and isinstance(b, Scattered):
         positions = a.positions
         if np.array_equal(positions, b.positions):
@@ -83,11 +85,11 @@ def take(result: Result, positions: Positions) -> NDArray[Any]:
 
 
 def sample(result: Result) -> tuple[Positions, NDArray[Any]]:
-    """Some thousands of evenly spaced values, with their positions. Of a sparse result, active ones."""
+    """Some thousands of evenly spaced values and their positions. A sparse result gives active ones."""
     if isinstance(result, Scattered):
         chosen = _spaced(len(result.values))
         return result.positions[chosen], result.values[chosen]
-    if isinstance(result, LargeField) and result.vast:
+    if isinstance(result, LargeField) and result.is_mostly_empty:
         if (tiles := result.active_tiles()) is None:
             return sample(result.whole())
         corners, shape = tiles[0], (len(tiles[0]), *tiles[1], result.shape[-1])
@@ -102,8 +104,8 @@ def _spaced(count: int) -> NDArray[np.intp]:
     return np.arange(0, count, count // _SAMPLED_VALUES | 1)
 
 
-def _is_vast(result: Result) -> bool:
-    return isinstance(result, LargeField) and result.vast
+def _is_mostly_empty(result: Result) -> bool:
+    return isinstance(result, LargeField) and result.is_mostly_empty
 
 
 def _outside(result: Scattered) -> Positions:

@@ -15,7 +15,7 @@ _MOST_NAMED_ITEMS = 256
 
 
 def changed_names(before: Mapping[str, Any], after: Mapping[str, Any]) -> set[str]:
-    """The names, in two of `Reached.values`, that were bound anew. A container comes with such items."""
+    """The names whose values differ between two `Reached.values`, with the changed items of containers."""
     changed = set()
     for name, value in after.items():
         if name not in before or not _is_same(before[name], value):
@@ -48,7 +48,7 @@ def entries(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def as_array(entry: Any) -> NDArray[Any]:
-    """What is not a number becomes an object. Digits in text are left out, as rounding may change them."""
+    """Converts an entry for comparison. Digits in text are left out, as rounding may change them."""
     if isinstance(entry, str):
         entry = "".join(each for each in entry if not each.isdigit() and each not in "+-.")
     array = np.array(entry)

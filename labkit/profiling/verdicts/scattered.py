@@ -65,7 +65,7 @@ Values = NDArray[Any] | Scattered
 
 
 def values_of(field: Field, orders: ListOrders | None = None) -> Values:
-    """A copy, whose last axis is the component. With `orders`, that of a dynamic node has its `lists`."""
+    """Copies a field's values, with the component as the last axis. With `orders`, lists are kept too."""
     scalars = field.scalar_fields()
     shape = (*field.shape, len(scalars))
     is_array = all(map(suits_an_array, scalars))
@@ -78,12 +78,12 @@ def values_of(field: Field, orders: ListOrders | None = None) -> Values:
 
 
 def array_bytes(field: Field) -> int:
-    """What `to_numpy` takes."""
+    """The size of the array that `to_numpy` returns."""
     return math.prod(field.shape) * sum(scalar.dtype.nbytes for scalar in field.scalar_fields())
 
 
 def active_bytes(field: Field) -> int:
-    """At most what the values of the active cells take."""
+    """An upper bound on the size of the values of the active cells."""
     if not all(scalar.placement.is_sparse for scalar in field.scalar_fields()):
         return array_bytes(field)
     return sum(map(occupied_bytes, {scalar.storage for scalar in field.scalar_fields()}))
@@ -133,7 +133,7 @@ def _lists(scalars: Sequence[ScalarField], orders: ListOrders) -> Lists | None:
 
 
 def numbered(positions: NDArray[np.int64]) -> NDArray[np.int64]:
-    """A number for each row, from 0 and without gaps, which equal rows share."""
+    """Numbers the distinct rows from 0, and returns each row's number."""
     numbers, bound = np.zeros(len(positions), np.int64), 1
     for column in positions.T:
         low = int(column.min(initial=0))

@@ -13,6 +13,7 @@ import labkit as ti
 from labkit import viz
 from labkit.profiling import Experiment, load
 from labkit.profiling.remote import cluster
+from labkit.profiling.verdicts.difference import View
 
 
 @pytest.fixture(scope="module")
@@ -174,3 +175,22 @@ def test_a_cluster_without_workers_says_so_and_keeps_the_rows(client, monkeypatc
         lab.run(n=4)
 
     assert len(lab.results) == 1
+
+
+def test_an_earlier_text_and_outputs_work_with_a_client(notebook, client):
+    notebook.names["client"] = client
+    cell = """%%tikernel --client client --outputs x --set k=2 -o lab
+k = 1
+x, y = ti.field(int, 4), ti.field(int, 4)
+@ti.kernel
+def fill():
+    for i in x:
+        x[i], y[i] = {}, k
+"""
+    for value in (1, 2):
+        notebook.run(cell.format(value), cell_id="a")
+
+    lab = notebook.names["lab"]
+    assert lab.results.differs.fillna("").tolist() == ["x", "", ""]
+    assert lab.results.host.isna().tolist() == [False, True, False]
+    assert lab.difference(lab.measurements[0], "x", View()).unequal == 4
