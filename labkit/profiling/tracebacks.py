@@ -4,18 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from labkit.base.errors import InternalError, TaichiCompilationError, TaichiRuntimeError
+from labkit.base.errors import Diagnostic, InternalError, TaichiCompilationError, TaichiRuntimeError
 from labkit.profiling.sandbox.reachability import is_users_module
 
-# What labkit raises for a cell. Any other error from our code may be a bug, and keeps all its frames.
-_NO_BUGS = (
-    KeyboardInterrupt,
-    MemoryError,
-    SyntaxError,
-    ZeroDivisionError,
-    TaichiCompilationError,
-    TaichiRuntimeError,
-)
+# Any other error from our code may be a bug and keeps all its frames, unless it points at a user's line.
+_NO_BUGS = (KeyboardInterrupt, MemoryError, SyntaxError, TaichiCompilationError, TaichiRuntimeError)
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -44,7 +37,8 @@ def _hide_our_frames(error: BaseException | None, seen: set[int]) -> None:
         is_ours = module.partition(".")[0] == "labkit" or (is_ours and not is_users_module(module))
         kept += [] if is_ours else [entry]
         entry = entry.tb_next
-    if isinstance(error, InternalError) or (is_ours and not isinstance(error, _NO_BUGS)):
+    is_expected = isinstance(error, _NO_BUGS) or any(isinstance(each, Diagnostic) for each in error.args)
+    if isinstance(error, InternalError) or (is_ours and not is_expected):
         return
     for outer, inner in zip(kept, [*kept[1:], None], strict=False):
         outer.tb_next = inner

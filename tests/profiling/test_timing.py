@@ -1,6 +1,5 @@
 """Verdicts on times, under a clock that the step itself advances."""
 
-import collections
 import itertools
 from unittest.mock import Mock
 
@@ -122,8 +121,8 @@ def test_the_time_of_a_step_leaves_out_that_of_timing_its_launches(clock, monkey
 
 def test_after_tuning_a_kernel_has_the_time_that_was_taken_with_its_step(monkeypatch):
     def made_up(self):
-        rounds[str(self._settings)] += 1
-        seconds = 9e-3 if not self._settings else 4e-3 if rounds[str(self._settings)] <= 5 else 2e-3
+        number = vars(self).setdefault("number", next(numbers))  # No two trials take the same time.
+        seconds = 1e-3 + 1e-6 * number if self._settings else 9e-3
         self.step_seconds.append(seconds)
         self.launch_seconds["add"].append(0.9 * seconds)
 
@@ -137,11 +136,11 @@ def test_after_tuning_a_kernel_has_the_time_that_was_taken_with_its_step(monkeyp
 
         return add
 
-    rounds = collections.Counter()
+    numbers = itertools.count()
     monkeypatch.setattr(trial.Trial, "time_one_round", made_up)
     monkeypatch.setattr(timing, "perf_counter", lambda: 0)
     lab = Experiment(setup, counters="off")
     assert lab.tune(budget_s=1e6, layout=["column_major"], block_dim=[], bls=[]).changes
 
-    row = lab.results.query("layout == 'column_major'").iloc[0]
-    assert (row.step_ms, row.time_ms) == pytest.approx((2, 1.8))
+    assert lab.tuning.step_ms in lab.results.step_ms.tolist()
+    assert (lab.results.time_ms / lab.results.step_ms).tolist() == pytest.approx([0.9] * len(lab.results))

@@ -60,7 +60,10 @@ class Cluster:
         """
 
         def call(number: int) -> _Call:
-            bare = [dataclasses.replace(each, kernels=(), fields=(), counts=None) for each in baselines()]
+            bare = [
+                dataclasses.replace(each, kernels=(), fields=(), counts=None, against_earlier=None)
+                for each in baselines()
+            ]
             return worker.measure, (requests[number], bare, counting)
 
         queue = collections.deque(range(len(requests)))
