@@ -1,5 +1,6 @@
 """Layouts for named fields, wherever they were declared, and padded rows."""
 
+import functools
 import itertools
 import math
 import random
@@ -232,3 +233,15 @@ def test_spellings_of_one_choice_agree():
 def test_a_malformed_choice_is_refused(layout):
     with pytest.raises(ValueError, match=r"name|layout"):
         parse_layout(layout)
+
+
+def test_a_field_that_two_paths_lead_to_goes_by_the_shorter():
+    ps = ti.Struct.field({"m": ti.f32}, shape=4)
+    m = ps.m
+
+    def bump(_):
+        m[0] += 1
+
+    step = functools.partial(bump, [[[ps]]])
+    lab = Experiment(functools.partial(lambda own: own, step), counters="off")
+    assert lab.measurements[0].fields[0].name == "m"

@@ -198,7 +198,7 @@ class Sandbox:
     def with_inputs(self, reached: Reached) -> Reached:
         """Adds the workload's inputs to `reached`, under names that are the same in every run."""
         reached.extend(self.workload.inputs)
-        outer = {id(each): name for name, each in self._outer.items()}
+        outer = {id(each): name for name, each in reversed(self._outer.items())}
 
         def renamed(named: dict[str, Any]) -> dict[str, Any]:
             usable = {at: name for at, name in outer.items() if name not in named}

@@ -47,11 +47,11 @@ _CLOSE, _TIED = 1.15, 1.03
 _PENALTY = 1.02  # For each new value in a configuration, or noise would let useless ones pile up.
 _MOST_CONFIRMATIONS = 2  # On a busy machine, the first choice may have been lucky twice.
 # A step this long is first timed briefly on its own, and dropped if it takes this many times the best.
-_LEAST_SCREENED_MS, _HOPELESS = 5.0, 1.3
+_LEAST_SCREENED_MS, _HOPELESS = 5.0, 1.5
 _TEXT_WIDTH = 100
 
 _Cost = tuple[float, dict[str, float]]
-"""The milliseconds of a step, and those of each of its kernels."""
+"""The time of a step, and that of each of its kernels."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,28 +120,20 @@ def tune(lab: Lab, budget_s: float, listed: Mapping[str, Sequence[Any]], progres
         raise RuntimeError(f"there is nothing to tune, because the reference failed: {start.error}")
     arches = [*listed.get("arch", ()), lab.as_written["arch"]]
     space = Space(lab.perform(survey, arches), listed, lab.as_written)
-    search = Search(space.sizes, space.probes(_kernel_times(start)), [axis.kernels for axis in space.axes])
-    durations, tried, costs = [0.0], dict[Measurement, None](), dict[str, _Cost]()
+    evaluator = _Evaluator(lab, start)
+    probes = space.probes(_kernel_times(start))
+    search = Search(space.sizes, probes, [axis.kernels for axis in space.axes])
     for point in search:
-        now = monotonic()
-        reserve = min(_RESERVED_MEASUREMENTS * statistics.fmean(durations), _MOST_RESERVED_SHARE * budget_s)
-        if any(point) and now + reserve > started + budget_s:
+        reserve = min(_RESERVED_MEASUREMENTS * evaluator.seconds_each, _MOST_RESERVED_SHARE * budget_s)
+        if any(point) and monotonic() + reserve > started + budget_s:
             break
-        report("searching", (now - started) / budget_s)
-        configuration = space.configuration(point)
-        if (key := repr(configuration)) not in costs:  # Several points may give one configuration.
-            best_ms = min((step_ms for step_ms, _ in costs.values()), default=0)
-            if not (cost := _screen(lab, configuration, best_ms)):
-                tried[row := lab.measure(configuration)] = None
-                cost = _quiet_time(row) if _may_win(row, start) else math.inf, _kernel_times(row)
-                durations.append(monotonic() - now)
-            costs[key] = cost
-        step_ms, kernel_ms = costs[key]
-        search.record(point, step_ms * _PENALTY ** space.count_values(point), kernel_ms)
+        report("searching", (monotonic() - started) / budget_s)
+        cost, parts = evaluator.cost_of(space.configuration(point))
+        search.record(point, cost * _PENALTY ** space.count_values(point), parts)
     # A move that changes all fields or loops at once also changes some that do not matter.
     best = min(search.costs, key=search.costs.__getitem__)
-    simplest = space.configuration(search.pruned(best, _TIED - 1))
-    tried[pruned := lab.measure(simplest)] = None
+    pruned = evaluator.measure(space.configuration(search.pruned(best, _TIED - 1)))
+    tried = evaluator.rows
 
     report("timing again", 1)
     faster = [each for each in tried if _may_win(each, start) and _cost(each) < 1]
@@ -163,22 +155,57 @@ def tune(lab: Lab, budget_s: float, listed: Mapping[str, Sequence[Any]], progres
         why += f" Its match proves nothing, because {winner.findings.why_unproven}."
     times = (winner.baseline_step or winner.step).median, winner.step.median
     changes = {shown_name(key, lab.as_written): value for key, value in winner.changes.items()}
-    return Tuning(changes, *times, edits, why, len(costs.keys() | {repr(simplest)}), space)
+    return Tuning(changes, *times, edits, why, len(evaluator.costs), space)
 
 
-def _screen(lab: Lab, configuration: dict[str, Any], best_ms: float) -> _Cost | None:
-    """The cost of a configuration that is not worth a full measurement, or else None.
+class _Evaluator:
+    """Finds the cost of each configuration: its times, over the reference's time at that moment."""
 
-    One round costs less than the time model's prediction, which also has to compile and run the step.
-    """
-    if best_ms < _LEAST_SCREENED_MS or configuration.keys() - KNOBS.keys():
-        return None
-    cost = lab.perform(_time_briefly, configuration)
-    return cost if cost and cost[0] > _HOPELESS * best_ms else None
+    def __init__(self, lab: Lab, start: Measurement) -> None:
+        self._lab, self._start = lab, start
+        self._reference_ms, self._durations = _quiet_time(start), [0.0]
+        self.rows: dict[Measurement, None] = {}
+        self.costs: dict[str, _Cost] = {}
+        """By the text of the configuration, which several points of the space may share."""
+
+    @property
+    def seconds_each(self) -> float:
+        """How long a full measurement takes."""
+        return statistics.fmean(self._durations)
+
+    def cost_of(self, configuration: dict[str, Any]) -> _Cost:
+        if repr(configuration) not in self.costs and not self._is_hopeless(configuration):
+            self.measure(configuration)
+        return self.costs[repr(configuration)]
+
+    def measure(self, configuration: dict[str, Any]) -> Measurement:
+        started = monotonic()
+        self.rows[row := self._lab.measure(configuration)] = None
+        self._durations.append(monotonic() - started)
+        if row.baseline is self._start and row.baseline_step:
+            self._reference_ms = row.baseline_step.low
+        step_ms = _quiet_time(row) if _may_win(row, self._start) else math.inf
+        self._keep(configuration, step_ms, _kernel_times(row))
+        return row
+
+    def _is_hopeless(self, configuration: dict[str, Any]) -> bool:
+        """Times one round. The time model would take longer, as it also has to compile and run the step."""
+        best_ms = min((cost for cost, _ in self.costs.values()), default=0) * self._reference_ms
+        if best_ms < _LEAST_SCREENED_MS or configuration.keys() - KNOBS.keys():
+            return False
+        times = self._lab.perform(_time_briefly, configuration)
+        if times is None or times[0] <= _HOPELESS * best_ms:
+            return False
+        self._keep(configuration, *times)
+        return True
+
+    def _keep(self, configuration: dict[str, Any], step_ms: float, kernel_ms: dict[str, float]) -> None:
+        parts = {name: time / self._reference_ms for name, time in kernel_ms.items()}
+        self.costs[repr(configuration)] = step_ms / self._reference_ms, parts
 
 
 def _time_briefly(sandbox: Sandbox, settings: dict[str, Any]) -> _Cost | None:
-    """The lowest times of one round. None if it fails, which the full measurement will report."""
+    """The lowest milliseconds of one round. None if it fails, which the full measurement will report."""
     with contextlib.suppress(MemoryError), sandbox.repeats(settings) as guard, contextlib.suppress(Exception):
         trial = Trial(sandbox, guard, settings, budget=Budget())
         trial.time_one_round()
@@ -204,7 +231,7 @@ def _kernel_times(measurement: Measurement) -> dict[str, float]:
 
 
 def _quiet_time(measurement: Measurement) -> float:
-    """The first quartile, by which the search ranks. Other work on the machine only adds time."""
+    """The first quartile of its times, since other work on the machine only adds time."""
     return measurement.step.low if measurement.step else math.inf
 
 

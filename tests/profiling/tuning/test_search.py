@@ -8,7 +8,7 @@ import pytest
 
 import labkit as ti
 from labkit.compiler.ir.remarks import Kind
-from labkit.profiling import Experiment, jobs
+from labkit.profiling import Experiment, jobs, recording
 from labkit.profiling.counters.counts import Counts, Origin
 from labkit.profiling.results.measurement import Findings, Measurement, Timing
 from labkit.profiling.trial import Trial
@@ -249,3 +249,17 @@ def test_a_hopeless_configuration_of_a_slow_step_gets_no_full_measurement(monkey
 
     assert lab.results.layout.tolist() == ["as_written", "row_major", "morton"]
     assert (tuning.tried, tuning.changes) == (4, {"layout": "row_major"})
+
+
+def test_a_machine_that_gets_faster_does_not_lead_the_search_astray(monkeypatch):
+    measurements = itertools.count(1)
+
+    def time_in_turn(trials, *_):
+        drift = 0.5 ** next(measurements)
+        return [steady(drift * (2 if "layout" in each._settings else 1)) for each in trials]
+
+    monkeypatch.setattr(recording, "time_in_turn", time_in_turn)
+    lab = Experiment(setup, counters="off")
+    lab.tune(1e6, layout=["morton"], block_dim=[64], tile=[], lanes=[])
+
+    assert [each.changes for each in lab.measurements[1:3]] == [{"layout": "morton"}, {"block_dim": 64}]
