@@ -68,11 +68,10 @@ class DeclaredField:
         shape = shape or self.positional[0]
         sizes = _sizes(file, shape, len(field.shape), is_sequence=bool(declared.shape_is_sequence))
         name = assigned_name(file, call)
-        self.anchor = file.statement(call) if name else None
+        self.anchor = file.statement(call) if name and file.stands_alone(file.statement(call)) else None
         self.named = NamedField(
             field, name, sizes, _operand(file, shape), _operand(file, offset) if offset else ""
         )
-        file.change_arguments(call)  # Raises if they are unpacked.
 
 
 class PlacedField:
@@ -85,7 +84,6 @@ class PlacedField:
         found = [sources.call_at(each.site, "place") for each in placements]
         self.file, call = file, _ = found[0]
         for other_file, other in found:
-            other_file.change_arguments(other)  # Raises if they are unpacked.
             if other_file is not file or file.function(other) is not file.function(call):
                 raise CannotEditError("its parts are placed in several functions")
         self.arguments = {
@@ -96,6 +94,8 @@ class PlacedField:
             name = _operand(file, call.args[placements[0].argument])
         else:
             name = self._declared_name(field, sources, call)
+        if not file.stands_alone(self.anchor):
+            raise CannotEditError(f"line {self.anchor.lineno} holds several statements")
         sizes, self.container = _node_sizes(file, call, placements[0])
         shape, offset = keyword_value(call, "shape"), keyword_value(call, "offset")
         if shape:
@@ -173,6 +173,12 @@ def _sizes(file: SourceFile, node: ast.expr, count: int, *, is_sequence: bool) -
     """The source of each of `count` sizes, from that of one size or a sequence."""
     if not is_sequence:
         return (_operand(file, node),) * count
+    if (
+        isinstance(node, ast.BinOp)
+        and isinstance(node.op, ast.Mult)
+        and isinstance(node.left, ast.Tuple | ast.List)
+    ):
+        node = node.left  # As in `(n,) * dim`.
     if isinstance(node, ast.Tuple | ast.List) and not any(isinstance(it, ast.Starred) for it in node.elts):
         return tuple(_operand(file, each) for each in node.elts) * (count // len(node.elts))
     return tuple(ast.unparse(ast.Subscript(node, ast.Constant(axis))) for axis in range(count))

@@ -96,9 +96,8 @@ def _edits(
 def _hints_above(file: SourceFile, node: ast.For) -> list[ast.Call]:
     """The calls of hints that stand directly above a loop, the nearest first."""
     block = file.block(node)
-    alone = {each for each in block if sum(other.lineno == each.lineno for other in block) == 1}
     above = reversed(block[: block.index(node)])
-    calls = (each.value if isinstance(each, ast.Expr) and each in alone else None for each in above)
+    calls = (each.value if isinstance(each, ast.Expr) and file.stands_alone(each) else None for each in above)
     hints = itertools.takewhile(
         lambda call: isinstance(call, ast.Call) and last_name(call.func) in _HINTS, calls
     )

@@ -83,6 +83,12 @@ class SourceFile:
         lists = (value for _, value in ast.iter_fields(self.parents[statement]) if isinstance(value, list))
         return next(each for each in lists if statement in each)
 
+    def stands_alone(self, statement: ast.stmt) -> bool:
+        """Whether no other statement shares its lines."""
+        before = self.text[self._line_starts[statement.lineno - 1] : self.start(statement)]
+        after = self.text[self.end(statement) : self._line_starts[statement.end_lineno or 0]]
+        return not before.strip() and after.strip()[:1] in ("", "#")
+
     def source(self, node: Argument) -> str:
         return self.text[self.start(node) : self.end(node)]
 
@@ -122,9 +128,7 @@ class SourceFile:
         self, call: ast.Call, dropped: Collection[Argument] = (), keywords: Mapping[str, str | None] = {}
     ) -> list[Edit]:
         """Drops arguments, and sets keywords. A keyword whose value is None is dropped too."""
-        given = {each.arg: each for each in call.keywords}
-        if None in given or any(isinstance(each, ast.Starred) for each in call.args):
-            raise CannotEditError(f"the call on line {call.lineno} unpacks its arguments")
+        given = {each.arg: each for each in require_plain_arguments(call).keywords}
         dropped = [*dropped, *(given[name] for name in keywords if name in given and not keywords[name])]
         arguments: list[Argument] = [*call.args, *call.keywords]
         kept = [each for each in arguments if each not in dropped]
@@ -147,10 +151,9 @@ class SourceFile:
             self._line_starts[first_line(statement) - 1],
             self._line_starts[statement.end_lineno or 0],
         )
-        indentation = self.text[self._line_starts[statement.lineno - 1] : self.start(statement)]
-        if indentation.strip() or self.text[self.end(statement) : end].strip()[:1] not in ("", "#"):
+        if not self.stands_alone(statement):
             raise CannotEditError(f"line {statement.lineno} holds several statements")
-        return start, end, indentation
+        return start, end, self.text[self._line_starts[statement.lineno - 1] : self.start(statement)]
 
 
 class Sources(dict[str, SourceFile]):
@@ -164,13 +167,19 @@ class Sources(dict[str, SourceFile]):
         file, line, column = site.end
         for call in self[file].calls(name):
             if (call.end_lineno, call.end_col_offset) == (line, column):
-                return self[file], call
+                return self[file], require_plain_arguments(call)
         raise CannotEditError(f"{shown_file(file)}:{line} does not call `{name}` itself")
 
 
 def last_name(node: ast.expr) -> str:
     """`c` for `a.b.c`, and for `c`."""
     return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def require_plain_arguments(call: ast.Call) -> ast.Call:
+    if not all(each.arg for each in call.keywords) or any(isinstance(it, ast.Starred) for it in call.args):
+        raise CannotEditError(f"the call on line {call.lineno} unpacks its arguments")
+    return call
 
 
 def first_line(statement: ast.stmt) -> int:

@@ -129,6 +129,26 @@ def step():
     )
 
 
+def test_unusual_declarations_are_edited_or_left_with_their_reason(notebook):
+    cell = """n, options = 6, {"shape": 6}
+if n: a = ti.field(ti.i32, (n,) * 2)
+b = ti.field(ti.i32, shape=(n,) * 2)
+c = ti.field(ti.i32, **options)
+@ti.kernel
+def step():
+    for i, j in a:
+        a[i, j] = b[j, i] + c[i] + j
+"""
+    lab = notebook.lab("--counters off", cell)
+    wanted, code, _ = lab.perform(observe, {"layout": "a=blocked:4; b=pad:1"})
+
+    assert "ti.root.dense(ti.ij, (n, n + 1)).place(b, shape=(n,) * 2)" in code
+    assert "line 5 unpacks its arguments" in lab.perform(observe, {"layout": "c=pad:1"})[1]
+    np.testing.assert_equal(
+        notebook.lab("--counters off", pasted(cell, code)).perform(observe, {})[0], wanted
+    )
+
+
 def test_a_shape_in_place_must_fit_its_node():
     with pytest.raises(ti.TaichiRuntimeError, match=r"shape \(9,\) does not fit a node of shape \(8,\)"):
         ti.root.dense(ti.i, 8).place(ti.field(ti.f32), shape=9)
