@@ -1,22 +1,27 @@
-"""`%%tikernel`: parses the options, builds the experiment and shows its panel."""
+"""`%%tikernel` and `%tiprofile`: each parses its options, builds an experiment and shows its panel."""
 
 import argparse
+import functools
 import keyword
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, NoReturn
 
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
-from IPython.core.magic import Magics, cell_magic, magics_class
+from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
+from IPython.display import display
 from IPython.utils.capture import capture_output
 
+from labkit import profile_command
+from labkit.base.taichi_alias import standing_in
 from labkit.profiling.counters.sources import Method, prepare
 from labkit.profiling.experiment import Experiment, check_variable
 from labkit.profiling.jobs import CannotSendError
 from labkit.profiling.knobs import KNOBS
+from labkit.profiling.programs.running import run_program
 from labkit.profiling.tracebacks import hiding_our_frames
 from labkit.profiling.tuning.precision import DEFAULT_STEPS, check_bound
 from labkit.profiling.tuning.tuner import DEFAULT_BUDGET_S, check_budget, check_searchable
@@ -24,6 +29,7 @@ from labkit.profiling.verdicts.outputs import UnknownOutputError
 from labkit.profiling.versions import History
 from labkit.profiling.workload import Cell, NoStepError
 from labkit.viz.panel.widget import Panel
+from labkit.viz.program_report import ReportView
 
 _MOST_HISTORIES = 256
 
@@ -44,6 +50,7 @@ class Options(NamedTuple):
     outputs: list[str]
     against: str | None
     fresh: bool
+    taichi: bool
 
 
 class _Parser(argparse.ArgumentParser):
@@ -73,6 +80,7 @@ _parser.add_argument(
 )
 _parser.add_argument("--against", metavar="NAME", help="Compares the cell with this experiment.")
 _parser.add_argument("--fresh", action="store_true", help="Forgets the cell's earlier texts.")
+_parser.add_argument("--taichi", action="store_true", help="Lets the cell's modules say `import taichi`.")
 _parser.add_argument("--client", metavar="NAME", help="Measures on the workers of this Dask client.")
 _parser.add_argument("-o", dest="output", metavar="NAME", help="Binds the experiment to NAME.")
 
@@ -112,7 +120,7 @@ def parse_options(line: str) -> Options:
     if not all(outputs):
         raise UsageError("--outputs: give the names of results, as in --outputs u,total")
     settings = given.output, given.counters, given.caches, given.client
-    return Options(values, variables, *settings, *searches, outputs, given.against, given.fresh)
+    return Options(values, variables, *settings, *searches, outputs, given.against, given.fresh, given.taichi)
 
 
 def _budget(given: argparse.Namespace, values: dict[str, list[str]]) -> float | None:
@@ -152,14 +160,14 @@ def _split(text: str) -> list[str]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def _quiet(*, taichi: bool = False) -> Iterator[None]:
     """Swallows what a repeat of the cell prints, displays or plots."""
     pyplot: Any = sys.modules.get("matplotlib.pyplot")
     figures = pyplot.get_fignums() if pyplot else []
     if figures:
         pyplot.figure()  # Or the repeat would draw on the figure of the first run.
     try:
-        with capture_output():
+        with capture_output(), standing_in() if taichi else nullcontext():
             yield
     finally:
         for number in set(pyplot.get_fignums() if pyplot else ()) - set(figures):
@@ -234,16 +242,17 @@ class LabMagics(Magics):
             with _usage_errors("--set: "):
                 for name in options.variables:
                     check_variable(name, workload.variables)
-            experiment = Experiment(
-                workload,
-                counters=options.counters,
-                caches=options.caches,
-                client=client,
-                outputs=options.outputs,
-                against=against,
-                history=self._history(fresh=options.fresh),
-                quiet=_quiet,
-            )
+            with standing_in() if options.taichi else nullcontext():
+                experiment = Experiment(
+                    workload,
+                    counters=options.counters,
+                    caches=options.caches,
+                    client=client,
+                    outputs=options.outputs,
+                    against=against,
+                    history=self._history(fresh=options.fresh),
+                    quiet=functools.partial(_quiet, taichi=options.taichi),
+                )
         except (NoStepError, CannotSendError) as error:
             raise UsageError(str(error)) from None
         except UnknownOutputError as error:
@@ -280,6 +289,33 @@ class LabMagics(Magics):
         return experiment.value
 
     tikernel.__doc__ = f"{tikernel.__doc__}\n\n{_parser.format_help()}"
+
+    @line_magic
+    @hiding_our_frames
+    def tiprofile(self, line: str) -> None:
+        """Profile a Taichi program, and open one of its frames in the lab."""
+        with _usage_errors():
+            request = profile_command.parse(shlex.split(line), in_notebook=True)
+        self._close_previous()
+        run = run_program(request.script, request.arguments, request.frames, request.seconds)
+        report = profile_command.report_on(run, request)
+        display(ReportView(report))
+        try:
+            with _usage_errors():
+                experiment = profile_command.experiment_on(run, report, request, _quiet)
+            if request.name:
+                self.shell.user_ns[request.name] = experiment
+            panel = self.panels[self._cell_id] = Panel(experiment)
+            panel.show()
+            panel.sweep([])
+            if request.tune and not run.error:
+                with panel.busy() as progress:
+                    profile_command.tune(experiment, request, progress)
+        finally:
+            if run.error and not isinstance(run.error, SystemExit):
+                raise run.error from run.error.__cause__
+
+    tiprofile.__doc__ = f"{tiprofile.__doc__}\n\n{profile_command.new_parser(in_notebook=True).format_help()}"
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:

@@ -55,6 +55,7 @@ def run_page(tmp_path, monkeypatch, capsys):
     from traitlets.config import Config
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)  # As in Jupyter.
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.setenv("LABKIT_FRAMES", "3")
     for name in ("DISPLAY", "TI_GUI_SHOW"):

@@ -3,9 +3,8 @@
 import argparse
 import os
 import sys
-from pathlib import Path
 
-_STAND_IN = Path(__file__).parents[1] / "compat"
+from labkit.base.taichi_alias import child_environment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,5 +19,4 @@ def run(given: argparse.Namespace) -> None:
     """Python itself takes over, so arguments, tracebacks, signals and the exit status are all its own."""
     if not given.words:
         sys.exit("usage: labkit run SCRIPT [ARGUMENT ...]")
-    search_path = os.pathsep.join(filter(None, [str(_STAND_IN), os.environ.get("PYTHONPATH")]))
-    os.execve(sys.executable, [sys.executable, *given.words], os.environ | {"PYTHONPATH": search_path})
+    os.execve(sys.executable, [sys.executable, *given.words], os.environ | child_environment())

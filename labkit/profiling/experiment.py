@@ -363,6 +363,10 @@ class Experiment:
         values = self.as_written if measurement.other_version else measurement.values
         return {name: values[name] for name in (*KNOBS, *self.variables)}
 
+    def offer(self, knob: str) -> Sequence[Any]:
+        """The stops of a knob's slider."""
+        return KNOBS[knob].offer
+
     def why_inert(self, name: str, values: Collection[Any] = ()) -> str:
         """Why a knob or a variable, or else these `values` of it, cannot affect the step. Empty if it can."""
         if name not in KNOBS:

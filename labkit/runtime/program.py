@@ -73,7 +73,7 @@ class Program:
         self._written_trees = [weakref.ref(storages[tree]) for tree in trees if tree in written]
         self.written_arrays = [position for position, array in enumerate(arrays) if array in written]
         self._draws_random, self._profiled = uses_random(kernel), config.kernel_profiler
-        self._internal = internal
+        self._internal, self.launches = internal, 0
         self.random_keys: OrderedDict[tuple[Number, ...], int] = OrderedDict()
         """The key of the last launch with each tuple of parameters, which `kernel.grad` uses again."""
         with collection_paused(), room_for_nesting():
@@ -109,6 +109,7 @@ class Program:
         if self._draws_random:
             self.remember_key(tuple(params), key := workspace.current().random.next_key())
             params = (*params, key)
+        self.launches += 1
         hook = workspace.current().hook
         if ((hook is None or self in hook.ignored) and not self._profiled) or self._internal:
             return self.backend.launch(self.binding, params, trees, arrays)

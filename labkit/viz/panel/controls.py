@@ -71,7 +71,7 @@ class Controls:
 
     def _add(self, name: str, listed: list[Any]) -> None:
         values = [self._experiment.as_written[name], *listed]
-        offered = list(KNOBS[name].offer if name in KNOBS else _extra_values(values))
+        offered = list(self._experiment.offer(name) if name in KNOBS else _extra_values(values))
         is_complete = all(value in offered for value in values)
         slider = self.sliders[name] = widgets.SelectionSlider(
             description=shown_name(name, self._experiment.as_written),

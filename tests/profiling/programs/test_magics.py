@@ -1,0 +1,77 @@
+"""`%tiprofile`, and `%%tikernel --taichi`."""
+
+import sys
+import types
+
+import pytest
+from IPython.core.error import UsageError
+
+from labkit.runtime import config
+
+
+def test_a_frame_gets_the_panel_and_its_sliders(write, notebook, capsys):
+    write()
+    settings = config.current()
+    notebook.run("%tiprofile main.py --frames 2 -o lab")
+    lab, sliders = notebook.names["lab"], notebook.panel().controls.sliders
+
+    assert "spread: 6 launches" in capsys.readouterr().out
+    assert config.current() is settings and "plate" not in notebook.names
+    assert not any(sliders[name].disabled for name in ("layout", "block_dim"))
+    sliders["layout"].value = "plate.u=soa"
+    sliders["layout"].value = "*=blocked:8"
+    lab.run(layout={"flux": "column_major"}, tile=8)
+    lab.run(layout="soa")
+    results = lab.results
+    assert set(results.layout) == {"as_written", "plate.u=soa", "*=blocked:8", "flux=column_major", "*=soa"}
+    assert (
+        results.matches.all() and results.why.notna().all() and set(results.kernel) == {"spread", "advance"}
+    )
+
+
+def test_an_edited_module_is_read_again_and_the_notebooks_own_stays(write, notebook, tmp_path, monkeypatch):
+    write()
+    monkeypatch.syspath_prepend(tmp_path)
+    notebook.run("%%tikernel --taichi\nimport heat\nheat.Plate().step()")
+    ours = sys.modules["heat"]
+    (tmp_path / "heat.py").write_text((tmp_path / "heat.py").read_text().replace("spread", "diffuse"))
+    notebook.run("%tiprofile --frames 2 -o lab main.py")
+
+    assert set(notebook.names["lab"].results.kernel) == {"diffuse", "advance"}
+    assert sys.modules.pop("heat") is ours
+
+
+def test_a_program_that_raises_leaves_its_report_and_its_frame(write, notebook, capsys):
+    write(after_each_frame="if gui.frame == 2: 1 / 0")
+    with pytest.raises(ZeroDivisionError):
+        notebook.run("%tiprofile main.py -o lab")
+
+    assert "raised ZeroDivisionError after 2 frames" in capsys.readouterr().out
+    assert notebook.names["lab"].results.error.isna().all()
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("main.py -o 1x", "not a Python name"),
+        ("absent.py", "no file"),
+        ("'main.py", "quotation"),
+        ("heat.py", "launched no kernel"),
+        ("main.py --frames 2 --outputs nothing", "'nothing' is no result"),
+    ],
+)
+def test_a_wrong_line(line, complaint, write, notebook):
+    write()
+    with pytest.raises(UsageError, match=complaint):
+        notebook.run(f"%tiprofile {line}")
+
+
+def test_a_cells_modules_import_labkit_as_taichi_in_every_run(write, notebook, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "taichi", real := types.ModuleType("taichi"))
+    cell = "import heat, taichi.math\nplate = heat.Plate()\nplate.start()\nplate.step()"
+    lab = notebook.lab("--taichi --layout soa", cell)
+
+    assert lab.run(block_dim=64).matches.all()
+    assert sys.modules.pop("heat").ti is notebook.names["ti"]
+    assert sys.modules["taichi"] is real and "taichi.math" not in sys.modules
