@@ -5,7 +5,7 @@ It runs on whole accesses, and again after they are lowered.
 
 from labkit.compiler.analysis import cost
 from labkit.compiler.ir import ops
-from labkit.compiler.ir.int_info import info_of
+from labkit.compiler.ir.int_info import info_of, linear_form
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
@@ -58,8 +58,13 @@ def _is_left(op: ops.Labelled) -> bool:
     return op.label in op.body.effects().leaves
 
 
+def _writes_cell(op: Op) -> bool:
+    return isinstance(op, ops.Store | ops.Atomic)
+
+
 class _Simplifier(Rewriter):
     changed_control = False
+    serial_depth = 0
     shared: frozenset[object] = frozenset()  # The locals from outside that the open parallel loop writes.
 
     def rewrite(self, op: Op) -> Op | None:
@@ -86,7 +91,37 @@ class _Simplifier(Rewriter):
                 return None
             case ops.For() | ops.Loop():
                 hoist_invariants(self, op)
+                self.serial_depth += 1
+                if isinstance(op, ops.For) and (trips := self.bounded_trips(*self.args(op))):
+                    self.count_from_zero(op, trips)
+                else:
+                    super().rewrite(op)
+                self.serial_depth -= 1
+                return None
         return super().rewrite(op)
+
+    def bounded_trips(self, begin: Op, end: Op) -> Op | None:
+        """The trips of `range(x, x + c)` or `range(x, min(x + c, y))`, where `x` is not a constant."""
+        b, start = self.b, linear_form(begin, exact=True)
+        limits = end.args if isinstance(end, ops.Arith) and end.kind == "min" else (end,)
+        for limit in limits if start.terms else ():
+            form = linear_form(limit, exact=True)
+            if form.terms == start.terms and 0 < (most := form.constant - start.constant) <= begin.dtype.max:
+                if limit is end:
+                    return b.const(most, begin.dtype)
+                if info_of(end).low - info_of(begin).high >= begin.dtype.min and begin.dtype.is_signed:
+                    return b.arith("min", b.sub(end, begin), most)
+        return None
+
+    def count_from_zero(self, loop: ops.For, trips: Op) -> None:
+        """The analyses then see that the index is `begin` plus a bounded counter, as in a tile."""
+        b, (begin, end) = self.b, self.args(loop)
+        self.changed_control = True
+        with b.for_(b.const(0, begin.dtype), trips, loop.label, self.only_read(loop)) as counter:
+            index = b.add(begin, counter)
+            if type(trips) is not ops.Const:
+                b.assume(b.arith("lt", index, end))
+            self.loop_body(loop, (index,))
 
     def flatten(self, op: ops.If) -> None:
         """Run both sides, and select what they assign."""
@@ -108,6 +143,12 @@ class _Simplifier(Rewriter):
         trips = cost.constant_trips(loop.clone(self.args(loop)))
         if trips is None or trips > cost_model.MAX_UNROLLED_TRIPS or _is_left(loop):
             return False
+        if (
+            self.serial_depth
+            and trips >= cost_model.MIN_INNER_TRIPS
+            and any(map(_writes_cell, loop.body.ops))
+        ):
+            return False  # Until it is lowered, it may take the lanes, or keep its cell in a local.
         return trips <= 1 or trips * cost.work(loop.body) <= cost_model.MAX_UNROLLED_WORK
 
     def unroll(self, loop: ops.For) -> None:

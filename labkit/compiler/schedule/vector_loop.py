@@ -1,10 +1,13 @@
 """Chooses the vector loop: the one of a nest that the lanes run along. It looks at whole accesses.
 
 The parallel loop is the default. But in `for i in range(n): for j in range(n): x[i, j]`, lanes along
-`i` would gather, so an inner loop whose iterations are independent takes them instead. Where lanes would
+`i` would gather, so an inner loop whose iterations are independent takes them instead. That
+may be one in the middle of the nest, as `j` is in a tiled matrix product. Where lanes would
 mostly wait for each other and work one by one, they run ahead in an inner loop that searches, and
 otherwise none are used.
 """
+
+from collections.abc import Sequence
 
 from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.conflict_tests import conflict_tests
@@ -71,7 +74,9 @@ def inner_vector_loops(loop: ops.Parallel, *, fast_math: bool) -> set[Op] | None
     if not innermost or not loop.body.indices or not loop.vectorize or loop.plan.vector_loop == "outer":
         return None
     if loop.plan.vector_loop == "inner":
-        return {op for op in innermost if is_long_search(op) or _can_take_lanes(op, fast_math)} or None
+        able = [op for op in innermost if is_long_search(op) or _can_take_lanes(op, fast_math)]
+        chosen = {_gather_free_loop(op, loops, fast_math) or op for op in able}
+        return _outermost(chosen) or None
     axis = loop.follows.layout.fastest_axis if loop.follows else None
     outer = _Along(loop.body, loop.body.indices[-1 if axis is None else axis])
     better: set[Op] = set()
@@ -82,6 +87,14 @@ def inner_vector_loops(loop: ops.Parallel, *, fast_math: bool) -> set[Op] | None
             continue
         diverges = outer.divergence.diverges(inner)
         mostly_waits = diverges and work < cost_model.ARITHMETIC_PER_SCALAR_OP * serial
+        if (
+            serial
+            and (gather_free := _gather_free_loop(inner, loops, fast_math))
+            and gather_free is not inner
+        ):
+            better.add(gather_free)
+            losing += work * cost.repeats(inner)
+            continue
         if is_long_search(inner):
             along = _Along(Region(inner.body.ops[:-1]), inner.body.indices[0])
             gathers = sum(along.is_serial(op) for op in inner.body.ops if isinstance(op, ops.Load))
@@ -96,7 +109,31 @@ def inner_vector_loops(loop: ops.Parallel, *, fast_math: bool) -> set[Op] | None
                 better.add(inner)
         if inner in better or mostly_waits:
             losing += work * cost.repeats(inner)
-    return better if 2 * losing > sum(cost.work(op.body) * cost.repeats(op) for op in innermost) else None
+    return (
+        _outermost(better)
+        if 2 * losing > sum(cost.work(op.body) * cost.repeats(op) for op in innermost)
+        else None
+    )
+
+
+def _gather_free_loop(inner: ops.Structure, loops: Sequence[ops.Structure], fast_math: bool) -> Op | None:
+    """The deepest long loop, of `inner` and those around it, along which lanes neither gather nor wait."""
+    for loop in reversed(loops):
+        nest = [loop, *loop.body.walk()]
+        if (
+            inner in nest
+            and cost.repeats(loop) >= cost_model.MIN_INNER_TRIPS
+            and _can_take_lanes(loop, fast_math)
+        ):
+            along = _Along(loop.body, loop.body.indices[0])
+            waits = any(along.divergence.diverges(op) for op in loops if op is not loop and op in nest)
+            if not (waits or along.serial_ops(loop.body)):
+                return loop
+    return None
+
+
+def _outermost(loops: set[Op]) -> set[Op]:
+    return loops.difference(op for loop in loops for op in loop.regions[0].walk())
 
 
 def is_long_search(loop: ops.Structure) -> bool:

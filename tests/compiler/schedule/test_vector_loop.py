@@ -1,7 +1,10 @@
+import inspect
+
 import numpy as np
 import pytest
 
 import labkit as ti
+from benchmarks.tiles import SPELLINGS, product
 from tests.compiler.stages import Launch
 
 N = 70
@@ -148,3 +151,44 @@ def test_lanes_run_along_lists_of_neighbours():
     assert INNER in Launch(add_neighbours).notes
     terms = np.pad(VALUES[0], 2)[others + 2]
     assert sums.to_numpy().tolist() == [part.sum() for part in np.split(terms, starts[1:-1])]
+
+
+@pytest.mark.parametrize("size", [16, 40])
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_product_that_is_tiled_by_hand_neither_gathers_nor_needs_atomics(spelling, size):
+    n = 2 * size + 5 * (spelling == "clipped")
+    kernel = product(spelling, n, size)
+    a, b, c = (inspect.getclosurevars(kernel.__wrapped__).nonlocals[name] for name in "abc")
+
+    notes = Launch(kernel).notes
+
+    assert INNER in notes
+    assert not any(word in notes for word in ("gather,", "scatter,", "atomic", "own copy"))
+    np.testing.assert_allclose(c.to_numpy(), a.to_numpy() @ b.to_numpy(), rtol=1e-5)
+
+
+@pytest.mark.parametrize("start", [-(2**31), -7, 2**31 - 3, 2**31 - 1])
+def test_a_range_from_a_variable_keeps_its_trips_at_the_ends_of_the_type(start, backend):
+    starts, counts = ti.field(ti.i32, 1), ti.Vector.field(3, ti.i64, 1)
+    starts[0] = start
+
+    @ti.kernel
+    def count(limit: int):
+        for p in starts:
+            x, small = starts[p], starts[p] % 100
+            for i in range(x, x + 5):
+                counts[p][0] += i
+            for i in range(small, min(small + 5, limit)):
+                counts[p][1] += i
+            for i in range(small, min(limit, small + 50)):
+                if i == 60:
+                    break
+                counts[p][2] += i
+
+    for limit in (-(2**31), 50, 95, 2**31 - 1):
+        counts.fill(0)
+        count(limit)
+        small, wrapped = start % 100, (start + 5 + 2**31) % 2**32 - 2**31
+        ends = wrapped, min(small + 5, limit), min(limit, small + 50, 60 if small <= 60 else 200)
+        expected = [sum(range(begin, end)) for begin, end in zip((start, small, small), ends, strict=True)]
+        assert counts[0].to_numpy().tolist() == expected
