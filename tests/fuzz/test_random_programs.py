@@ -14,7 +14,7 @@ THREADED = Way("threaded", options=Options(threads=2, without=frozenset({"serial
 permute = vector_ops.permute
 
 
-@pytest.mark.parametrize("seed", [2, 3, 9, 17, 22])
+@pytest.mark.parametrize("seed", [2, 3, 9, 17, 22, 7013])
 def test_cpu_code_agrees_and_aarch64_code_is_valid(seed):
     source = random_program(seed)
     assert not list(faults(source, seed, ways(seed), aarch64=seed % 3 == 0)), source

@@ -79,8 +79,10 @@ class Builder(ArithBuilder):
             return self.append(Arith(dtype, args, kind=kind, lanes=lanes))
         if len(values) == len(args):
             return self.const(semantics.evaluate(kind, dtype, source, values), dtype)
-        if type(args[0]) is Const and kind in semantics.COMMUTATIVE:
-            args = args[::-1]
+        if type(args[0]) is Const:
+            if kind == "select" and lanes == 1:
+                return args[1 if args[0].value else 2]
+            args = args[::-1] if kind in semantics.COMMUTATIVE else args
         key = (kind, dtype, args)
         result = self._numbered.get(key)
         if result is None:

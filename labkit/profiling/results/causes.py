@@ -5,6 +5,7 @@ from typing import Any
 from labkit.profiling.counters.counts import lane_use
 from labkit.profiling.counters.time_model.explanation import Explanation, explain, thread_balance
 from labkit.profiling.results.measurement import KernelRecord, Measurement
+from labkit.profiling.results.verdict import standing
 
 _EXECUTED = ("vector_ops", "gathers", "shuffles")
 COLUMNS = {
@@ -19,7 +20,7 @@ COLUMNS = {
 def explanation_of(measurement: Measurement, kernel: KernelRecord) -> Explanation | None:
     if not (tasks := measurement.model_of(kernel.name)):
         return None
-    reference, baseline = None, measurement.baseline
+    reference, baseline = None, standing(measurement).reference
     for other in baseline.kernels if baseline else ():
         if baseline and other.name == kernel.name and (before := baseline.model_of(kernel.name)):
             reference = before, other.time.median / 1e3

@@ -76,7 +76,8 @@ def explain(
 ) -> Explanation:
     """`seconds` is what the tasks were measured to take. The `reference` is the same for another build."""
     predicted = sum(task.seconds for task in tasks)
-    if not 1 / UNEXPLAINED_RATIO <= predicted / max(seconds, 1e-12) <= UNEXPLAINED_RATIO:
+    seconds = max(seconds, 1e-9)
+    if not 1 / UNEXPLAINED_RATIO <= predicted / seconds <= UNEXPLAINED_RATIO:
         return Explanation(1e3 * predicted, "unexplained", None, _unexplained(seconds / predicted))
     terms, balance = terms_of(tasks), thread_balance(tasks)
     bound = "imbalance" if balance < _LEAST_BALANCE else max(terms, key=lambda name: terms[name].total())
