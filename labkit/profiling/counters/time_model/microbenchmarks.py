@@ -5,21 +5,29 @@ Each takes the number of threads and of rounds, and gives every thread the same 
 
 import numpy as np
 
-import labkit as ti
+from labkit.base.scalars import f32, i32
+from labkit.lang.fields.arrays import ArrayType
+from labkit.lang.fields.declaring import field
+from labkit.lang.frontend.intrinsics import atomic_add, loop_config, ndrange, static
+from labkit.lang.functions.func import Func, data_oriented
+from labkit.lang.functions.signatures import template
+from labkit.lang.kernels.kernel import Kernel
+from labkit.lang.values import functions
+from labkit.lang.values.matrix import Vector
 
 CELLS = 1024  # Of each array and thread, so that all fit the first-level cache.
 _ITERATIONS = 64  # Of a kernel without arrays, for each thread.
 
 
-@ti.data_oriented
+@data_oriented
 class Core:
     """The units of a core. `by_unit` has the kernels that saturate each; the fastest counts."""
 
     def __init__(self, threads):
         shape = (threads, CELLS + 64)
-        self.x, self.y = ti.field(ti.f32, shape), ti.field(ti.f32, shape)
-        self.order, self.bins = ti.field(ti.i32, shape), ti.field(ti.i32, shape)
-        self.triples = ti.Vector.field(3, ti.f32, shape)
+        self.x, self.y = field(f32, shape), field(f32, shape)
+        self.order, self.bins = field(i32, shape), field(i32, shape)
+        self.triples = Vector.field(3, f32, shape)
         self.x.fill(1)
         self.order.from_numpy(np.random.default_rng(0).integers(CELLS, size=shape, dtype=np.int32))
         table = np.ones(CELLS, np.float32)
@@ -38,132 +46,132 @@ class Core:
             "atomic": [lambda *size: self.count(*size, 1)],
         }
 
-    @ti.kernel
+    @Kernel
     def mix_integers(self, threads: int, rounds: int):
-        ti.loop_config(lanes=1, block_dim=1)
+        loop_config(lanes=1, block_dim=1)
         for t in range(threads):
-            v = ti.Vector([self.order[t, n] for n in ti.static(range(8))])
+            v = Vector([self.order[t, n] for n in static(range(8))])
             for r in range(rounds):
                 v = (v ^ r) + (v >> 3)
             self.bins[t, 0] = v.sum()
 
-    @ti.kernel
+    @Kernel
     def mix_floats(self, threads: int, rounds: int):
-        ti.loop_config(block_dim=_ITERATIONS, vector_loop="outer")
-        for t, i in ti.ndrange(threads, _ITERATIONS):
-            v = ti.Vector([self.x[t, i] + n for n in ti.static(range(6))])
+        loop_config(block_dim=_ITERATIONS, vector_loop="outer")
+        for t, i in ndrange(threads, _ITERATIONS):
+            v = Vector([self.x[t, i] + n for n in static(range(6))])
             for _ in range(rounds):
-                v = ti.max(v * 0.75 + 0.25, 0.5)
+                v = functions.max(v * 0.75 + 0.25, 0.5)
             self.y[t, i] = v.sum()
 
-    @ti.kernel
-    def multiply_add(self, threads: int, rounds: int, chains: ti.template()):
-        ti.loop_config(block_dim=_ITERATIONS, vector_loop="outer")
-        for t, i in ti.ndrange(threads, _ITERATIONS):
-            v = ti.Vector([self.x[t, i] + n for n in ti.static(range(chains))])
+    @Kernel
+    def multiply_add(self, threads: int, rounds: int, chains: template()):
+        loop_config(block_dim=_ITERATIONS, vector_loop="outer")
+        for t, i in ndrange(threads, _ITERATIONS):
+            v = Vector([self.x[t, i] + n for n in static(range(chains))])
             for _ in range(rounds):
                 v = v * 0.75 + 0.25
             self.y[t, i] = v.sum()
 
-    @ti.kernel
+    @Kernel
     def one_chain(self, threads: int, rounds: int):
-        ti.loop_config(lanes=1, block_dim=1)
+        loop_config(lanes=1, block_dim=1)
         for t in range(threads):
             v = self.x[t, 0]
             for _ in range(rounds):
                 v = v * 0.75 + 0.25
             self.y[t, 0] = v
 
-    @ti.kernel
-    def divide(self, threads: int, rounds: int, lanes: ti.template()):
-        ti.loop_config(lanes=lanes)
-        for t, _, i in ti.ndrange(threads, rounds, CELLS):
-            self.y[t, i] = 3.0 / ti.sqrt(self.x[t, i])
+    @Kernel
+    def divide(self, threads: int, rounds: int, lanes: template()):
+        loop_config(lanes=lanes)
+        for t, _, i in ndrange(threads, rounds, CELLS):
+            self.y[t, i] = 3.0 / functions.sqrt(self.x[t, i])
 
-    @ti.kernel
+    @Kernel
     def add_neighbours(self, threads: int, rounds: int):
-        for t, _, i in ti.ndrange(threads, rounds, CELLS):
-            self.y[t, i] = ti.Vector([self.x[t, i + 8 * n] for n in ti.static(range(8))]).sum()
+        for t, _, i in ndrange(threads, rounds, CELLS):
+            self.y[t, i] = Vector([self.x[t, i + 8 * n] for n in static(range(8))]).sum()
 
-    @ti.kernel
+    @Kernel
     def copy(self, threads: int, rounds: int):
-        for t, r, i in ti.ndrange(threads, rounds, CELLS):
+        for t, r, i in ndrange(threads, rounds, CELLS):
             self.y[t, i], self.bins[t, i] = r, r
-            self.triples[t, i] = ti.Vector([1, 1, 1])
+            self.triples[t, i] = Vector([1, 1, 1])
 
-    @ti.kernel
+    @Kernel
     def rotate_triples(self, threads: int, rounds: int):
-        for t, _, i in ti.ndrange(threads, rounds, CELLS):
+        for t, _, i in ndrange(threads, rounds, CELLS):
             v = self.triples[t, i]
-            self.triples[t, i] = ti.Vector([v.y + v.z, v.x - v.z, v.x * v.y])
+            self.triples[t, i] = Vector([v.y + v.z, v.x - v.z, v.x * v.y])
 
-    @ti.kernel
+    @Kernel
     def gather(self, threads: int, rounds: int):
-        for t, _, i in ti.ndrange(threads, rounds, CELLS):
+        for t, _, i in ndrange(threads, rounds, CELLS):
             self.y[t, i] = self.x[t, self.order[t, i] & CELLS - 1]
 
-    @ti.kernel
-    def gather_masked(self, threads: int, rounds: int, table: ti.types.ndarray()):
-        for t, _, i in ti.ndrange(threads, rounds, CELLS):
+    @Kernel
+    def gather_masked(self, threads: int, rounds: int, table: ArrayType()):
+        for t, _, i in ndrange(threads, rounds, CELLS):
             if self.x[t, i] > 0:
                 self.y[t, i] = table[self.order[t, i]]
 
-    @ti.kernel
-    def count(self, threads: int, rounds: int, own: ti.template()):
+    @Kernel
+    def count(self, threads: int, rounds: int, own: template()):
         """Unless each thread has its `own` bins, all share those of the first."""
-        ti.loop_config(privatize=False)
-        for t, _, i in ti.ndrange(threads, rounds, CELLS):
-            self.y[t, i] = ti.atomic_add(self.bins[t * own, self.order[t, i]], 1)
+        loop_config(privatize=False)
+        for t, _, i in ndrange(threads, rounds, CELLS):
+            self.y[t, i] = atomic_add(self.bins[t * own, self.order[t, i]], 1)
 
-    @ti.kernel
+    @Kernel
     def idle(self, threads: int):
-        ti.loop_config(block_dim=1, lanes=1)
+        loop_config(block_dim=1, lanes=1)
         for t in range(threads):
             self.y[t, 0] = 0
 
 
-@ti.func
+@Func
 def _scrambled(n, mask):
     """A permutation of 0 to `mask`, which is one less than a power of two."""
     n = (n * 40503) & mask
     return ((n ^ (n >> 5)) * 26129) & mask
 
 
-@ti.data_oriented
+@data_oriented
 class Memory:
     """In a round, each thread visits its `lines`, a power of two, once. Every cell holds 1."""
 
     def __init__(self, nbytes, line_bytes):
-        self.cells = ti.field(ti.i32, nbytes // 4)
+        self.cells = field(i32, nbytes // 4)
         self.cells.fill(1)
         self.line = line_bytes // 4
 
-    @ti.kernel
+    @Kernel
     def read(self, threads: int, rounds: int, lines: int) -> int:
         seen = 0
-        for t, _, i in ti.ndrange(threads, rounds, lines * self.line):
+        for t, _, i in ndrange(threads, rounds, lines * self.line):
             seen |= self.cells[t * lines * self.line + i]
         return seen
 
-    @ti.kernel
+    @Kernel
     def write(self, threads: int, rounds: int, lines: int):
-        for t, r, i in ti.ndrange(threads, rounds, lines * self.line):
+        for t, r, i in ndrange(threads, rounds, lines * self.line):
             self.cells[t * lines * self.line + i] = 1 | r >> 31
 
-    @ti.kernel
+    @Kernel
     def read_at_random(self, threads: int, rounds: int, lines: int, visits: int, spacing: int) -> int:
         """A round makes so many `visits`. With a `spacing`, that many lines have one that is visited."""
         seen = 0
-        for t, r, i in ti.ndrange(threads, rounds, visits):
+        for t, r, i in ndrange(threads, rounds, visits):
             n = _scrambled(r * visits + i, lines - 1)
             seen |= self.cells[((t * lines + n) * spacing + (n >> 4 & spacing - 1)) * self.line]
         return seen
 
-    @ti.kernel
+    @Kernel
     def chase(self, threads: int, rounds: int, lines: int, visits: int) -> int:
         """As `read_at_random`, but each address waits for the value before."""
         seen = 0
-        ti.loop_config(lanes=1, block_dim=1)
+        loop_config(lanes=1, block_dim=1)
         for t in range(threads):
             value = 1
             for i in range(rounds * visits):
