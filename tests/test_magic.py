@@ -8,7 +8,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import labkit as ti
-from labkit.profiling.counters import perf_event
+from labkit.profiling.counters import perf_event, perf_open
 from labkit.runtime import config
 
 STENCIL = """n = 8
@@ -74,7 +74,7 @@ def test_the_cell_of_the_manual(notebook):
 
 
 def test_counters_come_from_the_chosen_source(notebook, monkeypatch, capsys):
-    monkeypatch.setattr(perf_event, "EVENTS", {"l1_misses": (perf_event.Event(perf_event.SOFTWARE, 999),)})
+    monkeypatch.setattr(perf_event, "EVENTS", {"l1_misses": (perf_open.Event(perf_open.SOFTWARE, 999),)})
     options = ("", "--caches toy", "--counters off", "--counters hardware")
     auto, toy, off, hardware = (notebook.lab(each, STENCIL).results.iloc[0] for each in options)
 

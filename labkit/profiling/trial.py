@@ -35,7 +35,7 @@ from labkit.profiling.versions import VERSION, Version
 from labkit.runtime import config, workspace
 from labkit.runtime.backends import BACKENDS, Backend
 from labkit.runtime.cuda.arrays import Array
-from labkit.runtime.launch_hook import LaunchHook, observing
+from labkit.runtime.launch_hook import LaunchHook, LaunchRunner, observing
 from labkit.runtime.program import Launch, Memory, Program
 from labkit.runtime.storage.memory import Storage
 
@@ -48,9 +48,6 @@ _SHORT_LAUNCH_SECONDS = 0.0005
 # What a trial may copy to undo its step, while others are in memory beside it.
 _UNDO_BYTES = 48 << 20
 _IRREGULAR = "the launches differ from sample to sample"
-
-LaunchRunner = Callable[[Launch], tuple[Number, ...]]
-"""Runs a launch on the host in its own way, as a counter does, and returns its results."""
 
 
 class _OtherLaunchesError(RuntimeError):

@@ -1,12 +1,15 @@
 """The one way to watch, time or replace launches: a hook in the current thread's workspace."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from contextlib import AbstractContextManager
 
 from labkit.base.scalars import Number
 from labkit.runtime import workspace
 from labkit.runtime.program import Launch, Memory, Program
 from labkit.runtime.storage.memory import Storage
+
+LaunchRunner = Callable[[Launch], tuple[Number, ...]]
+"""Runs a launch on the host in its own way, as a counter does, and returns its results."""
 
 
 class LaunchHook:

@@ -1,44 +1,31 @@
 """The CPU's own counters, through Linux's `perf_event_open`, on every thread that runs kernels."""
 
 import ctypes
-import errno
 import os
-import platform
-import struct
-import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labkit.base.scalars import Number
 from labkit.profiling.counters.counts import CountersUnavailableError, Counts, Origin
+from labkit.profiling.counters.perf_open import Event, open_event
 from labkit.profiling.counters.replay import Replay
 from labkit.runtime.cpu.worker_ids import worker_ids
 from labkit.runtime.program import Launch
 
-SOFTWARE, _CACHE = 1, 3
+_CACHE = 3
 _L1_DATA, _LAST_LEVEL = 0, 2
 _READ, _WRITE = 0 << 8, 1 << 8
 _ACCESS, _MISS = 0 << 16, 1 << 16
 
-_SYSTEM_CALL = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "ppc64le": 319}
-_DISABLED, _EXCLUDE_KERNEL, _EXCLUDE_HYPERVISOR = 1, 1 << 5, 1 << 6
-_WITH_TIMES, _CLOSE_ON_EXEC = 3, 8
 _DISABLE_ALL, _ENABLE_ALL = 31, 32  # For `prctl`: all the events that this thread opened.
-_NO_SUCH_EVENT = (errno.ENOENT, errno.EOPNOTSUPP, errno.EINVAL, errno.ENODEV)
 
 # The system gives events that share a register a few milliseconds each.
 _LEAST_SECONDS = 0.1
-
-
-class Event(NamedTuple):
-    kind: int
-    config: int
 
 
 EVENTS = {
@@ -126,33 +113,3 @@ class _Meter:
         return np.frombuffer(b"".join(os.read(each, 24) for each in self._descriptors), np.int64).reshape(
             -1, 3
         )
-
-
-def open_event(event: Event, thread: int, period: int = 0) -> int | None:
-    """A counter of one thread outside the system, or None if there is no such event.
-
-    It starts stopped. With a `period`, it runs at once, and samples the instruction pointer that often.
-    """
-    if sys.platform != "linux" or platform.machine() not in _SYSTEM_CALL:
-        raise CountersUnavailableError(
-            f"the CPU's counters are read on Linux only, on {', '.join(_SYSTEM_CALL)}"
-        )
-    flags = _DISABLED * (not period) | _EXCLUDE_KERNEL | _EXCLUDE_HYPERVISOR
-    attributes = struct.pack(
-        "IIQQQQQ16x", event.kind, 64, event.config, period, bool(period), _WITH_TIMES, flags
-    )
-    numbers = map(ctypes.c_long, (thread, -1, -1, _CLOSE_ON_EXEC))
-    call = ctypes.CDLL(None, use_errno=True).syscall
-    descriptor: int = call(ctypes.c_long(_SYSTEM_CALL[platform.machine()]), attributes, *numbers)
-    if descriptor >= 0:
-        return descriptor
-    if (code := ctypes.get_errno()) in _NO_SUCH_EVENT:
-        return None
-    raise CountersUnavailableError(explain(code))
-
-
-def explain(code: int) -> str:
-    reason = f"perf_event_open failed: {os.strerror(code)}"
-    if code in (errno.EACCES, errno.EPERM):
-        return f"{reason}; it needs kernel.perf_event_paranoid of 2 or less, and in a container CAP_PERFMON"
-    return f"{reason}; raise `ulimit -n`" if code == errno.EMFILE else reason

@@ -13,8 +13,9 @@ from labkit.lang.fields.arranging import Arrangement
 from labkit.profiling.counters.counts import CountersUnavailableError
 from labkit.profiling.sandbox.chunks import Budget
 from labkit.profiling.sandbox.isolation import Guard, Sandbox, exclusive, no_printing
-from labkit.profiling.trial import LaunchRunner, Trial
+from labkit.profiling.trial import Trial
 from labkit.profiling.workload import SetUpFunction
+from labkit.runtime.launch_hook import LaunchRunner
 
 _TIMED_ROUNDS = 5
 

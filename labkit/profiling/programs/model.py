@@ -14,7 +14,7 @@ from labkit.profiling.counters.time_model.limits import machine_limits
 from labkit.profiling.counters.time_model.prediction import Prediction, predict
 from labkit.profiling.programs.frame import Frame
 from labkit.profiling.results.measurement import described
-from labkit.profiling.trial import LaunchRunner
+from labkit.runtime.launch_hook import LaunchRunner
 from labkit.runtime.program import Launch, Program
 from labkit.runtime.progress import Progress
 

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,17 +12,15 @@ from labkit.base.span import Span
 from labkit.compiler.ir.loop_plan import LoopPlan
 from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.profiling.counters.counts import Counts, TaskKey
+from labkit.profiling.counters.time_model.limits import MachineLimits
+from labkit.profiling.counters.time_model.prediction import Prediction
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.results.field_records import FieldRecord
+from labkit.profiling.times.line_times import LineTime
+from labkit.profiling.times.profiler import Assembly
 from labkit.profiling.verdicts.accuracy import Errors
 from labkit.profiling.verdicts.comparison import Agreement, Size
 from labkit.profiling.versions import VERSION, Version
-
-if TYPE_CHECKING:
-    from labkit.profiling.counters.time_model.limits import MachineLimits
-    from labkit.profiling.counters.time_model.prediction import Prediction
-    from labkit.profiling.times.line_times import LineTime
-    from labkit.profiling.times.profiler import Assembly
 
 # The same configuration differs by this much from one allocation to the next, however steady its samples.
 _LEAST_NOISE = 0.05
@@ -193,11 +191,11 @@ class Measurement:
     fields: tuple[FieldRecord, ...] = ()
     counts: Counts | None = None
     counter_error: str | None = None
-    model: "Mapping[TaskKey, Prediction]" = field(default_factory=dict)
-    limits: "MachineLimits | None" = None
-    line_shares: "list[LineTime] | None" = None
+    model: Mapping[TaskKey, Prediction] = field(default_factory=dict)
+    limits: MachineLimits | None = None
+    line_shares: list[LineTime] | None = None
     """Taken when they are first wanted, as is the `assembly` with its samples."""
-    assembly: "Assembly" = field(default_factory=dict)
+    assembly: Assembly = field(default_factory=dict)
     host: Host | None = None
     set_up_kernels: tuple[str, ...] = ()
     version: str = "1"
@@ -209,7 +207,7 @@ class Measurement:
         """By their time in a step."""
         return sorted(self.kernels, key=lambda each: -each.time.median * each.launches)
 
-    def model_of(self, kernel: str) -> "list[Prediction]":
+    def model_of(self, kernel: str) -> list[Prediction]:
         return [task for key, task in self.model.items() if key.kernel == kernel]
 
     def set_times(self, step: Timing, launches: Mapping[str, Timing]) -> None:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from labkit.profiling.counters.counts import CountersUnavailableError
-from labkit.profiling.counters.perf_event import SOFTWARE, Event, open_event
+from labkit.profiling.counters.perf_open import SOFTWARE, Event, open_event
 
 _CPU_CLOCK = Event(SOFTWARE, 0)
 _RING_PAGES = 8

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.profiling.counters import CountersUnavailableError, count, ncu, perf_event
-from labkit.profiling.counters.perf_event import SOFTWARE, Event
+from labkit.profiling.counters import CountersUnavailableError, count, ncu, perf_event, perf_open
+from labkit.profiling.counters.perf_open import SOFTWARE, Event
 from labkit.profiling.counters.replay import replaying
 from labkit.runtime import recorded_step
 from labkit.runtime.cpu.worker_ids import worker_ids
@@ -102,7 +102,7 @@ def test_without_counters_auto_simulates_and_hardware_says_why(monkeypatch):
         count(rest, source="hardware")
     with pytest.raises(CountersUnavailableError, match="`ncu` is not on PATH"):
         count(rest, source="hardware", arch="cuda")
-    assert "perf_event_paranoid" in perf_event.explain(errno.EACCES)
+    assert "perf_event_paranoid" in perf_open.explain(errno.EACCES)
 
 
 HEADING = '"ID","Process Name","Kernel Name","Block Size","Metric Name","Metric Unit","Metric Value"'

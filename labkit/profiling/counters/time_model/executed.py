@@ -13,8 +13,8 @@ from labkit.base.scalars import Number
 from labkit.base.span import Span
 from labkit.compiler.cpu.code_map import CodeMap, MappedOp, Role
 from labkit.profiling.counters.counts import TaskKey
-from labkit.profiling.trial import LaunchRunner
 from labkit.runtime.cpu.tracer import Team, TracedExecutable, Tracer
+from labkit.runtime.launch_hook import LaunchRunner
 from labkit.runtime.program import Launch
 
 WINDOW = 200

@@ -19,9 +19,8 @@ from labkit.profiling.counters.geometry import Caches, machine_caches
 from labkit.profiling.counters.time_model import microbenchmarks
 from labkit.profiling.counters.time_model.executed import count_instructions
 from labkit.profiling.sandbox.isolation import exclusive
-from labkit.profiling.trial import LaunchRunner
 from labkit.runtime import config, kernel_cache, workspace
-from labkit.runtime.launch_hook import LaunchHook, observing
+from labkit.runtime.launch_hook import LaunchHook, LaunchRunner, observing
 from labkit.runtime.program import Launch
 from labkit.runtime.progress import Progress
 from labkit.runtime.storage import free_memory

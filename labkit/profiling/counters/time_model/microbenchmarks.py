@@ -6,6 +6,7 @@ Each takes the number of threads and of rounds, and gives every thread the same 
 import numpy as np
 
 from labkit.base.scalars import f32, i32
+from labkit.lang.api.compound import Vector
 from labkit.lang.fields.arrays import ArrayType
 from labkit.lang.fields.declaring import field
 from labkit.lang.frontend.intrinsics import atomic_add, loop_config, ndrange, static
@@ -13,7 +14,6 @@ from labkit.lang.functions.func import Func, data_oriented
 from labkit.lang.functions.signatures import template
 from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.values import functions
-from labkit.lang.values.matrix import Vector
 
 CELLS = 1024  # Of each array and thread, so that all fit the first-level cache.
 _ITERATIONS = 64  # Of a kernel without arrays, for each thread.
