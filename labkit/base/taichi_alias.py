@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -50,11 +50,18 @@ def install() -> MetaPathFinder:
 
 @contextmanager
 def standing_in() -> Iterator[None]:
-    """Afterwards the name is as it was, so a process can use the real Taichi too."""
-    hidden, finder = _take_modules(), install()
+    """Child processes get labkit too. Afterwards the name is as it was, and may be the real Taichi."""
+    hidden, finder, variable = _take_modules(), install(), os.environ.get("PYTHONPATH")
+    os.environ.update(child_environment())
+    # `multiprocessing` hands this list to its children. Scripts expect their own folder first.
+    sys.path.insert(1, stand_in := str(_STAND_IN))
     try:
         yield
     finally:
+        with suppress(ValueError):
+            sys.path.remove(stand_in)
+        os.environ.pop("PYTHONPATH", None)
+        os.environ.update({} if variable is None else {"PYTHONPATH": variable})
         sys.meta_path.remove(finder)
         _take_modules()
         sys.modules.update(hidden)

@@ -1,12 +1,10 @@
 """Run an unmodified Taichi script, and say where its time goes and why."""
 
 import argparse
-import os
 import sys
 import traceback
 
 from labkit import profile_command
-from labkit.base.taichi_alias import child_environment
 from labkit.runtime.progress import console_progress
 
 _INTERRUPTED = 130  # The status that a shell gives a process that Ctrl-C has ended.
@@ -26,7 +24,6 @@ def run(given: argparse.Namespace) -> None:
     from labkit.profiling.sandbox.isolation import no_printing
     from labkit.viz.program_report import report_text
 
-    os.environ.update(child_environment())
     program = run_program(request.script, request.arguments, request.frames, request.seconds)
     if program.error and not isinstance(program.error, SystemExit | KeyboardInterrupt):
         traceback.print_exception(program.error)

@@ -33,6 +33,8 @@ class FrameModel:
     predictions: dict[tuple[Program, int], Prediction] = field(default_factory=dict)
     warps: Mapping[TaskKey, TaskCounts] = field(default_factory=dict)
     accesses: Mapping[str, float] = field(default_factory=dict)
+    launch_seconds: float = 0.0
+    """The cost of a launch, which a kernel's first prediction includes and the loops' timers do not."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -84,6 +86,7 @@ def model_frame(frame: Frame, progress: Progress) -> FrameModel:
             limits = machine_limits(progress=progress)
             for key, each in predict(_by_program(executed), _by_program(tasks), limits).items():
                 model.predictions[programs[key.program], key.task] = each
+            model.launch_seconds = limits.alone["launch"]
             if limits.was_busy:
                 model.notes.append(
                     "The machine was busy when its limits were measured, so causes may be wrong."

@@ -122,7 +122,8 @@ def _kernels(
         if is_hot and (
             key := max(filter(predictions.__contains__, tasks), key=tasks.__getitem__, default=None)
         ):
-            found = explain([predictions[key]], tasks[key] / max(run.launches[run.programs[key.program]], 1))
+            seconds = tasks[key] / max(run.launches[run.programs[key.program]], 1)
+            found = explain([predictions[key]], seconds + model.launch_seconds * (key.task == 0))
             why = "" if found.bound == "unexplained" and not model.accesses else found.why
             why += _why_scalar(run.programs[key.program], line)
         return LoopTime(line, lines.total(), lines, max(sources, key=sources.__getitem__), is_hot, why)
@@ -157,5 +158,5 @@ def _notes(run: ProgramRun, model: FrameModel) -> Iterator[str]:
     if any(program.config.on_gpu for program in run.launches):
         yield "On CUDA, each launch is waited for and timed. Loops and lines are modelled, and have no cause."
     if run.frame and (model.predictions or model.warps):
-        yield f"The model ran on the first launch of each kernel in {run.frame.description}."
+        yield f"The model ran on the first launch of each kernel in frame {run.frame.number}."
     yield from model.notes

@@ -1,4 +1,3 @@
-import os
 import textwrap
 
 import pytest
@@ -66,7 +65,6 @@ if __name__ == "__main__":
 def write(tmp_path, monkeypatch):
     """Writes `main.py` beside `heat.py`, in the current folder. By default it has an endless GUI loop."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))  # The command changes it.
     for name in ("DISPLAY", "LABKIT_FRAMES", "TI_GUI_SHOW"):
         monkeypatch.delenv(name, raising=False)
     (tmp_path / "heat.py").write_text(HEAT.lstrip())

@@ -114,6 +114,22 @@ def test_a_program_that_ends_early_gets_its_report(statement, status, ending, wr
     assert ("1 / 0" in err) == (status == 1) and "labkit/" not in err
 
 
+def test_the_processes_that_a_script_starts_get_labkit_too(write, profile):
+    write("""
+        import multiprocessing, pathlib, taichi
+
+        def note_name():
+            pathlib.Path("name").write_text(taichi.__name__)
+
+        if __name__ == "__main__":
+            child = multiprocessing.get_context("spawn").Process(target=note_name)
+            child.start()
+            child.join()
+    """)
+
+    assert profile("main.py")[0] == 0 and Path("name").read_text() == "labkit"
+
+
 def test_a_script_that_does_not_parse(write, profile):
     write("def f(:\n")
     status, out, err = profile("main.py")

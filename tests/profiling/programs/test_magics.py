@@ -75,3 +75,12 @@ def test_a_cells_modules_import_labkit_as_taichi_in_every_run(write, notebook, t
     assert lab.run(block_dim=64).matches.all()
     assert sys.modules.pop("heat").ti is notebook.names["ti"]
     assert sys.modules["taichi"] is real and "taichi.math" not in sys.modules
+
+
+def test_a_frame_on_cuda(write, notebook, cuda):
+    path = write()
+    path.write_text(path.read_text().replace("ti.cpu", "ti.cuda"))
+    notebook.run("%tiprofile main.py --frames 2 -o lab")
+    rows = notebook.names["lab"].run(layout="plate.u=soa")
+
+    assert rows.matches.all() and set(rows.arch) == {"cuda"}
