@@ -33,7 +33,7 @@ from labkit.runtime.cpu.executable import CpuExecutable
 from labkit.runtime.launch_hook import LaunchHook, observing
 from labkit.runtime.program import Launch, Program
 
-_SAMPLES_PER_SECOND = 997
+_SAMPLES_PER_SECOND = 401  # In a virtual machine, a sample can cost its thread 40 microseconds.
 
 
 @dataclass(frozen=True)
