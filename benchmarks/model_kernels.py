@@ -7,7 +7,7 @@ import numpy as np
 
 import labkit as ti
 
-SMALL, LARGE = 256, 3008
+SMALL, LARGE = 768, 3008
 
 
 def _grids(count, n, dtype=ti.f32):
@@ -40,6 +40,7 @@ def five_point(n):
 
 
 def row_sums(n):
+    n = n * 17 // 12  # As many cells as two grids have.
     (a,), sums = _grids(1, n), ti.field(ti.f32, n)
 
     @ti.kernel
@@ -140,6 +141,7 @@ def triad_by_columns(n):
 
 
 def thin_product(n):
+    n = n * 17 // 12
     a, b, c = ti.field(ti.f32, (n, 4)), ti.field(ti.f32, (4, n)), ti.field(ti.f32, (n, n))
 
     @ti.kernel

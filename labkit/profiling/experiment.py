@@ -17,6 +17,7 @@ from labkit.profiling.counters.counts import BY_FIELD, BY_LINE, Counts
 from labkit.profiling.counters.geometry import Caches
 from labkit.profiling.counters.sources import Method
 from labkit.profiling.knobs import KNOBS, Traits, key_of, show_value, shown_name
+from labkit.profiling.layout_choice import is_layout
 from labkit.profiling.machine import describe_machine
 from labkit.profiling.results import results_file
 from labkit.profiling.results.frame import (
@@ -392,7 +393,9 @@ class Experiment:
         return {name: self.as_written[name] for name in self.variables if changes.keys() - KNOBS.keys()}
 
     def _parsed(self, values: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
-        keyed = {key_of(name, self.workload.variables): _listed(listed) for name, listed in values.items()}
+        keyed = {
+            key_of(name, self.workload.variables): _values(name, listed) for name, listed in values.items()
+        }
         return {key: [self.parse(key, each) for each in listed] for key, listed in keyed.items()}
 
     def _baselines(self) -> list[Measurement]:
@@ -475,8 +478,17 @@ def _as_versions(against: object) -> list[Version]:
     return [Version(name, each.workload, each._sandbox.rebound_inputs()) for name, each in named.items()]
 
 
+def _values(name: str, given: Iterable[Any]) -> list[Any]:
+    """A dict lists its keys, unless it is one choice for some fields or loops."""
+    if isinstance(given, Mapping) and (
+        name == "loops" or (name == "layout" and not all(map(is_layout, given)))
+    ):
+        return [given]
+    return _listed(given)
+
+
 def _listed(values: Iterable[Any]) -> list[Any]:
-    return list(values) if np.iterable(values) and not isinstance(values, str | Mapping) else [values]
+    return list(values) if np.iterable(values) and not isinstance(values, str) else [values]
 
 
 def check_variable(name: str, variables: Iterable[str]) -> None:

@@ -25,6 +25,14 @@ class LayoutChoice:
         return self.default.is_sparse or any(preset.is_sparse for _, preset in self.named)
 
 
+def is_layout(text: Any) -> bool:
+    try:
+        parse_preset(str(text))
+    except ValueError:
+        return False
+    return True
+
+
 def parse_layout(value: Any) -> LayoutChoice:
     """Takes the text, or a mapping from names to presets. Raises a one-line `ValueError`."""
     if isinstance(value, Mapping):

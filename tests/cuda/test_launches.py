@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
+from labkit.compiler.ir.remarks import Kind
 from labkit.lang.fields.arranging import arranging
 from labkit.layouts.presets import parse_preset
 from labkit.runtime import config, kernel_cache
@@ -44,7 +45,9 @@ def test_block_dim_is_the_threads_of_a_block(emulator, program_of, hint, option,
         for i in x:
             x[i] += i
 
-    notes = " ".join(map(str, program_of(number).executable.remarks))
+    notes = " ".join(
+        str(each) for each in program_of(number).executable.remarks if each.kind is not Kind.PLAN
+    )
     assert emulator.launches == [("number_task0", *shape)]
     assert note in notes and bool(note) == bool(notes)
     assert x.to_numpy().tolist() == list(range(3000))

@@ -245,3 +245,13 @@ def test_a_field_that_two_paths_lead_to_goes_by_the_shorter():
     step = functools.partial(bump, [[[ps]]])
     lab = Experiment(functools.partial(lambda own: own, step), counters="off")
     assert lab.measurements[0].fields[0].name == "m"
+
+
+def test_a_dict_of_layouts_lists_its_keys():
+    def setup():
+        x = ti.field(ti.f32, (4, 4))
+        return lambda: x.fill(1)
+
+    rows = Experiment(setup, counters="off").sweep(layout={"morton": "a label", "blocked:2": (2, 2)})
+
+    assert rows.layout.tolist() == ["morton", "blocked:2"]

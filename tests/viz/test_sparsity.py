@@ -80,7 +80,7 @@ def test_every_tab_shows_a_huge_sparse_field(axes, filled):
         panel.tabs.widget.selected_index = tab
     assert "labkit-problem" not in panel.status.value
     assert ("2 active, some outside" if filled else "0 of ") in panel.tabs.layout.value
-    assert "<img" in panel.tabs.image.value
+    assert "<img" in panel.tabs.field_tab.image.value
     picture = panel.experiment.measurements[0].fields[0].picture
     assert picture[~np.isnan(picture)].tolist() == [10, 10] * filled
     panel.close()

@@ -40,7 +40,8 @@ class Origin(NamedTuple):
 class Traffic(NamedTuple):
     """What one kind of access from one origin does in the cache model. Each tuple has a count for each level.
 
-    `unpredicted` are the misses that no stream foresaw, and `write_backs` the changed lines that leave.
+    `unpredicted` are the misses that no stream foresaw, and the `irregular` ones of those repeat no recent
+    stride either. `write_backs` are the changed lines that leave.
     """
 
     origin: Origin
@@ -50,6 +51,7 @@ class Traffic(NamedTuple):
     invalidations: int
     misses: tuple[int, ...]
     unpredicted: tuple[int, ...]
+    irregular: tuple[int, ...]
     write_backs: tuple[int, ...]
 
 

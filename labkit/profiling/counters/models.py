@@ -91,7 +91,8 @@ class CacheModel:
     def traffic(self, row: int, origin: Origin, kind: AccessKind) -> Traffic:
         counts, levels = self.counts[row].tolist(), len(self.caches.levels)
         by_level = (
-            tuple(counts[at : at + levels]) for at in (native.MISSES, native.UNPREDICTED, native.WRITE_BACKS)
+            tuple(counts[at : at + levels])
+            for at in (native.MISSES, native.UNPREDICTED, native.IRREGULAR, native.WRITE_BACKS)
         )
         totals = (counts[at] for at in (native.ACCESSES, native.TLB_MISSES, native.INVALIDATIONS))
         return Traffic._make((origin, kind, *totals, *by_level))

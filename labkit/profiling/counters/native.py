@@ -24,9 +24,12 @@ PAGE_SHIFT, TLB_SETS, TLB_WAYS = 12, 256, 8
 STREAM_REACH, STREAM_MEMORY = 2, 64
 """A stream foresees a miss if a line within this reach was among so many of the thread's latest misses."""
 _HISTORY_BITS = 10
+_STRIDED_SITES, _STRIDE_WORDS = 256, 4
 # A thread's row of `predictors`: its misses so far, pairs of a line and when it missed, and its TLB.
+# Then, for each site, the line of its last miss and the latest strides between its misses.
 _CLOCK, _HISTORY, _TLB = 0, 1, 1 + (2 << _HISTORY_BITS)
-PREDICTOR_WORDS = _TLB + TLB_SETS * TLB_WAYS
+_STRIDES = _TLB + TLB_SETS * TLB_WAYS
+PREDICTOR_WORDS = _STRIDES + _STRIDED_SITES * _STRIDE_WORDS
 
 ROW_BITS = 14
 ROW_MASK = (1 << ROW_BITS) - 1
@@ -36,7 +39,7 @@ SHARED = -1  # In `holders`: several threads may have the line. 0 is none, and w
 BASE, SIZE_SHIFT, WRITES, ROW = range(4)  # The columns of `sites`.
 SETS, WAYS, START, STRIDE = range(4)  # Of `levels`. Thread w's slots begin at START + w * STRIDE.
 ACCESSES, USED, TLB_MISSES, INVALIDATIONS = range(4)  # Of `counts`.
-MISSES, UNPREDICTED, WRITE_BACKS, COLUMNS = (4 + n * MOST_LEVELS for n in range(4))  # One for each level.
+MISSES, UNPREDICTED, IRREGULAR, WRITE_BACKS, COLUMNS = range(4, 5 + 4 * MOST_LEVELS, MOST_LEVELS)  # By level.
 REQUESTS, SECTORS, REPEATS = range(2, 5)  # Of `counts` in the GPU's model.
 
 Array = Any
@@ -149,13 +152,28 @@ def _is_foreseen(state: Array, line: int) -> bool:
 
 
 @_compiled()
-def _misses_tlb(state: Array, page: int) -> bool:
-    start, moving = _TLB + (page & TLB_SETS - 1) * TLB_WAYS, page + 1
-    for at in range(start, start + TLB_WAYS):
+def _is_new(state: Array, start: int, end: int, value: int) -> bool:
+    """Move a value to the front of a list of the most recent ones, and give whether it was missing."""
+    moving = value
+    for at in range(start, end):
         moving, state[np.uint64(at)] = state[np.uint64(at)], moving
-        if moving == page + 1:
+        if moving == value:
             return False
     return True
+
+
+@_compiled()
+def _misses_tlb(state: Array, page: int) -> bool:
+    start = _TLB + (page & TLB_SETS - 1) * TLB_WAYS
+    return _is_new(state, start, start + TLB_WAYS, page + 1)
+
+
+@_compiled()
+def _is_irregular(state: Array, site: int, line: int) -> bool:
+    """Note a miss, and give whether it repeats none of its site's latest strides."""
+    start = _STRIDES + site % _STRIDED_SITES * _STRIDE_WORDS
+    stride, state[start] = line - state[start], line
+    return _is_new(state, start + 1, start + _STRIDE_WORDS, stride)
 
 
 _STREAMS = "i8[:, ::1], i8[::1], i8[::1], b1[::1]"
@@ -247,9 +265,11 @@ def run_caches(
                     _write_back(levels, slots, counts, np.int64(1), worker, slot)
                 served = _fetch(levels, slots, counts, worker, line, row)
                 counts[row, TLB_MISSES] += _misses_tlb(predictors[worker], address >> PAGE_SHIFT)
+                is_irregular = _is_irregular(predictors[worker], record >> OFFSET_BITS, line)
                 if not _is_foreseen(predictors[worker], line):
                     for level in range(served):
                         counts[row, UNPREDICTED + level] += 1
+                        counts[row, IRREGULAR + level] += is_irregular
                 slot, slot_used = (line + 1) << TAG_SHIFT | row << ROW_BITS, 0
             slots[front], used[front] = slot & ~ROW_MASK | row if writes else slot, slot_used | parts
 

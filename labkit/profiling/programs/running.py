@@ -33,8 +33,6 @@ from labkit.runtime.cpu.executable import CpuExecutable
 from labkit.runtime.launch_hook import LaunchHook, observing
 from labkit.runtime.program import Launch, Program
 
-_SAMPLES_PER_SECOND = 401  # In a virtual machine, a sample can cost its thread 40 microseconds.
-
 
 @dataclass(frozen=True)
 class ProgramRun:
@@ -63,7 +61,7 @@ class _Stopped(BaseException):
 
 class _Watcher(LaunchHook):
     def __init__(self, script: Script, most_frames: int | None) -> None:
-        self.profiler = Profiler(config.available_cores(), _SAMPLES_PER_SECOND)
+        self.profiler = Profiler(config.available_cores())
         self.ignored: set[Program] = set()
         self.launches_before: dict[Program, int] = {}
         self.gpu_seconds = Seconds[str]()

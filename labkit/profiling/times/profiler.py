@@ -22,7 +22,7 @@ from labkit.runtime.cpu.tracer import traced_code
 from labkit.runtime.cpu.worker_ids import worker_ids
 from labkit.runtime.program import Launch, Program
 
-SAMPLES_PER_SECOND = 1999  # A prime, so that it keeps step with no loop.
+SAMPLES_PER_SECOND = 401  # A prime keeps step with no loop. In a virtual machine, a sample can take 40 us.
 
 
 class TaskProfile(NamedTuple):

@@ -1,6 +1,5 @@
 """One sentence on why a configuration is faster, from its counters."""
 
-from labkit.compiler.ir.remarks import Kind
 from labkit.profiling.results.measurement import Measurement
 
 _EVENTS = {
@@ -17,6 +16,7 @@ _EVENTS = {
 # Roughly what one event costs, in loads. It only decides which fall is named first.
 _WEIGHTS = {"llc_misses": 100, "invalidations": 100, "l2_misses": 30, "atomics": 20, "loads": 1, "stores": 1}
 _OTHER_WEIGHT = 10
+_EXECUTED = ("gathers", "shuffles", "vector_ops")
 _LEAST_FALL, _LEAST_SHARE_OF_COST = 0.15, 0.05
 
 
@@ -47,17 +47,24 @@ def explain(start: Measurement, winner: Measurement) -> str:
         facts.append(
             f"{after['line_use']:.0%} of the fetched bytes are used, up from {before['line_use']:.0%}"
         )
-    gone = _gathers(start) - _gathers(winner)
-    gathers = f"{gone} of the compiler's {_gathers(start)} notes on gathers and scatters no longer apply"
+    had, has = _executed(start), _executed(winner)
+    facts += [
+        f"{name.replace('_', ' ')} fall from {had[name]:,.0f} to {has[name]:,.0f}"
+        for name in _EXECUTED
+        if winner.model and has[name] < (1 - _LEAST_FALL) * had[name]
+    ][:1]
     if facts:
         listed = " and ".join(filter(None, (", ".join(facts[:-1]), facts[-1])))
         return f"Per step, by {source} counters, {listed}."
-    cause = (
-        gathers if gone > 0 else "the gain lies in what they do not count, such as instructions or waiting"
-    )
+    cause = "the gain lies in what they do not count, such as instructions or waiting"
     return f"The {source} counters show no marked fall in accesses or misses; {cause}."
 
 
-def _gathers(measurement: Measurement) -> int:
-    kinds = [remark.kind for kernel in measurement.kernels for remark in kernel.remarks]
-    return kinds.count(Kind.GATHER) + kinds.count(Kind.SCATTER)
+def _executed(measurement: Measurement) -> dict[str, float]:
+    """In one step."""
+    tasks = [
+        (task, kernel.launches)
+        for kernel in measurement.kernels
+        for task in measurement.model_of(kernel.name)
+    ]
+    return {name: sum(task.counts[name] * launches for task, launches in tasks) for name in _EXECUTED}

@@ -60,6 +60,7 @@ class Criteria(NamedTuple):
     inputs: frozenset[str] = frozenset()
     only_rounding: bool = False
     same_rounding: bool = False
+    is_scattered: bool = False
 
 
 class _Cells(NamedTuple):
@@ -191,7 +192,10 @@ class Comparison:
         sizes = _scale(wanted, 0)
         # The second term is for a value that cancelled. It stops at 1, so that sentinels do not raise it.
         scales = 2 * sizes + min(self._typical_of_all, 1)
-        suspects = np.flatnonzero(apart > self._tolerance(self.criteria.float_bytes).updated * scales)
+        tolerance = self._tolerance(self.criteria.float_bytes)
+        # Terms that cancel in a cell, as inner forces do, leave the rounding errors of their own size.
+        cancelled = tolerance.overwritten * self._typical_of_all * self.criteria.is_scattered
+        suspects = np.flatnonzero((apart > tolerance.updated * scales) & (apart + sizes > cancelled))
         numbers, wanted, apart, sizes = numbers[suspects], wanted[suspects], apart[suspects], sizes[suspects]
         self._suspect_count += len(suspects)
         exponents = np.frexp(sizes[sizes > 0])[1] - _EXPONENTS[0]

@@ -25,11 +25,13 @@ class Slice(NamedTuple):
     """The backward slice of a result: the operations that lead to it, and the `inputs` that they read.
 
     `float_bytes` is the size of its narrowest float. `sum_bytes` is that of its narrowest sum, if it has one.
+    `is_scattered` says that iterations add to each other's cells on the way.
     """
 
     inputs: frozenset[str]
     float_bytes: int
     sum_bytes: int | None
+    is_scattered: bool
 
 
 class Dataflow:
@@ -75,6 +77,7 @@ class Dataflow:
             frozenset(it for it, nodes in self._nodes.items() if nodes & reached or _ARRAYS in reached),
             min((op.dtype.nbytes for op in floats), default=8),
             min((op.dtype.nbytes for op in self._sums & reached), default=None),
+            any(isinstance(op, ops.Atomic) and op.place.ndim for op in self._sums & reached),
         )
 
     def _add_region(self, region: ops.Region, trees: dict[Buffer, int], loops: tuple[ops.Op, ...]) -> None:

@@ -107,6 +107,7 @@ class Judge:
                 theirs.inputs if is_computed else frozenset(),
                 only_rounding,
                 same_rounding=is_from_kernels and not (is_same_program or sum_bytes or trial.returned_names),
+                is_scattered=is_computed and theirs.is_scattered,
             )
 
         def compare(name: str, result: Result) -> Comparison:

@@ -199,7 +199,11 @@ def test_only_top_level_loops_are_parallel():
         add_then_maybe_stop(stop)
 
     program = launched(loops, 1)
-    assert [op.block_dim for op in program.kernel.body.ops if isinstance(op, ops.Parallel)] == [4, 4, None]
+    assert [op.plan.block_dim for op in program.kernel.body.ops if isinstance(op, ops.Parallel)] == [
+        4,
+        4,
+        None,
+    ]
     assert "serial" in str(program.kernel.remarks[0])
     assert program.source.index("def loops") < program.source.index("def add_then_maybe_stop")
     loops(0)

@@ -7,6 +7,7 @@ import labkit as ti
 from benchmarks.bound_kernels import BY_BOUND, THREADS
 from labkit.compiler.cpu.llvm.annotations import BasicBlock
 from labkit.compiler.cpu.llvm.instructions import Instruction
+from labkit.compiler.schedule.cpu_target import host
 from labkit.profiling import Experiment, counters
 from labkit.profiling.counters.time_model import limits
 from labkit.profiling.counters.time_model.explanation import explain
@@ -182,10 +183,10 @@ def test_the_microbenchmarks_give_every_cost_and_leave_no_trace(monkeypatch):
     monkeypatch.setattr(limits, "_LONGEST_STREAM", 16 << 20)
     ti.init(kernel_profiler=True, debug=True)
 
-    (costs,) = limits.measure_costs(THREADS)
+    _, costs = limits.measure_costs(THREADS)
 
     assert costs.keys() == ROUND_LIMITS.alone.keys()
-    may_be_free = ("write-back", "TLB miss", "gather")
+    may_be_free = ("write-back", "TLB miss", *["gather"] * (not host().has_mask_registers))
     assert all(cost > 0 or name.endswith(may_be_free) for name, cost in costs.items())
     assert ti.profiler.kernel_profiler_frame().empty
 
@@ -193,13 +194,13 @@ def test_the_microbenchmarks_give_every_cost_and_leave_no_trace(monkeypatch):
 def test_limits_are_stored_and_those_of_a_busy_machine_are_replaced_when_it_is_quiet(monkeypatch):
     measured = []
 
-    def measure(*teams):
-        measured.append(teams)
+    def measure(threads):
+        measured.append(threads)
         return [{"issue": len(measured)}] * 2
 
     def get(*, busy):
         monkeypatch.setattr(limits, "_is_busy", lambda meanwhile: meanwhile() or busy)
-        return dataclasses.astuple(_stored_or_measured("a test's machine", 2, fresh=False))[::3]
+        return dataclasses.astuple(_stored_or_measured("a test's machine", 1, fresh=False))[::3]
 
     monkeypatch.setattr(limits, "measure_costs", measure)
 

@@ -170,7 +170,7 @@ def test_the_tuner_and_the_counters_take_large_fields(all_is_large, monkeypatch)
     time_one_round = trial.Trial.time_one_round
     monkeypatch.setattr(trial.Trial, "time_one_round", made_up)
     lab = Experiment(setup, counters="simulated")
-    tuning = lab.tune(budget_s=1e6, layout=["soa"], block_dim=[], bls=[])
+    tuning = lab.tune(budget_s=1e6, layout=["soa"], block_dim=[], bls=[], tile=[], lanes=[])
 
     assert tuning.changes == {"layout": "soa"} and "ti.root.dense" in tuning.code
     assert lab.results.stores.tolist() == [1200, 1200]

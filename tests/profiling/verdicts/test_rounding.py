@@ -173,3 +173,27 @@ def test_what_a_kernel_returns_is_compared_whatever_the_step_does_with_it(use):
     assert lab.sweep(layout=["blocked:8", "pointer:8"]).matches.tolist() == [True, False]
     assert lab.results.match_note[2] == "differs in the value of count()"
     assert "not compared, as only one run has it: the value of count()" in lab.run(calls=2).match_note[0]
+
+
+def test_forces_that_cancel_match_in_another_order_and_a_wrong_one_does_not():
+    def setup(backwards=False, wrong=0.0):
+        n = 600
+        force = ti.field(ti.f32, n)
+
+        @ti.kernel
+        def pull():
+            ti.loop_config(serialize=True)
+            for k in range(3 * n):
+                at = 3 * n - 1 - k if backwards else k
+                cell, term = at // 3, at % 3
+                size = 1000.1 + 0.37 * cell
+                force[cell] += ti.select(term == 0, size, ti.select(term == 1, -0.3 * size, -0.7 * size))
+                force[cell] += ti.select(cell % 2 == 0, 0, 300.0) + wrong
+
+        return pull
+
+    lab = Experiment(setup, counters="off")
+
+    (row,) = lab.run(backwards=True).itertuples()
+    assert row.matches and row.max_error > 0
+    assert not lab.run(wrong=0.01).matches.any()

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -118,17 +118,24 @@ def _lanes_in_flight(op: MappedOp) -> int:
     return max(op.lanes if op.gathers == 1 else round(1 / (op.gathers or 1)), 1)
 
 
-def _blocks_of_instructions(code: CodeMap, runs: list[int]) -> Iterator[int]:
-    """A block that LLVM has added lies on an edge, so it counts as the rarer of its neighbours."""
-    known = [code.blocks.get(instruction.block) for instruction in code.instructions]
-    following, after = [], None
-    for block in reversed(known):
-        after = after if block is None else block
-        following.append(after)
-    before = 0
-    for block, after in zip(known, reversed(following), strict=True):
-        before = before if block is None else block
-        yield min(before, before if after is None else after, key=runs.__getitem__)
+def _blocks_of_instructions(code: CodeMap, runs: list[int]) -> list[int]:
+    """A block that LLVM has added lies on an edge, so it counts as the rarer of the edge's ends."""
+    every = code.instructions
+    blocks = [code.blocks.get(each.block, -1) for each in every]
+    targets = [each.text.rpartition(" ")[2] + ":" for each in every]
+    labelled = {each.label: block for each, block in zip(every, blocks, strict=True) if block >= 0}
+    sources = {target: block for target, block in zip(targets, blocks, strict=True) if block >= 0}
+    for start, each in enumerate(every):
+        if blocks[start] < 0:
+            end = next(
+                (at for at in range(start + 1, len(every)) if blocks[at] >= 0 or every[at].label), len(every)
+            )
+            before = sources.get(each.label, blocks[start - 1])
+            after = labelled.get(targets[end - 1], blocks[end] if end < len(every) else -1)
+            blocks[start:end] = [before if after < 0 else min(before, after, key=runs.__getitem__)] * (
+                end - start
+            )
+    return blocks
 
 
 def _balance(work: NDArray[np.float64], team: Team) -> float:

@@ -99,10 +99,10 @@ def explain(
 def _unexplained(ratio: float) -> str:
     if ratio < 1:
         return (
-            f"It is {1 / ratio:.2g} times as fast as the model predicts, so the model cannot name its limit."
+            f"It is {1 / ratio:,.1f} times as fast as the model predicts, so the model cannot name its limit."
         )
     return (
-        f"It takes {ratio:.3g} times as long as the model predicts; the model leaves out mispredicted "
+        f"It takes {ratio:,.1f} times as long as the model predicts; the model leaves out mispredicted "
         "branches, subnormal numbers, page faults and other programs."
     )
 

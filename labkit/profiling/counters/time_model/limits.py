@@ -1,13 +1,14 @@
 """The limits of this machine: what each kind of instruction and each level of memory costs."""
 
 import dataclasses
-import functools
 import hashlib
 import os
+import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -25,14 +26,27 @@ from labkit.runtime.program import Launch
 from labkit.runtime.progress import Progress
 from labkit.runtime.storage import free_memory
 
-_RUN_SECONDS, _RUNS = 0.002, 7
-_CACHES_PER_STREAM = 8  # What is read from memory is this many times the last level.
+_RUN_SECONDS, _RUNS, _PASSES, _LAUNCHES = 0.001, 3, 4, 500
+_MOST_CHASED = 1 << 14
+_CACHES_PER_STREAM = 4  # What is read from memory is this many times the last level.
 _LONGEST_STREAM = 512 << 20
 _PAGE_BYTES, _PAGES = 4096, 8192  # More than a TLB holds.
 _MOST_OTHER_LOAD = 0.2
 
 Costs = Mapping[str, float]
 """The seconds that each event takes one thread, while a certain number of threads run."""
+
+
+_Kernel = Callable[[int, int], object]
+
+
+class _Run(NamedTuple):
+    """In so many `rounds`, each thread meets so many `events` of one cost. A processor may lack some."""
+
+    cost: str
+    kernel: _Kernel
+    rounds: int
+    events: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +95,7 @@ def _stored_or_measured(description: str, threads: int, *, fresh: bool) -> Machi
     if isinstance(stored, MachineLimits) and (not stored.was_busy or _is_busy(lambda: time.sleep(0.2))):
         return stored
     costs: list[Costs] = []
-    was_busy = _is_busy(lambda: costs.extend(measure_costs(1, threads)))
+    was_busy = _is_busy(lambda: costs.extend(measure_costs(threads)))
     limits = MachineLimits(costs[0], costs[1], threads, was_busy)
     if path:
         kernel_cache.write(path, limits)
@@ -100,15 +114,37 @@ def _other_load() -> float:
     return float(spent.user + spent.system - time.process_time())
 
 
-def measure_costs(*teams: int) -> list[Costs]:
-    """With each of these numbers of threads."""
+def measure_costs(threads: int) -> tuple[Costs, Costs]:
+    """With one thread, and with so many."""
     caches = machine_caches()
-    with _apart(max(teams)):
-        core = microbenchmarks.Core(max(teams))
+    with _apart(threads):
+        core = microbenchmarks.Core(threads)
         wanted = _CACHES_PER_STREAM * caches.levels[-1].nbytes
         nbytes = min(wanted, free_memory.free_bytes() // 8, _LONGEST_STREAM)
-        memory = microbenchmarks.Memory(nbytes, caches.line_bytes)
-        return [_core_costs(core, team) | _memory_costs(memory, team, caches) for team in teams]
+        memory = microbenchmarks.Memory(threads, nbytes, caches.line_bytes)
+        in_core = list(_core_runs(core))
+        alone, together = (
+            _costs([*in_core, *_memory_runs(memory, team, caches)], core, team) for team in (1, threads)
+        )
+    # Company makes nothing faster, and it does not change a latency.
+    alone = {name: min(cost, together[name]) for name, cost in alone.items()}
+    return alone, {name: alone[name] if name.endswith("latency") else cost for name, cost in together.items()}
+
+
+def _costs(runs: list[_Run], core: microbenchmarks.Core, threads: int) -> Costs:
+    costs: dict[str, float] = {}
+    # Other load only adds to a time. With nothing between the runs, the threads stay awake.
+    for name, kernel, rounds, events in runs * _PASSES:
+        cost = min(_seconds(kernel, threads, rounds) for _ in range(_RUNS)) / events if events else 0.0
+        costs[name] = min(cost, costs.get(name, cost))
+    with observing(timer := _LaunchTimer()):
+        for _ in range(_LAUNCHES):
+            core.idle(threads)
+    costs["launch"] = statistics.median(timer.seconds)
+    costs["TLB miss"] = max(costs.pop("far pages") - costs.pop("near pages"), 0)
+    for name in [name for name in costs if name.endswith("write-back")]:
+        costs[name] = max(costs[name] - costs[name.replace("write-back", "line")], 0)
+    return costs
 
 
 def _new_workspace() -> dict[str, object]:
@@ -121,7 +157,8 @@ def _apart(threads: int) -> Iterator[None]:
     """Whatever the user's settings are, and unseen by any hook or profiler."""
     settings = config.current()
     plain = config.Config(
-        options=Options(threads=threads),
+        # With one thread, the compiler would make atomics plain.
+        options=Options(threads=max(threads, 2), without=frozenset({"serial_short_loops"})),
         offline_cache=settings.offline_cache,
         cache_folder=settings.cache_folder,
     )
@@ -129,23 +166,18 @@ def _apart(threads: int) -> Iterator[None]:
         yield
 
 
-def best_seconds(run: Callable[[], object], runs: int = _RUNS) -> float:
-    """Other load on the machine can only add to a time."""
-    seconds = []
-    for _ in range(runs):
-        started = time.perf_counter()
-        run()
-        seconds.append(time.perf_counter() - started)
-    return min(seconds)
+def _seconds(kernel: _Kernel, threads: int, rounds: int) -> float:
+    started = time.perf_counter()
+    kernel(threads, rounds)
+    return time.perf_counter() - started
 
 
-def _round_seconds(kernel: Callable[[int], object]) -> tuple[float, int]:
-    """The time of a round, and the rounds that make a launch long enough to be timed."""
-    kernel(rounds := 1)
-    while (took := best_seconds(functools.partial(kernel, rounds), 2)) < _RUN_SECONDS / 8:
+def _rounds(kernel: _Kernel) -> int:
+    """So many make a launch long enough to be timed."""
+    rounds = 1
+    while (took := min(_seconds(kernel, 1, rounds) for _ in range(_RUNS))) < _RUN_SECONDS / 8:
         rounds *= 4
-    rounds = max(round(rounds * _RUN_SECONDS / took), 1)
-    return best_seconds(functools.partial(kernel, rounds)) / rounds, rounds
+    return max(round(rounds * _RUN_SECONDS / took), 1)
 
 
 class _Running(LaunchHook):
@@ -156,29 +188,18 @@ class _Running(LaunchHook):
         return self._runner(launch)
 
 
-def _unit_seconds(kernel: Callable[[int, int], object], unit: str, threads: int) -> float:
-    seconds, rounds = _round_seconds(functools.partial(kernel, threads))
+def _core_runs(core: microbenchmarks.Core) -> Iterator[_Run]:
+    def counted(cost: str, unit: str, kernel: _Kernel) -> _Run:
+        def run(runner: LaunchRunner) -> None:
+            with observing(_Running(runner)):
+                kernel(1, rounds)
 
-    def run(runner: LaunchRunner) -> None:
-        with observing(_Running(runner)):
-            kernel(threads, rounds)
+        rounds = _rounds(kernel)
+        return _Run(cost, kernel, rounds, sum(task.units[unit] for task in count_instructions(run).values()))
 
-    count = sum(task.units[unit] for task in count_instructions(run).values())
-    return seconds * rounds * threads / count if count else 0.0  # A processor may lack such instructions.
-
-
-def _core_costs(core: microbenchmarks.Core, threads: int) -> dict[str, float]:
-    costs = {
-        unit: min(_unit_seconds(kernel, unit, threads) for kernel in kernels)
-        for unit, kernels in core.by_unit.items()
-    }
-    costs["contended atomic"] = _unit_seconds(lambda *size: core.count(*size, 0), "atomic", threads)
-    costs["cycle"] = _round_seconds(functools.partial(core.one_chain, threads))[0] / MULTIPLY_ADD_CYCLES
-    with observing(timer := _LaunchTimer()):
-        for _ in range(200):
-            core.idle(threads)
-    costs["launch"] = sorted(timer.seconds)[len(timer.seconds) // 2]
-    return costs
+    yield from (counted(unit, unit, kernel) for unit, kernels in core.by_unit.items() for kernel in kernels)
+    yield counted("contended atomic", "atomic", lambda *size: core.count(*size, 0))
+    yield _Run("cycle", core.one_chain, rounds := _rounds(core.one_chain), rounds * MULTIPLY_ADD_CYCLES)
 
 
 class _LaunchTimer(LaunchHook):
@@ -189,28 +210,31 @@ class _LaunchTimer(LaunchHook):
         self.seconds.append(seconds)
 
 
-def _memory_costs(memory: microbenchmarks.Memory, threads: int, caches: Caches) -> dict[str, float]:
-    def seconds(kernel: Callable[..., object], *size: int) -> float:
-        return _round_seconds(lambda rounds: kernel(threads, rounds, *size))[0]
+def _memory_runs(memory: microbenchmarks.Memory, threads: int, caches: Caches) -> Iterator[_Run]:
+    def run(cost: str, kernel: Callable[..., object], events: int, *size: int) -> _Run:
+        def sized(threads: int, rounds: int) -> object:
+            return kernel(threads, rounds, *size)
 
-    def lines_in(nbytes: float) -> int:
-        return 1 << max(int(nbytes) // caches.line_bytes, 1).bit_length() - 1
+        return _Run(cost, sized, rounds := _rounds(sized), rounds * events)
+
+    def power_of_two(most: float) -> int:
+        return 1 << max(int(most), 1).bit_length() - 1
 
     sizes, room = [level.nbytes for level in caches.levels], 4 * memory.cells.shape[0] // threads
-    costs: dict[str, float] = {}
-    for number, name in enumerate([*(f"L{n}" for n in range(2, len(sizes) + 1)), "DRAM"], 1):
-        # Well beyond the level before, and well within this one.
-        fits = (
-            sizes[number] / (2 if number < caches.private_levels else 2 * threads) if name != "DRAM" else room
+    # Well beyond the level before, and well within this one.
+    levels = {
+        f"L{at + 1}": min(
+            8 * sizes[at - 1], sizes[at] / 2 / (1 if at < caches.private_levels else threads), room
         )
-        lines = lines_in(min(fits, room, room if name == "DRAM" else 8 * sizes[number - 1]))
-        costs[f"{name} line"] = read = seconds(memory.read, lines) / lines
-        costs[f"{name} write-back"] = max(seconds(memory.write, lines) / lines - read, 0)
-        costs[f"{name} random"] = seconds(memory.read_at_random, lines, lines, 1) / lines
-        costs[f"{name} latency"] = seconds(memory.chase, lines, visits := min(lines, 1 << 16)) / visits
-    pages, spacing = (
-        min(_PAGES, lines_in(room * caches.line_bytes / _PAGE_BYTES)),
-        _PAGE_BYTES // caches.line_bytes,
-    )
-    near, far = (seconds(memory.read_at_random, pages, pages, each) / pages for each in (1, spacing))
-    return costs | {"TLB miss": max(far - near, 0)}
+        for at in range(1, len(sizes))
+    }
+    for name, nbytes in (levels | {"DRAM": room}).items():
+        lines = power_of_two(nbytes / caches.line_bytes)
+        yield run(f"{name} line", memory.read, lines, lines)
+        yield run(f"{name} write-back", memory.write, lines, lines)
+        yield run(f"{name} random", memory.read_at_random, lines, lines, 1)
+        visits = lines if name in levels else min(lines, _MOST_CHASED)
+        yield run(f"{name} latency", memory.chase, visits, lines, visits)
+    pages = min(_PAGES, power_of_two(room / _PAGE_BYTES))
+    yield run("near pages", memory.read_at_random, pages, pages, 1)
+    yield run("far pages", memory.read_at_random, pages, pages, _PAGE_BYTES // caches.line_bytes)

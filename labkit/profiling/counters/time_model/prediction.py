@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from labkit.base.span import Line
 from labkit.profiling.counters.counts import TaskCounts, TaskKey, Traffic, lane_use
-from labkit.profiling.counters.time_model.executed import WINDOW, Chain, Executed
+from labkit.profiling.counters.time_model.executed import Chain, Executed
 from labkit.profiling.counters.time_model.limits import Costs, MachineLimits
 
 CHAINS = "chains"
@@ -19,6 +19,7 @@ CHAINS = "chains"
 
 _OVERLAP = 2.5  # The exponent of the norm.
 _UNITS = ("issue", "vector", "multiply", "load", "store", "shuffles", "gathers")
+_REORDERED, _FEWEST_IN_FLIGHT = 400, 2  # The instructions, and the misses, that a core keeps in flight.
 _RECORDS_PER_TURN = 64  # The simulated threads take turns this long, so they disturb each other less often.
 
 
@@ -202,19 +203,21 @@ def _memory(
 ) -> dict[str, Seconds[Cause]]:
     terms = {name: Seconds[Cause]() for name in levels}
     for number, name in enumerate(levels):
-        # Misses that no stream foresaw overlap only with those that follow within the window.
-        surprises = sum(each.unpredicted[number] for each in traffic)
-        in_flight = max(WINDOW * surprises / max(executed.units["issue"], 1), 1)
-        random = max(costs[f"{name} random"], costs[f"{name} latency"] / in_flight)
+        # Misses that nothing foresees overlap only with those that follow closely.
+        surprises = sum(each.irregular[number] for each in traffic)
+        in_flight = max(_REORDERED * surprises / max(executed.units["issue"], 1), _FEWEST_IN_FLIGHT)
+        random = costs[f"{name} random"]
+        waiting = max(costs[f"{name} latency"] / in_flight - random, 0)
         for each in traffic:
             served, unpredicted = _served(each.misses)[number], _served(each.unpredicted)[number]
             streamed = (served - unpredicted) * costs[f"{name} line"]
             streamed += _served(each.write_backs)[number] * costs[f"{name} write-back"]
             kinds = {"streamed": streamed, "unpredicted": unpredicted * random}
+            kinds["unpredicted"] += _served(each.irregular)[number] * waiting
             if number == 0:
                 kinds["unpredicted"] += each.tlb_misses * costs["TLB miss"]
             if number == max(len(levels) - 2, 0) and each.kind != "atomic":
-                kinds["shared"] = each.invalidations * costs[f"{name} latency"]
+                kinds["shared"] = each.invalidations * max(costs["contended atomic"] - costs["atomic"], 0)
             for kind, seconds in kinds.items():
                 terms[name][_cause(each)._replace(kind=kind)] += seconds
     return terms
