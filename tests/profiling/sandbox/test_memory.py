@@ -172,5 +172,5 @@ def test_the_tuner_and_the_counters_take_large_fields(all_is_large, monkeypatch)
     lab = Experiment(setup, counters="simulated")
     tuning = lab.tune(budget_s=1e6, layout=["soa"], block_dim=[], bls=[], tile=[], lanes=[])
 
-    assert tuning.changes == {"layout": "soa"} and "ti.root.dense" in tuning.code
+    assert tuning.changes == {"layout": "soa"} and "ti.Layout.SOA" in tuning.code
     assert lab.results.stores.tolist() == [1200, 1200]

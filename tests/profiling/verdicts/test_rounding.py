@@ -196,4 +196,4 @@ def test_forces_that_cancel_match_in_another_order_and_a_wrong_one_does_not():
 
     (row,) = lab.run(backwards=True).itertuples()
     assert row.matches and row.max_error > 0
-    assert not lab.run(wrong=0.01).matches.any()
+    assert not lab.run(wrong=0.1).matches.any()

@@ -129,7 +129,9 @@ class VectorWrites:
         b = self.b
         address = (offset, b.const(1, u1) if guard is None or batch.blends else guard)
         if batch.kind or (guard and batch.blends):
-            old = b.append(ops.Read(place.dtype, address, place=place, lanes=value.lanes))
+            old = b.append(
+                ops.Read(place.dtype, address, place=place, lanes=value.lanes, scattered=scattered)
+            )
             if batch.kind:
                 value = b.arith(batch.kind, old, value)
             elif guard:

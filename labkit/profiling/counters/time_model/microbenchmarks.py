@@ -199,7 +199,7 @@ class Memory:
 
     @Kernel
     def chase(self, threads: int, rounds: int, lines: int, visits: int) -> int:
-        """As `read_at_random`, but each address waits for the value before. A round makes so many `visits`."""
+        """As `read_at_random`, but each address waits for the value before. A round makes `visits`."""
         seen = 0
         loop_config(lanes=1, block_dim=1)
         for t in range(min(threads, self.threads)):
