@@ -27,9 +27,22 @@ def _round_half_away(x: Any) -> Any:
 def _quiet(function: Callable[..., Any]) -> Callable[..., float]:
     """A NumPy function on doubles, which gives NaN and infinity where Python would raise."""
 
+    @np.errstate(all="ignore")
     def call(*values: float) -> float:
-        with np.errstate(all="ignore"):
-            return float(function(*map(np.float64, values)))
+        return float(function(*map(np.float64, values)))
+
+    return call
+
+
+def _exact(python: Callable[..., Number], numpy: Callable[..., Any]) -> Callable[..., Number]:
+    """A correctly rounded function, of which Python's is quicker, and gives the same unless it raises."""
+    quiet = _quiet(numpy)
+
+    def call(*values: float) -> Number:
+        try:
+            return python(*map(float, values))
+        except (ArithmeticError, ValueError):
+            return quiet(*values)
 
     return call
 
@@ -83,9 +96,10 @@ TRANSCENDENTAL["pow"] = _quiet(np.float_power)  # `np.pow` takes a root for 0.5,
 
 _FLOAT: dict[str, Callable[..., Number]] = {
     **TRANSCENDENTAL,
-    **{name: _quiet(getattr(np, name)) for name in ("sqrt", "floor", "ceil", "trunc", "copysign")},
+    **{name: _quiet(getattr(np, name)) for name in ("floor", "ceil", "trunc", "copysign")},
     "fmod": _quiet(np.fmod),  # The exact remainder, with the sign of the dividend.
-    "div": _quiet(np.divide),
+    "div": _exact(operator.truediv, np.divide),
+    "sqrt": _exact(math.sqrt, np.sqrt),
     "round": _quiet(_round_half_away),
 }
 

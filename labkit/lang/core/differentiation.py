@@ -110,7 +110,8 @@ def untracked(function: Callable[Parameters, Value]) -> Callable[Parameters, Val
 
 
 def notify_read(field: Any, index: tuple[int, ...] | None, value: Value) -> Value:
-    return value if (current := listener()) is None else current.read(field, index, value)
+    current = active.get() or fallback_listener
+    return value if current is None else current.read(field, index, value)
 
 
 def notify_computed(kind: str, result: Value, operands: Sequence[Any]) -> Value:

@@ -22,6 +22,9 @@ DERIVATIVE_KINDS: tuple[DerivativeKind, ...] = ("grad", "dual")
 placed_fields = weakref.WeakValueDictionary[Leaf, Any]()
 """Every scalar field that has been placed, in that order."""
 
+with_cell_access = weakref.WeakSet[Any]()
+"""The fields that have worked out their `cell_access`, which they forget when any field moves."""
+
 _threads, _local = itertools.count(), threading.local()
 
 
@@ -53,6 +56,10 @@ class Component:
 
     def attach(self, leaf: Leaf, node: Any = None, *, choose_node: Callable[[], None] | None = None) -> None:
         """Take a place in an `SNode`, or wait until the first use for `choose_node` to attach it to one."""
+        if self._node is not None:
+            for field in list(with_cell_access):
+                with_cell_access.discard(field)
+                vars(field).pop("cell_access", None)
         self._leaf, self._node, self._choose_node = leaf, node, choose_node
         placed_fields[leaf] = self
         if self.role:

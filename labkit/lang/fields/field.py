@@ -3,8 +3,9 @@
 import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -17,7 +18,7 @@ from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields import range_checks, transfers
-from labkit.lang.fields.component import DERIVATIVE_KINDS, Component, DerivativeKind
+from labkit.lang.fields.component import DERIVATIVE_KINDS, Component, DerivativeKind, with_cell_access
 from labkit.lang.values import batched_writes, components, dtypes
 from labkit.lang.values.components import Shape
 from labkit.lang.values.matrix import Matrix, assemble, entries_for
@@ -25,6 +26,9 @@ from labkit.layouts.placement import Placement
 from labkit.runtime import config
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
+from labkit.runtime.transfers.cells import Cells, Index
+
+_SEVERAL_INDICES = (tuple, list, Matrix, np.ndarray)
 
 
 class IndexCountError(IndexError, AssertionError):
@@ -33,22 +37,32 @@ class IndexCountError(IndexError, AssertionError):
 
 def index_into(layout: Placement, key: Any) -> tuple[int, ...]:
     """A subscript from Python as one integer for each axis. It raises if there is no such cell."""
-    parts = () if key is None else key if isinstance(key, tuple | list | Matrix | np.ndarray) else (key,)
-    if not all(hasattr(part, "__index__") for part in parts):
+    parts = key if isinstance(key, _SEVERAL_INDICES) else () if key is None else (key,)
+    try:
+        index = tuple(map(operator.index, parts))
+    except TypeError:
         problem = f"a field takes integer indices, not {key!r}"
-        raise TypeError(hinted(problem, "for slices, use `to_numpy()` and `from_numpy()`"))
-    index = tuple(map(operator.index, parts))
+        raise TypeError(hinted(problem, "for slices, use `to_numpy()` and `from_numpy()`")) from None
     if len(index) != len(layout.shape):
         raise IndexCountError(f"a field of shape {layout.shape} cannot take the index {list(index)}")
-    if not layout.contains(index):
-        start = f", from {layout.origin}" if any(layout.origin) else ""
-        raise also(IndexError, TaichiAssertionError)(
-            f"index {list(index)} is out of range: the field's shape is {layout.shape}{start}"
-        )
-    return index
+    if layout.contains(index):
+        return index
+    start = f", from {layout.origin}" if any(layout.origin) else ""
+    raise also(IndexError, TaichiAssertionError)(
+        f"index {list(index)} is out of range: the field's shape is {layout.shape}{start}"
+    )
 
 
-def _cell_value(value: Any, dtype: DataType, *, cuts_fraction: bool = False) -> Number:
+def _cell_values(values: Sequence[Any], dtype: DataType, *, cuts_fraction: bool = False) -> Sequence[Number]:
+    """Numbers that cells of this type can store. It raises if one does not fit."""
+    spans = dtypes.STORED_AS_GIVEN[dtype]
+    for value in values:
+        if not ((span := spans.get(type(value))) and span[0] <= value <= span[1]):
+            return [_converted(each, dtype, cuts_fraction) for each in values]
+    return values
+
+
+def _converted(value: Any, dtype: DataType, cuts_fraction: bool) -> Number:
     value = dtypes.number(differentiation.plain(value))
     if not dtype.is_float:
         range_checks.require_number(dtype, value)
@@ -118,22 +132,39 @@ class Field(ABC):
     def dual(self) -> Any:
         return self.derivative_field("dual")
 
-    def checked_index(self, key: Any) -> tuple[int, ...]:
-        tracing.require_python_scope("a field in a plain Python function", "make the function a `ti.func`")
-        return index_into(self.scalar_fields()[0].placement, key)
+    @cached_property
+    def cell_access(self) -> Cells:
+        with_cell_access.add(self)
+        return transfers.cells_of(self.scalar_fields())
+
+    def checked_index(self, key: Any) -> Index:
+        if tracing.active.get() is not None:
+            tracing.require_python_scope(
+                "a field in a plain Python function", "make the function a `ti.func`"
+            )
+        cells = self.cell_access
+        return index_into(cells.layout, key) if (index := cells.plain_index(key)) is None else index
+
+    def write_cell(self, index: Index, given: Sequence[Any]) -> None:
+        """Check a number for each component, tell a tape, and write them."""
+        values = _cell_values(given, self.dtype)
+        transfers.notify_write(self, index, given)
+        self._store(index, values)
+
+    def _store(self, index: Index, values: Sequence[Number]) -> None:
+        if (cells := self.cell_access).layout.packing:
+            transfers.write_words(self.scalar_fields(), values, index)
+        else:
+            batched_writes.when_checked(cells.write, index, values)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        index = self.checked_index(key)
-        given = entries_for(self.element_shape, value)
-        entries = [_cell_value(entry, self.dtype) for entry in given]
-        transfers.notify_write(self, index, given)
-        transfers.write_cell(self.scalar_fields(), entries, index)
+        self.write_cell(self.checked_index(key), entries_for(self.element_shape, value))
 
     def fill(self, val: Any) -> None:
         """Set every cell. In a kernel, this is a loop over the field."""
         tracing.require_python_scope("`fill` in a plain Python function", "make the function a `ti.func`")
         given = entries_for(self.element_shape, val)
-        entries = [_cell_value(entry, self.dtype, cuts_fraction=True) for entry in given]
+        entries = _cell_values(given, self.dtype, cuts_fraction=True)
         transfers.notify_write(self, None, given)
         transfers.fill(self.scalar_fields(), entries)
 
@@ -257,12 +288,12 @@ class ScalarField(Component, Field):
     def scalar_fields(self) -> tuple["ScalarField", ...]:
         return (self,)
 
-    def read(self, index: tuple[int, ...]) -> Any:
-        value = transfers.read_cell(self, index)
-        return differentiation.notify_read(self, index, value)
+    def read(self, index: Index) -> Any:
+        return differentiation.notify_read(self, index, self.cell_access.read(index)[0])
 
-    def write(self, index: tuple[int, ...], value: Number) -> None:
-        transfers.write_cell((self,), (value,), index)
+    def write(self, index: Index, value: Number) -> None:
+        """Write a number that fits, unseen by a tape."""
+        self._store(index, (value,))
 
     def __getitem__(self, key: Any) -> Any:
         return self.read(self.checked_index(key))
@@ -300,7 +331,13 @@ class MatrixField(Field):
 
     def __getitem__(self, key: Any) -> Any:
         """A live view: it reads and writes the field."""
-        return assemble(self.element_shape, _Cell(self._scalars, self.checked_index(key)))
+        return assemble(self.element_shape, _Cell(self, self.checked_index(key)))
+
+    def read(self, index: Index) -> Sequence[Any]:
+        """The components of a cell."""
+        if differentiation.listener() is None:
+            return self.cell_access.read(index)
+        return [scalar.read(index) for scalar in self._scalars]
 
     def _array_elements(self) -> list[Shape]:
         return [(self.n, self.m), (self.n,)] if self.m == 1 else [self.element_shape]
@@ -313,20 +350,22 @@ class MatrixField(Field):
 class _Cell(Sequence[Any]):
     """The components of one cell, as the entries of a `Matrix`."""
 
-    def __init__(self, scalars: tuple[ScalarField, ...], index: tuple[int, ...]) -> None:
-        self._scalars, self._at = scalars, index
+    __slots__ = ("_at", "_field")
+
+    def __init__(self, field: MatrixField, index: Index) -> None:
+        self._field, self._at = field, index
 
     def __len__(self) -> int:
-        return len(self._scalars)
+        return len(self._field._scalars)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._field.read(self._at))
 
     def __getitem__(self, position: Any) -> Any:
-        return self._scalars[position].read(self._at)
+        return self._field._scalars[position].read(self._at)
 
     def __setitem__(self, position: int, value: Any) -> None:
-        scalar = self._scalars[position]
-        entry = _cell_value(value, scalar.dtype)
-        transfers.notify_write(scalar, self._at, [value])
-        scalar.write(self._at, entry)
+        self._field._scalars[position].write_cell(self._at, [value])
 
 
 class PlacedNode:

@@ -1,15 +1,17 @@
 """Fields of structs. Each member is a field of its own, which can be placed and used alone."""
 
 from collections.abc import Iterator, Mapping, MutableMapping
+from functools import cached_property
 from typing import Any
 
 from labkit.lang.core.diagnostics import also
 from labkit.lang.fields import call_sites, declaring
-from labkit.lang.fields.component import DerivativeKind
+from labkit.lang.fields.component import DerivativeKind, with_cell_access
 from labkit.lang.fields.declaring import Layout
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.values import batched_writes, dtypes
 from labkit.lang.values.struct import Struct, StructType, matched
+from labkit.runtime.transfers.cells import Cells
 
 
 class StructField(Field):
@@ -53,6 +55,12 @@ class StructField(Field):
     def __getattr__(self, name: str) -> Any:
         members = vars(self).get("field_dict", {})
         return members[name] if name in members else super().__getattr__(name)  # type: ignore[misc]
+
+    @cached_property
+    def cell_access(self) -> Cells:
+        """It serves only to check indices, since the members read and write themselves."""
+        with_cell_access.add(self)
+        return Cells(self._scalars[0].placement)
 
     def __getitem__(self, key: Any) -> Struct:
         """A live view: it reads and writes the field."""
@@ -113,6 +121,8 @@ class StructField(Field):
 
 class _Cell(MutableMapping[str, Any]):
     """The members of one cell, as those of a `Struct`."""
+
+    __slots__ = ("_at", "_fields")
 
     def __init__(self, fields: dict[str, Any], index: tuple[int, ...]) -> None:
         self._fields, self._at = fields, index

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from labkit.base.errors import TaichiRuntimeError
 from labkit.base.scalars import Number
 from labkit.lang.core import differentiation
 from labkit.lang.fields.component import Component
 from labkit.lang.values import batched_writes
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import DeviceArray, download, view_like
-from labkit.runtime.transfers import access
+from labkit.runtime.transfers import access, cells
 from labkit.runtime.transfers.field_kernels import Fields
 
 Scalars = Sequence[Component]
@@ -26,9 +27,24 @@ Members = list[tuple[Component, Any]]
 _MOST_IN_A_KERNEL = 16  # Each brings an array and its strides, and a GPU takes few parameters.
 
 
-def read_cell(scalar: Component, index: tuple[int, ...]) -> Any:
-    stored = _slot_of(scalar, index) if scalar.numbering else index
-    return access.read_cell(scalar.storage, scalar.placement, stored)
+def cells_of(scalars: Scalars) -> cells.Cells:
+    """Single cells, by the indices that Python uses."""
+    if len({scalar.placement.limits for scalar in scalars}) > 1:
+        raise TaichiRuntimeError("the components of a field must have one shape and one offset")
+    stored = cells.cells_of([(scalar.storage, scalar.placement) for scalar in scalars])
+    return _ById(stored, scalars[0].numbering.order.slots) if scalars[0].numbering else stored
+
+
+class _ById(cells.Cells):
+    def __init__(self, stored: cells.Cells, slots: Any) -> None:
+        super().__init__(stored.layout)
+        self._stored, self._slots = stored, slots
+
+    def read(self, index: cells.Index) -> Sequence[Any]:
+        return self._stored.read((self._slots.item(index),))
+
+    def write(self, index: cells.Index, values: Sequence[Number]) -> None:
+        self._stored.write((self._slots.item(index),), values)
 
 
 def to_arrays(scalars: Scalars, parts: Sequence[Any]) -> None:
@@ -69,15 +85,12 @@ def _call_all(functions: list[Callable[[], None]]) -> None:
         function()
 
 
-def write_cell(scalars: Scalars, parts: Sequence[Number], index: tuple[int, ...]) -> None:
-    stored = _slot_of(scalars[0], index) if scalars[0].numbering else index
-    if not scalars[0].slot:
-        for scalar, part in zip(scalars, parts, strict=True):
-            _write(None, access.write_cell, scalar, part, stored)
-        return
-    with batched_writes.together():
-        for scalar, part in zip(scalars, parts, strict=True):
-            _write(_group(scalar), access.write_cell, scalar, part, stored)
+@batched_writes.together()
+def write_words(scalars: Scalars, parts: Sequence[Number], index: tuple[int, ...]) -> None:
+    """Write one cell of quantized components, with the others of their words that the batch has."""
+    stored = (scalars[0].numbering.order.slots.item(index),) if scalars[0].numbering else index
+    for scalar, part in zip(scalars, parts, strict=True):
+        _write(_group(scalar), cells.write_word, scalar, part, stored)
 
 
 @batched_writes.together()
@@ -108,11 +121,6 @@ def copy_sparse(scalars: Scalars, sources: Scalars) -> None:
         _write(group, access.copy_sparse, scalar, (source.storage, source.placement))
 
 
-def _slot_of(scalar: Component, index: tuple[int, ...]) -> tuple[int]:
-    assert scalar.numbering
-    return (int(scalar.numbering.order.slots[index]),)
-
-
 def _group(scalar: Component) -> Hashable:
     """Equal for the members of a word, and for sparse fields that have the same cells. None if dense."""
     leaf = scalar.leaf
@@ -135,7 +143,7 @@ def _write(
     """Write a part, at an index or everywhere. Parts of the same `group` are written by one call."""
     if group is None:
         fields = [(scalar.storage, scalar.placement)]  # These may raise, so they do not wait.
-        batched_writes.when_checked(partial(write, fields, [part], *index))
+        batched_writes.when_checked(write, fields, [part], *index)
     else:
         batched_writes.add((group, write, index), partial(_write_group, write, index), (scalar, part))
 

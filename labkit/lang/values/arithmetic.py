@@ -74,6 +74,11 @@ def type_of(value: Any) -> DataType:
     return dtypes.resolve(float if isinstance(number, float) else type(number))
 
 
+def is_real(value: Any) -> bool:
+    """Whether a scalar has a float type."""
+    return type(value) is float or (type(value) is not int and type_of(value).is_float)
+
+
 def common_type(values: Iterable[Any]) -> DataType:
     return reduce(promote, {type_of(value) for value in values})
 
@@ -105,10 +110,14 @@ def cast_scalar(value: Any, dtype: DataType) -> Any:
 
 def typed_scalar(value: Any, dtype: DataType) -> Any:
     """As `cast_scalar`, but in Python a number that does not fit stays as it is, for a cell to refuse."""
-    if dtype.is_float or type(value) is Expr or tracing.active.get() is not None:
-        return cast_scalar(value, dtype)
+    if type(value) is Expr or tracing.active.get() is not None:
+        return Expr(to_op(value, dtype))
+    if dtype.is_float:
+        return dtypes.as_float(value)
+    if type(value) is int and dtype is not u1 and dtype.min <= value <= dtype.max:
+        return value
     number = dtypes.number(value)
-    return cast_scalar(number, dtype) if dtypes.fits(dtype, number) else number
+    return dtypes.converted(number, dtype) if dtypes.fits(dtype, number) else number
 
 
 def truth(value: Any) -> Op:
@@ -150,13 +159,20 @@ def _integral(symbol: str, dtype: DataType) -> DataType:
 
 def _in_python(kind: str, *operands: Any) -> Any:
     """A float function that gives NaN or infinity where Python's own would raise."""
+    if dtypes.PYTHON_NUMBERS.issuperset(map(type, operands)):
+        return semantics.evaluate(kind, f64, f64, operands)
     numbers = [dtypes.number(operand) for operand in operands]
     result = semantics.evaluate(kind, f64, f64, [differentiation.plain(each) for each in numbers])
     return differentiation.notify_computed(kind, result, numbers)
 
 
 def _numeric(kind: str, python: Binary) -> Binary:
-    return lambda a, b: python(a, b) if _are_known(a, b) else emit(kind, _numeric_type(a, b), a, b)
+    def apply(a: Any, b: Any) -> Any:
+        if type(a) is Expr or type(b) is Expr:
+            return emit(kind, _numeric_type(a, b), a, b)
+        return python(a, b)
+
+    return apply
 
 
 def _bitwise(kind: str, symbol: str, python: Binary) -> Binary:
@@ -180,9 +196,9 @@ def _shift(kind: str, symbol: str, python: Binary) -> Binary:
 
 def _extreme(kind: str, python: Binary, logical: str) -> Binary:
     def apply(a: Any, b: Any) -> Any:
-        dtype = promote(type_of(a), type_of(b))
         if _are_known(a, b):
-            return _in_python(kind, a, b) if dtype.is_float else python(a, b)
+            return _in_python(kind, a, b) if is_real(a) | is_real(b) else python(a, b)
+        dtype = promote(type_of(a), type_of(b))
         return emit(logical if dtype is u1 else kind, dtype, a, b)
 
     return apply
@@ -241,10 +257,10 @@ def logical_not(a: Any) -> Any:
 
 
 def select(condition: Any, yes: Any, no: Any) -> Any:
-    dtype = promote(type_of(yes), type_of(no))
     if type(condition) is not Expr and _are_known(yes, no):
         chosen = yes if condition else no
-        return dtypes.as_float(chosen) if dtype.is_float else chosen
+        return dtypes.as_float(chosen) if is_real(yes) | is_real(no) else chosen
+    dtype = promote(type_of(yes), type_of(no))
     return Expr(tracing.current().b.select(truth(condition), to_op(yes, dtype), to_op(no, dtype)))
 
 
@@ -314,9 +330,9 @@ def raw_mod(a: Any, b: Any) -> Any:
 
 
 def power(base: Any, exponent: Any) -> Any:
-    whole = not type_of(exponent).is_float
+    whole = not is_real(exponent)
     if _are_known(base, exponent):
-        exact = whole and exponent >= 0 and not type_of(base).is_float
+        exact = whole and exponent >= 0 and not is_real(base)
         return base**exponent if exact else _real_power(base, exponent)
     dtype = _countable(type_of(base)) if whole else _numeric_type(base, exponent)
     base = Expr(to_op(base, dtype))

@@ -4,29 +4,31 @@ So one that raises writes nothing, and the members of a quantized word are writt
 exponent needs.
 """
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
+from contextlib import ContextDecorator
 from contextvars import ContextVar
-from typing import Any
-
-from labkit.runtime.context import setting
+from typing import Any, Self
 
 Write = Callable[[list[Any]], None]
 
 _waiting: ContextVar[dict[Hashable, tuple[Write, list[Any]]] | None] = ContextVar("waiting", default=None)
 
 
-@contextmanager
-def together() -> Iterator[None]:
+class together(ContextDecorator):
     """Batch the writes inside. They are made when the outermost batch ends, unless it raises."""
-    if _waiting.get() is not None:
-        yield
-        return
-    waiting: dict[Hashable, tuple[Write, list[Any]]] = {}
-    with setting(_waiting, waiting):
-        yield
-    for write, members in waiting.values():
-        write(members)
+
+    def _recreate_cm(self) -> Self:
+        return type(self)()
+
+    def __enter__(self) -> None:
+        self._token = _waiting.set({}) if _waiting.get() is None else None
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if self._token is not None:
+            waiting = _waiting.get()
+            _waiting.reset(self._token)
+            for write, members in waiting.values() if waiting and error is None else ():
+                write(members)
 
 
 def add(word: Hashable, write: Write, member: Any) -> None:
@@ -36,9 +38,13 @@ def add(word: Hashable, write: Write, member: Any) -> None:
     waiting.setdefault(word, (write, []))[1].append(member)
 
 
-def when_checked(write: Callable[[], None]) -> None:
-    """Call `write` at the end of `together`, or now if outside one."""
-    if _waiting.get() is None:
-        write()
+def when_checked(write: Callable[..., None], *args: Any) -> None:
+    """Call `write(*args)` at the end of `together`, or now if outside one."""
+    if (waiting := _waiting.get()) is None:
+        write(*args)
     else:
-        add(object(), lambda _: write(), None)
+        waiting[object()] = _call, [write, args]
+
+
+def _call(call: list[Any]) -> None:
+    call[0](*call[1])

@@ -1,5 +1,6 @@
 """Which entries of a vector or matrix a subscript or a swizzle names. Entries are numbered row by row."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,12 @@ from labkit.lang.values.arithmetic import Expr, common_type, to_op, type_of
 
 Shape = tuple[int, ...]
 _SWIZZLE_LETTERS = ("xyzw", "rgba", "stpq")
+SWIZZLES = frozenset(
+    "".join(name)
+    for group in _SWIZZLE_LETTERS
+    for n in range(1, 5)
+    for name in itertools.product(group, repeat=n)
+)
 
 
 def describe_shape(shape: Shape) -> str:
@@ -89,6 +96,17 @@ def _position(index: Any, size: int, shape: Shape) -> Any:
     return index % size
 
 
+def plain_position(shape: Shape, key: Any) -> int | None:
+    """The entry that Python's integers name, if they are in range from 0. `locate` does the rest."""
+    if len(shape) == 1:
+        return key if type(key) is int and 0 <= key < shape[0] else None
+    if type(key) is tuple and len(key) == 2:
+        i, j = key
+        if type(i) is type(j) is int and 0 <= i < shape[0] and 0 <= j < shape[1]:
+            return i * shape[1] + j
+    return None
+
+
 def locate(shape: Shape, key: Any) -> tuple[Shape, list[int | DynamicIndex]]:
     """The shape of `matrix[key]`, and where each of its entries comes from."""
     key = key if isinstance(key, tuple) else (key,)
@@ -110,11 +128,12 @@ def locate(shape: Shape, key: Any) -> tuple[Shape, list[int | DynamicIndex]]:
     ]
 
 
+@functools.lru_cache(1024)
 def swizzle(shape: Shape, name: str) -> tuple[Shape, list[int | DynamicIndex]] | None:
     """As `locate`, for an attribute such as `xy`. None if the name is no swizzle."""
-    letters = next((group for group in _SWIZZLE_LETTERS if not name.strip(group)), None)
-    if letters is None or len(shape) != 1 or len(name) > 4:
+    if name not in SWIZZLES or len(shape) != 1:
         return None
+    letters = next(group for group in _SWIZZLE_LETTERS if name[0] in group)
     if max(map(letters.index, name)) >= shape[0]:
         problem = f"{describe_shape(shape)} has no `{name}`"
         raise TaichiSyntaxError(hinted(problem, f"its entries are {', '.join(letters[: shape[0]])}"))

@@ -7,12 +7,25 @@ import numpy as np
 
 from labkit.base.errors import TaichiTypeError
 from labkit.base.quantized import QuantType
-from labkit.base.scalars import FROM_NUMPY, DataType, Number, f64, i64, u1
+from labkit.base.scalars import FROM_NUMPY, SCALAR_TYPES, DataType, Number, f64, i64, u1
 from labkit.compiler.ir import semantics
 from labkit.lang.core import differentiation
 from labkit.runtime import config
 
 NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+PYTHON_NUMBERS = frozenset({int, float, bool})
+
+
+def _stored_as_given(dtype: DataType) -> dict[type, tuple[Number, Number]]:
+    if not dtype.is_float:
+        return {int: (dtype.min, dtype.max)}
+    largest = float(np.finfo(dtype.numpy).max)
+    exact = min(largest, 2.0**53)  # A larger integer would be rounded twice.
+    return {float: (-largest, largest), int: (-exact, exact)}
+
+
+STORED_AS_GIVEN = {dtype: _stored_as_given(dtype) for dtype in SCALAR_TYPES.values()}
+"""For each type of cell, the ranges of Python's numbers that need no check, and that the store rounds."""
 
 
 def is_scalar_type(spec: Any) -> bool:
@@ -44,7 +57,7 @@ def value_type(spec: Any) -> DataType:
 
 def number(value: Any) -> Number:
     """A Python or NumPy number as a `bool`, `int` or `float`."""
-    if type(value) in (int, float, bool):
+    if type(value) in PYTHON_NUMBERS:
         return value  # type: ignore[no-any-return]
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
@@ -59,10 +72,11 @@ def number(value: Any) -> Number:
 
 def as_float(value: Any) -> float:
     """Unlike `float`, this keeps the derivative of a number that a tape follows."""
-    value = number(value)
-    return (
-        value if isinstance(value, float) else differentiation.notify_computed("cast", float(value), [value])
-    )
+    if type(value) is float:
+        return value
+    if type(value) is not int and isinstance(value := number(value), float):
+        return value
+    return differentiation.notify_computed("cast", float(value), (value,))
 
 
 def converted(value: Any, dtype: DataType) -> Number:

@@ -11,7 +11,7 @@ from labkit.base.errors import TaichiTypeError
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import counted
 from labkit.lang.values import arithmetic, dtypes
-from labkit.lang.values.arithmetic import Expr, cast_scalar, type_of
+from labkit.lang.values.arithmetic import Expr, cast_scalar, is_real, type_of
 from labkit.lang.values.matrix import elementwise
 from labkit.lang.values.matrix_type import MatrixType
 from labkit.lang.values.struct import StructType
@@ -31,7 +31,7 @@ def _rounding(kind: str) -> Callable[..., Any]:
     real = arithmetic.real_function(kind)
 
     def function(x: Any, dtype: Any = None) -> Any:
-        whole = elementwise(lambda a: real(a) if type_of(a).is_float else a, x)
+        whole = elementwise(lambda a: real(a) if is_real(a) else a, x)
         return whole if dtype is None else cast(whole, dtype)
 
     function.__name__ = function.__qualname__ = kind

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labkit.base.errors import TaichiCompilationError, TaichiIndexError, TaichiTypeError
+from labkit.base.scalars import DataType
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.values import arithmetic, batched_writes, components, dtypes
@@ -27,13 +29,11 @@ class Matrix(Operators):
     def __init__(self, arr: Any, dt: Any = None) -> None:
         if not isinstance(arr, ARRAY_LIKE):
             raise TaichiTypeError(f"a vector or matrix is made from a list, not from `{type(arr).__name__}`")
-        self.shape, entries = _flatten(arr)
-        if not 1 <= len(self.shape) <= 2 or not entries:
-            raise ValueError(f"a vector or matrix has one or two axes that are not empty, not {self.shape}")
-        if dt is None:
-            self.entries = unified(entries)
-        else:
-            self.entries = [typed_scalar(entry, dtypes.resolve(dt)) for entry in entries]
+        shape, entries = _flatten(arr)
+        if not 1 <= len(shape) <= 2 or not entries:
+            raise ValueError(f"a vector or matrix has one or two axes that are not empty, not {shape}")
+        self.shape = shape
+        self.entries = unified(entries) if dt is None else typed(entries, dtypes.resolve(dt))
 
     # Shape and entries
 
@@ -59,8 +59,10 @@ class Matrix(Operators):
         return iter(self.to_list())
 
     def to_list(self) -> list[Any]:
-        entries, m = list(self.entries), self.m
-        return entries if self.ndim == 1 else [entries[at : at + m] for at in range(0, len(entries), m)]
+        entries, shape = list(self.entries), self.shape
+        if len(shape) == 1:
+            return entries
+        return [entries[at : at + shape[1]] for at in range(0, len(entries), shape[1])]
 
     def to_numpy(self) -> NDArray[Any]:
         return np.array([dtypes.number(entry) for entry in self.entries]).reshape(self.shape)
@@ -79,10 +81,15 @@ class Matrix(Operators):
         entries = self.entries
         return assemble(shape, [entries[at] if isinstance(at, int) else at.pick(entries) for at in positions])
 
-    @batched_writes.together()
-    def _write(self, shape: Shape, positions: list[int | DynamicIndex], value: Any) -> None:
-        for position, entry in zip(positions, entries_for(shape, value), strict=True):
-            self.entries[position] = entry if type(entry) is Expr else dtypes.number(entry)
+    def _write(self, shape: Shape, positions: Sequence[int | DynamicIndex], value: Any) -> None:
+        entries = self.entries
+        parts = [each if type(each) is Expr else dtypes.number(each) for each in entries_for(shape, value)]
+        if len(parts) == 1:
+            entries[positions[0]] = parts[0]
+            return
+        with batched_writes.together():
+            for position, part in zip(positions, parts, strict=True):
+                entries[position] = part
 
     def _key(self, key: Any) -> Any:
         """Outside kernels, one index of a matrix names a row."""
@@ -90,31 +97,24 @@ class Matrix(Operators):
         return (key, slice(None)) if is_row else key
 
     def __getitem__(self, key: Any) -> Any:
+        if (position := components.plain_position(self.shape, key)) is not None:
+            return self.entries[position]
         shape, positions = components.locate(self.shape, self._key(key))
         if shape and self._key(key) is not key:
             return assemble(shape, _Row(self.entries, positions))
         return self._read(shape, positions)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._write(*components.locate(self.shape, self._key(key)), value)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in Matrix.__slots__ and (found := components.swizzle(self.shape, name)):
-            return self._read(*found)
-        if name in tuple("xyzw"):
-            raise also(TaichiIndexError, AttributeError)(
-                hinted(f"a matrix has no `{name}`", "write `m[i, j]`")
-            )
-        raise AttributeError(f"a vector or matrix has no attribute `{name}`")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name not in Matrix.__slots__ and (found := components.swizzle(self.shape, name)):
-            self._write(*found, value)
+        if (position := components.plain_position(self.shape, key)) is not None:
+            self._write((), (position,), value)
         else:
-            object.__setattr__(self, name, value)
+            self._write(*components.locate(self.shape, self._key(key)), value)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in components.SWIZZLES or len(name) == 1]
 
     def fill(self, value: Any) -> None:
-        self._write(self.shape, list(range(len(self.entries))), value)
+        self._write(self.shape, range(len(self.entries)), value)
 
     # Entry by entry
 
@@ -145,7 +145,8 @@ class Matrix(Operators):
         return reduce(arithmetic.bit_and, (self != 0).entries)
 
     def norm_sqr(self) -> Any:
-        return (self * self).sum()
+        entries = list(self.entries)
+        return reduce(arithmetic.add, list(map(arithmetic.mul, entries, entries)))
 
     def norm(self, eps: Any = 0) -> Any:
         """`sqrt(norm_sqr() + eps)`."""
@@ -162,7 +163,7 @@ class Matrix(Operators):
     # Linear algebra
 
     def _require_vector(self, method: str, other: Any = None) -> None:
-        if self.ndim != 1 or (other is not None and other.shape != self.shape):
+        if len(self.shape) != 1 or (other is not None and other.shape != self.shape):
             given = " and ".join(describe_shape(v.shape) for v in (self, other) if v is not None)
             wanted = "a vector" if other is None else "two vectors of one length"
             raise TaichiTypeError(f"`{method}` takes {wanted}, not {given}")
@@ -208,8 +209,8 @@ class Matrix(Operators):
                 hinted(problem, "the left needs as many columns as the right has rows")
             )
         rows = self.to_list() if self.ndim == 2 else [self.to_list()]
-        entries = list(other.entries)
-        columns = [entries[at :: other.m] for at in range(other.m)]
+        entries, m = list(other.entries), other.m
+        columns = [entries[at::m] for at in range(m)]
         return assemble(
             self.shape[:-1] + other.shape[1:], [_dot(row, col) for row in rows for col in columns]
         )
@@ -273,6 +274,25 @@ class Matrix(Operators):
         return Matrix.rows(cols).transpose()
 
 
+def _swizzle_property(name: str) -> property:
+    def locate(matrix: Matrix) -> tuple[Shape, list[int | DynamicIndex]]:
+        if (found := components.swizzle(matrix.shape, name)) is None:
+            problem = hinted(f"a matrix has no `{name}`", "write `m[i, j]`")
+            raise also(TaichiIndexError, AttributeError)(problem)
+        return found
+
+    def read(matrix: Matrix) -> Any:
+        shape, positions = locate(matrix)
+        return matrix._read(shape, positions) if shape else matrix.entries[positions[0]]
+
+    return property(read, lambda matrix, value: matrix._write(*locate(matrix), value))
+
+
+# A `__getattr__` and a `__setattr__` would be shorter, but would slow down every use of any attribute.
+for _name in components.SWIZZLES:
+    setattr(Matrix, _name, _swizzle_property(_name))
+
+
 class Vector(Matrix):
     __slots__ = ()
 
@@ -293,9 +313,11 @@ class _Row(Sequence[Any]):
         self._entries[self._positions[at]] = value
 
 
-ARRAY_LIKE = (Matrix, list, tuple, range, np.ndarray)
-_OPERANDS = (*ARRAY_LIKE, *SCALARS)
-_set_shape, _set_entries = (vars(Matrix)[name].__set__ for name in ("shape", "entries"))
+_SEQUENCES = (list, tuple, range)
+ARRAY_LIKE = (*_SEQUENCES, Matrix, np.ndarray)
+_OPERANDS = (Matrix, *SCALARS, *ARRAY_LIKE)
+PLAIN_SCALARS = dtypes.PYTHON_NUMBERS | {Expr}
+"""The types that are scalars as they are. Most operands have one, so they are tested for first."""
 
 
 def assemble(shape: Shape, entries: Sequence[Any]) -> Any:
@@ -303,12 +325,13 @@ def assemble(shape: Shape, entries: Sequence[Any]) -> Any:
     if not shape:
         return entries[0]
     matrix = object.__new__(Vector if len(shape) == 1 else Matrix)
-    _set_shape(matrix, shape)
-    _set_entries(matrix, entries)
+    matrix.shape, matrix.entries = shape, entries
     return matrix
 
 
 def _flatten(value: Any) -> tuple[Shape, list[Any]]:
+    if isinstance(value, _SEQUENCES) and PLAIN_SCALARS.issuperset(map(type, value)):
+        return (len(value),), list(value)
     if isinstance(value, Matrix):
         return value.shape, list(value.entries)
     if isinstance(value, np.ndarray):
@@ -324,13 +347,20 @@ def _flatten(value: Any) -> tuple[Shape, list[Any]]:
 
 def unified(entries: Sequence[Any]) -> list[Any]:
     """The entries in one type. They stay Python numbers if they all are."""
-    if Expr in map(type, entries):
+    kinds = set(map(type, entries))
+    if Expr in kinds:
         dtype = common_type(entries)
         return [Expr(to_op(entry, dtype)) for entry in entries]
-    numbers = [dtypes.number(entry) for entry in entries]
-    if len(set(map(type, numbers))) == 1:
-        return numbers
-    return list(map(dtypes.as_float if any(isinstance(n, float) for n in numbers) else int, numbers))
+    if not kinds <= dtypes.PYTHON_NUMBERS:
+        entries = list(map(dtypes.number, entries))
+        kinds = set(map(type, entries))
+    if len(kinds) == 1:
+        return list(entries)
+    return list(map(int if kinds == {int, bool} else dtypes.as_float, entries))
+
+
+def typed(entries: Iterable[Any], dtype: DataType) -> list[Any]:
+    return list(map(typed_scalar, entries, repeat(dtype)))
 
 
 def as_matrix(value: Any) -> Matrix:
@@ -339,7 +369,7 @@ def as_matrix(value: Any) -> Matrix:
 
 def as_operand(value: Any) -> Any:
     """A scalar or a `Matrix`. Lists and NumPy arrays stand for vectors and matrices."""
-    if isinstance(value, Expr | Matrix):
+    if type(value) in PLAIN_SCALARS or isinstance(value, Matrix):
         return value
     is_array = isinstance(value, ARRAY_LIKE) and getattr(value, "shape", None) != ()
     return Matrix(value) if is_array else dtypes.number(value)
@@ -347,9 +377,10 @@ def as_operand(value: Any) -> Any:
 
 def entries_for(shape: Shape, value: Any) -> Sequence[Any]:
     """What assigning `value` puts in each entry of a target of this shape. A scalar goes into all."""
-    value = as_operand(value)
+    if type(value) not in PLAIN_SCALARS and not isinstance(value, Matrix):
+        value = as_operand(value)
     if not isinstance(value, Matrix):
-        return [value] * math.prod(shape)
+        return [value] * math.prod(shape) if shape else [value]
     if value.shape != shape:
         problem = f"cannot assign {describe_shape(value.shape)} to {describe_shape(shape)}"
         raise also(TaichiTypeError, IndexError, AssertionError)(
@@ -365,20 +396,30 @@ def _are_for_numpy(operands: Sequence[Any]) -> bool:
 
 def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
     """Apply a function of scalars to each entry. Scalar operands are repeated."""
-    if tracing.active.get() is None and _are_for_numpy(operands):
-        return np.vectorize(function)(*map(np.asarray, operands))[()]
-    values = [as_operand(operand) for operand in operands]
-    shapes = [value.shape for value in values if isinstance(value, Matrix)]
-    if not shapes:
-        return function(*values)
-    if len(set(shapes)) > 1:
-        problem = f"cannot combine {' with '.join(map(describe_shape, shapes))} entry by entry"
-        raise also(TaichiTypeError, ValueError)(
-            hinted(problem, "the shapes must be equal; the matrix product is `@`")
-        )
-    count = math.prod(shapes[0])
-    columns = [value.entries if isinstance(value, Matrix) else [value] * count for value in values]
-    return assemble(shapes[0], list(map(function, *columns)))
+    shape: Shape = ()
+    columns = []
+    for value in operands:
+        if type(value) not in PLAIN_SCALARS and not isinstance(value, Matrix):
+            if tracing.active.get() is None and _are_for_numpy(operands):
+                return np.vectorize(function)(*map(np.asarray, operands))[()]
+            value = as_operand(value)
+        if not isinstance(value, Matrix):
+            columns.append(repeat(value))
+        elif shape and value.shape != shape:
+            raise _unlike_shapes(shape, value.shape)
+        else:
+            shape = value.shape
+            columns.append(value.entries)
+    if not shape:
+        return function(*map(next, columns))
+    return assemble(shape, list(map(function, *columns)))
+
+
+def _unlike_shapes(*shapes: Shape) -> Exception:
+    problem = f"cannot combine {' with '.join(map(describe_shape, shapes))} entry by entry"
+    return also(TaichiTypeError, ValueError)(
+        hinted(problem, "the shapes must be equal; the matrix product is `@`")
+    )
 
 
 def _plus(value: Any, eps: Any) -> Any:

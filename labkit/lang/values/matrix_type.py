@@ -3,15 +3,15 @@
 import math
 import operator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from labkit.base.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.base.scalars import DataType
 from labkit.lang.core.diagnostics import also
 from labkit.lang.values import dtypes
-from labkit.lang.values.arithmetic import typed_scalar
 from labkit.lang.values.components import Shape, describe_shape
-from labkit.lang.values.matrix import ARRAY_LIKE, Matrix, as_operand, assemble
+from labkit.lang.values.matrix import ARRAY_LIKE, PLAIN_SCALARS, Matrix, as_operand, assemble, typed
 
 
 def checked_shape(sizes: tuple[Any, ...]) -> Shape:
@@ -36,7 +36,7 @@ class MatrixType:
         if self.scalar is not None:
             dtypes.value_type(self.scalar)
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         if None in self.sizes or self.scalar is None:
             raise TaichiTypeError("this vector or matrix type needs its sizes and its scalar type here")
@@ -70,8 +70,7 @@ class MatrixType:
             raise also(TaichiSyntaxError, IndexError)(
                 f"{describe_shape(self.shape)} takes {count} values, not {len(entries)}"
             )
-        dtype = self.dtype
-        return assemble(self.shape, [typed_scalar(entry, dtype) for entry in entries])
+        return assemble(self.shape, typed(entries, self.dtype))
 
     def cast(self, value: Any) -> Any:
         """Convert a value that already has this shape."""
@@ -87,4 +86,7 @@ class MatrixType:
 
 
 def _joined(parts: Any) -> list[Any]:
+    parts = list(parts)
+    if PLAIN_SCALARS.issuperset(map(type, parts)):
+        return parts  # type: ignore[no-any-return]
     return [e for part in parts for e in (_joined(part) if isinstance(part, ARRAY_LIKE) else [part])]

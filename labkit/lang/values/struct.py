@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 from labkit.base.errors import TaichiSyntaxError, TaichiTypeError
-from labkit.lang.core import autoreload, differentiation, tracing
+from labkit.lang.core import autoreload, tracing
 from labkit.lang.core.diagnostics import also
 from labkit.lang.values import batched_writes, dtypes
 from labkit.lang.values.arithmetic import typed_scalar
@@ -29,12 +30,12 @@ class Struct:
     def _of(cls, members: MutableMapping[str, Any]) -> "Struct":
         """A struct of members that are known to be right."""
         struct = object.__new__(cls)
-        struct._members = members
+        _set_members(struct, members)
         return struct
 
     def __getattribute__(self, name: str) -> Any:
         """A member hides an attribute, so that one may be called `items` or `keys`."""
-        if not name.startswith("__") and name in (members := object.__getattribute__(self, "_members")):
+        if name[:2] != "__" and name in (members := members_of(self)):
             return members[name]
         return object.__getattribute__(self, name)
 
@@ -42,29 +43,18 @@ class Struct:
         raise AttributeError(_no_member(self, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "_members" or name not in self._members:
+        if name != "_members" and name in (members := members_of(self)):
+            _assign(members, name, value)
+        elif hasattr(type(self), name) or tracing.active.get() is not None:
             object.__setattr__(self, name, value)
         else:
-            self[name] = value
+            warnings.warn(f"{_no_member(self, name)}, so the assignment has no effect", stacklevel=2)
 
     def __getitem__(self, name: str) -> Any:
-        if not isinstance(name, str):
-            raise TypeError(f"the members of a struct have names, not the index {name!r}")
-        if name not in self._members:
-            raise KeyError(_no_member(self, name))
-        return self._members[name]
+        return _members_with(self, name)[name]
 
-    @batched_writes.together()
     def __setitem__(self, name: str, value: Any) -> None:
-        with differentiation.under(None):  # Only its kind matters, so a tape must not take this for a read.
-            old = self[name]
-        if isinstance(old, Struct):
-            for key, member in matched(old._members, value).items():
-                old[key] = member
-        elif isinstance(old, Matrix):
-            old.fill(value)
-        else:
-            self._members[name] = value
+        _assign(_members_with(self, name), name, value)
 
     def __len__(self) -> int:
         return len(self._members)
@@ -95,6 +85,31 @@ class Struct:
         return type(self)._of, (dict(self._members),)
 
 
+_HELD = (dict, MappingProxyType)
+members_of: Callable[[Struct], MutableMapping[str, Any]] = vars(Struct)["_members"].__get__
+_set_members = vars(Struct)["_members"].__set__
+
+
+def _assign(members: MutableMapping[str, Any], name: str, value: Any) -> None:
+    """A vector or struct is changed in place. The cell of a field does that itself, without reading."""
+    if type(members) not in _HELD or not isinstance(old := members[name], Struct | Matrix):
+        members[name] = value
+    elif isinstance(old, Matrix):
+        old.fill(value)
+    else:
+        with batched_writes.together():
+            for key, member in matched(members_of(old), value).items():
+                old[key] = member
+
+
+def _members_with(struct: Struct, name: str) -> MutableMapping[str, Any]:
+    if not isinstance(name, str):
+        raise TypeError(f"the members of a struct have names, not the index {name!r}")
+    if name not in (members := members_of(struct)):
+        raise KeyError(_no_member(struct, name))
+    return members
+
+
 def _member(value: Any) -> Any:
     if isinstance(value, Struct | Mapping):
         return mapped(_member, value) if isinstance(value, Struct) else Struct(value)
@@ -111,10 +126,6 @@ def _no_member(struct: Struct, name: str) -> str:
     return f"this struct has no member `{name}`, only {', '.join(struct._members)}"
 
 
-def members_of(struct: Struct) -> Mapping[str, Any]:
-    return struct._members
-
-
 def mapped(function: Callable[[Any], Any], struct: Struct) -> Struct:
     """A struct of the same type, with the function's result for each member."""
     return type(struct)._of({name: function(value) for name, value in struct._members.items()})
@@ -122,7 +133,7 @@ def mapped(function: Callable[[Any], Any], struct: Struct) -> Struct:
 
 def matched(names: Mapping[str, Any], value: Any) -> dict[str, Any]:
     """The members of a struct or a dict that has just these names, in their order."""
-    members = value._members if isinstance(value, Struct) else value
+    members = members_of(value) if isinstance(value, Struct) else value
     if not isinstance(members, Mapping):
         raise TaichiTypeError(f"expected a struct of {', '.join(names)}, not a number, vector or list")
     if members.keys() != names.keys():
@@ -161,10 +172,11 @@ class StructType(autoreload.Reloadable):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Struct:
         """Members come by position or by name, and the rest are zero."""
         given = dict(zip(self.members, args, strict=False))
-        ignored = [*(["more values"] if len(args) > len(given) else []), *(kwargs.keys() & given.keys())]
-        if ignored := ignored + sorted(kwargs.keys() - self.members.keys()):
+        if len(args) > len(given) or not kwargs.keys() <= self.members.keys() - given.keys():
+            unwanted = kwargs.keys() - (self.members.keys() - given.keys())
+            ignored = ", ".join(["more values"] * (len(args) > len(given)) + sorted(unwanted))
             problem = f"`{self.__name__}` takes {', '.join(self.members)} once each"
-            warnings.warn(f"{problem}, and ignores {', '.join(ignored)}", stacklevel=2)
+            warnings.warn(f"{problem}, and ignores {ignored}", stacklevel=2)
         given = kwargs | given
         return self.kind._of({name: self._made(kind, given.get(name)) for name, kind in self.members.items()})
 

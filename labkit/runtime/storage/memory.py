@@ -140,6 +140,11 @@ class Copies:
         return HostBlock(self.nbytes, self._heap)
 
     @cached_property
+    def host_view(self) -> memoryview:
+        """To read while the host's copy is current, and to write while the device's is not."""
+        return self._host.bytes.data
+
+    @cached_property
     def _stream(self) -> stream.Stream:
         return stream.current()
 

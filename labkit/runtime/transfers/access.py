@@ -24,20 +24,6 @@ from labkit.runtime.transfers.field_kernels import Fields, run, run_on_gpu
 _CELLS_FILLED_BY_HOST = 1 << 10  # Uploading so few costs no more than a launch, and compiles nothing.
 
 
-def read_cell(storage: Storage, layout: Placement, index: tuple[int, ...]) -> Any:
-    if not (layout.packing or layout.is_sparse):
-        return dense.read_cell(storage, layout, index)
-    (value,) = run(field_kernels.read_cell, [(storage, layout)], index, writes=False)
-    return np.array(value, layout.dtype.numpy).item()
-
-
-def write_cell(fields: Fields, values: Sequence[Number], index: tuple[int, ...]) -> None:
-    if _are_plain(fields):
-        dense.write_cell(*fields[0], index, values[0])
-    else:
-        run(field_kernels.write_cell, fields, (*index, *values))
-
-
 def fill(fields: Fields, values: Sequence[Number]) -> None:
     """Set the active cells."""
     if not _are_plain(fields):

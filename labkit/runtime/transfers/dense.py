@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.base.scalars import Number
 from labkit.layouts.placement import Placement
 from labkit.runtime.storage.memory import Storage
 
@@ -28,17 +27,13 @@ def write_field(storage: Storage, layout: Placement, values: NDArray[Any]) -> No
             target[selection] = values[where]
 
 
-def read_cell(storage: Storage, layout: Placement, index: tuple[int, ...]) -> Any:
-    return storage.copies.read(_cell(layout, index)).view(layout.dtype.numpy).item()
-
-
-def write_cell(storage: Storage, layout: Placement, index: tuple[int, ...], value: Number) -> None:
-    storage.announce_write().write(_cell(layout, index), np.array([value], layout.dtype.numpy).view(np.uint8))
-
-
-def _cell(layout: Placement, index: tuple[int, ...]) -> slice:
-    start = layout.element_offset(index) * layout.dtype.nbytes
-    return slice(start, start + layout.dtype.nbytes)
+def strides_of(layout: Placement) -> list[int] | None:
+    """The bytes between neighbours along each axis. None if they vary, as in blocks and in Z-order."""
+    digits = [digit for level in layout.digits for digit in level]
+    strides = {digit.axis: digit.stride * layout.dtype.nbytes for digit in digits if not digit.morton_mask}
+    return (
+        [strides.get(axis, 0) for axis in range(len(layout.shape))] if len(strides) == len(digits) else None
+    )
 
 
 def _extent(layout: Placement) -> slice:
@@ -53,11 +48,8 @@ def _slabs(memory: NDArray[np.uint8], layout: Placement) -> Iterator[tuple[Any, 
     if layout.cells == 0:
         return
     cells = memory.view(layout.dtype.numpy)
-    digits = [digit for level in layout.digits for digit in level]
-    if len({digit.axis for digit in digits}) == len(digits) and not any(d.morton_mask for d in digits):
-        strides = {digit.axis: digit.stride * cells.itemsize for digit in digits}
-        steps = [strides.get(axis, 0) for axis in range(len(layout.shape))]
-        yield ..., np.lib.stride_tricks.as_strided(cells, layout.shape, steps), ...
+    if (strides := strides_of(layout)) is not None:
+        yield ..., np.lib.stride_tricks.as_strided(cells, layout.shape, strides), ...
         return
     longest = int(np.argmax(layout.shape))
     thickness = max(_CELLS_PER_SLAB * layout.shape[longest] // layout.cells, 1)
