@@ -6,6 +6,7 @@ import pkgutil as _pkgutil
 import sys as _sys
 from typing import Any as _Any
 
+from labkit import lang
 from labkit.base.errors import (
     TaichiAssertionError,
     TaichiCompilationError,
@@ -19,8 +20,9 @@ from labkit.base.errors import (
 from labkit.base.scalars import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from labkit.lang import ad, particles
 from labkit.lang.ad.kernel_grad import Kernel as _Kernel
-from labkit.lang.api import algorithms, math, profiler, quant, types
+from labkit.lang.api import algorithms, math, profiler, quant, simt, types
 from labkit.lang.api.compound import Matrix, Struct, Vector, dataclass
+from labkit.lang.api.simt.block import global_thread_idx
 from labkit.lang.api.startup import (
     CRITICAL,
     DEBUG,
@@ -159,6 +161,14 @@ _sys.modules.update(
     {
         f"labkit.{name}": globals()[name]
         for name in ("ad", "algorithms", "math", "particles", "profiler", "types")
+    }
+)
+lang.simt = simt
+_sys.modules.update(
+    {
+        f"labkit.{package}simt{part}": _sys.modules[simt.__name__ + part]
+        for package in ("", "lang.")
+        for part in ("", *(f".{name}" for name in simt.__all__))
     }
 )
 

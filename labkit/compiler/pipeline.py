@@ -21,6 +21,7 @@ from labkit.compiler.passes import manager
 from labkit.compiler.passes.block_local import cache_blocks, may_cache
 from labkit.compiler.passes.bounded_loops import bound_loops
 from labkit.compiler.passes.define.activate_on_write import activate_on_write, sparse_places
+from labkit.compiler.passes.define.barriers import order_memory_at_barriers
 from labkit.compiler.passes.define.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.define.local_arrays import place_local_arrays
 from labkit.compiler.passes.define.random import lower_random
@@ -34,6 +35,7 @@ from labkit.compiler.passes.quant.words import Words
 from labkit.compiler.passes.reductions.demote_atomics import demote_atomics
 from labkit.compiler.passes.reductions.hot_cells import sum_hot_cells
 from labkit.compiler.passes.simplify import simplify
+from labkit.compiler.passes.simt import form_blocks, has_blocks
 from labkit.compiler.passes.sparse.corners import activate_by_corners
 from labkit.compiler.passes.split_tasks import split_tasks
 from labkit.compiler.passes.tiling import tile_loops
@@ -44,10 +46,11 @@ from labkit.compiler.schedule.plans import override_plans
 
 @dataclass(frozen=True)
 class Context(manager.Context):
-    """What a back end's pass may know beside its input."""
+    """What a back end's pass may know beside its input. Code for a GPU may be meant to run `on_host`."""
 
     target: Target | GpuTarget
     words: Words = field(default_factory=Words)
+    on_host: bool = False
 
     @property
     def gpu(self) -> GpuTarget | None:
@@ -68,6 +71,7 @@ Pass = manager.Pass[Context]
 
 def define(kernel: Kernel, options: Options) -> Kernel:
     """Give a kernel its full meaning, without optimizing it."""
+    kernel = order_memory_at_barriers(kernel) if has_blocks(kernel) else kernel
     # A launch passes a key if the kernel as written draws, so no draw may be dropped before this.
     kernel = place_local_arrays(lower_random(override_plans(kernel, options.plan)))
     return activate_on_write(insert_bounds_checks(kernel, debug=options.debug))
@@ -133,6 +137,12 @@ _ON_WHOLE_ACCESSES = (
         switches=("store_fusion", "thread_safety"),
     ),
     Pass("demote_atomics", "atomics demoted", lambda k, c: demote_atomics(k), optional=True),
+    Pass(
+        "form_blocks",
+        "blocks of threads formed",
+        lambda k, c: form_blocks(k, c.options.threads, c.gpu, split=c.on_host or not c.gpu),
+        applies=lambda c: has_blocks(c.source),
+    ),
     Pass(
         "cache_blocks",
         "blocks cached",
@@ -242,4 +252,8 @@ def for_interpreter(kernel: Kernel, options: Options) -> Kernel:
     kernel = define(kernel, options)
     if _packed_places(kernel):
         kernel = lower_quantized(kernel, Words(), Options(without=frozenset(OPTIMIZATIONS)))
-    return lower_access(split_tasks(kernel), simplify=False) if sparse_places(kernel) else kernel
+    if has_blocks(kernel):
+        kernel = form_blocks(split_tasks(kernel), workers=1)
+    elif sparse_places(kernel):
+        kernel = split_tasks(kernel)
+    return lower_access(kernel, simplify=False) if sparse_places(kernel) else kernel

@@ -18,7 +18,7 @@ from labkit.compiler.passes.define.local_arrays import scalarize_local_arrays
 from labkit.compiler.passes.define.random import lower_random
 from labkit.compiler.passes.manager import run_passes
 from labkit.compiler.passes.trace import AccessSite, TallySite, insert_traces
-from labkit.compiler.pipeline import SCALAR_CPU_PASSES, VECTORIZE, Context, stages
+from labkit.compiler.pipeline import CUDA_PASSES, SCALAR_CPU_PASSES, VECTORIZE, Context
 from labkit.compiler.recipes import Recipe
 from labkit.compiler.schedule.gpu_target import GpuTarget
 
@@ -54,7 +54,8 @@ def compile_traced(recipe: Recipe, build: Build) -> TracedCode:
     options, target = recipe.options, recipe.target
     sites: dict[str, Any] = {}
     if build == "warps":
-        *_, (_, kernel) = stages(scalarize_local_arrays(lower_random(recipe.kernel)), options, GpuTarget())
+        source = scalarize_local_arrays(lower_random(recipe.kernel))
+        *_, (_, kernel) = run_passes(CUDA_PASSES, Context(source, options, GpuTarget(), on_host=True))
         kernel, sites["accesses"], sites["tallies"] = insert_traces(
             expand_maths(flatten_loops(kernel, options))
         )

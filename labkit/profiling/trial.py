@@ -11,6 +11,7 @@ from typing import Any
 from labkit.base.scalars import Number
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import FieldPlace, is_sparse
+from labkit.compiler.ir.simt import is_shared
 from labkit.compiler.options import Options
 from labkit.lang.fields.arranging import Arrangement, arranging
 from labkit.layouts.presets import Preset
@@ -427,7 +428,7 @@ def _feeds_back(launches: Mapping[Program, int], tree_writes: int) -> bool:
                 return True
             if isinstance(op, ops.Parallel) and is_sparse(op.follows):
                 written_trees.add(op.follows.buffer)  # Its lists.
-            if isinstance(op, ops.Access) and isinstance(op.place, FieldPlace):
+            if isinstance(op, ops.Access) and isinstance(op.place, FieldPlace) and not is_shared(op):
                 cells = storage_of[op.place.buffer], op.place.layout
                 if not isinstance(op, ops.Writing):
                     read.add(cells)

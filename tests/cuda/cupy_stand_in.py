@@ -72,7 +72,7 @@ class Fakes:
         self.thread = threading.local()
         self.modules, self.functions, self.calls = {}, [None], []
         self.current_stream = cupy.cuda.Stream.null
-        self.pool = []
+        self.pool, self.shared_limits = [], {}
         self.properties = {"name": b"Stand-in", "major": 9, "minor": 0, "multiProcessorCount": 2}
         self.properties["totalGlobalMem"] = 1 << 40
 
@@ -137,12 +137,20 @@ class Fakes:
         self.calls.append("unload")
         del self.modules[module]
 
-    def launchKernel(self, f, grid_dim_x, block_dim_x, kernel_params, **others):
+    def funcSetAttribute(self, f, attribute, value):
         self.needs_context()
+        assert attribute == 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self.shared_limits[f] = value
+
+    def launchKernel(self, f, grid_dim_x, block_dim_x, kernel_params, shared_mem_bytes, **others):
+        self.needs_context()
+        assert shared_mem_bytes <= self.shared_limits.get(f, 48 << 10)
         assert others == {name: int("_dim_" in name) for name in others}
         module, name = self.functions[f]
         self.calls.append("launch")
-        self.emulator.launch(self.modules[module](name), grid_dim_x, block_dim_x, kernel_params)
+        self.emulator.launch(
+            self.modules[module](name), grid_dim_x, block_dim_x, kernel_params, shared_mem_bytes
+        )
 
     def streamSynchronize(self, stream):
         assert stream == 0

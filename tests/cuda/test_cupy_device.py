@@ -39,6 +39,20 @@ def fakes(emulator, monkeypatch):
     return fakes
 
 
+def test_a_launch_asks_for_shared_memory_above_the_static_limit(fakes):
+    @ti.kernel
+    def swap(a: ti.types.ndarray()):
+        ti.loop_config(block_dim=2)
+        for i in a:
+            large = ti.simt.block.SharedArray(25000, ti.f32)
+            large[24998 + i] = a[i]
+            ti.simt.block.sync()
+            a[i] = large[24999 - i]
+
+    swap(values := np.float32([1, 2]))
+    assert values.tolist() == [2, 1] and list(fakes.shared_limits.values()) == [100000]
+
+
 def scaler():
     @ti.kernel
     def scale(a: ti.types.ndarray(), by: ti.f32):

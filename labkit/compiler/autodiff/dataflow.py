@@ -7,7 +7,7 @@ from typing import NamedTuple
 from labkit.base.scalars import u1
 from labkit.compiler.autodiff.markers import CustomJVP, SingularValue, SingularVector
 from labkit.compiler.autodiff.rules import STEPWISE
-from labkit.compiler.ir import ops
+from labkit.compiler.ir import ops, simt
 from labkit.compiler.ir.local_arrays import AtomicAt, GetAt, LocalArray, SetAt
 from labkit.compiler.ir.ops import Kernel, Op
 
@@ -34,7 +34,7 @@ def smooth_positions(op: Op) -> range:
             return range(1)
         case CustomJVP():
             return range(1, len(op.args))
-        case SingularValue() | SingularVector():
+        case SingularValue() | SingularVector() | simt.Shuffle() | simt.Scan():
             return range(1)
     return range(0)
 
@@ -50,6 +50,9 @@ class Dataflow:
         for op in self.ops:
             if isinstance(op, ASSIGNMENTS):
                 self.inputs[op.args[0]].append(op.args[-1])
+        shared = [op for op in self.writes if simt.is_shared(op)]
+        for read in filter(simt.is_shared, self.reads):  # Values pass through, from thread to thread.
+            self.inputs[read] += [write.args[0] for write in shared if write.place is read.place]
         self._bits: dict[Op, int] = {op: 1 << bit for bit, op in enumerate(self.reads)}
         self._sources = self._find_sources()
         self._reads_of = defaultdict[object, int](int)

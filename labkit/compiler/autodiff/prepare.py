@@ -64,6 +64,9 @@ class _Preparation(Rewriter):
 
     def rewrite(self, op: Op) -> Op | None:
         b = self.b
+        if isinstance(op, ops.Parallel) and op.block_threads:
+            hint = "write its gradient with `ti.ad.grad_replaced`, or call it in a `ti.ad.no_grad` function"
+            raise refusal(op, "a loop that uses `ti.simt`", hint)
         if isinstance(op, ops.Parallel):
             self.loop = LoopAccesses(op)
             super().rewrite(op)

@@ -98,7 +98,7 @@ class _Ordering(Rewriter):
 
     def task(self, task: ops.Task) -> None:
         loop, self.b.span = task.loop, task.span
-        if loop is None or loop.is_serial:
+        if loop is None or loop.is_serial or loop.block_threads:  # Only barriers order a block's threads.
             self.b.append(task)
             return
         self.body = LoopBody(loop)

@@ -10,13 +10,14 @@ from labkit.compiler.cuda.c_arith import CExpr, call, literal
 from labkit.compiler.cuda.c_signature import CSignature
 from labkit.compiler.cuda.c_text import FunctionText
 from labkit.compiler.cuda.sharing import Sharing
-from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir import ops, semantics, simt
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Label, Op, Region
 
 LONGEST_INLINED = 48
+_FENCES = {"warp": "__syncwarp", "block": "__threadfence_block", "grid": "__threadfence"}
 
 
 def _inlinable(task: ops.Task) -> set[Op]:
@@ -95,6 +96,8 @@ class BodyPrinter:
                 self._define(op, c_arith.arith(op, args, fast_math=self.fast_math))
             elif isinstance(op, ops.Get | ops.Total):
                 self._define(op, args[0])
+            elif isinstance(op, simt.Collective):
+                self._collective(op, args)
             else:
                 self._statement(op, args)
 
@@ -163,6 +166,23 @@ class BodyPrinter:
             case _:
                 raise InternalError(f"no CUDA code for {op!r}")
 
+    def _collective(self, op: simt.Collective, args: list[CExpr]) -> None:
+        match op:
+            case simt.Barrier():
+                action = call("__syncthreads_count" if args else "__syncthreads", *args)
+            case simt.Fence():
+                action = call(_FENCES[op.kind])
+            case simt.Shuffle():
+                action = call(f"shuffle_{op.kind}", *args)
+            case _:
+                action = call(
+                    "__ballot_sync" if isinstance(op, simt.Ballot) else "__match_any_sync", "~0u", *args
+                )
+        if op in self._used:
+            self.bind(op, action)
+        else:
+            self.text.line(f"{action};")
+
     def _site(self, op: Op) -> int:
         self.sites.append(Site.of(op))
         return len(self.sites) - 1
@@ -216,8 +236,11 @@ class BodyPrinter:
             case ops.Block():
                 if ends_round:
                     self._shortcuts[op.label] = "continue;"
+                outer = self.on_fatal
+                self.on_fatal = op.label if isinstance(op, simt.Segment) else outer
                 with text.braces(""):
                     self.region(op.body, ends_round=ends_round)
+                self.on_fatal = outer
             case ops.Loop():
                 with self._loop("while (true)", op.label):
                     self.region(op.body, ends_round=True)

@@ -42,6 +42,7 @@ class Function:
     slots: list[int]
     partials: int
     is_cleanup: bool
+    dynamic_bytes: int = 0  # The shared memory that a launch must ask for.
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
             "}\n",
         ]
         parts.append("\n".join(lines))
-        functions.append(Function(name, grid, slots, partials, isinstance(task, ops.Cleanup)))
+        is_cleanup = isinstance(task, ops.Cleanup)
+        functions.append(Function(name, grid, slots, partials, is_cleanup, signature.dynamic_bytes))
         may_have_returned |= any(isinstance(op, ops.Return) for op in task.body.walk())
     return Module("\n".join(parts), functions, sites, tuple(dict.fromkeys(remarks)))
 

@@ -9,7 +9,7 @@ from labkit.compiler.cuda.sharing import Sharing
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import ArrayPlace, Buffer, Place, base_name
-from labkit.compiler.schedule.gpu_target import MAX_PARAMETER_BYTES
+from labkit.compiler.schedule.gpu_target import MAX_PARAMETER_BYTES, MAX_STATIC_SHARED_BYTES
 
 SERVICES = ("status", "printed", "failure", "results", "partials", "frame")
 """`frame` is a copy of the frame on the device, for a task whose parameters would pass CUDA's limit."""
@@ -18,6 +18,14 @@ SERVICES = ("status", "printed", "failure", "results", "partials", "frame")
 def _pointer_key(place: Place) -> object:
     """The components of a field share a pointer. Two pointers reach one cell only if arrays overlap."""
     return place.buffer, base_name(place), place.dtype
+
+
+def _is_shared(place: Place) -> bool:
+    return place.buffer.kind == "shared"
+
+
+def _in_words(buffer: Buffer) -> int:
+    return -(-buffer.nbytes // 8)
 
 
 class CSignature:
@@ -31,9 +39,13 @@ class CSignature:
         self._shared: dict[Buffer, tuple[str, str]] = {}
         places = {op.place for op in task.body.walk() if isinstance(op, ops.Access)}
         self._written = {_pointer_key(place) for place in places if place.resource in sharing.written}
-        self._aliased = {
-            _pointer_key(place) for place in places if place.resource in (ArrayPlace, *sharing.volatile)
-        }
+        # `__restrict__` would also let the compiler move an access across a barrier.
+        aliased = {ArrayPlace, *sharing.volatile, *sharing.synchronized}
+        self._aliased = {_pointer_key(place) for place in places if place.resource in aliased}
+        shared = sum(
+            {place.buffer: _in_words(place.buffer) for place in places if _is_shared(place)}.values()
+        )
+        self.dynamic_bytes = 8 * shared if 8 * shared > MAX_STATIC_SHARED_BYTES else 0
 
     def fixed(self, name: str) -> str:
         """The step, or one of `SERVICES`."""
@@ -47,7 +59,7 @@ class CSignature:
         return self._taken[param][2]
 
     def pointer(self, place: Place) -> str:
-        if place.buffer.kind == "shared":
+        if _is_shared(place):
             return self._shared_array(place)
         key = _pointer_key(place)
         if key not in self._taken:
@@ -60,7 +72,11 @@ class CSignature:
         """The places in a shared buffer have one type."""
         if place.buffer not in self._shared:
             name, length = self.text.fresh("shared"), place.buffer.nbytes // place.dtype.nbytes
-            self._shared[place.buffer] = name, f"    __shared__ {place.dtype} {name}[{length}];"
+            declaration = f"__shared__ {place.dtype} {name}[{length}]"
+            if self.dynamic_bytes:
+                start = sum(map(_in_words, self._shared))
+                declaration = f"{place.dtype}* const {name} = ({place.dtype}*)(dynamic_shared + {start})"
+            self._shared[place.buffer] = name, f"    {declaration};"
         return self._shared[place.buffer][0]
 
     def finish(self) -> tuple[list[str], list[int], list[str]]:

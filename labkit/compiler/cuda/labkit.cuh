@@ -154,6 +154,19 @@ template <class T> INLINE T swap_if_equal(T* cell, T value, T expected) {
     return from_word<T>(seen >> 8 * skipped);
 }
 
+// Cooperation. The generated code brings all lanes of a warp to each shuffle.
+
+#ifdef __CUDACC__
+extern __shared__ u64 dynamic_shared[];
+#endif
+
+#define SHUFFLE(name, builtin) \
+    template <class T> INLINE T name(T value, i32 by) { return from_word<T>(builtin(~0u, to_word(value), by)); }
+SHUFFLE(shuffle_index, __shfl_sync)
+SHUFFLE(shuffle_up, __shfl_up_sync)
+SHUFFLE(shuffle_down, __shfl_down_sync)
+SHUFFLE(shuffle_xor, __shfl_xor_sync)
+
 // Reductions: within the warp, then the block, then the grid. Every thread of the block must take part.
 
 // Lane 0 gets the total of the first `count` lanes. `lanes` is how many threads the warp has.

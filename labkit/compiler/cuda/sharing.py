@@ -7,17 +7,21 @@ that waits for another thread's write would never see it.
 from typing import NamedTuple
 
 from labkit.compiler.analysis import cost
-from labkit.compiler.ir import ops
+from labkit.compiler.ir import ops, simt
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import ArrayPlace, TreePart
 
 
 class Sharing(NamedTuple):
-    """The `volatile` resources of a task. If a thread `waits`, a fence follows each access to them."""
+    """The `volatile` resources of a task. If a thread `waits`, a fence follows each access to them.
+
+    Threads show each other the resources that are `synchronized` at barriers and fences.
+    """
 
     written: frozenset[object]
     volatile: frozenset[object]
     waits: bool
+    synchronized: frozenset[object]
 
 
 def find_sharing(task: ops.Task) -> Sharing:
@@ -31,6 +35,11 @@ def find_sharing(task: ops.Task) -> Sharing:
         volatile.add(ArrayPlace)
     # Deactivation clears cells through the tree's own pointers, and not through those of its fields.
     volatile.update(op.place.resource for op in accesses if TreePart(op.place.buffer, "contents") in written)
+    synchronized = (
+        written if any(isinstance(op, simt.Barrier | simt.Fence) for op in everything) else frozenset()
+    )
+    if any(isinstance(op, simt.Fence) and op.kind == "grid" for op in everything):
+        volatile.update(written.intersection(op.place.resource for op in accesses if not simt.is_shared(op)))
     for loop in everything if task.loop else ():
         if isinstance(loop, ops.Scalarized):
             # A sparse tree's own waits use atomics, and what they wait for tells that it is complete.
@@ -38,11 +47,13 @@ def find_sharing(task: ops.Task) -> Sharing:
     for loop in cost.usual_ops(task.body) if task.loop else ():
         if isinstance(loop, ops.Loop):
             polls = [op for op in _looks_at_others(loop) if op in used and op.place.resource in written]
+            if simt.holds(loop, simt.Barrier):  # That keeps shared memory up to date.
+                polls = [op for op in polls if not simt.is_shared(op)]
             varying = _varying(loop)
             if any(op.args[0] not in varying for op in polls):
-                return Sharing(written, written | volatile, waits=True)
+                return Sharing(written, written | volatile, True, synchronized)
             volatile.update(op.place.resource for op in polls)
-    return Sharing(written, frozenset(volatile), waits=False)
+    return Sharing(written, frozenset(volatile), False, synchronized)
 
 
 def _looks_at_others(loop: ops.Loop) -> list[ops.Access]:

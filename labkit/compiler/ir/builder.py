@@ -321,6 +321,15 @@ class Builder(ArithBuilder):
     def recall(self, resource: object, key: object) -> Op | None:
         return self._scope.content(resource, key)
 
+    def remembered_memory(self) -> frozenset[object]:
+        """The resources, other than locals, of which a later load could reuse an earlier one."""
+        found, scope = set[object](), self._scope
+        while True:
+            found.update(each for each in scope.contents if not isinstance(each, Op))
+            if scope.outer is None:
+                return frozenset(found)
+            scope = scope.outer
+
     def remember(self, resource: object, key: object, value: Op) -> None:
         """Keep a value for `recall`, until the region ends or something writes the resource."""
         if self.optimize:

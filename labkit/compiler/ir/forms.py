@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from labkit.compiler.ir import local_arrays, ops
+from labkit.compiler.ir import local_arrays, ops, simt
 from labkit.compiler.ir.ops import Op
 
 
@@ -31,6 +31,7 @@ DEFINED = Form(
             *_ON_LOCALS,
             *_CONTROL,
             *_WHOLE_ACCESSES,
+            *simt.IN_SOURCE,
         }
     ),
 )
@@ -38,11 +39,11 @@ SOURCE = DEFINED.changed("the front end's IR", adds={ops.Random, local_arrays.At
 TASKS = DEFINED.changed(
     "a kernel of tasks",
     adds={ops.Task, ops.Cleanup, ops.Worker, ops.Scalarized, ops.ColdPath, ops.ConflictTest, ops.InAllLanes}
-    | {ops.Accumulator, ops.Accumulate, ops.Total},
+    | {ops.Accumulator, ops.Accumulate, ops.Total, simt.Segment},
     drops={ops.AtomicLocal},
 )
 LOWERED = TASKS.changed(
     "lowered IR",
     adds={ops.Read, ops.Write, ops.Update, ops.Trace, ops.Tally},
-    drops={ops.Expect, *_WHOLE_ACCESSES},
+    drops={ops.Expect, simt.ThreadIndex, simt.Scan, *_WHOLE_ACCESSES},
 )

@@ -546,6 +546,7 @@ class Parallel(Structure):
     ones with a single thread. The CPU vectorizes those, and a GPU gives them to the threads of a block.
     The iterations of an `ordered` loop may depend on each other, so a pass must keep their order. Without
     `vectorize`, a thread runs them one by one. `plan` says how the loop runs, and has no part in its meaning.
+    With `block_threads`, each so many consecutive iterations are a block, which cooperates as `simt.py` says.
     """
 
     follows: FieldPlace | None = None
@@ -555,6 +556,7 @@ class Parallel(Structure):
     bit_vectorize: bool = False
     ordered: bool = False
     usual_trips: int | None = None  # Of a nested loop whose bounds are loaded.
+    block_threads: int | None = None
 
     def planned(self, **choices: Any) -> Self:
         return self.clone(self.args, plan=self.plan._replace(**choices))

@@ -77,6 +77,10 @@ class TablePlace(FieldPlace):
     inverse: "TablePlace | None" = None
 
 
+class ThreadPlace(FieldPlace):
+    """Where the CPU keeps what the threads of a block would hold in their registers on a GPU."""
+
+
 @dataclass(frozen=True, eq=False)
 class ArrayPlace:
     """An array argument. The axes of a vector or matrix element are its last axes.

@@ -7,6 +7,7 @@ from labkit.compiler.ir.forms import Form
 from labkit.compiler.ir.local_arrays import LocalArray
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.printer import print_ir
+from labkit.compiler.ir.simt import is_shared
 
 
 def verify(kernel: Kernel, form: Form) -> None:
@@ -45,7 +46,7 @@ def _misplaced(op: Op, region: Region, visible: set[Op], labels: frozenset[Label
 
 def _mistyped(op: Op, kernel: Kernel) -> str:
     types = [arg.dtype for arg in op.args]
-    if isinstance(op, ops.Access | ops.TreeOp) and op.place.buffer not in kernel.buffers:
+    if isinstance(op, ops.Access | ops.TreeOp) and not (op.place.buffer in kernel.buffers or is_shared(op)):
         return "the kernel does not list the buffer"
     is_swap = isinstance(op, ops.Updating) and op.kind == "swap" and types.pop() is op.dtype
     match op:

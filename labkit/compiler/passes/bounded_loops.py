@@ -31,7 +31,7 @@ def bound_loops(kernel: Kernel) -> Kernel:
 
 def _versions(task: ops.Task) -> list[Op]:
     loop = task.loop
-    if loop is None or loop.follows or cost.constant_trips(loop) is not None:
+    if loop is None or loop.follows or loop.block_threads or cost.constant_trips(loop) is not None:
         return []
     shared = _shared_updates(loop)
     limits = [

@@ -11,7 +11,8 @@ from labkit.base.span import Span
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import FieldPlace, base_name
+from labkit.compiler.ir.places import FieldPlace, ThreadPlace, base_name
+from labkit.compiler.ir.simt import is_shared
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.layouts.placement import Placement
 
@@ -31,6 +32,7 @@ class AccessSite(NamedTuple):
     layout: Placement | None
     span: Span | None
     task: int
+    is_shared: bool = False
 
 
 class TallySite(NamedTuple):
@@ -57,7 +59,7 @@ def insert_traces(kernel: Kernel) -> tuple[Kernel, list[AccessSite], list[TallyS
                 yield ops.Tally(void, (b.const(0, i32), b.const(1, u1)), site=len(tallies))
                 tallies.append(TallySite(task, kernel.body.ops[task].span, sum(map(_is_flop, stretch)), work))
             for op in stretch:
-                if isinstance(op, ops.Access) and op.place.buffer.kind != "shared":
+                if isinstance(op, ops.Access) and _is_recorded(op):
                     yield ops.Trace(void, op.args[:2], site=len(accesses), span=op.span)
                     accesses.append(_site(op, kernel, task))
                 yield visit(op, task)
@@ -69,6 +71,11 @@ def insert_traces(kernel: Kernel) -> tuple[Kernel, list[AccessSite], list[TallyS
 
     tasks = [visit(task, number) for number, task in enumerate(remove_dead_code(kernel).body.ops)]
     return replace(kernel, body=Region(tasks)), accesses, tallies
+
+
+def _is_recorded(op: ops.Access) -> bool:
+    """In a GPU's shared memory, the zeros at the start of a block and the threads' registers do not count."""
+    return not is_shared(op) or not (op.span is None or isinstance(op.place, ThreadPlace))
 
 
 def _is_flop(op: Op) -> bool:
@@ -87,5 +94,7 @@ def _site(op: ops.Access, kernel: Kernel, task: int) -> AccessSite:
         kind = "atomic" if op.contended else "update"
     layout = place.layout if isinstance(place, FieldPlace) and not place.part else None
     buffer = kernel.buffers.index(place.buffer)
-    name = f"{base_name(place)} ({place.buffer.name})" if place.buffer.kind == "scratch" else base_name(place)
-    return AccessSite(kind, name, buffer, place.dtype.nbytes, layout, op.span, task)
+    name = base_name(place)
+    if is_shared(op) or place.buffer.kind == "scratch":
+        name += f" ({'shared' if is_shared(op) else place.buffer.name})"
+    return AccessSite(kind, name, buffer, place.dtype.nbytes, layout, op.span, task, is_shared(op))

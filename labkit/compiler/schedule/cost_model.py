@@ -20,6 +20,9 @@ LANES_GAIN = 4  # What vectors are taken to gain on work other than updates.
 PLAIN_UPDATE_WORK = 2
 ONE_THREAD_MARGIN = 1.25
 
+# Blocks of cooperating threads
+MAX_RECOMPUTED_WORK = 12  # A cheaper value is computed again after a barrier, and not kept for each thread.
+
 # Copies that a loop adds to
 FEW_CELLS = 1 << 15  # A pass over this many cells costs next to nothing.
 LONG_SUM_TERMS = 4096  # With more for each cell, a sum in f32 loses too much.

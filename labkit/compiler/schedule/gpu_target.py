@@ -10,6 +10,9 @@ MAX_PARAMETER_BYTES = 4096
 _RESIDENT = {75: (64, 1024, 16), 80: (164, 2048, 32), 90: (228, 2048, 32), 100: (228, 2048, 32)}
 _RESIDENT_ELSEWHERE = (100, 1536, 16)
 _RESERVED_BYTES = 1024  # CUDA takes this much of each block's shared memory.
+_REDUCTION_BYTES = 1024
+MAX_STATIC_SHARED_BYTES = 48 * 1024 - _REDUCTION_BYTES
+"""A function declares its shared arrays if they take no more. Larger ones are asked for at each launch."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,12 @@ class GpuTarget:
 
     architecture: int = 90
     multiprocessors: int = 132
+
+    @property
+    def most_shared_bytes(self) -> int:
+        """The most that the shared arrays of one block can take, beside what its reductions need."""
+        kib, _, _ = _RESIDENT.get(self.architecture, _RESIDENT_ELSEWHERE)
+        return kib * 1024 - _RESERVED_BYTES - _REDUCTION_BYTES
 
     def resident_blocks(self, threads: int) -> int:
         """The most blocks of so many threads that a multiprocessor holds."""

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from labkit.base.errors import TaichiSyntaxError
@@ -32,6 +33,15 @@ class LoopHints(NamedTuple):
     bls: str = ""
 
 
+@dataclass
+class ThreadBlocks:
+    """The blocks that the open parallel loop has if it turns out to be `used` with `ti.simt`."""
+
+    threads: int
+    obstacle: str | None = None
+    used: bool = False
+
+
 class TreeMemory(Protocol):
     """An SNode tree, as far as a kernel needs it."""
 
@@ -52,6 +62,7 @@ class TracingContext(ABC):
         self.blocks = 0
         self.in_parallel = False
         self.hints = LoopHints()
+        self.thread_blocks: ThreadBlocks | None = None
         self.remarks: dict[Remark, None] = {}
         self.warnings: dict[Span | None, str] = {}
         self.trees: dict[Storage, Buffer] = {}
@@ -82,6 +93,17 @@ class TracingContext(ABC):
         """Where a tree starts. It is a parameter, so that the code can be cached."""
         self.buffer(storage, "tree")
         return self.addresses.setdefault(storage, Param(u64, name="address"))
+
+    def join_block(self, what: str) -> int:
+        """Make the iterations of the open parallel loop the threads of blocks, and give the size of one."""
+        blocks = self.thread_blocks
+        if blocks is None or not self.in_parallel:
+            hint = "use it in a `for` at the top level of a kernel, without `serialize=True`"
+            raise TaichiSyntaxError(hinted(f"{what} needs the threads of a parallel loop", hint))
+        if blocks.obstacle:
+            raise TaichiSyntaxError(f"{what} cannot be used {blocks.obstacle}")
+        blocks.used = True
+        return blocks.threads
 
     def remark(self, kind: Kind, **data: object) -> None:
         self.remarks[Remark.of(kind, self.b.span, None, **data)] = None

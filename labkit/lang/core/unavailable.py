@@ -7,7 +7,6 @@ _LEFT_OUT = {
     "textures": "Texture Format texture rw_texture",
     "graphs and AOT": "graph aot DeviceCapability",
     "sparse matrices": "linalg sparse sparse_matrix_builder",
-    "thread-level intrinsics": "simt global_thread_idx",
     "mesh builders; call `ti.Patcher.load_mesh`, and then `place` on its elements": "TetMesh TriMesh",
     "scans": "PrefixSumExecutor",
     "logging": "is_logging_effective",

@@ -67,6 +67,10 @@ class Arrangement:
             self._pending[declaration] = field.scalar_fields()
             for scalar, leaf in zip(field.scalar_fields(), declaration.leaves, strict=True):
                 scalar.attach(leaf, choose_node=self.settle)
+                extents = [(axis, declaration.shape[axis]) for axis in declaration.order]
+                scalar.as_declared = Placement.plain(
+                    scalar.dtype, declaration.shape, declaration.origin, extents
+                )
 
     def settle(self) -> None:
         """Give all pending fields their trees."""
@@ -87,6 +91,8 @@ class Arrangement:
         others = [placed_fields[leaf] for tree in remains for leaf in tree.leaves() if leaf in placed_fields]
         sources = {scalar: copy.copy(scalar) for scalar in (*scalars, *others)}
         self.moved |= {scalar: (arranger, scalar.placement) for scalar in scalars}
+        for scalar in scalars:
+            scalar.as_declared = scalar.as_declared or scalar.placement
         _attach([list(sources)], [*arranger(declarations_of(scalars)), *remains])
         by_word: dict[object, list[ScalarField]] = {}
         for scalar in sources:

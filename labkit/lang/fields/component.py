@@ -44,6 +44,8 @@ class Component:
     """Which derivative it holds of another field, if any."""
     numbering: Numbering | None = None
     """Of a mesh's attribute that is stored in patch order. Its placement then goes by slot, not by id."""
+    as_declared: Placement | None = None
+    """The layout that the program gave it, where an `Arrangement` may have chosen another."""
 
     def __init__(self, dtype: DataType, name: str = "", slot: Slot | None = None) -> None:
         self.dtype, self.name, self.slot = dtype, name, slot

@@ -11,6 +11,7 @@ from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields import cells, sparse
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.field import Field
+from labkit.lang.fields.shared import SharedArray
 from labkit.lang.frontend import iteration, text
 from labkit.lang.frontend.elements import Element, ElementVariable, Neighbours, element_of
 from labkit.lang.functions.func import Func
@@ -37,6 +38,8 @@ def subscript(guards: Guards, owner: Any, key: Any, name: str) -> Any:
         return sparse.list_of(owner, key, name) or cells.field_cell(owner, key, name)
     if isinstance(owner, ArrayArgument):
         return cells.array_cell(owner, key, name)
+    if isinstance(owner, SharedArray):
+        return owner.cell(key, name)
     if isinstance(owner, Neighbours):
         return owner[key]
     if isinstance(owner, ElementSet):
@@ -86,7 +89,7 @@ def attribute(guards: Guards, owner: Any, name: str, owner_name: str) -> Any:
             return MethodType(method, owner)
         if isinstance(method, FunctionType):  # It sees a copy, so an assignment must fail and not be lost.
             return MethodType(method, owner.kind._of(MappingProxyType(loaded(owner.members))))  # type: ignore[arg-type]
-    if isinstance(owner, sparse.DynamicList | Neighbours):
+    if isinstance(owner, sparse.DynamicList | Neighbours | SharedArray):
         return getattr(owner, name)
     if isinstance(owner, ElementVariable):
         owner = owner.load()

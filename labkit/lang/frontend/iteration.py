@@ -11,12 +11,13 @@ from labkit.base.errors import TaichiCompilationError, TaichiSyntaxError
 from labkit.base.scalars import i32, i64, u64
 from labkit.compiler.ir.loop_plan import ONE_THREAD, OPEN
 from labkit.compiler.ir.ops import Const, Label, Op, Slot
-from labkit.compiler.ir.places import FieldPlace, is_sparse
+from labkit.compiler.ir.places import FieldPlace, is_packed, is_sparse
 from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.passes import dense
+from labkit.compiler.schedule.gpu_target import MAX_BLOCK_THREADS
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import also, hinted
-from labkit.lang.core.tracing import LoopHints
+from labkit.lang.core.tracing import LoopHints, ThreadBlocks
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.caching import caching_of
 from labkit.lang.fields.cells import index_op
@@ -32,6 +33,7 @@ from labkit.lang.values import arithmetic
 from labkit.lang.values.arithmetic import Expr, to_op, type_of
 
 MAX_UNROLLED = 1 << 16
+DEFAULT_BLOCK_THREADS = 128  # As in Taichi.
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Domain:
     stepping: tuple[Op, Op] | None = None
     elements: MeshFor | Neighbours | None = None  # Then the loop gives those, and not its index.
     enumerated: Enumerated | None = None
+    as_declared: FieldPlace | None = None  # What it would follow if the lab had not changed the layout.
 
 
 def domain_of(iterable: Any, name: str) -> Domain:
@@ -62,10 +65,12 @@ def domain_of(iterable: Any, name: str) -> Domain:
         return Domain([iterable.neighbours.bounds()], elements=iterable.neighbours, enumerated=iterable)
     if isinstance(iterable, PlacedNode):
         iterable = iterable.field
+    declared = None
     if isinstance(iterable, Field):
         path, part = next(iter(iterable.named_parts(iterable.name or name).items()))
         first = part.scalar_fields()[0]
         place = trace.place(first.leaf, first.node.tree, path, component_names(part.element_shape)[0])
+        declared = first.as_declared and FieldPlace(place.name, place.buffer, first.as_declared)
     elif isinstance(iterable, SNode):
         place = trace.place(iterable.description, iterable.tree, name)
     else:
@@ -77,7 +82,7 @@ def domain_of(iterable: Any, name: str) -> Domain:
         raise also(TaichiSyntaxError, RuntimeError)(
             hinted(problem, f"use `ti.static` in the `if`, or `ti.ndrange(*{name}.shape)`")
         )
-    return Domain(dense.index_bounds(trace.b, place.layout), place)
+    return Domain(dense.index_bounds(trace.b, place.layout), place, as_declared=declared or place)
 
 
 def _bounds(values: list[Any]) -> list[Op]:
@@ -118,6 +123,7 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
     trace = tracing.current()
     b, hints, trace.hints = trace.b, trace.hints, LoopHints()
     span, is_top_level = b.span, not (trace.nesting or trace.blocks)
+    blocks = _thread_blocks(domain, hints)  # As written: the lab's choices must not change the meaning.
     for override in trace.config.loop_overrides:
         if override.applies_to(span):
             hints = hints._replace(plan=hints.plan.overridden(override.plan), bls=override.bls or hints.bls)
@@ -149,6 +155,7 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
                 bit_vectorize=hints.bit_vectorize,
             )
             indices, trace.in_parallel = nest.enter_context(parallel), True
+            trace.thread_blocks = blocks
             nest.callback(setattr, trace, "in_parallel", False)
         elif follows:
             loop.on_break = Label("walk")
@@ -169,6 +176,19 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
             count = [domain.enumerated.count_at(indices[0])] if domain.enumerated else []
             yield [*count, nest.enter_context(domain.elements.visiting(indices[0]))], loop
         b.span = span
+    if blocks.used and b.reachable:
+        emitted, order = b.body.ops[-1], follows and domain.as_declared
+        changes = {"block_threads": blocks.threads, "follows": order, "bit_vectorize": False}
+        b.body.ops[-1] = emitted.clone(emitted.args, **changes)
+
+
+def _thread_blocks(domain: Domain, hints: LoopHints) -> ThreadBlocks:
+    blocks = ThreadBlocks(hints.plan.block_dim or DEFAULT_BLOCK_THREADS)
+    if is_sparse(domain.as_declared) or is_packed(domain.as_declared):
+        blocks.obstacle = hinted("in a loop over a sparse or quantized field", "loop over a `ti.ndrange`")
+    elif blocks.threads > MAX_BLOCK_THREADS:
+        blocks.obstacle = f"with block_dim={blocks.threads}: a block has at most {MAX_BLOCK_THREADS} threads"
+    return blocks
 
 
 def unrolled(iterable: Any) -> list[Any]:

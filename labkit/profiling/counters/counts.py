@@ -15,6 +15,7 @@ COMMON = (*ACCESSES, "l1_misses", "l2_misses", "llc_misses", "dram_bytes", "line
 """The columns that every frame has."""
 PARTICULAR = (
     *("tlb_misses", "unpredicted_misses", "invalidations", "requests", "sectors", "atomic_conflicts"),
+    *("shared_requests", "bank_conflicts"),
     *(f"hardware_{name}" for name in ("loads", "stores", "l1_misses", "llc_misses")),
 )
 """The columns that a frame has only if its source gives them."""

@@ -106,7 +106,7 @@ class WarpModel:
     method = f"simulated warps of {WARP} threads and sectors of {native.SECTOR_BYTES} bytes"
 
     def __init__(self) -> None:
-        self.counts: Table = np.zeros((MOST_ROWS + 1, native.REPEATS + 1), np.int64)
+        self.counts: Table = np.zeros((MOST_ROWS + 1, native.WARP_COLUMNS), np.int64)
 
     def cover(self, end: int) -> None:
         pass
@@ -124,6 +124,8 @@ class WarpModel:
             "requests": counts[:, native.REQUESTS],
             "sectors": counts[:, native.SECTORS],
             "atomic_conflicts": counts[:, native.REPEATS],
+            "shared_requests": counts[:, native.SHARED_REQUESTS],
+            "bank_conflicts": counts[:, native.BANK_CONFLICTS],
             "fetched_bytes": counts[:, native.SECTORS] * native.SECTOR_BYTES,
             "used_bytes": counts[:, native.USED],
         }

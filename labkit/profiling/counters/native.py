@@ -20,6 +20,7 @@ from labkit.profiling.counters.geometry import MOST_LEVELS
 TURN = 64
 """The records that one thread's caches take before the next thread's."""
 SECTOR_BYTES = 32
+BANKS, BANK_BYTES = 32, 4
 PAGE_SHIFT, TLB_SETS, TLB_WAYS = 12, 256, 8
 STREAM_REACH, STREAM_MEMORY = 2, 64
 """A stream foresees a miss if a line within this reach was among so many of the thread's latest misses."""
@@ -36,11 +37,12 @@ ROW_MASK = (1 << ROW_BITS) - 1
 TAG_SHIFT = 2 * ROW_BITS
 SHARED = -1  # In `holders`: several threads may have the line. 0 is none, and w + 1 only thread w.
 
-BASE, SIZE_SHIFT, WRITES, ROW = range(4)  # The columns of `sites`.
+BASE, SIZE_SHIFT, WRITES, ROW, IS_SHARED, SITE_COLUMNS = range(6)  # The columns of `sites`.
 SETS, WAYS, START, STRIDE = range(4)  # Of `levels`. Thread w's slots begin at START + w * STRIDE.
 ACCESSES, USED, TLB_MISSES, INVALIDATIONS = range(4)  # Of `counts`.
 MISSES, UNPREDICTED, IRREGULAR, WRITE_BACKS, COLUMNS = range(4, 5 + 4 * MOST_LEVELS, MOST_LEVELS)  # By level.
-REQUESTS, SECTORS, REPEATS = range(2, 5)  # Of `counts` in the GPU's model.
+# Of `counts` in the GPU's model.
+REQUESTS, SECTORS, REPEATS, SHARED_REQUESTS, BANK_CONFLICTS, WARP_COLUMNS = range(2, 8)
 
 Array = Any
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -283,20 +285,48 @@ def run_caches(
     return -1
 
 
+@_compiled()
+def _address(sites: Array, record: int) -> Any:
+    site = record >> OFFSET_BITS
+    return sites[site, BASE] + ((record & (2 * ZERO_OFFSET - 1)) - ZERO_OFFSET << sites[site, SIZE_SHIFT])
+
+
+@_compiled()
+def _bank_conflicts(records: Array, sites: Array, begin: int, end: int, room: Array) -> int:
+    """The turns beyond the first that these lanes take: a bank gives one word a turn, to all that want it.
+
+    `room` holds the distinct words, and how many of them lie in each bank.
+    """
+    words, busiest = 0, 1
+    room[:, 1] = 0
+    for k in range(begin, end):
+        record = records[k] & IDLE_RECORD
+        if record == IDLE_RECORD:
+            continue
+        word, at = _address(sites, record) // BANK_BYTES, 0
+        while at < words and room[at, 0] != word:
+            at += 1
+        if at == words:
+            room[at, 0], words = word, words + 1
+            room[word % BANKS, 1] += 1
+            busiest = max(busiest, room[word % BANKS, 1])
+    return busiest - 1
+
+
 @_compiled("void(i8[::1], i8[:, ::1], i8[:, ::1], i8[:, ::1])")
 def run_warps(records: Array, sites: Array, counts: Array, sectors: Array) -> None:
     """Count the requests of whole warps. `sectors` is room for the number and used bytes of each lane's."""
     k = 0
     while k < len(records):
-        begin, found, active, row, size_shift = k, 0, 0, 0, 0
+        begin, found, active, row, size_shift, is_shared = k, 0, 0, 0, 0, 0
         while k == begin or (k < len(records) and records[k] >= 0):
             record = records[k] & IDLE_RECORD
             k += 1
             if record == IDLE_RECORD:
                 continue
             site = record >> OFFSET_BITS
-            row, size_shift = sites[site, ROW], sites[site, SIZE_SHIFT]
-            address = sites[site, BASE] + ((record & (2 * ZERO_OFFSET - 1)) - ZERO_OFFSET << size_shift)
+            row, size_shift, is_shared = sites[site, ROW], sites[site, SIZE_SHIFT], sites[site, IS_SHARED]
+            address = _address(sites, record)
             at = found - 1
             while at >= 0 and sectors[at, 0] != address // SECTOR_BYTES:
                 at -= 1
@@ -308,8 +338,15 @@ def run_warps(records: Array, sites: Array, counts: Array, sectors: Array) -> No
         used = 0
         for at in range(found):
             used += _bits_set(sectors[at, 1])
+        counts[row, REPEATS] += active - (used >> size_shift)
+        if is_shared:
+            counts[row, SHARED_REQUESTS] += 1
+            together = min(BANKS * BANK_BYTES >> size_shift, BANKS)  # Of 8-byte cells, half a warp's.
+            for first in range(begin, k, together):
+                last = min(first + together, k)
+                counts[row, BANK_CONFLICTS] += _bank_conflicts(records, sites, first, last, sectors)
+            continue
         counts[row, ACCESSES] += active
         counts[row, REQUESTS] += active > 0
         counts[row, SECTORS] += found
         counts[row, USED] += used
-        counts[row, REPEATS] += active - (used >> size_shift)

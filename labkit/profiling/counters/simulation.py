@@ -114,10 +114,11 @@ class _Simulation:
         sites = self._bind(launch, executable)
         self._programs.setdefault(executable, launch.program.name)
         program = list(self._programs).index(executable)
-        table = np.zeros((len(sites), 4), np.int64)
+        table = np.zeros((len(sites), native.SITE_COLUMNS), np.int64)
         for row, site in zip(table, sites, strict=True):
             row[native.BASE], row[native.SIZE_SHIFT] = site.base, site.access.element_bytes.bit_length() - 1
             row[native.WRITES], row[native.ROW] = site.access.kind != "load", self._row(site, program)
+            row[native.IS_SHARED] = site.access.is_shared
         self._model.cover(self._addresses.end)
         self.launches[launch.program.name] += 1
         try:

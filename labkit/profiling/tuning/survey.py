@@ -199,12 +199,15 @@ def _loop_values(loop: ops.Parallel, made: LoopPlan, arches: Sequence[str]) -> d
     axes = len(loop.bounds) + isinstance(next(reversed(loop.body.ops), None), ops.For)
     tiles = () if axes < 2 or is_sparse(loop.follows) else _TILES if axes == 2 else _TILES_OF_VOLUMES
     on_cpu = "cpu" in arches
+    lanes = [each for each in _LANES if on_cpu and each != made.lanes]
+    if loop.block_threads:  # Its blocks and their order are part of its meaning.
+        return {"lanes": lanes}
     return {
         "tile": [each for each in tiles if each != plain_choice(loop.plan.tile)],
         "vector_loop": [
             it for it in ("inner", "outer") if on_cpu and has_inner_loop and it != made.vector_loop
         ],
-        "lanes": [each for each in _LANES if on_cpu and each != made.lanes],
+        "lanes": lanes,
         "block_dim": list(
             dict.fromkeys(n for arch in arches for n in _BLOCK_DIMS[arch] if n != loop.plan.block_dim)
         ),

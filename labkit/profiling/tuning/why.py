@@ -9,6 +9,7 @@ _EVENTS = {
     "sectors": "sectors moved",
     "invalidations": "invalidations between cores",
     "atomic_conflicts": "atomic conflicts",
+    "bank_conflicts": "bank conflicts",
     "atomics": "atomics",
     "loads": "loads",
     "stores": "stores",

@@ -10,6 +10,7 @@ from labkit.compiler.analysis.dependence import dependences
 from labkit.compiler.analysis.references import LoopBody
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import Buffer, FieldPlace
+from labkit.compiler.ir.simt import is_shared
 from labkit.compiler.passes.simplify import simplify
 from labkit.compiler.passes.split_tasks import split_tasks
 from labkit.compiler.pipeline import define
@@ -61,7 +62,8 @@ class Dataflow:
         with room_for_nesting():
             kernels = (split_tasks(simplify(define(kernel, options))) for kernel, options in self._kernels)
             loops = (op.loop for each in kernels for op in each.body.ops if isinstance(op, ops.Task))
-            return any(any(dependences(LoopBody(loop))) for loop in loops if loop)
+            found = (each for loop in loops if loop for each in dependences(LoopBody(loop)))
+            return any(not is_shared(each.first.op) for each in found)  # Barriers order those.
 
     def slice_of(self, name: str) -> Slice:
         """The slice of a result. One that Python computes may depend on anything that the kernels write."""

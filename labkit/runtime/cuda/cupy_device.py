@@ -13,6 +13,7 @@ from labkit.compiler.schedule.gpu_target import GpuTarget
 from labkit.runtime.cuda.device import Allocation
 
 _STREAM = 0
+_MAX_DYNAMIC_SHARED_BYTES = 8  # The attribute of a function, as CUDA's driver numbers it.
 _OUT_OF_MEMORY, _NO_DRIVER = 2, 35  # As numbered by CUDA's runtime, and the first by its driver too.
 
 
@@ -101,10 +102,12 @@ class CupyDevice:
         self.wait()  # One of its functions may still be queued.
         self._driver.moduleUnload(module)
 
-    def launch(self, function: Any, blocks: int, threads: int, parameters: int) -> None:
+    def launch(self, function: Any, blocks: int, threads: int, parameters: int, shared: int = 0) -> None:
         self._enter()
         try:
-            self._driver.launchKernel(function, blocks, 1, 1, threads, 1, 1, 0, _STREAM, parameters, 0)
+            if shared:
+                self._driver.funcSetAttribute(function, _MAX_DYNAMIC_SHARED_BYTES, shared)
+            self._driver.launchKernel(function, blocks, 1, 1, threads, 1, 1, shared, _STREAM, parameters, 0)
         except self._driver.CUDADriverError as error:
             if error.status != _OUT_OF_MEMORY:
                 raise

@@ -44,9 +44,10 @@ class Device(Protocol):
     def load(self, cubin: Cubin) -> Callable[[str], Any]:
         """Gives a function's handle by its name. Handles are valid for as long as that look-up is kept."""
 
-    def launch(self, function: Any, blocks: int, threads: int, parameters: int) -> None:
+    def launch(self, function: Any, blocks: int, threads: int, parameters: int, shared: int = 0) -> None:
         """`parameters` is the host address of a pointer to each argument. They are read at once.
 
+        Each block gets `shared` bytes of dynamic shared memory.
         Raises `MemoryError` if there is no room for the threads' locals.
         """
 

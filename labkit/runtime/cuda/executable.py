@@ -22,8 +22,8 @@ from labkit.runtime.cuda.arrays import Array, Staged
 from labkit.runtime.cuda.stream import Reporter, aligned
 from labkit.runtime.slots import record_format, slot_format
 
-_Task = tuple[object, Callable[[Sequence[Number]], int], int, int]
-"""A function, what gives its number of blocks, its threads, and the address of its parameters."""
+_Task = tuple[object, Callable[[Sequence[Number]], int], int, int, int]
+"""A function, what gives its number of blocks, its threads, its parameters, and its dynamic shared bytes."""
 
 
 def _frame_format(types: Sequence[DataType]) -> str:
@@ -85,7 +85,13 @@ class CudaExecutable:
             for each in module.functions
         ]
         self._tasks = [
-            (self._look_up(each.name), _block_counter(each), each.grid.threads, ctypes.addressof(pointers))
+            (
+                self._look_up(each.name),
+                _block_counter(each),
+                each.grid.threads,
+                ctypes.addressof(pointers),
+                each.dynamic_bytes,
+            )
             for each, pointers in zip(module.functions, self._pointers, strict=True)
         ]
         self._cleanups = [
@@ -155,5 +161,5 @@ class CudaExecutable:
 
     def _enqueue(self, tasks: Sequence[_Task], params: Sequence[Number]) -> None:
         launch = self.stream.device.launch
-        for function, blocks, threads, parameters in tasks:
-            launch(function, blocks(params), threads, parameters)
+        for function, blocks, threads, parameters, shared in tasks:
+            launch(function, blocks(params), threads, parameters, shared)

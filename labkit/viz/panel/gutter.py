@@ -12,7 +12,7 @@ from labkit.viz.text import show_count, show_time
 
 _LINE_NUMBER = re.compile(r'<span class="linenos">\s*(\d+)</span>')  # As Pygments writes it.
 _MEASURES = {"l1_misses": "first-level misses", "sectors": "sectors"}
-_ORANGE, _BLUE = "239 110 50", "76 141 201"
+_ORANGE, _BLUE, _VIOLET = "239 110 50", "76 141 201", "150 100 200"
 _LEAST_SHARE = 0.005
 
 Place = tuple[str, int]
@@ -35,11 +35,15 @@ class Gutter:
         measure = "l1_misses" if "l1_misses" in total else "sectors"
         self._words, self._total = _MEASURES[measure], total.get(measure, 0)
         self._misses: defaultdict[object, Counter[str | None]] = defaultdict(Counter)
+        self._conflicts: defaultdict[object, Counter[str | None]] = defaultdict(Counter)
         for origin, tally in counts.tallies.items() if counts else ():
+            if origin.line is not None and tally.get("bank_conflicts"):
+                self._conflicts[origin.file, origin.line][origin.field] += round(tally["bank_conflicts"])
             if origin.line is not None and tally[measure]:
                 self._misses[origin.file, origin.line][origin.field] += round(tally[measure])
         legend += [f"share of the simulated {self._words}. Point at it for the fields"] * bool(self._misses)
         self.legend = f"Gutter: {', then '.join(legend)}." * bool(legend)
+        self.legend += " Violet: bank conflicts in shared memory." * bool(self._conflicts)
         if counts and counts.source == "hardware":
             self.legend += " The hardware counts whole kernels. For each line's misses, use --counters auto."
         elif counts and not self._total:
@@ -59,9 +63,18 @@ class Gutter:
             f"{share:.0%} of a step",
         )
         share = fields.total() / (self._total or 1)
-        parts = ", ".join(f"{name} {show_count(count)}" for name, count in fields.most_common())
         text = f"{share:.0%}" if share >= _LEAST_SHARE else "<1%"
-        return time + _cell("misses", _BLUE, share, text, f"{self._words}: {parts}")
+        misses = _cell("misses", _BLUE, share, text, f"{self._words}: {_listed(fields)}")
+        return time + misses + (self._conflicts_cell(place) if self._conflicts else "")
+
+    def _conflicts_cell(self, place: Place) -> str:
+        arrays = self._conflicts.get(place, Counter())
+        share = arrays.total() / sum(each.total() for each in self._conflicts.values())
+        return _cell("time", _VIOLET, share, show_count(arrays.total()), f"bank conflicts: {_listed(arrays)}")
+
+
+def _listed(counts: Counter[str | None]) -> str:
+    return ", ".join(f"{name} {show_count(count)}" for name, count in counts.most_common())
 
 
 def _cell(kind: str, colour: str, share: float, text: str, title: str) -> str:

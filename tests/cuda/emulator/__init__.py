@@ -21,6 +21,7 @@ from labkit.runtime.cuda.device import ALIGNMENT
 
 HERE = Path(__file__).parent
 CAPACITY = 8 << 30
+MOST_SHARED_BYTES = 227 << 10
 GARBAGE = 0xCD
 FLAGS = [
     *(
@@ -105,6 +106,7 @@ class Emulator:
         self._run_grid = ctypes.CDLL(str(self._threads)).run_grid
         self._run_grid.restype = ctypes.c_char_p
         self._run_grid.argtypes = [*[ctypes.c_void_p] * 3, ctypes.c_uint, ctypes.c_uint, ctypes.c_bool]
+        self._run_grid.argtypes += [ctypes.c_void_p, ctypes.c_uint]
         included = folder / nvrtc.HEADER_NAME
         included.write_text(f'#include "{HERE / "builtins.h"}"\n{header or nvrtc.header()}')
         compile_cpp(*FLAGS, "-x", "c++-header", included, "-o", f"{included}.gch")
@@ -176,15 +178,21 @@ class Emulator:
             for name, facts in functions.items()
         }
 
-    def launch(self, function, blocks, threads, parameters):
+    def launch(self, function, blocks, threads, parameters, shared=0):
         name, entries, bound, types = function
         if not (1 <= blocks < 2**31 and 1 <= threads <= min(bound, 1024) and 8 * len(types) <= 4096):
             raise DeviceFault(f"{name} cannot launch as {blocks} x {threads} with {len(types)} parameters")
         for type_, slot in zip(types, (ctypes.c_void_p * len(types)).from_address(parameters), strict=True):
             if type_.endswith("*") and (address := ctypes.c_uint64.from_address(slot).value):
                 self._touch(address, 0)
+        if shared > MOST_SHARED_BYTES:
+            raise DeviceFault(f"{name} asks for {shared} bytes of shared memory")
         self.launches.append((name, blocks, threads))
-        if fault := self._run_grid(*entries, parameters, blocks, threads, self._backwards):
+        memory = np.zeros(shared + 8, np.uint8)
+        fault = self._run_grid(
+            *entries, parameters, blocks, threads, self._backwards, memory.ctypes.data, shared
+        )
+        if fault := fault or (memory[shared:].any() and b"a write went beyond the dynamic shared memory"):
             raise DeviceFault(f"{name}: {fault.decode()}")
 
     def wait(self):

@@ -14,7 +14,9 @@ struct Dimension { unsigned x; };
 extern "C" {
 extern Dimension threadIdx, blockIdx, gridDim;
 void __syncthreads();
-unsigned long long shuffle_down(unsigned mask, unsigned long long value, unsigned distance);
+int __syncthreads_count(int predicate);
+unsigned long long in_warp(int operation, unsigned mask, unsigned long long value, unsigned operand, void* site);
+extern unsigned long long* dynamic_shared;
 unsigned short round_to_half(float);
 float widen_half(unsigned short);
 }
@@ -23,12 +25,16 @@ float widen_half(unsigned short);
 extern "C" char __bss_start[], _end[];
 extern "C" void spoil_shared() { __builtin_memset(__bss_start, 0xcd, _end - __bss_start); }
 
-inline unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned distance) {
-    return unsigned(shuffle_down(mask, value, distance));
-}
-inline unsigned long long __shfl_down_sync(unsigned mask, unsigned long long value, unsigned distance) {
-    return shuffle_down(mask, value, distance);
-}
+// The numbers are those of `Operation` in threads.cpp.
+#define IN_WARP(operation, value, operand) in_warp(operation, mask, value, operand, __builtin_return_address(0))
+template <class T> T __shfl_sync(unsigned mask, T value, int lane) { return T(IN_WARP(0, value, lane)); }
+template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned by) { return T(IN_WARP(1, value, by)); }
+template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned by) { return T(IN_WARP(2, value, by)); }
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits) { return T(IN_WARP(3, value, bits)); }
+inline unsigned __ballot_sync(unsigned mask, int predicate) { return IN_WARP(4, predicate != 0, 0); }
+inline unsigned __match_any_sync(unsigned mask, int value) { return IN_WARP(5, value, 0); }
+inline void __syncwarp(unsigned mask = ~0u) { IN_WARP(4, 0, 0); }
+inline void __threadfence_block() {}
 inline void __threadfence() {}
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline double __dmul_rn(double a, double b) { return a * b; }

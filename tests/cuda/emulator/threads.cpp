@@ -8,7 +8,10 @@
 #include <ucontext.h>
 
 struct Dimension { unsigned x; };
-extern "C" { Dimension threadIdx, blockIdx, gridDim; }
+extern "C" {
+Dimension threadIdx, blockIdx, gridDim;
+unsigned long long* dynamic_shared;
+}
 
 namespace {
 
@@ -16,13 +19,15 @@ constexpr unsigned MOST_THREADS = 1024, WARP = 32, STACK_BYTES = 1 << 20;
 constexpr unsigned long long GARBAGE = 0xcdcdcdcdcdcdcdcd;
 
 enum State { READY, AT_SHUFFLE, AT_BARRIER, DONE };
+enum Operation { INDEX, UP, DOWN, XOR, BALLOT, MATCH };
 
 struct Fiber {
     jmp_buf resume;
     bool started;
     State state;
     void* waits_at;
-    unsigned mask, distance;
+    int operation;
+    unsigned mask, operand;
     unsigned long long offered, received;
 };
 
@@ -62,7 +67,23 @@ void resume(unsigned thread) {
     setcontext(&context);
 }
 
-// Whether the warp was at a shuffle, which is then done.
+unsigned long long result_for(unsigned lane, const Fiber* lanes, unsigned waiting) {
+    const Fiber& self = lanes[lane];
+    if (self.operation == BALLOT || self.operation == MATCH) {
+        unsigned found = 0;
+        for (unsigned other = 0; other < WARP; ++other) {
+            if (waiting >> other & 1 && lanes[other].offered == (self.operation == MATCH ? self.offered : 1)) {
+                found |= 1u << other;
+            }
+        }
+        return found;
+    }
+    const unsigned sources[] = {self.operand % WARP, lane - self.operand, lane + self.operand, lane ^ self.operand};
+    const unsigned source = sources[self.operation] < WARP ? sources[self.operation] : lane;
+    return waiting >> source & 1 ? lanes[source].offered : GARBAGE;
+}
+
+// Whether the warp was at a shuffle or a vote, which is then done.
 bool shuffle(Fiber* lanes, unsigned count) {
     unsigned waiting = 0;
     for (unsigned lane = 0; lane < count; ++lane) waiting |= unsigned(lanes[lane].state == AT_SHUFFLE) << lane;
@@ -70,8 +91,8 @@ bool shuffle(Fiber* lanes, unsigned count) {
         Fiber& self = lanes[lane];
         if (self.state != AT_SHUFFLE) continue;
         if (self.mask != waiting) fault = "a shuffle's mask is not the lanes that take part";
-        const unsigned source = lane + self.distance < WARP ? lane + self.distance : lane;
-        self.received = waiting >> source & 1 ? lanes[source].offered : GARBAGE;
+        if (self.waits_at != lanes[__builtin_ctz(waiting)].waits_at) fault = "lanes wait at different shuffles";
+        self.received = result_for(lane, lanes, waiting);
         self.state = READY;
     }
     return waiting;
@@ -96,6 +117,9 @@ void run_block(unsigned threads) {
             }
         }
         if (fibers[0].state == DONE) return;
+        unsigned count = 0;
+        for (unsigned thread = 0; thread < threads; ++thread) count += fibers[thread].offered != 0;
+        for (unsigned thread = 0; thread < threads; ++thread) fibers[thread].received = count;
     }
 }
 
@@ -105,12 +129,14 @@ extern "C" {
 
 // Gives the fault, or null.
 const char* run_grid(
-    void (*start)(void**), void (*spoil_shared)(), void** slots, unsigned blocks, unsigned threads, bool reversed
+    void (*start)(void**), void (*spoil_shared)(), void** slots, unsigned blocks, unsigned threads, bool reversed,
+    unsigned long long* shared, unsigned shared_bytes
 ) {
     kernel = start, arguments = slots, fault = nullptr, gridDim.x = blocks, backwards = reversed;
     for (unsigned turn = 0; turn < blocks && !fault; ++turn) {
         blockIdx.x = backwards ? blocks - 1 - turn : turn;
         spoil_shared();
+        __builtin_memset(dynamic_shared = shared, 0xcd, shared_bytes);
         run_block(threads);
     }
     if (fault) {
@@ -124,9 +150,16 @@ void __syncthreads() {
     wait(AT_BARRIER);
 }
 
-unsigned long long shuffle_down(unsigned mask, unsigned long long value, unsigned distance) {
+int __syncthreads_count(int predicate) {
     Fiber& self = fibers[threadIdx.x];
-    self.mask = mask, self.offered = value, self.distance = distance;
+    self.waits_at = __builtin_return_address(0), self.offered = predicate;
+    wait(AT_BARRIER);
+    return self.received;
+}
+
+unsigned long long in_warp(int operation, unsigned mask, unsigned long long value, unsigned operand, void* site) {
+    Fiber& self = fibers[threadIdx.x];
+    self.operation = operation, self.mask = mask, self.offered = value, self.operand = operand, self.waits_at = site;
     wait(AT_SHUFFLE);
     return self.received;
 }

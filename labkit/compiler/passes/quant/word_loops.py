@@ -89,6 +89,7 @@ def loop_over_words(kernel: Kernel, words: Words) -> Kernel:
     loops = [
         op for op in kernel.body.walk() if isinstance(op, ops.Parallel) and op.vectorize and not op.ordered
     ]
+    loops = [loop for loop in loops if not loop.block_threads]
     grids = {loop: grid for loop in loops if (grid := WordGrid.of(loop, array_writes(loop), words))}
     return simplify(_WordLoops(grids).run(kernel)) if grids else kernel
 

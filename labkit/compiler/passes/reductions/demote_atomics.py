@@ -9,7 +9,7 @@ from collections import defaultdict
 from labkit.base.scalars import f64, void
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.analysis.references import indices_of
-from labkit.compiler.ir import ops
+from labkit.compiler.ir import ops, simt
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
@@ -42,6 +42,11 @@ def _independent_groups(accesses: list[ops.Access]) -> list[list[ops.Access]]:
     return list(groups.values())
 
 
+def _stays_to_itself(loop: Op) -> bool:
+    """Whether it neither jumps out, nor lets other threads see its cells at a barrier."""
+    return not (loop.effects().leaves or simt.holds(loop))
+
+
 class _Demotion(Rewriter):
     def __init__(self) -> None:
         super().__init__()
@@ -52,7 +57,7 @@ class _Demotion(Rewriter):
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Parallel) and not op.is_serial:
             self.parallel(op)
-        elif isinstance(op, ops.For | ops.Loop) and self.owned and not op.effects().leaves:
+        elif isinstance(op, ops.For | ops.Loop) and self.owned and _stays_to_itself(op):
             self.inner_loop(op)
         elif op in self.accumulators:
             accumulator = self.accumulators[op]
@@ -109,6 +114,8 @@ class _Demotion(Rewriter):
         reductions: dict[Cell, ops.Accumulator] = {}
         self.owned = set()
         for resource, accesses in found.by_resource.items():
+            if simt.is_shared(accesses[0]):
+                continue  # Each block has its own.
             if found.writes_are_disjoint(accesses) and not any(map(found.is_invariant, accesses)):
                 self.owned.add(resource)
                 continue
