@@ -138,7 +138,7 @@ def main():
     side = parser.parse_args().side
     if side % 32 or not 0 < side <= 32768:
         parser.error("--side is a multiple of 32, up to 32768")
-    ti.init(arch=ti.cuda)
+    ti.init(arch=ti.cuda, enable_fallback=False)
     print(f"{stream.current().device.name}, NVRTC {nvrtc.version()}, fields of {4 * side**2 >> 20} MiB\n")
     print(f"{'GB/s':10}{'labkit':>10}{'CUDA C':>10}{'memcpy':>10}   labkit / memcpy (target: 85%)")
     for name, *rates in bandwidths(side, repeats=20):

@@ -21,6 +21,23 @@ from labkit.base.scalars import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u
 from labkit.lang import ad, particles
 from labkit.lang.ad.kernel_grad import Kernel as _Kernel
 from labkit.lang.api import algorithms, math, profiler, quant, simt, types
+from labkit.lang.api import inner_names as _inner_names
+from labkit.lang.api.archs import (
+    amdgpu,
+    arm64,
+    cpu,
+    cuda,
+    dx11,
+    dx12,
+    extension,
+    gles,
+    gpu,
+    metal,
+    opengl,
+    vulkan,
+    x64,
+    x86_64,
+)
 from labkit.lang.api.compound import Matrix, Struct, Vector, dataclass
 from labkit.lang.api.simt.block import global_thread_idx
 from labkit.lang.api.startup import (
@@ -30,24 +47,12 @@ from labkit.lang.api.startup import (
     INFO,
     TRACE,
     WARN,
-    amdgpu,
-    arm64,
     cfg,
-    cpu,
-    cuda,
-    dx11,
-    dx12,
-    gles,
-    gpu,
     init,
-    metal,
-    opengl,
+    is_logging_effective,
     reset,
     set_logging_level,
     sync,
-    vulkan,
-    x64,
-    x86_64,
 )
 from labkit.lang.api.types import (
     float16,
@@ -171,6 +176,7 @@ _sys.modules.update(
         for part in ("", *(f".{name}" for name in simt.__all__))
     }
 )
+_inner_names.install()
 
 
 def load_ipython_extension(shell: _Any) -> None:

@@ -139,7 +139,7 @@ def emulator(emulated_stream, fresh_config, monkeypatch):
 @pytest.fixture(params=["interpreter", "cpu", "cuda"])
 def backend(request, fresh_config, monkeypatch):
     """Runs the test once on each back end, whatever it tells `ti.init`."""
-    monkeypatch.setattr(startup, "choose_back_end", lambda _: request.param)
+    monkeypatch.setattr(startup, "choose_back_end", lambda *_: request.param)
     if request.param == "cuda":
         request.getfixturevalue("cuda")
     config.replace_current(dataclasses.replace(config.current(), backend=request.param))

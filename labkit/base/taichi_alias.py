@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 _STAND_IN = Path(__file__).parents[1] / "compat"
+_NAMES = ("taichi", "meshtaichi_patcher")
 
 
 class _Aliases(MetaPathFinder, Loader):
@@ -32,9 +33,19 @@ class _Aliases(MetaPathFinder, Loader):
                 if error.name != real:
                     raise
                 raise ModuleNotFoundError(f"no module `{alias}` under labkit: {reason}", name=alias) from None
-        # Python looks for no submodule of what is not a package.
-        for loaded in [loaded for loaded in sys.modules if loaded.startswith(f"{real}.")]:
-            sys.modules[alias + loaded.removeprefix(real)] = sys.modules[loaded]
+        _add_submodules(alias, real)
+
+
+def _add_submodules(alias: str, real: str) -> None:
+    """Python looks for no submodule of what is not a package, so they must be there already."""
+    module = sys.modules[alias]
+    if hasattr(module, "__path__"):
+        return
+    for loaded in [loaded for loaded in sys.modules if loaded.startswith(f"{real}.")]:
+        sys.modules[alias + loaded.removeprefix(real)] = sys.modules[loaded]
+    for name, member in getattr(module, "__dict__", {}).items():
+        if isinstance(member, ModuleType) and member.__name__.startswith("labkit."):
+            sys.modules.setdefault(f"{alias}.{name}", member)
 
 
 def child_environment() -> dict[str, str]:
@@ -68,4 +79,4 @@ def standing_in() -> Iterator[None]:
 
 
 def _take_modules() -> dict[str, ModuleType]:
-    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "taichi"}
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in _NAMES}

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from labkit import bench
 from labkit.compiler.cuda.nvrtc import CudaUnavailableError
-from labkit.lang.api import startup
+from labkit.lang.api import archs
+from labkit.runtime import config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,9 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(given: argparse.Namespace) -> None:
     try:
-        startup.init(startup.Arch[given.arch])
+        backend = archs.choose_back_end(archs.Arch[given.arch], fallback=False)
     except CudaUnavailableError as error:
         sys.exit(f"labkit: {str(error).splitlines()[0]}")
+    config.replace_current(config.Config(backend))  # Not `ti.init`, which would follow `TI_ARCH`.
     report = bench.run(given.name, small=given.small)
     print(report, end="\n\n", flush=True)
     try:

@@ -39,8 +39,8 @@ def to_picture(img: Any) -> Image.Image:
         np.clip(scaled, 0, 1, out=scaled)
         scaled[np.isnan(scaled)] = 0
         array = np.multiply(scaled, 255, out=scaled).astype(np.uint8)
-    else:
-        array = (array >> 8 * (array.itemsize - 1)).astype(np.uint8)
+    elif array.itemsize > 1:  # Taichi's levels, except that its brightest wrap round to black.
+        array = np.minimum(array // (np.iinfo(array.dtype).max // 256), 255).astype(np.uint8)
     width, height, channels = array.shape
     sideways = Image.frombytes(_MODES[channels], (height, width), array.tobytes())
     return sideways.transpose(Image.Transpose.ROTATE_90)

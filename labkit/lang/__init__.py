@@ -1,13 +1,12 @@
 """The language: fields, matrices, kernels, and the front end that turns Python into IR."""
 
+import importlib.util
 import sys
-from types import ModuleType
-
-_TAICHI_MODULES = ("exception", "field", "impl", "kernel_impl", "matrix", "misc", "ops", "snode", "struct")
+from typing import Any
 
 
-def __getattr__(name: str) -> ModuleType:
-    """Programs name some classes by their module in Taichi, as in `ti.lang.matrix.MatrixField`."""
-    if name in _TAICHI_MODULES:
-        return sys.modules["labkit"]
-    raise AttributeError(f"`ti.lang` has no module `{name}`; the public names are in `ti` itself")
+def __getattr__(name: str) -> Any:
+    """As in Taichi, `ti.lang` has the public names of `ti`. `api.inner_names` adds Taichi's inner modules."""
+    if name.startswith("_") or importlib.util.find_spec(f"{__name__}.{name}"):  # An import is looking.
+        raise AttributeError(f"`ti.lang` has no attribute `{name}`")
+    return getattr(sys.modules["labkit"], name)

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 import labkit as ti
+from labkit import cli
 from labkit.compiler.cuda.nvrtc import CudaUnavailableError
 from labkit.runtime import config
 from labkit.runtime.cuda import stream
@@ -24,17 +25,30 @@ def test_init_chooses_the_first_back_end_that_works(cuda, capsys, arch, chosen):
     assert (config.current().backend, capsys.readouterr().err) == (chosen, "")
 
 
-def test_without_a_gpu_cuda_raises_and_gpu_falls_back(monkeypatch, capsys):
+def test_another_gpu_back_end_means_cuda_unless_fallback_is_off(cuda, capsys):
+    ti.init(arch=[ti.metal, ti.vulkan])
+    assert config.current().backend == "cuda"
+    assert capsys.readouterr().err == "labkit: kernels run on CUDA, because labkit has no metal back end\n"
+    with pytest.raises(RuntimeError, match="no opengl back end"):
+        ti.init(arch=ti.opengl, enable_fallback=False)
+
+
+def test_without_a_gpu_kernels_run_on_the_cpu_unless_fallback_is_off(monkeypatch, capsys):
     def no_gpu():
         raise CudaUnavailableError("there is no driver")
 
     monkeypatch.setattr(stream, "_opened", None)
     monkeypatch.setattr(stream, "open_gpu", no_gpu)
     before = config.current()
-    with pytest.raises(ti.TaichiRuntimeError, match="CUDA cannot be used: there is no driver"):
-        ti.init(arch=ti.cuda)
+    for arch in (ti.cuda, ti.gpu):
+        with pytest.raises(ti.TaichiRuntimeError, match="CUDA cannot be used: there is no driver"):
+            ti.init(arch=arch, enable_fallback=False)
+    with pytest.raises(SystemExit, match="CUDA cannot be used"):
+        cli.main(["bench", "mpm", "--arch=cuda", "--small"])
     assert config.current() is before
-    for arch in (ti.gpu, [ti.cuda, ti.cpu]):
+    ti.init(arch=ti.vulkan)
+    assert "on the CPU, because labkit has no vulkan back end, and there is no" in capsys.readouterr().err
+    for arch in (ti.cuda, ti.gpu, [ti.cuda, ti.cpu]):
         ti.init(arch=arch)
         assert config.current().backend == "cpu"
         assert capsys.readouterr().err == "labkit: kernels run on the CPU, because there is no driver\n"

@@ -24,6 +24,13 @@ def test_floats_are_clipped_and_wide_integers_keep_their_top_byte():
     assert ti.imread("wide.png", channels=4).ravel().tolist() == [156, 156, 156, 255]
 
 
+@pytest.mark.parametrize("kind", [np.uint16, np.uint32])
+def test_wide_pixels_get_taichis_levels_and_white_stays_white(kind):
+    white = np.iinfo(kind).max
+    ti.imwrite(np.array([[0], [white // 256], [white // 2], [white]], kind), "wide.png")
+    assert ti.imread("wide.png").ravel().tolist() == [0, 1, 128, 255]
+
+
 def test_files_with_a_palette_or_16_bits_are_read():
     Image.new("RGB", (1, 1), (255, 0, 51)).convert("P").save("palette.png")
     Image.fromarray(np.uint16([[40000]])).save("deep.png")

@@ -1,5 +1,6 @@
 """The messages of `Print` and `Check`, and the text or exception that one becomes with its values."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,15 @@ from labkit.base.errors import describe
 from labkit.base.scalars import Number
 from labkit.base.span import Span
 from labkit.compiler.ir.ops import Check, Message, Op, Print, Slot
+
+_LEAST_DIGITS = re.compile(r"[-+ #0<]*\d*\.\d+[dxXo]")
+
+
+def format_value(value: object, spec: str) -> str:
+    """As `format`, but an integer takes a precision too, which as in C is its least number of digits."""
+    if isinstance(value, int) and _LEAST_DIGITS.fullmatch(spec):
+        return f"%{spec.replace('<', '-')}" % value
+    return format(value, spec)
 
 
 class Site(NamedTuple):
@@ -29,7 +39,7 @@ class Site(NamedTuple):
         return "".join(
             part
             if isinstance(part, str)
-            else format(next(remaining), part.spec or (".6f" * part.dtype.is_float))
+            else format_value(next(remaining), part.spec or (".6f" * part.dtype.is_float))
             for part in self.message
         )
 

@@ -4,9 +4,8 @@ from functools import partial
 from math import e, inf, nan, pi
 from typing import Any
 
-from labkit.base.scalars import u32
 from labkit.lang.api.compound import matrix, vector
-from labkit.lang.values import arithmetic, functions
+from labkit.lang.values import arithmetic, dtypes, functions
 from labkit.lang.values.functions import (
     acos,
     asin,
@@ -41,7 +40,7 @@ __all__ = [
 
 vec2, vec3, vec4 = (vector(n, float) for n in (2, 3, 4))
 ivec2, ivec3, ivec4 = (vector(n, int) for n in (2, 3, 4))
-uvec2, uvec3, uvec4 = (vector(n, u32) for n in (2, 3, 4))
+uvec2, uvec3, uvec4 = (vector(n, dtypes.uint) for n in (2, 3, 4))
 mat2, mat3, mat4 = (matrix(n, n, float) for n in (2, 3, 4))
 
 # Entry by entry

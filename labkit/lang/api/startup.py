@@ -1,34 +1,34 @@
-"""`ti.init`, `ti.reset` and the names of the back ends."""
+"""`ti.init`, `ti.reset` and `ti.cfg`."""
 
 import difflib
-import enum
 import inspect
 import math
 import operator
-import sys
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from labkit.base.scalars import DataType, f32, f64, i32, i64
-from labkit.compiler.cuda.nvrtc import CudaUnavailableError
 from labkit.compiler.ir.loop_plan import MAX_THREADS
 from labkit.compiler.options import Options
+from labkit.lang.api import environment
+from labkit.lang.api.archs import Arch, choose_back_end, cpu, cuda
 from labkit.lang.core import tracing
-from labkit.lang.core.diagnostics import UnavailableError, also, hinted
+from labkit.lang.core.diagnostics import also
+from labkit.lang.values import dtypes
 from labkit.runtime import backends, config, random_stream, workspace
 from labkit.runtime.cuda import stream
+from labkit.runtime.storage.memory import heap_limit
 
-Arch = enum.Enum("Arch", "cpu cuda vulkan metal opengl gles dx11 dx12 amdgpu")
-cpu = x64 = x86_64 = arm64 = Arch.cpu
-cuda, vulkan, metal, opengl, gles, dx11, dx12, amdgpu = list(Arch)[1:]
-gpu = [cuda]
-TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = "trace", "debug", "info", "warn", "error", "critical"
+_LOG_LEVELS = "trace", "debug", "info", "warn", "error", "critical"
+TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = _LOG_LEVELS
+_options: dict[str, Any] = {"random_seed": 0, "log_level": INFO}
+"""The options of the latest `ti.init` that are no part of a `Config`."""
 
 _WITHOUT_MEANING = """
     ad_stack_size advanced_optimization allow_nv_shader_extension auto_mesh_local_default_occupacy
     cache_loop_invariant_global_vars cfg_optimization cpu_block_dim_adaptive cuda_stack_limit
     default_cpu_block_dim default_gpu_block_dim default_up demote_dense_struct_fors
-    demote_no_access_mesh_fors detect_read_only device_memory_fraction enable_fallback
+    demote_no_access_mesh_fors detect_read_only device_memory_fraction
     experimental_auto_mesh_local flatten_if force_scalarize_matrix gdb_trigger gpu_max_reg
     half2_vectorization log_level lower_access make_block_local
     make_cpu_multithreading_loop make_mesh_block_local make_thread_local max_block_dim
@@ -44,11 +44,13 @@ _WITHOUT_MEANING = """
 """
 
 
+@environment.with_defaults
 def init(
     arch: Any = None,
     default_fp: DataType | None = None,
     default_ip: DataType | None = None,
     *,
+    enable_fallback: bool = True,
     debug: bool = False,
     check_out_of_bound: bool = False,
     cpu_max_num_threads: int | None = None,
@@ -64,6 +66,7 @@ def init(
 ) -> None:
     """Choose the settings of the kernels that run from now on. Fields keep their data.
 
+    A variable such as `TI_DEBUG=1` gives an option that the call leaves out, and `TI_ARCH` overrides `arch`.
     Taichi's other options are accepted, and have no effect.
     """
     tracing.require_python_scope("`ti.init`")
@@ -79,8 +82,9 @@ def init(
         raise ValueError(f"`device_memory_GB` must be a positive number, not {device_memory_GB}")
     seed = operator.index(random_seed)
     used = {"store_fusion": quant_opt_store_fusion, "thread_safety": quant_opt_atomic_demotion}
+    arch = environment.option("arch", environment.one_of(Arch.__members__)) or arch
     settings = config.Config(
-        backend=choose_back_end(arch),
+        backend=choose_back_end(arch, enable_fallback),
         default_fp=default_fp or f32,
         default_ip=default_ip or i32,
         options=Options(
@@ -93,7 +97,10 @@ def init(
         cache_folder=Path(offline_cache_file_path).absolute() if offline_cache_file_path else None,
         sparse_tree_bytes=min(int(device_memory_GB * 2**30), 1 << 35) if device_memory_GB else None,
         kernel_profiler=bool(kernel_profiler),
+        reports_overflow=bool(debug),
     )
+    _options.clear()
+    _options.update({"random_seed": seed, "log_level": INFO}, **others)
     config.replace_current(settings)
     workspace.current().launch_log.clear()
     workspace.current().random.set_state(random_stream.State(seed))
@@ -110,34 +117,18 @@ def _refuse_misspelt(options: dict[str, Any]) -> None:
             )
 
 
-def choose_back_end(arch: Any) -> Literal["cpu", "cuda"]:
-    """The first of a list that works. `ti.gpu` is CUDA, and then the CPU."""
-    choices = arch if isinstance(arch, list | tuple) else [cpu if arch is None else arch]
-    if not choices or not all(isinstance(choice, Arch) for choice in choices):
-        raise TypeError(f"`arch` is a back end such as `ti.cpu` or `ti.gpu`, not {arch!r}")
-    known = [choice for choice in choices if choice in (cpu, cuda)]
-    hint = "use `ti.cpu`, or `ti.gpu`, which falls back to it"
-    if not known:
-        raise UnavailableError(hinted(f"labkit leaves out the {choices[0].name} back end", hint))
-    if known[0] is cpu:
-        return "cpu"
-    try:
-        stream.current()
-    except CudaUnavailableError as error:
-        if arch is not gpu and cpu not in known:
-            raise CudaUnavailableError(hinted(f"CUDA cannot be used: {error}", hint)) from None
-        print(f"labkit: kernels run on the CPU, because {error}", file=sys.stderr)
-        return "cpu"
-    return "cuda"
-
-
 def reset() -> None:
     """Go back to the default settings, which drops every compiled kernel. Fields keep their data."""
     init()
 
 
 def set_logging_level(level: str) -> None:
-    """It has no effect, because labkit keeps no log."""
+    """Only `is_logging_effective` sees the level, because labkit keeps no log."""
+    _options["log_level"] = level
+
+
+def is_logging_effective(level: str) -> bool:
+    return _LOG_LEVELS.index(level) >= _LOG_LEVELS.index(_options["log_level"])
 
 
 class _CurrentSettings:
@@ -148,11 +139,19 @@ class _CurrentSettings:
     def __getattr__(self, name: str) -> Any:
         settings = config.current()
         values = {
+            **_options,
             **vars(settings),
             **vars(settings.options),
             "arch": cuda if settings.on_gpu else cpu,
             "cpu_max_num_threads": settings.options.threads,
+            "default_up": dtypes.resolve(dtypes.uint),
+            "check_out_of_bound": settings.options.debug,
+            "offline_cache_file_path": str(settings.cache_folder or ""),
+            "quant_opt_store_fusion": "store_fusion" not in settings.options.without,
+            "quant_opt_atomic_demotion": "thread_safety" not in settings.options.without,
         }
+        if name == "device_memory_GB":
+            return heap_limit() / 2**30
         if name not in values:
             raise AttributeError(f"`ti.cfg` has no setting `{name}`")
         return values[name]

@@ -10,6 +10,7 @@ from labkit.lang.fields.arrays import ArrayType as ndarray
 from labkit.lang.functions.argpack import argpack
 from labkit.lang.functions.signatures import ref, template
 from labkit.lang.values import dtypes
+from labkit.lang.values.matrix_type import MatrixType
 
 # fmt: off
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "is_integral",
     "is_real",
     "is_signed",
+    "is_tensor",
     "matrix",
     "ndarray",
     "quant",
@@ -66,6 +68,10 @@ def is_real(dtype: Any) -> bool:
 
 def is_signed(dtype: Any) -> bool:
     return dtypes.resolve(dtype).is_signed
+
+
+def is_tensor(dtype: Any) -> bool:
+    return isinstance(dtype, MatrixType)
 
 
 def __getattr__(name: str) -> Any:

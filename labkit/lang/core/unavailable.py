@@ -9,7 +9,6 @@ _LEFT_OUT = {
     "sparse matrices": "linalg sparse sparse_matrix_builder",
     "mesh builders; call `ti.Patcher.load_mesh`, and then `place` on its elements": "TetMesh TriMesh",
     "scans": "PrefixSumExecutor",
-    "logging": "is_logging_effective",
     "exchange with PyTorch and Paddle": "from_torch to_torch from_paddle to_paddle",
 }
 _REASONS = {

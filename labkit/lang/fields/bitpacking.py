@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from labkit.base.errors import TaichiRuntimeError, TaichiTypeError
 from labkit.base.quantized import QuantFloat, QuantType
 from labkit.base.scalars import DataType
-from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.fields.component import Component, components_in, placed_twice
 from labkit.lang.values import dtypes
+from labkit.lang.values.components import describe_shape
 from labkit.layouts.packing import WORD_BITS, Pack, Slot, Word, default_slots, word_of
 from labkit.runtime import workspace
 
@@ -20,6 +23,22 @@ def storage_for(spec: Any, components: int) -> tuple[DataType, Sequence[Slot | N
     if not workspace.current().quantize and spec.bits > 1:
         return spec.compute, [None] * components
     return spec.compute, default_slots(spec, components)
+
+
+def storage_for_each(specs: Any, shape: tuple[int, ...]) -> tuple[DataType, Sequence[Slot | None]]:
+    """As `storage_for`, from a list with a type for each entry of a vector, or rows of them for a matrix."""
+    table = np.array(specs, object)
+    if not shape or table.shape not in (shape, shape[:1] if shape[1:] == (1,) else shape):
+        raise also(TaichiRuntimeError, AssertionError)(
+            f"a field of {describe_shape(shape)} cannot take a list of types with the shape {table.shape}"
+        )
+    computes, slots = zip(*(storage_for(spec, 1) for spec in table.flat), strict=True)
+    if len(set(computes)) > 1:
+        names = " and ".join(map(str, dict.fromkeys(computes)))
+        raise TaichiRuntimeError(f"the entries of a field must have one compute type, not {names}")
+    if len({isinstance(spec, QuantType) for spec in table.flat}) > 1:
+        raise TaichiRuntimeError("either all the entries of a field are quantized, or none is")
+    return computes[0], [slot for (slot,) in slots] if all(slot for (slot,) in slots) else [None] * table.size
 
 
 def checked_word_bits(bits: Any) -> int:

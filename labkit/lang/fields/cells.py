@@ -13,14 +13,14 @@ from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import counted, hinted
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.declaring import component_names
-from labkit.lang.fields.field import Field, index_into
+from labkit.lang.fields.field import Field, PlacedNode, index_into
 from labkit.lang.fields.shapes import AXIS_LETTERS
 from labkit.lang.fields.struct_field import StructField
 from labkit.lang.values import arithmetic
 from labkit.lang.values.arithmetic import Expr, to_op
-from labkit.lang.values.components import integer_index
+from labkit.lang.values.components import DynamicIndex, Shape, integer_index
 from labkit.lang.values.matrix import ARRAY_LIKE
-from labkit.lang.values.references import Cell, Reference, StructReference, gather
+from labkit.lang.values.references import Cell, MatrixReference, Reference, StructReference, gather
 
 
 def flattened(key: Any) -> list[Any]:
@@ -76,17 +76,32 @@ def places_of(field: Field, name: str) -> list[FieldPlace]:
 def array_cell(array: ArrayArgument, key: Any, name: str) -> Reference:
     b, indices = tracing.current().b, index_ops(key, len(array.shape), name)
     if array.clamps:
-        indices = [
-            arithmetic.minimum(arithmetic.maximum(Expr(index), 0), size - 1).op
-            for index, size in zip(indices, array.shape, strict=True)
-        ]
+        indices = [_clamped(Expr(index), size).op for index, size in zip(indices, array.shape, strict=True)]
     elements = itertools.product(*map(range, array.element_shape))
     cells = [Cell(array.place, [*indices, *(b.const(at, i32) for at in element)]) for element in elements]
+    if array.clamps and array.element_shape:
+        return _ClampedElement(array.element_shape, cells)
     return gather(array.element_shape, cells)
 
 
-def get_addr(f: Field, indices: Any) -> Any:
+def _clamped(index: Any, size: Any) -> Any:
+    return arithmetic.minimum(arithmetic.maximum(index, 0), size - 1)
+
+
+class _ClampedElement(MatrixReference):
+    """A vector or matrix in an array with `boundary="clamp"`, which holds for its own indices too."""
+
+    def part(self, shape: Shape, positions: list[int | DynamicIndex]) -> Reference:
+        clamped = [
+            at if isinstance(at, int) else at._replace(indices=tuple(map(_clamped, at.indices, at.shape)))
+            for at in positions
+        ]
+        return super().part(shape, clamped)
+
+
+def get_addr(f: Field | PlacedNode, indices: Any) -> Any:
     """The address of a cell, as a u64. As in Taichi, the indices count from 0 whatever the field's offset."""
+    f = f.field if isinstance(f, PlacedNode) else f
     scalar, trace = f.scalar_fields()[0], tracing.active.get()
     layout = replace(scalar.placement, origin=(0,) * len(f.shape))
     if layout.is_sparse:

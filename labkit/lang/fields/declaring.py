@@ -52,7 +52,10 @@ def _declare(
 ) -> Field:
     tracing.require_python_scope("`ti.field`")
     suffixes = component_names(element_shape)
-    compute, slots = bitpacking.storage_for(arranging.next_type(dtype), len(suffixes))
+    if isinstance(dtype := arranging.next_type(dtype), list | tuple):
+        compute, slots = bitpacking.storage_for_each(dtype, element_shape)
+    else:
+        compute, slots = bitpacking.storage_for(dtype, len(suffixes))
     scalars = [
         ScalarField(compute, name and name + suffix, slot)
         for suffix, slot in zip(suffixes, slots, strict=True)

@@ -288,6 +288,10 @@ class SNodeTree:
     def __init__(self, trees: list[Tree]) -> None:
         self._trees: list[Tree] | None = trees
 
+    @property
+    def destroyed(self) -> bool:
+        return self._trees is None
+
     def destroy(self) -> None:
         """Free the memory of the fields now, with the kernels that were compiled for them."""
         if self._trees is None:
@@ -302,6 +306,10 @@ class FieldsBuilder(Root):
 
     def __init__(self) -> None:
         self._trees: list[Tree] | None = []
+
+    @property
+    def finalized(self) -> bool:
+        return self._trees is None
 
     def _open_trees(self) -> list[Tree]:
         if self._trees is None:

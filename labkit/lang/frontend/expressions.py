@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from labkit.base.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.base.scalars import DataType
 from labkit.lang.core.diagnostics import also, hinted
-from labkit.lang.frontend import access, builtins, intrinsics, text
+from labkit.lang.frontend import access, builtins, intrinsics, overflow, text
 from labkit.lang.frontend.branching import Exits, merged, only_if
 from labkit.lang.frontend.chains import MAX_NESTED_ARMS, long_chain
 from labkit.lang.frontend.frame import Binding, Frame
@@ -225,7 +225,10 @@ def _binary(frame: Frame, node: ast.BinOp) -> Any:
     function = OPERATORS[type(node.op)]
     if function is operator.mod and isinstance(left, str):
         return text.percent_formatted(left, right)
-    return function(left, right)
+    result = function(left, right)
+    if frame.trace.config.reports_overflow:
+        overflow.report(node.op, left, right, result)
+    return result
 
 
 def _unary(frame: Frame, node: ast.UnaryOp) -> Any:

@@ -55,6 +55,9 @@ class ndrange:
     def __iter__(self) -> Iterator[tuple[int, ...]]:
         return itertools.product(*(range(*pair) for pair in self.bounds))
 
+    def grouped(self) -> "grouped":
+        return grouped(self)
+
 
 @dataclass(frozen=True)
 class grouped:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from labkit.base.errors import TaichiSyntaxError, TaichiTypeError
+from labkit.compiler.ir.messages import format_value
 from labkit.compiler.ir.ops import Message, Op, Slot
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import hinted
@@ -49,7 +50,7 @@ def is_run_time(value: Any) -> bool:
 def _checked_spec(value: Expr, spec: str) -> str:
     spec = re.sub("[iu]$", "d", spec)
     try:
-        format(0.0 if value.dtype.is_float else 0, spec.replace("c", "?"))
+        format_value(0.0 if value.dtype.is_float else 0, spec.replace("c", "?"))
     except ValueError:
         problem = f"the format `{spec}` does not fit an {value.dtype}"
         raise TaichiTypeError(
@@ -72,14 +73,14 @@ def shown(value: Any, spec: str = "") -> Text:
         return "{" + joined((f"{key!r}: " + shown(item, spec) for key, item in value.items()), ", ") + "}"
     if isinstance(value, bool):
         value = int(value)
-    return Text((format(value, spec or ".6f" * isinstance(value, float | np.floating)),))
+    return Text((format_value(value, spec or ".6f" * isinstance(value, float | np.floating)),))
 
 
 def interpolated(value: Any, conversion: str | None, spec: str) -> Text | str:
     """One field of an f-string or of `str.format`."""
     if is_run_time(value) or isinstance(value, Matrix):
         return shown(value, spec)
-    return format(string.Formatter().convert_field(value, conversion), spec)
+    return format_value(string.Formatter().convert_field(value, conversion), spec)
 
 
 def concatenated(parts: list[Text | str]) -> Text | str:

@@ -82,6 +82,10 @@ class ElementSet:
         )
         self._state.attributes.update(made)
 
+    @property
+    def keys(self) -> list[str]:
+        return list(self._state.attributes_of(self._kind))
+
     def get_member_field(self, key: str) -> Field:
         return self._state.attribute(self._kind, key)
 

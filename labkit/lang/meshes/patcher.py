@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,18 +36,48 @@ class Patcher:
         return _build(points, elements, *_checked_options(relations, patch_size))
 
     @staticmethod
-    def load_mesh(
-        path: str | os.PathLike[str], relations: Iterable[str] = (), patch_size: int = DEFAULT_PATCH_SIZE
-    ) -> Mesh:
-        """The tetrahedra of a file, or if it has none, its triangles."""
+    def load_mesh(path: Any, relations: Iterable[str] = (), patch_size: int = DEFAULT_PATCH_SIZE) -> Mesh:
+        """The tetrahedra of a file, or if it has none, its triangles.
+
+        `path` may also be what `load_mesh_rawdata` gives, or a list of either, which become one mesh.
+        """
+        options = _checked_options(relations, patch_size)
+        if isinstance(path, list | tuple):
+            return _build(*_joined([_arrays(each) for each in path]), *options)
+        return _build(*_arrays(path), *options)
+
+    @staticmethod
+    def load_mesh_rawdata(path: str | os.PathLike[str]) -> dict[int, NDArray[Any]]:
+        """A file's arrays by dimension: points under 0, and triangles under 2 or tetrahedra under 3."""
         from labkit.layouts.mesh_files import read_mesh
 
-        options = _checked_options(relations, patch_size)
         file = Path(path).expanduser()
         with progress_for(file.stat().st_size // _BYTES_PER_ELEMENT if file.is_file() else 0) as progress:
             progress(f"Reading {file.name}", None)
-            arrays = read_mesh(path)
-        return _build(*arrays, *options)
+            points, elements = read_mesh(path)
+        return {0: points, elements.shape[1] - 1: elements}
+
+
+def _arrays(source: Any) -> tuple[Any, Any]:
+    """The points and the elements of a file or of its raw data."""
+    raw = source if isinstance(source, Mapping) else Patcher.load_mesh_rawdata(source)
+    top = next((each for each in (3, 2) if np.size(raw.get(each, ()))), None)
+    if top is None or 0 not in raw:
+        problem = "raw data needs points under the key 0, and triangles under 2 or tetrahedra under 3"
+        raise ValueError(f"{problem}; this has the keys {list(raw)}")
+    return raw[0], raw[top]
+
+
+def _joined(parts: list[tuple[Any, Any]]) -> tuple[Any, Any]:
+    """Several meshes as one. The vertices of each are numbered after those before it."""
+    points = [_checked_points(each) for each, _ in parts]
+    elements = [_checked_elements(each, len(own)) for (_, each), own in zip(parts, points, strict=True)]
+    if len({(own.shape[1], each.shape[1]) for own, each in zip(points, elements, strict=True)}) != 1:
+        raise ValueError("a list needs one mesh or more, all with one kind of element and of point")
+    starts = np.cumsum([0, *map(len, points[:-1])])
+    return np.concatenate(points), np.concatenate(
+        [each + at for each, at in zip(elements, starts, strict=True)]
+    )
 
 
 def _checked_options(relations: Iterable[str], patch_size: Any) -> tuple[list[str], int]:

@@ -107,9 +107,14 @@ def plain_position(shape: Shape, key: Any) -> int | None:
     return None
 
 
+def is_several(key: Any) -> bool:
+    """Whether a subscript has an index for each axis, in a tuple, a list or a vector."""
+    return isinstance(key, tuple | list) or getattr(key, "ndim", 0) == 1
+
+
 def locate(shape: Shape, key: Any) -> tuple[Shape, list[int | DynamicIndex]]:
     """The shape of `matrix[key]`, and where each of its entries comes from."""
-    key = key if isinstance(key, tuple) else (key,)
+    key = tuple(key) if is_several(key) else (key,)
     if len(key) != len(shape):
         problem = f"{describe_shape(shape)} takes {counted(len(shape), 'index', 'indices')}, not {len(key)}"
         raise also(TaichiIndexError, AssertionError)(

@@ -7,7 +7,7 @@ import numpy as np
 
 from labkit.base.errors import TaichiTypeError
 from labkit.base.quantized import QuantType
-from labkit.base.scalars import FROM_NUMPY, SCALAR_TYPES, DataType, Number, f64, i64, u1
+from labkit.base.scalars import FROM_NUMPY, SCALAR_TYPES, DataType, Number, f64, i64, integer_type, u1
 from labkit.compiler.ir import semantics
 from labkit.lang.core import differentiation
 from labkit.runtime import config
@@ -28,8 +28,12 @@ STORED_AS_GIVEN = {dtype: _stored_as_given(dtype) for dtype in SCALAR_TYPES.valu
 """For each type of cell, the ranges of Python's numbers that need no check, and that the store rounds."""
 
 
+class uint:
+    """As a scalar type, the unsigned integer that is as wide as `int`."""
+
+
 def is_scalar_type(spec: Any) -> bool:
-    return isinstance(spec, DataType) or spec is float or spec is int or spec is bool
+    return isinstance(spec, DataType) or spec is float or spec is int or spec is bool or spec is uint
 
 
 def resolve(spec: Any) -> DataType:
@@ -42,6 +46,8 @@ def resolve(spec: Any) -> DataType:
         return config.current().default_ip
     if spec is bool:
         return u1
+    if spec is uint:
+        return integer_type(config.current().default_ip.bits, signed=False)
     is_numpy = isinstance(spec, np.dtype) or (isinstance(spec, type) and issubclass(spec, np.generic))
     if is_numpy and np.dtype(spec) in FROM_NUMPY:
         return FROM_NUMPY[np.dtype(spec)]

@@ -93,7 +93,7 @@ class Matrix(Operators):
 
     def _key(self, key: Any) -> Any:
         """Outside kernels, one index of a matrix names a row."""
-        is_row = self.ndim == 2 and not isinstance(key, tuple) and tracing.active.get() is None
+        is_row = self.ndim == 2 and not components.is_several(key) and tracing.active.get() is None
         return (key, slice(None)) if is_row else key
 
     def __getitem__(self, key: Any) -> Any:

@@ -80,6 +80,10 @@ class MatrixType:
             raise TaichiTypeError(f"expected {self}, not {describe_shape(shape)}")
         return value if self.scalar is None else value.cast(self.dtype)
 
+    def to_string(self) -> str:
+        sizes = ",".join(map(str, self.sizes))
+        return f"{'Vector' if self.ndim == 1 else 'Matrix'}Type[{sizes}, {self.dtype}]"
+
     def __repr__(self) -> str:
         scalar = getattr(self.scalar, "__name__", self.scalar)
         return f"{'vector' if self.ndim == 1 else 'matrix'}({', '.join(map(str, self.sizes))}, {scalar})"

@@ -11,7 +11,7 @@ def interpreted_in_f64(request, fresh_config, monkeypatch):
     if "backend" in request.fixturenames:
         request.getfixturevalue("backend")
     elif "cpu" not in request.fixturenames:
-        monkeypatch.setattr(startup, "choose_back_end", lambda _: "interpreter")
+        monkeypatch.setattr(startup, "choose_back_end", lambda *_: "interpreter")
     ti.init(default_fp=ti.f64)
 
 

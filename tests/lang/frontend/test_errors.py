@@ -154,11 +154,11 @@ def test_captured_python_objects_are_not_changed(run_body):
     "use",
     [
         "ti.ui",
-        "ti.init(ti.vulkan)",
+        "ti.init(ti.vulkan, enable_fallback=False)",
     ],
 )
 def test_what_is_missing_says_so(run_cell, use):
-    with pytest.raises(NotImplementedError, match=r"labkit (leaves out|does not have)"):
+    with pytest.raises(NotImplementedError, match=r"labkit (leaves out|has no)"):
         run_cell(use)
 
 

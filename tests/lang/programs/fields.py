@@ -208,3 +208,18 @@ ti.init(ti.cpu)
 ti.reset()
 ti.set_logging_level(ti.ERROR)
 ti.colour  #> AttributeError
+
+# %% the address of a field's node
+x = ti.field(ti.f32, 4)
+in_kernel("print(ti.get_addr(x.snode, 1) - ti.get_addr(x, 0))")  #> 4
+
+# %% a quantized type for each entry
+quant = ti.types.quant
+v, m = ti.Vector.field(2, [quant.int(5), quant.int(9)]), ti.Matrix.field(1, 2, [[quant.int(3), quant.int(8)]])
+word = ti.BitpackedFields(max_num_bits=32)
+word.place(v, m)
+ti.root.dense(ti.i, 2).place(word)
+in_kernel("v[0] = [100, 100]\nm[0] = [[100, 100]]\nprint(v[0], m[0])")  #> [4, 100] [[-4, 100]]
+ti.Vector.field(2, [ti.f32, ti.f32], shape=1)  #> [[0.0, 0.0]]
+ti.Vector.field(3, [quant.int(5), quant.int(9)])  #> AssertionError
+ti.Vector.field(2, [quant.int(5), quant.fixed(9)])  #> TaichiRuntimeError

@@ -481,3 +481,11 @@ in_kernel("assert False, 3")  #> TaichiAssertionError
 x[4]  #> TaichiAssertionError
 ti.init(ti.cpu)
 in_kernel("assert False")
+
+# %% the least digits of an integer
+in_kernel('n = 42\nprint(f"{n:.5d}|{-n:.5d}|{n:8.5d}|{n:.1d}", "{:.3d}".format(ti.Vector([n, 1])))')  #> 00042|-00042|   00042|42 [042, 001]
+
+# %% unsigned vectors follow the default integer
+ti.init(ti.cpu, default_ip=ti.i64)
+in_kernel("v = tm.uvec2(1, 2)\nprint(v << 40)")  #> [1099511627776, 2199023255552]
+tm.uvec3.field(shape=1).dtype == ti.u64  #> True

@@ -158,3 +158,9 @@ in_kernel("v = ti.Vector([ti.u8(200), ti.u8(100)]); print(v.sum(), v + v)")  #> 
 in_kernel("v = tm.ivec2(3, 4); print(v.norm(), v.normalized(), v.norm_sqr())")  #> 5.000000 [0.600000, 0.800000] 25
 in_kernel("v = ti.Vector([tm.vec2(1, 2), tm.vec2(3, 4)]); print(v, v[1, 0])")  #!> [[1.000000, 2.000000], [3.000000, 4.000000]] 3.000000
 in_kernel("v = ti.Matrix([1, 2]); print(v[1], v.n)")  #> 2 2
+
+# %% a vector as the index
+in_kernel("m = ti.Matrix([[1, 2], [3, 4]])\nI = ti.Vector([1, 0])\nprint(m[I])\nm[I] = 7\nprint(m)")  #> 3 | [[1, 2], [7, 4]]
+in_kernel("m = ti.Matrix([[1, 2], [3, 4]])\nfor I in ti.static(ti.grouped(ti.ndrange(1, 2))):\n    print(m[I])")  #> 1 | 2
+ti.Matrix([[1, 2], [3, 4]])[[1, 0]], list(ti.ndrange(1, (2, 4)).grouped())  #> [3, [[0, 2], [0, 3]]]
+ti.Matrix([[1, 2], [3, 4]])[ti.Vector([1, 0])]  #!> 3

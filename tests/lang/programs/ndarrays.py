@@ -122,3 +122,12 @@ def old_style(a: ti.types.ndarray(element_dim=1)) -> float:
 old_style(np.ones((2, 3), np.float32))  #> 3.0
 
 ti.types.ndarray(field_dim=1)  #> ValueError
+
+# %% clamping holds for the entries of an element
+@ti.kernel
+def corners(a: ti.types.ndarray(dtype=tm.ivec2, ndim=1, boundary="clamp"), i: int):
+    print(a[i][i], a[-i][-i], a[0][i])
+    a[1][i] = 9
+pairs = np.arange(1, 7, dtype=np.int32).reshape(3, 2)
+corners(pairs, 5)  #> 6 1 2
+pairs  #> [[1, 2], [3, 9], [5, 6]]

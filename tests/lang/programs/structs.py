@@ -288,3 +288,9 @@ def use():
 use()  #> 12 4 | 8 | 2 2.000000 2 [3.000000, 3.000000] 1
 Particle.field(shape=2, offset=-3)[-2].mass  #!> 0.0
 shifted.mass, shifted[1, 1].mass, blocks.snode.shape  #> [[[0.0, 1.0], [10.0, 11.0]], 11.0, [8]]
+
+# %% a misspelt member of a cell
+bodies = ti.Struct.field({"mass": ti.f32}, shape=2)
+bodies[0].mas = 1
+bodies[0]["mas"] = 1  #> KeyError
+bodies.mass  #> [0.0, 0.0]

@@ -51,3 +51,10 @@ def test_a_dataclass_reads_string_annotations_and_inherits():
         x: "ti.math.vec2"
 
     assert Particle.members == {"mass": real, "x": ti.math.vec2}
+
+
+def test_a_misspelt_member_warns_at_the_users_line_and_changes_nothing():
+    bodies = ti.Struct.field({"mass": ti.f32}, shape=1)
+    with pytest.warns(UserWarning, match="no member `mas`, only mass") as caught:
+        bodies[0].mas = 1
+    assert (caught[0].filename, bodies[0].mass) == (__file__, 0)
