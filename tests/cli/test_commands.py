@@ -33,7 +33,7 @@ if __name__ == "__main__":
     child.join()
     print(length(vec2(3, 4)), sys.argv[1:])
     try:
-        import taichi.ui
+        import taichi.aot
     except ImportError as error:
         print(error)
     sys.exit(7)
@@ -68,7 +68,7 @@ def test_run_stands_in_for_taichi_in_a_script_its_modules_and_its_children():
     assert done.returncode == 7, done.stderr
     child, result, refusal = done.stdout.splitlines()
     assert (child, result) == ("labkit", "5.0 ['--', '-h', '--size=3', 'a b']")
-    assert "leaves out GGUI" in refusal
+    assert "leaves out graphs and AOT" in refusal
 
 
 def test_example_lists_and_prints(capsys):

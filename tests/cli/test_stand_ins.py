@@ -13,6 +13,7 @@ from taichi._lib import core
 from taichi.experimental import real_func
 from taichi.lang import impl, Matrix
 from taichi.lang.matrix import VectorType
+from taichi.lang.simt.block import SharedArray
 from taichi.lang.struct import StructType
 from taichi.lang.util import *
 from taichi.profiler.memory_profiler import print_memory_profiler_info

@@ -110,8 +110,8 @@ def _operations() -> dict[str, Callable[..., Any]]:
         },
         "bit_shl": operator.lshift,
         "bit_sar": operator.rshift,
-        "logical_and": lambda a, b: (a != 0) & (b != 0),
-        "logical_or": lambda a, b: (a != 0) | (b != 0),
+        "logical_and": lambda a, b: arithmetic.select(a, b, a),
+        "logical_or": lambda a, b: arithmetic.select(a, a, b),
     }
     lifted = {name: _entry_by_entry(function) for name, function in scalar.items()}
     return lifted | {"ifte": functions.select, "clz": math.clz, "popcnt": math.popcnt}

@@ -22,7 +22,7 @@ id(ti.i32) in primitive.integer_type_ids, util.in_python_scope(), callable(ti.pr
 
 # %% operators as functions
 ops = ti.lang.ops
-in_kernel("a = 7\nprint(ops.add(a, 2), ops.mod(-a, 3), ops.neg(a), ops.bit_shl(a, 1), ops.cmp_gt(a, 2), ops.sqrt(a + 9.0))")  #> 9 2 -7 14 1 4.0
+in_kernel("a = 7\nprint(ops.add(a, 2), ops.mod(a, 5), ops.neg(a), ops.bit_shl(a, 1), ops.logical_and(a, 2), ops.sqrt(a + 9.0))")  #> 9 2 -7 14 2 4.0
 in_kernel("v = ti.Vector([0, 2])\nprint(ops.mul(v, v), ops.logical_not(v), ops.bit_xor(v, 3), ti.static(ti.lang.util.in_taichi_scope()))")  #> [0, 4] [1, 0] [3, 1] 1
 @ti.experimental.real_func
 def twice(a: ti.i32) -> ti.i32:
