@@ -39,7 +39,7 @@ def collect(names: list[str], out: Path) -> None:
     from labkit.compiler.cpu.llvm import machine_code
     from labkit.compiler.cuda import nvrtc
     from labkit.compiler.recipes import Recipe
-    from labkit.gui.gui import ClosedError
+    from labkit.gui.viewer import ClosedError
     from labkit.runtime import kernel_cache
 
     compile_recipe, assemble, texts, kernels = Recipe.compile, machine_code.object_code, {}, []

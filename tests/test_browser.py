@@ -31,6 +31,12 @@ while not os.path.exists("go_on"):
 NOTEBOOK = "jupyterapp.shell.currentWidget.content"
 IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
 PATIENCE_MS = 120_000
+# As in a slow browser, anywidget's time to load a script runs out. It then drops all messages to that widget.
+TIME_LIMITS_RUN_OUT = """AbortSignal.timeout = () => {
+    const controller = new AbortController();
+    queueMicrotask(() => controller.abort());
+    return controller.signal;
+}"""
 
 
 @pytest.fixture
@@ -60,6 +66,7 @@ def server(tmp_path):
 def page():
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+        page.add_init_script(TIME_LIMITS_RUN_OUT)
         page.set_viewport_size({"width": 1280, "height": 1400})
         page.set_default_timeout(PATIENCE_MS)
         expect.set_options(timeout=PATIENCE_MS)

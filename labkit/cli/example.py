@@ -36,7 +36,7 @@ def run(given: argparse.Namespace) -> None:
     if given.print:
         print((_FOLDER / f"{name}.py").read_text(encoding="utf-8"), end="")
         return
-    from labkit.gui.gui import ClosedError
+    from labkit.gui.viewer import ClosedError
 
     sys.argv = [name]
     with contextlib.suppress(ClosedError):

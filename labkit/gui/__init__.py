@@ -1,1 +1,1 @@
-"""`ti.GUI`: a canvas, and the notebook widget, window or folder that shows it."""
+"""`ti.GUI` and `ti.ui`: their canvases, and the notebook widget, window or folder that shows them."""

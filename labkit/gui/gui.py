@@ -1,27 +1,19 @@
 """`ti.GUI`: a canvas, the screen that shows it, and the events that come back."""
 
-import math
-import os
 import time
-import weakref
-from collections.abc import Callable, Iterator
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any
 
 from labkit.gui import inputs
 from labkit.gui.canvas import Canvas
-from labkit.gui.inputs import Control, EventType, Inputs, matches_key
-from labkit.gui.screens import FrameFolder, Screen, in_notebook
+from labkit.gui.control import Control, slider_bounds
+from labkit.gui.inputs import EventType, matches_key
+from labkit.gui.screens import in_notebook
+from labkit.gui.viewer import Viewer, bool_environ
 from labkit.io import images
-from labkit.io.arguments import one_number
-
-_FRAMES_AFTER_CLOSING = 5
 
 
-class ClosedError(RuntimeError):
-    """Raised by `show` after the GUI has closed, to end a loop that never checks `running`."""
-
-
-class GUI(Canvas):
+class GUI(Canvas, Viewer):
     """A live widget in a notebook, a window from a script, and a folder of frames without a display.
 
     Draw, then call `show`. With `show_gui=False` nothing is shown. `fast_gui` changes nothing.
@@ -45,92 +37,26 @@ class GUI(Canvas):
     ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"the first argument of `ti.GUI` is its name, not {name!r}; the size is `res`")
-        super().__init__(res, background_color)
-        self.name, self.fast_gui, self.frame = name, fast_gui, 0
-        self.fps_limit: float | None = 60
+        Canvas.__init__(self, res, background_color)
+        Viewer.__init__(self, name, self.res, is_shown=show_gui, fps_limit=60, fullscreen=fullscreen)
+        self.fast_gui = fast_gui
         self.event: inputs.Event | None = None
         self.key_pressed: set[str] = set()
-        self._inputs, self._screen = Inputs(), Screen()
-        self._frame_limit, self._frames_since_closing, self._shown_at = _frame_limit(), 0, -math.inf
-        if self.get_bool_environ("TI_GUI_SHOW", show_gui):
-            fullscreen = self.get_bool_environ("TI_GUI_FULLSCREEN", fullscreen)
-            self._screen = _open_screen(name, self.res, self._inputs, fullscreen, self._frame_limit)
-        self._close_screen = weakref.finalize(self, self._screen.close)
-        self._close_screen.atexit = False
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_exception: object) -> None:
-        self.close()
-
-    @staticmethod
-    def get_bool_environ(key: str, default: bool) -> bool:
-        return bool(int(os.environ.get(key) or default))
-
-    @property
-    def running(self) -> bool:
-        """False once the GUI has been closed or stopped."""
-        return self._inputs.running
-
-    @running.setter
-    def running(self, running: bool) -> None:
-        self._inputs.running = bool(running)
-
-    def close(self) -> None:
-        self.running = False
-        self._screen = Screen()
-        self._close_screen()
+    get_bool_environ = staticmethod(bool_environ)
 
     def show(self, file: images.FileName | None = None) -> None:
         """Show the frame, save it if `file` is given, and clear the canvas."""
-        screen = self._screen
-        self._frames_since_closing = 0 if self.running else self._frames_since_closing + 1
-        if self._frames_since_closing > _FRAMES_AFTER_CLOSING and (screen.is_watched or self._frame_limit):
-            raise ClosedError(
-                f"the GUI `{self.name}` was closed; `while gui.running:` ends without this error"
-            )
+        self._check_open()
         picture = images.to_picture(self.img).convert("RGB")
         if file:
             images.save(picture, file)
-        time.sleep(self._seconds_to_wait())
-        self._shown_at = time.perf_counter()
-        if screen.is_watched or not file:
-            screen.present(picture)
-        self.frame += 1
-        if self.frame == self._frame_limit and self.running:
-            self._inputs.close()
+        self._end_frame(lambda: picture, is_saved=bool(file))
         self.clear()
-
-    def animate(self, draw: Callable[[], object], frames: int | None = None) -> None:
-        """Call `draw()` and `show()` while the GUI is running, or `frames` times.
-
-        In a notebook this returns at once, and the animation goes on whenever no cell is running.
-        """
-        if not callable(draw):
-            raise TypeError(f"`animate` takes a function that draws one frame, not {draw!r}")
-        last = math.inf if frames is None else self.frame + frames
-
-        def advance() -> bool:
-            if self.running and self.frame < last:
-                draw()
-                self.show()
-            return self.running and self.frame < last
-
-        if not self._screen.animate(advance, self._seconds_to_wait):
-            while advance():
-                pass
-
-    def _seconds_to_wait(self) -> float:
-        if not (self.fps_limit and self._screen.is_watched):
-            return 0.0
-        return max(0.0, self._shown_at + 1 / self.fps_limit - time.perf_counter())
 
     def slider(self, text: str, minimum: float, maximum: float, step: float | None = None) -> Control:
         """Add a slider. Its `value` starts at `minimum`, and can be read and set."""
-        bounds = one_number(minimum, "`minimum`"), one_number(maximum, "`maximum`")
-        if not all(map(math.isfinite, bounds)):
-            raise ValueError(f"the ends of a slider must be finite, not {bounds}")
+        bounds = slider_bounds(minimum, maximum)
         # Taichi ignores the step, so its programs pass 1 for a range from 0 to 1.
         if step is not None and not 0 < step < abs(maximum - minimum):
             step = None
@@ -185,16 +111,6 @@ class GUI(Canvas):
         """Whether any of these keys is down, now or as of the last event that was read."""
         return any(matches_key(key, [*self.key_pressed, *self._inputs.held.values()]) for key in keys)
 
-    def get_cursor_pos(self) -> tuple[float, float]:
-        return self._inputs.cursor
-
-
-def _frame_limit() -> int | None:
-    text = os.environ.get("LABKIT_FRAMES")
-    if text and not (text.isdecimal() and int(text) > 0):
-        raise ValueError(f"LABKIT_FRAMES must be a positive integer, not {text!r}")
-    return int(text) if text else None
-
 
 def imshow(img: Any, title: str = "imshow") -> None:
     """Show an image: under the cell, in a window until that is closed, or as one frame without a display."""
@@ -212,19 +128,3 @@ def imshow(img: Any, title: str = "imshow") -> None:
             gui.show()
             if not gui._screen.is_watched or gui.get_event(GUI.ESCAPE):
                 break
-
-
-def _open_screen(
-    name: str, res: tuple[int, int], inputs: Inputs, fullscreen: bool, limit: int | None
-) -> Screen:
-    """A widget in a notebook, or else a window, or else a folder."""
-    if in_notebook():
-        from labkit.gui.notebook import NotebookScreen
-
-        return NotebookScreen(name, res, inputs)
-    try:
-        from labkit.gui.window import Window
-
-        return Window(name, res, inputs, fullscreen)
-    except (ImportError, ConnectionError) as error:
-        return FrameFolder(name, inputs, limit, str(error))

@@ -2,13 +2,13 @@
 
 import enum
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-from labkit.io.arguments import one_number
+from labkit.gui.control import Control, SubWindow
 
-_MOST_UNREAD_EVENTS = 10_000
+MOST_UNREAD_EVENTS = 10_000
 WHEEL_NOTCH = 120
 
 
@@ -25,6 +25,7 @@ class Event:
     pos: tuple[float, float] = (0.0, 0.0)
     delta: tuple[int, int] = (0, 0)
     modifier: list[str] = field(default_factory=list)
+    is_repeat: bool = False
 
 
 class EventFilter:
@@ -37,60 +38,18 @@ class EventFilter:
         return not self.filter.isdisjoint({e.type, e.key, (e.type, e.key)})
 
 
-class Control:
-    """A slider, a label or a button. A slider without a `step` is continuous."""
-
-    def __init__(
-        self,
-        kind: Literal["slider", "label", "button"],
-        text: str,
-        *,
-        bounds: tuple[float, float] = (0.0, 0.0),
-        step: float | None = None,
-        event_name: str = "",
-    ) -> None:
-        self.kind, self.text, self.event_name = kind, str(text), event_name
-        self.bounds, self.step = bounds, step
-        self.value = bounds[0]
-
-    @property
-    def value(self) -> float:
-        return self._value
-
-    @value.setter
-    def value(self, value: float) -> None:
-        self._value = one_number(value, "the value of a control")
-
-    @property
-    def caption(self) -> str:
-        return self.text if self.kind == "button" else f"{self.text}: {self.value:.6g}"
-
-    @property
-    def share(self) -> float:
-        """Where a slider's handle is, from 0 to 1."""
-        low, high = self.bounds
-        share = (self.value - low) / (high - low or 1)
-        return min(share, 1.0) if share > 0 else 0.0
-
-    def slide(self, share: float) -> None:
-        low, high = self.bounds
-        offset = share * (high - low)
-        if self.step and share < 1:
-            offset = round(offset / self.step) * self.step
-        self.value = min(max(low + offset, min(self.bounds)), max(self.bounds))
-
-
 def matches_key(key: str, pressed: Iterable[str]) -> bool:
     """Whether a key has this name. A modifier such as `Shift` matches `Shift_L` and `Shift_R`."""
     return not {key, f"{key}_L", f"{key}_R"}.isdisjoint(pressed)
 
 
 class Inputs:
-    """The event queue and the state of the keys, mouse and controls. A screen writes it; the GUI reads it."""
+    """The event queue and the state of the keys, mouse and controls. A screen writes it; a viewer reads it."""
 
     def __init__(self) -> None:
-        self.events: deque[Event] = deque(maxlen=_MOST_UNREAD_EVENTS)
+        self.events: deque[Event] = deque(maxlen=MOST_UNREAD_EVENTS)
         self.controls: list[Control] = []
+        self.sub_windows: Sequence[SubWindow] = ()
         self.cursor = (0.0, 0.0)
         self.running = True
         # By physical key, because a key that goes down as `!` may come up as `1`.
@@ -106,7 +65,7 @@ class Inputs:
 
     def press(self, key: str, physical: Hashable = None) -> None:
         key = self.held.get(physical or key, key)
-        self._report(EventType.Press, key)
+        self._report(EventType.Press, key, is_repeat=(physical or key) in self.held)
         self.held[physical or key] = key
 
     def release(self, physical: Hashable) -> None:
@@ -119,13 +78,19 @@ class Inputs:
         for physical in list(self.held):
             self.release(physical)
 
-    def click(self, button: Control) -> None:
-        self._report(EventType.Press, button.event_name)
+    def edit(self, control_id: int, value: Any = None) -> None:
+        """Pass on what the user did to a control, unless the control has gone since."""
+        for controls in (self.controls, *(each.controls for each in self.sub_windows)):
+            for control in controls:
+                if control.id == control_id:
+                    control.edit(value)
+                    if control.event_name:
+                        self._report(EventType.Press, control.event_name)
 
     def close(self) -> None:
         self._report(EventType.Press, "WMClose")
         self.running = False
 
-    def _report(self, kind: EventType, key: str, delta: tuple[int, int] = (0, 0)) -> None:
+    def _report(self, kind: EventType, key: str, delta: tuple[int, int] = (0, 0), *, is_repeat: bool = False) -> None:
         modifier = [name for name in ("Shift", "Control", "Alt") if matches_key(name, self.held.values())]
-        self.events.append(Event(kind, key, self.cursor, delta, modifier))
+        self.events.append(Event(kind, key, self.cursor, delta, modifier, is_repeat))

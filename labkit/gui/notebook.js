@@ -1,4 +1,4 @@
-// Draws the frames and the controls of a `ti.GUI`, and reports input to notebook.py.
+// Draws a viewer's frames, and reports input to notebook.py. `model` is the channel of scripted_widget.py.
 
 const FRAMES_PER_REPORT = 3;
 const WHEEL_NOTCH = 120;
@@ -22,8 +22,8 @@ function keyName({ key, location }) {
 
 // Widget messages serve until a message on the control channel has made the round trip.
 function connect(model) {
-  const { id, type } = model.get("settings");
-  const kernel = model.widget_manager?.kernel;
+  const [id, { type }] = [model.model_id, model.get("settings")];
+  const kernel = model.widget_manager.kernel;
   let direct = false;
   function sendDirect(input) {
     const header = {
@@ -45,10 +45,6 @@ function connect(model) {
     });
   }
   return send;
-}
-
-function add(parent, tag, properties = {}) {
-  return parent.appendChild(Object.assign(document.createElement(tag), properties));
 }
 
 function painter(model, canvas, send) {
@@ -78,13 +74,15 @@ function listen(canvas, send) {
   let buttons = 0;
   function point(event) {
     const box = canvas.getBoundingClientRect();
+    // A button that went down elsewhere, as on a slider, is not the picture's.
+    const held = canvas.hasPointerCapture(event.pointerId) ? event.buttons : 0;
     send("move", (event.clientX - box.left) / box.width, (box.bottom - event.clientY) / box.height);
     // A second button gives no `pointerdown`, so compare the masks.
     for (const [name, bit] of Object.entries(BUTTONS)) {
-      if (event.buttons & ~buttons & bit) send("press", name, name);
-      if (~event.buttons & buttons & bit) send("release", name);
+      if (held & ~buttons & bit) send("press", name, name);
+      if (~held & buttons & bit) send("release", name);
     }
-    buttons = event.buttons;
+    buttons = held;
   }
   function own(event) {
     event.stopPropagation();
@@ -95,9 +93,12 @@ function listen(canvas, send) {
     canvas.setPointerCapture(event.pointerId);
     point(event);
   };
-  canvas.onpointermove = canvas.onpointerup = point;
-  canvas.onmousedown = canvas.oncontextmenu = own;
-  canvas.onblur = () => send("blur");
+  canvas.onpointermove = canvas.onpointerup = canvas.onpointercancel = point;
+  canvas.onmousedown = canvas.onmouseup = canvas.onauxclick = canvas.oncontextmenu = own;
+  canvas.onblur = () => {
+    buttons = 0;
+    send("blur");
+  };
   canvas.onkeydown = (event) => {
     own(event);
     send("press", keyName(event), event.code);
@@ -113,40 +114,42 @@ function listen(canvas, send) {
   };
 }
 
-function addRow(panel, kind, index, send) {
-  if (kind === "button") return { caption: add(panel, "button", { onclick: () => send("click", index) }) };
-  const label = add(panel, "label");
-  const caption = add(label, "span");
-  if (kind === "label") return { caption };
-  const slider = add(label, "input", { type: "range", min: 0, max: 1, step: "any" });
-  slider.oninput = () => send("slide", index, slider.valueAsNumber);
-  return { caption, slider };
-}
-
-function render({ model, el }) {
+function show(model, el) {
   const { name, res } = model.get("settings");
   const send = connect(model);
   const root = add(el, "div", { className: "labkit-gui" });
-  const canvas = add(root, "canvas", { width: res[0], height: res[1], tabIndex: 0, ariaLabel: name });
-  Object.assign(canvas.dataset, { lmSuppressShortcuts: true, jpSuppressContextMenu: true });
-  const side = add(root, "div");
+  root.dataset.lmSuppressShortcuts = true;
+  const stage = add(root, "div", { className: "labkit-stage" });
+  stage.dataset.jpSuppressContextMenu = true;
+  const canvas = add(stage, "canvas", { width: res[0], height: res[1], tabIndex: 0, ariaLabel: name });
+  const side = add(root, "div", { className: "labkit-side" });
   add(side, "b", { textContent: name });
-  const panel = add(side, "div");
+
+  let stamp = 0;
+  function edit(id, value) {
+    stamp = Math.max(stamp, model.get("panel").last_edit) + 1;
+    send("edit", id, value, stamp);
+    return stamp;
+  }
+  const showControls = column(side, edit);
+  const showSubWindows = keyedList(add(stage, "div"), (each) => each.name, (each) => createSubWindow(each, edit));
   const stop = add(side, "button", { textContent: "Stop", onclick: () => send("stop") });
   const message = add(root, "pre");
-  const rows = [];
+
+  // After the mouse has used a control, the keys go to the program again. Space would otherwise repeat a click.
+  const refocus = () => setTimeout(() => canvas.focus({ preventScroll: true }));
+  root.onclick = ({ target, detail }) => {
+    if (detail && target.closest("details, .labkit-column") && target.type !== "color") refocus();
+  };
+  root.onchange = ({ target }) => void (target.type === "color" && refocus());
 
   function showPanel() {
-    const { controls, moving, error } = model.get("panel");
-    controls.forEach(({ kind, caption, share }, index) => {
-      const row = (rows[index] ??= addRow(panel, kind, index, send));
-      if (row.caption.textContent === caption) return;
-      row.caption.textContent = caption;
-      if (row.slider && !row.slider.matches(":active")) row.slider.value = share;
-    });
+    const { controls, sub_windows, last_edit, moving, error } = model.get("panel");
+    showControls(controls, last_edit);
+    showSubWindows(sub_windows, last_edit);
     stop.disabled = !moving;
     message.hidden = !error;
-    message.textContent = error;
+    setText(message, error);
   }
 
   const paint = painter(model, canvas, send);
@@ -155,6 +158,13 @@ function render({ model, el }) {
   listen(canvas, send);
   showPanel();
   paint();
+  return () => {
+    model.off("change:frame", paint);
+    model.off("change:panel", showPanel);
+    if (model.comm_live) send("blur");
+  };
 }
 
-export default { render };
+export default {
+  render: async ({ model, el }) => show(await model.widget_manager.get_model(model.get("channel_id")), el),
+};

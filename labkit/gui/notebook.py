@@ -1,4 +1,4 @@
-"""A GUI's widget. `notebook.js` is its other half."""
+"""A viewer's widget. `notebook.js` is its other half."""
 
 import asyncio
 import signal
@@ -8,21 +8,24 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import anywidget
+import ipywidgets
 import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 from PIL import Image
 
+from labkit.base.locks import new_lock
 from labkit.gui import control_channel
 from labkit.gui.inputs import Inputs
 from labkit.gui.screens import Screen
+from labkit.gui.scripted_widget import ScriptedWidget
 from labkit.io import images
 
 _MOST_UNSEEN_FRAMES = 6  # The browser reports every third frame that it has drawn.
 _PAUSE_SECONDS = 0.05
 _SECONDS_BETWEEN_UPDATES = 0.008  # The Jupyter server drops messages beyond 1000 a second.
 _SECONDS_BETWEEN_STILLS = 2.0
+_MOST_PIXELS_IN_FULL_COLOUR = 600 * 600  # Halving the colours' resolution nearly halves the work of JPEG.
 _NOTHING = {"text/html": ""}
 # Saved just before the widget. Without its kernel the widget is an error message, which this hides.
 _MARK = ".jp-OutputArea-child:has(.labkit-before-gui)"
@@ -30,14 +33,18 @@ _HIDE_DEAD_WIDGET = {
     "text/html": f'<style class="labkit-before-gui">{_MARK}, {_MARK} + :not(:has(.labkit-gui))'
     " { display: none; }</style>"
 }
+_sending = new_lock()  # The control channel's thread sends too.
 
 
-class _View(anywidget.AnyWidget):
-    _esm = Path(__file__).with_suffix(".js").read_text()
-    _css = Path(__file__).with_suffix(".css").read_text()
+class _Channel(ipywidgets.Widget):  # type: ignore[misc]
     settings = traitlets.Dict().tag(sync=True)
     frame = traitlets.Dict().tag(sync=True)
     panel = traitlets.Dict().tag(sync=True)
+
+
+class _View(ScriptedWidget):
+    _esm = "".join(Path(__file__).with_name(name).read_text() for name in ("notebook_controls.js", "notebook.js"))
+    _css = Path(__file__).with_suffix(".css").read_text()
 
     def __repr__(self) -> str:
         """The text that a saved notebook shows in place of the widget."""
@@ -52,15 +59,10 @@ class NotebookScreen(Screen):
     def __init__(self, name: str, res: tuple[int, int], inputs: Inputs) -> None:
         shell: Any = get_ipython()
         self._shell = shell
-        self._inputs, self._view = inputs, _View()
-        self._view.settings = {
-            "id": self._view.model_id,
-            "name": name,
-            "res": res,
-            "type": control_channel.MESSAGE_TYPE,
-        }
-        self._view.on_msg(lambda _view, content, _buffers: self._receive(content))
-        control_channel.of_shell(shell).listeners[self._view.model_id] = self
+        self._inputs, self._last_edit = inputs, 0
+        self._channel = _Channel(settings={"name": name, "res": res, "type": control_channel.MESSAGE_TYPE})
+        self._channel.on_msg(lambda _channel, content, _buffers: self._receive(content))
+        control_channel.of_shell(shell).listeners[self._channel.model_id] = self
         self._has_control_channel = False
         self._picture: Image.Image | None = None
         self._is_sent, self._sent, self._seen = True, 0, 0
@@ -71,6 +73,8 @@ class NotebookScreen(Screen):
         self._in_cell = self._in_background = False
         self._animation: object = None
         self._error = ""
+        self._send()
+        self._view = _View(self._channel)
 
     def present(self, picture: Image.Image) -> None:
         self._picture, self._is_sent = picture, False
@@ -82,13 +86,15 @@ class NotebookScreen(Screen):
         # Frames that a slow connection cannot carry are dropped, so that the picture does not lag.
         if (self._has_control_channel and self._is_behind) or time.monotonic() < self._next_update:
             return
-        if self._picture and not self._is_sent:
+        jpeg = None
+        if (picture := self._picture) and not self._is_sent:
             self._next_update = time.monotonic() + _SECONDS_BETWEEN_UPDATES
-            self._send(jpeg := images.encode(self._picture, "jpeg", quality=90, subsampling=0))
-            if time.monotonic() > self._next_still:  # The notebook may be saved while the picture moves.
-                self._next_still = time.monotonic() + _SECONDS_BETWEEN_STILLS
-                self._still.update({"image/jpeg": jpeg}, raw=True)
-        self._send_panel()
+            is_large = picture.width * picture.height > _MOST_PIXELS_IN_FULL_COLOUR
+            jpeg = images.encode(picture, "jpeg", quality=90, subsampling="4:2:0" if is_large else "4:4:4")
+        self._send(jpeg)
+        if jpeg and time.monotonic() > self._next_still:  # The notebook may be saved while the picture moves.
+            self._next_still = time.monotonic() + _SECONDS_BETWEEN_STILLS
+            self._still.update({"image/jpeg": jpeg}, raw=True)
 
     def receive_at_once(self, content: dict[str, Any]) -> None:
         self._has_control_channel = True
@@ -109,14 +115,13 @@ class NotebookScreen(Screen):
                 inputs.release(physical)
             case ["blur"]:
                 inputs.release_all()
-            case ["click", index]:
-                inputs.click(inputs.controls[index])
-            case ["slide", index, share]:
-                inputs.controls[index].slide(share)
-                self._send_panel()
+            case ["edit", control_id, value, stamp]:
+                inputs.edit(control_id, value)
+                self._last_edit = max(self._last_edit, stamp)
+                self._send()
             case ["stop"]:
                 inputs.close()
-                self._send_panel()
+                self._send()
 
     def animate(self, advance: Callable[[], bool], seconds_to_wait: Callable[[], float]) -> bool:
         self._animation, self._error = None, ""
@@ -175,7 +180,7 @@ class NotebookScreen(Screen):
 
     def _display(self) -> None:
         self._in_cell = True
-        self._send_panel()
+        self._send()
         self._cell = self._shell.kernel.get_parent().get("metadata", {}).get("cellId")
         display(_HIDE_DEAD_WIDGET, raw=True)
         self._next_still = time.monotonic() + _SECONDS_BETWEEN_STILLS
@@ -190,20 +195,25 @@ class NotebookScreen(Screen):
 
     def _send_last_frame(self) -> None:
         """Send the last frame without loss, also for readers who have no kernel."""
-        self._send_panel()
-        if self._picture:
-            png, self._picture = images.encode(self._picture, "png"), None
-            self._send(png)
+        png, self._picture = images.encode(self._picture, "png") if self._picture else None, None
+        self._send(png)
+        if png:
             self._still.update({"image/png": png}, raw=True)
 
-    def _send(self, data: bytes) -> None:
-        self._sent, self._is_sent = self._sent + 1, True
-        self._view.frame = {"number": self._sent, "data": data}
-
-    def _send_panel(self) -> None:
-        controls = [
-            {"kind": control.kind, "caption": control.caption, "share": control.share}
-            for control in self._inputs.controls
-        ]
-        moving = self._inputs.running and (self._in_cell or self._animation is not None)
-        self._view.panel = {"controls": controls, "moving": moving, "error": self._error}
+    def _send(self, frame: bytes | None = None) -> None:
+        """Send what has changed of the controls, and a frame if there is one, as one message."""
+        inputs = self._inputs
+        with _sending, self._channel.hold_sync():
+            if frame:
+                self._sent, self._is_sent = self._sent + 1, True
+                self._channel.frame = {"number": self._sent, "data": frame}
+            self._channel.panel = {
+                "last_edit": self._last_edit,  # Read first, so that the rows are at least as new.
+                "controls": [control.row() for control in inputs.controls],
+                "sub_windows": [
+                    each._asdict() | {"controls": [control.row() for control in each.controls]}
+                    for each in inputs.sub_windows
+                ],
+                "moving": inputs.running and (self._in_cell or self._animation is not None),
+                "error": self._error,
+            }

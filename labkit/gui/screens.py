@@ -1,4 +1,4 @@
-"""Where the frames of a GUI go."""
+"""Where the frames of a viewer go."""
 
 import itertools
 import re
@@ -15,7 +15,7 @@ DEFAULT_FRAMES = 300
 
 
 class Screen:
-    """The base class of all screens. It shows nothing itself, which serves `show_gui=False`."""
+    """The base class of all screens. It shows nothing itself, which serves a hidden viewer."""
 
     is_watched = False
 
@@ -34,7 +34,7 @@ class Screen:
 
 
 class FrameFolder(Screen):
-    """Saves frames as numbered files. No user can close it, so it stops the GUI after `limit` frames."""
+    """Saves frames as numbered files. No user can close it, so it stops the viewer after `limit` frames."""
 
     def __init__(self, name: str, inputs: Inputs, limit: int | None, reason: str) -> None:
         self._inputs, self._limit, self._reason = inputs, limit or DEFAULT_FRAMES, reason
@@ -49,7 +49,7 @@ class FrameFolder(Screen):
             self._folder = self._new_folder()
             print(
                 f"labkit: no window ({self._reason}), so up to {self._limit} frames go to {self._folder}. "
-                "Then `gui.running` turns False. LABKIT_FRAMES sets how many.",
+                "Then `running` turns False. LABKIT_FRAMES sets how many.",
                 file=sys.stderr,
             )
         images.save(picture, self._folder / f"{self._written:06d}.png")

@@ -37,7 +37,7 @@ SCRIPT = """
     assert gui.is_pressed("w")
     do("keyup w", lambda _: not gui.is_pressed("w"))
 
-    _, scale, push = gui._screen._panel.winfo_children()
+    (_, scale), (push,) = (row.winfo_children() for row in gui._screen._panel.winfo_children())
     centre = lambda w: f"{w.winfo_rootx() + w.winfo_width() // 2} {w.winfo_rooty() + w.winfo_height() // 2}"
     do(f"mousemove {centre(scale)} click 1", lambda _: slider.value)
     assert slider.value == 5, slider.value

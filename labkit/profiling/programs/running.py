@@ -18,8 +18,9 @@ from typing import Any
 
 from labkit.base.scalars import Number
 from labkit.gui.canvas import Canvas
-from labkit.gui.gui import GUI, ClosedError
+from labkit.gui.gui import GUI
 from labkit.gui.screens import FrameFolder
+from labkit.gui.viewer import ClosedError, Viewer
 from labkit.profiling.counters.time_model.prediction import Seconds
 from labkit.profiling.programs.calls import Recorder
 from labkit.profiling.programs.frame import Frame
@@ -78,7 +79,7 @@ class _Watcher(LaunchHook):
         with ExitStack() as stack:
             stack.enter_context(self.profiler.running())
             stack.enter_context(observing(self))
-            for owner in (Canvas, GUI):
+            for owner in (Canvas, GUI, Viewer):
                 for name, member in list(vars(owner).items()):
                     if inspect.isfunction(member) and name[0] != "_" and name not in ("animate", "show"):
                         stack.enter_context(intercepting(owner, name, self._draw))

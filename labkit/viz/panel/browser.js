@@ -50,7 +50,7 @@ function updateSavedCopy(model) {
   const { kernel, context } = model.widget_manager;
   function update(_kernel, { header, content: { data, metadata } }) {
     const mark = header.msg_type === "update_display_data" && metadata?.labkit_copy;
-    if (!mark || !mark.startsWith(model.get("key"))) return;
+    if (!mark || !mark.startsWith(model.model_id)) return;
     for (const { outputs } of context?.model.cells ?? []) {
       for (let index = 0; index < (outputs?.length ?? 0); index++) {
         if (outputs.get(index).metadata.labkit_copy === mark) {
@@ -66,10 +66,11 @@ function updateSavedCopy(model) {
 export default () => {
   const notices = new Set();
   return {
-    initialize({ model }) {
+    async initialize({ model }) {
       if (!model.widget_manager?.get_model) return undefined;
-      watchSliders(model, (waits) => notices.forEach((each) => (each.textContent = waits ? WAITING : "")));
-      return updateSavedCopy(model);
+      const channel = await model.widget_manager.get_model(model.get("channel_id")); // See scripted_widget.py.
+      watchSliders(channel, (waits) => notices.forEach((each) => (each.textContent = waits ? WAITING : "")));
+      return updateSavedCopy(channel);
     },
     render({ el }) {
       el.classList.add("labkit-waiting");

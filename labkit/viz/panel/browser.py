@@ -4,35 +4,38 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import anywidget
+import ipywidgets
 import traitlets
 
+from labkit.gui.scripted_widget import ScriptedWidget
 
-class BrowserLink(anywidget.AnyWidget):
+
+class _Channel(ipywidgets.Widget):  # type: ignore[misc]
+    sliders = traitlets.Dict().tag(sync=True)
+    """The model id of each slider, by its name."""
+
+
+class BrowserLink(ScriptedWidget):
     """Reports where the sliders have come to rest, says when they wait, and keeps the saved copy current.
 
     In a front end where the script cannot do that, `is_connected` stays False.
     """
 
     _esm = Path(__file__).with_suffix(".js").read_text()
-    key = traitlets.Unicode().tag(sync=True)
-    sliders = traitlets.Dict().tag(sync=True)
-    """The model id of each slider, by its name."""
 
     def __init__(self, on_rest: Callable[[Mapping[str, str]], None]) -> None:
-        super().__init__()
-        self.key = self.model_id
+        super().__init__(_Channel())
         self.is_connected = False
         self._on_rest = on_rest
-        self.on_msg(lambda _link, content, _buffers: self.receive(content))
+        self.channel.on_msg(lambda _link, content, _buffers: self.receive(content))
 
     def receive(self, message: Mapping[str, Any]) -> None:
         self.is_connected = True
         if "moved" in message:
             self._on_rest(message["moved"])
         else:
-            self.send({"kernel": "free"})
+            self.channel.send({"kernel": "free"})
 
     def copy_metadata(self, part: str) -> dict[str, str]:
         """Marks an output, so that the script can find it after the page has been reloaded."""
-        return {"labkit_copy": f"{self.key} {part}"}
+        return {"labkit_copy": f"{self.channel_id} {part}"}

@@ -81,7 +81,7 @@ class Controls:
             _dom_classes=["labkit-control"],
         )
         slider.observe(self._changed, "value")
-        self.link.sliders = {name: each.model_id for name, each in self.sliders.items()}
+        self.link.channel.sliders = {name: each.model_id for name, each in self.sliders.items()}
         self.widget.children = list(self.sliders.values())
 
     def _offer(self, name: str, values: list[Any]) -> list[str]:
