@@ -189,6 +189,7 @@ def load_ipython_extension(shell: _Any) -> None:
 _LOADED_ON_FIRST_USE = {
     "GUI": "labkit.gui.gui:GUI",
     "tools": "labkit.tools",
+    "ui": "labkit.ui",
     **{name: f"labkit.io.arguments:{name}" for name in ("rgb_to_hex", "hex_to_rgb")},
     **{name: f"labkit.tools:{name}" for name in ("imread", "imwrite", "imshow", "imresize")},
     **{name: f"labkit.tools:{name}" for name in ("PLYWriter", "VideoManager")},

@@ -3,7 +3,6 @@
 import functools
 import importlib
 import math
-import operator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,7 @@ from labkit.io.arguments import (
     one_radius,
     points,
     radii,
+    resolution,
 )
 from labkit.io.images import as_image
 
@@ -35,14 +35,8 @@ _LONGEST_FIELD_ARROW = 0.1
 
 class Canvas:
     def __init__(self, res: Any, background_color: int) -> None:
-        try:
-            width, height = map(operator.index, res if np.iterable(res) else (res, res))
-        except (TypeError, ValueError):
-            raise ArgumentTypeError(f"`res` must be an integer or a pair of integers, not {res!r}") from None
-        if min(width, height) < 1:
-            raise ValueError(f"`res` must be positive, not {res!r}")
-        self.res, self.background_color = (width, height), background_color
-        self.img: Floats = np.empty((width, height, 4), np.float32)
+        self.res, self.background_color = resolution(res), background_color
+        self.img: Floats = np.empty((*self.res, 4), np.float32)
         self.clear()
 
     def clear(self, color: int | None = None) -> None:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from labkit.base.locks import new_lock
@@ -17,7 +16,7 @@ _lock = new_lock()  # In a notebook, edits arrive on another thread.
 class Row(TypedDict):
     """A control as plain data.
 
-    `value` is a slider's share of its range, whether a box is checked, or the `#rrggbb` of a colour or a text.
+    `value` is a slider's share of its range, whether a box is checked, or a colour's or text's `#rrggbb`.
     `steps` is the number of steps in a slider's range, or 0 if it is continuous.
     """
 
@@ -65,7 +64,7 @@ class Control:
                 self._value = tuple(map(float, value))
 
     def exchange(self, value: Any) -> Any:
-        """Give the user's value if there is a new one. Otherwise show the program's `value`, and give that."""
+        """Give the user's value if it is new. Otherwise show the program's `value`, and give that."""
         with _lock:
             if not self._unread_edits:
                 self._value = value
@@ -96,7 +95,9 @@ class Control:
             share = (value - low) / (high - low or 1)
             value = min(share, 1.0) if share > 0 else 0.0
         elif self.kind in ("colour", "text"):
-            value = f"#{rgb_to_hex([each + 0.5 / 255 if each > 0 else 0 for each in value]):06x}" if value else ""
+            value = (
+                f"#{rgb_to_hex([each + 0.5 / 255 if each > 0 else 0 for each in value]):06x}" if value else ""
+            )
         steps = abs(high - low) / self.step if self.step else 0
         return Row(id=self.id, kind=self.kind, caption=caption, value=value, steps=steps)
 
@@ -112,7 +113,7 @@ class SubWindow(NamedTuple):
     x: float
     y: float
     width: float
-    controls: Sequence[Control]
+    controls: list[Control]
 
 
 def slider_bounds(minimum: float, maximum: float) -> tuple[float, float]:

@@ -44,7 +44,7 @@ def matches_key(key: str, pressed: Iterable[str]) -> bool:
 
 
 class Inputs:
-    """The event queue and the state of the keys, mouse and controls. A screen writes it; a viewer reads it."""
+    """The event queue and the state of the keys, mouse and controls. Screens write it; viewers read it."""
 
     def __init__(self) -> None:
         self.events: deque[Event] = deque(maxlen=MOST_UNREAD_EVENTS)
@@ -91,6 +91,8 @@ class Inputs:
         self._report(EventType.Press, "WMClose")
         self.running = False
 
-    def _report(self, kind: EventType, key: str, delta: tuple[int, int] = (0, 0), *, is_repeat: bool = False) -> None:
+    def _report(
+        self, kind: EventType, key: str, delta: tuple[int, int] = (0, 0), *, is_repeat: bool = False
+    ) -> None:
         modifier = [name for name in ("Shift", "Control", "Alt") if matches_key(name, self.held.values())]
         self.events.append(Event(kind, key, self.cursor, delta, modifier, is_repeat))

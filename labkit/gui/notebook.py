@@ -25,7 +25,7 @@ _MOST_UNSEEN_FRAMES = 6  # The browser reports every third frame that it has dra
 _PAUSE_SECONDS = 0.05
 _SECONDS_BETWEEN_UPDATES = 0.008  # The Jupyter server drops messages beyond 1000 a second.
 _SECONDS_BETWEEN_STILLS = 2.0
-_MOST_PIXELS_IN_FULL_COLOUR = 600 * 600  # Halving the colours' resolution nearly halves the work of JPEG.
+_MOST_PIXELS_IN_FULL_COLOUR = 600 * 600  # Subsampled colour makes JPEG cheaper to encode and to decode.
 _NOTHING = {"text/html": ""}
 # Saved just before the widget. Without its kernel the widget is an error message, which this hides.
 _MARK = ".jp-OutputArea-child:has(.labkit-before-gui)"
@@ -43,7 +43,9 @@ class _Channel(ipywidgets.Widget):  # type: ignore[misc]
 
 
 class _View(ScriptedWidget):
-    _esm = "".join(Path(__file__).with_name(name).read_text() for name in ("notebook_controls.js", "notebook.js"))
+    _esm = "".join(
+        Path(__file__).with_name(name).read_text() for name in ("notebook_controls.js", "notebook.js")
+    )
     _css = Path(__file__).with_suffix(".css").read_text()
 
     def __repr__(self) -> str:

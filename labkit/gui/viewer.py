@@ -90,8 +90,12 @@ class Viewer(ABC):
 
     def _check_open(self) -> None:
         self._frames_since_closing = 0 if self.running else self._frames_since_closing + 1
-        if self._frames_since_closing > _FRAMES_AFTER_CLOSING and (self._screen.is_watched or self._frame_limit):
-            raise ClosedError(f"`{self.name}` was closed; a loop that checks `running` ends without this error")
+        if self._frames_since_closing > _FRAMES_AFTER_CLOSING and (
+            self._screen.is_watched or self._frame_limit
+        ):
+            raise ClosedError(
+                f"`{self.name}` was closed; a loop that checks `running` ends without this error"
+            )
 
     def _end_frame(self, picture: Callable[[], Image.Image], *, is_saved: bool) -> None:
         """Present and count a frame. One that the program has saved itself does not go to the folder."""
@@ -109,7 +113,9 @@ class Viewer(ABC):
             return 0.0
         return max(0.0, self._shown_at + 1 / self.fps_limit - time.perf_counter())
 
-    def _open_screen(self, res: tuple[int, int], fullscreen: bool, position: tuple[int, int] | None) -> Screen:
+    def _open_screen(
+        self, res: tuple[int, int], fullscreen: bool, position: tuple[int, int] | None
+    ) -> Screen:
         if in_notebook():
             from labkit.gui.notebook import NotebookScreen
 

@@ -20,7 +20,14 @@ class WindowScreen(Screen):
 
     is_watched = True
 
-    def __init__(self, name: str, res: tuple[int, int], inputs: Inputs, fullscreen: bool, position: tuple[int, int] | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        res: tuple[int, int],
+        inputs: Inputs,
+        fullscreen: bool,
+        position: tuple[int, int] | None,
+    ) -> None:
         try:
             self._root = root = tk.Tk(className="labkit")
         except tk.TclError as error:
@@ -64,7 +71,11 @@ class WindowScreen(Screen):
             room = self._view.winfo_width(), self._view.winfo_height()
         if room != picture.size:
             resample = Image.Resampling.BILINEAR
-            picture = ImageOps.contain(picture, room, resample) if self._fullscreen else picture.resize(room, resample)
+            picture = (
+                ImageOps.contain(picture, room, resample)
+                if self._fullscreen
+                else picture.resize(room, resample)
+            )
         self._size = width, height = picture.size
         self._photo.configure(data=images.encode(picture, "ppm"), width=width, height=height)
         self.poll()

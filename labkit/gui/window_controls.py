@@ -35,30 +35,37 @@ class _RowWidget(ttk.Frame):
 
     def __init__(self, parent: tk.Misc, row: Row, edit: Callable[..., None], width: int) -> None:
         super().__init__(parent)
-        self._edit, self._shown = edit, None
+        self._edit = edit
+        self._shown: Row | None = None
         self._variables: list[Any] = []
-        self._caption: Any = ttk.Label(self, wraplength=width) if row["kind"] not in ("button", "checkbox") else None
+        self._caption: Any
         match row["kind"]:
             case "button":
                 self._caption = ttk.Button(self, command=self._changed, takefocus=False)
             case "checkbox":
                 self._variables = [checked := tk.BooleanVar(self)]
-                self._caption = ttk.Checkbutton(self, variable=checked, command=self._changed, takefocus=False)
+                self._caption = ttk.Checkbutton(
+                    self, variable=checked, command=self._changed, takefocus=False
+                )
             case "slider":
                 self._add_scale(_SLIDER_WIDTH)
-                self._caption["wraplength"] = width - _SLIDER_WIDTH - _PADDING
+                self._caption = ttk.Label(self, wraplength=max(width - _SLIDER_WIDTH - _PADDING, 60))
             case "colour":
                 for _ in "RGB":
                     self._add_scale(_SLIDER_WIDTH // 2)
                 self._swatch = tk.Frame(self, width=14, height=14)
                 self._swatch.pack(side="left", padx=(0, _PADDING))
-                self._caption["wraplength"] = max(width - 3 * _SLIDER_WIDTH // 2 - 5 * _PADDING, 60)
+                self._caption = ttk.Label(
+                    self, wraplength=max(width - 3 * _SLIDER_WIDTH // 2 - 5 * _PADDING, 60)
+                )
+            case _:
+                self._caption = ttk.Label(self, wraplength=width)
         self._caption.pack(side="left")
 
     def show(self, row: Row) -> None:
         if row == self._shown:
             return
-        self._shown, value = row, row["value"]  # type: ignore[assignment]
+        self._shown, value = row, row["value"]
         self._caption["text"] = row["caption"]
         if row["kind"] == "text":
             self._caption["foreground"] = value
@@ -105,10 +112,11 @@ class Column(ttk.Frame):
     def _arrange(self, rows: list[Row]) -> None:
         old, self._rows = self._rows, {}
         for at, row in enumerate(rows):
-            widget = self._rows[row["id"]] = old.pop(row["id"], None) or _RowWidget(
-                self, row, partial(self._inputs.edit, row["id"]), self._width - 2 * _PADDING
+            key, edit = row["id"], partial(self._inputs.edit, row["id"])
+            self._rows[key] = (
+                old.pop(key) if key in old else _RowWidget(self, row, edit, self._width - 2 * _PADDING)
             )
-            widget.grid(row=at, sticky="w", padx=_PADDING, pady=2)
+            self._rows[key].grid(row=at, sticky="w", padx=_PADDING, pady=2)
         for widget in old.values():
             widget.destroy()
         self.columnconfigure(0, minsize=self._width if rows else 0)
@@ -144,7 +152,11 @@ class SubWindowBox(ttk.Frame):
 
     def fit(self) -> None:
         """Keep the box on the picture, with a scrollbar if its controls reach past the lower edge."""
-        across, down, title = self._view.winfo_width(), self._view.winfo_height(), self._title.winfo_reqheight()
+        across, down, title = (
+            self._view.winfo_width(),
+            self._view.winfo_height(),
+            self._title.winfo_reqheight(),
+        )
         x = max(min(round(self._x * across), across - self._width), 0)
         y = max(min(round(self._y * down), down - title * (1 if self._is_folded else 3)), 0)
         wanted = 0 if self._is_folded or not self._column.children else self._column.winfo_reqheight() + 4

@@ -28,6 +28,17 @@ def one_number(value: Any, meaning: str) -> float:
         raise ArgumentTypeError(f"{meaning} is a number, not {value!r:.60}") from None
 
 
+def resolution(res: Any) -> tuple[int, int]:
+    """The width and height of a picture, from one integer or a pair."""
+    try:
+        width, height = map(operator.index, res if np.iterable(res) else (res, res))
+    except (TypeError, ValueError):
+        raise ArgumentTypeError(f"`res` must be an integer or a pair of integers, not {res!r}") from None
+    if min(width, height) < 1:
+        raise ValueError(f"`res` must be positive, not {res!r}")
+    return width, height
+
+
 @untracked
 def as_array(data: Any) -> NDArray[Any]:
     array = np.asarray(data.to_numpy() if hasattr(data, "to_numpy") else data)

@@ -20,6 +20,8 @@ import taichi.tools.video
 from taichi.math import vec2
 from taichi.tools.image import imwrite
 from taichi.lang.matrix import Matrix
+from taichi.ui import Window
+from taichi.ui.utils import euler_to_vec
 from helper import length
 
 def name_in_child():
@@ -27,6 +29,7 @@ def name_in_child():
 
 if __name__ == "__main__":
     assert tm is ti.math and imwrite is ti.imwrite and Matrix is ti.Matrix
+    assert Window is ti.ui.Window and euler_to_vec is ti.ui.utils.euler_to_vec
     assert taichi.tools.video.VideoManager is ti.tools.VideoManager
     child = multiprocessing.get_context("spawn").Process(target=name_in_child)
     child.start()

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 # In a process of its own, because Xlib exits when its display goes away.
-SCRIPT = """
+GUI = """
     import subprocess
     from PIL import ImageGrab
     import labkit as ti
@@ -37,7 +37,7 @@ SCRIPT = """
     assert gui.is_pressed("w")
     do("keyup w", lambda _: not gui.is_pressed("w"))
 
-    (_, scale), (push,) = (row.winfo_children() for row in gui._screen._panel.winfo_children())
+    (scale, _), (push,) = (row.winfo_children() for row in gui._screen._panel.winfo_children())
     centre = lambda w: f"{w.winfo_rootx() + w.winfo_width() // 2} {w.winfo_rooty() + w.winfo_height() // 2}"
     do(f"mousemove {centre(scale)} click 1", lambda _: slider.value)
     assert slider.value == 5, slider.value
@@ -50,13 +50,89 @@ SCRIPT = """
     assert not gui.running and gui.get_event(gui.EXIT)
     gui.close()
 """
+UI = """
+    import subprocess
+    import sys
+    from PIL import ImageGrab
+    import labkit as ti
+
+    window = ti.ui.Window("test", (500, 400), vsync=True, pos=(20, 10))
+    gui, camera, keys, clicks = window.get_gui(), ti.ui.Camera(), [], []
+    value = {"size": 0, "more": False, "tint": (0, 0, 1)}
+
+    def do(words, until):
+        subprocess.run(["xdotool", *words.split()], check=True)
+        last = window.frame + 600
+        while not until():
+            assert window.frame < last, (words, keys, value)
+            keys.extend(event.key for event in window.get_events(ti.ui.PRESS))
+            camera.track_user_inputs(window, 0.01, hold_key=ti.ui.RMB)
+            with gui.sub_window("left", 0, 0, 0.3, 0.3):
+                gui.text(f"frame {window.frame}", (1, 1, 0))
+                value["more"] = gui.checkbox("more", value["more"])
+                value["size"] = gui.slider_int("size", value["size"], 0, 10)
+                value["tint"] = gui.color_edit_3("tint", value["tint"])
+                clicks.extend(["left"] * gui.button("go"))
+            if value["more"]:
+                with gui.sub_window("right", 0.9, 0, 0.3, 0.3):
+                    clicks.extend(["right"] * gui.button("go"))
+            window.get_canvas().set_background_color(value["tint"])
+            window.show()
+
+    def frames(count):
+        last = window.frame + count
+        do("sleep 0", lambda: window.frame == last)
+
+    def widget(name, row):
+        return list(window._screen._boxes[name]._column._rows.values())[row].winfo_children()[0]
+
+    def at(w, share=0.5):
+        x, y = w.winfo_rootx() + int(share * w.winfo_width()), w.winfo_rooty() + w.winfo_height() // 2
+        return f"mousemove {x} {y}"
+
+    frames(3)
+    do("mousemove 270 310 mousedown 3", lambda: window.is_pressed(ti.ui.RMB))
+    frames(1)
+    assert window.get_cursor_pos() == (0.5, 0.25)
+    do("mousemove 320 310", lambda: camera.curr_lookat.x < -0.1)
+    do("mouseup 3 click 2 key Shift_L", lambda: ti.ui.SHIFT in keys)
+
+    # A held key is one event, however often X11 repeats it, and it comes up when the focus goes.
+    window._screen._root.focus_force()
+    do("keydown e", lambda: camera.curr_position.y > 0.5)
+    assert keys == ["RMB", "MMB", "Shift", "e"], keys
+    released = lambda: [event.key for event in window.get_events(ti.ui.RELEASE)]
+    assert released() == keys[:3]
+    thief = "import tkinter; other = tkinter.Tk(); other.update(); other.focus_force(); other.update()"
+    subprocess.run([sys.executable, "-c", thief], check=True)
+    do("sleep 0", lambda: "e" in released())
+
+    do(f"keyup e {at(widget('left', 1))} click 1", lambda: value["more"])
+    do(f"{at(widget('left', 2))} click 1", lambda: value["size"] == 5)
+    do(f"{at(widget('left', 3), 0.99)} click 1", lambda: value["tint"] == (1, 0, 1))
+    do(f"{at(widget('right', 0))} click 1 {at(widget('left', 4))} click 1", lambda: len(clicks) == 2)
+    assert sorted(clicks) == ["left", "right"] and "LMB" not in keys
+    value.update(size=8)
+    frames(3)
+    assert widget("left", 2).get() == 0.8 and widget("left", 0)["text"] == f"frame {window.frame - 1}"
+    assert ImageGrab.grab().getpixel((270, 310)) == (255, 0, 255)
+
+    box = window._screen._boxes["left"]
+    do(f"{at(box._title)} mousedown 1 mousemove_relative 30 100 mouseup 1", lambda: box.winfo_y() == 100)
+    do(f"{at(box._title)} click 1", lambda: box.winfo_height() == box._title.winfo_height())
+    value.update(more=False)
+    frames(1)
+    assert list(window._screen._boxes) == ["left"]
+    window.destroy()
+"""
 
 
-def test_a_script_gets_a_window_with_keys_mouse_and_controls(monkeypatch):
+@pytest.mark.parametrize("script", [GUI, UI], ids=["ti.GUI", "ti.ui"])
+def test_a_script_gets_a_window_with_keys_mouse_and_controls(monkeypatch, script):
     command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "640x480x24"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             monkeypatch.setenv("DISPLAY", f":{int(server.stdout.readline())}")
-            subprocess.run([sys.executable, "-c", textwrap.dedent(SCRIPT)], check=True, timeout=120)
+            subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True, timeout=120)
         finally:
             server.terminate()

@@ -3,7 +3,6 @@
 from labkit.lang.core.diagnostics import UnavailableNameError
 
 _LEFT_OUT = {
-    "GGUI": "ui",
     "textures": "Texture Format texture rw_texture",
     "graphs and AOT": "graph aot DeviceCapability",
     "sparse matrices": "linalg sparse sparse_matrix_builder",

@@ -11,12 +11,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from types import FrameType
 from typing import Any
 
 from labkit.base.scalars import Number
+from labkit.gui import ui
 from labkit.gui.canvas import Canvas
 from labkit.gui.gui import GUI
 from labkit.gui.screens import FrameFolder
@@ -33,6 +35,8 @@ from labkit.runtime import config
 from labkit.runtime.cpu.executable import CpuExecutable
 from labkit.runtime.launch_hook import LaunchHook, observing
 from labkit.runtime.program import Launch, Program
+
+_DRAWING_CLASSES = (Viewer, GUI, Canvas, ui.Window, ui.Canvas, ui.Scene, ui.Gui)
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class _Watcher(LaunchHook):
         self.frame: Frame | None = None
         self.next_kernel = ""
         self._script, self._most_frames = script, most_frames
-        self._guis: list[GUI] = []
+        self._viewers: list[Viewer] = []
         self._is_drawing = self._stops_at_frame = self._stops_at_launch = False
         self._recorder: Recorder | None = Recorder()
 
@@ -79,12 +83,12 @@ class _Watcher(LaunchHook):
         with ExitStack() as stack:
             stack.enter_context(self.profiler.running())
             stack.enter_context(observing(self))
-            for owner in (Canvas, GUI, Viewer):
+            for owner in _DRAWING_CLASSES:
                 for name, member in list(vars(owner).items()):
-                    if inspect.isfunction(member) and name[0] != "_" and name not in ("animate", "show"):
+                    if inspect.isfunction(member) and name[0] != "_" and name != "animate":
                         stack.enter_context(intercepting(owner, name, self._draw))
-            stack.enter_context(intercepting(GUI, "__init__", self._open))
-            stack.enter_context(intercepting(GUI, "show", self._show))
+            for owner in (GUI, ui.Window):
+                stack.enter_context(intercepting(owner, "__init__", self._open))
             # Compressing pictures that nobody asked for would be the largest part of many a profile.
             stack.enter_context(intercepting(FrameFolder, "present", lambda *_: None))
             stack.callback(self._finish)
@@ -118,26 +122,32 @@ class _Watcher(LaunchHook):
 
     def _expire(self, at_once: bool) -> None:
         self._stops_at_frame = True
-        if at_once or not self._guis:
+        if at_once or not self._viewers:
             self._stops_at_launch = True
             self.ignored.clear()
 
-    def _draw(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def _draw(self, function: Function, owner: object, /, *args: Any, **kwargs: Any) -> Any:
+        """The rasterizer's kernels count as drawing. They are not the program's, to profile or to tune."""
         if self._is_drawing:
-            return function(*args, **kwargs)
+            return function(owner, *args, **kwargs)
+        frame = getattr(owner, "frame", 0)
         self._is_drawing, started = True, perf_counter()
         try:
-            return function(*args, **kwargs)
+            with observing(None):
+                call = partial(function, owner, *args, **kwargs)
+                result = self._recorder.unrecorded(call) if self._recorder else call()
         finally:
             self._is_drawing = False
             self.drawing_seconds += perf_counter() - started
+        if isinstance(owner, Viewer) and owner.frame > frame:
+            self._next_frame()
+        return result
 
-    def _open(self, function: Function, gui: GUI, /, *args: Any, **kwargs: Any) -> None:
-        self._draw(function, gui, *args, **kwargs)
-        self._guis.append(gui)
+    def _open(self, function: Function, viewer: Viewer, /, *args: Any, **kwargs: Any) -> None:
+        self._draw(function, viewer, *args, **kwargs)
+        self._viewers.append(viewer)
 
-    def _show(self, function: Function, /, *args: Any, **kwargs: Any) -> None:
-        self._draw(function, *args, **kwargs)
+    def _next_frame(self) -> None:
         self._keep_frame(ends_in_show=True)
         self.frames += 1
         if self._stops_at_frame or self.frames == self._most_frames:
@@ -160,8 +170,8 @@ class _Watcher(LaunchHook):
 
     def _finish(self) -> None:
         self._keep_frame(ends_in_show=False)
-        for gui in self._guis:
-            gui.close()
+        for viewer in self._viewers:
+            viewer.close()
 
 
 def _variables(frame: FrameType | None) -> dict[str, Any]:

@@ -153,7 +153,7 @@ def test_captured_python_objects_are_not_changed(run_body):
 @pytest.mark.parametrize(
     "use",
     [
-        "ti.ui",
+        "ti.Texture",
         "ti.init(ti.vulkan, enable_fallback=False)",
     ],
 )

@@ -59,6 +59,23 @@ def test_a_program_with_a_gui_loop_and_no_display(write, profile):
     )
 
 
+@pytest.mark.parametrize(("shown", "end"), [(True, "show()"), (False, "save_image('frame.png')")])
+def test_the_frames_of_a_ui_window_are_counted_and_its_kernels_are_drawing(shown, end, write, profile):
+    write(f"""
+        import taichi as ti, heat
+        plate, window = heat.Plate(), ti.ui.Window("heat", (16, 16), show_window={shown})
+        while window.running:
+            plate.step()
+            window.get_canvas().set_image(plate.u)
+            window.{end}
+    """)
+    status, out, _ = profile("main.py", "--frames", "3", "--json", "lines.json")
+
+    assert status == 0 and "stopped after 3 frames" in out and "spread: 3 launches" in out
+    assert {row["kernel"] for row in lines()} == {"spread", "advance", None}
+    assert not Path("frames").exists()
+
+
 @pytest.mark.parametrize(
     ("words", "arguments"),
     [
