@@ -20,7 +20,7 @@ from labkit.base.errors import (
 from labkit.base.scalars import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from labkit.lang import ad, particles
 from labkit.lang.ad.kernel_grad import Kernel as _Kernel
-from labkit.lang.api import algorithms, math, profiler, quant, simt, types
+from labkit.lang.api import algorithms, linalg, math, profiler, quant, simt, sparse, types
 from labkit.lang.api import inner_names as _inner_names
 from labkit.lang.api.archs import (
     amdgpu,
@@ -165,7 +165,7 @@ ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 _sys.modules.update(
     {
         f"labkit.{name}": globals()[name]
-        for name in ("ad", "algorithms", "math", "particles", "profiler", "types")
+        for name in ("ad", "algorithms", "linalg", "math", "particles", "profiler", "sparse", "types")
     }
 )
 lang.simt = simt

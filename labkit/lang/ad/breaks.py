@@ -43,7 +43,7 @@ class Breaks:
     def __init__(self, kind: DerivativeKind) -> None:
         self.kind = kind
         self.broken: dict[Key, GradientBreak] = {}
-        self.arrays: dict[Key, Any] = {}  # Of NumPy and CuPy. Kept alive, because their ids are keys.
+        self.arrays: dict[Key, Any] = {}  # Of other libraries. Kept alive, because their ids are keys.
         self._sparse_trees: set[Storage] = set()
 
     def add(self, keys: Sequence[Key], lost: GradientBreak) -> bool:

@@ -12,7 +12,6 @@ from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.intrinsics import grouped, ndrange, static
 from labkit.lang.kernels.annotations import Array, Template
 from labkit.lang.kernels.kernel import Kernel
-from labkit.runtime.storage.memory import Storage
 from labkit.runtime.storage.resident import ResidentArray
 
 Index = tuple[int, ...] | None
@@ -117,10 +116,9 @@ def _copy(target: Template, source: Template, shift: Template) -> None:
 
 def scratch(*shape: int, dtype: Any = np.float64) -> ResidentArray:
     """A zeroed array for a kernel's results, which stays on the kernel's device."""
-    return ResidentArray(Storage(np.dtype(dtype).itemsize * math.prod(shape)), np.dtype(dtype), shape, ())
+    return ResidentArray.zeros(shape, dtype)
 
 
 def fetch(array: ResidentArray, stop: int = 1, start: int = 0) -> NDArray[Any]:
     """Copy a range of a `scratch` array to the host."""
-    size = array.dtype.itemsize
-    return array.storage.copies.read(slice(size * start, size * stop)).view(array.dtype).copy()
+    return array.read(start, stop)

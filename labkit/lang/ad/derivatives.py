@@ -210,6 +210,19 @@ class Gradient(_Reverse):
         self.program = program_of(gradient_kernel(plan), self._settings)
         self.redraws = self.draws and plan.kernel.params[-1] in plan.inputs
 
+    @cached_property
+    def array_gradients(self) -> dict[int, int]:
+        """For the position of each array that has a gradient, the gradient's position among the arrays."""
+        arrays = [buffer for buffer in self.program.kernel.buffers if buffer.kind == "array"]
+        keys = ((self.primal.keys.get(place), its) for place, its in self.primal.pairs.items())
+        return {at: arrays.index(gradient.buffer) for at, gradient in keys if type(at) is int}
+
+    @cached_property
+    def consumed_gradients(self) -> list[int]:
+        """The positions of the arrays that the kernel writes, and whose gradients `program` changes."""
+        written, changed = {write.key for write in self.writes}, self.program.written_arrays
+        return [at for at, its in self.array_gradients.items() if at in written and its in changed]
+
 
 class TapedKernel(_Reverse):
     """A kernel under a tape. `program` also returns the checksums that `checking` recomputes later."""

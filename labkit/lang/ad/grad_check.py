@@ -19,7 +19,7 @@ from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.values.matrix import assemble
 from labkit.runtime import workspace
 from labkit.runtime.cuda import stream
-from labkit.runtime.cuda.arrays import Array, DeviceArray, byte_range, download
+from labkit.runtime.cuda.arrays import Array, DeviceArray, byte_range, download, view_like
 from labkit.runtime.program import Program
 from labkit.runtime.storage.memory import Storage
 from labkit.runtime.storage.resident import ResidentArray
@@ -43,6 +43,10 @@ def _restorer(target: Storage | Array) -> Action:
     if isinstance(target, DeviceArray):
         return partial(stream.current().write, byte_range(target).start, download(stream.current(), target))
     return partial(np.copyto, target, target.copy())
+
+
+def _on_host(array: DeviceArray) -> NDArray[Any]:
+    return view_like(array, download(stream.current(), array))
 
 
 class GradCheck:
@@ -110,7 +114,7 @@ class GradCheck:
         if isinstance(values, list):
             self._actions.append(write_numbers)
         else:
-            copy = values.copy() if isinstance(values, np.ndarray) else values.get()
+            copy = values.copy() if isinstance(values, np.ndarray) else _on_host(DeviceArray.of(values))
             self._actions.append(partial(field.from_numpy, copy))
 
     def run(self, loss: Field) -> None:

@@ -12,6 +12,7 @@ from labkit.lang.ad.breaks import Breaks, GradientBreak
 from labkit.lang.ad.custom_gradients import CustomGradient
 from labkit.lang.ad.derivatives import Gradient, Primal
 from labkit.lang.ad.mode import ADMode
+from labkit.lang.ad.tensors import with_private_gradients
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.core.differentiation import Call
@@ -92,5 +93,5 @@ class _Backwards(Mode):
                 outer.check.add_launch(derivative.program, params, call.arrays)
         elif isinstance(outer, CustomGradient):
             outer.reversing(derivative, call.given)
-        derivative.program.launch(params, call.arrays)
+        derivative.program.launch(params, with_private_gradients(derivative, call))
         return (0,) * len(derivative.results)

@@ -3,11 +3,12 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from labkit.lang.fields.arrays import as_launch_array
 from labkit.lang.fields.component import DerivativeKind, placed_fields
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.layouts.tree import Leaf
-from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
+from labkit.runtime import tensors
 
 Key = Hashable
 """The `Leaf` of a scalar field, or the position of an array argument, or what `keys_of` makes of that."""
@@ -23,13 +24,14 @@ def keys_of_array(array: Any) -> list[Key]:
         return [scalar.leaf for scalar in array.cells.scalar_fields()]
     while getattr(array, "base", None) is not None:
         array = array.base
-    return [("array", id(array))]
+    return [("tensor", tensors.storage_address(array)) if tensors.is_tensor(array) else ("array", id(array))]
 
 
 def is_foreign_floats(array: Any) -> bool:
-    """Whether this is a NumPy or CuPy array of floats, which Python can change without notice."""
-    described = DeviceArray.of(array) if is_on_device(array) else array
-    return not isinstance(array, Ndarray) and described.dtype.kind == "f"
+    """Whether this is an array of floats other than an ndarray, which Python can change without notice."""
+    if isinstance(array, Ndarray):
+        return False
+    return as_launch_array("array", array, on_gpu=True).dtype.kind == "f"
 
 
 def is_watched(key: Key) -> bool:

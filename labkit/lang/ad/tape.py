@@ -18,6 +18,7 @@ from labkit.lang.ad.derivatives import Primal, TapedKernel
 from labkit.lang.ad.grad_check import GradCheck
 from labkit.lang.ad.keys import keys_of
 from labkit.lang.ad.mode import ADMode
+from labkit.lang.ad.tensors import TensorFlow, TensorLoss
 from labkit.lang.ad.tracer import Tracer
 from labkit.lang.ad.usage import UNUSED, USED, ModeLaunch
 from labkit.lang.core import differentiation
@@ -26,7 +27,7 @@ from labkit.lang.fields.field import Field
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.kernels.modes import ProgramOf
-from labkit.runtime import config, workspace
+from labkit.runtime import config, tensors, workspace
 from labkit.runtime.storage.memory import Storage
 
 
@@ -102,7 +103,7 @@ class Tape(ADMode):
         self._entries: list[_Recorded | Callable[[], object]] = []
         self._reached: list[tuple[int, Tracer]] = []  # A heap of those with an adjoint, the latest first.
         self._late_inputs: list[tuple[Cells, NDArray[np.float64]]] = []
-        self.check = None
+        self._tensors, self.check = TensorFlow(), None
 
     # Launches
 
@@ -111,6 +112,8 @@ class Tape(ADMode):
 
     def run(self, launch: ModeLaunch) -> tuple[Number, ...]:
         derivative, call, params = launch.derivative, launch.call, tuple(launch.call.params)
+        if call.given:
+            self._tensors.follow(derivative, call)
         if derivative.draws:
             key = workspace.current().random.next_key()
             if call.plain:
@@ -226,10 +229,13 @@ class Tape(ADMode):
             self.check.add_call(deactivate)
 
 
-def _loss_field(loss: Any) -> Field:
+def _loss_field(loss: Any) -> Any:
+    """The loss as a field, or as a `TensorLoss`."""
+    if tensors.is_tensor(loss):
+        return TensorLoss.of(loss)
     field = loss.cells if isinstance(loss, Ndarray) else loss
     if not isinstance(field, Field):
-        raise TypeError(f"the loss of a tape is a field or a `ti.ndarray`, not `{type(loss).__name__}`")
+        raise TypeError(f"the loss of a tape is a field, an ndarray or a tensor, not `{type(loss).__name__}`")
     if set(field.shape) - ({1} if isinstance(loss, Ndarray) else set()):
         problem = f"the loss of a tape has a single cell, not the shape {field.shape}"
         raise TaichiRuntimeError(hinted(problem, "declare it with `shape=()`, and add the terms to it"))

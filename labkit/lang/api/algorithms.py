@@ -1,22 +1,23 @@
 """`ti.algorithms`."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from labkit.base.errors import TaichiIndexError, TaichiRuntimeTypeError
 from labkit.base.scalars import integer_type
-from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields.field import Field, ScalarField
 from labkit.lang.fields.ndarray import ndarray
 from labkit.lang.frontend.intrinsics import static
 from labkit.lang.kernels.annotations import Array, Index, Template
 from labkit.lang.kernels.kernel import Kernel
 from labkit.lang.particles.radix import iota, sort_by_key
+from labkit.lang.particles.scan import PrefixSumExecutor
 from labkit.lang.values import batched_writes
 from labkit.lang.values.functions import bit_cast
 from labkit.runtime import config
+
+__all__ = ["PrefixSumExecutor", "parallel_sort"]
 
 
 def parallel_sort(keys: Field, values: Field | None = None) -> None:
@@ -74,7 +75,3 @@ def _copy_back(source: Array, target: Template, first: Index) -> None:
     for i in source:
         if source[i] != 0 or target[first + i] != 0:  # As with `from_numpy`, a zero activates no cell.
             target[first + i] = source[i]
-
-
-def __getattr__(name: str) -> Any:
-    raise missing_attribute("ti.algorithms", name)

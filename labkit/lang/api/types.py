@@ -7,7 +7,7 @@ from labkit.lang.api import quant
 from labkit.lang.api.compound import matrix, struct, vector
 from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields.arrays import ArrayType as ndarray
-from labkit.lang.functions.argpack import argpack
+from labkit.lang.functions.argpack import argpack, sparse_matrix_builder
 from labkit.lang.functions.signatures import ref, template
 from labkit.lang.values import dtypes
 from labkit.lang.values.matrix_type import MatrixType
@@ -37,6 +37,7 @@ __all__ = [
     "ndarray",
     "quant",
     "ref",
+    "sparse_matrix_builder",
     "struct",
     "template",
     "u1",

@@ -5,10 +5,8 @@ from labkit.lang.core.diagnostics import UnavailableNameError
 _LEFT_OUT = {
     "textures": "Texture Format texture rw_texture",
     "graphs and AOT": "graph aot DeviceCapability",
-    "sparse matrices": "linalg sparse sparse_matrix_builder",
     "mesh builders; call `ti.Patcher.load_mesh`, and then `place` on its elements": "TetMesh TriMesh",
-    "scans": "PrefixSumExecutor",
-    "exchange with PyTorch and Paddle": "from_torch to_torch from_paddle to_paddle",
+    "exchange with Paddle": "from_paddle to_paddle",
 }
 _REASONS = {
     name: f"labkit leaves out {feature}" for feature, names in _LEFT_OUT.items() for name in names.split()

@@ -1,5 +1,6 @@
 """Fields, and their use from Python."""
 
+import importlib
 import math
 import operator
 from abc import ABC, abstractmethod
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.base.errors import TaichiAssertionError, TaichiRuntimeError
+from labkit.base.errors import TaichiAssertionError, TaichiRuntimeError, TaichiTypeError
 from labkit.base.quantized import QuantType
 from labkit.base.scalars import DataType, Number
 from labkit.lang.core import differentiation, tracing
@@ -23,7 +24,7 @@ from labkit.lang.values import batched_writes, components, dtypes
 from labkit.lang.values.components import Shape
 from labkit.lang.values.matrix import Matrix, assemble, entries_for
 from labkit.layouts.placement import Placement
-from labkit.runtime import config
+from labkit.runtime import config, tensors
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
 from labkit.runtime.transfers.cells import Cells, Index
@@ -70,6 +71,16 @@ def _converted(value: Any, dtype: DataType, cuts_fraction: bool) -> Number:
             problem = f"a field of {dtype} cannot hold {value}"
             raise TypeError(hinted(problem, "round it with `int` or `round`"))
     return dtypes.converted(value, dtype)
+
+
+def _entries_from_python(shape: Shape, value: Any) -> Sequence[Any]:
+    """As `entries_for`, but the value may be a tensor. Asking that last keeps other writes quick."""
+    try:
+        return entries_for(shape, value)
+    except TaichiTypeError:
+        if not tensors.is_tensor(value):
+            raise
+    return entries_for(shape, tensors.on_host(value))
 
 
 def _components(array: NDArray[Any]) -> list[NDArray[Any]]:
@@ -158,12 +169,12 @@ class Field(ABC):
             batched_writes.when_checked(cells.write, index, values)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self.write_cell(self.checked_index(key), entries_for(self.element_shape, value))
+        self.write_cell(self.checked_index(key), _entries_from_python(self.element_shape, value))
 
     def fill(self, val: Any) -> None:
         """Set every cell. In a kernel, this is a loop over the field."""
         tracing.require_python_scope("`fill` in a plain Python function", "make the function a `ti.func`")
-        given = entries_for(self.element_shape, val)
+        given = _entries_from_python(self.element_shape, val)
         entries = _cell_values(given, self.dtype, cuts_fraction=True)
         transfers.notify_write(self, None, given)
         transfers.fill(self.scalar_fields(), entries)
@@ -213,6 +224,23 @@ class Field(ABC):
         self._require_shape(array.shape)
         transfers.notify_write(self, None, arr)
         transfers.from_device(self.scalar_fields(), array)
+
+    def to_torch(self, device: Any = None) -> Any:
+        """As `to_numpy`, but the copy is a PyTorch tensor on `device`, or on torch's default device."""
+        torch = importlib.import_module("torch")
+        device = torch.get_default_device() if device is None else torch.device(device)
+        if device.type == "cuda" and config.current().on_gpu:
+            return torch.from_dlpack(self.to_cupy()).to(device)
+        return torch.from_numpy(self.to_numpy()).to(device)
+
+    def from_torch(self, arr: Any) -> None:
+        """As `from_numpy`, for a PyTorch tensor on any device."""
+        if not tensors.is_tensor(arr):
+            raise TypeError(f"`from_torch` takes a PyTorch tensor, not `{type(arr).__name__}`")
+        if arr.is_cuda and config.current().on_gpu and str(arr.dtype) == f"torch.{self.dtype.numpy}":
+            self.from_cupy(arr)
+        else:
+            self.from_numpy(tensors.on_host(arr))
 
     def _require_shape(self, shape: Shape) -> None:
         if shape not in {self.shape + element for element in self._array_elements()}:
@@ -345,6 +373,9 @@ class MatrixField(Field):
     def to_numpy(self, keep_dims: bool = False, dtype: Any = None) -> NDArray[Any]:  # type: ignore[override]
         """A copy. A single column has no axis of its own, unless `keep_dims`."""
         return super().to_numpy(dtype).reshape(self.shape + self._array_elements()[0 if keep_dims else -1])
+
+    def to_torch(self, device: Any = None, keep_dims: bool = False) -> Any:
+        return super().to_torch(device).reshape(self.shape + self._array_elements()[0 if keep_dims else -1])
 
 
 class _Cell(Sequence[Any]):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labkit.base.errors import TaichiIndexError, TaichiRuntimeError, TaichiRuntimeTypeError
-from labkit.lang.core import tracing
+from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields import declaring
@@ -83,6 +83,25 @@ class Ndarray:
 
     def from_cupy(self, arr: Any) -> None:
         self.cells.from_cupy(arr)
+
+    def to_torch(self, device: Any = None) -> Any:
+        return self.cells.to_torch(device).reshape(self.resident.shape)
+
+    def from_torch(self, arr: Any) -> None:
+        self.cells.from_torch(arr)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.resident.dlpack_device()
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> object:
+        """Share the memory with another library, as in `torch.from_dlpack(array)`."""
+        tracing.require_python_scope("`__dlpack__`")
+        differentiation.notify_read(self.cells, None, None)
+        options = {} if max_version is None else {"max_version": max_version}
+        device = self.__dlpack_device__() if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
+        return self.resident.dlpack_capsule(device, stream, copy=copy, **options)
 
     def copy_from(self, other: "Ndarray") -> None:
         if not isinstance(other, Ndarray) or other.resident.shape != self.resident.shape:

@@ -95,6 +95,14 @@ class StructField(Field):
         for member, array in [(member, arr[name]) for name, member in self.field_dict.items()]:
             member.from_cupy(array)
 
+    def to_torch(self, device: Any = None) -> dict[str, Any]:
+        return {name: member.to_torch(device) for name, member in self.field_dict.items()}
+
+    @batched_writes.together()
+    def from_torch(self, array_dict: Mapping[str, Any]) -> None:
+        for member, tensor in [(member, array_dict[name]) for name, member in self.field_dict.items()]:
+            member.from_torch(tensor)
+
     def _paired_with(self, other: Field) -> list[tuple[Field, Field]]:
         """Pair each member with the other field's member of the same name."""
         if not isinstance(other, StructField):

@@ -12,6 +12,7 @@ from labkit.lang.fields import cells, sparse
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.field import Field
 from labkit.lang.fields.shared import SharedArray
+from labkit.lang.fields.triplets import TripletWriter
 from labkit.lang.frontend import iteration, text
 from labkit.lang.frontend.elements import Element, ElementVariable, Neighbours, element_of
 from labkit.lang.functions.func import Func
@@ -40,6 +41,8 @@ def subscript(guards: Guards, owner: Any, key: Any, name: str) -> Any:
         return cells.array_cell(owner, key, name)
     if isinstance(owner, SharedArray):
         return owner.cell(key, name)
+    if isinstance(owner, TripletWriter):
+        return owner.entry(key, name)
     if isinstance(owner, Neighbours):
         return owner[key]
     if isinstance(owner, ElementSet):

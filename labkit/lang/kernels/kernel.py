@@ -15,7 +15,7 @@ from labkit.compiler.autodiff.prepare import MarkingBuilder
 from labkit.compiler.ir import ops
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import hinted
-from labkit.lang.fields.arrays import ArrayForm, ArrayType, as_launch_array, examine
+from labkit.lang.fields.arrays import ArrayForm, ArrayType, as_launch_array, examine, launch_gradient
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.frontend import results
 from labkit.lang.frontend.compilation import Compilation
@@ -117,15 +117,18 @@ class Kernel(Decorated):
             args[at] if isinstance(args[at], ndarray) else as_launch_array(self._names[at], args[at], on_gpu)
             for at in self._arrays
         ]
-        forms, sizes, gradients = [], [], []
+        gradients: dict[int, int] = {}
+        for at in self._arrays:
+            may_have = type(args[at]) is not ndarray and self._annotations[at].needs_grad is not False
+            if may_have and (gradient := launch_gradient(self._names[at], args[at], on_gpu)) is not None:
+                gradients[at] = len(arrays)
+                arrays.append(gradient)
+        forms, sizes = [], []
         for position, at in enumerate(self._arrays):
-            grad = getattr(args[at], "grad", None)
-            form, own = examine(self._names[at], self._annotations[at], position, arrays, grad is not None)
+            form, own = examine(self._names[at], self._annotations[at], position, arrays, gradients.get(at))
             forms.append(form)
             sizes += own
-            if form.has_grad:
-                gradients.append(args[at].grad.resident)
-        return arrays + gradients, forms, sizes
+        return arrays, forms, sizes
 
     def _refuse_read_only(self, program: Program, arrays: Sequence[Any]) -> None:
         for position in program.written_arrays:

@@ -190,6 +190,10 @@ class StructType(autoreload.Reloadable):
             raise TaichiTypeError(f"a scalar member of `{self.__name__}` cannot hold a vector or matrix")
         return typed_scalar(value, dtypes.value_type(kind))
 
+    def member_values(self, value: Any) -> dict[str, Any]:
+        """The members of a kernel's argument of this type."""
+        return matched(self.members, value)
+
     def cast(self, value: Any) -> Struct:
         """Convert a struct or a dict that has these members."""
         return self(**matched(self.members, value))
@@ -228,7 +232,7 @@ def leaf_values(kind: Any, value: Any) -> Iterator[Any]:
     if not isinstance(kind, StructType):
         yield value
         return
-    for key, member in matched(kind.members, value).items():
+    for key, member in kind.member_values(value).items():
         yield from leaf_values(kind.members[key], member)
 
 

@@ -27,6 +27,7 @@ from labkit.profiling.sandbox.snapshot import (
     Tree,
     part_for,
 )
+from labkit.profiling.sandbox.tensors import global_parts
 from labkit.profiling.verdicts.appending import ListOrders
 from labkit.profiling.workload import Workload
 from labkit.runtime import config, launch_log, workspace
@@ -142,7 +143,9 @@ class Sandbox:
         self._too_large = reached.too_large
         self._outer = {**reached.fields, **reached.arrays}
         self.new_arrays(reached)
-        self.inputs = Snapshot([RandomState(random, "state"), RandomState(np.random, "_state")])
+        self.inputs = Snapshot(
+            [RandomState(random, "state"), RandomState(np.random, "_state"), *global_parts()]
+        )
         self._save_inputs(*_parts(reached), RandomState(workspace.current().random, "_state"))
 
     def for_workload(self, workload: Workload) -> "Sandbox":

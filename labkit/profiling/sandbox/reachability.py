@@ -21,9 +21,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from labkit.lang.fields.arrays import ArrayMismatchError, as_launch_array
 from labkit.lang.fields.field import Field
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.functions.func import Decorated
+from labkit.lang.linalg.sparse_matrix import SparseMatrix, SparseMatrixBuilder
+from labkit.lang.linalg.sparse_solvers import SparseSolver
 from labkit.lang.meshes.mesh import ElementSet, Mesh, attributes_within
 from labkit.lang.values.matrix import Matrix
 from labkit.lang.values.struct import Struct
@@ -39,8 +42,16 @@ from labkit.profiling.sandbox.snapshot import (
     Part,
     RandomState,
     Stream,
+    Tree,
     part_for,
 )
+from labkit.profiling.sandbox.tensors import (
+    TensorGradient,
+    TensorValues,
+    has_plain_elements,
+    inside_torch_object,
+)
+from labkit.runtime import tensors
 from labkit.runtime.cuda.arrays import DeviceArray, is_on_device
 from labkit.runtime.storage import free_memory
 
@@ -48,7 +59,7 @@ _READS = frozenset({"LOAD_NAME", "LOAD_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS", "DE
 _WRITES = frozenset({"STORE_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"})
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None)})
 _RECORDS = (
-    *(Matrix, Struct, types.SimpleNamespace, argparse.Namespace),
+    *(Matrix, Struct, SparseMatrix, SparseSolver, types.SimpleNamespace, argparse.Namespace),
     *(collections.UserDict, collections.UserList, collections.ChainMap, queue.Queue),
 )
 """Libraries' classes whose attributes are all the state of their objects."""
@@ -100,7 +111,7 @@ class Reached:
 
     def add_result(self, name: str, value: object) -> None:
         """As `extend`, but an array or a container gets this name even if it has another."""
-        if isinstance(value, np.ndarray | list | tuple | dict):
+        if isinstance(value, np.ndarray | list | tuple | dict) or tensors.is_tensor(value):
             self._seen.pop(id(value), None)
         self.extend(value, name)
 
@@ -113,9 +124,14 @@ class Reached:
             yield from ((f"{path}.{kind}", each) for kind, each in value.placed_derivatives().items())
         elif isinstance(value, Ndarray):
             yield path, value.cells
+        elif isinstance(value, SparseMatrixBuilder):
+            yield from (Tree(each.storage) for each in value.members.values())
+            yield path, value.summed()  # The order of the triplets is the threads'.
+        elif tensors.is_tensor(value):
+            yield from self._visit_foreign(path, value)
+            yield f"{path}.grad", TensorGradient(value)
         elif is_on_device(value):
-            self.device_arrays[_unused(path, self.device_arrays)] = (on_device := DeviceArray.of(value))
-            yield part_for(on_device)
+            yield from self._visit_foreign(path, value)
         elif isinstance(value, np.memmap) and value.flags.writeable and not _fits_in_memory(value):
             self.arrays[_unused(path, self.arrays)] = value
             self.too_large.append(value)
@@ -125,6 +141,23 @@ class Reached:
             elif not isinstance(value, Names) and (contents := _contents(value)) is not None:
                 self.values[_unused(path, self.values)] = contents
             yield from _look_inside(path, value)
+            if hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray):
+                yield from self._visit_foreign(path, value)
+
+    def _visit_foreign(self, path: str, value: Any) -> Iterator[Part]:
+        """The memory of a tensor, or of another library's array, as kernels see it."""
+        try:
+            memory = as_launch_array(path, value, on_gpu=True)
+        except ArrayMismatchError:
+            if tensors.is_tensor(value) and has_plain_elements(value):
+                yield TensorValues(value)
+            return
+        if isinstance(memory, DeviceArray):
+            self.device_arrays[_unused(path, self.device_arrays)] = memory
+            yield part_for(memory)
+        elif isinstance(memory, np.ndarray):
+            self.arrays[_unused(path, self.arrays)] = memory
+            yield from [part_for(memory)] * memory.flags.writeable
 
 
 def names_read(code: types.CodeType) -> list[str]:
@@ -179,6 +212,7 @@ def _look_inside(path: str, value: Any) -> Iterator[Part | _Named]:
     yield from _inside_builtin(path, value)
     if isinstance(value, type | types.ModuleType):
         return
+    yield from inside_torch_object(path, value)
     if isinstance(value, _RECORDS) or _is_users_class(type(value)) or _is_sparse_matrix(value):
         yield from _inside_object(path, value)
 

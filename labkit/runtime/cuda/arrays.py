@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.runtime import tensors
+from labkit.runtime.cuda import dlpack
 from labkit.runtime.cuda.stream import Stream, aligned
 
 
@@ -21,7 +23,11 @@ class Flags(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class DeviceArray:
-    """A CuPy array, described under NumPy's names. It keeps `owner` alive."""
+    """Another library's array on the GPU, described under NumPy's names. It keeps `owner` alive.
+
+    One that came by DLPack has a `capsule`. If its library may go on to use it on another stream than
+    labkit's, a launch `must_wait` until it has finished.
+    """
 
     owner: Any
     address: int
@@ -29,16 +35,26 @@ class DeviceArray:
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
     flags: Flags
+    capsule: object = None
+    must_wait: bool = False
 
     @classmethod
     def of(cls, owner: Any) -> "DeviceArray":
-        interface = owner.__cuda_array_interface__
+        """Raises `BufferError` if the array cannot be shared."""
+        if tensors.is_tensor(owner):
+            capsule, interface = dlpack.borrow(owner.detach())
+            must_wait = not tensors.is_on_default_stream(owner)
+        elif _has_cuda_interface(owner):
+            capsule, interface, must_wait = None, owner.__cuda_array_interface__, False
+        else:
+            (capsule, interface), must_wait = dlpack.borrow(owner), True
         shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
         address, read_only = interface["data"]
         packed = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         strides = tuple(interface.get("strides") or packed)
         is_aligned = math.gcd(address, *strides) % dtype.itemsize == 0
-        return cls(owner, address, shape, strides, dtype, Flags(strides == packed, is_aligned, not read_only))
+        flags = Flags(strides == packed, is_aligned, not read_only)
+        return cls(owner, address, shape, strides, dtype, flags, capsule, must_wait)
 
     def components(self, ndim: int) -> list["DeviceArray"]:
         """A view of the first `ndim` axes for each index of the others, row by row."""
@@ -56,8 +72,18 @@ class DeviceArray:
 Array = NDArray[Any] | DeviceArray
 
 
-def is_on_device(value: object) -> bool:
-    """Whether this is a GPU array. The type is asked first, since an object may fake any attribute."""
+def is_on_device(value: Any) -> bool:
+    """Whether this is an array on a CUDA device."""
+    if tensors.is_tensor(value):
+        return bool(value.is_cuda)
+    return _has_cuda_interface(value) or (
+        hasattr(type(value), "__dlpack_device__")
+        and value.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED)
+    )
+
+
+def _has_cuda_interface(value: object) -> bool:
+    """The type is asked first, since an object may fake any attribute."""
     return hasattr(type(value), "__cuda_array_interface__") and hasattr(value, "__cuda_array_interface__")
 
 
@@ -134,6 +160,8 @@ class Staged:
         device = self._stream.device
         if self._in_place:
             device.wait_for_other_streams()
+            if any(array.must_wait for array in self._in_place):
+                device.wait()
         for at in written:
             if (array := self._copied.get(at)) is None:
                 continue

@@ -37,9 +37,9 @@ def open_gpu() -> "CupyDevice":
 class CupyDevice:
     def __init__(self, cupy: Any) -> None:
         self._cupy, self._runtime, self._driver = cupy, cupy.cuda.runtime, cupy.cuda.driver
-        self._id = self._runtime.getDevice()
+        self.ordinal: int = self._runtime.getDevice()
         self._enter()
-        properties = self._runtime.getDeviceProperties(self._id)
+        properties = self._runtime.getDeviceProperties(self.ordinal)
         self.name: str = properties["name"].decode()
         self.target = GpuTarget(
             10 * properties["major"] + properties["minor"], properties["multiProcessorCount"]
@@ -49,7 +49,7 @@ class CupyDevice:
 
     def _enter(self) -> None:
         """Bind the device's context to this thread, which the driver's calls need."""
-        self._runtime.setDevice(self._id)
+        self._runtime.setDevice(self.ordinal)
 
     def allocate(self, nbytes: int) -> Allocation:
         """Not from CuPy's pool, which would keep a dropped field's memory from other libraries."""
@@ -73,7 +73,7 @@ class CupyDevice:
         return self._cupy.empty(shape, dtype)
 
     def holds(self, address: int) -> bool:
-        return bool(self._runtime.pointerGetAttributes(address).device == self._id)
+        return bool(self._runtime.pointerGetAttributes(address).device == self.ordinal)
 
     def zero(self, address: int, nbytes: int) -> None:
         self._enter()

@@ -22,6 +22,8 @@ class Device(Protocol):
     """Work is queued and runs in order. Host arrays are C-contiguous, and no size is zero."""
 
     name: str
+    ordinal: int
+    """CUDA's number for the device."""
     target: GpuTarget
 
     def allocate(self, nbytes: int) -> Allocation:

@@ -133,6 +133,7 @@ class Copies:
         self.nbytes, self._heap, self._most_units = nbytes, heap, 0
         self._asked_bytes = config.current().sparse_tree_bytes
         self.host_is_current, self.device_is_current = not start_on_device, start_on_device
+        self._is_lent = False
         _ = self._device if start_on_device else self._host  # So that a lack of memory shows now.
 
     @cached_property
@@ -189,7 +190,8 @@ class Copies:
                 if not self.host_is_current:
                     for part in self.parts(ever=True):
                         self._device.read(part, self._host.bytes[part])
-                self.host_is_current = True
+                self._is_lent &= not writes
+                self.host_is_current = not self._is_lent
                 self.device_is_current &= not writes
         return self._host
 
@@ -203,6 +205,14 @@ class Copies:
                 self.device_is_current = True
                 self.host_is_current &= not writes
         return self._device.ptr
+
+    def lend_on_device(self) -> tuple[object, int]:
+        """The owner and the address of the device's copy, which another library may write at any time.
+
+        So the host's copy never counts as current again, until a CPU kernel writes to it.
+        """
+        address, self._is_lent = self.on_device(writes=True), True
+        return self._device, address
 
     def read(self, part: slice) -> NDArray[np.uint8]:
         """Some bytes, on the host."""
@@ -238,7 +248,7 @@ class Copies:
 
     def _is_most(self, part: slice) -> bool:
         """Whether a part is so large that the whole tree should move, with the field's other components."""
-        return bool(2 * (part.stop - part.start) > self.nbytes > _PAGE)
+        return not self._is_lent and 2 * (part.stop - part.start) > self.nbytes > _PAGE
 
 
 class Storage:

@@ -93,7 +93,7 @@ def compile_cpp(*arguments, source=None):
 class Emulator:
     """`counts` has its waits and the bytes moved, and `launches` the name, blocks and threads of each."""
 
-    name = "emulated GPU"
+    name, ordinal = "emulated GPU", 0
     target = GpuTarget(multiprocessors=2)  # So that grids stride at small sizes.
 
     def __init__(self, folder, header=None, *, backwards=False):

@@ -87,7 +87,7 @@ def test_indices_out_of_range():
 @pytest.mark.parametrize(
     ("array", "error", "cause"),
     [
-        ([1.0], ti.TaichiRuntimeTypeError, "NumPy or CuPy array"),
+        ([1.0], ti.TaichiRuntimeTypeError, "another DLPack array"),
         (np.zeros(2), ValueError, "of f32, not of f64"),
         (np.zeros((2, 2), np.float32), ValueError, "shape"),
         (np.zeros(2, np.dtype(np.float32).newbyteorder()), ti.TaichiRuntimeTypeError, "byte order"),
