@@ -94,9 +94,11 @@ TRANSCENDENTAL: dict[str, Callable[..., float]] = {
 }
 TRANSCENDENTAL["pow"] = _quiet(np.float_power)  # `np.pow` takes a root for 0.5, and is then wrong at -inf.
 
-_FLOAT: dict[str, Callable[..., Number]] = {
+FLOAT: dict[str, Callable[..., Number]] = {
     **TRANSCENDENTAL,
-    **{name: _quiet(getattr(np, name)) for name in ("floor", "ceil", "trunc", "copysign")},
+    **{name: _quiet(getattr(np, name)) for name in ("trunc", "copysign")},
+    "floor": _exact(lambda x: math.copysign(math.floor(x), x), np.floor),
+    "ceil": _exact(lambda x: math.copysign(math.ceil(x), x), np.ceil),
     "fmod": _quiet(np.fmod),  # The exact remainder, with the sign of the dividend.
     "div": _exact(operator.truediv, np.divide),
     "sqrt": _exact(math.sqrt, np.sqrt),
@@ -106,8 +108,8 @@ _FLOAT: dict[str, Callable[..., Number]] = {
 # `widen` makes an index wider. `widen(i + 1)` may become `widen(i) + 1`, which differs only out of range.
 CONVERSIONS = frozenset({"cast", "widen", "bitcast"})
 INTEGER_ONLY = frozenset(_INTEGER | _BITS)
-FLOAT_ONLY = frozenset(_FLOAT)
-_FUNCTIONS = _ANY_TYPE | _INTEGER | _FLOAT
+FLOAT_ONLY = frozenset(FLOAT)
+_FUNCTIONS = _ANY_TYPE | _INTEGER | FLOAT
 KINDS = frozenset(_FUNCTIONS | _BITS) | CONVERSIONS
 
 

@@ -206,8 +206,11 @@ def _extreme(kind: str, python: Binary, logical: str) -> Binary:
 
 def real_function(kind: str) -> Callable[..., Any]:
     """A function of floats. Integers are converted to the default float type."""
+    on_floats = semantics.FLOAT[kind]
 
     def apply(*operands: Any) -> Any:
+        if type(operands[0]) in dtypes.PYTHON_NUMBERS and type(operands[-1]) in dtypes.PYTHON_NUMBERS:
+            return on_floats(*operands)
         if _are_known(operands[0], operands[-1]):
             return _in_python(kind, *operands)
         return emit(kind, _real(_numeric_type(operands[0], operands[-1])), *operands)

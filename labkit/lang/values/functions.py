@@ -30,8 +30,11 @@ def _lifted(name: str, scalar: Callable[..., Any], arity: int = 1) -> Callable[.
 def _rounding(kind: str) -> Callable[..., Any]:
     real = arithmetic.real_function(kind)
 
+    def scalar(a: Any) -> Any:
+        return real(a) if is_real(a) else a
+
     def function(x: Any, dtype: Any = None) -> Any:
-        whole = elementwise(lambda a: real(a) if is_real(a) else a, x)
+        whole = elementwise(scalar, x)
         return whole if dtype is None else cast(whole, dtype)
 
     function.__name__ = function.__qualname__ = kind

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import repeat
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -274,23 +274,31 @@ class Matrix(Operators):
         return Matrix.rows(cols).transpose()
 
 
-def _swizzle_property(name: str) -> property:
-    def locate(matrix: Matrix) -> tuple[Shape, list[int | DynamicIndex]]:
-        if (found := components.swizzle(matrix.shape, name)) is None:
-            problem = hinted(f"a matrix has no `{name}`", "write `m[i, j]`")
-            raise also(TaichiIndexError, AttributeError)(problem)
-        return found
+class _Swizzle:
+    """An attribute such as `x` or `zyx`."""
 
-    def read(matrix: Matrix) -> Any:
-        shape, positions = locate(matrix)
+    __slots__ = ("_name",)
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, matrix: Matrix | None, owner: type) -> Any:
+        if matrix is None:
+            return self
+        shape, positions = components.swizzle(matrix.shape, self._name) or self._refuse()
         return matrix._read(shape, positions) if shape else matrix.entries[positions[0]]
 
-    return property(read, lambda matrix, value: matrix._write(*locate(matrix), value))
+    def __set__(self, matrix: Matrix, value: Any) -> None:
+        matrix._write(*(components.swizzle(matrix.shape, self._name) or self._refuse()), value)
+
+    def _refuse(self) -> NoReturn:
+        problem = f"a matrix has no `{self._name}`"
+        raise also(TaichiIndexError, AttributeError)(hinted(problem, "write `m[i, j]`"))
 
 
 # A `__getattr__` and a `__setattr__` would be shorter, but would slow down every use of any attribute.
 for _name in components.SWIZZLES:
-    setattr(Matrix, _name, _swizzle_property(_name))
+    setattr(Matrix, _name, _Swizzle(_name))
 
 
 class Vector(Matrix):
@@ -338,11 +346,16 @@ def _flatten(value: Any) -> tuple[Shape, list[Any]]:
         return value.shape, value.ravel().tolist()
     if not isinstance(value, ARRAY_LIKE):
         return (), [value]
-    parts = [_flatten(part) for part in value]
-    shapes = {shape for shape, _ in parts}
-    if len(shapes) > 1:
-        raise ValueError("the rows of a matrix must have one length, and the entries of a vector be scalars")
-    return (len(parts), *next(iter(shapes), ())), [entry for _, entries in parts for entry in entries]
+    inner: Shape | None = None
+    entries = []
+    for shape, more in map(_flatten, value):
+        if inner not in (None, shape):
+            raise ValueError(
+                "the rows of a matrix must have one length, and the entries of a vector be scalars"
+            )
+        inner = shape
+        entries += more
+    return (len(value), *(inner or ())), entries
 
 
 def unified(entries: Sequence[Any]) -> list[Any]:
@@ -396,6 +409,10 @@ def _are_for_numpy(operands: Sequence[Any]) -> bool:
 
 def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
     """Apply a function of scalars to each entry. Scalar operands are repeated."""
+    if type(operands[0]) in PLAIN_SCALARS and (
+        len(operands) == 1 or PLAIN_SCALARS.issuperset(map(type, operands))
+    ):
+        return function(*operands)
     shape: Shape = ()
     columns = []
     for value in operands:
