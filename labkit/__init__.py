@@ -155,7 +155,7 @@ __version__ = "0.1.0"
 
 kernel, func, real_func, pyfunc = _Kernel, _Func, _Func, _PyFunc
 inv, Tape = Matrix.inverse, ad.Tape
-MeshInstance = Mesh
+MeshInstance, sparse_matrix_builder = Mesh, types.sparse_matrix_builder
 
 i, j, k, l = axes(0), axes(1), axes(2), axes(3)  # noqa: E741
 ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l

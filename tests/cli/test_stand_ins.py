@@ -9,6 +9,11 @@ from labkit.base.taichi_alias import standing_in
 
 IMPORTS = """
 import taichi.lang.impl, taichi.lang.ops as ops, taichi.types.primitive_types, taichi.types.quant
+import taichi.linalg, taichi.sparse, taichi.ui, taichi.ui.utils, taichi.lang.simt, taichi.simt.warp
+from taichi.algorithms import PrefixSumExecutor
+from taichi.linalg import SparseMatrixBuilder
+from taichi.linalg.matrixfree_cg import LinearOperator
+from taichi.ui.utils import euler_to_vec
 from taichi._lib import core
 from taichi.experimental import real_func
 from taichi.lang import impl, Matrix

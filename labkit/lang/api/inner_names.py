@@ -14,7 +14,7 @@ import numpy as np
 
 from labkit.base.scalars import SCALAR_TYPES, DataType
 from labkit.lang.ad.kernel_grad import Kernel
-from labkit.lang.api import archs, compound, math, profiler, startup, types
+from labkit.lang.api import archs, compound, linalg, math, profiler, startup, types
 from labkit.lang.core import tracing
 from labkit.lang.fields.arrays import ArrayArgument, ArrayType
 from labkit.lang.functions.func import Func
@@ -176,6 +176,10 @@ def _members() -> dict[str, Mapping[str, Any]]:
         "types.utils": of_types,
         **{f"profiler.{name}_profiler": of_profiler for name in ("kernel", "memory", "scoped")},
         "profiler.kernel_metrics": vars(profiler),
+        **{
+            f"linalg.{name}": vars(linalg)
+            for name in ("matrixfree_cg", "sparse_cg", "sparse_matrix", "sparse_solver")
+        },
         "experimental": {},
         "_lib": {},
         "_lib.core": {

@@ -1,5 +1,7 @@
 """The names of Taichi that labkit leaves out."""
 
+from typing import NoReturn
+
 from labkit.lang.core.diagnostics import UnavailableNameError
 
 _LEFT_OUT = {
@@ -11,6 +13,15 @@ _LEFT_OUT = {
 _REASONS = {
     name: f"labkit leaves out {feature}" for feature, names in _LEFT_OUT.items() for name in names.split()
 }
+
+
+def left_out(owner: str, name: str) -> property:
+    """A member that raises. A `__getattr__` would slow down every other attribute of its class."""
+
+    def refuse(_: object) -> NoReturn:
+        raise missing_attribute(owner, name)
+
+    return property(refuse)
 
 
 def missing_attribute(owner: str, name: str) -> AttributeError:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from labkit.base.quantized import QuantType
 from labkit.base.scalars import DataType, Number
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import also, hinted
-from labkit.lang.core.unavailable import missing_attribute
+from labkit.lang.core.unavailable import left_out
 from labkit.lang.fields import range_checks, transfers
 from labkit.lang.fields.component import DERIVATIVE_KINDS, Component, DerivativeKind, with_cell_access
 from labkit.lang.values import batched_writes, components, dtypes
@@ -83,6 +83,10 @@ def _entries_from_python(shape: Shape, value: Any) -> Sequence[Any]:
     return entries_for(shape, tensors.on_host(value))
 
 
+def _long_axes(shape: Shape) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
 def _components(array: NDArray[Any]) -> list[NDArray[Any]]:
     return [array[..., at] for at in range(array.shape[-1])]
 
@@ -93,6 +97,7 @@ class Field(ABC):
     dtype: DataType
     name: str
     element_shape: Shape = ()
+    from_paddle, to_paddle = left_out("field", "from_paddle"), left_out("field", "to_paddle")
 
     @abstractmethod
     def scalar_fields(self) -> tuple["ScalarField", ...]:
@@ -191,12 +196,14 @@ class Field(ABC):
         return array.astype(dtype.numpy if isinstance(dtype, DataType) else dtype, copy=False)
 
     def from_numpy(self, arr: Any) -> None:
+        """Copy from an array of the field's shape. Axes of length 1 may be missing from it, or added."""
         tracing.require_python_scope("`from_numpy`")
         array = given = np.asarray(arr)
         scalars = self.scalar_fields()
         if array.dtype.kind not in "biuf":
             raise TypeError(f"a field holds real numbers, not an array of {array.dtype}")
-        self._require_shape(array.shape)
+        if _long_axes(array.shape) != _long_axes(self.shape + self.element_shape):
+            self._require_shape(array.shape)
         range_checks.require_array(self.dtype, array)
         with np.errstate(over="ignore", invalid="ignore"):
             array = array.astype(self.dtype.numpy, copy=False).reshape(*self.shape, len(scalars))
@@ -237,7 +244,11 @@ class Field(ABC):
         """As `from_numpy`, for a PyTorch tensor on any device."""
         if not tensors.is_tensor(arr):
             raise TypeError(f"`from_torch` takes a PyTorch tensor, not `{type(arr).__name__}`")
-        if arr.is_cuda and config.current().on_gpu and str(arr.dtype) == f"torch.{self.dtype.numpy}":
+        is_alike = (str(arr.dtype), arr.shape) == (
+            f"torch.{self.dtype.numpy}",
+            self.shape + self.element_shape,
+        )
+        if arr.is_cuda and config.current().on_gpu and is_alike:
             self.from_cupy(arr)
         else:
             self.from_numpy(tensors.on_host(arr))
@@ -301,13 +312,6 @@ class Field(ABC):
         placed = all(scalar.is_placed for scalar in self.scalar_fields())
         element = "".join(f"{n} x " for n in self.element_shape) + str(self.quant or self.dtype)
         return f"<field of {element}, {f'shape {self.shape}' if placed else 'not placed'}>"
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            if hasattr(type(self), name):  # The property has raised, as the field is not placed.
-                return object.__getattribute__(self, name)
-            raise missing_attribute("field", name)
 
 
 class ScalarField(Component, Field):

@@ -54,7 +54,7 @@ class StructField(Field):
 
     def __getattr__(self, name: str) -> Any:
         members = vars(self).get("field_dict", {})
-        return members[name] if name in members else super().__getattr__(name)  # type: ignore[misc]
+        return members[name] if name in members else object.__getattribute__(self, name)  # Raises why.
 
     @cached_property
     def cell_access(self) -> Cells:

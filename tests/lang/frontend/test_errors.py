@@ -154,6 +154,8 @@ def test_captured_python_objects_are_not_changed(run_body):
     "use",
     [
         "ti.Texture",
+        "ti.field(float, 1).to_paddle()",
+        "ti.Struct.field({'a': float}, 1).from_paddle",
         "ti.init(ti.vulkan, enable_fallback=False)",
     ],
 )

@@ -223,3 +223,11 @@ in_kernel("v[0] = [100, 100]\nm[0] = [[100, 100]]\nprint(v[0], m[0])")  #> [4, 1
 ti.Vector.field(2, [ti.f32, ti.f32], shape=1)  #> [[0.0, 0.0]]
 ti.Vector.field(3, [quant.int(5), quant.int(9)])  #> AssertionError
 ti.Vector.field(2, [quant.int(5), quant.fixed(9)])  #> TaichiRuntimeError
+
+# %% from_numpy and axes of length 1
+x, v, one = ti.field(ti.i32, (3, 1)), ti.Vector.field(2, ti.i32, 2), ti.Vector.field(1, ti.i32, 2)
+v.from_numpy(np.arange(4, dtype=np.int32).reshape(2, 2, 1)), v  #> [None, [[0, 1], [2, 3]]]
+x.from_numpy(np.arange(3)), x  #!> [None, [[0], [1], [2]]]
+x.from_numpy(np.ones((1, 3, 1, 1))), x  #!> [None, [[1], [1], [1]]]
+one.from_numpy(np.arange(2)), one  #!> [None, [[0], [1]]]
+v.from_numpy(np.zeros((4, 1)))  #!> ValueError
