@@ -1,7 +1,6 @@
 """The drawing methods of `ti.GUI`. Positions run from (0, 0), bottom left, to (1, 1); radii are in pixels."""
 
 import functools
-import importlib
 import math
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from labkit.gui import raster
 from labkit.io.arguments import (
     ArgumentTypeError,
     Floats,
@@ -73,9 +73,7 @@ class Canvas:
         from matplotlib import colormaps
         from scipy.ndimage import zoom
 
-        values = _grid("scalar_field", scalar_field, ())
-        if normalize:
-            values = (values - values.min()) / (np.ptp(values) or 1)
+        values = scalar_grid(scalar_field, normalize)
         self.set_image(
             colormaps["plasma"](zoom(values, np.divide(self.res, values.shape), order=1, mode="nearest"))
         )
@@ -91,21 +89,21 @@ class Canvas:
         count = len(centres)
         if palette is not None:
             color = from_palette(palette, palette_indices, count)
-        _raster().strokes(self.img, centres, centres, radii(radius, count), colors(color, count))
+        raster.strokes(self.img, centres, centres, radii(radius, count), _rgb(color, count))
 
     def line(self, begin: Any, end: Any, radius: float = 1, color: int = WHITE) -> None:
         self.lines(one_point(begin), one_point(end), one_radius(radius), one_color(color))
 
     def lines(self, begin: Any, end: Any, radius: Any = 1, color: Any = WHITE) -> None:
         begins, ends = self._from_pixel_centres(begin=begin, end=end)
-        _raster().strokes(self.img, begins, ends, radii(radius, len(ends)), colors(color, len(ends)))
+        raster.strokes(self.img, begins, ends, radii(radius, len(ends)), _rgb(color, len(ends)))
 
     def triangle(self, a: Any, b: Any, c: Any, color: int = WHITE) -> None:
         self.triangles(one_point(a), one_point(b), one_point(c), one_color(color))
 
     def triangles(self, a: Any, b: Any, c: Any, color: Any = WHITE) -> None:
-        corners = self._from_pixel_centres(a=a, b=b, c=c)
-        _raster().triangles(self.img, *corners, colors(color, len(corners[0])))
+        a, b, c = self._from_pixel_centres(a=a, b=b, c=c)
+        raster.triangles(self.img, a, b, c, _rgb(color, len(a)))
 
     def rect(self, topleft: Any, bottomright: Any, radius: float = 1, color: int = WHITE) -> None:
         """Draw the outline of a rectangle."""
@@ -130,9 +128,8 @@ class Canvas:
         tails, shafts = points(orig=orig, direction=direction)
         heads = tails + shafts
         self.lines(tails, heads, radius, color)
-        for turn in (math.radians(-angle), math.radians(angle)):
-            cos, sin = math.cos(turn), math.sin(turn)
-            self.lines(heads, heads - tip_scale * shafts @ [[cos, sin], [-sin, cos]], radius, color)
+        for ends in barbs(heads, shafts, tip_scale, angle):
+            self.lines(heads, ends, radius, color)
 
     def point_field(self, radius: Any, color: Any = WHITE, bound: float = 0.5) -> None:
         """A grid of circles with the radii of a 2D array, `bound` cells away from the border."""
@@ -148,10 +145,7 @@ class Canvas:
 
     def vector_field(self, vector_field: Any, arrow_spacing: int = 5, color: int = WHITE) -> None:
         """An arrow for every `arrow_spacing`-th cell, scaled to the field's longest vector."""
-        grid = _grid("vector_field", vector_field, (2,))
-        grid *= _LONGEST_FIELD_ARROW / (np.linalg.norm(grid, axis=2).max() or 1)
-        cells = np.mgrid[: grid.shape[0] : arrow_spacing, : grid.shape[1] : arrow_spacing].reshape(2, -1)
-        self.arrows(cells.T / grid.shape[:2], grid[cells[0], cells[1]], color=color)
+        self.arrows(*field_arrows(vector_field, arrow_spacing, _LONGEST_FIELD_ARROW), color=color)
 
     def text(self, content: str, pos: Any, font_size: float = 15, color: int = WHITE) -> None:
         """Draw text with its top left corner at `pos`."""
@@ -175,9 +169,34 @@ class Canvas:
         return [array * self.res - 0.5 for array in points(**named)]
 
 
-def _raster() -> Any:
-    """Imports the rasterizer on first use, so that a program that only shows images never loads Numba."""
-    return importlib.import_module("labkit.gui.raster")
+def scalar_grid(scalar_field: Any, normalize: bool) -> NDArray[np.float64]:
+    """The values of a 2D field. `normalize` takes the finite ones to the range from 0 to 1."""
+    values = _grid("scalar_field", scalar_field, ())
+    if normalize and (finite := values[np.isfinite(values)]).size:
+        values = (values - finite.min()) / (np.ptp(finite) or 1)
+    return values
+
+
+def field_arrows(vector_field: Any, spacing: int, longest: float) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The tails and the shafts of an arrow for every `spacing`-th cell of a 2D field."""
+    if not spacing >= 1:
+        raise ValueError(f"`arrow_spacing` must be 1 or more, not {spacing!r}")
+    grid = _grid("vector_field", vector_field, (2,))
+    lengths = np.hypot(grid[..., 0], grid[..., 1])
+    grid[~np.isfinite(lengths)] = np.nan
+    scale = longest / (lengths[np.isfinite(lengths)].max(initial=0) or 1)
+    cells = np.mgrid[: grid.shape[0] : spacing, : grid.shape[1] : spacing].reshape(2, -1)
+    return cells.T / grid.shape[:2], grid[cells[0], cells[1]] * scale
+
+
+def barbs(heads: NDArray[Any], shafts: NDArray[Any], scale: float, angle: float) -> list[NDArray[Any]]:
+    """The far ends of the arrows' two barbs, which are at `angle` degrees to the shafts."""
+    cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+    return [heads - scale * shafts @ [[cos, turn], [-turn, cos]] for turn in (-sin, sin)]
+
+
+def _rgb(color: Any, count: int) -> NDArray[np.float64]:
+    return np.column_stack(hex_to_rgb(colors(color, 1 if isinstance(color, int) else count)))
 
 
 @functools.lru_cache(maxsize=32)

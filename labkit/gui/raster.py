@@ -1,69 +1,104 @@
-"""Draws batches of shapes, in order, into an image of shape (width, height, 4). Positions are in pixels.
+"""Paints batches of flat shapes, in order, into an f32 image of shape (width, height, 4).
 
-These are Numba's and not kernels, so that drawing leaves no trace in tapes, profiles and experiments.
-A shape with a position that is not finite is skipped.
+Positions are in pixels, and pixel [x, y] lies at (x, y). A shape with a position that is not finite is
+skipped. Each thread owns strips of the image and goes through all shapes, so their order holds.
 """
 
-import math
-from typing import Any
+import numpy as np
 
-import numba
+from labkit.base.scalars import f32, f64, i32
+from labkit.gui import geometry
+from labkit.gui.drawing_kernel import DrawingKernel, array_of
+from labkit.gui.geometry import is_finite, nth, whole_numbers_between
+from labkit.lang.api.compound import Vector
+from labkit.lang.api.math import clamp
+from labkit.lang.frontend.intrinsics import loop_config
+from labkit.lang.values.functions import cast, select, sqrt
 
-
-@numba.njit(cache=True)
-def _pixels_between(low: float, high: float, size: int) -> tuple[int, int]:
-    return int(min(max(low, 0.0), size)), int(min(max(high + 1.0, 0.0), size))
-
-
-@numba.njit(cache=True)
-def _blend(image: Any, x: int, y: int, color: int, cover: float) -> None:
-    if cover > 0.0:
-        for channel in range(3):
-            value = (color >> (16 - 8 * channel) & 255) / 255
-            image[x, y, channel] = (
-                value if cover >= 1.0 else value * cover + image[x, y, channel] * (1 - cover)
-            )
+_STRIP = 64  # Columns.
+_SHAPES_FOR_THREADS = 16  # Fewer are not worth waking them.
+_Points, _Colours, _Numbers = array_of(f64, 2), array_of(f32, 3), array_of(f32)
 
 
-@numba.njit(cache=True)
-def strokes(image: Any, begins: Any, ends: Any, radii: Any, colors: Any) -> None:
-    """Lines with round ends and a soft edge. One of length zero is a disc."""
-    for at in range(len(begins)):
-        ax, ay, radius = begins[at, 0], begins[at, 1], radii[at]
-        dx, dy = ends[at, 0] - ax, ends[at, 1] - ay
-        squared = dx * dx + dy * dy
-        if not math.isfinite(squared + radius):
-            continue
-        inverse = 1.0 / squared if squared > 1e-12 else 0.0
-        left, right = _pixels_between(ax + min(dx, 0.0) - radius, ax + max(dx, 0.0) + radius, image.shape[0])
-        for x in range(left, right):
-            # Only the part of the line within `radius` of this column can reach it.
-            first, last = 0.0, dy
-            if abs(dx) > 1.0:
-                first = dy * min(max((x - radius - ax) / dx, 0.0), 1.0)
-                last = dy * min(max((x + radius - ax) / dx, 0.0), 1.0)
-            low, high = ay + min(first, last) - radius, ay + max(first, last) + radius
-            bottom, top = _pixels_between(low, high, image.shape[1])
-            for y in range(bottom, top):
-                along = min(max(((x - ax) * dx + (y - ay) * dy) * inverse, 0.0), 1.0)
-                distance = math.sqrt((x - ax - along * dx) ** 2 + (y - ay - along * dy) ** 2)
-                _blend(image, x, y, colors[at], radius - distance)
+def strokes(image, begins, ends, radii, colours, end_colours=None):
+    """Lines with round ends, which fade over their last pixel. One of length zero is a disc.
+
+    `radii` and the RGB colours have an entry for each line, or one for all.
+    """
+    points = _own(f64, begins, ends)
+    looks = _own(f32, radii, colours, colours if end_colours is None else end_colours)
+    _strokes(image.reshape(len(image), -1), _strip_width(image, begins), *points, *looks)
 
 
-@numba.njit(cache=True)
-def triangles(image: Any, a: Any, b: Any, c: Any, colors: Any) -> None:
+def triangles(image, a, b, c, colours):
     """Edges are hard and count as inside, so that the triangles of a mesh leave no cracks."""
-    for at in range(len(a)):
-        ax, ay, bx, by, cx, cy = a[at, 0], a[at, 1], b[at, 0], b[at, 1], c[at, 0], c[at, 1]
-        area = (bx - ax) * (cy - ay) - (by - ay) * (cx - ax)
-        if area == 0.0 or not math.isfinite(area):
-            continue
-        left, right = _pixels_between(min(ax, bx, cx), max(ax, bx, cx), image.shape[0])
-        bottom, top = _pixels_between(min(ay, by, cy), max(ay, by, cy), image.shape[1])
-        for x in range(left, right):
-            for y in range(bottom, top):
-                ab = (ax - x) * (by - y) - (ay - y) * (bx - x)
-                bc = (bx - x) * (cy - y) - (by - y) * (cx - x)
-                ca = (cx - x) * (ay - y) - (cy - y) * (ax - x)
-                if min(ab * area, bc * area, ca * area) >= 0.0:
-                    _blend(image, x, y, colors[at], 1.0)
+    _triangles(image, _strip_width(image, a), *_own(f64, a, b, c), *_own(f32, colours))
+
+
+def _own(dtype, *arrays):
+    """Copies, since arrays that overlap or have gaps would compile another kernel."""
+    return [np.array(array, dtype.numpy, order="C") for array in arrays]
+
+
+def _strip_width(image, shapes):
+    return _STRIP if len(shapes) >= _SHAPES_FOR_THREADS else len(image)
+
+
+@DrawingKernel
+def _strokes(
+    columns: _Numbers,
+    width: i32,
+    begins: _Points,
+    ends: _Points,
+    radii: _Numbers,
+    colours: _Colours,
+    end_colours: _Colours,
+):
+    loop_config(block_dim=1, vector_loop="inner", versions="one")
+    for strip in range((columns.shape[0] + width - 1) // width):
+        first, stop = strip * width, min(strip * width + width, columns.shape[0])
+        for at in range(begins.shape[0]):
+            begin, end, radius = begins[at], ends[at], nth(radii, at)
+            low, high = min(begin, end) - radius, max(begin, end) + radius
+            if (high.x >= first) & (low.x < stop) and is_finite((end - begin).norm_sqr() + radius):
+                planes = geometry.segment_planes(begin, end)
+                colour, change = nth(colours, at), nth(end_colours, at) - nth(colours, at)
+                per_pixel = cast(1 / max(-planes[1, 2] - planes[2, 2], 1e-9), f32)
+                left, right = whole_numbers_between(max(low.x, first), high.x, stop)
+                for x in range(left, right):
+                    lowest, highest = low.y, high.y
+                    if begin.x != end.x:
+                        lowest, highest = geometry.rows_inside(
+                            geometry.band(planes, radius), x, x, lowest, highest
+                        )
+                    bottom, top = whole_numbers_between(lowest, highest, columns.shape[1] // 4)
+                    # From here f32 will do, however far away the ends are.
+                    start, step = cast(planes @ Vector([x, bottom, 1]), f32), cast(planes[:, 1], f32)
+                    # Each lane takes one channel, so that a small disc fills a vector and none is shuffled.
+                    for k in range(4 * (top - bottom)):
+                        offsets = start + step * (k >> 2)
+                        cover = min(radius - sqrt(geometry.squared_distance(offsets)), 1)
+                        rgb = colour + change * clamp(-offsets[1] * per_pixel, 0, 1)
+                        paint = select(k & 3 == 0, rgb[0], select(k & 3 == 1, rgb[1], rgb[2]))
+                        under = columns[x, 4 * bottom + k]
+                        blend = select(cover < 1, under + (paint - under) * cover, paint)
+                        columns[x, 4 * bottom + k] = select((cover > 0) & (k & 3 != 3), blend, under)
+
+
+@DrawingKernel
+def _triangles(image: array_of(f32, 4), width: i32, a: _Points, b: _Points, c: _Points, colours: _Colours):
+    loop_config(block_dim=1, lanes=1)
+    for strip in range((image.shape[0] + width - 1) // width):
+        first, stop = strip * width, min(strip * width + width, image.shape[0])
+        for at in range(a.shape[0]):
+            low, high = min(a[at], b[at], c[at]), max(a[at], b[at], c[at])
+            if (high.x >= first) & (low.x < stop):
+                planes = geometry.barycentric_planes(*[Vector([*each[at], 1]) for each in (a, b, c)])
+                if is_finite(planes.sum()):
+                    planes, colour = geometry.widened(planes, 1e-9), nth(colours, at)
+                    left, right = whole_numbers_between(max(low.x, first), high.x, stop)
+                    for x in range(left, right):
+                        lowest, highest = geometry.rows_inside(planes, x, x, low.y, high.y)
+                        bottom, top = whole_numbers_between(lowest, highest, image.shape[1])
+                        for y in range(bottom, top):
+                            image[x, y].xyz = colour

@@ -13,6 +13,7 @@ from labkit.io.arguments import ArgumentTypeError, Floats, one_number
 from labkit.lang.values.matrix import Vector
 
 _STEEPEST_PITCH = 0.99 * math.pi / 2
+_FARTHEST = 1e30  # Sums of such numbers still fit an f32.
 _FRAMES_PER_SECOND = 60  # Speeds are given for one such frame.
 _LONGEST_STEP_SECONDS = 0.25  # A pause, such as a compilation, must not throw the camera out of the scene.
 
@@ -78,7 +79,8 @@ class Camera:
         """From the world to the camera's own space, in which it looks along -z with y up."""
         eye, target, up = self._placement()
         back = _unit(eye - target)
-        right = _unit(np.cross(up, back))
+        right = np.cross(up, back)
+        right = _unit(right if right.any() else np.cross(np.roll(-back, 1), back))  # It looks along `up`.
         matrix = np.eye(4)
         matrix[:3, :3] = np.column_stack([right, np.cross(back, right), back])
         matrix[3, :3] = -eye @ matrix[:3, :3]
@@ -98,6 +100,19 @@ class Camera:
                 matrix[2:, 2:] = [[1 / (far - near), 0], [far / (far - near), 1]]
             return matrix.astype(np.float32)
 
+    def fault(self) -> str | None:
+        """Why this camera cannot make a picture, if it cannot."""
+        eye, target, _ = placement = self._placement()
+        if not (np.abs(placement) < _FARTHEST).all() or (eye == target).all():
+            return "`position` and `lookat` must be two finite points, and `up` finite"
+        if self._mode is ProjectionMode.Perspective:
+            is_sound = 0 < self._fov < 180 and 0 < self._near < self._far
+            rule = "`fov` must be between 0 and 180, and `z_near` between 0 and `z_far`"
+        else:
+            is_sound = self._near < self._far
+            rule = "`left` must differ from `right`, `top` from `bottom`, and `z_near` be less than `z_far`"
+        return None if is_sound and (np.abs(self.get_projection_matrix(1)) < _FARTHEST).all() else rule
+
     def track_user_inputs(
         self,
         window: Any,
@@ -113,7 +128,7 @@ class Camera:
 
         eye, target, up = self._placement()
         front = _unit(target - eye)
-        ways = {"ws": front, "ad": np.cross(up, front), "eq": up}
+        ways = {("w", "s"): front, ("a", "d"): np.cross(up, front), ("e", "q"): up}
         heading = sum(
             way * (window.is_pressed(to) - window.is_pressed(fro)) for (to, fro), way in ways.items()
         )
@@ -144,4 +159,4 @@ def _vector(*coordinates: float) -> Any:
 
 
 def _unit(vector: NDArray[Any]) -> NDArray[np.float64]:
-    return vector / (math.hypot(*vector) or 1.0)
+    return np.asarray(vector / (math.hypot(*vector) or 1.0))

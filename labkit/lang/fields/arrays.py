@@ -4,7 +4,7 @@ import copy
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from labkit.lang.values.matrix_type import MatrixType
 from labkit.runtime import tensors
 from labkit.runtime.cuda.arrays import Array, DeviceArray, address_of, byte_range, is_on_device
 from labkit.runtime.storage.resident import ResidentArray
-
-_SHORT_AXIS = 4
 
 
 class ArrayMismatchError(TaichiRuntimeTypeError, ValueError):
@@ -63,6 +61,7 @@ class ArrayType:
     element_dim: int | None = None
     element_shape: Shape | None = None
     field_dim: None = None
+    short_axis: ClassVar[int] = 4  # The sizes of last axes up to this long are compiled in.
 
     def __post_init__(self) -> None:
         if self.field_dim is not None:
@@ -217,7 +216,7 @@ def _examined(
         raise ValueError(
             f"`{name}` takes an array of shape ({', '.join([*axes, *map(str, sizes)])}), not {shape}"
         )
-    while free > 1 and 0 < shape[free - 1] <= _SHORT_AXIS:
+    while free > 1 and 0 < shape[free - 1] <= annotation.short_axis:
         free -= 1
     steps = [stride // dtype.nbytes for stride in strides or ()]
     overlaps = view is not None

@@ -42,6 +42,9 @@ class _Instance(NamedTuple):
 
 
 class Kernel(Decorated):
+    internal = False
+    """True if its launches are not the user's work, so that no hook or profiler sees them."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         names = [name for name, _ in self.signature.leaves]
@@ -173,6 +176,7 @@ class Kernel(Decorated):
                 source=compilation.source_text,
                 front_end_seconds=time.perf_counter() - started,
                 on_release=evict,
+                internal=self.internal,
             )
             started = time.perf_counter()
             return program

@@ -85,7 +85,7 @@ class Recorder:
             wrappers.close()
 
     def _record(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if not self._is_users_call():
+        if not self._is_users_call() or (isinstance(args[0], Kernel) and args[0].internal):
             return function(*args, **kwargs)
         result = self.unrecorded(function, *args, **kwargs)
         self._add(Call(function, tuple(map(differentiation.plain, args)), kwargs))

@@ -1,0 +1,1 @@
+"""The kernels that draw a `ti.ui` frame."""
