@@ -112,6 +112,7 @@ from labkit.lang.frontend.intrinsics import (
 )
 from labkit.lang.functions.func import Func as _Func
 from labkit.lang.functions.func import PyFunc as _PyFunc
+from labkit.lang.functions.func import RealFunc as _RealFunc
 from labkit.lang.functions.func import data_oriented
 from labkit.lang.functions.signatures import ref, template
 from labkit.lang.linalg.decompositions import polar_decompose, svd
@@ -153,7 +154,7 @@ from labkit.lang.values.functions import (
 
 __version__ = "0.1.0"
 
-kernel, func, real_func, pyfunc = _Kernel, _Func, _Func, _PyFunc
+kernel, func, real_func, pyfunc = _Kernel, _Func, _RealFunc, _PyFunc
 inv, Tape = Matrix.inverse, ad.Tape
 MeshInstance, sparse_matrix_builder = Mesh, types.sparse_matrix_builder
 

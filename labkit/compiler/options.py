@@ -12,6 +12,7 @@ class Options:
 
     `without` has the names of optimizations that are switched off, from `pipeline.OPTIMIZATIONS`.
     `bls` ignores `ti.block_local`, honours it, or also caches the other fields that a block reuses.
+    `gpu_call_depth` is how deep a recursion may go on a GPU, which keeps a stack for every thread.
     """
 
     threads: int = 1
@@ -20,6 +21,7 @@ class Options:
     plan: LoopPlan = OPEN
     without: frozenset[str] = frozenset()
     bls: Literal["off", "on", "auto"] = "on"
+    gpu_call_depth: int = 100
 
     def changed(self, **changes: Any) -> Self:
         """A copy with other values for some options, or for choices of the plan."""

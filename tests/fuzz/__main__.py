@@ -9,6 +9,7 @@ from pathlib import Path
 
 from labkit.runtime.cuda import stream
 from tests.cuda.emulator import Emulator
+from tests.fuzz.calls import program_with_calls
 from tests.fuzz.comparison import faults, ways, ways_on_one_thread
 from tests.fuzz.in_place import in_place_program
 from tests.fuzz.programs import random_program
@@ -28,6 +29,7 @@ def main():
     parser.add_argument(
         "--in-place", action="store_true", help="loops whose iterations depend on each other, on one thread"
     )
+    parser.add_argument("--calls", action="store_true", help="move statements into real functions")
     given = parser.parse_args()
     faulthandler.enable()
     os.environ["LABKIT_VERIFY_IR"] = "1"
@@ -39,6 +41,8 @@ def main():
             source, chosen = random_program(seed), ways(seed, cuda=seed % given.cuda_every == 0)
             if given.in_place:
                 source, chosen = in_place_program(seed), ways_on_one_thread(seed)
+            if given.calls:
+                source = program_with_calls(seed, in_place=given.in_place)
             if found := list(faults(source, seed, chosen, aarch64=seed % 3 == 0)):
                 failed.append(seed)
                 for way, fault in found:

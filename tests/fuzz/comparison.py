@@ -10,10 +10,12 @@ from unittest import mock
 
 import numpy as np
 
+import labkit
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.options import Options
 from labkit.compiler.pipeline import OPTIMIZATIONS
 from labkit.compiler.recipes import Recipe
+from labkit.compiler.schedule import cost_model
 from labkit.compiler.schedule.cpu_target import Target, host
 from labkit.lang.core import tracing
 from labkit.runtime import config, kernel_cache, random_stream, workspace
@@ -131,6 +133,10 @@ def run(source, seed, way):
     settings = config.Config(backend=way.backend, options=way.options, offline_cache=False)
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
+        if way is INTERPRETER:  # The reference inlines all that it can, and most other ways nothing.
+            stack.enter_context(mock.patch.object(labkit, "real_func", labkit.func))
+        elif way.name != "odd":
+            stack.enter_context(mock.patch.object(cost_model, "inlines", lambda size, calls: False))
         program = _load(source, seed)
         main = program["main"]
         arrays = [program[name] for name in NAMES if f"{name} = ti.ndarray" in source]

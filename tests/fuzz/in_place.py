@@ -9,10 +9,10 @@ from tests.fuzz.programs import Writer
 def in_place_program(seed):
     """As `random_program`."""
     rng = random.Random(seed)
-    return _InPlaceWriter(rng, Data(rng, large=False)).program()
+    return InPlaceWriter(rng, Data(rng, large=False)).program()
 
 
-class _InPlaceWriter(Writer):
+class InPlaceWriter(Writer):
     """Its loops are small, so that many are only nearly dependent, and must be right as vector code."""
 
     def parallel_loop(self):

@@ -6,6 +6,7 @@ from labkit.compiler.analysis import loop_patterns
 from labkit.compiler.cpu import iteration_order, vector_ops
 from labkit.compiler.options import Options
 from labkit.compiler.passes.reductions.copies import SumCopies
+from tests.fuzz.calls import program_with_calls
 from tests.fuzz.comparison import CUDA, INTERPRETER, Way, faults, ways, ways_on_one_thread
 from tests.fuzz.in_place import in_place_program
 from tests.fuzz.programs import random_program
@@ -24,6 +25,15 @@ def test_cpu_code_agrees_and_aarch64_code_is_valid(seed):
 def test_dependent_iterations_agree_on_one_thread(seed):
     source = in_place_program(seed)
     assert not list(faults(source, seed, ways_on_one_thread(seed))), source
+
+
+@pytest.mark.parametrize(("seed", "in_place"), [(3, False), (6, False), (5, True)])
+def test_real_functions_agree_with_inlined_ones(seed, in_place):
+    source, chosen = (
+        program_with_calls(seed, in_place=in_place),
+        (ways_on_one_thread if in_place else ways)(seed),
+    )
+    assert not list(faults(source, seed, chosen, aarch64=seed == 3)), source
 
 
 def test_a_missed_dependence_is_noticed(monkeypatch):

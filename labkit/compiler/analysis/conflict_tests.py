@@ -10,6 +10,7 @@ from typing import NamedTuple
 from labkit.compiler.analysis.dependence import Dependence, are_comparable
 from labkit.compiler.analysis.references import READ, LoopBody, Reference
 from labkit.compiler.analysis.subscripts import Subscript
+from labkit.compiler.ir.calls import Function
 from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.ops import Op
 
@@ -100,6 +101,7 @@ def _is_irregular(body: LoopBody, test: Test) -> bool:
 def _tests(body: LoopBody, dependence: Dependence) -> Iterator[Test]:
     first, second = dependence
     in_one_loop = first.inner_loop is not None and first.inner_loop is second.inner_loop
+    in_one_loop |= isinstance(first.inner_loop, Function)  # It stands first, but may be called anywhere.
     if first.op is second.op and not in_one_loop:
         return  # One op takes its lanes in order.
     yield _test(body, dependence, first, second)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir.calls import Call, Function
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.local_arrays import LocalArray
 from labkit.compiler.ir.ops import Op, Region
@@ -30,7 +31,7 @@ def repeats(op: Op) -> int:
     if isinstance(op, ops.Loop | ops.For | ops.Parallel):
         trips = constant_trips(op)
         return UNKNOWN_TRIPS if trips is None else trips
-    return int(not isinstance(op, ops.Scalarized))
+    return op.runs if isinstance(op, Function) else int(not isinstance(op, ops.Scalarized))
 
 
 def weight(op: Op) -> int:
@@ -39,7 +40,7 @@ def weight(op: Op) -> int:
         return 0
     if isinstance(op, LocalArray):
         return op.length * op.dtype.nbytes  # So that unrolling does not multiply the stack.
-    if isinstance(op, ops.Scalarized | ops.TreeOp):
+    if isinstance(op, ops.Scalarized | ops.TreeOp | Call):
         return 20
     if isinstance(op, ops.Arith):
         return 20 if op.kind in semantics.TRANSCENDENTAL else _SLOW_ARITHMETIC.get(op.kind, 1)

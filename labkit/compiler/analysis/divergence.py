@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.calls import Call, Function
 from labkit.compiler.ir.ops import Label, Op, Region
 
 Path = tuple[ops.Structure, ...]
@@ -21,7 +22,7 @@ class Divergence:
         self.masked_leaves: set[Op] = set()
         self._diverging: set[Op] = set()
         self._paths: dict[Op, Path] = {}
-        self._gets: defaultdict[Op, list[Op]] = defaultdict(list)
+        self._gets: defaultdict[object, list[Op]] = defaultdict(list)
         self._record(body, ())
         self._position = {op: position for position, op in enumerate(self._paths)}
         known = -1
@@ -35,6 +36,9 @@ class Divergence:
             self._paths[op] = path
             if type(op) is ops.Get:
                 self._gets[op.args[0]].append(op)
+            elif type(op) is Call:
+                for var in op.effects().reads:
+                    self._gets[var].append(op)
             if isinstance(op, ops.Structure):
                 for inner in op.regions:
                     self._record(inner, (*path, op))
@@ -50,8 +54,11 @@ class Divergence:
                 self.masked_leaves.add(op)
                 self.partly_left.add(op.label)
                 self._diverging.add(path[depth])
+        elif type(op) is Call:
+            passed = zip(op.callee.params, op.args[1:], strict=True)
+            self.varying.update([param for param, value in passed if value in self.varying])
         elif op.regions:
-            if varies:
+            if varies or type(op) is Function:
                 self._diverging.add(op)
             if op.args and op.args[0] in self.varying:
                 self.varying.update(op.regions[0].indices)

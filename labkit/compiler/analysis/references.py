@@ -8,6 +8,7 @@ from typing import NamedTuple
 from labkit.compiler.analysis.subscripts import Subscript, subscript
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.calls import Call, Function
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import FieldPlace, Place, is_sparse
 from labkit.layouts.nodes import SparseNode
@@ -34,7 +35,7 @@ class Reference(NamedTuple):
 
     `mode` is READ, WRITE, or names a write that commutes with itself: the kind of an update whose result
     is unused, or the value of a store that is the same in all iterations. `position` counts ops from the
-    start of the body, and `inner_loop` is the outermost loop of the body around the op.
+    start of the body, and `inner_loop` is the outermost loop or function of the body around the op.
     """
 
     op: Op
@@ -130,12 +131,18 @@ class LoopBody:
                 continue
             if isinstance(op, ops.If):
                 condition = self._scan_branches(op, condition, inner_loop)
+            elif isinstance(op, Function):  # It may be called after any write of the body.
+                before, self._written_so_far = self._written_so_far, set(self._written)
+                self._scan_labelled(op, condition, inner_loop)
+                self._written_so_far = before
             elif isinstance(op, ops.Structure):
                 self._scan_labelled(op, condition, inner_loop)
             else:
                 self._written_so_far |= op.effects().writes
                 if isinstance(op, ops.Access | ops.TreeOp):
                     self._found.append((op, condition, inner_loop))
+                elif isinstance(op, Call):
+                    self._locals.update(dict.fromkeys(op.effects().writes & self._locals.keys()))
                 elif isinstance(op, ops.Var):
                     self._locals[op] = op.args[0]
                 elif isinstance(op, ops.Set | ops.AtomicLocal) and op.args[0] in self._locals:

@@ -1,5 +1,6 @@
 """Prints the serial code of a task as C statements: values, accesses, reports and control flow."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,10 +8,12 @@ from contextlib import contextmanager
 from labkit.base.errors import InternalError
 from labkit.compiler.cuda import c_arith
 from labkit.compiler.cuda.c_arith import CExpr, call, literal
+from labkit.compiler.cuda.c_calls import Closure
 from labkit.compiler.cuda.c_signature import CSignature
 from labkit.compiler.cuda.c_text import FunctionText
 from labkit.compiler.cuda.sharing import Sharing
 from labkit.compiler.ir import ops, semantics, simt
+from labkit.compiler.ir.calls import Call, Declaration, Function, HasStack
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
@@ -58,6 +61,7 @@ class BodyPrinter:
         last: int,
         *,
         fast_math: bool,
+        call_depth: int,
     ) -> None:
         self.text: FunctionText = signature.text
         self.signature, self.sharing, self.sites = signature, sharing, sites
@@ -65,6 +69,7 @@ class BodyPrinter:
         self.values: dict[Op, CExpr] = {}
         self.on_fatal: Label | None = None  # Where a failed thread goes if barriers await it.
         self.on_nested_loop: Callable[[ops.Parallel], None] | None = None
+        self.closure = Closure(task, position, call_depth)
         self._read_only = task.read_only
         self._inlinable = _inlinable(task)
         self._used = {arg for op in task.body.walk() for arg in op.args}
@@ -135,11 +140,16 @@ class BodyPrinter:
         text, fixed = self.text, self.signature.fixed
         match op:
             case ops.Var():
-                self.values[op] = CExpr(text.users_name(op.name))
-                text.line(f"{op.dtype} {self.values[op]} = {args[0]};")
+                self.values[op] = self.closure.declare(text, op, text.users_name(op.name), args[0])
             case ops.Accumulator():
-                self.values[op] = CExpr(text.fresh("partial"))
-                text.line(f"{op.dtype} {self.values[op]} = {identity(op)};")
+                self.values[op] = self.closure.declare(text, op, text.fresh("partial"), identity(op))
+            case Declaration():
+                self.values[op] = CExpr(op.name)
+            case HasStack():
+                self.values[op] = self.closure.has_stack
+            case Call():
+                with text.braces(f"if ({self.closure.call(op, args[1:])})"):
+                    self._stop()
             case LocalArray():
                 self.values[op] = CExpr(text.users_name(op.name))
                 text.line(f"{op.dtype} {self.values[op]}[{op.length}];")
@@ -197,10 +207,23 @@ class BodyPrinter:
             return
         with text.braces(head):
             text.line(f"{report};")
-            if self.on_fatal:
-                self._leave(self.on_fatal)
-            else:
-                text.line("return;")
+            self._stop()
+
+    def _stop(self) -> None:
+        if self.on_fatal:
+            self._leave(self.on_fatal)
+        else:
+            self.text.line("return;")
+
+    def _function_body(self, function: Function) -> list[str]:
+        callee = copy.copy(self)
+        callee.text, callee.on_fatal = self.text.sibling(), Label("stop")
+        with callee.text.braces(""):
+            callee.region(function.body)
+            callee.text.line("return false;")
+        callee.land(callee.on_fatal)
+        callee.text.line("return true;")
+        return callee.text.lines
 
     def _leave(self, label: Label) -> None:
         if label not in self._shortcuts and label not in self._targets:
@@ -232,6 +255,9 @@ class BodyPrinter:
                 return
             case ops.Parallel() if self.on_nested_loop:
                 self.on_nested_loop(op)
+                return
+            case Function():
+                self.closure.define(text, op, self.values, lambda: self._function_body(op))
                 return
             case ops.Block():
                 if ends_round:

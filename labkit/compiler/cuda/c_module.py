@@ -67,16 +67,28 @@ def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
         if sharing.waits:
             remarks.append(Remark(Kind.FENCED, task.span))
         signature = CSignature(kernel, task, sharing)
-        body = BodyPrinter(task, signature, sharing, sites, position, last, fast_math=options.fast_math)
+        body = BodyPrinter(
+            task,
+            signature,
+            sharing,
+            sites,
+            position,
+            last,
+            fast_math=options.fast_math,
+            call_depth=options.gpu_call_depth,
+        )
         partials = _TaskPrinter(body, grid).task(task, may_have_returned)
         parameters, slots, loads = signature.finish()
         name = f"{identifier(kernel.name)}_task{position}"
         head = f'extern "C" __global__ void __launch_bounds__({_launch_bounds(task, grid)}) {name}('
+        callees, closure = body.closure.finish(signature.variables())
         lines = [
+            *callees,
             head,
             ",\n".join(f"    {each}" for each in parameters),
             ") {",
             *loads,
+            *closure,
             *body.text.lines,
             "}\n",
         ]

@@ -79,6 +79,11 @@ class CSignature:
             self._shared[place.buffer] = name, f"    {declaration};"
         return self._shared[place.buffer][0]
 
+    def variables(self) -> dict[str, str]:
+        """The type of each parameter and shared array, by its name."""
+        taken = {name: type_.removesuffix(" __restrict__") for _, type_, name in self._taken.values()}
+        return taken | {name: f"{line.split()[1]}*" for name, line in self._shared.values()}
+
     def finish(self) -> tuple[list[str], list[int], list[str]]:
         """The parameters, the slot of each, and the statements that must open the body."""
         taken, shared = sorted(self._taken.values()), [line for _, line in self._shared.values()]

@@ -32,6 +32,12 @@ class FunctionText:
         self._names: set[str] = set()
         self._counts: dict[str, int] = {}
 
+    def sibling(self) -> "FunctionText":
+        """The text of another function, in which no name means something else than here."""
+        other = FunctionText()
+        other.span, other._names, other._counts = self.span, self._names, self._counts
+        return other
+
     def fresh(self, stem: str, ending: str = "") -> str:
         name = stem + ending
         while name in self._names:

@@ -35,6 +35,7 @@ class Cubin(NamedTuple):
     source: str
     image: bytes
     resources: dict[str, Resources]
+    report: str = ""
 
 
 @functools.cache
@@ -86,7 +87,7 @@ def compile_cubin(source: str, architecture: int) -> Cubin:
         log = _output(program, "ProgramLog").decode(errors="replace").rstrip("\0")
         if status:
             raise InternalError(f"NVRTC rejects the generated code:\n{log}\n{source}")
-        return Cubin(source, _output(program, "CUBIN"), _resources(log))
+        return Cubin(source, _output(program, "CUBIN"), _resources(log), log)
     finally:
         _call("nvrtcDestroyProgram", program)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from labkit.compiler.analysis import cost
 from labkit.compiler.ir import ops, simt
+from labkit.compiler.ir.calls import called_ops
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import ArrayPlace, TreePart
 
@@ -58,7 +59,7 @@ def find_sharing(task: ops.Task) -> Sharing:
 
 def _looks_at_others(loop: ops.Loop) -> list[ops.Access]:
     """The atomics, and the reads of cells that the loop does not itself write."""
-    inside = list(cost.usual_ops(loop.body))
+    inside = [*cost.usual_ops(loop.body), *called_ops(loop.body)]
     own = {(op.place, op.args[0]) for op in inside if isinstance(op, ops.Write)}
     return [
         op

@@ -287,6 +287,8 @@ class Builder(ArithBuilder):
             for resource in effects.writes:
                 self._scope.contents.pop(resource, None)
             self._scope.forgotten.update(effects.writes)
+            if ops.ANYTHING in effects.writes:
+                self._scope.contents, self._scope.kept = {}, NOTHING
             self.append(op)
             self._scope.ended |= isinstance(op, ops.Leave | ops.Return)
             return op

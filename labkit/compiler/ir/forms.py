@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from labkit.compiler.ir import local_arrays, ops, simt
+from labkit.compiler.ir import calls, local_arrays, ops, simt
 from labkit.compiler.ir.ops import Op
 
 
@@ -30,6 +30,7 @@ DEFINED = Form(
             ops.Check,
             *_ON_LOCALS,
             *_CONTROL,
+            *calls.CALL_OPS,
             *_WHOLE_ACCESSES,
             *simt.IN_SOURCE,
         }

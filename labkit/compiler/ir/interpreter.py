@@ -12,10 +12,13 @@ from labkit.base.errors import InternalError
 from labkit.base.nesting import room_for_nesting
 from labkit.base.scalars import Number
 from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir.calls import Call, Declaration, Function, HasStack
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place
+
+MAX_CALL_DEPTH = 10_000
 
 
 @room_for_nesting()
@@ -37,6 +40,8 @@ class _Machine:
         self.addresses = addresses
         self.values: dict[Op, Number] = {}
         self.failure: Exception | None = None
+        self.functions: dict[Op, tuple[Region, list[Op]]] = {}  # The body of each, and all its values.
+        self.depth = 0
 
     def value(self, op: Op) -> Any:
         return op.value if type(op) is ops.Const else self.values[op]
@@ -45,7 +50,16 @@ class _Machine:
         """Run a region, and give the op that left it early, if one did."""
         for op in region.ops:
             args = [self.value(arg) for arg in op.args]
-            if isinstance(op, ops.Structure):
+            if isinstance(op, Function):
+                inside = op.body.walk()
+                indices = [
+                    index for each in (op, *inside) for inner in each.regions for index in inner.indices
+                ]
+                self.functions[op.args[0]] = op.body, [*inside, *indices]
+            elif isinstance(op, Call):
+                if failed := self.call(op, args[1:]):
+                    return failed
+            elif isinstance(op, ops.Structure):
                 if jump := self.structure(op, args):
                     return jump
             elif isinstance(op, ops.Leave | ops.Return):
@@ -60,6 +74,17 @@ class _Machine:
                     self.access(op, args) if isinstance(op, ops.Access) else self.plain(op, args)
                 )
         return None
+
+    def call(self, op: Call, args: list[Any]) -> Op | None:
+        body, own = self.functions[op.callee]
+        outer = {each: self.values[each] for each in own if each in self.values}  # The call may be recursive.
+        self.values.update(zip(body.indices, args, strict=True))
+        self.depth += 1
+        with room_for_nesting():
+            failed = self.run(body)
+        self.depth -= 1
+        self.values.update(outer)
+        return failed
 
     def plain(self, op: Op, args: list[Any]) -> Any:
         match op:
@@ -84,7 +109,9 @@ class _Machine:
                 return 0
             case ops.Print():
                 print(Site.of(op).text(args), end="")
-            case ops.ConflictTest():
+            case HasStack():
+                return self.depth < MAX_CALL_DEPTH
+            case ops.ConflictTest() | Declaration():
                 pass
             case _:
                 raise InternalError(f"the interpreter cannot run {op!r}")

@@ -41,6 +41,8 @@ class Effects(NamedTuple):
 
 PURE = Effects()
 OBSERVABLE = Effects(observable=True)
+ANYTHING = "anything"
+"""What a recursive call is taken to write, while its function is still being built."""
 
 
 @dataclass(eq=False, repr=False)
@@ -93,7 +95,10 @@ class _KeepsEffects(Op):
 
     def effects(self) -> Effects:
         if self._effects is None:
-            self._effects = self._find_effects()
+            found = self._find_effects()
+            if ANYTHING in found.writes:
+                return found
+            self._effects = found
         return self._effects
 
     def _find_effects(self) -> Effects:

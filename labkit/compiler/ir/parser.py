@@ -17,6 +17,7 @@ from labkit.base import errors
 from labkit.base.scalars import SCALAR_TYPES, DataType, f32, i32, void
 from labkit.compiler.ir import forms, ops, semantics
 from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.calls import Declaration, Function
 from labkit.compiler.ir.loop_plan import VALUES, LoopPlan
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace, Place
@@ -122,9 +123,9 @@ class _Parser:
         self.region(_indent(self.lines[0]))
         return Kernel(name, tuple(params), tuple(self.buffers), tuple(results), self.b.body)
 
-    def param(self) -> ops.Param:
+    def param(self, kind: type[ops.Param | ops.Index] = ops.Param) -> Any:
         name, _ = self.take(), self.take(":")
-        param = self.named[name] = ops.Param(self.dtype(), name=_plain(name))
+        param = self.named[name] = kind(self.dtype(), name=_plain(name))
         return param
 
     def declare(self, first: Any) -> None:
@@ -206,6 +207,13 @@ class _Parser:
             return self.b.apply(word, tuple(self.listed(self.value)), dtype)
         kind = _CLASSES[word]
         attributes = self.attributes(kind)
+        if kind is Declaration:
+            name = self.take()
+            self.named[name] = self.b.emit(Declaration(void, name=_plain(name)))
+            return None
+        if kind is Function:
+            self.function(attributes)
+            return None
         if issubclass(kind, ops.Structure):
             self.structure(kind, attributes)
             return None
@@ -233,6 +241,12 @@ class _Parser:
             self.number += has_else
             regions.append(self.inner(b.region(), indent) if has_else else Region())
         b.emit(kind(void, tuple(args), regions=tuple(regions), **attributes))
+
+    def function(self, attributes: dict[str, Any]) -> None:
+        indent, declaration = _indent(self.lines[self.number]), self.named[self.take()]
+        params = tuple(self.enclosed("()", lambda: self.param(ops.Index)))
+        declaration.define(self.inner(self.b.region(params), indent))
+        self.b.emit(Function(void, (declaration,), regions=(declaration.body,), **attributes))
 
     def inner(self, opened: AbstractContextManager[Region], indent: int) -> Region:
         with opened as region:

@@ -5,6 +5,7 @@ from dataclasses import MISSING
 
 from labkit.base.scalars import void
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.calls import Declaration, Function
 from labkit.compiler.ir.loop_plan import LoopPlan
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import ArrayPlace, FieldPlace, Place, TablePlace
@@ -70,7 +71,7 @@ class _Printer:
             return self.names[op]
         if isinstance(op, ops.Const):
             return repr(op.value) if op.dtype.name in ("i32", "f32") else f"{op.value!r}_{op.dtype}"
-        if isinstance(op, ops.Param | ops.Var | ops.Index):
+        if isinstance(op, ops.Param | ops.Var | ops.Index | Declaration):
             return self.name(op, "%", op.name)
         self.numbered += 1
         return self.name(op, "%", str(self.numbered))
@@ -128,12 +129,19 @@ class _Printer:
                 f"{self.value(a)}:{self.value(b)}" for a, b in zip(op.args[::2], op.args[1::2], strict=True)
             )
             words += [self.values(op.body.indices), "in", ", ".join(ranges)]
-        elif op.args:
-            words.append(self.values(op.args))
+        elif isinstance(op, Function):
+            params = ", ".join(f"{self.value(param)}: {_type(param)}" for param in op.body.indices)
+            words.append(f"{self.value(op.args[0])}({params})")
+        elif op.args or isinstance(op, Declaration):
+            words.append(self.values(op.args or (op,)))
         text = " ".join(words) + (":" if op.regions else "")
         if op.dtype is void:
             return text
-        return f"{self.value(op)}: {op.dtype}{f'x{op.lanes}' if op.lanes > 1 else ''} = {text}"
+        return f"{self.value(op)}: {_type(op)} = {text}"
+
+
+def _type(op: Op) -> str:
+    return f"{op.dtype}x{op.lanes}" if op.lanes > 1 else str(op.dtype)
 
 
 def _level(level: Level) -> str:

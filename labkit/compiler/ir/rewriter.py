@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import NOTHING, Builder
+from labkit.compiler.ir.calls import Declaration, Function, called_ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import Buffer, TreePart
 from labkit.compiler.ir.remarks import Kind, Remark
@@ -75,7 +76,8 @@ class Rewriter:
         """What a loop only reads. Its new body may reuse values that were read from these before it."""
         reads, writes, *_ = loop.effects()
         if TreePart in map(type, reads - writes):  # A pass may respell a write as one that can activate.
-            stores = (op for op in loop.regions[0].walk() if isinstance(op, ops.Store | ops.Atomic))
+            inside = loop.regions[0].walk() + called_ops(loop.regions[0])
+            stores = (op for op in inside if isinstance(op, ops.Store | ops.Atomic))
             writes |= {TreePart(op.place.buffer, "topology") for op in stores}
         return frozenset(
             [self.values.get(each, each) if isinstance(each, Op) else each for each in reads - writes]
@@ -119,6 +121,12 @@ class Rewriter:
             case ops.Parallel():
                 with self.parallel_like(op, self.only_read(op)) as indices:
                     self.loop_body(op, indices)
+            case Function() if isinstance(args[0], Declaration):
+                params = tuple(param.clone(()) for param in op.body.indices)
+                with b.region(params, keeps=NOTHING) as body:
+                    self.loop_body(op, params)
+                args[0].define(body)
+                b.emit(op.clone(args).with_regions(body))
             case _:
                 with b.region(keeps=NOTHING) as body:
                     self.loop_body(op, ())

@@ -3,6 +3,7 @@
 from labkit.base.errors import InternalError
 from labkit.base.scalars import u1
 from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir.calls import Call, Declaration, Function
 from labkit.compiler.ir.forms import Form
 from labkit.compiler.ir.local_arrays import LocalArray
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
@@ -19,7 +20,7 @@ def verify(kernel: Kernel, form: Form) -> None:
                 raise InternalError(f"{problem}: {op!r} from {op.span}\n{print_ir(kernel)}")
             inner = labels | {op.label} if isinstance(op, ops.Labelled) else labels
             for nested in op.regions:
-                visit(nested, visible, frozenset() if isinstance(op, ops.Parallel) else inner, op)
+                visit(nested, visible, frozenset() if isinstance(op, ops.Parallel | Function) else inner, op)
             visible.add(op)
 
     visit(kernel.body, set(kernel.params), frozenset(), None)
@@ -30,7 +31,7 @@ def _misplaced(op: Op, region: Region, visible: set[Op], labels: frozenset[Label
         if arg not in visible and not isinstance(arg, ops.Const):
             return f"operand {position} is not visible"
         is_accessed = position == 0 and (arg in op.effects().reads or arg in op.effects().writes)
-        if isinstance(arg, ops.Var | ops.Accumulator | LocalArray) != is_accessed:
+        if isinstance(arg, ops.Var | ops.Accumulator | LocalArray | Declaration) != is_accessed:
             return f"operand {position} confuses a local with a value"
     if isinstance(op, ops.Leave) and op.label not in labels:
         return "the label does not enclose it"
@@ -69,6 +70,8 @@ def _mistyped(op: Op, kernel: Kernel) -> str:
         case ops.Print() | ops.Check():
             slots = [part.dtype for part in op.message if isinstance(part, ops.Slot)]
             fits = types == ([u1, *slots] if isinstance(op, ops.Check) else slots)
+        case Call():
+            fits = [(a.dtype, a.lanes) for a in op.args[1:]] == [(p.dtype, p.lanes) for p in op.callee.params]
         case ops.Return():
             fits = tuple(types) == kernel.results
         case _:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.calls import Function
 from labkit.compiler.ir.ops import Kernel, Op, Region
 
 
@@ -32,6 +33,8 @@ def live_part(body: Region) -> Region:
                     scan(inner, op, assignments[op] if type(op) is ops.Scalarized else jumps)
                 if type(op) is ops.Loop:
                     jumps.append(op)
+                elif type(op) is Function:
+                    assignments[op.args[0]].append(op)
                 continue
             effects = op.effects()
             for resource in effects.reads:

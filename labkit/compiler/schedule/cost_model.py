@@ -14,6 +14,9 @@ MAX_UNROLLED_TRIPS, MAX_UNROLLED_WORK = 32, 1200
 MIN_CHAINED_TERMS = 8  # A shorter sum is not reassociated.
 OPS_PER_CHAIN_LINK = 8  # A fused multiply-add takes four cycles, in which this many could start.
 
+# Real functions
+MAX_INLINED_SIZE = 100  # Around a call, the caller saves and restores its vector registers.
+
 # Threads
 CHUNKS_PER_WORKER = 16
 LANES_GAIN = 4  # What vectors are taken to gain on work other than updates.
@@ -70,6 +73,11 @@ GPU_BATCH, MAX_BATCHED_WORK, MIN_BATCHED_TRIPS = 4, 80, 1 << 16
 USUAL_BLOCK_THREADS, MOST_BLOCK_THREADS = 128, 256
 CLEANUP_BLOCKS = 16  # A cleanup usually finds little to do.
 LARGE_GPU_BODY = 80  # The assembler would spill a larger body around a cold path.
+
+
+def inlines(size: int, calls: int) -> bool:
+    """Whether to inline a real function that is not recursive, and that a loop calls in so many places."""
+    return calls == 1 or size <= MAX_INLINED_SIZE
 
 
 def is_long_sum(cells: int, trips: int | None, updates: int) -> bool:

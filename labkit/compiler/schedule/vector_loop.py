@@ -16,6 +16,7 @@ from labkit.compiler.analysis.divergence import Divergence
 from labkit.compiler.analysis.loop_patterns import is_search, reductions_of
 from labkit.compiler.analysis.references import LoopBody, indices_of
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.calls import Call
 from labkit.compiler.ir.int_info import info_of, linear_form
 from labkit.compiler.ir.local_arrays import GetAt, SetAt
 from labkit.compiler.ir.ops import Op, Region
@@ -145,7 +146,7 @@ def _can_take_lanes(loop: ops.Structure, fast_math: bool) -> bool:
     inside, reductions = loop.body.walk(), reductions_of(loop)
     if not isinstance(loop, ops.For) or reductions is None or loop.body.effects().leaves:
         return False
-    if any(isinstance(op, ops.Print | ops.TreeOp | GetAt | SetAt) for op in inside):
+    if any(isinstance(op, ops.Print | ops.TreeOp | GetAt | SetAt | Call) for op in inside):
         return False
     sums = (op for op, (kind, term) in reductions.items() if kind == "add" and term.dtype.is_float)
     if not fast_math and any(isinstance(op, ops.Set) for op in sums):

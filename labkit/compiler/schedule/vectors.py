@@ -3,6 +3,7 @@
 from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.loop_patterns import narrow_term
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.calls import Function, called_ops
 from labkit.compiler.ir.local_arrays import GetAt, SetAt
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import tree_role
@@ -17,7 +18,7 @@ def why_scalar(body: Region) -> str | None:
         if isinstance(op, GetAt | SetAt):
             return "it takes run-time indices into a large vector or matrix"
         if isinstance(op, ops.Loop):
-            inside = list(cost.usual_ops(op.body))
+            inside = [*cost.usual_ops(op.body), *called_ops(op.body)]
             used = {arg for inner in inside for arg in inner.args}
             if any(isinstance(inner, ops.Update) and inner in used for inner in inside):
                 return "one iteration may wait for another's atomic"
@@ -73,6 +74,8 @@ def masks_cost_little(body: Region) -> bool:
     """Whether a second version for whole vectors would double the time to compile, and be no faster."""
     others = [op for op in body.ops if not isinstance(op, ops.Arith | ops.Trace)]
     is_straight = all(isinstance(op, ops.Read | ops.Write) for op in others)
+    if any(isinstance(op, Function) for op in others):
+        return True  # Functions take a mask in any case.
     return is_straight and cost.size(body) >= cost_model.OPS_PER_MASKED_ACCESS * len(others)
 
 

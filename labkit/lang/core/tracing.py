@@ -61,6 +61,7 @@ class TracingContext(ABC):
         self.nesting = 0
         self.blocks = 0
         self.in_parallel = False
+        self.in_real_func = False
         self.hints = LoopHints()
         self.thread_blocks: ThreadBlocks | None = None
         self.remarks: dict[Remark, None] = {}

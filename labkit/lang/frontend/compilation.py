@@ -15,6 +15,7 @@ from labkit.compiler.autodiff.markers import MARKED_FORM
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import Buffer, Place
 from labkit.compiler.ir.verifier import verify
+from labkit.compiler.passes.link import link
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import PrecisionWarning, hinted
 from labkit.lang.core.differentiation import KernelInfo
@@ -23,16 +24,17 @@ from labkit.lang.frontend import errors, limits, results
 from labkit.lang.frontend.branching import Exits
 from labkit.lang.frontend.frame import Frame, GuardedContext
 from labkit.lang.frontend.jumps import run_time_jumps
+from labkit.lang.frontend.real_calls import RealCalls
 from labkit.lang.frontend.statements import execute
 from labkit.lang.functions.argpack import ArgPackType
-from labkit.lang.functions.func import Decorated, Func
+from labkit.lang.functions.func import Decorated, Func, RealFunc
 from labkit.lang.functions.signatures import template
 from labkit.lang.guards.plain_python import guard_calls
 from labkit.lang.values import dtypes, functions
 from labkit.lang.values.arithmetic import Expr, to_op
 from labkit.lang.values.matrix import assemble
 from labkit.lang.values.matrix_type import MatrixType
-from labkit.lang.values.references import StructReference, loaded
+from labkit.lang.values.references import loaded
 from labkit.lang.values.struct import StructType, assembled
 from labkit.runtime.config import Config
 
@@ -45,6 +47,7 @@ class Compilation(GuardedContext):
         self._kernel = kernel
         self._sources = {kernel.source: None}
         self._calls: list[tuple[str, Span | None]] = []
+        self._real_calls = RealCalls(self, self._expand, self._calls)
         self._params: list[ops.Param] = []
         self.arrays: list[ArrayArgument] = []
 
@@ -87,6 +90,8 @@ class Compilation(GuardedContext):
         kernel = ops.Kernel(
             self._kernel.__name__, tuple(params), self.buffers, types, self.b.body, tuple(self.remarks)
         )
+        if self._real_calls.compiled:
+            kernel = link(kernel)
         if self.ran_python or os.environ.get("LABKIT_VERIFY_IR"):
             self._verify(kernel)
         for span, text in self.warnings.items():
@@ -161,26 +166,30 @@ class Compilation(GuardedContext):
         )
 
     def inline(self, func: Func, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        frame, signature, site = Frame(self, func), func.signature, self.b.span
-        values = signature.bind(args, kwargs)
+        signature, values = func.signature, list(func.signature.bind(args, kwargs))
         self.guards.inlined(func)
         was_logging = self.guards.log.is_on
-        for name, annotation, value in zip(signature.names, signature.annotations, values, strict=True):
-            if name in signature.templates or isinstance(value, StructReference):  # The `self` of a method.
-                frame.bind(name, value)
-            else:
-                self.guards.whole(value)
-                frame.declare(name, _argument(name, annotation, loaded(value)))
+        for at, (name, annotation) in enumerate(zip(signature.names, signature.annotations, strict=True)):
+            if not signature.is_reference(name, values[at]):
+                self.guards.whole(values[at])
+                values[at] = _argument(name, annotation, loaded(values[at]))
+        result = (self._real_calls.call if isinstance(func, RealFunc) else self._expand)(func, values)
+        if was_logging:  # The calling expression is not finished.
+            self.guards.log.switch(True)
+        return result
+
+    def _expand(self, func: Func, values: Sequence[Any]) -> Any:
+        frame, site = Frame(self, func), self.b.span
+        for name, value in zip(func.signature.names, values, strict=True):
+            (frame.bind if func.signature.is_reference(name, value) else frame.declare)(name, value)
         self._sources[func.source] = None
-        limits.check_call_depth(len(self._calls) + 1)
         room = limits.room_for(func.source)
         self._calls.append((func.__name__, site))
+        limits.check_call_depth(len(self._calls))
         with room:
             self._run_body(frame)
         self._calls.pop()
         self.b.span = site
-        if was_logging:  # The calling expression is not finished.
-            self.guards.log.switch(True)
         return frame.result
 
     def _run_body(self, frame: Frame) -> None:

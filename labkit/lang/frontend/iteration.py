@@ -124,6 +124,7 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
     b, hints, trace.hints = trace.b, trace.hints, LoopHints()
     span, is_top_level = b.span, not (trace.nesting or trace.blocks)
     blocks = _thread_blocks(domain, hints)  # As written: the lab's choices must not change the meaning.
+    is_top_level &= not trace.in_real_func or domain.follows is not None or domain.elements is not None
     for override in trace.config.loop_overrides:
         if override.applies_to(span):
             hints = hints._replace(plan=hints.plan.overridden(override.plan), bls=override.bls or hints.bls)

@@ -10,7 +10,7 @@ from labkit.lang.functions.source import Source
 MAX_CALL_DEPTH = 1000
 
 _FRAMES_PER_NODE = 6
-_HINT = "use a loop in place of the chain of calls; a `ti.func` cannot call itself at run time"
+_HINT = "use a loop in place of the chain of calls; only a `ti.real_func` can call itself at run time"
 
 
 def check_nesting(depth: int) -> None:

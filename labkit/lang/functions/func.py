@@ -64,6 +64,10 @@ class Func(Decorated):
         raise TaichiSyntaxError(hinted(problem, "make it a `ti.kernel` or a `ti.pyfunc`"))
 
 
+class RealFunc(Func):
+    """A `Func` that is compiled once and called, so that it may be recursive. Its loops are serial."""
+
+
 class PyFunc(Func):
     """A `Func` that Python can call too."""
 

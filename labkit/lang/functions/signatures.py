@@ -14,6 +14,7 @@ from labkit.lang.core.diagnostics import hinted
 from labkit.lang.fields.arrays import ArrayType
 from labkit.lang.values import dtypes
 from labkit.lang.values.matrix_type import MatrixType
+from labkit.lang.values.references import StructReference
 from labkit.lang.values.struct import StructType, leaf_values, leaves
 
 
@@ -88,6 +89,10 @@ class Signature:
                 hinted(problem, "use a scalar, vector, matrix or struct type, or a tuple of them")
             )
         return tuple(annotation) if isinstance(annotation, list) else annotation
+
+    def is_reference(self, name: str, value: Any) -> bool:
+        """Whether a function takes this argument itself, as it does a template or a struct's `self`."""
+        return name in self.templates or isinstance(value, StructReference)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """A value for each parameter, in order."""

@@ -24,13 +24,17 @@ class LargeLocal(MatrixReference):
     def __init__(self, name: str, shape: Shape, initial: Sequence[Op]) -> None:
         trace = tracing.current()
         ((commonest, _),) = Counter(initial).most_common(1)
-        self.array = trace.b.emit(LocalArray(commonest.dtype, (commonest,), name=name, length=len(initial)))
-        self.in_parallel = trace.in_parallel
+        self.var = trace.b.emit(LocalArray(commonest.dtype, (commonest,), name=name, length=len(initial)))
+        self._trace, self._in_parallel = trace, trace.in_parallel
         entries = [_Entry(self, at) for at in range(len(initial))]
         for entry, value in zip(entries, initial, strict=True):
             if value is not commonest:
                 entry.write(value)
         super().__init__(shape, entries)
+
+    @property
+    def is_shared(self) -> bool:
+        return self._trace.in_parallel and not self._in_parallel
 
     def part(self, shape: Shape, positions: list[int | DynamicIndex]) -> Reference:
         return gather(shape, [_Entry(self, position) for position in positions])
@@ -40,8 +44,12 @@ class _Entry(ScalarReference):
     loses_precision = Local.loses_precision
 
     def __init__(self, whole: LargeLocal, position: int | DynamicIndex) -> None:
-        self._array, self._in_parallel = whole.array, whole.in_parallel
-        self._position, self.dtype = position, whole.array.dtype
+        self.var, self._whole = whole.var, whole
+        self._position, self.dtype = position, whole.var.dtype
+
+    @property
+    def is_shared(self) -> bool:
+        return self._whole.is_shared
 
     def _locate(self, action: str | None) -> tuple[Op, Op]:
         """Whether the entry exists, and its index, which is 0 if not."""
@@ -55,24 +63,24 @@ class _Entry(ScalarReference):
     def load(self) -> Expr:
         trace = tracing.current()
         inside, index = self._locate("read of" if trace.config.options.debug else None)
-        return Expr(trace.b.select(inside, trace.b.emit(GetAt(self.dtype, (self._array, index))), 0))
+        return Expr(trace.b.select(inside, trace.b.emit(GetAt(self.dtype, (self.var, index))), 0))
 
     def write(self, value: Op) -> None:
         b, (inside, index) = tracing.current().b, self._locate("write to")
         if isinstance(self._position, int):
-            b.emit(SetAt(void, (self._array, index, value)))
+            b.emit(SetAt(void, (self.var, index, value)))
             return
         with b.if_(inside):
-            b.emit(SetAt(void, (self._array, index, value)))
+            b.emit(SetAt(void, (self.var, index, value)))
 
     def update(self, kind: str, value: Op) -> Op:
         trace = tracing.current()
-        if self._in_parallel or not trace.in_parallel:
+        if not self.is_shared:
             before = self.load().op
             self.write(combined(kind, before, value))
             return before
         b, (inside, index) = trace.b, self._locate("write to")
         old = b.var("old", b.const(0, self.dtype))
         with b.if_(inside):
-            b.set(old, b.emit(AtomicAt(self.dtype, (self._array, index, value), kind=kind)))
+            b.set(old, b.emit(AtomicAt(self.dtype, (self.var, index, value), kind=kind)))
         return b.get(old)

@@ -91,7 +91,7 @@ class ScalarReference(Reference):
 class Local(ScalarReference):
     def __init__(self, name: str, initial: Op) -> None:
         self._trace = trace = tracing.current()
-        self._var, self._in_parallel = trace.b.var(name, initial), trace.in_parallel
+        self.var, self._in_parallel = trace.b.var(name, initial), trace.in_parallel
         self.dtype = initial.dtype
 
     @property
@@ -103,14 +103,14 @@ class Local(ScalarReference):
         return source.bits > self.dtype.bits if source.is_float == self.dtype.is_float else source.is_float
 
     def load(self) -> Expr:
-        return Expr(self._trace.b.get(self._var))
+        return Expr(self._trace.b.get(self.var))
 
     def write(self, value: Op) -> None:
-        self._trace.b.set(self._var, value)
+        self._trace.b.set(self.var, value)
 
     def update(self, kind: str, value: Op) -> Op:
         if self.is_shared:
-            return self._trace.b.atomic_local(kind, self._var, value)
+            return self._trace.b.atomic_local(kind, self.var, value)
         old = self.load()
         self.write(combined(kind, old.op, value))
         return old.op
@@ -118,33 +118,33 @@ class Local(ScalarReference):
 
 class Cell(ScalarReference):
     def __init__(self, place: Place, indices: Sequence[Op], activates: bool = True) -> None:
-        self._place, self._indices, self.dtype = place, indices, place.dtype
-        self._activates = activates
+        self.place, self.indices, self.dtype = place, indices, place.dtype
+        self.activates = activates
 
     def load(self) -> Expr:
-        return Expr(tracing.current().b.load(self._place, self._indices))
+        return Expr(tracing.current().b.load(self.place, self.indices))
 
     def write(self, value: Op) -> None:
-        tracing.current().b.store(self._place, self._indices, value, activates=self._activates)
+        tracing.current().b.store(self.place, self.indices, value, activates=self.activates)
 
     def update(self, kind: str, value: Op) -> Op:
-        return tracing.current().b.atomic(kind, self._place, self._indices, value, activates=self._activates)
+        return tracing.current().b.atomic(kind, self.place, self.indices, value, activates=self.activates)
 
 
 class DynamicEntry(ScalarReference):
     """The entry of a vector or matrix that run-time indices name."""
 
     def __init__(self, entries: Sequence[ScalarReference], choice: DynamicIndex) -> None:
-        self._entries, self._choice, self.dtype = entries, choice, entries[0].dtype
+        self.entries, self.choice, self.dtype = entries, choice, entries[0].dtype
 
     def load(self) -> Expr:
-        return self._choice.pick([entry.load() for entry in self._entries])
+        return self.choice.pick([entry.load() for entry in self.entries])
 
     def write(self, value: Op) -> None:
         b = tracing.current().b
-        self._choice.check("write to")
-        for condition, position in self._choice.options():
-            entry = self._entries[position]
+        self.choice.check("write to")
+        for condition, position in self.choice.options():
+            entry = self.entries[position]
             if isinstance(entry, Local) and not entry.is_shared:
                 entry.write(b.select(condition, value, entry.load().op))
             else:
@@ -152,38 +152,38 @@ class DynamicEntry(ScalarReference):
                     entry.write(value)
 
     def update(self, kind: str, value: Op) -> Op:
-        if all(isinstance(entry, Local) and not entry.is_shared for entry in self._entries):
+        if all(isinstance(entry, Local) and not entry.is_shared for entry in self.entries):
             before = self.load()
             self.write(combined(kind, before.op, value))
             return before.op
         b = tracing.current().b
-        self._choice.check("write to")
+        self.choice.check("write to")
         old = b.var("old", b.const(0, self.dtype))
-        for condition, position in self._choice.options():
+        for condition, position in self.choice.options():
             with b.if_(condition):
-                b.set(old, self._entries[position].update(kind, value))
+                b.set(old, self.entries[position].update(kind, value))
         return b.get(old)
 
 
 class MatrixReference(Reference):
     def __init__(self, shape: Shape, entries: Sequence[ScalarReference]) -> None:
-        self.shape, self._entries, self.dtype = shape, entries, entries[0].dtype
+        self.shape, self.entries, self.dtype = shape, entries, entries[0].dtype
 
     def part(self, shape: Shape, positions: list[int | DynamicIndex]) -> Reference:
-        entries = self._entries
+        entries = self.entries
         return gather(
             shape, [entries[at] if isinstance(at, int) else DynamicEntry(entries, at) for at in positions]
         )
 
     def load(self) -> Any:
-        return assemble(self.shape, [entry.load() for entry in self._entries])
+        return assemble(self.shape, [entry.load() for entry in self.entries])
 
     def store(self, value: Any) -> None:
-        for entry, part in zip(self._entries, entries_for(self.shape, value), strict=True):
+        for entry, part in zip(self.entries, entries_for(self.shape, value), strict=True):
             entry.store(part)
 
     def atomic(self, kind: str, value: Any) -> Any:
-        pairs = zip(self._entries, entries_for(self.shape, value), strict=True)
+        pairs = zip(self.entries, entries_for(self.shape, value), strict=True)
         return assemble(self.shape, [entry.atomic(kind, part) for entry, part in pairs])
 
 

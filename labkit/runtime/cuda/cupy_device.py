@@ -15,6 +15,7 @@ from labkit.runtime.cuda.device import Allocation
 _STREAM = 0
 _MAX_DYNAMIC_SHARED_BYTES = 8  # The attribute of a function, as CUDA's driver numbers it.
 _OUT_OF_MEMORY, _NO_DRIVER = 2, 35  # As numbered by CUDA's runtime, and the first by its driver too.
+_STACK_SIZE = 0  # cudaLimitStackSize
 
 
 def open_gpu() -> "CupyDevice":
@@ -101,6 +102,17 @@ class CupyDevice:
     def _unload(self, module: int) -> None:
         self.wait()  # One of its functions may still be queued.
         self._driver.moduleUnload(module)
+
+    def reserve_stack(self, nbytes: int) -> None:
+        self._enter()
+        try:
+            if self._runtime.deviceGetLimit(_STACK_SIZE) < nbytes:
+                self._runtime.deviceSetLimit(_STACK_SIZE, nbytes)
+        except self._runtime.CUDARuntimeError:
+            raise MemoryError(
+                f"the {self.name} has no room for the {nbytes:,} bytes of stack that this kernel's recursion"
+                " may take in each thread; put large vectors and matrices in fields, or use a loop"
+            ) from None
 
     def launch(self, function: Any, blocks: int, threads: int, parameters: int, shared: int = 0) -> None:
         self._enter()

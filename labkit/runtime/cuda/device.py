@@ -46,6 +46,9 @@ class Device(Protocol):
     def load(self, cubin: Cubin) -> Callable[[str], Any]:
         """Gives a function's handle by its name. Handles are valid for as long as that look-up is kept."""
 
+    def reserve_stack(self, nbytes: int) -> None:
+        """Give every thread at least so much stack from now on. Raises `MemoryError`."""
+
     def launch(self, function: Any, blocks: int, threads: int, parameters: int, shared: int = 0) -> None:
         """`parameters` is the host address of a pointer to each argument. They are read at once.
 

@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from labkit.base.scalars import DataType, Number, u64
+from labkit.compiler.cuda.c_calls import stack_bytes
 from labkit.compiler.cuda.c_module import Function
 from labkit.compiler.cuda.c_signature import SERVICES
 from labkit.compiler.ir.ops import Kernel
@@ -79,6 +80,8 @@ class CudaExecutable:
 
         frame_slot = len(self._frame) - len(SERVICES) + SERVICES.index("frame")
         self._uploads_frame = any(frame_slot in function.slots for function in module.functions)
+        if stack := stack_bytes(code.cubin.report, config.options.gpu_call_depth):
+            queue.device.reserve_stack(stack)
         self._look_up = queue.device.load(code.cubin) if module.functions else str
         self._pointers = [
             (ctypes.c_void_p * len(each.slots))(*(self._frame.ctypes.data + 8 * slot for slot in each.slots))

@@ -22,6 +22,7 @@ from labkit.runtime.cuda.device import ALIGNMENT
 HERE = Path(__file__).parent
 CAPACITY = 8 << 30
 MOST_SHARED_BYTES = 227 << 10
+MOST_STACK_BYTES = 512 << 10  # CUDA's limit for a thread.
 GARBAGE = 0xCD
 FLAGS = [
     *(
@@ -177,6 +178,11 @@ class Emulator:
             name: (name, (library[f"start_{name}"], library.spoil_shared), *facts)
             for name, facts in functions.items()
         }
+
+    def reserve_stack(self, nbytes):
+        if nbytes > MOST_STACK_BYTES:
+            raise MemoryError(f"the {self.name} has no room for {nbytes:,} bytes of stack in each thread")
+        self.counts["stack"] = max(self.counts["stack"], nbytes)
 
     def launch(self, function, blocks, threads, parameters, shared=0):
         name, entries, bound, types = function

@@ -4,6 +4,7 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
+#define __noinline__
 #define __shared__ static  // One block runs at a time.
 #define __launch_bounds__(...)
 #define memcpy __builtin_memcpy

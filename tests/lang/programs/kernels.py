@@ -211,7 +211,7 @@ def fibonacci(n: int) -> int:
         return n
     return fibonacci(n - 1) + fibonacci(n - 2)
 
-in_kernel("print(fibonacci(10))")  #!> TaichiCompilationError
+in_kernel("print(fibonacci(10))")  #> 55
 
 # %% classes (CPU only)
 @ti.data_oriented

@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 OP_MARK = "; op "
-_TASK = re.compile(r"define internal void @task(\d+)\(")
+_TASK = re.compile(r"define internal (?:void|fastcc i1) @task(\d+)([.\w]*)\(")
 
 
 class BasicBlock(NamedTuple):
-    """The entry block of a task has no name."""
+    """An entry block has no name. `function` tells the real functions of a task apart."""
 
     task: int
     name: str
+    function: str = ""
 
 
 def _lines(text: str) -> Iterator[tuple[str, BasicBlock | None, int]]:
@@ -23,11 +24,11 @@ def _lines(text: str) -> Iterator[tuple[str, BasicBlock | None, int]]:
     block, op = None, 0
     for line in text.splitlines():
         if found := _TASK.match(line):
-            block = BasicBlock(int(found[1]), "")
+            block = BasicBlock(int(found[1]), "", found[2])
         elif line == "}":
             block = None
         elif block and line.endswith(":"):
-            block = BasicBlock(block.task, line[:-1])
+            block = block._replace(name=line[:-1])
         elif line.startswith(OP_MARK):
             op = int(line.removeprefix(OP_MARK))
         yield line, block, op

@@ -11,7 +11,7 @@ Unit = Literal["vector", "multiply", "divide", "load", "store", "gather", "atomi
 """What an instruction needs, beside being issued. `vector` covers all floating-point arithmetic."""
 
 _COMMENT = r"(?:# |// |; )"
-_TASK = re.compile(r"_?task(\d+):")
+_TASK = re.compile(r"_?task(\d+)([.\w]*):")
 _BLOCK = re.compile(rf"(\.?LBB\d+_\d+:|{_COMMENT}%bb\.\d+:)(?:\s+{_COMMENT}%(\S+))?")
 _LOCATION = re.compile(r"\t\.loc\t\d+ (\d+)")
 _AFTER_CODE = re.compile(rf"\s+{_COMMENT}.*")
@@ -23,7 +23,7 @@ _UNITS: dict[Unit, re.Pattern[str]] = {
     "load": re.compile(r"^(?!lea|nop|v?(?:mov|p?extr).*\)(?: \{.*)?$).*\(|^ld"),
     "store": re.compile(r"\)(?: \{.*)?$|^st"),
     "gather": re.compile(r"^vp?gather"),
-    "atomic": re.compile(r"^(?:lock|call)|^(?:cas|ld(?:add|clr|set|eor|ax)|bl\b)"),
+    "atomic": re.compile(r"^(?:lock|cas|ld(?:add|clr|set|eor|ax))|^(?:callq?|bl) (?!_?task)"),
 }
 
 
@@ -46,13 +46,13 @@ def read_assembly(assembly: str) -> Iterator[Instruction]:
     block, label, op, row = None, "", 0, -1
     for line in assembly.splitlines():
         if found := _TASK.match(line):
-            block, label = BasicBlock(int(found[1]), ""), found[0]
+            block, label = BasicBlock(int(found[1]), "", found[2]), found[0]
         elif "func_end" in line:
             block = None
         elif block and (found := _BLOCK.match(line)):
             # A block that LLVM has added has another name, or none.
             name = "" if "%bb.0:" in found[1] else found[2] or "added"
-            block, label = BasicBlock(block.task, name), label if "%" in found[1] else found[1]
+            block, label = block._replace(name=name), label if "%" in found[1] else found[1]
         elif found := _LOCATION.match(line):
             op, row = int(found[1]) - 1 if int(found[1]) else op, row + 1
         elif block and line[:1] == "\t" and line[1].isalpha():

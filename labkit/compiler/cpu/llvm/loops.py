@@ -8,6 +8,7 @@ from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.llvm.arith import Arithmetic
 from labkit.compiler.cpu.llvm.text import FRAME, WORKER, FunctionText, Reg
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.calls import Function
 from labkit.compiler.ir.int_info import info_of
 from labkit.compiler.ir.ops import Op, Region
 
@@ -19,7 +20,7 @@ def _unpolled_work(region: Region) -> int:
     """The most that a region can do outside its loops that poll."""
     total = len(region.ops)
     for op in region.ops:
-        if op.regions and not isinstance(op, ops.ColdPath):
+        if op.regions and not isinstance(op, ops.ColdPath | Function):
             inner = sum(map(_unpolled_work, op.regions))
             total += inner if _polls(op, inner) else inner * _most_repeats(op)
     return total
@@ -46,12 +47,14 @@ def _leaves_polling_to_its_steps(loop: Op) -> bool:
 
 
 class Loops:
-    """The loops of the function of one task. Make this at its start."""
+    """The loops of a task, or of a real function in it. Make this at its start. They all share `fuel`."""
 
-    def __init__(self, text: FunctionText, task: str) -> None:
-        self.text, self.task = text, task
-        self.fuel = text.slot("i64")
-        text.do(f"store i64 {FUEL}, {self.fuel}")
+    def __init__(self, text: FunctionText, task: str, whole: Op, fuel: Reg) -> None:
+        self.text, self.task, self.fuel = text, task, fuel
+        if isinstance(whole, Function):
+            self.burn(_unpolled_work(whole.body))
+        else:
+            text.do(f"store i64 {FUEL}, {self.fuel}")
 
     @contextmanager
     def iterations(self, loop: ops.Structure, args: list[Reg], after: str) -> Iterator[tuple[Reg, ...]]:
@@ -111,9 +114,12 @@ class Loops:
         return first, Arithmetic(text, i64, 1).apply("min", (text.binary("add", first, chunk), steps))
 
     def poll(self, loop: ops.Structure) -> None:
-        text, work = self.text, _unpolled_work(loop.body)
-        if not _polls(loop, work) or _leaves_polling_to_its_steps(loop):
-            return
+        work = _unpolled_work(loop.body)
+        if _polls(loop, work) and not _leaves_polling_to_its_steps(loop):
+            self.burn(work)
+
+    def burn(self, work: int) -> None:
+        text = self.text
         left = text.binary("sub", text.let("i64", f"load i64, {self.fuel}"), text.const(work + 8, i64))
         text.do(f"store {left}, {self.fuel}")
         with text.only_if(text.let("i1", f"icmp slt {left}, 0"), rarely=True):

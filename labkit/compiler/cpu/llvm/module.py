@@ -13,12 +13,14 @@ from labkit.base.scalars import DataType, f64, i64, u64, void
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.llvm.annotations import OP_MARK
 from labkit.compiler.cpu.llvm.arith import Arithmetic
+from labkit.compiler.cpu.llvm.calls import Closure
 from labkit.compiler.cpu.llvm.half import half_conversions
 from labkit.compiler.cpu.llvm.loops import Loops
 from labkit.compiler.cpu.llvm.memory import Memory
 from labkit.compiler.cpu.llvm.text import FRAME, WORKER, FunctionText, Reg
 from labkit.compiler.cpu.llvm.trace import add_to_tally, append_records
 from labkit.compiler.ir import ops, semantics
+from labkit.compiler.ir.calls import Call, Declaration, Function, HasStack
 from labkit.compiler.ir.int_info import constant, info_of, split_constant
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
@@ -44,12 +46,13 @@ def print_module(
     declarations: dict[str, str] = {}
     sites: list[Site] = []
     tasks = {f"task{number}": task for number, task in enumerate(kernel.body.ops)}
-    functions = [
-        _TaskPrinter(
-            kernel, FunctionText(target, declarations, fast_math=fast_math), sites, name, numbered
-        ).function(task)
-        for name, task in tasks.items()
-    ]
+    new_text = partial(FunctionText, target, declarations, fast_math=fast_math)
+    functions = []
+    for name, task in tasks.items():
+        closure = Closure(task, name, new_text())
+        functions += [closure.type_definition()] * bool(closure)
+        for each in (task, *closure.functions):
+            functions.append(_TaskPrinter(kernel, new_text(), sites, name, numbered, closure).function(each))
     table = [*(f"ptr @{name}" for name in tasks), "ptr null"]
     lines = [
         f'target triple = "{target.triple}"',
@@ -67,19 +70,35 @@ def print_module(
 
 
 class _TaskPrinter:
+    """Prints a task, or one of its real functions."""
+
+    loops: Loops
+
     def __init__(
-        self, kernel: Kernel, text: FunctionText, sites: list[Site], name: str, numbered: list[Op] | None
+        self,
+        kernel: Kernel,
+        text: FunctionText,
+        sites: list[Site],
+        name: str,
+        numbered: list[Op] | None,
+        closure: Closure,
     ) -> None:
         self.kernel, self.text, self.sites, self.name, self.numbered = kernel, text, sites, name, numbered
         self.regs: dict[object, Reg] = {}
         self.exits: dict[Label, str] = {}
-        self.loops = Loops(text, name)
+        self.closure = closure
 
     def function(self, task: Op) -> str:
         text = self.text
         if self.numbered is not None:
             text.entry.insert(0, f"{OP_MARK}{len(self.numbered)}")
             self.numbered.append(task)
+        head, closure = f"define internal void @{self.name}({FRAME}, {WORKER}) #0 {{", self.closure
+        if isinstance(task, Function):
+            head, self.regs = closure.enter(text, task)
+        elif closure:
+            closure.allocate(text)
+        self.loops = Loops(text, self.name, task, closure.fuel(text) if closure else text.slot("i64"))
         for position, param in enumerate(self.kernel.params):
             wide = slot_type(param.dtype)
             loaded = text.let(text.type(wide), f"load {text.type(wide)}, {self.frame_slot(position)}")
@@ -87,8 +106,11 @@ class _TaskPrinter:
         for position, buffer in enumerate(self.kernel.buffers, len(self.kernel.params)):
             self.regs[buffer] = text.let("ptr", f"load ptr, {self.frame_slot(position)}")
         self.region(task.regions[0])
+        if isinstance(task, Function):
+            return "\n".join(
+                [head, *text.entry, *text.lines, "  ret i1 false", "exit:", "  ret i1 true", "}"]
+            )
         text.jump("exit", "exit")
-        head = f"define internal void @{self.name}({FRAME}, {WORKER}) #0 {{"
         return "\n".join([head, *text.entry, *text.lines, "  ret void", "}"])
 
     def frame_slot(self, position: int) -> Reg:
@@ -100,6 +122,10 @@ class _TaskPrinter:
             return self.text.const(op.value, op.dtype, lanes or 1)
         reg = self.regs[op]
         return self.text.splat(reg, op.dtype, lanes) if lanes and lanes > op.lanes else reg
+
+    def is_at_hand(self, op: Op) -> bool:
+        """A real function has the values that it captures, but not their operands."""
+        return type(op) is ops.Const or op in self.regs
 
     def guard(self, op: Op) -> Reg | None:
         return None if constant(op) == 1 else self.text.to_bits(self.value(op), op.lanes)
@@ -117,6 +143,8 @@ class _TaskPrinter:
         for op in region.ops if self.numbered is None else self.marked(region, self.numbered):
             if type(op) is ops.Arith:
                 self.regs[op] = self.arith(op)
+            elif isinstance(op, Function):
+                self.closure.capture(self.text, op, self.value)
             elif isinstance(op, ops.Structure):
                 self.structure(op)
             elif isinstance(op, ops.Access):
@@ -131,7 +159,7 @@ class _TaskPrinter:
         if op.kind == "select":
             condition = text.to_bits(self.value(first), first.lanes)
             return text.select(condition, *(self.value(arg, lanes) for arg in op.args[1:]))
-        if lanes > 1 and (halves := joined_halves(op)):
+        if lanes > 1 and (halves := joined_halves(op)) and all(map(self.is_at_hand, halves)):
             picks = [lane + half * lanes for lane in range(lanes) for half in (0, 1)]
             pairs = text.shuffle(self.value(halves[0], lanes), self.value(halves[1], lanes), picks)
             return text.convert("bitcast", pairs, text.type(op.dtype, lanes))
@@ -151,7 +179,7 @@ class _TaskPrinter:
             case vector_ops.Permute():
                 return self.permute(op)
             case ops.Var():
-                slot = text.slot(type_)
+                slot = self.closure.member(text, op) if op in self.closure else text.slot(type_)
                 text.do(f"store {self.value(op.args[0], op.lanes)}, {slot}")
                 return slot
             case ops.Get():
@@ -160,6 +188,8 @@ class _TaskPrinter:
                 return text.slot(f"[{op.length} x {type_}]")
             case GetAt():
                 return text.let(type_, f"load {type_}, {self.entry(op)}")
+            case HasStack():
+                return self.closure.has_stack(text)
             case ops.Worker():
                 return text.convert("trunc", WORKER, type_)
             case vector_ops.ConstVector():
@@ -209,7 +239,7 @@ class _TaskPrinter:
     def access(self, op: ops.Access) -> None:
         text, memory = self.text, Memory(self.text, op.place.dtype, op.lanes)
         base, displacement = split_constant(op.args[0])
-        if base.dtype.bits < 64 and abs(displacement) >= 1 << 29:
+        if not self.is_at_hand(base) or (base.dtype.bits < 64 and abs(displacement) >= 1 << 29):
             base, displacement = op.args[0], 0  # The base alone may have wrapped.
         start = self.value(base)
         if base.lanes == 1 and type(base) is not ops.Const and info_of(base).low >= 0:
@@ -244,6 +274,10 @@ class _TaskPrinter:
                 text.do(f"store {self.value(op.args[1], op.args[0].lanes)}, {self.regs[op.args[0]]}")
             case SetAt():
                 text.do(f"store {self.value(op.args[2])}, {self.entry(op)}")
+            case Declaration():
+                pass
+            case Call():
+                self.closure.call(text, op, [*map(self.value, op.args[1:])])
             case ops.Leave():
                 text.jump(self.exits[op.label])
             case ops.Return():

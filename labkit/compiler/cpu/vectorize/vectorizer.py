@@ -20,9 +20,11 @@ from labkit.compiler.cpu.vectorize.lanes import Lanes
 from labkit.compiler.cpu.vectorize.partial_sums import accumulate
 from labkit.compiler.cpu.vectorize.piecewise_ramp import PiecewiseRamp, Value
 from labkit.compiler.cpu.vectorize.scalarization import scalarized
+from labkit.compiler.cpu.vectorize.vector_calls import vector_call, vector_function
 from labkit.compiler.cpu.vectorize.vector_reads import VectorReads
 from labkit.compiler.cpu.vectorize.vector_writes import VectorWrites
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.calls import Call, Declaration, Function, HasStack
 from labkit.compiler.ir.int_info import as_interval, constant, split_constant
 from labkit.compiler.ir.ops import Label, Op, Region
 from labkit.compiler.ir.places import tree_role
@@ -130,10 +132,19 @@ class _Vectorizer:
             case ops.Scalarized():
                 self.flush_writes()
                 self.results.update(scalarized(op, self.lanes, self.value))
+            case Function():
+                self.flush_writes()
+                declaration = self.operand(op.args[0])
+                with vector_function(op, declaration, self.lanes, self.divergence.varying) as params:
+                    self.values.update(params)
+                    self.region(op.body, None)
+            case Call():
+                self.flush_writes()
+                vector_call(op, [*map(self.value, op.args)], self.lanes, self.divergence.varying)
             case ops.Structure():
                 self.flush_writes()
                 self.structure(op)
-            case ops.Worker():
+            case ops.Worker() | Declaration() | HasStack():
                 return b.emit(op.clone(()))
             case _:
                 raise InternalError(f"the vectorizer cannot run {op!r} under a mask")

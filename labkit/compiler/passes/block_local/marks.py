@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.calls import Call
 from labkit.compiler.ir.int_info import split_constant
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.passes.block_local.plan import Tile
@@ -18,7 +19,9 @@ def marking_updates(region: Region, tile: Tile) -> set[Op]:
     for op in region.ops:
         for inner in op.regions:
             marking |= marking_updates(inner, tile)
-        stretch += bool(op.effects().leaves) or (isinstance(op, ops.Check) and op.fatal)
+        stretch += (
+            bool(op.effects().leaves) or isinstance(op, Call) or (isinstance(op, ops.Check) and op.fatal)
+        )
         if op in tile.accesses:
             bases, offset = zip(*map(split_constant, op.args[1:]), strict=True)
             groups[stretch, bases].setdefault(offset, op)

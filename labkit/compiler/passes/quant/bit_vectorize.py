@@ -12,6 +12,7 @@ from labkit.base.scalars import integer_type, u1
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.calls import Declaration
 from labkit.compiler.ir.int_info import constant, info_of, linear_form, signed_value, split_constant
 from labkit.compiler.ir.ops import Kernel, Label, Op
 from labkit.compiler.ir.places import FieldPlace, base_name, is_packed
@@ -242,6 +243,8 @@ class _Body(Rewriter):
                 return super().rewrite(op)
             case ops.Load():
                 raise _Unsupported(f"`{base_name(op.place)}` is not an array of bits")
+            case Declaration():
+                raise _Unsupported(f"it calls the real function `{op.name}`")
             case _:
                 what = (
                     "an inner loop that is not unrolled" if op.regions else f"a `{type(op).__name__.lower()}`"

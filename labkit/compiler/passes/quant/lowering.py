@@ -19,6 +19,7 @@ from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.builder import Builder
+from labkit.compiler.ir.calls import Call
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
 from labkit.compiler.ir.places import FieldPlace, TreePart, base_name, is_packed
@@ -69,7 +70,7 @@ class _Batch:
         roles = ("contents",) if self.activates else ("contents", "topology")
         changed = {TreePart(self.place.buffer, role) for role in roles}  # type: ignore[arg-type]
         meets = self.resources & (effects.reads | effects.writes) or changed & effects.writes
-        return bool(meets or (op.regions and effects.observable))
+        return bool(meets or ((op.regions or isinstance(op, Call)) and effects.observable))
 
 
 class _Lowering(Rewriter):

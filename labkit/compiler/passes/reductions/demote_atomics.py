@@ -10,6 +10,7 @@ from labkit.base.scalars import f64, void
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops, simt
+from labkit.compiler.ir.calls import called_ops
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import Place, is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
@@ -93,11 +94,13 @@ class _Demotion(Rewriter):
     def inner_loop(self, loop: ops.Structure) -> None:
         """Keep in a local each owned cell that the loop updates, if it is the only one of its field there."""
         b, inner = self.b, LoopAccesses(loop)
+        elsewhere = {op.place.resource for op in called_ops(loop.body) if isinstance(op, ops.Access)}
         cells = {
             resource: (accesses[0].place, [self.value(index) for index in indices_of(accesses[0])])
             for resource, accesses in inner.by_resource.items()
             if resource in (self.owned or ())
             and resource not in self.locals
+            and resource not in elsewhere
             and not is_sparse(accesses[0].place)
             and any(isinstance(op, ops.Atomic) for op in accesses)
             and len(set(map(_cell, accesses))) == 1

@@ -9,6 +9,7 @@ from collections import defaultdict
 
 from labkit.base.scalars import i32, void
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.calls import Call
 from labkit.compiler.ir.int_info import split_constant
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
@@ -31,7 +32,7 @@ def _groups(region: Region) -> list[list[ops.Activate]]:
     for op in region.ops:
         if isinstance(op, ops.Activate):
             groups[barriers, op.place, *(split_constant(index)[0] for index in op.args)].append(op)
-        elif op.regions or isinstance(op, ops.TreeOp) or (isinstance(op, ops.Check) and op.fatal):
+        elif op.regions or isinstance(op, ops.TreeOp | Call) or (isinstance(op, ops.Check) and op.fatal):
             barriers += 1
     return list(groups.values())
 

@@ -21,6 +21,7 @@ from labkit.compiler.passes.define.random import mix_bits
 from labkit.compiler.passes.reductions.copies import PrivateCopy
 from labkit.compiler.passes.reductions.hot_cells.sites import (
     PERIODS,
+    UNCOUNTED,
     Box,
     SampleGroup,
     SampleGrouper,
@@ -74,7 +75,7 @@ class _Sampling(Rewriter):
             return
         self.finder = SampleGrouper(loop)
         self.stretches = self.finder.of(sites)
-        self.whiles = {each for site in sites for each in site.loops if isinstance(each, ops.Loop)}
+        self.whiles = {each for site in sites for each in site.loops if isinstance(each, UNCOUNTED)}
         places = list(dict.fromkeys(_original(site.op.place) for site in sites))
         samples = sum(math.prod(map(most_trips, site.loops)) / PERIODS[site.op.dtype] for site in sites)
         cells = sum(p.layout.cells if _is_bounded(p) else math.inf for p in places)

@@ -11,6 +11,7 @@ from labkit.base.scalars import f16, f32
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.ir import ops
+from labkit.compiler.ir.calls import Function
 from labkit.compiler.ir.int_info import info_of, split_constant
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import ArrayPlace, Place
@@ -20,7 +21,10 @@ from labkit.compiler.passes.reductions.hot_cells.table import HOT_SAMPLES
 PERIODS = {f32: 2048, f16: 16}
 """One iteration in so many is sampled."""
 
-_LOOPS = (ops.Parallel, ops.For, ops.Loop)
+UNCOUNTED = (ops.Loop, Function)
+"""Nothing says how often these run their bodies."""
+
+_LOOPS = (ops.Parallel, ops.For, *UNCOUNTED)
 
 
 class UpdateSite(NamedTuple):
@@ -60,7 +64,7 @@ def _paths(structure: Op, above: tuple[Op, ...] = ()) -> Iterator[tuple[Op, tupl
 
 
 def most_trips(loop: ops.Structure) -> float:
-    if isinstance(loop, ops.Loop):
+    if isinstance(loop, UNCOUNTED):
         return math.inf
     return math.prod(info_of(index).high - info_of(index).low + 1 for index in loop.body.indices)
 
@@ -84,7 +88,7 @@ def long_sums(task: ops.Task, loop: ops.Parallel) -> list[UpdateSite]:
             shared = [
                 each
                 for each in site.loops
-                if not (each.args and accesses(each).writes_are_disjoint([site.op]))
+                if isinstance(each, UNCOUNTED) or not accesses(each).writes_are_disjoint([site.op])
             ]
             terms[key] = math.prod(map(most_trips, shared))
         return terms[key]
