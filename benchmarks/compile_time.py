@@ -84,6 +84,49 @@ def long_sum(n):
     return generated("x[i] = " + " + ".join(f"x[i] * {k}" for k in range(n)))
 
 
+def renderer(decorator, n):
+    """Each of a material's `n` layers calls the one below it in three places. The last traces a ray."""
+    spheres, image = ti.Vector.field(4, float, 16), ti.Vector.field(3, float, (32, 32))
+    vec3 = ti.math.vec3
+
+    @decorator
+    def trace(origin: vec3, direction: vec3) -> vec3:
+        nearest, normal = 1e9, direction
+        for k in range(16):
+            offset = origin - spheres[k].xyz
+            half = offset.dot(direction)
+            distance = -half - ti.sqrt(half**2 - offset.norm_sqr() + spheres[k].w ** 2)
+            if 0 < distance < nearest:
+                nearest, normal = distance, (offset + distance * direction).normalized()
+        return ti.exp(-abs(normal)) * ti.max(normal.y, 0) ** 5
+
+    @decorator
+    def shade(origin: vec3, direction: vec3, layer: ti.template()) -> vec3:
+        if ti.static(layer == 0):
+            return trace(origin, direction)
+        jitter = vec3(ti.random(), ti.random(), ti.random())
+        if jitter.x < 0.3:
+            return shade(origin, ti.math.reflect(direction, jitter.normalized()), layer - 1)
+        if jitter.x < 0.6:
+            return 0.9 * shade(origin, ti.math.refract(direction, jitter.normalized(), 0.7), layer - 1)
+        return 0.5 * shade(origin + jitter, (direction + jitter).normalized(), layer - 1)
+
+    @ti.kernel
+    def render():
+        for i, j in image:
+            image[i, j] = shade(vec3(0, 0, 5), vec3(i - 16, j - 16, -32).normalized(), n)
+
+    return render
+
+
+def renderer_inlined(n):
+    return renderer(ti.func, n)
+
+
+def renderer_with_calls(n):
+    return renderer(ti.real_func, n)
+
+
 SIZES = {
     matrix_product: (6, 12, 18),
     indexed_vector: (128, 1024, 8192),
@@ -91,6 +134,8 @@ SIZES = {
     elif_chain: (30, 300, 1500),
     long_sum: (30, 300, 1500),
     nested_calls: (30, 300, 900),
+    renderer_inlined: (2, 3, 4),
+    renderer_with_calls: (2, 4, 16, 64),
 }
 
 

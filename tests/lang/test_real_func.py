@@ -9,6 +9,8 @@ import pytest
 import labkit as ti
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.calls import Call, Function
+from labkit.compiler.ir.parser import parse_ir
+from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.pipeline import stages
 from labkit.compiler.schedule import cost_model
 from labkit.runtime import random_stream, workspace
@@ -439,6 +441,61 @@ def test_loops_over_ranges_are_serial_and_a_loop_over_a_field_is_inlined():
         return add_up()
 
     assert run() == 44
+
+
+def test_a_loop_with_barriers_calls_functions_on_both_sides_of_one(backend):
+    x = ti.field(ti.i32, 64)
+
+    @ti.real_func
+    def from_neighbour(shared: ti.template(), value: int) -> int:
+        shared[ti.simt.block.thread_idx()] = value
+        ti.simt.block.sync()
+        return shared[ti.simt.block.thread_idx() ^ 1]
+
+    @ti.kernel
+    def run(n: int) -> int:
+        ti.loop_config(block_dim=32)
+        for i in range(64):
+            shared = ti.simt.block.SharedArray(32, ti.i32)
+            x[i] = count_down(from_neighbour(shared, count_down(i + n)))
+        return x[0]
+
+    run(0)
+    assert (x.to_numpy() == np.arange(64) ^ 1).all()
+    with pytest.raises(RecursionError):
+        run(-1)
+
+
+def test_tiles_of_a_block_serve_the_functions_that_its_loop_calls(backend, never_inlined):
+    x, y = ti.field(ti.i32), ti.field(ti.i32)
+    ti.root.pointer(ti.ij, 3).dense(ti.ij, 4).place(x, y)
+    x.from_numpy(values := np.arange(144, dtype=np.int32).reshape(12, 12))
+
+    @ti.real_func
+    def spread(i: int, j: int, step: int):
+        y[i, j] += x[i - 1, j] + x[i + 1, j] + x[i, j - 1] + x[i, j + 1]
+        y[i, (j + step) % 12] += x[i, j]
+
+    @ti.kernel
+    def run():
+        ti.block_local(x, y)
+        for i, j in x:
+            spread(i, j, 1)
+            spread(i, j, 5)
+
+    run()
+    wide = np.pad(values, 1)
+    around = wide[:-2, 1:-1] + wide[2:, 1:-1] + wide[1:-1, :-2] + wide[1:-1, 2:]
+    assert (y.to_numpy() == 2 * around + np.roll(values, 1, 1) + np.roll(values, 5, 1)).all()
+
+
+def test_the_printed_ir_of_a_recursion_reads_back():
+    @ti.kernel
+    def run(n: int) -> int:
+        return is_even(n)
+
+    text = print_ir(program_of(run, 2).kernel)
+    assert "call %is_odd" in text and print_ir(parse_ir(text)) == text
 
 
 def test_gradients_pass_through_a_function_but_not_through_a_recursion(never_inlined):

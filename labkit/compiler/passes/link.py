@@ -120,21 +120,27 @@ class _Linker(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.inlined: set[Declaration] = set()
-        self.registers: dict[
-            tuple[DataType, int], Op
-        ] = {}  # The locals for results, which functions share.
+        self.registers: dict[tuple[DataType, int], Op] = {}  # The locals that all functions return in.
+        self.defines_at_calls = False
         self.results: dict[Op, list[Op]] = {}
 
     def loop_body(self, op: ops.Structure, indices: tuple[Op, ...]) -> None:
-        if isinstance(op, ops.Parallel):
-            self.values.update(zip(op.body.indices, indices, strict=True))
+        if not isinstance(op, ops.Parallel):
+            super().loop_body(op, indices)
+            return
+        self.values.update(zip(op.body.indices, indices, strict=True))
+        if op.block_threads:  # Its body will be cut at barriers, which no definition can cross.
+            self.inlined, self.defines_at_calls = _CallGraph(op.body).inlined(), True
+        else:
             self.define_functions(op.body)
         super().loop_body(op, indices)
+        self.defines_at_calls = False
 
-    def define_functions(self, root: Region) -> None:
+    def define_functions(self, root: Region, called: Declaration | None = None) -> None:
+        """Define what the root's calls reach, here. The function `called` is not inlined in any case."""
         b, span = self.b, self.b.span
         self.graph = graph = _CallGraph(root)
-        self.inlined, self.registers, runs = graph.inlined(), {}, graph.runs()
+        self.inlined, self.registers, runs = graph.inlined() - {called}, {}, graph.runs()
         defined = [function for function in graph.calls if function not in self.inlined]
         if defined:
             self.find_shared_arguments()
@@ -202,6 +208,12 @@ class _Linker(Rewriter):
         if callee in self.inlined:
             self.values.update(arguments.items())
             return self.run_body(callee)
+        if self.defines_at_calls:
+            inlined, self.defines_at_calls = self.inlined, False
+            self.define_functions(Region([op]), callee)
+            results = self.call(op)
+            self.inlined, self.defines_at_calls = inlined, True
+            return results
         if op in self.graph.recursive_calls:
             message = (f"the recursion of `{callee.name}` is too deep for the stack",)
             b.check(b.emit(HasStack(u1)), RecursionError, message, hint=_TOO_DEEP)

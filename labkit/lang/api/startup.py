@@ -21,12 +21,13 @@ from labkit.runtime.storage.memory import heap_limit
 
 _LOG_LEVELS = "trace", "debug", "info", "warn", "error", "critical"
 TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = _LOG_LEVELS
-_options: dict[str, Any] = {"random_seed": 0, "log_level": INFO}
+_options: dict[str, Any] = {"random_seed": 0, "log_level": INFO, "cuda_stack_limit": 0}
 """The options of the latest `ti.init` that are no part of a `Config`."""
 
+_BYTES_PER_CALL = 64  # A small frame, so that what fits in Taichi's stack is not too deep here.
 _WITHOUT_MEANING = """
     ad_stack_size advanced_optimization allow_nv_shader_extension auto_mesh_local_default_occupacy
-    cache_loop_invariant_global_vars cfg_optimization cpu_block_dim_adaptive cuda_stack_limit
+    cache_loop_invariant_global_vars cfg_optimization cpu_block_dim_adaptive
     default_cpu_block_dim default_gpu_block_dim default_up demote_dense_struct_fors
     demote_no_access_mesh_fors detect_read_only device_memory_fraction
     experimental_auto_mesh_local flatten_if force_scalarize_matrix gdb_trigger gpu_max_reg
@@ -56,6 +57,7 @@ def init(
     cpu_max_num_threads: int | None = None,
     fast_math: bool = True,
     device_memory_GB: float | None = None,
+    cuda_stack_limit: int = 0,
     kernel_profiler: bool = False,
     quant_opt_store_fusion: bool = True,
     quant_opt_atomic_demotion: bool = True,
@@ -91,6 +93,7 @@ def init(
             threads=threads,
             debug=bool(debug or check_out_of_bound),
             fast_math=bool(fast_math),
+            gpu_call_depth=max(Options.gpu_call_depth, operator.index(cuda_stack_limit) // _BYTES_PER_CALL),
             without=frozenset(name for name in used if not used[name]),
         ),
         offline_cache=bool(offline_cache),
@@ -100,7 +103,7 @@ def init(
         reports_overflow=bool(debug),
     )
     _options.clear()
-    _options.update({"random_seed": seed, "log_level": INFO}, **others)
+    _options.update({"random_seed": seed, "log_level": INFO, "cuda_stack_limit": cuda_stack_limit}, **others)
     config.replace_current(settings)
     workspace.current().launch_log.clear()
     workspace.current().random.set_state(random_stream.State(seed))

@@ -15,7 +15,7 @@ from typing import Any
 from labkit.base.errors import TaichiCompilationError, TaichiSyntaxError, TaichiTypeError
 from labkit.base.nesting import extra_frames
 from labkit.base.scalars import DataType, i32, void
-from labkit.compiler.ir import ops
+from labkit.compiler.ir import ops, simt
 from labkit.compiler.ir.builder import Builder
 from labkit.compiler.ir.calls import Call, Declaration, captures
 from labkit.compiler.passes.link import Result, Results
@@ -60,7 +60,7 @@ class RealCalls:
         trace, signature = self._trace, func.signature
         copied = [not signature.is_reference(*pair) for pair in zip(signature.names, values, strict=True)]
         arguments = Passed(values, copied=copied)
-        key = func, arguments.key, frozenset(trace.exempt)
+        key = func, arguments.key, frozenset(trace.exempt), trace.in_parallel
         is_inside_itself = any(func is each for each, _ in self._inlining)
         with extra_frames(_OWN_FRAMES):
             if type(trace.b) is not Builder:
@@ -139,7 +139,8 @@ class RealCalls:
         b.emit(Results(void, (*result.numbers, *changed)))
         # A local from outside the parallel loop is used in place.
         shared = {getattr(each, "var", None) for each in arguments.objects if isinstance(each, Reference)}
-        if result.objects or result.variables or not shared.issuperset(captures(b.body)):
+        cooperates = any(type(op) in simt.IN_SOURCE or simt.is_shared(op) for op in b.body.walk())
+        if cooperates or result.objects or result.variables or not shared.issuperset(captures(b.body)):
             raise _cannot_recurse(func)
         compiled.declaration.define(b.body)
 
@@ -168,8 +169,8 @@ def _may_change(variable: Reference, assigned: set[ops.Op]) -> bool:
 
 
 def _cannot_recurse(func: Func) -> Exception:
-    problem = f"`{func.__name__}` cannot be recursive: it loops over a field, or a call cannot pass its values"
-    hint = "loop over a `range`, and pass numbers, vectors, matrices, structs, fields and arrays"
+    problem = f"`{func.__name__}` cannot be recursive, because it has to be inlined"
+    hint = "keep loops over fields, `ti.simt` and the elements of meshes outside it"
     return TaichiSyntaxError(hinted(problem, hint))
 
 

@@ -17,6 +17,7 @@ from labkit.base.errors import TaichiRuntimeError
 from labkit.base.scalars import i32, u1, u32, void
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
 from labkit.compiler.ir import ops, semantics, simt
+from labkit.compiler.ir.calls import Function
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.ir.local_arrays import LocalArray
 from labkit.compiler.ir.ops import Label, Op, Region, Slot
@@ -123,6 +124,10 @@ class _Predication(SpineRewriter):
                     b.set(self.left[_FAILED], b.const(1, u1))
                     super().rewrite(op)
                     b.leave(self.segment_end)
+            case Function() if self.defers_failures:  # If it fails, its call ends the segment.
+                self.defers_failures = False
+                super().rewrite(op)
+                self.defers_failures = True
             case ops.Atomic() if op.place.resource in self.owned:
                 old = b.load(op.place, args[1:])
                 b.store(op.place, args[1:], b.arith(op.kind, old, args[0]))
