@@ -40,6 +40,8 @@ class Declaration(Op):
         effects, hidden = body.effects(), {*body.walk(), ops.ANYTHING}
         self._own = effects._replace(reads=effects.reads - hidden, writes=effects.writes - hidden)
         self.body = body
+        if ops.ANYTHING not in effects.writes:  # All that it calls is complete, and so is included.
+            self._summary = self._own._replace(reads=self._own.reads | {self})
 
     @property
     def params(self) -> tuple[ops.Index, ...]:
@@ -49,11 +51,13 @@ class Declaration(Op):
     def summary(self) -> Effects:
         """The effects of a call. It reads the declarations of all the functions that it may reach."""
         if self._summary is None:
-            reached = [self]
-            for each in reached:
-                if each.body is None:
+            reached, pending = {self}, [self]
+            while pending:
+                if (each := pending.pop()).body is None:
                     return _UNKNOWN._replace(reads=frozenset({self}))
-                reached += {callee for callee in each._own.reads if type(callee) is Declaration} - {*reached}
+                callees = [callee for callee in each._own.reads - reached if type(callee) is Declaration]
+                reached.update(callees)
+                pending += callees
             parts = [Effects(reads=frozenset(reached)), *(each._own for each in reached)]
             self._summary = ops.combined_effects(parts)
         return self._summary
