@@ -200,6 +200,13 @@ class _Reverse(Derivative):
         kernel = result_of(REVERSE_MODE, Context(kernel, settings.options))
         return ReversePlan(kernel, self._analyse(kernel))
 
+    @cached_property
+    def array_gradients(self) -> dict[int, int]:
+        """For the position of each array that has a gradient, the gradient's position among the arrays."""
+        arrays = [buffer for buffer in self.program.kernel.buffers if buffer.kind == "array"]
+        keys = ((self.primal.keys.get(place), its) for place, its in self.primal.pairs.items())
+        return {at: arrays.index(gradient.buffer) for at, gradient in keys if type(at) is int}
+
 
 class Gradient(_Reverse):
     """The program behind `kernel.grad`. `redraws` is True if it needs the kernel's random numbers."""
@@ -209,13 +216,6 @@ class Gradient(_Reverse):
         refuse_evident_overwrites(plan)
         self.program = program_of(gradient_kernel(plan), self._settings)
         self.redraws = self.draws and plan.kernel.params[-1] in plan.inputs
-
-    @cached_property
-    def array_gradients(self) -> dict[int, int]:
-        """For the position of each array that has a gradient, the gradient's position among the arrays."""
-        arrays = [buffer for buffer in self.program.kernel.buffers if buffer.kind == "array"]
-        keys = ((self.primal.keys.get(place), its) for place, its in self.primal.pairs.items())
-        return {at: arrays.index(gradient.buffer) for at, gradient in keys if type(at) is int}
 
     @cached_property
     def consumed_gradients(self) -> list[int]:

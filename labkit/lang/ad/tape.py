@@ -18,7 +18,7 @@ from labkit.lang.ad.derivatives import Primal, TapedKernel
 from labkit.lang.ad.grad_check import GradCheck
 from labkit.lang.ad.keys import keys_of
 from labkit.lang.ad.mode import ADMode
-from labkit.lang.ad.tensors import TensorFlow, TensorLoss
+from labkit.lang.ad.tensors import TensorFlow, TensorLoss, with_present_gradients
 from labkit.lang.ad.tracer import Tracer
 from labkit.lang.ad.usage import UNUSED, USED, ModeLaunch
 from labkit.lang.core import differentiation
@@ -142,7 +142,7 @@ class Tape(ADMode):
                 if then != now:
                     raise TaichiAssertionError(self._overwrite_message(entry.launch, position, covered))
         if derivative.gradient:
-            derivative.gradient.launch(entry.params, call.arrays)
+            derivative.gradient.launch(entry.params, with_present_gradients(derivative, call))
 
     def _overwrite_message(self, launch: ModeLaunch, position: int, covered: Checksum) -> str:
         name, start = base_name(covered.places[0]), f"the gradient of `{launch.derivative.name}` needs"

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from labkit.base.errors import TaichiRuntimeError, describe
 from labkit.compiler.autodiff.footprint import FieldUse
-from labkit.lang.ad.derivatives import Derivative, Gradient
+from labkit.lang.ad.derivatives import Derivative, Gradient, TapedKernel
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.core.differentiation import Call
-from labkit.lang.fields.arrays import as_launch_array, may_overlap
+from labkit.lang.fields.arrays import as_launch_array, launch_gradient, may_overlap
 from labkit.runtime import tensors
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import Array
@@ -119,3 +119,20 @@ def with_private_gradients(derivative: Gradient, call: Call) -> Sequence[Any]:
                 if call.given[other] is tensor:
                     arrays[its_gradient_at] = as_launch_array("grad", gradient, on_gpu=True)
     return arrays
+
+
+def with_present_gradients(derivative: TapedKernel, call: Call) -> Sequence[Any]:
+    """The arrays for a recorded launch's gradient. Python may have replaced or dropped a `.grad` since."""
+    arrays = list(call.arrays)
+    for at, gradient_at in derivative.array_gradients.items():
+        if tensors.is_tensor(tensor := call.given[at]):
+            then, now = arrays[gradient_at], launch_gradient("x", tensor, on_gpu=True)
+            if now is None or _layout(now) != _layout(then):
+                problem = f"after `{derivative.name}` ran, the `.grad` of a tensor got another layout"
+                raise TaichiRuntimeError(hinted(problem, "set it before the `with` block, or use `copy_`"))
+            arrays[gradient_at] = now
+    return arrays
+
+
+def _layout(array: Any) -> object:
+    return type(array), array.dtype, array.shape, array.flags.c_contiguous or array.strides

@@ -80,11 +80,11 @@ def as_launch_array(name: str, argument: Any, on_gpu: bool) -> Array | ResidentA
     """Convert an array argument to the form that a launch takes, without a copy."""
     if isinstance(argument, Ndarray):
         return argument.resident
-    if isinstance(argument, ResidentArray | np.ndarray):
-        return argument
     try:
         if tensors.is_tensor(argument) and not argument.is_cuda:
             return tensors.host_view(argument)
+        if isinstance(argument, ResidentArray | np.ndarray):
+            return argument
         if is_on_device(argument):
             if on_gpu:
                 return DeviceArray.of(argument)

@@ -27,7 +27,7 @@ from labkit.profiling.sandbox.snapshot import (
     Tree,
     part_for,
 )
-from labkit.profiling.sandbox.tensors import global_parts
+from labkit.profiling.sandbox.tensors import global_parts, saving_late_generator
 from labkit.profiling.verdicts.appending import ListOrders
 from labkit.profiling.workload import Workload
 from labkit.runtime import config, launch_log, workspace
@@ -166,7 +166,11 @@ class Sandbox:
     @contextmanager
     def first_run(self) -> Iterator[None]:
         """The context of the user's own run, whose effects are not undone."""
-        with self._repeatable_entropy(), observing(_FirstRunGuard(self._save_inputs)):
+        with (
+            self._repeatable_entropy(),
+            saving_late_generator(self._save_inputs),
+            observing(_FirstRunGuard(self._save_inputs)),
+        ):
             yield
 
     @contextmanager

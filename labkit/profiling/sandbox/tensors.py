@@ -1,7 +1,8 @@
 """The state in PyTorch's objects, besides the memory that the lab saves as it does an array's."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from labkit.profiling.sandbox.snapshot import Attribute, Entries, Part
@@ -49,6 +50,18 @@ def global_parts() -> list[Part]:
     """The state of `torch.rand` and the like on the CPU, if torch is in use."""
     generator = getattr(sys.modules.get("torch"), "default_generator", None)
     return [] if generator is None else [GeneratorState(generator)]
+
+
+@contextmanager
+def saving_late_generator(save: Callable[[Part], None]) -> Iterator[None]:
+    """If the block is the first to import torch, save its generator afterwards, as its seed left it."""
+    was_in_use = bool(global_parts())
+    yield
+    for part in () if was_in_use else global_parts():
+        present = part.read()
+        part.owner.manual_seed(part.owner.initial_seed())
+        save(part)
+        part.write(present)
 
 
 def has_plain_elements(tensor: Any) -> bool:

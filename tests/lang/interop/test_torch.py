@@ -76,6 +76,19 @@ def test_elements_and_their_gradients(backend):
     assert all(map(torch.equal, (m.grad, v.grad), torch.autograd.grad(want.sum(), (m, v))))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_a_tensor_that_is_passed_twice_gets_both_gradients(dtype):
+    @ti.kernel
+    def neighbours(a: Array, b: Array, out: Array):
+        for i in out:
+            out[i] = a[i] * b[i + 1]
+
+    x, out = (numbers(n).to(dtype).requires_grad_() for n in (40, 39))
+    out.grad = torch.ones_like(out)
+    neighbours.grad(x, x, out)
+    assert x.grad.equal(torch.autograd.grad((x[:-1] * x[1:]).sum(), x)[0])
+
+
 def test_a_tensor_that_moves_is_followed_and_one_that_is_dropped_is_freed():
     x, y = numbers(4), torch.zeros(4)
     square(x, y)
@@ -262,6 +275,17 @@ def test_a_tape_adds_to_the_gradients_of_tensors(backend):
         assert loss.item() == 14 and x.grad.equal(2 * times * x)
 
 
+def test_a_tape_fills_the_gradient_that_a_tensor_has_when_it_ends():
+    x, loss = numbers(3, grad=True), numbers(grad=True)
+    with ti.ad.Tape(loss):
+        total(x, loss)
+        x.grad = None  # As an optimizer's `zero_grad` does.
+    assert x.grad.tolist() == [1, 1, 1]
+    with pytest.raises(ti.TaichiRuntimeError, match="another layout"), ti.ad.Tape(loss):
+        total(x, loss)
+        x.grad = torch.zeros(6)[::2]
+
+
 def test_a_tape_mixes_fields_and_the_output_of_a_network():
     weights, loss = numbers(2, grad=True), ti.ndarray(ti.f32, (), needs_grad=True)
     hidden, y = 3 * weights, ti.ndarray(ti.f32, 2, needs_grad=True)
@@ -323,3 +347,17 @@ def test_the_lab_restores_and_compares_tensors_and_their_gradients():
     assert "differs in y;" in rows.match_note.iloc[2] and "differs in x.grad" in rows.match_note.iloc[3]
     assert y.tolist() == [2, 6, 12, 20] and x.grad.tolist() == [2, 4, 6, 8] and half.tolist() == [2, 2]
     assert net.weight.equal(weights) and torch.get_rng_state().equal(random)
+
+
+def test_the_lab_repeats_the_random_numbers_of_a_set_up_that_imports_torch(monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.delitem(sys.modules, "torch")
+
+    def squaring():
+        sys.modules["torch"] = torch
+        x, y = torch.rand(4), torch.zeros(4)
+        return lambda: square(x, y)
+
+    lab = Experiment(squaring)
+    lab.run(block_dim=32)
+    assert lab.results.matches.tolist() == [True, True]
