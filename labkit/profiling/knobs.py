@@ -29,6 +29,7 @@ class Traits(NamedTuple):
     parallel_loops: bool
     struct_fors: bool
     hints: bool
+    resizable_blocks: bool
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,11 @@ def _with_back_end(config: Config, backend: Any) -> Config:
 
 def _needs_parallel_loop(traits: Traits) -> str:
     return "" if traits.parallel_loops else "the step runs no parallel loop"
+
+
+def _needs_resizable_blocks(traits: Traits) -> str:
+    reason = "the step's loops use `ti.simt`, so their `block_dim` is part of their meaning; vary a variable"
+    return _needs_parallel_loop(traits) or ("" if traits.resizable_blocks else reason)
 
 
 def _needs_declared_field(traits: Traits) -> str:
@@ -144,7 +150,7 @@ _ALL = (
         as_written=lambda config: config.options.plan.block_dim,
         apply=lambda config, value: with_options(config, block_dim=value),
         offer=(16, 64, 256, 1024, 4096, 16384, 65536),
-        why_inert=_needs_parallel_loop,
+        why_inert=_needs_resizable_blocks,
         dtype="Int64",
     ),
     Knob(

@@ -20,7 +20,6 @@ from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Label, Op, Region
 
 LONGEST_INLINED = 48
-_FENCES = {"warp": "__syncwarp", "block": "__threadfence_block", "grid": "__threadfence"}
 
 
 def _inlinable(task: ops.Task) -> set[Op]:
@@ -101,8 +100,8 @@ class BodyPrinter:
                 self._define(op, c_arith.arith(op, args, fast_math=self.fast_math))
             elif isinstance(op, ops.Get | ops.Total):
                 self._define(op, args[0])
-            elif isinstance(op, simt.Collective):
-                self._collective(op, args)
+            elif isinstance(op, simt.Synchronization):
+                self._synchronization(op, args)
             else:
                 self._statement(op, args)
 
@@ -176,12 +175,14 @@ class BodyPrinter:
             case _:
                 raise InternalError(f"no CUDA code for {op!r}")
 
-    def _collective(self, op: simt.Collective, args: list[CExpr]) -> None:
+    def _synchronization(self, op: simt.Synchronization, args: list[CExpr]) -> None:
         match op:
             case simt.Barrier():
                 action = call("__syncthreads_count" if args else "__syncthreads", *args)
             case simt.Fence():
-                action = call(_FENCES[op.kind])
+                action = call("__threadfence" if op.kind == "grid" else "__threadfence_block")
+            case simt.WarpBarrier():
+                action = call("__syncwarp")
             case simt.Shuffle():
                 action = call(f"shuffle_{op.kind}", *args)
             case _:

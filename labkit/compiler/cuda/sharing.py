@@ -36,9 +36,7 @@ def find_sharing(task: ops.Task) -> Sharing:
         volatile.add(ArrayPlace)
     # Deactivation clears cells through the tree's own pointers, and not through those of its fields.
     volatile.update(op.place.resource for op in accesses if TreePart(op.place.buffer, "contents") in written)
-    synchronized = (
-        written if any(isinstance(op, simt.Barrier | simt.Fence) for op in everything) else frozenset()
-    )
+    synchronized = written if any(isinstance(op, simt.ORDER_MEMORY) for op in everything) else frozenset()
     if any(isinstance(op, simt.Fence) and op.kind == "grid" for op in everything):
         volatile.update(written.intersection(op.place.resource for op in accesses if not simt.is_shared(op)))
     for loop in everything if task.loop else ():

@@ -17,6 +17,7 @@ from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place
+from labkit.compiler.ir.simt import Fence
 
 MAX_CALL_DEPTH = 10_000
 
@@ -111,7 +112,7 @@ class _Machine:
                 print(Site.of(op).text(args), end="")
             case HasStack():
                 return self.depth < MAX_CALL_DEPTH
-            case ops.ConflictTest() | Declaration():
+            case ops.ConflictTest() | Declaration() | Fence():
                 pass
             case _:
                 raise InternalError(f"the interpreter cannot run {op!r}")

@@ -19,8 +19,8 @@ class ThreadIndex(Op):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Collective(Op):
-    """A point at which threads meet. After it, a thread may find others' writes in the `resources`."""
+class Synchronization(Op):
+    """After it, a thread may find others' writes in the `resources`."""
 
     resources: frozenset[object] = field(default=frozenset(), compare=False)
 
@@ -28,15 +28,23 @@ class Collective(Op):
         return Effects(writes=self.resources, observable=True)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class Fence(Synchronization):
+    """Shows this thread's earlier writes to the block or the grid before its later ones."""
+
+    kind: Literal["block", "grid"]
+
+
+class Collective(Synchronization):
+    """A point at which threads meet."""
+
+
 class Barrier(Collective):
     """Waits for the whole block. With a u1 operand, it gives the number of threads in which that holds."""
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class Fence(Collective):
-    """Shows this thread's writes to the others before its later ones. That of a warp also waits for it."""
-
-    kind: Literal["warp", "block", "grid"]
+class WarpBarrier(Collective):
+    """Waits for the lanes of the warp."""
 
 
 class Ballot(Collective):
@@ -69,7 +77,8 @@ class Segment(ops.Block):
     """Code between two collectives on a GPU. A thread whose `Check` fails goes on after it, not to hang."""
 
 
-WARP_OPS = (Ballot, Match, Shuffle, Scan)
+WARP_OPS = (WarpBarrier, Ballot, Match, Shuffle, Scan)
+ORDER_MEMORY = (Barrier, WarpBarrier, Fence)
 IN_SOURCE: set[type[Op]] = {ThreadIndex, Barrier, Fence, *WARP_OPS}
 
 
@@ -78,6 +87,6 @@ def is_shared(op: Op) -> bool:
     return isinstance(op, ops.Access) and op.place.buffer.kind == "shared"
 
 
-def holds(op: Op, kind: type[Op] = Collective) -> bool:
+def holds(op: Op, kind: type[Op] = Synchronization) -> bool:
     """Whether an op of this kind is nested in `op`."""
     return any(isinstance(inner, kind) for region in op.regions for inner in region.walk())

@@ -8,6 +8,7 @@ from labkit.compiler.ir.int_info import linear_form
 from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import FieldPlace, base_name
 from labkit.compiler.ir.remarks import Kind, Remark
+from labkit.compiler.ir.simt import is_shared
 
 
 def remark_on_memory_order(kernel: Kernel) -> Kernel:
@@ -24,7 +25,7 @@ def remark_on_memory_order(kernel: Kernel) -> Kernel:
                 visit(op.body, index, name, index if has_lanes else None)
             elif isinstance(op, ops.For):
                 visit(op.body, op.body.indices[-1], None, lanes)
-            elif isinstance(op, ops.Access) and isinstance(op.place, FieldPlace):
+            elif isinstance(op, ops.Access) and isinstance(op.place, FieldPlace) and not is_shared(op):
                 axes, stored = _axes_along(op, fastest), op.place.layout.fastest_axis
                 # In `c[i, j] += a[i, k] * b[k, j]`, the lanes along `j` read neighbouring cells of `b`.
                 if axes and stored is not None and stored not in axes and _axes_along(op, lanes) != [stored]:

@@ -43,6 +43,9 @@ class SharedArray:
             problem = f"a `SharedArray` of {self._nbytes:,} bytes is far more than any GPU gives a block"
             raise ValueError(hinted(problem, "keep these values in a field"))
 
+    def __repr__(self) -> str:
+        return f"<SharedArray of shape {self.shape}>"
+
     def cell(self, key: Any, name: str) -> Reference:
         """`name` is what the source calls the array. Messages show the first that it gets."""
         tracing.current().join_block("a `SharedArray`")

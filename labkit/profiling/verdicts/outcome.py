@@ -90,6 +90,7 @@ class Outcome:
             parallel_loops=bool(loops),
             struct_fors=any(loop.follows or slot_table(loop) for loop in loops),
             hints=any(it.caching.block_local or it.caching.mesh_local or it.caching.bls for it in loops),
+            resizable_blocks=not all(loop.block_threads for loop in loops),
         )
 
     def results(self, also: Collection[str] = (), *, as_copies: bool = False) -> dict[str, Result]:

@@ -211,6 +211,43 @@ def test_the_last_block_to_finish_sees_what_all_have_fenced():
     assert out[0] == sum(range(24))
 
 
+def test_a_fence_makes_no_thread_wait_so_it_may_stand_inside_a_lock():
+    lock, counter = ti.field(ti.i32, ()), ti.field(ti.i32, ())
+
+    @ti.kernel
+    def add():
+        ti.loop_config(block_dim=8)
+        for _ in range(24):
+            while ti.atomic_or(lock[None], 1):
+                pass
+            counter[None] = counter[None] + 1
+            ti.simt.grid.memfence()
+            ti.atomic_and(lock[None], 0)
+
+    add()
+    assert counter[None] == 24
+
+
+def test_barriers_order_the_accesses_to_fields_of_every_kind():
+    plain, sparse, out = ti.field(ti.i32, 16), ti.field(ti.i32), ti.field(ti.i32, 16)
+    packed = ti.field(ti.types.quant.int(4, False))
+    ti.root.pointer(ti.i, 2).dense(ti.i, 8).place(sparse)
+    ti.root.dense(ti.i, 2).quant_array(ti.i, 8, 32).place(packed)
+
+    @ti.kernel
+    def mirror(rounds: int):
+        ti.loop_config(block_dim=16)
+        for i in range(16):
+            sparse[i], packed[i] = i, i
+            for _ in range(rounds):
+                plain[i] += i
+                block.sync()
+            out[i] = plain[15 - i] + sparse[15 - i] + packed[15 - i]
+
+    mirror(3)
+    assert out.to_numpy().tolist() == [5 * (15 - i) for i in range(16)]
+
+
 def test_mistakes_raise_at_their_line_and_hang_nothing():
     @ti.kernel
     def faulty(mistake: int, x: Array):

@@ -82,7 +82,8 @@ def test_sliders_leave_the_blocks_as_they_are_written():
         return number
 
     lab = Experiment(set_up)
-    lab.sweep(block_dim=[8, 256], layout=["column_major", "pointer:4"])
+    with pytest.warns(UserWarning, match="block_dim has no effect: the step's loops use `ti.simt`"):
+        lab.sweep(block_dim=[8, 256], layout=["column_major", "pointer:4"])
 
     assert lab.results.matches.all() and lab.results.error.isna().all()
     assert "blocks of 32 threads are part of its meaning" in str(lab.measurements[-1].kernels[0].remarks)

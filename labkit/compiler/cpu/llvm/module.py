@@ -25,6 +25,7 @@ from labkit.compiler.ir.int_info import constant, info_of, split_constant
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
+from labkit.compiler.ir.simt import Fence
 from labkit.compiler.passes.quant.bit_fields import joined_halves
 from labkit.compiler.schedule.cpu_target import Target
 
@@ -278,6 +279,8 @@ class _TaskPrinter:
                 pass
             case Call():
                 self.closure.call(text, op, [*map(self.value, op.args[1:])])
+            case Fence():
+                text.do("fence seq_cst")
             case ops.Leave():
                 text.jump(self.exits[op.label])
             case ops.Return():

@@ -28,6 +28,7 @@ from labkit.compiler.ir.calls import Call, Declaration, Function, HasStack
 from labkit.compiler.ir.int_info import as_interval, constant, split_constant
 from labkit.compiler.ir.ops import Label, Op, Region
 from labkit.compiler.ir.places import tree_role
+from labkit.compiler.ir.simt import Fence
 from labkit.compiler.schedule import cost_model
 
 _HARMLESS_WHEN_IDLE = (ops.Arith, ops.Var, ops.Get, ops.Set, ops.Accumulate, ops.Leave)
@@ -144,6 +145,9 @@ class _Vectorizer:
             case ops.Structure():
                 self.flush_writes()
                 self.structure(op)
+            case Fence():
+                self.flush_writes()
+                b.emit(op.clone(()))
             case ops.Worker() | Declaration() | HasStack():
                 return b.emit(op.clone(()))
             case _:

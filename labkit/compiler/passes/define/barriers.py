@@ -19,7 +19,7 @@ class _Ordering(Rewriter):
         if isinstance(op, ops.Parallel):
             accesses = [each for each in op.body.walk() if isinstance(each, ops.Access | ops.TreeOp)]
             self.written = ops.combined_effects([each.effects() for each in accesses]).writes
-        elif isinstance(op, simt.Barrier | simt.Fence):
+        elif isinstance(op, simt.ORDER_MEMORY):
             return self.b.emit(op.clone(self.args(op), resources=self.written))
         elif isinstance(op, ops.Load) and simt.is_shared(op) and op.place not in self.written:
             return self.b.const(0, op.dtype)  # Or it would be hoisted out of the loop, which owns the memory.

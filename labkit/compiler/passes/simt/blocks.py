@@ -1,5 +1,6 @@
 """Gives the iterations of a loop to blocks of threads: iteration n is thread n % size of block n // size."""
 
+import math
 from functools import reduce
 from typing import NamedTuple
 
@@ -47,12 +48,14 @@ def count_blocks(b: Builder, loop: ops.Parallel) -> Blocks:
     count = b.arith("floordiv", b.add(trips, size - 1), size)
     known = info_of(count)
     count = b.cast(count, i32) if known.low >= 0 and known.high * size <= i32.max + 1 else count
-    uses_warps = any(isinstance(op, simt.WARP_OPS) or _is_warp_fence(op) for op in loop.body.walk())
+    uses_warps = any(isinstance(op, simt.WARP_OPS) for op in loop.body.walk())
     return Blocks(count, size, size + -size % WARP * uses_warps, trips, bounds, lengths)
 
 
-def _is_warp_fence(op: Op) -> bool:
-    return isinstance(op, simt.Fence) and op.kind == "warp"
+def _are_all_full(blocks: Blocks) -> bool:
+    """Whether the size of a block evidently divides the trips, as in `ti.ndrange(tiles, size)`."""
+    factors = [math.gcd(info_of(length).modulus, info_of(length).remainder) for length in blocks.lengths]
+    return math.prod(factors) % blocks.size == 0
 
 
 def number_threads(loop: ops.Parallel, blocks: Blocks, block: Op) -> ThreadProgram:
@@ -69,7 +72,7 @@ class _Numbering(Rewriter):
         flat = b.add(b.mul(block, size), b.cast(thread, block.dtype))
         self.positions = {"block": thread, "grid": b.cast(flat, i32)}
         present: Op = b.const(size, i32)
-        if (trips := constant(blocks.trips)) is None or trips % size:
+        if not _are_all_full(blocks):
             remaining = b.sub(blocks.trips, b.mul(b.cast(block, i64), size))
             present = b.cast(b.arith("min", remaining, size), i32)
         exists = b.arith("lt", thread, present)

@@ -203,6 +203,8 @@ class Fission(SpineRewriter):
         memory, args = self.memory, self.args(op)
         if isinstance(op, LocalArray) and op in self.rows:
             return None
+        if isinstance(op, simt.Fence) and op.kind == "block":
+            return None  # One CPU thread runs the whole block.
         if isinstance(op, GetAt | SetAt) and op.args[0] in self.rows:
             place, cell = self.rows[op.args[0]], [args[1], self.thread]
         elif isinstance(op, ops.Access) and op.place in memory.copies:

@@ -56,11 +56,15 @@ def lane(b: Builder) -> Op:
     return b.arith("mod", thread_index("a lane", "block"), WARP)
 
 
-def fence(name: str, kind: Literal["warp", "block", "grid"]) -> None:
+def fence(name: str, kind: Literal["block", "grid"]) -> None:
     """Serial code has no other thread to show its writes to."""
     if tracing.current(f"`ti.simt.{name}`").in_parallel:
         b = in_block(name)
         b.emit(simt.Fence(void, kind=kind, resources=b.remembered_memory()))
+
+
+def warp_barrier(b: Builder) -> None:
+    b.emit(simt.WarpBarrier(void, resources=b.remembered_memory()))
 
 
 def lanes_where(b: Builder, mask: Any, condition: Op) -> Op:

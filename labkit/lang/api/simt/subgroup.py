@@ -13,8 +13,7 @@ from labkit.lang.values.arithmetic import Expr, to_op, type_of
 
 def barrier() -> None:
     """Wait for the other lanes, and see what they have written."""
-    _emit.in_block("subgroup.barrier")
-    _emit.fence("subgroup.barrier", "warp")
+    _emit.warp_barrier(_emit.in_block("subgroup.barrier"))
 
 
 def memory_barrier() -> None:

@@ -93,6 +93,5 @@ def match_all(mask: Any, val: Any) -> Expr:
 
 def sync(mask: Any) -> None:
     """Wait for the other lanes, and see what they have written."""
-    _emit.in_block("warp.sync")
-    _emit.integer(mask, "mask", u32)
-    _emit.fence("warp.sync", "warp")
+    _emit.warp_barrier(_emit.in_block("warp.sync"))
+    _emit.integer(mask, "mask", u32)  # Only checked: all the lanes that are here wait.
