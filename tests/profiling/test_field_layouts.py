@@ -13,6 +13,7 @@ import pytest
 import labkit as ti
 from labkit.profiling import Experiment, byte_offsets
 from labkit.profiling.layout_choice import parse_layout
+from labkit.profiling.remote import serialization
 from labkit.profiling.trial import Trial
 
 ORDERS = ("as_written", "row_major", "column_major", "blocked:2", "blocked:4", "morton")
@@ -189,6 +190,27 @@ def test_a_modules_fields_take_a_named_layout_and_a_bare_one_says_so(
         len({id(tree) for field in each.fields for tree, _ in field.components}) for each in lab.measurements
     ]
     assert trees == [2, 3, 3, 3, 3, 4]
+
+
+def test_python_reaches_the_cells_of_the_layout_in_force():
+    f = ti.Vector.field(2, ti.i32, (4, 4))
+    view = f[1, 2]
+    view.x = 1
+
+    def step():
+        f[1, 2].y += f[1, 2].x
+
+    assert Experiment(lambda: step, counters="off").run(layout="f=soa").matches.all()
+    view.x += 5
+    assert f.to_numpy()[1, 2].tolist() == list(view) == list(f[1, 2]) == [6, 1]
+
+
+def test_a_field_that_python_has_indexed_can_be_sent():
+    fields = ti.Vector.field(2, ti.i32, 2), ti.Struct.field({"a": ti.i32}, 2)
+    fields[0][1], fields[1][1].a = [3, 4], 5
+    vectors, structs = serialization.unpack(serialization.pack(fields))
+    vectors[1].x += structs[1].a
+    assert (vectors.to_numpy()[1].tolist(), list(fields[0][1])) == ([8, 4], [3, 4])
 
 
 def test_a_shared_field_can_become_sparse():

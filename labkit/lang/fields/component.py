@@ -35,6 +35,17 @@ def this_thread() -> int:
     return _local.number  # type: ignore[no-any-return]
 
 
+class _Movable:
+    """The attribute `_node`, which the lab also restores directly. With no `__get__`, reading it is plain."""
+
+    def __set__(self, component: "Component", node: Any) -> None:
+        if vars(component).get("_node") is not None:
+            for field in list(with_cell_access):
+                with_cell_access.discard(field)
+                vars(field).pop("cell_access", None)
+        vars(component)["_node"] = node
+
+
 class Component:
     """The part of a `ScalarField` that nodes, words and transfers need."""
 
@@ -44,13 +55,14 @@ class Component:
     """Which derivative it holds of another field, if any."""
     numbering: Numbering | None = None
     """Of a mesh's attribute that is stored in patch order. Its placement then goes by slot, not by id."""
+    _node: Any = _Movable()
     as_declared: Placement | None = None
     """The layout that the program gave it, where an `Arrangement` may have chosen another."""
 
     def __init__(self, dtype: DataType, name: str = "", slot: Slot | None = None) -> None:
         self.dtype, self.name, self.slot = dtype, name, slot
         self._leaf: Leaf | None = None
-        self._node: Any = None
+        self._node = None
         self._choose_node: Callable[[], None] | None = None
         self.derivative_fields: dict[DerivativeKind, Self] = {}
         # For a derivative field: the thread that owns it, and the last tape or forward mode that used it.
@@ -58,10 +70,6 @@ class Component:
 
     def attach(self, leaf: Leaf, node: Any = None, *, choose_node: Callable[[], None] | None = None) -> None:
         """Take a place in an `SNode`, or wait until the first use for `choose_node` to attach it to one."""
-        if self._node is not None:
-            for field in list(with_cell_access):
-                with_cell_access.discard(field)
-                vars(field).pop("cell_access", None)
         self._leaf, self._node, self._choose_node = leaf, node, choose_node
         placed_fields[leaf] = self
         if self.role:

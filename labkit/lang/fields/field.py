@@ -153,6 +153,9 @@ class Field(ABC):
         with_cell_access.add(self)
         return transfers.cells_of(self.scalar_fields())
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "cell_access"}
+
     def checked_index(self, key: Any) -> Index:
         if tracing.active.get() is not None:
             tracing.require_python_scope(

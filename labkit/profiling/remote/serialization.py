@@ -48,7 +48,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             state = vars(value) | {"root": value.root() or snode.Root()}
             return object.__new__, (Tree,), state, None, None, _fill_tree
         if isinstance(value, ScalarField):
-            return object.__new__, (ScalarField,), vars(value), None, None, _fill_field
+            return object.__new__, (ScalarField,), value.__getstate__(), None, None, _fill_field
         if isinstance(value, MeshState):
             raise TypeError("a mesh cannot be sent")
         return super().reducer_override(value)
