@@ -354,6 +354,12 @@ def test_cuda_reserves_the_stack_that_the_assembler_reports(emulator):
 
     assert run(3) == 1
     assert 100 * 400 <= emulator.counts["stack"] < 100 * 1000
+    ti.init(ti.cuda, cuda_stack_limit=200 * 64)
+    assert run(150) == sum(n for n in range(151) if n * n % 100 == n % 100)
+    assert emulator.counts["stack"] >= 200 * 400
+    ti.init(ti.cuda, cuda_stack_limit=1 << 20)
+    with pytest.raises(MemoryError, match="stack"):
+        run(3)
 
 
 def test_a_long_recursion_can_be_interrupted():

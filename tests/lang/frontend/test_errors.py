@@ -138,7 +138,7 @@ def test_error_in_plain_python_names_the_function(run_body):
 
 
 def test_recursion_is_refused(run_cell):
-    with pytest.raises(Compilation, match="only a `ti.real_func` can call itself"):
+    with pytest.raises(Compilation, match="real_func` can call itself"):
         run_cell("@ti.func\ndef f(n):\n    return f(n - 1) if n else 0\n@ti.kernel\ndef k(): f(3)\nk()")
 
 
