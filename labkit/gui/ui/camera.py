@@ -2,7 +2,7 @@
 
 import enum
 import math
-import time
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -122,7 +122,7 @@ class Camera:
         hold_key: str | None = None,
     ) -> None:
         """Each frame: fly with W, A, S, D, E and Q, and turn with the mouse while `hold_key` is down."""
-        now = time.perf_counter()
+        now = perf_counter()
         seconds = 0.0 if self._tracked_at is None else min(now - self._tracked_at, _LONGEST_STEP_SECONDS)
         self._tracked_at = now
 
