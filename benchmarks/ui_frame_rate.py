@@ -2,7 +2,7 @@
 
     python benchmarks/ui_frame_rate.py [--count 100000] [--res 800] [--seconds 1]
 
-A frame reads the fields, draws them, and ends as the bytes that a screen is given. Showing those is not timed.
+A frame reads the fields, draws them, and ends as the bytes that a screen gets. Showing those is not timed.
 The first frame is timed in a new process with an empty cache, from its first drawing call.
 """
 
@@ -19,12 +19,21 @@ import numpy as np
 import labkit as ti
 from labkit.gui.ui.framebuffer import Framebuffer
 
-COLD = ("particles, radius 4 px", "triangles of a smooth mesh", "particles, mesh and lines", "2D circles, radius 2 px")
+COLD = (
+    "particles, radius 4 px",
+    "triangles of a smooth mesh",
+    "particles, mesh and lines",
+    "2D circles, radius 2 px",
+)
 
 
 def field_of(array):
     dtype = ti.f32 if array.dtype.kind == "f" else ti.i32
-    field = ti.Vector.field(array.shape[-1], dtype, array.shape[:-1]) if array.ndim > 1 else ti.field(dtype, len(array))
+    field = (
+        ti.Vector.field(array.shape[-1], dtype, array.shape[:-1])
+        if array.ndim > 1
+        else ti.field(dtype, len(array))
+    )
     field.from_numpy(array)
     return field
 
@@ -55,7 +64,9 @@ def cases(count, res):
     gui = ti.GUI("benchmark", res, show_gui=False)
 
     def scattered(corners, pixels):
-        return field_of((cube[:, None] + pixels * pixel * (rng.random((count, corners, 3)) - 0.5)).reshape(-1, 3))
+        return field_of(
+            (cube[:, None] + pixels * pixel * (rng.random((count, corners, 3)) - 0.5)).reshape(-1, 3)
+        )
 
     def in_2d(draw):
         return lambda: (frame.clear(), draw(), frame.pixels())
@@ -84,7 +95,11 @@ def cases(count, res):
         "wireframe of the mesh": in_3d(lambda: scene.mesh(*mesh, show_wireframe=True)),
         "lines within 20 px": in_3d(lambda: scene.lines(segments, 1)),
         "particles, mesh and lines": in_3d(
-            lambda: (scene.particles(points, pixel), scene.mesh(*mesh), scene.lines(points, 2, vertex_count=24))
+            lambda: (
+                scene.particles(points, pixel),
+                scene.mesh(*mesh),
+                scene.lines(points, 2, vertex_count=24),
+            )
         ),
         "2D circles, radius 2 px": in_2d(lambda: canvas.circles(flat, 2 / res)),
         "set_image": in_2d(lambda: canvas.set_image(image)),
@@ -123,7 +138,9 @@ def main():
     for name in COLD:
         with tempfile.TemporaryDirectory() as cache:
             command = [sys.executable, *sys.argv, "--first", name]
-            printed = subprocess.check_output(command, env=os.environ | {"LABKIT_CACHE_DIR": cache}, text=True)
+            printed = subprocess.check_output(
+                command, env=os.environ | {"LABKIT_CACHE_DIR": cache}, text=True
+            )
         print(f"{name:42}{float(printed):7.2f} s for the first frame", flush=True)
 
 

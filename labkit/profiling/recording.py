@@ -18,6 +18,7 @@ from labkit.profiling.results.measurement import (
     Timing,
     described,
 )
+from labkit.profiling.results.mesh_records import describe_mesh
 from labkit.profiling.sandbox.chunks import Budget
 from labkit.profiling.sandbox.isolation import Guard, Sandbox
 from labkit.profiling.timing import time_in_turn, timing_note
@@ -29,7 +30,7 @@ from labkit.profiling.verdicts.pairing import pair_results, results_that_count
 from labkit.profiling.verdicts.pieces import Result
 from labkit.runtime.program import Program
 
-_MOST_FIELDS_DRAWN = 12
+_MOST_FIELDS_DRAWN, _MOST_MESHES_DRAWN = 12, 4
 
 
 def measure(
@@ -62,6 +63,7 @@ def measure(
         describe_field(name, field, results.get(name), outcome.activity)
         for name, field in list(outcome.fields.items())[: 0 if trial.returned_names else _MOST_FIELDS_DRAWN]
     )
+    row.meshes = tuple(describe_mesh(*each) for each in list(trial.meshes.items())[:_MOST_MESHES_DRAWN])
     results = results_that_count(trial, results)
     row.evidence = evidence_of(trial, results)
     row.findings = Findings(why_unproven=row.evidence.why_unproven)

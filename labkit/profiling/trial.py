@@ -162,6 +162,7 @@ class Trial:
             self._fields = list(name_fields(reached.fields, created.fields).values())
             self.fields = name_fields(sandbox.with_inputs(reached).fields, created.fields)
             """All that the set-up made or can reach, by name."""
+            self.meshes = reached.meshes
             for part in tree_choices(reached, self._guard.own):
                 self._guard.save(part)
             if self.layout.named or self.layout.is_sparse:
@@ -254,7 +255,7 @@ class Trial:
             self.outcome.release()
             self._fields, self._declared, self._step = [], set(), lambda: None
             self._start = self._changed = Snapshot()
-            del self._before, self._hook, self.created, self.fields
+            del self._before, self._hook, self.created, self.fields, self.meshes
             self._sandbox.rewind()
             collect_until(lambda: not any(each() is not None for each in self._made))
 

@@ -9,15 +9,23 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from numpy.typing import NDArray
 
+from labkit.gui.ui import camera as ui_camera
+from labkit.gui.ui.canvas import Canvas
+from labkit.gui.ui.framebuffer import Framebuffer
+from labkit.gui.ui.scene import Scene
+from labkit.gui.ui.utils import euler_to_vec
+from labkit.io import images
 from labkit.lang.core.diagnostics import counted
 from labkit.lang.meshes.mesh import Mesh
-from labkit.viz.picture import BLUE, RED, Picture, new_figure, set_title, to_picture
+from labkit.profiling.results.mesh_records import MeshRecord, describe_mesh
+from labkit.viz.picture import BLUE, RED, SHARPNESS, Picture, new_figure, set_title, to_picture
 
 Array = NDArray[Any]
 
 _OUTWARD_FACES = [[0, 2, 1], [0, 1, 3], [1, 2, 3], [0, 3, 2]]
 _PALETTE = colormaps["tab20"]([1, 2, 5, 6, 9, 16, 13, 18, 11, 4, 3, 0, 7, 17, 8, 19, 12, 10])[:, :3]
-_MOST_OUTLINED = 6000
+_MOST_OUTLINED, _MOST_OUTLINED_IN_3D = 6000, 40_000
+_VIEW_PIXELS = 1050, 600
 _TURN, _TILT, _LAMP = 0.55, 0.5, np.array([-0.3, 0.6, 0.74])
 
 
@@ -46,26 +54,85 @@ class Camera:
         return order, corners[order, :, :2], 0.55 + 0.45 * facing
 
 
+class PatchView:
+    """A mesh in 3D, with each patch as a piece of its own colour, drawn by `ti.ui`'s rasterizer."""
+
+    def __init__(self, record: MeshRecord) -> None:
+        self.record, owners = record, record.owners
+        points = np.pad(record.points, [(0, 0), (0, 3 - record.points.shape[1])]).astype(np.float64)
+        points = (points - points.min(axis=0)) / (np.ptp(points, axis=0).max() or 1)
+        # If each patch has vertices of its own, the faces between two patches are on the boundary.
+        triangles, ids = _boundary_faces(record.elements + len(points) * owners[:, None].astype(np.int64))
+        self._corners = points[triangles.ravel() % len(points)]
+        self._patches = np.repeat(owners[ids], 3)
+        sums = [np.bincount(self._patches, along) for along in self._corners.T]
+        self._centres = np.column_stack(sums) / np.bincount(self._patches).clip(1)[:, None]
+
+    def picture(self, turn: float, tilt: float, spread: float) -> Picture:
+        """The angles are in degrees. With a `spread` of 1, the patches are twice as far from each other."""
+        corners = self._corners + spread * self._centres[self._patches]
+        colours, frame = _PALETTE[self._patches % len(_PALETTE)], Framebuffer(_VIEW_PIXELS)
+        camera, scene, canvas = _fitted_camera(corners, turn, tilt), Scene(), Canvas(frame)
+        scene.set_camera(camera)
+        scene.ambient_light((0.5, 0.5, 0.5))
+        scene.point_light(100 * camera.get_view_matrix()[:3, :3] @ _LAMP, (0.55, 0.55, 0.55))
+        scene.mesh(corners, per_vertex_color=colours, two_sided=True)
+        if len(corners) <= 3 * _MOST_OUTLINED_IN_3D:
+            scene.mesh(corners, per_vertex_color=0.7 * colours, two_sided=True, show_wireframe=True)
+        canvas.set_background_color((1, 1, 1))
+        canvas.scene(scene)
+        return Picture(
+            images.encode(images.to_picture(frame.pixels()), "png"), round(frame.res[0] / SHARPNESS)
+        )
+
+
+def _fitted_camera(points: Array, turn: float, tilt: float) -> ui_camera.Camera:
+    """An orthogonal camera whose picture the points just fill."""
+    camera, (yaw, pitch) = ui_camera.Camera(), np.radians([turn, tilt])
+    camera.projection_mode(ui_camera.ProjectionMode.Orthogonal)
+    camera.lookat(*-euler_to_vec(yaw, pitch))
+    camera.up(*euler_to_vec(yaw, pitch + np.pi / 2))
+    seen = points @ camera.get_view_matrix()[:3, :3]
+    low, high = seen.min(axis=0), seen.max(axis=0)
+    middle = (low + high)[:2] / 2
+    half = 0.52 * (((high - low)[:2] / _VIEW_PIXELS).max() or 1) * np.array(_VIEW_PIXELS)
+    setters = camera.left, camera.top, camera.z_near, camera.right, camera.bottom, camera.z_far
+    for setter, value in zip(
+        setters, (*middle - half, -high[2] - 1, *middle + half, 1 - low[2]), strict=True
+    ):
+        setter(value)
+    return camera
+
+
+def describe_patches(record: MeshRecord) -> str:
+    count = counted(record.owners.max() + 1, "patch", "patches")
+    return f"{len(record.elements):,} {_noun(record.elements)} in {count}"
+
+
+def _noun(elements: Array) -> str:
+    return "tetrahedra" if elements.shape[1] == 4 else "triangles"
+
+
 def surface(mesh: Mesh) -> tuple[Array, Array]:
     """The triangles that can be seen, and the id of the face or cell to which each belongs."""
-    return _boundary_faces(_elements(mesh)[0])
+    return _boundary_faces(describe_mesh("", mesh).elements)
 
 
 def patches(mesh: Mesh, patch: int | None = None) -> Picture:
     """The mesh coloured by patch, and one patch (by default a middle one) with its vertices and halo."""
     if not isinstance(mesh, Mesh):
         raise TypeError(f"`patches` takes a mesh from `ti.Patcher`, not {type(mesh).__name__}")
-    points, (elements, owners) = mesh.get_position_as_numpy(), _elements(mesh)
+    record = describe_mesh("", mesh)
+    points, elements, owners = record.points, record.elements, record.owners
     patch = int(owners.max()) // 2 if patch is None else patch
     if not 0 <= patch <= owners.max():
         raise ValueError(f"the patches with elements are numbered from 0 to {owners.max()}, not {patch}")
     figure = new_figure(860, 380)
     whole, part = (figure.add_axes((left, 0.07, 0.48, 0.85)) for left in (0.01, 0.51))
-    noun = "tetrahedra" if elements.shape[1] == 4 else "triangles"
 
     triangles, ids = _boundary_faces(elements)
     _draw(whole, Camera(points), points, triangles, _PALETTE[owners[ids] % len(_PALETTE)])
-    set_title(whole, f"{len(elements):,} {noun} in {counted(owners.max() + 1, 'patch', 'patches')}")
+    set_title(whole, describe_patches(record))
 
     own = elements[owners == patch]
     triangles, _ = _boundary_faces(own)
@@ -79,7 +146,7 @@ def patches(mesh: Mesh, patch: int | None = None) -> Picture:
         area = np.clip(4000 / len(vertices), 0.5, 18)
         part.scatter(x, y, area, colour, linewidths=0, label=f"{chosen.sum():,} vertices {label}")
     figure.legend(fontsize=8, frameon=False, loc="lower center", bbox_to_anchor=(0.75, 0), ncols=2)
-    set_title(part, f"Patch {patch}: {len(own):,} {noun}")
+    set_title(part, f"Patch {patch}: {len(own):,} {_noun(own)}")
     return to_picture(figure)
 
 
@@ -99,12 +166,6 @@ def poses(mesh: Mesh, positions: Mapping[str, Array]) -> Picture:
         axes.set(xlim=(0, 1), ylim=(0, 1), adjustable="box")
         set_title(axes, title)
     return to_picture(figure)
-
-
-def _elements(mesh: Mesh) -> tuple[Array, Array]:
-    """The vertices of each triangle or tetrahedron, and its patch."""
-    relation, elements = ("CV", mesh.cells) if len(mesh.cells) else ("FV", mesh.faces)
-    return np.asarray(mesh.get_relation_as_numpy(relation)), elements.get_patches_as_numpy()
 
 
 def _boundary_faces(elements: Array) -> tuple[Array, Array]:

@@ -13,7 +13,9 @@ def test_the_matrices_are_taichis():
     camera.position(1, 2, 3)
     camera.lookat(0, 0.5, 0)
     view = [[0.9486833, -0.1355262, 0.2857143], [0, 0.903508, 0.4285715], [-0.3162278, -0.4065786, 0.8571429]]
-    np.testing.assert_allclose(camera.get_view_matrix()[:, :3], [*view, [0, -0.451754, -3.7142859]], atol=1e-6)
+    np.testing.assert_allclose(
+        camera.get_view_matrix()[:, :3], [*view, [0, -0.451754, -3.7142859]], atol=1e-6
+    )
     perspective = [[1.6094756, 0, 0, 0], [0, 2.4142134, 0, 0], [0, 0, 1.0001e-4, -1], [0, 0, 0.10001, 0]]
     np.testing.assert_allclose(camera.get_projection_matrix(1.5), perspective, rtol=1e-6)
 

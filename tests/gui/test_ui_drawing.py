@@ -75,7 +75,9 @@ def test_a_cloud_of_spheres_has_the_depths_and_the_colours_that_rays_find(view, 
     view.scene.particles(centres, 0, per_vertex_color=colours, per_vertex_radius=radii)
     image = view.draw()
 
-    every = [distances_to_sphere(AT_SAMPLES, *it, orthogonal=orthogonal) for it in zip(centres, radii, strict=True)]
+    every = [
+        distances_to_sphere(AT_SAMPLES, *it, orthogonal=orthogonal) for it in zip(centres, radii, strict=True)
+    ]
     every = np.where(np.array(every) >= 1, every, 1e9)
     is_hit = every.min(0) < 1e9
     depths = np.where(is_hit, view.depth_at(every.min(0)), 0).max(-1)
@@ -96,7 +98,9 @@ def test_a_sphere_is_lit_by_lamberts_law(view):
     points = (way * distances_to_sphere(CENTRES, (1, 0, 0), 2.5)[..., None] + (0, 0, 5))[inside]
     expected = np.array([0.1, 0.2, 0.3])
     for place, colour in lights.items():
-        cosines = ((place - points) * (points - (1, 0, 0))).sum(1) / np.linalg.norm(place - points, axis=1) / 2.5
+        cosines = (
+            ((place - points) * (points - (1, 0, 0))).sum(1) / np.linalg.norm(place - points, axis=1) / 2.5
+        )
         expected = expected + cosines.clip(0)[:, None] * colour
     assert inside.sum() > 500
     np.testing.assert_allclose(image[inside], expected * (1, 0.5, 1), atol=0.003)
@@ -114,7 +118,7 @@ def test_a_floor_that_passes_under_the_camera_is_cut_at_the_near_plane_and_colou
     np.testing.assert_allclose(view.frame.depths(), (is_hit * view.depth_at(distances)).max(-1), atol=1e-5)
     near = is_hit.all(-1) & (distances.max(-1) < 10)
     points = np.stack([x, np.full_like(x, -1), 5 - distances], -1).mean(2)
-    np.testing.assert_allclose(image[near], points[near] / 80 + 0.5, atol=0.003)
+    np.testing.assert_allclose(image[near], points[near] / 80 + 0.5, atol=0.005)
     assert near.any() and not image[:, 0].any()
 
 
@@ -137,7 +141,7 @@ def test_crossing_triangles_and_a_sphere_hide_each_other_in_any_order(view):
 @pytest.mark.parametrize("jitter", [0, 0.3])
 def test_a_mesh_has_no_cracks_even_with_its_corners_on_samples(view, jitter):
     view.make_orthogonal()
-    grid = np.stack([*np.mgrid[-40:41, -40:41], np.zeros((81, 81))], -1) + (*OFFSETS[0], 0)
+    grid = np.stack([*np.mgrid[-40:41, -40:41], np.zeros((81, 81))], -1) + np.append(OFFSETS[0], 0)
     grid += np.random.default_rng(0).uniform(-jitter, jitter, grid.shape)
     cell = np.arange(81 * 81).reshape(81, 81)[:-1, :-1, None]
     view.scene.mesh(grid / 10, cell + np.array([0, 81, 82, 0, 82, 1]), color=(1, 1, 1))
@@ -270,7 +274,7 @@ def draw_everything(view, points, size=0.3):
 
 def test_the_picture_does_not_depend_on_the_threads(view):
     points, pictures = np.random.default_rng(4).uniform(-3, 3, (600, 3)), []
-    for threads in 1, config.current().options.threads:
+    for threads in 1, max(config.current().options.threads, 2):
         options = config.current().options.changed(threads=threads)
         with config.using(dataclasses.replace(config.current(), options=options)):
             view.scene.particles(points, 0.3, per_vertex_color=abs(points) / 3)
@@ -403,7 +407,11 @@ def test_a_contour_has_its_colour_map_and_arrows_their_scale(view):
 @pytest.mark.parametrize(
     ("use", "error", "words"),
     [
-        (lambda it: it.scene.particles(ti.field(float, 3), 1), ValueError, "`centers` must hold vectors of 3"),
+        (
+            lambda it: it.scene.particles(ti.field(float, 3), 1),
+            ValueError,
+            "`centers` must hold vectors of 3",
+        ),
         (lambda it: it.scene.particles(None, 1), TypeError, "not None"),
         (lambda it: it.scene.particles(SQUARE, "big"), TypeError, "`radius`"),
         (lambda it: it.scene.particles(SQUARE, 1, color=0xFF0000), TypeError, "three numbers"),

@@ -5,6 +5,7 @@ import math
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +24,7 @@ _MOST_CELLS_PER_VALUE = 64
 _MOST_PEAKS = 1 << 18
 _SMALL_CELLS, _LARGE_CELLS = 1 << 16, 1 << 26
 
-# Configurations with the same result share their pictures.
-_pictures: "weakref.WeakValueDictionary[object, NDArray[np.float32]]" = weakref.WeakValueDictionary()
+_shared: "weakref.WeakValueDictionary[object, NDArray[Any]]" = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,12 +57,17 @@ def describe_field(
     shape, picture, window = tuple(field.shape), None, None
     if values is not None:
         small, window = _sample(values)
-        picture = _pictures.setdefault((small.shape, hashlib.sha256(small.tobytes()).digest()), small)
+        picture = shared(small)
     components = tuple((scalar.tree_layout, scalar.leaf) for scalar in field.scalar_fields())
     numbering = field.scalar_fields()[0].numbering
     tables = (numbering.order.slots, numbering.order.ids) if numbering else ()
     firsts = (tuple(table[:cells].tolist()) for table in tables)
     return FieldRecord(name, shape, components, picture, window, activity or {}, *firsts)
+
+
+def shared(array: NDArray[Any]) -> NDArray[Any]:
+    """An equal array that another record holds, or else this one. Most configurations have the same."""
+    return _shared.setdefault((array.shape, array.dtype, hashlib.sha256(array.tobytes()).digest()), array)
 
 
 def describe_now(fields: Mapping[str, Field]) -> list[FieldRecord]:

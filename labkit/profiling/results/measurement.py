@@ -16,6 +16,7 @@ from labkit.profiling.counters.time_model.limits import MachineLimits
 from labkit.profiling.counters.time_model.prediction import Prediction
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.results.field_records import FieldRecord
+from labkit.profiling.results.mesh_records import MeshRecord
 from labkit.profiling.times.line_times import LineTime
 from labkit.profiling.times.profiler import Assembly
 from labkit.profiling.verdicts.accuracy import Errors
@@ -189,6 +190,7 @@ class Measurement:
     shapes: dict[str, Size] = field(default_factory=dict)
     kernels: tuple[KernelRecord, ...] = ()
     fields: tuple[FieldRecord, ...] = ()
+    meshes: tuple[MeshRecord, ...] = ()
     counts: Counts | None = None
     counter_error: str | None = None
     model: Mapping[TaskKey, Prediction] = field(default_factory=dict)

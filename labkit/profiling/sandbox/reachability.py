@@ -89,6 +89,7 @@ class Reached:
     fields: dict[str, Field] = field(default_factory=dict)
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
     device_arrays: dict[str, DeviceArray] = field(default_factory=dict)
+    meshes: dict[str, Mesh] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)
     too_large: list[NDArray[Any]] = field(default_factory=list)
     _seen: dict[object, object] = field(default_factory=dict)
@@ -138,6 +139,8 @@ class Reached:
         else:
             if isinstance(value, np.ndarray):
                 self.arrays[_unused(path, self.arrays)] = value
+            elif isinstance(value, Mesh):
+                self.meshes[_unused(path, self.meshes)] = value
             elif not isinstance(value, Names) and (contents := _contents(value)) is not None:
                 self.values[_unused(path, self.values)] = contents
             yield from _look_inside(path, value)

@@ -1,8 +1,7 @@
 """The panel's tabs. Only the open one is drawn."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any
 
 import ipywidgets as widgets
 
@@ -14,6 +13,7 @@ from labkit.viz.panel import views
 from labkit.viz.panel.assembly_tab import AssemblyTab
 from labkit.viz.panel.field_tab import FieldTab
 from labkit.viz.panel.limits_tab import limits_html
+from labkit.viz.panel.mesh_tab import MeshTab
 from labkit.viz.panel.table import table_html
 from labkit.viz.sparsity import draw_activity
 from labkit.viz.trees import tree_html
@@ -26,15 +26,17 @@ class Tabs:
     """Calls `on_change` when the user opens a tab or picks something in one; `show` must follow."""
 
     def __init__(self, experiment: Experiment, on_change: Callable[[], None]) -> None:
-        self._experiment = experiment
+        self._experiment, self._on_change = experiment, on_change
         self._showing = False
         self._listings: tuple[Measurement | None, dict[str, Callable[[], str]]] = None, {}
         self.table = widgets.HTML(_dom_classes=["labkit-table"])
         self.notes = widgets.HTML(_dom_classes=["labkit-all-notes"])
         self.layout, self.listing = widgets.HTML(), widgets.HTML()
-        self.field_tab = FieldTab(experiment, lambda: None if self._showing else on_change())
+        self.field_tab = FieldTab(experiment, self._changed)
         self.limits = widgets.HTML()
-        self.assembly_tab = AssemblyTab(experiment, lambda: None if self._showing else on_change())
+        self.assembly_tab = AssemblyTab(experiment, self._changed)
+        self.mesh_tab: MeshTab | None = None
+        """It appears with the first configuration that has a mesh."""
         self.stage = widgets.Dropdown(description="stage", layout={"width": "420px"})
         self.widget = widgets.Tab(
             [
@@ -48,16 +50,25 @@ class Tabs:
             titles=("Table", "Layout", "Field", "Code", "Limits", "Assembly"),
         )
         for control, name in ((self.widget, "selected_index"), (self.stage, "value")):
-            control.observe(lambda _: None if self._showing else on_change(), name)
+            control.observe(lambda _: self._changed(), name)
 
     def show(self, measurement: Measurement) -> None:
         self._showing = True
         try:
+            if measurement.meshes and not self.mesh_tab:
+                self.mesh_tab, titles = MeshTab(self._changed), self.widget.titles
+                self.widget.children += (self.mesh_tab.widget,)
+                self.widget.titles = (*titles, "Mesh")
             draw = [self._draw_table, self._draw_layout, self.field_tab.show, self._draw_code]
             draw += [self._draw_limits, self.assembly_tab.show]
+            draw += [self.mesh_tab.show] if self.mesh_tab else []
             draw[self.widget.selected_index or 0](measurement)
         finally:
             self._showing = False
+
+    def _changed(self) -> None:
+        if not self._showing:
+            self._on_change()
 
     def _draw_table(self, measurement: Measurement) -> None:
         self.table.value = table_html(self._experiment, measurement)
@@ -94,7 +105,7 @@ class Tabs:
         if self._listings[0] is not measurement:
             self._listings = measurement, dict(_listings(measurement))
         listings = self._listings[1]
-        chosen = _choose(self.stage, listings)
+        chosen = views.choose(self.stage, listings)
         self.listing.value = views.listing_html(listings[chosen]()) if listings else ""
 
 
@@ -105,11 +116,3 @@ def _listings(measurement: Measurement) -> Iterator[tuple[str, Callable[[], str]
             name = kernel.name + f" #{number}" * (len(kernel.listings) > 1)
             yield from ((f"{name}: {stage}", partial(str, text)) for stage, text in stages().items())
             yield f"{name}: CUDA C", cache(cuda_c)
-
-
-def _choose(dropdown: widgets.Dropdown, options: Iterable[str]) -> Any:
-    """Give a dropdown new options, keeping its choice if that is among them."""
-    chosen = dropdown.value
-    dropdown.options = options = tuple(options)
-    dropdown.value = chosen if chosen in options else next(iter(options), None)
-    return dropdown.value

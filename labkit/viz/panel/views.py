@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
+from typing import Any
 
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
@@ -207,3 +208,11 @@ def block_local_html(measurement: Measurement, why_inert: str) -> str:
 def listing_html(text: str) -> str:
     cut = hint(f"Only the first {_LONGEST_LISTING:,} characters are shown.") * (len(text) > _LONGEST_LISTING)
     return f'<pre class="labkit-listing">{escape(text[:_LONGEST_LISTING])}</pre>{cut}'
+
+
+def choose(dropdown: Any, options: Iterable[str]) -> Any:
+    """Give a dropdown new options, keeping its choice if that is among them."""
+    chosen = dropdown.value
+    dropdown.options = options = tuple(options)
+    dropdown.value = chosen if chosen in options else next(iter(options), None)
+    return dropdown.value

@@ -1,3 +1,4 @@
+import base64
 import io
 
 import numpy as np
@@ -277,3 +278,36 @@ def test_a_match_that_proves_nothing_and_an_unusual_timing_are_shown_as_text():
     for markup in (views.status_html(row, ""), table_html(lab)):
         assert "proves nothing, because the result is all zero" in markup
         assert "raises ValueError: &lt;script&gt;" in markup and "<script>" not in markup
+
+
+def test_a_mesh_gets_a_tab_whose_picture_follows_the_patch_size(panel):
+    def setup(patch_size=8):
+        corners = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0], [1, 1, 0]])
+        points = np.concatenate([np.add(corners, (x, 0, 0)) for x in range(4)])
+        faces = np.concatenate([np.array([[0, 1, 2], [1, 3, 2]]) + 4 * x for x in range(4)])
+        strip = ti.Patcher.from_arrays(points, faces, patch_size=patch_size)
+        strip.verts.place({"mass": ti.f32})
+
+        @ti.kernel
+        def weigh():
+            for v in strip.verts:
+                v.mass = 1
+
+        return weigh
+
+    def main_colours():
+        png = base64.b64decode(tab.image.value.partition("base64,")[2].partition('"')[0])
+        return sum(count > 10_000 for count, _ in Image.open(io.BytesIO(png)).getcolors(1 << 16))
+
+    assert "Mesh" not in panel.tabs.widget.titles
+    with_mesh = Panel(lab := Experiment(setup), lab.combinations({"patch_size": [4]}))
+    with_mesh.sweep([])
+    with_mesh.tabs.widget.selected_index = with_mesh.tabs.widget.titles.index("Mesh")
+    tab = with_mesh.tabs.mesh_tab
+    assert "<code>strip</code>: 8 triangles in 1 patch of up to 8" in tab.image.value
+    assert main_colours() == 2  # With the white background.
+    with_mesh.controls.sliders["patch_size"].value = "4"
+    assert "in 2 patches" in tab.image.value and main_colours() == 3
+    tab.turn.value = 90  # Edge on.
+    assert main_colours() == 1
+    with_mesh.close()
