@@ -70,6 +70,17 @@ function painter(model, canvas, send) {
   };
 }
 
+function own(event) {
+  event.stopPropagation();
+  if (event.key !== "Tab") event.preventDefault();
+}
+
+// Windows opens the menu where the button comes up, and a drag may end outside the picture.
+function blockContextMenu() {
+  addEventListener("contextmenu", own, true);
+  addEventListener("pointerdown", () => removeEventListener("contextmenu", own, true), { capture: true, once: true });
+}
+
 function listen(canvas, send) {
   let buttons = 0;
   function point(event) {
@@ -82,11 +93,8 @@ function listen(canvas, send) {
       if (held & ~buttons & bit) send("press", name, name);
       if (~held & buttons & bit) send("release", name);
     }
+    if (held & ~buttons & BUTTONS.RMB) blockContextMenu();
     buttons = held;
-  }
-  function own(event) {
-    event.stopPropagation();
-    if (event.key !== "Tab") event.preventDefault();
   }
   canvas.onpointerdown = (event) => {
     canvas.focus({ preventScroll: true });

@@ -7,9 +7,10 @@ from PIL import Image, ImageOps
 
 from labkit.gui.inputs import WHEEL_NOTCH, Inputs
 from labkit.gui.screens import Screen
-from labkit.gui.window_controls import SUB_WINDOW_WIDTH, Column, SubWindowBox, use_dark_style
+from labkit.gui.window_controls import Column, SubWindowBox, use_dark_style
 from labkit.io import images
 
+_PANEL_WIDTH = 300
 _WHEEL_BUTTONS = {4: WHEEL_NOTCH, 5: -WHEEL_NOTCH}
 _SHIFT_MASK = 1
 _KEYS = {"space": " ", "ISO_Left_Tab": "Tab", "Meta_L": "Alt_L", "Meta_R": "Alt_R"}
@@ -52,7 +53,7 @@ class WindowScreen(Screen):
         root.protocol("WM_DELETE_WINDOW", inputs.close)
         root.report_callback_exception = self._keep_exception
         use_dark_style(root)
-        self._panel = Column(root, inputs, SUB_WINDOW_WIDTH)
+        self._panel = Column(root, inputs, _PANEL_WIDTH)
         self._photo = tk.PhotoImage(master=root, width=width, height=height)
         self._view = tk.Label(root, image=self._photo, background="black", borderwidth=0, padx=0, pady=0)
         self._view.pack(side="left", fill="both", expand=True)

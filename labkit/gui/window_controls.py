@@ -9,8 +9,8 @@ from typing import Any
 from labkit.gui.control import Control, Row, SubWindow
 from labkit.gui.inputs import Inputs
 
-SUB_WINDOW_WIDTH = 240
-_SLIDER_WIDTH, _PADDING = 96, 6
+_LEAST_WIDTH = 240
+_SLIDER_SHARE, _CHANNEL_WIDTH, _PADDING = 0.45, 44, 6
 _BACKGROUND, _RAISED, _ACCENT, _INK = "#1c2128", "#39424e", "#2d5c94", "#e8ecf1"
 _DRAG_PIXELS = 4
 
@@ -25,7 +25,7 @@ def use_dark_style(root: tk.Tk) -> None:
     style.configure("Title.TLabel", background=_ACCENT, padding=(_PADDING, 2))
     style.configure("TButton", padding=(_PADDING, 1), width=-6)
     for name in ("TButton", "TScale", "TScrollbar"):
-        style.configure(name, background=_ACCENT, gripcount=0)
+        style.configure(name, background=_ACCENT, gripcount=0, sliderlength=10)
         style.map(name, background=[("active", "#3f7ac0")])
     style.map("TCheckbutton", background=[])
 
@@ -48,16 +48,14 @@ class _RowWidget(ttk.Frame):
                     self, variable=checked, command=self._changed, takefocus=False
                 )
             case "slider":
-                self._add_scale(_SLIDER_WIDTH)
-                self._caption = ttk.Label(self, wraplength=max(width - _SLIDER_WIDTH - _PADDING, 60))
+                self._add_scale(length := round(_SLIDER_SHARE * width))
+                self._caption = ttk.Label(self, wraplength=max(width - length - _PADDING, 60))
             case "colour":
                 for _ in "RGB":
-                    self._add_scale(_SLIDER_WIDTH // 2)
+                    self._add_scale(_CHANNEL_WIDTH)
                 self._swatch = tk.Frame(self, width=14, height=14)
                 self._swatch.pack(side="left", padx=(0, _PADDING))
-                self._caption = ttk.Label(
-                    self, wraplength=max(width - 3 * _SLIDER_WIDTH // 2 - 5 * _PADDING, 60)
-                )
+                self._caption = ttk.Label(self, wraplength=max(width - 3 * _CHANNEL_WIDTH - 5 * _PADDING, 60))
             case _:
                 self._caption = ttk.Label(self, wraplength=width)
         self._caption.pack(side="left")
@@ -127,7 +125,7 @@ class SubWindowBox(ttk.Frame):
 
     def __init__(self, view: tk.Misc, inputs: Inputs, sub_window: SubWindow, size: tuple[int, int]) -> None:
         super().__init__(view)
-        width = min(max(round(sub_window.width * size[0]), SUB_WINDOW_WIDTH), size[0])
+        width = min(max(round(sub_window.width * size[0]), _LEAST_WIDTH), size[0])
         self._view, self._width, self._is_folded = view, width, False
         self._x, self._y = sub_window.x, sub_window.y
         self._placed: object = None

@@ -82,6 +82,8 @@ def use_the_ui_window(page):  # noqa: F811
     canvas.hover(position={"x": 400, "y": 300})
     expect(left).to_contain_text("turned True")
     page.mouse.up(button="right")
+    # Windows asks for the menu wherever the drag ends.
+    page.locator(".jp-Cell").first.dispatch_event("contextmenu")
     expect(page.locator(".lm-Menu")).to_have_count(0)
     canvas.click(button="middle", position={"x": 320, "y": 300})
     for _ in range(3):

@@ -1,7 +1,5 @@
 """`ti.ui.Window`: a frame to draw into, the screen that shows it, and the events that come back."""
 
-import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +7,7 @@ from PIL import Image
 
 from labkit.gui.ui.canvas import Canvas
 from labkit.gui.ui.controls import Gui
-from labkit.gui.ui.framebuffer import Framebuffer
+from labkit.gui.ui.framebuffer import Framebuffer, Target
 from labkit.gui.ui.keys import Event, Keys
 from labkit.gui.ui.scene import Scene
 from labkit.gui.viewer import Viewer
@@ -19,31 +17,28 @@ from labkit.io.arguments import ArgumentTypeError, Floats, ShapeError, one_numbe
 _VSYNC_FPS = 60
 
 
-class _Frame:
-    """A framebuffer and its canvas. A frame that is over stays readable until the canvas draws the next."""
+class _Frame(Framebuffer):
+    """Once it `is_over`, it stays readable until the canvas draws again or chooses a background."""
 
-    def __init__(self, res: tuple[int, int]) -> None:
-        self.buffer, self.is_over = Framebuffer(res), False
+    is_over = False
 
     def begin(self) -> None:
         if self.is_over:
-            self.buffer.clear()
+            self.clear()
             self.is_over = False
 
-    def new_canvas(self) -> Canvas:
-        canvas = Canvas(self.buffer)
-        for name, method in inspect.getmembers(canvas, inspect.ismethod):
-            if not name.startswith("_"):
-                setattr(canvas, name, self._drawing(method))
-        return canvas
+    def add(self, target: Target, layer: Callable[[Any], None]) -> None:
+        self.begin()
+        super().add(target, layer)
 
-    def _drawing(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def draw(*args: Any, **kwargs: Any) -> Any:
-            self.begin()
-            return method(*args, **kwargs)
+    @property
+    def background(self) -> tuple[float, float, float]:
+        return self._background
 
-        return draw
+    @background.setter
+    def background(self, colour: tuple[float, float, float]) -> None:
+        self.begin()
+        self._background = colour
 
 
 class Window(Viewer):
@@ -70,7 +65,7 @@ class Window(Viewer):
             limit = min(limit or _VSYNC_FPS, _VSYNC_FPS)
         x, y = map(int, one_point(pos)[0])
         self._frame = _Frame(self._res)
-        self._canvas, self._scene, self._gui = self._frame.new_canvas(), Scene(), Gui()
+        self._canvas, self._scene, self._gui = Canvas(self._frame), Scene(), Gui()
         self._is_saved = self._was_ended_by_reading = False
         super().__init__(name, self._res, is_shown=show_window, fps_limit=limit, position=(x, y))
         self._keys = Keys(self._inputs)
@@ -125,13 +120,13 @@ class Window(Viewer):
 
     def get_image_buffer_as_numpy(self) -> Floats:
         """The frame as RGBA from 0 to 1, of shape (width, height, 4)."""
-        colours = self._frame.buffer.colours()
+        colours = self._frame.colours()
         self._after_reading()
         return colours
 
     def get_depth_buffer_as_numpy(self) -> Floats:
         """The depth of each pixel: 1 at the near plane, and 0 at the far plane or where nothing is."""
-        return self._frame.buffer.depths()
+        return self._frame.depths()
 
     def get_depth_buffer(self, depth: Any) -> None:
         """Write those depths into a field or an ndarray of the window's shape."""
@@ -148,7 +143,7 @@ class Window(Viewer):
         self.close()
 
     def _picture(self) -> Image.Image:
-        return images.to_picture(self._frame.buffer.pixels())
+        return images.to_picture(self._frame.pixels())
 
     def _after_reading(self) -> None:
         if self._is_hidden and not self._frame.is_over:

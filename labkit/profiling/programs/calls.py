@@ -87,21 +87,21 @@ class Recorder:
     def _record(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         if not self._is_users_call() or (isinstance(args[0], Kernel) and args[0].internal):
             return function(*args, **kwargs)
-        result = self.unrecorded(function, *args, **kwargs)
+        result = self._unrecorded(function, *args, **kwargs)
         self._add(Call(function, tuple(map(differentiation.plain, args)), kwargs))
         return result
 
     def _enter_tape(self, function: Function, tape: Tape) -> Any:
         if not self._is_users_call():
             return function(tape)
-        entered, self._taped = self.unrecorded(function, tape), []
+        entered, self._taped = self._unrecorded(function, tape), []
         return entered
 
     def _exit_tape(self, function: Function, tape: Tape, /, *error: Any) -> Any:
         if not self._is_users_call():
             return function(tape, *error)
         taped, self._taped = self._taped, None
-        result = self.unrecorded(function, tape, *error)
+        result = self._unrecorded(function, tape, *error)
         if taped is not None and error[0] is None:
             self._add(Call(_on_tape, (tape.loss, taped), {}))
         return result
@@ -110,7 +110,7 @@ class Recorder:
         is_on = self._wrappers is not None and threading.get_ident() == self._thread
         return is_on and not self._is_inside and tracing.active.get() is None
 
-    def unrecorded(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def _unrecorded(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         self._is_inside = True
         try:
             return function(*args, **kwargs)

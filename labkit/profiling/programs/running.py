@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from time import perf_counter
 from types import FrameType
@@ -127,15 +126,12 @@ class _Watcher(LaunchHook):
             self.ignored.clear()
 
     def _draw(self, function: Function, owner: object, /, *args: Any, **kwargs: Any) -> Any:
-        """The rasterizer's kernels count as drawing. They are not the program's, to profile or to tune."""
         if self._is_drawing:
             return function(owner, *args, **kwargs)
         frame = getattr(owner, "frame", 0)
         self._is_drawing, started = True, perf_counter()
         try:
-            with observing(None):
-                call = partial(function, owner, *args, **kwargs)
-                result = self._recorder.unrecorded(call) if self._recorder else call()
+            result = function(owner, *args, **kwargs)
         finally:
             self._is_drawing = False
             self.drawing_seconds += perf_counter() - started
