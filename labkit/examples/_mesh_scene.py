@@ -2,7 +2,7 @@
 
 import numpy as np
 
-import labkit as ti
+from labkit.examples._view import View
 
 GRAVITY = (0.0, -9.8, 0.0)
 COLOUR = (0.35, 0.65, 0.95)
@@ -16,18 +16,19 @@ def left_end(mesh):
 
 def play(title, mesh, advance, vertex_colours=None, *, room=1.0):
     """Call `advance` and draw the mesh at its `pos`, frame after frame. `room` widens the view."""
-    from labkit.viz.meshes import Camera, surface
+    from labkit.viz.meshes import surface
 
-    gui = ti.GUI(title, 512, background_color=0x112F41)
-    triangles, _ = surface(mesh)
-    camera = Camera(mesh.get_position_as_numpy(), room)
+    triangles, points = surface(mesh)[0].astype(np.int32), mesh.get_position_as_numpy()
+    radius = room * np.linalg.norm(np.ptp(points, axis=0)) / 2
+    # What hangs needs the room below it.
+    centre = (points.min(axis=0) + points.max(axis=0)) / 2 - (0, 1.5 * radius * (1 - 1 / room), 0)
 
-    def draw():
-        advance()
-        order, corners, light = camera.look_at(mesh.verts.pos.to_numpy(), triangles)
-        colours = (
-            vertex_colours()[triangles[order]].mean(axis=1) if vertex_colours else light[:, None] * COLOUR
-        )
-        gui.triangles(*corners.swapaxes(0, 1), color=ti.rgb_to_hex(colours.T))
+    # A solid's triangles share no corners, so that its edges stay sharp.
+    corners, indices = (triangles.ravel(), None) if len(mesh.cells) else (slice(None), triangles)
 
-    gui.animate(draw)
+    def draw(scene):
+        colours = vertex_colours()[corners] if vertex_colours else None
+        positions = mesh.verts.pos.to_numpy()[corners]
+        scene.mesh(positions, indices, color=COLOUR, per_vertex_color=colours, two_sided=True)
+
+    View(title, centre, radius).play(advance, draw)

@@ -61,7 +61,7 @@ def main():
     side = 40
     mesh = ti.Patcher.from_arrays(*sheet(side, side))
     cloth = MassSpring(mesh, pinned=[0, side * (side + 1)])
-    play("Mass-spring cloth", mesh, lambda: cloth.advance(1 / 60), room=1.9)
+    play("Mass-spring cloth", mesh, lambda: cloth.advance(1 / 60), room=1.4)
 
 
 if __name__ == "__main__":

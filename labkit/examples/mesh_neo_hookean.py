@@ -61,7 +61,7 @@ def main():
     ti.init()
     mesh = ti.Patcher.from_arrays(*block(24, 6, 6))
     solid = NeoHookean(mesh, left_end(mesh))
-    play("Neo-Hookean solid", mesh, lambda: solid.advance(min(1 / 60, 200 * solid.dt)), room=1.4)
+    play("Neo-Hookean solid", mesh, lambda: solid.advance(min(1 / 60, 200 * solid.dt)), room=1.25)
 
 
 if __name__ == "__main__":

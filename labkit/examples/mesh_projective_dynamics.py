@@ -105,7 +105,7 @@ def main():
     ti.init()
     mesh = ti.Patcher.from_arrays(*block(24, 6, 6))
     solid = ProjectiveDynamics(mesh, left_end(mesh))
-    play("Projective dynamics", mesh, solid.step, room=1.4)
+    play("Projective dynamics", mesh, solid.step, room=1.25)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import numpy as np
 
 import labkit as ti
 from labkit.examples._grids import check_choice, make_blocks, place
+from labkit.examples._view import draw_tank, tank_view
 
 WATER, JELLY, SNOW = range(3)
 COLOURS = np.array([(0.2, 0.5, 0.9), (0.9, 0.3, 0.25), (0.95, 0.95, 0.95)])
@@ -165,17 +166,28 @@ class MPM:
             self.x[p] += self.dt * v
 
 
-def main():
+def main(dim=3):
     ti.init()
-    positions, materials = three_boxes(2, 128)
-    mpm = MPM(positions, materials, 128)
-    colours = ((255 * COLOURS).astype(int) @ (1 << 16, 1 << 8, 1))[materials]
-    gui = ti.GUI("MLS-MPM", 512, background_color=0x101820)
-    while gui.running:
-        for _ in range(64):
+    resolution, steps = (32, 16) if dim == 3 else (128, 64)
+    positions, materials = three_boxes(dim, resolution)
+    mpm, colours = MPM(positions, materials, resolution), COLOURS[materials]
+
+    def advance():
+        for _ in range(steps):
             mpm.step()
-        gui.circles(mpm.x.to_numpy(), radius=1.5, color=colours)
-        gui.show()
+
+    def draw(scene):
+        draw_tank(scene, (WALL - 1) / resolution)
+        scene.particles(mpm.x, 0.35 / resolution, per_vertex_color=colours)
+
+    if dim == 3:
+        tank_view("MLS-MPM").play(advance, draw)
+    else:
+        gui = ti.GUI("MLS-MPM", 512, background_color=0x101820)
+        while gui.running:
+            advance()
+            gui.circles(mpm.x.to_numpy(), radius=1.5, color=ti.rgb_to_hex(colours.T))
+            gui.show()
 
 
 if __name__ == "__main__":

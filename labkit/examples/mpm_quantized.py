@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 import labkit as ti
+from labkit.examples._view import draw_tank, tank_view
 
 WATER, JELLY = 0, 1
 GRAVITY, SHEAR, BULK = 9.8, 20.0, 100.0
@@ -146,26 +147,22 @@ class Mpm:
             self.update_grid()
             self.started = True
 
+    def draw(self, scene):
+        colours = np.stack(ti.hex_to_rgb(self.colour.to_numpy()), axis=1)
+        draw_tank(scene, (WALL - 1) / self.n)
+        scene.particles(self.x, 0.35 / self.n, per_vertex_color=colours)
+
     def picture(self, side=256):
-        """The particles from the front, the nearer ones brighter."""
-        x = self.x.to_numpy()
-        order = x[:, 2].argsort()
-        rgb = self.colour.to_numpy()[order, None] >> np.uint32([16, 8, 0]) & 0xFF
-        image = np.full((side, side, 3), 0.08, np.float32)
-        image[tuple((x[order, :2].T * side).astype(int))] = rgb / 255 * (0.5 + 0.5 * x[order, 2:])
-        return image
+        """The lit particles, as an RGB image."""
+        view = tank_view("MLS-MPM", res=(side, side), show_window=False)
+        view.render(self.draw)
+        return view.window.get_image_buffer_as_numpy()[..., :3]
 
 
 def main():
     ti.init()
     mpm = Mpm()
-    gui = ti.GUI("MLS-MPM in 40 bytes a particle", res=384)
-
-    def draw():
-        mpm.step(25)
-        gui.set_image(mpm.picture(384))
-
-    gui.animate(draw)
+    tank_view("MLS-MPM in 40 bytes a particle").play(lambda: mpm.step(25), mpm.draw)
 
 
 if __name__ == "__main__":

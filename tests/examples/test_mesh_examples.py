@@ -179,11 +179,12 @@ def test_a_flat_tetrahedron_is_refused():
 def test_main_draws_the_mesh(name, monkeypatch):
     frames = []
 
-    def draw_once(gui, draw):
+    def draw_once(window, draw):
         draw()
-        frames.append(gui.get_image())
+        frames.append(window.get_image_buffer_as_numpy())
 
-    monkeypatch.setattr(ti.GUI, "animate", draw_once)
+    monkeypatch.setattr(ti.ui.Window, "animate", draw_once)
+    monkeypatch.setenv("TI_GUI_SHOW", "0")
     importlib.import_module(f"labkit.examples.mesh_{name}").main()
     (frame,) = frames
     assert 0.03 < (frame != frame[0, 0]).any(axis=2).mean() < 0.8

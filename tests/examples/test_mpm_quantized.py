@@ -89,3 +89,9 @@ def test_only_fixed_point_sums_ignore_the_order_of_the_particles(fixed_point_gri
     behind.step(50)
 
     assert np.array_equal(ahead.v.to_numpy(), behind.v.to_numpy()[::-1]) == fixed_point_grid
+
+
+def test_the_picture_has_the_water_on_the_left_and_the_jelly_above_it_on_the_right():
+    red, _, blue = np.moveaxis(Mpm(16).picture(96), 2, 0)
+    water, jelly = (np.argwhere(more > less + 0.25).mean(axis=0) for more, less in ((blue, red), (red, blue)))
+    assert water[0] < 48 < jelly[0] and water[1] < jelly[1]
