@@ -1,9 +1,9 @@
-"""The frames a second that `ti.GUI` paints at 512 x 512, in real JupyterLab and Chromium.
+"""The frames a second of `ti.GUI` at 512 x 512 and `ti.ui` at 800 x 800, in real JupyterLab and Chromium.
 
     python benchmarks/gui_frame_rate.py [--seconds 4]
 
 It needs the `test` extra and `chromium` on PATH. The server, the kernel and the browser share this machine.
-Only frames that are on the canvas when the browser repaints count. The GUI's limit is 60 a second.
+Only frames that are on the canvas when the browser repaints count. The limit is 60 a second.
 """
 
 import argparse
@@ -34,12 +34,29 @@ def julia():
 
 def circles():
     gui.circles((points + 0.001 * gui.frame) % 1, radius=1.5)
+
+cloud, camera = np.random.rand(10_000, 3), ti.ui.Camera()
+camera.lookat(0.5, 0.5, 0.5)
+
+def particles():
+    camera.position(0.5 + 2 * np.sin(0.01 * gui.frame), 1, 0.5 + 2 * np.cos(0.01 * gui.frame))
+    gui.get_gui().text(f"frame {gui.frame}")
+    gui.get_scene().set_camera(camera)
+    gui.get_scene().particles(cloud, 0.006, (0.3, 0.6, 0.9))
+    gui.get_canvas().scene(gui.get_scene())
 """
-CASES = {
+GUI_CASES = {
     "Julia set, loop in a cell": "while gui.running:\n    julia()\n    gui.show()",
     "Julia set, gui.animate": "gui.animate(julia)",
     "10,000 circles, loop in a cell": "while gui.running:\n    circles()\n    gui.show()",
     "10,000 circles, gui.animate": "gui.animate(circles)",
+}
+UI_CASES = {
+    "10,000 spheres, loop in a cell": "while gui.running:\n    particles()\n    gui.show()",
+    "10,000 spheres, window.animate": "gui.animate(particles)",
+}
+CASES = {name: f"gui = ti.GUI({name!r}, 512)\n{code}" for name, code in GUI_CASES.items()} | {
+    name: f"gui = ti.ui.Window({name!r}, (800, 800), vsync=True)\n{code}" for name, code in UI_CASES.items()
 }
 IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
 RUN_CELL = """(index) => {
@@ -59,7 +76,7 @@ RATE = """async (canvas, seconds) => {
 def measure(url, seconds):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.set_viewport_size({"width": 1100, "height": 900})
+        page.set_viewport_size({"width": 1100, "height": 1000})
         page.set_default_timeout(120_000)
         page.goto(url)
         page.wait_for_function(IDLE)
@@ -80,7 +97,7 @@ def main():
     seconds = parser.parse_args().seconds
     print(describe_machine()["machine"])
     with tempfile.TemporaryDirectory() as folder:
-        sources = [SET_UP, *(f"gui = ti.GUI({name!r}, 512)\n{code}" for name, code in CASES.items())]
+        sources = [SET_UP, *CASES.values()]
         cells = [nbformat.v4.new_code_cell(source) for source in sources]
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
         nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), Path(folder, "rate.ipynb"))
