@@ -103,7 +103,7 @@ def cases(count, res):
         ),
         "2D circles, radius 2 px": in_2d(lambda: canvas.circles(flat, 2 / res)),
         "set_image": in_2d(lambda: canvas.set_image(image)),
-        "ti.GUI circles, radius 1.5 px, no bytes": lambda: gui.circles(square, 1.5),
+        "ti.GUI circles, radius 1.5 px, no bytes": lambda: (gui.circles(square, 1.5), gui.img),
     }
 
 

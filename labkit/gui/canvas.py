@@ -1,7 +1,10 @@
 """The drawing methods of `ti.GUI`. Positions run from (0, 0), bottom left, to (1, 1); radii are in pixels."""
 
 import functools
+import itertools
 import math
+import operator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,17 +34,30 @@ from labkit.io.images import as_image
 WHITE = 0xFFFFFF
 _EM_PER_LINE = 0.8  # `font_size` is the height of a line.
 _LONGEST_FIELD_ARROW = 0.1
+_ENOUGH_FOR_A_LAUNCH = 256  # Shapes.
 
 
 class Canvas:
     def __init__(self, res: Any, background_color: int) -> None:
         self.res, self.background_color = resolution(res), background_color
-        self.img: Floats = np.empty((*self.res, 4), np.float32)
+        self._waiting: list[tuple[Callable[..., None], tuple[NDArray[Any], ...]]] = []
+        self.img = np.empty((*self.res, 4), np.float32)
         self.clear()
+
+    @property
+    def img(self) -> Floats:
+        """The picture so far, with shape (width, height, 4)."""
+        self._paint_waiting()
+        return self._img
+
+    @img.setter
+    def img(self, image: Floats) -> None:
+        self._img, self._waiting = np.ascontiguousarray(image, np.float32), []
 
     def clear(self, color: int | None = None) -> None:
         rgb = hex_to_rgb(one_color(self.background_color if color is None else color))
-        self.img[:] = np.full((self.res[1], 4), (*rgb, 1), np.float32)
+        self._waiting.clear()
+        self._img[:] = np.full((self.res[1], 4), (*rgb, 1), np.float32)
 
     def get_image(self) -> Floats:
         """A copy of what has been drawn since `show`, with shape (width, height, 4)."""
@@ -58,7 +74,7 @@ class Canvas:
             )
         if array.dtype.kind == "u":
             array = array / np.float32(np.iinfo(array.dtype).max)
-        cooked, channels = np.empty_like(self.img), array.shape[2]
+        cooked, channels = np.empty_like(self._img), array.shape[2]
         planes = [array[..., 0]] * 3 if channels == 1 else list(np.moveaxis(array, 2, 0))
         for channel in range(4):
             cooked[..., channel] = planes[channel] if channel < len(planes) else channel == 3
@@ -89,21 +105,21 @@ class Canvas:
         count = len(centres)
         if palette is not None:
             color = from_palette(palette, palette_indices, count)
-        raster.strokes(self.img, centres, centres, radii(radius, count), _rgb(color, count))
+        self._paint(raster.strokes, centres, centres, radii(radius, count), colors(color, count))
 
     def line(self, begin: Any, end: Any, radius: float = 1, color: int = WHITE) -> None:
         self.lines(one_point(begin), one_point(end), one_radius(radius), one_color(color))
 
     def lines(self, begin: Any, end: Any, radius: Any = 1, color: Any = WHITE) -> None:
         begins, ends = self._from_pixel_centres(begin=begin, end=end)
-        raster.strokes(self.img, begins, ends, radii(radius, len(ends)), _rgb(color, len(ends)))
+        self._paint(raster.strokes, begins, ends, radii(radius, len(ends)), colors(color, len(ends)))
 
     def triangle(self, a: Any, b: Any, c: Any, color: int = WHITE) -> None:
         self.triangles(one_point(a), one_point(b), one_point(c), one_color(color))
 
     def triangles(self, a: Any, b: Any, c: Any, color: Any = WHITE) -> None:
-        a, b, c = self._from_pixel_centres(a=a, b=b, c=c)
-        raster.triangles(self.img, a, b, c, _rgb(color, len(a)))
+        corners = self._from_pixel_centres(a=a, b=b, c=c)
+        self._paint(raster.triangles, *corners, colors(color, len(corners[0])))
 
     def rect(self, topleft: Any, bottomright: Any, radius: float = 1, color: int = WHITE) -> None:
         """Draw the outline of a rectangle."""
@@ -164,6 +180,19 @@ class Canvas:
             under = self.img[left:right, height - bottom : height - top, :3]
             under[:] = under * (1 - cover) + cover * rgb
 
+    def _paint(self, paint: Callable[..., None], *shapes: NDArray[Any]) -> None:
+        """A few shapes wait for more, as a launch costs more than they do. The last array has colours."""
+        self._waiting.append((paint, shapes))
+        if max(len(shapes[0]), len(self._waiting)) >= _ENOUGH_FOR_A_LAUNCH:
+            self._paint_waiting()
+
+    def _paint_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for paint, calls in itertools.groupby(waiting, operator.itemgetter(0)):
+            *shapes, codes = map(np.concatenate, zip(*(arrays for _, arrays in calls), strict=True))
+            distinct = codes[:1] if (codes == codes[:1]).all() else codes
+            paint(self._img, *shapes, np.column_stack(hex_to_rgb(distinct)))
+
     def _from_pixel_centres(self, **named: Any) -> list[NDArray[np.float64]]:
         """Shifts by half a pixel: Taichi samples lines and triangles at pixel centres, circles at corners."""
         return [array * self.res - 0.5 for array in points(**named)]
@@ -193,10 +222,6 @@ def barbs(heads: NDArray[Any], shafts: NDArray[Any], scale: float, angle: float)
     """The far ends of the arrows' two barbs, which are at `angle` degrees to the shafts."""
     cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
     return [heads - scale * shafts @ [[cos, turn], [-turn, cos]] for turn in (-sin, sin)]
-
-
-def _rgb(color: Any, count: int) -> NDArray[np.float64]:
-    return np.column_stack(hex_to_rgb(colors(color, 1 if isinstance(color, int) else count)))
 
 
 @functools.lru_cache(maxsize=32)

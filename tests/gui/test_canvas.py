@@ -47,6 +47,24 @@ def test_later_shapes_cover_earlier_ones_in_their_own_colours(gui):
     assert gui.get_image()[5:7, 4].tolist() == [[1, 0, 0, 1], [0, 0, 1, 1]]
 
 
+def test_shapes_drawn_one_by_one_give_the_picture_of_whole_arrays():
+    rng = np.random.default_rng(0)
+    (a, b, c), codes = rng.random((3, 300, 2)), rng.integers(1 << 24, size=300)
+    singly, together = (ti.GUI("test", (150, 40), show_gui=False) for _ in range(2))
+    singly.circle((0.5, 0.5), radius=999)
+    singly.clear()
+    for at in range(300):
+        singly.circle(a[at], int(codes[at]), 3)
+    singly.triangle(a[0], b[0], c[0])
+    singly.line(a[1], b[1])
+    together.circles(a, 3, codes)
+    together.triangles(a[:1], b[:1], c[:1])
+    together.get_image()
+    together.lines(a[1:2], b[1:2])
+    together.circles(a[:0])
+    assert np.array_equal(singly.get_image(), together.img) and len(np.unique(together.img)) > 200
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 1e30, -1e30])
 def test_positions_of_a_simulation_that_blew_up_draw_nothing(gui, bad):
     far = np.array([[bad, 0.5], [0.5, bad]])
