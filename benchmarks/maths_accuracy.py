@@ -54,7 +54,7 @@ def compiled(kernel):
 
 
 @np.errstate(all="ignore")
-def ulp_errors(name, dtype, args, result):
+def ulp_errors(name, dtype, args, result, *, flushes=True):
     """Infinite where NaN or the sign is wrong. Infinity counts as the float after the largest."""
     info, wider = np.finfo(dtype.numpy), WIDER[dtype]
     exact = getattr(np, name)(*[arg.astype(wider) for arg in args])
@@ -63,6 +63,7 @@ def ulp_errors(name, dtype, args, result):
     ulp = np.ldexp(wider(1), np.frexp(size)[1] - 1 - info.nmant)
     error = abs(np.clip(result.astype(wider), -top, top) - np.clip(exact, -top, top)) / ulp
     error[np.isnan(error) | (np.signbit(result) != np.signbit(exact))] = math.inf
+    error[flushes & (result == 0) & (abs(exact) < 2 * info.smallest_normal)] = 0  # Under `fast_math`.
     error[np.isnan(result) & np.isnan(exact)] = 0
     return error
 

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from labkit.compiler.cpu.carried_cells import carry_cells
 from labkit.compiler.cpu.inner_lanes import choose_lanes
 from labkit.compiler.cpu.iteration_order import keep_iteration_order
 from labkit.compiler.cpu.maths import expand_maths
 from labkit.compiler.cpu.privatize import privatize
 from labkit.compiler.cpu.reassociation import chain_long_sums
 from labkit.compiler.cpu.reciprocals import share_reciprocals
+from labkit.compiler.cpu.refill import refill_lanes
+from labkit.compiler.cpu.scalar_loops import tighten_loops
 from labkit.compiler.cpu.vector_ops import VECTOR_FORM
 from labkit.compiler.cpu.vectorize.parallel_loops import vectorize_loops
 from labkit.compiler.cuda.wide_sums import widen_long_sums
@@ -200,6 +203,7 @@ SCALAR_CPU_PASSES = (
         optional=True,
         applies=lambda c: c.uses("vectorize"),
     ),
+    Pass("carry_cells", "cells carried", lambda k, c: carry_cells(k), optional=True),
     *_LOWERING,
     Pass(
         "chain_sums",
@@ -209,6 +213,13 @@ SCALAR_CPU_PASSES = (
         applies=lambda c: c.options.fast_math,
     ),
     Pass("expand_maths", "maths expanded", lambda k, c: expand_maths(k)),
+    Pass(
+        "refill_lanes",
+        "lanes refilled",
+        lambda k, c: refill_lanes(k, c.options, c.cpu),
+        optional=True,
+        applies=lambda c: c.uses("vectorize"),
+    ),
 )
 VECTORIZE = Pass(
     "vectorize",
@@ -217,7 +228,11 @@ VECTORIZE = Pass(
     switches=("vectorize", "vector_loads"),
     form=VECTOR_FORM,
 )
-CPU_PASSES = (*SCALAR_CPU_PASSES, VECTORIZE)
+VECTOR_PASSES = (
+    VECTORIZE,
+    Pass("tighten_loops", "scalar loops tightened", lambda k, c: tighten_loops(k), optional=True),
+)
+CPU_PASSES = (*SCALAR_CPU_PASSES, *VECTOR_PASSES)
 CUDA_PASSES = (
     *_TO_TASKS,
     *_ON_WHOLE_ACCESSES,

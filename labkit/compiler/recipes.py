@@ -14,7 +14,7 @@ from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.ir.remarks import Remark
 from labkit.compiler.options import Options
 from labkit.compiler.passes.define.activate_on_write import sparse_places
-from labkit.compiler.pipeline import VECTORIZE, stages
+from labkit.compiler.pipeline import stages
 from labkit.compiler.schedule.cpu_target import Target
 from labkit.compiler.schedule.gpu_target import GpuTarget
 
@@ -69,7 +69,7 @@ class Recipe:
     def listings(self) -> dict[str, str]:
         """The code after each stage, by the stage's name."""
         kernels = dict(stages(self.kernel, self.options, self.target))
-        text, _ = print_module(kernels[VECTORIZE.title], self.target, fast_math=self.options.fast_math)
+        text, _ = print_module([*kernels.values()][-1], self.target, fast_math=self.options.fast_math)
         listings = {name: print_ir(kernel, lines=True) for name, kernel in kernels.items()}
         return {**listings, "LLVM IR": text, "assembly": machine_code.assembly(text, self.target)}
 

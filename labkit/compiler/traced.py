@@ -18,7 +18,7 @@ from labkit.compiler.passes.define.local_arrays import scalarize_local_arrays
 from labkit.compiler.passes.define.random import lower_random
 from labkit.compiler.passes.manager import run_passes
 from labkit.compiler.passes.trace import AccessSite, TallySite, insert_traces
-from labkit.compiler.pipeline import CUDA_PASSES, SCALAR_CPU_PASSES, VECTORIZE, Context
+from labkit.compiler.pipeline import CUDA_PASSES, SCALAR_CPU_PASSES, VECTOR_PASSES, Context
 from labkit.compiler.recipes import Recipe
 from labkit.compiler.schedule.gpu_target import GpuTarget
 
@@ -65,7 +65,8 @@ def compile_traced(recipe: Recipe, build: Build) -> TracedCode:
         *_, (_, kernel) = run_passes(SCALAR_CPU_PASSES, context)
         if build == "accesses":
             kernel, sites["accesses"], sites["tallies"] = insert_traces(kernel)
-        kernel = VECTORIZE.run(kernel, context)
+        for each in VECTOR_PASSES:
+            kernel = each.run(kernel, context) if each.runs(context) else kernel
     if build == "blocks":
         sites["code_map"] = code_map = map_code(kernel, target, fast_math=options.fast_math)
         text, checks = with_block_counters(code_map.text), code_map.checks

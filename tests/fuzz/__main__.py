@@ -12,6 +12,7 @@ from tests.cuda.emulator import Emulator
 from tests.fuzz.calls import program_with_calls
 from tests.fuzz.comparison import faults, ways, ways_on_one_thread
 from tests.fuzz.in_place import in_place_program
+from tests.fuzz.irregular import divergent_program, serial_program
 from tests.fuzz.programs import random_program
 from tests.fuzz.shrinking import shrunk
 
@@ -30,6 +31,8 @@ def main():
         "--in-place", action="store_true", help="loops whose iterations depend on each other, on one thread"
     )
     parser.add_argument("--calls", action="store_true", help="move statements into real functions")
+    parser.add_argument("--divergent", action="store_true", help="nests of loops that end at different times")
+    parser.add_argument("--serial", action="store_true", help="serial loop nests that work in place")
     given = parser.parse_args()
     faulthandler.enable()
     os.environ["LABKIT_VERIFY_IR"] = "1"
@@ -43,6 +46,10 @@ def main():
                 source, chosen = in_place_program(seed), ways_on_one_thread(seed)
             if given.calls:
                 source = program_with_calls(seed, in_place=given.in_place)
+            if given.divergent:
+                source = divergent_program(seed)
+            if given.serial:
+                source, chosen = serial_program(seed), ways_on_one_thread(seed)
             if found := list(faults(source, seed, chosen, aarch64=seed % 3 == 0)):
                 failed.append(seed)
                 for way, fault in found:

@@ -44,7 +44,7 @@ WILD = [
     65504.0,
     1e-7,
 ]
-WILD += [2.0**31, -(2.0**31), 2.0**32, 2.0**63, 2.0**64, -1e30, 8388609.0, 1e-40]
+WILD += [2.0**31, -(2.0**31), 2.0**32, 2.0**63, 2.0**64, -1e30, 8388609.0, 1e-12]
 LESSER_X86 = {"avx2": ("haswell", "+sse4.2,+avx,+avx2,+fma,+f16c,+bmi2"), "sse2": ("x86-64", "+sse2")}
 TRANSFERS = config.Config(options=Options().changed(lanes=1), offline_cache=False, sparse_tree_bytes=1 << 26)
 
@@ -64,11 +64,16 @@ class Way:
     backend: str = "cpu"
     options: Options = dataclasses.field(default_factory=Options)
     target: Target = dataclasses.field(default_factory=host)
+    thresholds: tuple = ()  # Other values for the cost model, which never change a result.
 
 
 INTERPRETER = Way("interpreter", "interpreter")
 SCALAR = Way("scalar", options=Options().changed(lanes=1, without=frozenset({"vectorize"})))
 CUDA = Way("cuda", "cuda")
+EAGER = (
+    *[(name, 1) for name in ("MIN_REFILLED_WORK", "MIN_REFILLED_ROW", "CHUNKS_PER_WORKER", "MIN_WIDE_CELL")],
+    *[("MAX_REFILL_ROUNDS", 1000), ("REFILL_WORK", -1000), ("MIN_PERIOD", 4)],
+)
 
 
 def ways(seed, *, cuda=False):
@@ -81,6 +86,7 @@ def ways(seed, *, cuda=False):
     )
     found = [INTERPRETER] * (not is_large(seed))
     found += [SCALAR, Way("vector", options=Options(threads=2)), Way("odd", options=odd)]
+    found += [Way("eager", thresholds=EAGER)]
     targets = {name: Target(host().triple, *LESSER_X86[name]) for name in LESSER_X86 if host().has(name)}
     if host().has("avx512f"):
         name = rng.choice(list(targets))
@@ -143,6 +149,8 @@ def run(source, seed, way):
         with ExitStack() as patches:
             patches.enter_context(config.using(settings))
             patches.enter_context(mock.patch.object(executable, "host", lambda: way.target))
+            for name, value in way.thresholds:
+                patches.enter_context(mock.patch.object(cost_model, name, value))
             # The cache's key knows nothing of what is patched here, or broken by a test.
             patches.enter_context(mock.patch.object(kernel_cache, "fetch", lambda *args: (args[-1](), False)))
             if way is INTERPRETER:  # Nothing is folded, so that folding is tested too.

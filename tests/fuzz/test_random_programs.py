@@ -7,8 +7,9 @@ from labkit.compiler.cpu import iteration_order, vector_ops
 from labkit.compiler.options import Options
 from labkit.compiler.passes.reductions.copies import SumCopies
 from tests.fuzz.calls import program_with_calls
-from tests.fuzz.comparison import CUDA, INTERPRETER, Way, faults, ways, ways_on_one_thread
+from tests.fuzz.comparison import CUDA, EAGER, INTERPRETER, Way, faults, ways, ways_on_one_thread
 from tests.fuzz.in_place import in_place_program
+from tests.fuzz.irregular import divergent_program, serial_program
 from tests.fuzz.programs import random_program
 
 THREADED = Way("threaded", options=Options(threads=2, without=frozenset({"serial_short_loops"})))
@@ -21,7 +22,7 @@ def test_cpu_code_agrees_and_aarch64_code_is_valid(seed):
     assert not list(faults(source, seed, ways(seed), aarch64=seed % 3 == 0)), source
 
 
-@pytest.mark.parametrize("seed", [1, 5, 85])
+@pytest.mark.parametrize("seed", [1, 3, 5, 85])
 def test_dependent_iterations_agree_on_one_thread(seed):
     source = in_place_program(seed)
     assert not list(faults(source, seed, ways_on_one_thread(seed))), source
@@ -34,6 +35,17 @@ def test_real_functions_agree_with_inlined_ones(seed, in_place):
         (ways_on_one_thread if in_place else ways)(seed),
     )
     assert not list(faults(source, seed, chosen, aarch64=seed == 3)), source
+
+
+def test_loops_that_end_at_different_times_agree():
+    source = divergent_program(12)
+    assert not list(faults(source, 12, [INTERPRETER, Way("eager", thresholds=EAGER)])), source
+
+
+@pytest.mark.parametrize("seed", [2, 7])
+def test_serial_nests_agree(seed):
+    source = serial_program(seed)
+    assert not list(faults(source, seed, [INTERPRETER, Way("vector")])), source
 
 
 def test_a_missed_dependence_is_noticed(monkeypatch):

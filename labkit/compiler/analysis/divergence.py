@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.calls import Call, Function
+from labkit.compiler.ir.local_arrays import LocalArray
 from labkit.compiler.ir.ops import Label, Op, Region
 
 Path = tuple[ops.Structure, ...]
@@ -62,7 +63,7 @@ class Divergence:
                 self._diverging.add(op)
             if op.args and op.args[0] in self.varying:
                 self.varying.update(op.regions[0].indices)
-        elif varies or type(op) is ops.Update:
+        elif varies or type(op) in (ops.Update, LocalArray):
             self.varying.add(op)
 
     def _since_declaration(self, assignment: Op) -> Path:

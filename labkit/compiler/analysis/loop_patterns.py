@@ -7,6 +7,11 @@ from labkit.compiler.ir.ops import Op
 _REDUCIBLE = ("add", "min", "max", "and", "or", "xor")
 
 
+def is_left(op: Op) -> bool:
+    """Whether it is a loop or a block that some `Leave` ends."""
+    return isinstance(op, ops.Labelled) and op.label in op.body.effects().leaves
+
+
 def is_search(loop: ops.Structure) -> bool:
     """Whether it is an early-exit loop, whose iterations do nothing until the one that leaves it."""
     if not (isinstance(loop, ops.For) and loop.body.ops):

@@ -12,19 +12,31 @@ from labkit.compiler.ir.loop_plan import OPEN
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.ir.rewriter import Rewriter
-from labkit.compiler.schedule.vector_loop import inner_vector_loops, is_long_search, may_conflict
+from labkit.compiler.schedule.vector_loop import (
+    inner_vector_loops,
+    is_long_search,
+    may_conflict,
+    serial_vector_loops,
+)
 
 
 def choose_lanes(kernel: Kernel, *, fast_math: bool) -> Kernel:
     loops = [task.loop for task in kernel.body.ops if isinstance(task, ops.Task) and task.loop]
     loops += [inner for loop in loops for inner in loop.nested if inner.usual_trips]  # Of a mesh's patches.
     chosen = {loop: inner_vector_loops(loop, fast_math=fast_math) for loop in loops}
-    choices = {loop: inner for loop, inner in chosen.items() if inner is not None}
+    choices: dict[Op, set[Op]] = {loop: inner for loop, inner in chosen.items() if inner is not None}
+    for task in kernel.body.ops:
+        if (
+            type(task) is ops.Task
+            and not task.loop
+            and (inner := serial_vector_loops(task, fast_math=fast_math))
+        ):
+            choices[task] = inner
     return _Rewrite(choices).run(kernel) if choices else kernel
 
 
 class _Rewrite(Rewriter):
-    def __init__(self, choices: dict[ops.Parallel, set[Op]]) -> None:
+    def __init__(self, choices: dict[Op, set[Op]]) -> None:
         super().__init__()
         self.choices = choices
         self.reason, self.plan = "", OPEN
@@ -33,6 +45,8 @@ class _Rewrite(Rewriter):
         self.identities: dict[Op, float] = {}
 
     def rewrite(self, op: Op) -> Op | None:
+        if isinstance(op, ops.Task) and op in self.choices:
+            self.inner, self.plan, self.reason = self.choices[op], OPEN.nested("inner"), "is serial"
         if isinstance(op, ops.Parallel) and op in self.choices:
             self.inner, self.plan = self.choices[op], op.plan.nested("inner")
             self.reason = "may have to run in order" if may_conflict(op) else "would gather"

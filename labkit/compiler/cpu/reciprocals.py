@@ -1,10 +1,9 @@
 """Under `fast_math`, divides a vector by a power of a length with one division instead of one each.
 
-The divider is what limits loops such as gravity's `d / d.norm() ** 3`. The quotients may be one more
-rounding off, so this is kept to inner loops, and to divisors that a square root has rounded already.
+The divider is what limits loops such as gravity's `d / d.norm() ** 3`. The quotients may be one more rounding
+off, so this is kept to divisors that a root or a power has rounded already.
 """
 
-import math
 from itertools import groupby
 
 import numpy as np
@@ -19,30 +18,17 @@ def share_reciprocals(kernel: Kernel) -> Kernel:
     runs = {
         run[0]: run
         for op in kernel.body.walk()
-        if isinstance(op, ops.For | ops.Loop)
+        if isinstance(op, ops.For | ops.Loop | ops.Parallel)
         for run in _runs(op.body)
     }
     return remove_dead_code(_Sharing(runs).run(kernel)) if runs else kernel
 
 
-def _has_root(op: Op, depth: int = 4) -> bool:
+def _has_root(op: Op, depth: int = 6) -> bool:
     if not isinstance(op, ops.Arith) or not depth:
         return False
-    return op.kind == "sqrt" or (op.kind == "mul" and any(_has_root(arg, depth - 1) for arg in op.args))
-
-
-def _least(op: Op, depth: int = 10) -> float:
-    """A lower bound of a float, rounding and NaN aside. A softened length has a positive one."""
-    if isinstance(op, ops.Const):
-        return op.value
-    if not isinstance(op, ops.Arith) or op.kind not in ("add", "mul", "sqrt") or not depth:
-        return -math.inf
-    bounds = [_least(arg, depth - 1) for arg in op.args]
-    if op.kind == "add":
-        return sum(bounds)
-    if op.kind == "sqrt":
-        return math.sqrt(max(bounds[0], 0))
-    return math.prod(bounds) if min(bounds) >= 0 else 0 if op.args[0] is op.args[1] else -math.inf
+    keeps_it = op.kind in ("mul", "add", "max", "min")
+    return op.kind in ("sqrt", "pow") or (keeps_it and any(_has_root(arg, depth - 1) for arg in op.args))
 
 
 def _runs(region: Region) -> list[list[Op]]:
@@ -72,13 +58,12 @@ class _Sharing(Rewriter):
                 divisor = b.mul(root.args[0], root) if x is y is root else divisor
         factor = b.var("reciprocal", b.arith("div", 1, divisor))
         dividends = [b.var("dividend", self.value(each.args[0])) for each in run]
-        # The reciprocal of a subnormal can overflow where the quotient does not.
-        tiny = float(np.finfo(op.dtype.numpy).tiny)
-        if not _least(divisor) > 2 * tiny:
-            with b.if_(b.arith("lt", b.arith("abs", divisor), tiny)):
-                b.set(factor, b.const(1, op.dtype))
-                for dividend in dividends:
-                    b.set(dividend, b.arith("div", b.get(dividend), divisor))
+        # Outside this range the reciprocal overflows or is flushed, where the quotient may do neither.
+        tiny, size = float(np.finfo(op.dtype.numpy).tiny), b.arith("abs", divisor)
+        with b.if_(b.arith("or", b.arith("lt", size, tiny), b.arith("lt", 1 / tiny, size))):
+            b.set(factor, b.const(1, op.dtype))
+            for dividend in dividends:
+                b.set(dividend, b.arith("div", b.get(dividend), divisor))
         for each, dividend in zip(run, dividends, strict=True):
             self.values[each] = b.mul(b.get(dividend), b.get(factor))
         return None

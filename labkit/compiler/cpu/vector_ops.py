@@ -42,6 +42,10 @@ class Across(Op):
     kind: str
 
 
+class CountLanes(Op):
+    """The number of lanes in which a mask holds, as an i32. args: mask."""
+
+
 class EachLane(ops.Structure):
     """Runs its region for each lane in which the mask holds, the lowest first. args: mask."""
 
@@ -68,8 +72,9 @@ class Require(Op):
 
 VECTOR_FORM = LOWERED.changed(
     "vector IR",
-    adds={ConstVector, Permute, Extract, Insert, Across, EachLane, Chunks, Prefetch},
-    drops={ops.Parallel, ops.ConflictTest, ops.InAllLanes, ops.Accumulator, ops.Accumulate, ops.Total},
+    adds={ConstVector, Permute, Extract, Insert, Across, CountLanes, EachLane, Chunks, Prefetch},
+    drops={ops.Parallel, ops.ConflictTest, ops.InAllLanes, ops.ActiveLanes}
+    | {ops.Accumulator, ops.Accumulate, ops.Total},
 )
 
 

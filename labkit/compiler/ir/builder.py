@@ -284,9 +284,7 @@ class Builder(ArithBuilder):
         """Add an op, or give an earlier one with the same value."""
         effects = op.effects()
         if op.regions or op.dtype is void or effects.writes or effects.observable:
-            for resource in effects.writes:
-                self._scope.contents.pop(resource, None)
-            self._scope.forgotten.update(effects.writes)
+            self.forget(effects.writes)
             if ops.ANYTHING in effects.writes:
                 self._scope.contents, self._scope.kept = {}, NOTHING
             self.append(op)
@@ -319,6 +317,11 @@ class Builder(ArithBuilder):
         if self.optimize and key not in self._numbered:
             self._numbered[key] = op
             self._scope.numbered.append(key)
+
+    def forget(self, resources: frozenset[object]) -> None:
+        for resource in resources:
+            self._scope.contents.pop(resource, None)
+        self._scope.forgotten.update(resources)
 
     def recall(self, resource: object, key: object) -> Op | None:
         return self._scope.content(resource, key)

@@ -323,6 +323,7 @@ class Read(Reading):
     """
 
     copy: int = 0
+    speculated: bool = field(default=False, compare=False)  # Whether its guard stands for a branch.
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -524,6 +525,13 @@ class InAllLanes(Op):
     """Whether a condition holds in all the iterations that run together with this one. args: condition."""
 
 
+class ActiveLanes(Op):
+    """How many iterations run together here, this one included. In scalar code, that is 1."""
+
+    def effects(self) -> Effects:
+        return OBSERVABLE
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class ConflictTest(Op):
     """Lets a vector of iterations go on together only if no two conflict. Scalar code ignores it.
@@ -560,6 +568,7 @@ class Parallel(Structure):
     caching: Caching = NO_CACHING
     bit_vectorize: bool = False
     ordered: bool = False
+    grouped: bool = False  # Whether its last index numbers the lanes, which each run several iterations.
     usual_trips: int | None = None  # Of a nested loop whose bounds are loaded.
     block_threads: int | None = None
 
@@ -612,4 +621,5 @@ class Kernel:
     results: tuple[DataType, ...]
     body: Region
     remarks: tuple[Remark, ...] = ()
+    needs_subnormals: bool = False  # The code of quantized floats computes with them, so none is flushed.
     checksums: int = 0  # So many of the last results are the compiler's own, and may depend on the layout.

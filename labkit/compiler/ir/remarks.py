@@ -52,6 +52,7 @@ class Kind(Enum):
     NOT_VECTORIZED = "the loop is not vectorized, because {reason}"
     INNER_LANES = "the lanes run along this inner loop, because the outer one {reason}"
     LANES_RUN_AHEAD = "the lanes run ahead in this inner loop, to the iteration that ends it"
+    LANES_REFILLED = "lanes that have left this loop go on to their next work, without waiting for the others"
     GATHER = "gather, because {reason}"
     SCATTER = "scatter, because {reason}"
 

@@ -42,12 +42,15 @@ class Pass(Generic[AnyContext]):
     switches: tuple[str, ...] = ()
     form: Form | None = None
 
+    def runs(self, context: AnyContext) -> bool:
+        return (not self.optional or context.uses(self.name)) and bool(self.applies(context))
+
 
 def run_passes(passes: Iterable[Pass[AnyContext]], context: AnyContext) -> Iterator[tuple[str, Kernel]]:
     """The title of each pass that runs, and the kernel after it."""
     kernel, form = context.source, context.form
     for each in passes:
-        if (not each.optional or context.uses(each.name)) and each.applies(context):
+        if each.runs(context):
             kernel, form = each.run(kernel, context), each.form or form
             if os.environ.get("LABKIT_VERIFY_IR"):
                 verify(kernel, form)

@@ -3,10 +3,13 @@
 It runs on whole accesses, and again after they are lowered.
 """
 
+from collections.abc import Callable
+
 from labkit.compiler.analysis import cost
+from labkit.compiler.analysis.loop_patterns import is_left
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import info_of, linear_form
-from labkit.compiler.ir.ops import Kernel, Op
+from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.schedule import cost_model
@@ -54,8 +57,20 @@ def _is_cheap_to_speculate(branch: ops.If) -> bool:
     return True
 
 
-def _is_left(op: ops.Labelled) -> bool:
-    return op.label in op.body.effects().leaves
+def flatten(rewriter: Rewriter, branch: ops.If, side: Callable[[Region, Op], None]) -> None:
+    """Run both sides of a branch, and select what they assign. `side` emits one, given its condition."""
+    b, condition = rewriter.b, rewriter.value(branch.args[0])
+    inside = [inner for region in branch.regions for inner in region.walk()]
+    assigned = dict.fromkeys(inner.args[0] for inner in inside if type(inner) is ops.Set)
+    variables = [rewriter.value(var) for var in assigned if var not in inside]
+    before = [b.get(var) for var in variables]
+    side(branch.regions[0], condition)
+    taken = [b.get(var) for var in variables]
+    for var, value in zip(variables, before, strict=True):
+        b.set(var, value)
+    side(branch.regions[1], b.arith("not", condition))
+    for var, value in zip(variables, taken, strict=True):
+        b.set(var, b.select(condition, value, b.get(var)))
 
 
 def _writes_cell(op: Op) -> bool:
@@ -81,9 +96,10 @@ class _Simplifier(Rewriter):
                 if not self.shared.isdisjoint(op.effects().writes):
                     return super().rewrite(op)  # Every iteration would write the local, over the others.
                 if _is_cheap_to_speculate(op):
-                    self.flatten(op)
+                    self.changed_control = True
+                    flatten(self, op, lambda region, _: self.inline(region))
                     return None
-            case ops.Block() if type(op) is ops.Block and not _is_left(op):
+            case ops.Block() if type(op) is ops.Block and not is_left(op):
                 self.inline(op.body)
                 return None
             case ops.For() if self.is_short(op):
@@ -123,25 +139,9 @@ class _Simplifier(Rewriter):
                 b.assume(b.arith("lt", index, end))
             self.loop_body(loop, (index,))
 
-    def flatten(self, op: ops.If) -> None:
-        """Run both sides, and select what they assign."""
-        self.changed_control = True
-        b, condition = self.b, self.value(op.args[0])
-        inside = [inner for region in op.regions for inner in region.walk()]
-        assigned = dict.fromkeys(inner.args[0] for inner in inside if type(inner) is ops.Set)
-        variables = [self.value(var) for var in assigned if var not in inside]
-        before = [b.get(var) for var in variables]
-        self.inline(op.regions[0])
-        taken = [b.get(var) for var in variables]
-        for var, value in zip(variables, before, strict=True):
-            b.set(var, value)
-        self.inline(op.regions[1])
-        for var, value in zip(variables, taken, strict=True):
-            b.set(var, b.select(condition, value, b.get(var)))
-
     def is_short(self, loop: ops.For) -> bool:
         trips = cost.constant_trips(loop.clone(self.args(loop)))
-        if trips is None or trips > cost_model.MAX_UNROLLED_TRIPS or _is_left(loop):
+        if trips is None or trips > cost_model.MAX_UNROLLED_TRIPS or is_left(loop):
             return False
         if (
             self.serial_depth

@@ -11,6 +11,7 @@ from labkit.compiler.schedule.gpu_target import WARP, GpuTarget
 # Simplification
 MAX_SPECULATED_WORK = 24  # Both sides of a branch run, if together they are this cheap.
 MAX_UNROLLED_TRIPS, MAX_UNROLLED_WORK = 32, 1200
+MAX_SELECTED_ENTRIES = 64  # A local array up to this size stays in registers, unless data picks what is set.
 MIN_CHAINED_TERMS = 8  # A shorter sum is not reassociated.
 OPS_PER_CHAIN_LINK = 8  # A fused multiply-add takes four cycles, in which this many could start.
 
@@ -39,11 +40,20 @@ ARITHMETIC_PER_SCALAR_OP = 8  # With less than this for each scalarized op, a di
 MAX_VECTOR_STRIDE = 4  # Cells that lie further apart are gathered.
 SEARCH_GROUP = 16  # The iterations by which the lanes look ahead in an early-exit loop.
 
+# Refilling idle lanes
+MIN_REFILLED_WORK, MIN_REFILLED_TRIPS = 64, 4  # Of the loop that lanes wait for.
+MIN_REFILLED_ROW = 64  # A shorter last axis has too few iterations for each lane.
+MAX_REFILLS = 64  # The iterations of the parallel loop that one lane gets.
+MAX_REFILL_ROUNDS = 6  # A refill that costs more rounds of that loop would hardly ever be made.
+REFILL_WORK, ACCESS_WORK_OUT_OF_STEP = 30, 12
+USUAL_OPEN_TRIPS = 16
+
 # Lanes
 SMALL_BODY = 160  # Up to this size, two registers' worth of lanes hide latency without spilling.
 TINY_BODY = 12  # In a sum of up to this size, widening the terms would be much of the work.
 SHORT_ROW_VECTORS, LONG_ROW_VECTORS = 8, 64
 MAX_GATHERING_LANES = 16  # A gather has code for each lane, so more would only take longer to compile.
+MAX_LANE_ARRAY_BYTES = 1024  # Of local arrays, of which each lane has its own in the first cache.
 MIN_LANES = 4  # Fewer do not repay a conflict test, or a strip for each sparse block.
 LIGHT_WORK_PER_ACCESS = 24
 MAX_UNROLLED_SIZE, MAX_UNROLLED_VECTORS = 480, 4
@@ -60,6 +70,7 @@ MIN_PERIOD = 32  # An index that wraps more often than this has no interior.
 MAX_RAMP_BASES = 8
 FEW_DISTINCT_LANES = 4  # Up to this many, scalar arithmetic for each is worth keeping a ramp.
 MAX_WAITING_STORES = 8
+MIN_WIDE_CELL = 6  # Under a mask, each lane stores so many values behind a branch of its own.
 MAX_UNSKIPPED_WORK = 8  # A cheaper branch runs even if no lane takes it.
 
 # Block-local tiles, patch caches and sparse neighbours

@@ -20,6 +20,10 @@ class Target:
     def has(self, feature: str) -> bool:
         return f"+{feature}," in f"{self.features},"
 
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
     @functools.cached_property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx2") else 16

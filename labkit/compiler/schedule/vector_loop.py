@@ -117,6 +117,14 @@ def inner_vector_loops(loop: ops.Parallel, *, fast_math: bool) -> set[Op] | None
     )
 
 
+def serial_vector_loops(task: ops.Structure, *, fast_math: bool) -> set[Op]:
+    """The loops of serial code that take lanes. A top-level one stays as the user wrote it."""
+    loops = [op for op in task.body.walk() if isinstance(op, ops.For | ops.Loop)]
+    nested = [op for op in loops if op not in task.body.ops]
+    innermost = [op for op in nested if not any(isinstance(x, ops.For | ops.Loop) for x in op.body.walk())]
+    return _outermost({found for op in innermost if (found := _gather_free_loop(op, nested, fast_math))})
+
+
 def _gather_free_loop(inner: ops.Structure, loops: Sequence[ops.Structure], fast_math: bool) -> Op | None:
     """The deepest long loop, of `inner` and those around it, along which lanes neither gather nor wait."""
     for loop in reversed(loops):

@@ -4,7 +4,7 @@ from labkit.compiler.analysis import cost
 from labkit.compiler.analysis.loop_patterns import narrow_term
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.calls import Function, called_ops
-from labkit.compiler.ir.local_arrays import GetAt, SetAt
+from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import tree_role
 from labkit.compiler.schedule import cost_model
@@ -12,10 +12,12 @@ from labkit.compiler.schedule.cpu_target import Target
 
 
 def why_scalar(body: Region) -> str | None:
+    arrays = [op for op in cost.usual_ops(body) if isinstance(op, LocalArray)]
+    fit = sum(op.length * op.dtype.nbytes for op in arrays) <= cost_model.MAX_LANE_ARRAY_BYTES
     for op in cost.usual_ops(body):
         if isinstance(op, ops.Print):
             return "it prints"
-        if isinstance(op, GetAt | SetAt):
+        if isinstance(op, GetAt | SetAt) and not (fit and op.args[0] in arrays):
             return "it takes run-time indices into a large vector or matrix"
         if isinstance(op, ops.Loop):
             inside = [*cost.usual_ops(op.body), *called_ops(op.body)]
@@ -93,7 +95,7 @@ def _has_loaded_address(body: Region) -> bool:
     varying: set[Op] = set(body.indices)
     loaded: set[Op] = set()
     for op in cost.usual_ops(body):
-        if isinstance(op, ops.Access) and op.args[0] in loaded:
+        if isinstance(op, GetAt) or (isinstance(op, ops.Access) and op.args[0] in loaded):
             return True
         if not varying.isdisjoint(op.args):
             varying.add(op)

@@ -132,7 +132,7 @@ def _copied(name: str, value: Any, changes: bool) -> Any:
     if isinstance(value, Matrix):
         dtype = common_type(value.entries)
         entries = [to_op(entry, dtype) for entry in value.entries]
-        if is_large(len(entries)):
+        if is_large(value.shape, changes=changes):
             return LargeLocal(name, value.shape, entries)
         if changes:
             return MatrixReference(value.shape, [Local(name, entry) for entry in entries])

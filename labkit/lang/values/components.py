@@ -11,7 +11,6 @@ from labkit.compiler.ir.messages import listed
 from labkit.compiler.ir.ops import Const, Op
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import also, counted, hinted
-from labkit.lang.values import arithmetic
 from labkit.lang.values.arithmetic import Expr, common_type, to_op, type_of
 
 Shape = tuple[int, ...]
@@ -28,6 +27,9 @@ def describe_shape(shape: Shape) -> str:
     if not shape:
         return "a scalar"
     return f"a vector of {shape[0]}" if len(shape) == 1 else f"a {shape[0]} x {shape[1]} matrix"
+
+
+_MOST_IN_A_CHAIN = 8
 
 
 class DynamicIndex(NamedTuple):
@@ -68,10 +70,23 @@ class DynamicIndex(NamedTuple):
         """The chosen one of these values, or 0 out of range."""
         if tracing.current().config.options.debug:
             self.check("read of")
-        result = Expr(to_op(0, common_type(entries)))
-        for condition, position in self.options():
-            result = arithmetic.select(Expr(condition), Expr(to_op(entries[position], result.dtype)), result)
-        return result
+        b, dtype = tracing.current().b, common_type(entries)
+        options = [(condition, to_op(entries[position], dtype)) for condition, position in self.options()]
+        if len(options) > _MOST_IN_A_CHAIN and len(options) == len(entries):
+            options = [(self.inside(), self._by_bits([value for _, value in options]))]
+        result = to_op(0, dtype)
+        for condition, value in options:
+            result = b.select(condition, value, result)
+        return Expr(result)
+
+    def _by_bits(self, values: list[Op]) -> Op:
+        """Each bit of the index halves the choice. That takes fewer tests, and fewer wait for each other."""
+        b, index = tracing.current().b, self.flat()
+        for bit in range((len(values) - 1).bit_length()):
+            is_odd = b.arith("ne", b.arith("and", index, 1 << bit), 0)
+            pairs = (values[at : at + 2] for at in range(0, len(values), 2))
+            values = [b.select(is_odd, pair[-1], pair[0]) for pair in pairs]
+        return values[0]
 
 
 def _flat(shape: Shape, index: Sequence[Any]) -> Any:

@@ -1,5 +1,6 @@
 """Local vectors and matrices that are too large to choose an entry of with one `select` for each."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -12,12 +13,13 @@ from labkit.lang.values.arithmetic import Expr
 from labkit.lang.values.components import DynamicIndex, Shape
 from labkit.lang.values.references import Local, MatrixReference, Reference, ScalarReference, combined, gather
 
-MOST_IN_REGISTERS = 64
+MOST_IN_REGISTERS, MOST_IN_A_VECTOR = 64, 16  # A longer vector is often a stack.
 
 
-def is_large(count: int) -> bool:
+def is_large(shape: Shape, *, changes: bool) -> bool:
     """Whether a local is kept as an array. It never is in a kernel that is being differentiated."""
-    return count > MOST_IN_REGISTERS and type(tracing.current().b) is Builder
+    most = MOST_IN_A_VECTOR if changes and len(shape) == 1 else MOST_IN_REGISTERS
+    return math.prod(shape) > most and type(tracing.current().b) is Builder
 
 
 class LargeLocal(MatrixReference):

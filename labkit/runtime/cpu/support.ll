@@ -1,6 +1,7 @@
 ; Run-time support for CPU kernels: the thread pool, polling for interrupts, and the log of prints and
 ; failed checks. One kernel runs at a time, so the state is global. Worker 0 is the calling thread.
-; `support.py` compiles this, and defines @relax and @workers, which depend on the machine.
+; `support.py` compiles this, and defines @relax, @without_flushing and @workers,
+; which depend on the machine.
 
 ; Each worker has two cache lines of its own.
 %Worker = type {
@@ -127,7 +128,7 @@ count:
   %due = icmp eq i64 %phase, 0
   br i1 %due, label %visit, label %done
 visit:
-  call void @visit_python()
+  call void @without_flushing(ptr @visit_python)
   br label %done
 done:
   %stop = call i1 @is_stopping()
@@ -229,7 +230,7 @@ make_room:
   %is_caller = icmp eq i64 %worker, 0
   br i1 %is_caller, label %empty, label %wait
 empty:
-  call void @visit_python()
+  call void @without_flushing(ptr @visit_python)
   br label %try
 wait:
   call void @nap()

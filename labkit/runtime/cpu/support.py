@@ -9,7 +9,8 @@ from importlib.resources import files
 
 from labkit.base.errors import TaichiRuntimeError
 from labkit.base.locks import in_forked_child, new_lock
-from labkit.compiler.cpu.llvm import machine_code
+from labkit.compiler.cpu.llvm import float_mode, machine_code
+from labkit.compiler.cpu.llvm.text import FunctionText
 from labkit.compiler.ir.loop_plan import MAX_THREADS
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.schedule.cpu_target import Target, host
@@ -25,11 +26,23 @@ def module_text(target: Target) -> str:
         [
             f'target triple = "{target.triple}"',
             files(__package__).joinpath("support.ll").read_text(encoding="utf-8"),
+            files(__package__).joinpath("cold_calls.ll").read_text(encoding="utf-8"),
+            _without_flushing(target),
             f"@workers = internal global [{MAX_THREADS} x %Worker] zeroinitializer, align 128",
             f"declare void @{hint}()",
             f"define internal void @relax() {{\n  call void @{hint}()\n  ret void\n}}",
         ]
     )
+
+
+def _without_flushing(target: Target) -> str:
+    """A function that calls another with subnormal numbers in their usual mode."""
+    text = FunctionText(target, {}, fast_math=False)
+    mode = float_mode.set_flushing(text, flush=False)
+    text.do("call void %function()")
+    float_mode.restore(text, mode)
+    head = "define internal void @without_flushing(ptr %function) {"
+    return "\n".join([head, *text.entry, *text.lines, "  ret void", "}", *text.declarations.values()])
 
 
 def _python_function(name: str) -> int:

@@ -13,6 +13,9 @@
 
 @labkit_streams = external global %Stream
 
+declare i1 @labkit_poll(i64)
+declare void @labkit_fail(i64, ptr, i64)
+
 define ptr @labkit_trace_cursor(i64 %worker) {
   %stream = getelementptr %Stream, ptr @labkit_streams, i64 %worker
   ret ptr %stream

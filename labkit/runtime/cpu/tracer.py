@@ -40,7 +40,7 @@ _ALL_RECORDS = 1 << 22
 _OVERHANG = 1024  # A vector of records is written before the test for a full buffer.
 _CURSOR, _LIMIT, _SHARE, _COUNTERS, _CHUNKS_PER_ROW = 0, 1, slice(2, 4), slice(4, 7), 7
 _COUNTER_ROWS_PER_THREAD = 16
-_NATIVE = ("labkit_trace_cursor", "labkit_counters", "labkit_claim")
+_NATIVE = ("labkit_trace_cursor", "labkit_counters", "labkit_claim", "labkit_cold_poll", "labkit_cold_fail")
 _TASK = CFUNCTYPE(None, c_void_p, c_int64)
 
 
@@ -89,7 +89,8 @@ class _Coroutine:
 
 @functools.cache
 def _native_code() -> bytes:
-    text = files(__package__).joinpath("tracer.ll").read_text(encoding="utf-8")
+    names = ("tracer.ll", "cold_calls.ll")
+    text = "\n".join(files(__package__).joinpath(name).read_text(encoding="utf-8") for name in names)
     return machine_code.object_code(f'target triple = "{host().triple}"\n{text}', host())
 
 
@@ -131,7 +132,6 @@ class Tracer:
         self._build = build
         self._executables = weakref.WeakKeyDictionary[Program, TracedExecutable]()
         self._table = np.zeros((MAX_THREADS, 8), np.int64)
-        self._native = LoadedCode(_native_code(), {"labkit_streams": self._table.ctypes.data}, _NATIVE)
         on_record = (c_int64, c_void_p, c_int64)
         self._callbacks = {
             "labkit_share": CFUNCTYPE(None, c_int64, c_void_p, c_void_p, *[c_int64] * 3)(self._share),
@@ -141,6 +141,9 @@ class Tracer:
             "labkit_log": CFUNCTYPE(c_bool, *on_record)(lambda *_: self._stopping),
             "labkit_fail": CFUNCTYPE(None, *on_record)(self._fail),
         }
+        own = {name: ctypes.cast(each, c_void_p).value or 0 for name, each in self._callbacks.items()}
+        self._native = LoadedCode(_native_code(), own | {"labkit_streams": self._table.ctypes.data}, _NATIVE)
+        self._imports = own | {name: self._native.address(name) for name in _NATIVE}
         self._streams = _new_streams(0)
         self._workers: list[_Coroutine] = []
         self._team: list[Callable[[], None]] = []
@@ -158,9 +161,7 @@ class Tracer:
     def executable(self, program: Program) -> TracedExecutable:
         if program not in self._executables:
             code = traced_code(program, self._build)
-            own = {name: ctypes.cast(each, c_void_p).value or 0 for name, each in self._callbacks.items()}
-            own |= {name: self._native.address(name) for name in _NATIVE}
-            self._executables[program] = TracedExecutable(code, support().addresses | own)
+            self._executables[program] = TracedExecutable(code, support().addresses | self._imports)
         return self._executables[program]
 
     def run(self, launch: Launch, read: Reader | None = None) -> tuple[Number, ...]:

@@ -190,10 +190,11 @@ def run(
     key = (build, *[id(layout) for _, layout in fields], backend, settings.options.threads)
     if key not in programs:
         trees = {tree: Buffer("field", "tree", tree.nbytes) for tree, _ in fields}
+        options = Options(settings.options.threads, fast_math=False)  # A copy must keep subnormal numbers.
         programs[key] = Program(
             _kernel(build, [(trees[tree], layout) for tree, layout in fields]),
             {buffer: tree for tree, buffer in trees.items()},
-            dataclasses.replace(settings, backend=backend, options=Options(settings.options.threads)),
+            dataclasses.replace(settings, backend=backend, options=options),
             on_release=partial(_forget, weakref.ref(storage), key),
             internal=True,
         )

@@ -63,10 +63,10 @@ def special_arguments(name, dtype):
     return [np.array(column) for column in zip(*combinations, strict=True)]
 
 
-def assert_accurate(name, dtype, args, result, bound=None):
+def assert_accurate(name, dtype, args, result, bound=None, flushes=True):
     if not has_reference(dtype):
         pytest.skip("long double is no wider than double here")
-    errors = ulp_errors(name, dtype, args, result)
+    errors = ulp_errors(name, dtype, args, result, flushes=flushes)
     worst = errors.argmax()
     assert errors[worst] <= (bound or MAX_ULP[name]), f"{[arg[worst] for arg in args]} gave {result[worst]}"
 
@@ -104,16 +104,17 @@ def test_scalar_code_meets_the_same_bounds(name, dtype):
 
 @each_type
 @each_function
-def test_special_values_follow_c99(name, dtype):
+def test_special_values_follow_c99_and_subnormals_are_kept_without_fast_math(name, dtype):
+    config.replace_current(dataclasses.replace(config.current(), options=Options(fast_math=False)))
     args = special_arguments(name, dtype)
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(*[arg.astype(WIDER[dtype]) for arg in args])
     fixed = np.isin(abs(expected), [0, 1, math.inf]) | np.isnan(expected)
 
-    result = native(name, dtype)(*args)
+    result = compiled(function_kernel(name, dtype))(*args)
 
     np.testing.assert_array_equal(result[fixed], expected[fixed])
-    assert_accurate(name, dtype, args, result)
+    assert_accurate(name, dtype, args, result, flushes=False)
 
 
 @each_function
@@ -155,7 +156,7 @@ def test_whole_powers_and_roots_are_exact(dtype):
     limit = 2 ** (np.finfo(dtype.numpy).nmant + 1)
     cases = [(x, n, x**n) for x in range(-300, 300) for n in range(54) if abs(x**n) <= limit]
     cases += [(x * x, 0.5, x) for x in range(4000)]
-    cases += [(2, n, 2.0**n) for n in range(-149, 128)]
+    cases += [(2, n, 2.0**n) for n in range(-126, 128)]
     x, y, expected = (np.array(column, dtype.numpy) for column in zip(*cases, strict=True))
 
     np.testing.assert_array_equal(native("pow", dtype)(x, y), expected)
@@ -164,6 +165,7 @@ def test_whole_powers_and_roots_are_exact(dtype):
 @each_type
 def test_first_and_zeroth_powers_are_exact(dtype):
     (x,) = arguments("log", dtype, 20_000)
+    x = x[~(abs(x) < np.finfo(dtype.numpy).smallest_normal)]
     power = native("pow", dtype)
 
     np.testing.assert_array_equal(power(x, np.ones_like(x)), x)

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -97,8 +99,18 @@ def test_a_choice_is_carried_out_whether_the_kernel_or_the_lab_makes_it(program,
     overridden = run(program, {choice: value})
 
     assert getattr(usual.plans[0], choice) != value == getattr(hinted.plans[0], choice)
-    assert usual.ir("vectorized") != hinted.ir("vectorized") == overridden.ir("vectorized")
+    assert usual.ir("vectorized") != hinted.ir("vectorized")
+    assert (hinted.ir("vectorized") == overridden.ir("vectorized")) == (choice != "block_dim")
     assert "not carried out" not in hinted.notes
+
+
+def test_a_thread_claims_several_small_chunks_of_the_source_at_once_but_not_of_the_lab():
+    def claimed(launch):
+        return int(re.search(r"chunks \w+, (\d+)_i64", launch.ir("vectorized"))[1]) * launch.plans[0].lanes
+
+    hinted, large = (claimed(run(stencil, block_dim=each)) for each in (64, 8192))
+    assert hinted > 1000 and hinted % 64 == 0 and large == 8192
+    assert claimed(run(stencil, {"block_dim": 64})) == 64
 
 
 def test_the_lab_overrides_only_the_choices_that_it_names():

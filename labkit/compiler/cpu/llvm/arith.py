@@ -254,6 +254,9 @@ class Arithmetic:
 
     def saturate(self, value: Reg, target: DataType) -> Reg:
         text, lanes = self.text, self.lanes
+        if lanes == 1:  # LLVM would do a vector lane by lane.
+            name = f"llvm.fpto{'s' if target.is_signed else 'u'}i.sat.{suffix(target, 1)}"
+            return text.call(text.type(target), f"{name}.{suffix(self.dtype, 1)}", value)
         result = text.convert("fptosi" if target.is_signed else "fptoui", value, text.type(target, lanes))
         for predicate, limit, replacement in (
             ("oge", target.max + 1, target.max),

@@ -124,4 +124,4 @@ class Loops:
         text.do(f"store {left}, {self.fuel}")
         with text.only_if(text.let("i1", f"icmp slt {left}, 0"), rarely=True):
             text.do(f"store i64 {FUEL}, {self.fuel}")
-            text.leave_if(text.call("i1", "labkit_poll", WORKER))
+            text.leave_if(text.call("i1", "labkit_cold_poll", WORKER))

@@ -5,6 +5,7 @@ from labkit.compiler.cpu.llvm.arith import Arithmetic
 from labkit.compiler.cpu.llvm.text import FunctionText, Reg, element_type, suffix, vector_of
 
 ZEROS = Reg("ptr", "@labkit_zeros")
+_MAX_SHARED_DISTANCE = 512  # The widest load from there still ends within the zeros.
 _HARDWARE_ATOMICS = {"add", "and", "or", "xor"}
 
 
@@ -49,8 +50,17 @@ class Memory:
             pointer = text.select(guard, pointer, ZEROS)
         return self.decoded(text.let(self.type, f"load {self.type}, {pointer}, {self.align}"))
 
+    def read_near(self, base: Reg, displacement: int, guard: Reg | None, *, on_data: bool) -> Reg:
+        """A load at a constant distance from a base. A cell's components share the work of their guard."""
+        if guard and 0 <= displacement * self.dtype.nbytes <= _MAX_SHARED_DISTANCE:
+            base, guard = self.text.select(guard, base, ZEROS, on_data=on_data), None
+        return self.read(self.pointer(base, Reg("i64", str(displacement))) if displacement else base, guard)
+
     def write(self, pointer: Reg, mask: Reg | None, value: Reg) -> None:
-        if mask:
+        if pointer.type != "ptr":
+            everywhere = Reg(vector_of("i1", self.lanes), "splat (i1 true)")
+            self.masked("scatter", "void", pointer, (self.encoded(value),), (mask or everywhere,))
+        elif mask:
             self.masked("store", "void", pointer, (self.encoded(value),), (mask,))
         else:
             self.text.do(f"store {self.encoded(value)}, {pointer}, {self.align}")

@@ -11,6 +11,7 @@ from functools import partial
 from labkit.base.errors import InternalError
 from labkit.base.scalars import DataType, f64, i64, u64, void
 from labkit.compiler.cpu import vector_ops
+from labkit.compiler.cpu.llvm import float_mode
 from labkit.compiler.cpu.llvm.annotations import OP_MARK
 from labkit.compiler.cpu.llvm.arith import Arithmetic
 from labkit.compiler.cpu.llvm.calls import Closure
@@ -21,7 +22,7 @@ from labkit.compiler.cpu.llvm.text import FRAME, WORKER, FunctionText, Reg
 from labkit.compiler.cpu.llvm.trace import add_to_tally, append_records
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.calls import Call, Declaration, Function, HasStack
-from labkit.compiler.ir.int_info import constant, info_of, split_constant
+from labkit.compiler.ir.int_info import as_interval, constant, info_of, split_constant
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Label, Op, Region
@@ -100,6 +101,11 @@ class _TaskPrinter:
         elif closure:
             closure.allocate(text)
         self.loops = Loops(text, self.name, task, closure.fuel(text) if closure else text.slot("i64"))
+        has_floats = not isinstance(task, Function) and any(
+            op.dtype.is_float for op in task.regions[0].walk()
+        )
+        flushes = has_floats and text.fast_math and not self.kernel.needs_subnormals
+        mode = float_mode.set_flushing(text, flush=True) if flushes else None
         for position, param in enumerate(self.kernel.params):
             wide = slot_type(param.dtype)
             loaded = text.let(text.type(wide), f"load {text.type(wide)}, {self.frame_slot(position)}")
@@ -112,6 +118,8 @@ class _TaskPrinter:
                 [head, *text.entry, *text.lines, "  ret i1 false", "exit:", "  ret i1 true", "}"]
             )
         text.jump("exit", "exit")
+        if mode:
+            float_mode.restore(text, mode)
         return "\n".join([head, *text.entry, *text.lines, "  ret void", "}"])
 
     def frame_slot(self, position: int) -> Reg:
@@ -159,11 +167,17 @@ class _TaskPrinter:
         text, lanes, first = self.text, op.lanes, op.args[0]
         if op.kind == "select":
             condition = text.to_bits(self.value(first), first.lanes)
-            return text.select(condition, *(self.value(arg, lanes) for arg in op.args[1:]))
+            return text.select(
+                condition, *(self.value(arg, lanes) for arg in op.args[1:]), on_data=lanes == 1
+            )
         if lanes > 1 and (halves := joined_halves(op)) and all(map(self.is_at_hand, halves)):
             picks = [lane + half * lanes for lane in range(lanes) for half in (0, 1)]
             pairs = text.shuffle(self.value(halves[0], lanes), self.value(halves[1], lanes), picks)
             return text.convert("bitcast", pairs, text.type(op.dtype, lanes))
+        if (test := _as_index_test(op)) and all(map(self.is_at_hand, test)):
+            *others, index, size = (self.value(arg, lanes) for arg in test)
+            below = text.from_bits(Arithmetic(text, i64, lanes).compare("ult", index, size), lanes)
+            return text.binary("and", others[0], below) if others else below
         args = [self.value(arg, lanes) for arg in op.args]
         if op.kind == "bitcast":
             return text.convert("bitcast", args[0], text.type(op.dtype, lanes))
@@ -186,9 +200,10 @@ class _TaskPrinter:
             case ops.Get():
                 return text.let(type_, f"load {type_}, {self.regs[op.args[0]]}")
             case LocalArray():
-                return text.slot(f"[{op.length} x {type_}]")
+                return text.slot(f"[{op.length} x {type_}]", align=text.target.vector_bytes)
             case GetAt():
-                return text.let(type_, f"load {type_}, {self.entry(op)}")
+                memory, pointer = self.entry(op)
+                return memory.read(pointer, None)
             case HasStack():
                 return self.closure.has_stack(text)
             case ops.Worker():
@@ -202,14 +217,19 @@ class _TaskPrinter:
             case vector_ops.Insert():
                 vector, lane, scalar = map(self.value, op.args)
                 return text.insert(vector, lane, scalar, op.dtype, op.lanes)
+            case vector_ops.CountLanes():
+                lanes = op.args[0].lanes
+                bits = text.convert("bitcast", text.to_bits(self.value(op.args[0]), lanes), f"i{lanes}")
+                count = text.call("i64", "llvm.ctpop.i64", text.convert("zext", bits, "i64"))
+                return text.convert("trunc", count, type_)
             case vector_ops.Across():
                 return Arithmetic(text, op.dtype, op.args[0].lanes).across(op.kind, self.value(op.args[0]))
         raise InternalError(f"no CPU code for {op!r}")
 
-    def entry(self, op: GetAt | SetAt) -> Reg:
+    def entry(self, op: GetAt | SetAt) -> tuple[Memory, Reg]:
         array, index = op.args[:2]
-        type_ = self.text.type(array.dtype)
-        return self.text.let("ptr", f"getelementptr {type_}, {self.regs[array]}, {self.value(index)}")
+        memory = Memory(self.text, array.dtype, op.lanes)
+        return memory, memory.pointer(self.regs[array], self.value(index))
 
     def permute(self, op: vector_ops.Permute) -> Reg:
         text, sources = self.text, op.args
@@ -246,6 +266,11 @@ class _TaskPrinter:
         if base.lanes == 1 and type(base) is not ops.Const and info_of(base).low >= 0:
             start = text.convert("zext", start, "i64")  # It is free, where extending the sign is not.
         pointer = memory.pointer(self.regs[op.place.buffer], start)
+        if type(op) is ops.Read and op.args[1].lanes == base.lanes == 1:
+            self.regs[op] = memory.read_near(
+                pointer, displacement, self.guard(op.args[1]), on_data=op.speculated
+            )
+            return
         if displacement:
             pointer = memory.pointer(pointer, text.const(displacement, i64))
         if isinstance(op, vector_ops.Prefetch):
@@ -274,7 +299,8 @@ class _TaskPrinter:
             case ops.Set():
                 text.do(f"store {self.value(op.args[1], op.args[0].lanes)}, {self.regs[op.args[0]]}")
             case SetAt():
-                text.do(f"store {self.value(op.args[2])}, {self.entry(op)}")
+                memory, pointer = self.entry(op)
+                memory.write(pointer, None, self.value(op.args[2]))
             case Declaration():
                 pass
             case Call():
@@ -302,7 +328,7 @@ class _TaskPrinter:
                 text.leave_if(text.call("i1", "labkit_log", WORKER, *self.record(op, op.args)))
             case ops.Check():
                 with text.only_if(text.let("i1", f"xor {self.value(op.args[0])}, true"), rarely=True):
-                    text.call("void", "labkit_fail", WORKER, *self.record(op, op.args[1:]))
+                    text.call("void", "labkit_cold_fail", WORKER, *self.record(op, op.args[1:]))
                     if op.fatal:
                         text.call("void", "labkit_stop")
                         text.jump("exit")
@@ -339,6 +365,19 @@ class _TaskPrinter:
                 self.regs.update(zip(op.body.indices, indices, strict=True))
                 self.region(op.body)
         text.jump(after, after)
+
+
+def _as_index_test(op: ops.Arith) -> tuple[Op, ...] | None:
+    """`others and 0 <= i and i < size` as `others`, if any, `i` and `size`, for one unsigned comparison."""
+    match op:
+        case ops.Arith(kind="and", args=(before, ops.Arith(kind="lt", args=(index, size)))):
+            *others, last = before.args if getattr(before, "kind", None) == "and" else (before,)
+            is_widened = getattr(index, "kind", None) in ("widen", "cast") and index.args[0].dtype.is_signed
+            narrow = index.args[0] if is_widened else index
+            is_index = index.dtype is i64 and narrow.dtype.is_signed and info_of(size).low >= 0
+            if is_index and as_interval(last) == (narrow, 0, narrow.dtype.max):
+                return *others, index, size
+    return None
 
 
 def _is_rare(region: Region) -> bool:

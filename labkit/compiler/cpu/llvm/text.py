@@ -71,8 +71,8 @@ class FunctionText:
         (self.entry if in_entry else self.lines).append(f"  %v{self.count} = {instruction}")
         return Reg(type_, f"%v{self.count}")
 
-    def slot(self, type_: str) -> Reg:
-        return self.let("ptr", f"alloca {type_}", in_entry=True)
+    def slot(self, type_: str, align: int | None = None) -> Reg:
+        return self.let("ptr", f"alloca {type_}{f', align {align}' * bool(align)}", in_entry=True)
 
     def start(self, block: str) -> None:
         self.lines.append(f"{block}:")
@@ -102,8 +102,10 @@ class FunctionText:
         self.start(go_on)
 
     def call(self, result: str, name: str, *args: Reg, flags: str = "") -> Reg:
-        self.declarations[name] = f"declare {result} @{name}({', '.join(arg.type for arg in args)})"
-        instruction = f"call {flags}{result} @{name}({', '.join(map(str, args))})"
+        convention = "preserve_mostcc " * name.startswith("labkit_cold_")
+        types = ", ".join(arg.type for arg in args)
+        self.declarations[name] = f"declare {convention}{result} @{name}({types})"
+        instruction = f"call {flags}{convention}{result} @{name}({', '.join(map(str, args))})"
         if result != "void":
             return self.let(result, instruction)
         self.do(instruction)
@@ -115,8 +117,9 @@ class FunctionText:
     def convert(self, instruction: str, value: Reg, type_: str) -> Reg:
         return value if value.type == type_ else self.let(type_, f"{instruction} {value} to {type_}")
 
-    def select(self, condition: Reg, yes: Reg, no: Reg) -> Reg:
-        return self.let(yes.type, f"select {condition}, {yes}, {no}")
+    def select(self, condition: Reg, yes: Reg, no: Reg, *, on_data: bool = False) -> Reg:
+        """LLVM may turn a scalar choice into a branch, unless it depends `on_data`."""
+        return self.let(yes.type, f"select {condition}, {yes}, {no}{', !unpredictable !{}' * on_data}")
 
     def type(self, dtype: DataType, lanes: int = 1) -> str:
         wide_mask = dtype is u1 and lanes > 1 and not self.target.has_mask_registers

@@ -7,7 +7,9 @@ before the iteration has done anything become `Require`s at its start, and fold 
 from dataclasses import dataclass
 
 from labkit.base.scalars import void
+from labkit.compiler.cpu.if_conversion import is_safe_anywhere
 from labkit.compiler.cpu.vector_ops import Require
+from labkit.compiler.cpu.vectorize.boundary_indices import boundary_indices
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import as_interval, conjuncts, constant, info_of, split_constant
 from labkit.compiler.ir.ops import Op, Region
@@ -30,27 +32,38 @@ class Interior:
 def interior(body: Region) -> Interior | None:
     """The fast version, or None if it would be no different."""
     likely = _Likely(body)
-    if not likely.intervals and not likely.comparisons:
+    boundaries = [each for each in boundary_indices(body, likely.early) if each.op not in likely.decided]
+    if not (likely.intervals or likely.comparisons or boundaries):
         return None
     rewriter = _Specializer(likely.early)
     b = rewriter.b
     tests: list[tuple[Op, tuple[int, int] | None]] = [*likely.intervals.items()]
     tests += [(comparison, None) for comparison in likely.comparisons]
+    insides = dict(boundaries)
+    tests = [(op, None) for op in insides] + tests
     # A value that is loaded comes after the tests that make its own load safe.
     tests.sort(key=lambda test: likely.early.get(test[0], 0))
     for value, limits in tests[: cost_model.MAX_REQUIREMENTS]:
-        condition = rewriter.hoisted(value)
-        condition = b.within(condition, *limits) if limits else condition
-        if constant(condition) != 1:
-            b.emit(Require(void, (condition,)))
-            b.assume(condition)
+        if value in insides and not limits:
+            conditions, rewriter.values[value] = insides[value](b, *map(rewriter.hoisted, value.args))
+            rewriter.replaced.add(value)
+        else:
+            conditions = [b.within(rewriter.hoisted(value), *limits) if limits else rewriter.hoisted(value)]
+        for condition in conditions:
+            if constant(condition) != 1:
+                b.emit(Require(void, (condition,)))
+                b.assume(condition)
     rewriter.inline(body)
     has_edges = any(likely.early.get(value) == 0 and _is_bounded(value) for value in likely.intervals)
-    return Interior(live_part(b.body), has_edges)
+    return Interior(live_part(b.body), has_edges or bool(boundaries))
 
 
 def _is_bounded(value: Op) -> bool:
     return info_of(value).high - info_of(value).low < _UNBOUNDED
+
+
+def _is_fixed_cell(read: ops.Read) -> bool:
+    return type(read.args[0]) is ops.Const and constant(read.args[1]) == 1 and is_safe_anywhere(read)
 
 
 class _Likely:
@@ -62,6 +75,7 @@ class _Likely:
         self.late: set[Op] = set()
         self.intervals: dict[Op, tuple[int, int]] = {}
         self.comparisons: dict[Op, None] = {}
+        self.decided: set[Op] = set()  # The clamps and wraps that those intervals remove.
         self.written: set[object] = set()
         self.scan(body, certain=True)
 
@@ -70,7 +84,7 @@ class _Likely:
         for op in region.ops:
             # A walk down a sparse tree needs no fast version, and a list's entries are as good as indices.
             role = tree_role(op.place) if isinstance(op, ops.Access) else None
-            is_read = type(op) is ops.Read and role != "topology" and certain
+            is_read = type(op) is ops.Read and role != "topology" and (certain or _is_fixed_cell(op))
             is_read = is_read and self.written.isdisjoint(op.effects().reads)
             if (is_read or type(op) is ops.Arith) and self.late.isdisjoint(op.args):
                 self.early[op] = (is_read and not role) + max(self.early.get(arg, 0) for arg in op.args)
@@ -120,6 +134,7 @@ class _Likely:
         limit = constant(op.args[1]) if op.dtype.is_integer else None
         if limit is not None and self.is_on_indices(value):
             known = info_of(value)
+            self.decided.add(op)
             self.narrow(
                 value, *((known.low, limit - offset) if op.kind == "min" else (limit - offset, known.high))
             )
@@ -130,6 +145,7 @@ class _Likely:
         period = constant(op.args[1])
         if period and period >= cost_model.MIN_PERIOD and self.is_on_indices(value):
             known = info_of(value)
+            self.decided.add(op)
             start = ((known.low + known.high) // 2 + offset) // period * period - offset
             if known.high - known.low < period + period // 4:
                 self.narrow(value, start, start + period - 1)
@@ -145,6 +161,7 @@ class _Specializer(Rewriter):
     def __init__(self, early: dict[Op, int]) -> None:
         super().__init__()
         self.early = early
+        self.replaced: set[Op] = set()
         self.order = {op: position for position, op in enumerate(early)}
 
     def hoisted(self, value: Op) -> Op:
@@ -158,4 +175,5 @@ class _Specializer(Rewriter):
         return self.value(value)
 
     def rewrite(self, op: Op) -> Op | None:
-        return self.values[op] if type(op) is ops.Read and op in self.values else super().rewrite(op)
+        is_known = op in self.replaced or (type(op) is ops.Read and op in self.values)
+        return self.values[op] if is_known else super().rewrite(op)

@@ -100,6 +100,8 @@ class ParallelLoops(Rewriter):
                 return None
             case ops.InAllLanes():
                 return self.value(op.args[0])
+            case ops.ActiveLanes():
+                return b.const(1, op.dtype)
             case ops.ConflictTest():
                 return None
             case ops.Accumulator():
@@ -188,10 +190,13 @@ class ParallelLoops(Rewriter):
         *outer, length = extents[: shape.split + 1]
         advance = shape.share * repeats
         row_strips = b.arith("floordiv", b.add(length, advance - 1), advance)
-        strips = Strips(b, loop, shape.lanes * repeats, self.options.threads, self.target)
+        exact = self.options.plan.block_dim is not None
+        strips = Strips(b, loop, shape.lanes * repeats, self.options.threads, self.target, exact)
         each_strip = strips.by_block if per_block.ops else strips.by_row
         versions: Versions = "one"
-        with each_strip(outer, row_strips, enter) as (counters, strip):
+        # A certain conflict in a later vector must drop the code of the earlier ones with this block.
+        attempt = b.block(Label("strip")) if loop.ordered and repeats > 1 else nullcontext()
+        with each_strip(outer, row_strips, enter) as (counters, strip), attempt:
             for repeat in range(repeats):
                 first = b.add(b.mul(strip, advance), repeat * shape.share)
                 starts = [begin for begin, _ in self.bounds(loop)]

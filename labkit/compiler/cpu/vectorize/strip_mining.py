@@ -23,13 +23,18 @@ def _each(b: Builder, begin: Op, end: Op) -> AbstractContextManager[Op]:
 
 @dataclass(frozen=True)
 class Strips:
-    """A strip is `lanes` successive iterations of the loop. `threads` is the size of the pool."""
+    """A strip is `lanes` successive iterations of the loop.
+
+    `threads` is the size of the pool. A `block_dim` from the source was often meant for a GPU, so a thread
+    claims enough such chunks at once to repay the claim. One that is `exact` is taken as it is.
+    """
 
     b: Builder
     loop: ops.Parallel
     lanes: int
     threads: int
     target: Target
+    exact: bool
 
     @property
     def strip_work(self) -> int:
@@ -97,9 +102,13 @@ class Strips:
             b.within(strips, self.target.wake_work // strip_work, i64.max), b.const(threads, i64), 1
         )
         chunk: Op = b.const(-(-(block_dim or 0) // self.lanes), i64)
-        if not block_dim:
-            even = b.arith("floordiv", strips, threads * cost_model.CHUNKS_PER_WORKER)
-            chunk = b.arith("max", even, max(self.target.chunk_work // strip_work, 1))
+        least = max(self.target.chunk_work // strip_work, 1)
+        if self.loop.grouped:
+            chunk = b.const(1, i64)
+        elif not block_dim:
+            chunk = b.arith("max", b.arith("floordiv", strips, threads * cost_model.CHUNKS_PER_WORKER), least)
+        elif not self.exact:
+            chunk = b.mul(chunk, b.arith("max", b.arith("floordiv", least, chunk), 1))
         first, last = (
             b.index(b.const(0, i64), strips),
             b.index(b.const(0, i64), b.add(b.arith("min", strips, 1 << 62), 1)),

@@ -113,6 +113,10 @@ class VectorWrites:
         if mask is None:
             self.unmasked(batch)
         elif not (masks_are_cheap and mask.lanes > 1 and self.store_pieces(batch, mask)):
+            if mask.lanes > 1 and self.is_wide(batch):
+                self.lane_by_lane(batch, mask)
+                b.span = span
+                return
             # Other masked stores are slow, and most masks are full.
             full = vector_ops.all_lanes(b, mask)
             with b.branch(full, taken=True) as then:
@@ -188,8 +192,18 @@ class VectorWrites:
                 last = permute(b, [(value, lanes.count - 1)])
                 self.store(batch, batch.places[displacement], b.add(base, displacement), last)
             return
-        if self.store_pieces(batch, None):
-            return
+        if not self.store_pieces(batch, None):
+            self.lane_by_lane(batch, None)
+
+    def is_wide(self, batch: _Batch) -> bool:
+        """Whether each lane stores enough to repay a branch of its own."""
+        is_tiled = tile_size(self.lanes, next(iter(batch.places.values()))) > 1
+        is_ramp = isinstance(batch.base, PiecewiseRamp) and not batch.base.is_consecutive
+        return is_tiled and is_ramp and len(batch.values) >= cost_model.MIN_WIDE_CELL
+
+    def lane_by_lane(self, batch: _Batch, mask: Op | None) -> None:
+        """Transpose the values, so that each lane stores its neighbouring cells together."""
+        b, lanes, base = self.b, self.lanes, batch.base
         place = next(iter(batch.places.values()))
         tile = tile_size(lanes, place)
         if batch.kind and _has_padded_cells(place):
@@ -203,17 +217,27 @@ class VectorWrites:
         if len(runs) == len(batch.values) or not isinstance(base, PiecewiseRamp):
             lanes.remark_scattered(Kind.SCATTER, place, base)
         addresses = lanes.scalars(base)
+        rows = {run: lanes.transposed([batch.values[at] for at in run]) for run in runs} if mask else {}
+
+        def store(lane: int, run: range) -> None:
+            first = lane - lane % len(run)
+            cells = permute(b, [(rows[run][lane - first], first + column) for column in range(len(run))])
+            for step in widening:
+                cells = b.arith(step.kind, cells, *step.args[1:], dtype=step.dtype)
+            self.store(
+                batch, batch.places[run.start], b.add(addresses[lane], run.start), cells, None, lanes.count
+            )
+
+        if mask:
+            for lane, is_active in enumerate(lanes.scalars(mask)):
+                with b.if_(is_active):
+                    for run in runs:
+                        store(lane, run)
+            return
         for run in runs:
-            columns = [batch.values[at] for at in run]
-            rows = lanes.transposed(columns)
-            for lane, address in enumerate(addresses):
-                first = lane - lane % len(run)
-                cells = permute(b, [(rows[lane - first], first + column) for column in range(len(run))])
-                for step in widening:
-                    cells = b.arith(step.kind, cells, *step.args[1:], dtype=step.dtype)
-                self.store(
-                    batch, batch.places[run.start], b.add(address, run.start), cells, None, lanes.count
-                )
+            rows[run] = lanes.transposed([batch.values[at] for at in run])
+            for lane in range(lanes.count):
+                store(lane, run)
 
     def with_padding(self, batch: _Batch, kind: str) -> _Batch:
         """Update the padding too, with nothing. Whole cells are one vector each, and never half overlap."""

@@ -14,7 +14,7 @@ from labkit.compiler.analysis.divergence import Divergence
 from labkit.compiler.analysis.loop_patterns import narrow_term
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.vector_ops import all_lanes, any_lane
-from labkit.compiler.cpu.vectorize import piecewise_ramp
+from labkit.compiler.cpu.vectorize import lane_arrays, piecewise_ramp
 from labkit.compiler.cpu.vectorize.lane_conflicts import leave_on_conflict
 from labkit.compiler.cpu.vectorize.lanes import Lanes
 from labkit.compiler.cpu.vectorize.partial_sums import accumulate
@@ -26,6 +26,7 @@ from labkit.compiler.cpu.vectorize.vector_writes import VectorWrites
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.calls import Call, Declaration, Function, HasStack
 from labkit.compiler.ir.int_info import as_interval, constant, split_constant
+from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.ops import Label, Op, Region
 from labkit.compiler.ir.places import tree_role
 from labkit.compiler.ir.simt import Fence
@@ -116,6 +117,12 @@ class _Vectorizer:
                 partials, lanes = self.operand(accumulator), self.lanes
                 term = narrow_term(op) or term if partials.lanes < lanes.count else term
                 accumulate(b, kind, partials, self.operand(term), lanes.mask, lanes.count)
+            case LocalArray():
+                return lane_arrays.declare(op, self.lanes)
+            case GetAt():
+                return lane_arrays.get(self.lanes, *map(self.operand, op.args))
+            case SetAt():
+                lane_arrays.put(self.lanes, *map(self.operand, op.args))
             case ops.Trace():
                 offset, guard = map(self.operand, op.args)
                 b.emit(op.clone((self.lanes.vector(offset), self.lanes.active(guard) or guard)))
@@ -126,6 +133,9 @@ class _Vectorizer:
             case ops.InAllLanes():
                 fails = self.lanes.active(b.arith("not", self.operand(op.args[0])))
                 return b.arith("not", any_lane(b, fails or b.const(1, u1)))
+            case ops.ActiveLanes():
+                mask = self.lanes.vector(self.lanes.mask or b.const(1, u1))
+                return b.emit(vector_ops.CountLanes(op.dtype, (mask,)))
             case ops.ConflictTest() if self.lanes.on_conflict:
                 leave_on_conflict(op, [*map(self.value, op.args)], self.lanes, self.lanes.on_conflict)
             case ops.Leave():
@@ -205,10 +215,13 @@ class _Vectorizer:
             value := self.value(interval[0]), PiecewiseRamp
         ):
             return value.all_within(b, *interval[1:])
-        if isinstance(condition, ops.Arith) and condition.kind == "lt":
+        if isinstance(condition, ops.Arith) and condition.kind in ("lt", "le"):
             match tuple(map(self.value, condition.args)):
                 case (PiecewiseRamp() as value, Op(lanes=1) as limit):
-                    below = [b.arith("lt", b.add(base, max(at)), limit) for base, at in value.groups.items()]
+                    below = [
+                        b.arith(condition.kind, b.add(base, max(at)), limit)
+                        for base, at in value.groups.items()
+                    ]
                     return b.all([value.all_within(b, limit.dtype.min, limit.dtype.max), *below])
         return all_lanes(b, self.operand(condition))
 

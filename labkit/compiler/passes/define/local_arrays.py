@@ -1,8 +1,8 @@
 """Decides where each local array lives. It runs first.
 
-One whose indices are all constants becomes plain locals, which stay in registers and vectorize. Of the
-others, one at the kernel's top level is shared by its tasks, and moves to a scratch buffer. The rest stay,
-on the stack of the thread that runs them.
+One whose indices are all constants becomes plain locals, which stay in registers. So does a small one,
+unless it is set at indices that depend on data, as a stack is. Of the others, one at the kernel's top level
+is shared by its tasks, and moves to a scratch buffer. The rest stay, on the stack of their thread.
 """
 
 from labkit.base.errors import TaichiCompilationError, describe
@@ -12,6 +12,7 @@ from labkit.compiler.ir.local_arrays import AtomicAt, GetAt, LocalArray, SetAt
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.places import Buffer, FieldPlace
 from labkit.compiler.ir.rewriter import Rewriter
+from labkit.compiler.schedule import cost_model
 from labkit.layouts.tree import Leaf, Node, lay_out
 
 MAX_STACK_BYTES = 1 << 18
@@ -20,8 +21,21 @@ _USES = (GetAt, SetAt, AtomicAt)
 
 def place_local_arrays(kernel: Kernel) -> Kernel:
     found = [op for op in kernel.body.walk() if isinstance(op, (LocalArray, *_USES))]
-    indexed = {op.args[0] for op in found if isinstance(op, _USES) and type(op.args[1]) is not ops.Const}
-    return _Placer(kernel, indexed).run(kernel) if found else kernel
+    if not found:
+        return kernel
+    from_data: set[Op] = set()  # What unrolling cannot make constant.
+    for op in kernel.body.walk():
+        if op.effects().reads or not from_data.isdisjoint(op.args):
+            from_data.add(op)
+            if op.regions and not from_data.isdisjoint(op.args):
+                from_data.update(op.regions[0].indices)
+    in_memory = set()
+    for op in found:
+        if isinstance(op, _USES) and isinstance(array := op.args[0], LocalArray):
+            is_large = array.length > cost_model.MAX_SELECTED_ENTRIES and type(op.args[1]) is not ops.Const
+            if is_large or (isinstance(op, SetAt) and op.args[1] in from_data):
+                in_memory.add(op.args[0])
+    return _Placer(kernel, in_memory).run(kernel)
 
 
 def scalarize_local_arrays(kernel: Kernel) -> Kernel:

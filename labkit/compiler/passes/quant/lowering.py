@@ -12,7 +12,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from labkit.base.quantized import QuantInt
+from labkit.base.quantized import QuantFloat, QuantInt
 from labkit.base.scalars import u1
 from labkit.base.span import Span
 from labkit.compiler.analysis.loop_accesses import LoopAccesses
@@ -35,6 +35,9 @@ from labkit.layouts.packing import Word
 
 
 def lower_quantized(kernel: Kernel, words: Words, options: Options) -> Kernel:
+    places = [op.place for op in kernel.body.walk() if isinstance(op, ops.Access) and is_packed(op.place)]
+    members = [each for place in places if place.layout.packing for each in place.layout.packing.word.members]
+    kernel = replace(kernel, needs_subnormals=any(isinstance(each.type, QuantFloat) for each in members))
     return remove_dead_code(_Lowering(kernel, words, options).run(kernel))
 
 
