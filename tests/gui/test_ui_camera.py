@@ -49,7 +49,7 @@ def test_keys_fly_the_camera_and_a_drag_turns_it(monkeypatch):
 
     def after(keys, cursor=(0.5, 0.5)):
         camera.track_user_inputs(Window(keys, cursor), movement_speed=0.1, hold_key=ti.ui.RMB)
-        return [*camera.curr_position, *(camera.curr_lookat - camera.curr_position).normalized()]
+        return [*camera.curr_position, *camera.curr_lookat - camera.curr_position]
 
     after([])
     assert after(["w", "a", "q"], (0.9, 0.1)) == pytest.approx([-0.2, -0.2, 4.8, 0, 0, -1])

@@ -256,7 +256,7 @@ def test_a_scene_copies_what_it_is_given_and_keeps_only_its_camera_and_ambient_l
 
 def test_a_scene_without_lights_is_lit_from_the_camera(view):
     view.scene = ti.ui.Scene()
-    view.scene.particles([[0, 0, 0]], 2, color=RED)
+    view.scene.particles(ti.Vector.field(3, float, ()), 2, color=RED)
     red = view.draw()[..., 0]
     assert red[35, 25] > 0.99 and 0.3 < red[44, 25] < 0.7
 

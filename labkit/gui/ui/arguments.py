@@ -37,6 +37,8 @@ def vectors(name: str, data: Any, sizes: tuple[int, ...]) -> Floats:
         array = array[..., 0]
     if array.shape == (0,):
         array = array.reshape(0, sizes[0])
+    elif getattr(data, "shape", None) == ():  # A field with a single cell.
+        array = array[None]
     if array.ndim < 2 or array.shape[-1] not in sizes:
         raise ShapeError(f"`{name}` must hold vectors of {sizes[0]} numbers, but has shape {array.shape}")
     rows = array.reshape(-1, array.shape[-1])[:, : sizes[0]]

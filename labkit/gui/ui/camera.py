@@ -132,18 +132,17 @@ class Camera:
         heading = sum(
             way * (window.is_pressed(to) - window.is_pressed(fro)) for (to, fro), way in ways.items()
         )
-        step = heading * movement_speed * seconds * _FRAMES_PER_SECOND
-        eye, target = eye + step, target + step
+        eye = eye + heading * movement_speed * seconds * _FRAMES_PER_SECOND
 
         is_held = hold_key is None or window.is_pressed(hold_key)
         cursor = np.array(window.get_cursor_pos(), np.float64) if is_held else None
         if cursor is not None and self._dragged_from is not None and any(drag := cursor - self._dragged_from):
             yaw, pitch = vec_to_euler(front)
             pitch = np.clip(pitch + drag[1] * pitch_speed, -_STEEPEST_PITCH, _STEEPEST_PITCH)
-            target = eye + euler_to_vec(yaw - drag[0] * yaw_speed, pitch).to_numpy()
+            front = euler_to_vec(yaw - drag[0] * yaw_speed, pitch).to_numpy()
         self._dragged_from = cursor
         self.position(*eye)
-        self.lookat(*target)
+        self.lookat(*eye + front)
 
     def _placement(self) -> NDArray[np.float64]:
         vectors = self.curr_position, self.curr_lookat, self.curr_up
