@@ -81,7 +81,7 @@ def test_constant_indices_leave_the_loop_vectorized():
 
 
 def test_a_loop_that_is_not_vectorized_says_why_and_can_be_counted():
-    kernel = stack_kernel(ti.field(int, 40), 100)
+    kernel = stack_kernel(ti.field(int, 40), 300)
     kernel()
     assert "large vector" in str(program_of(kernel).executable.remarks)
     counts = [count(kernel, source="simulated", arch=arch).kernels for arch in ("cpu", "cuda")]

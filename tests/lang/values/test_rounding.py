@@ -119,7 +119,9 @@ def test_remainders_and_their_quotients_are_those_of_numpy(real, fast_math):
         divide(a, b, got)
     with np.errstate(all="ignore"):
         want = [a % b, a % b, np.fmod(a, b), np.where(np.isinf(a), a / b, a // b), a % real(1)]
-    np.testing.assert_array_equal(got, want)
+    sizes = abs(np.array([a, b, *want]))
+    is_flushed = fast_math & ((sizes > 0) & (sizes < np.finfo(real).smallest_normal)).any(axis=0)
+    np.testing.assert_array_equal(got[:, ~is_flushed], np.array(want)[:, ~is_flushed])
 
 
 def test_a_remainder_is_the_same_in_serial_code_in_constants_and_in_python():
