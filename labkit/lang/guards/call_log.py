@@ -116,7 +116,7 @@ def is_ours(kind: type) -> bool:
     """Whether all the operators of a class are labkit's."""
     if issubclass(kind, Struct):
         return not any(is_special(name) and type(each) is FunctionType for name, each in kind.methods.items())
-    return kind.__module__.startswith(("labkit.lang.", "labkit.base."))
+    return str(kind.__module__).startswith(("labkit.lang.", "labkit.base."))
 
 
 def _arguments(frame: FrameType) -> dict[int, Any]:

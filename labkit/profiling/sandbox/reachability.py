@@ -293,7 +293,7 @@ def _inside_callable(path: str, value: Any) -> Iterator[Part | _Named]:
             )
     elif isinstance(value, types.FunctionType) and is_users_module(value.__globals__.get("__name__", "")):
         yield from _inside_function(path, value)
-    elif isinstance(value, Decorated) and not value.function.__module__.startswith("labkit."):
+    elif isinstance(value, Decorated) and not _is_from(value.function, "labkit"):
         yield from _inside_function(path, value.function)  # A library's kernel has fields too.
     elif "__wrapped__" in getattr(value, "__dict__", ()):
         yield path, value.__wrapped__
@@ -327,7 +327,11 @@ def _attributes(path: str, owner: object, names: Iterable[str]) -> Iterator[Part
 
 
 def _is_sparse_matrix(value: object) -> bool:
-    return type(value).__module__.startswith("scipy.sparse.")
+    return _is_from(type(value), "scipy.sparse")
+
+
+def _is_from(definition: object, package: str) -> bool:
+    return str(definition.__module__).startswith(f"{package}.")
 
 
 def _is_users_class(kind: type) -> bool:
@@ -335,7 +339,10 @@ def _is_users_class(kind: type) -> bool:
 
 
 @functools.cache
-def is_users_module(module: str) -> bool:
+def is_users_module(module: str | None) -> bool:
+    """What `exec` defines in a namespace without a name has None for its module, and is the user's."""
+    if module is None:
+        return True
     package = module.partition(".")[0]
     loaded = (sys.modules.get(name) for name in (module, package) if name != "__main__")
     place = str([getattr(each, "__spec__", None) for each in loaded])

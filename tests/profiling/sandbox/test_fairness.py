@@ -351,3 +351,24 @@ def test_a_mapped_file_that_is_too_large_to_save_is_read_but_never_written(tmp_p
     lab = Experiment(setup, counters="off")
     assert fair(lab) and "read-only" in lab.run(writes=True).error[0]
     assert mapped[0] == 0 and mapped.flags.writeable
+
+
+def test_kernels_and_classes_without_a_module_are_followed(run_cell):
+    names = run_cell("""
+        x, y = ti.field(int, 4), ti.field(int, 4)
+
+        class Holder:
+            __module__ = None
+
+        holder = Holder()
+        holder.y = y
+
+        @ti.kernel
+        def bump():
+            for i in x:
+                x[i] += holder.y[i] + 1
+    """)
+    names["bump"]()
+
+    assert names["bump"].function.__module__ is None
+    assert set(reachability.reach(names["bump"]).fields) == {"x", "holder.y"}
