@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 import labkit as ti
+from labkit.compiler.passes.sparse.allocation import MAX_BATCH_UNITS
 from labkit.compiler.schedule.cpu_target import host
 from labkit.lang.fields import trees
+from labkit.layouts.heap import UNIT_BYTES
 from labkit.runtime import launch_log
 from labkit.runtime.storage import memory
 from tests.compiler.stages import Launch, options
@@ -200,7 +202,9 @@ def test_a_serialized_loop_runs_one_cell_at_a_time(backend):
     assert np.unique(x.to_numpy()).tolist() == list(range(33))
 
 
-def test_memory_follows_the_active_cells_and_is_reused():
+@pytest.mark.parametrize("threads", [1, 2])
+def test_memory_follows_the_active_cells_and_is_reused(threads):
+    ti.init(cpu_max_num_threads=threads)
     x = ti.field(ti.f32)
     top = ti.root.pointer(ti.ijk, 16)
     top.pointer(ti.ijk, 16).dense(ti.ijk, 8).place(x)
@@ -216,7 +220,9 @@ def test_memory_follows_the_active_cells_and_is_reused():
         slab(depth, start)
         assert census(x) == depth * 128 * 128
         used.append(x.storage.used_bytes)
-    assert 8 * used[0] < used[1] < 1.05 * 4 * 80 * 128 * 128
+    # How much of its last batch of blocks each thread leaves unused depends on how they shared the loop.
+    unused = threads * MAX_BATCH_UNITS * UNIT_BYTES if threads > 1 else 0
+    assert 8 * used[0] < used[1] < 1.05 * 4 * 80 * 128 * 128 + unused
     assert used[3] == used[4] < 1.02 * used[1]
 
 

@@ -91,7 +91,8 @@ def panel():
 
 
 def test_the_panel_shows_counts_in_the_table_and_beside_the_source(panel):
-    gutter = [line for line in panel.source.value.splitlines() if "title=" in line]
+    # A line without misses has a cell in the gutter too, whenever a sample of the time falls on it.
+    gutter = [line for line in panel.source.value.splitlines() if 'title="first-level misses' in line]
 
     assert ["x 576" in gutter[0], ">6%<" in gutter[0], "y 9.22k" in gutter[1], ">94%<" in gutter[1]] == [
         True
