@@ -1,4 +1,4 @@
-"""`%%tikernel` and `%tiprofile`: each parses its options, builds an experiment and shows its panel."""
+"""`%%tikernel` and `%tiprofile`, which build an experiment and show its panel, and `%tirun`."""
 
 import argparse
 import functools
@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from IPython.core.error import UsageError
@@ -22,6 +23,7 @@ from labkit.profiling.experiment import Experiment, check_variable
 from labkit.profiling.jobs import CannotSendError
 from labkit.profiling.knobs import KNOBS
 from labkit.profiling.programs.running import run_program
+from labkit.profiling.programs.script import run_script
 from labkit.profiling.tracebacks import hiding_our_frames
 from labkit.profiling.tuning.precision import DEFAULT_STEPS, check_bound
 from labkit.profiling.tuning.tuner import DEFAULT_BUDGET_S, check_budget, check_searchable
@@ -289,6 +291,18 @@ class LabMagics(Magics):
         return experiment.value
 
     tikernel.__doc__ = f"{tikernel.__doc__}\n\n{_parser.format_help()}"
+
+    @line_magic
+    @hiding_our_frames
+    def tirun(self, line: str) -> None:
+        """`%tirun SCRIPT [ARGUMENT ...]` runs an unmodified Taichi script, with its windows as widgets."""
+        with _usage_errors():
+            words = shlex.split(line)
+        if not words:
+            raise UsageError("usage: %tirun SCRIPT [ARGUMENT ...]")
+        if not (path := Path(words[0]).expanduser()).is_file():
+            raise UsageError(f"there is no file {words[0]}")
+        run_script(path, words[1:])
 
     @line_magic
     @hiding_our_frames

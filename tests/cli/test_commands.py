@@ -86,7 +86,7 @@ def test_example_lists_and_prints(capsys):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only X11 can lack a display")
 @pytest.mark.filterwarnings("ignore:.*found in sys.modules")
-@pytest.mark.parametrize("name", ["julia", "mpm", "nbody", "solar_system", "stable_fluids"])
+@pytest.mark.parametrize("name", ["cloth", "julia", "mpm", "nbody", "solar_system", "stable_fluids"])
 def test_example_runs_and_moves(name, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.setenv("LABKIT_FRAMES", "2")

@@ -1,12 +1,16 @@
-"""Cloth that you can drag. The right mouse button and W, A, S, D move the camera, and R starts again."""
+"""`labkit example cloth` as a Taichi project, with the options of the others."""
 
 import argparse
+import runpy
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import taichi as ti
-from solver import Cloth
-from viewer import Viewer
+
+sys.modules["labkit"] = ti  # So that the example runs on Taichi too.
+example = runpy.run_path(str(Path(__file__).resolve().parents[3] / "labkit" / "examples" / "cloth.py"))
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--size", type=int, default=40, help="vertices along a side")
@@ -17,13 +21,14 @@ args = parser.parse_args()
 
 ti.init(arch=ti.vulkan if ti._lib.core.with_vulkan() else ti.cuda)
 
-cloth = Cloth(args.size)
-viewer = None if args.headless else Viewer(cloth)
+cloth = example["Cloth"](args.size)
+viewer = None if args.headless else example["Viewer"](cloth)
 frame = 0
 while frame != args.length and (viewer is None or viewer.window.running):
     cloth.step()
     if viewer:
-        viewer.show()
+        viewer.draw()
+        viewer.window.show()
     ti.sync()
     frame += 1
     if frame == 1:

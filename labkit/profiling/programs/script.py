@@ -4,11 +4,12 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
 from labkit.base.taichi_alias import standing_in
+from labkit.gui.viewer import ClosedError
 from labkit.profiling.sandbox.reachability import is_users_module
 from labkit.runtime import config, workspace
 
@@ -70,3 +71,14 @@ def own_settings() -> Iterator[None]:
             yield
     finally:
         config.replace_current(before)
+
+
+def run_script(path: Path, arguments: Sequence[str]) -> None:
+    """Runs a script to its end. Closing its window and exiting with status 0 are no errors."""
+    script = Script(path, arguments)
+    with own_settings(), script.entered(), suppress(ClosedError):
+        try:
+            script.run()
+        except SystemExit as ending:
+            if ending.code:
+                raise

@@ -1,4 +1,4 @@
-"""`%tiprofile`, and `%%tikernel --taichi`."""
+"""`%tiprofile`, `%tirun`, and `%%tikernel --taichi`."""
 
 import sys
 import types
@@ -84,3 +84,32 @@ def test_a_frame_on_cuda(write, notebook, cuda):
     rows = notebook.names["lab"].run(layout="plate.u=soa")
 
     assert rows.matches.all() and set(rows.arch) == {"cuda"}
+
+
+def test_tirun_runs_a_project_with_its_arguments_and_reads_its_modules_anew(
+    write, notebook, tmp_path, capsys
+):
+    write(after_each_frame="if gui.frame == 2: print('cells', heat.n); sys.exit()")
+    settings, taichi = config.current(), sys.modules.get("taichi")
+    notebook.run("%tirun main.py --size 'a b'")
+    (tmp_path / "heat.py").write_text((tmp_path / "heat.py").read_text().replace("n = 32", "n = 8"))
+    notebook.run("%tirun main.py")
+
+    assert capsys.readouterr().out == "arguments ['--size', 'a b']\ncells 32\narguments []\ncells 8\n"
+    assert config.current() is settings and sys.modules.get("taichi") is taichi and "heat" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("line", "source", "error", "complaint"),
+    [
+        ("", "", UsageError, "usage"),
+        ("absent.py", "", UsageError, "no file"),
+        ("'main.py", "", UsageError, "quotation"),
+        ("main.py", "1 / 0", ZeroDivisionError, "zero"),
+        ("main.py", "raise SystemExit('no scene')", SystemExit, "no scene"),
+    ],
+)
+def test_tirun_passes_on_what_is_wrong(line, source, error, complaint, write, notebook):
+    write(source)
+    with pytest.raises(error, match=complaint):
+        notebook.shell.run_line_magic("tirun", line)
