@@ -37,10 +37,42 @@ def difference(first, second):
     return np.abs(first - second).max() / np.abs(first).max()
 
 
+def run_in_turn(ways, options, rounds, folder):
+    """The median time for a frame of each way, which is a command and the folder of its `main.py`.
+
+    Each way leaves its results in `folder`, under its name.
+    """
+    samples = {way: [] for way in ways}
+    for _ in range(rounds):
+        for way, (command, where) in ways.items():
+            printed = output_of([*command, "main.py", *options, f"--save={folder / way}.npy"], where)
+            samples[way].append(float(re.search(r"([\d.]+) ms per frame", printed)[1]))
+    return {way: statistics.median(each) for way, each in samples.items()}
+
+
+def headless(size):
+    return ["--headless", *[f"--size={size}"] * bool(size)]
+
+
+def parse(parser, programs):
+    """Adds the options that choose programs and the length of their runs, and reads the command line."""
+    names = sorted(path.parent.name for path in programs.glob("*/main.py"))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
+    parser.add_argument("--frames", type=int, default=20, help="frames in each run; at least 2")
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each way")
+    parser.add_argument("--size", type=int, help="in place of each program's own")
+    given = parser.parse_args()
+    if set(given.names) - set(names) or given.frames < 2 or given.rounds < 1:
+        parser.error(f"give names from {', '.join(names)}, at least 2 frames, and at least 1 round")
+    os.environ.pop("LABKIT_FRAMES", None)
+    given.names = given.names or names
+    return given
+
+
 def measure(name, given, folder):
     """Prints a row, and returns whether the patch keeps the results."""
     original, patched = (shutil.copytree(PROGRAMS / name, folder / each) for each in ("original", "patched"))
-    script = ["main.py", "--headless", *[f"--size={given.size}"] * bool(given.size)]
+    script = ["main.py", *headless(given.size)]
     tune = [f"--frames={given.frames}", "--tune", f"--budget={given.budget}", "--patch=../tuned.patch"]
     report = output_of([*LABKIT, "profile", *tune, *script], original)
     if given.verbose:
@@ -53,14 +85,7 @@ def measure(name, given, folder):
         "patched": ([*LABKIT, "run"], patched),
         "profiled": ([*LABKIT, "profile", "--seconds=3600"], original),
     } | ({"Taichi": ([sys.executable], original)} if given.taichi else {})
-    samples = {way: [] for way in ways}
-    for _ in range(given.rounds):
-        for way, (command, where) in ways.items():
-            printed = output_of(
-                [*command, *script, f"--length={given.frames}", f"--save=../{way}.npy"], where
-            )
-            samples[way].append(float(re.search(r"([\d.]+) ms per frame", printed)[1]))
-    ms = {way: statistics.median(each) for way, each in samples.items()}
+    ms = run_in_turn(ways, [*headless(given.size), f"--length={given.frames}"], given.rounds, folder)
     differences = {way: difference(folder / "as written.npy", folder / f"{way}.npy") for way in ways}
 
     claimed = re.search(r"([\d.]+)×\s+faster", report)
@@ -74,19 +99,11 @@ def measure(name, given, folder):
 
 
 def main():
-    names = sorted(path.parent.name for path in PROGRAMS.glob("*/main.py"))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
     parser.add_argument("--budget", type=float, default=60, help="seconds for each search")
-    parser.add_argument("--frames", type=int, default=20, help="frames in each run; at least 2")
-    parser.add_argument("--rounds", type=int, default=5, help="runs of each way")
-    parser.add_argument("--size", type=int, help="in place of each program's own")
     parser.add_argument("--taichi", action="store_true", help="run the programs on Taichi too")
     parser.add_argument("--verbose", action="store_true", help="print each profile and patch")
-    given = parser.parse_args()
-    if set(given.names) - set(names) or given.frames < 2 or given.rounds < 1:
-        parser.error(f"give names from {', '.join(names)}, at least 2 frames, and at least 1 round")
-    os.environ.pop("LABKIT_FRAMES", None)
+    given = parse(parser, PROGRAMS)
 
     columns = [
         "program",
@@ -99,7 +116,7 @@ def main():
     columns += ["profiler's slow-down", *["Taichi, ms", "Taichi's difference"] * given.taichi]
     print(f"| {' | '.join(columns)} |\n|---|{'--:|' * (len(columns) - 1)}", flush=True)
     changed = []
-    for name in given.names or names:
+    for name in given.names:
         with tempfile.TemporaryDirectory() as folder:
             changed += [name] * (not measure(name, given, Path(folder)))
     if changed:

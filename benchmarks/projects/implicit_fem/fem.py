@@ -47,7 +47,9 @@ class ImplicitFEM:
         self.fill_mass(builder)
         self.M = builder.build()
         self.K_builder = ti.linalg.SparseMatrixBuilder(n, n, max_num_triplets=144 * self.NT)
-        self.solver = None if solver == "CG" else ti.linalg.SparseSolver(dtype=real, solver_type=solver, ordering="AMD")
+        self.solver = (
+            None if solver == "CG" else ti.linalg.SparseSolver(dtype=real, solver_type=solver, ordering="AMD")
+        )
         self.analyzed = False
 
     @property

@@ -36,7 +36,9 @@ class Viewer:
     def paint(self, scale: float):
         for i in self.colors:
             t = ti.math.clamp(self.fem.stress[i] / scale, 0, 1)
-            self.colors[i] = ti.math.vec4(ti.math.mix(ti.math.vec3(0.2, 0.5, 0.9), ti.math.vec3(1, 0.3, 0.1), t), 1)
+            self.colors[i] = ti.math.vec4(
+                ti.math.mix(ti.math.vec3(0.2, 0.5, 0.9), ti.math.vec3(1, 0.3, 0.1), t), 1
+            )
 
     def show(self):
         fem, window = self.fem, self.window
@@ -52,7 +54,9 @@ class Viewer:
                 fem.reset()
 
         self.paint(8e4)
-        self.camera.track_user_inputs(window, movement_speed=0.02, yaw_speed=2, pitch_speed=2, hold_key=ti.ui.LMB)
+        self.camera.track_user_inputs(
+            window, movement_speed=0.02, yaw_speed=2, pitch_speed=2, hold_key=ti.ui.LMB
+        )
         scene.set_camera(self.camera)
         scene.ambient_light((0.4, 0.4, 0.4))
         scene.point_light(pos=(1, 2, 2), color=(0.7, 0.7, 0.7))

@@ -82,7 +82,9 @@ def main():
     parser.add_argument("--length", type=int, help="stop after this many frames")
     parser.add_argument("--save", help="write the final positions to this .npy file")
     parser.add_argument("--headless", action="store_true")
-    parser.add_argument("--output", help="write a picture and a .ply file of every tenth frame to this folder")
+    parser.add_argument(
+        "--output", help="write a picture and a .ply file of every tenth frame to this folder"
+    )
     args = parser.parse_args()
 
     config = SimConfig(args.scene_file)

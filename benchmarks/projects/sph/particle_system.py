@@ -64,7 +64,9 @@ class ParticleSystem:
         # Buffers for the sort
         self.sorted_fields = [self.id, self.x, self.v, self.m_V, self.material, self.color]
         self.buffers = [
-            ti.Vector.field(f.n, f.dtype, f.shape) if isinstance(f, ti.MatrixField) else ti.field(f.dtype, f.shape)
+            ti.Vector.field(f.n, f.dtype, f.shape)
+            if isinstance(f, ti.MatrixField)
+            else ti.field(f.dtype, f.shape)
             for f in self.sorted_fields
         ]
         self.grid_ids = ti.field(int)
@@ -137,7 +139,9 @@ class ParticleSystem:
             base_offset = 0
             if self.grid_ids[I] - 1 >= 0:
                 base_offset = self.grid_particles_num[self.grid_ids[I] - 1]
-            self.grid_ids_new[I] = ti.atomic_sub(self.grid_particles_num_temp[self.grid_ids[I]], 1) - 1 + base_offset
+            self.grid_ids_new[I] = (
+                ti.atomic_sub(self.grid_particles_num_temp[self.grid_ids[I]], 1) - 1 + base_offset
+            )
 
         for I in ti.grouped(self.grid_ids):
             new_index = self.grid_ids_new[I]

@@ -123,8 +123,12 @@ class WCSPHSolver(SPHBase):
             v_xy = (self.ps.v[p_i] - self.ps.v[p_j]).dot(r)
             d = 2 * (self.ps.dim + 2)
             ret += (
-                d * self.viscosity[None] * (mass / self.ps.density[p_j]) * v_xy
-                / (r.norm() ** 2 + 0.01 * self.ps.support_radius**2) * grad
+                d
+                * self.viscosity[None]
+                * (mass / self.ps.density[p_j])
+                * v_xy
+                / (r.norm() ** 2 + 0.01 * self.ps.support_radius**2)
+                * grad
             )
         ret -= mass * (dpi + dpj) * grad
 
