@@ -22,6 +22,7 @@ PROJECTS = Path(__file__).parent / "projects"
 CPU = "arm64" if platform.machine() in ("arm64", "aarch64") else "x64"
 TOLERANCE = 1e-2  # Where cloth buckles or water splashes, a difference in rounding grows with each frame.
 RANDOM_PICTURES = {"path_tracer"}
+NEED_A_GPU = {"splatting"}  # Taichi has no `ti.simt` on the CPU.
 TILES = 8  # Along each side.
 
 
@@ -37,7 +38,12 @@ def rms_difference(first, second):
 def measure(name, given, folder):
     """Prints a row, and returns whether the results agree."""
     ways = {"labkit": ([*LABKIT, "run"], PROJECTS / name), "Taichi": ([sys.executable], PROJECTS / name)}
+    if name in NEED_A_GPU and given.arch == CPU:
+        del ways["Taichi"]
     ms = run_in_turn(ways, [*headless(given.size), f"--length={given.frames}"], given.rounds, folder)
+    if "Taichi" not in ways:
+        print(f"| `{name}` | {ms['labkit']:.1f} | needs a GPU | | |", flush=True)
+        return True
     results = [np.load(folder / f"{way}.npy") for way in ways]
     difference = rms_difference(*(map(tile_means, results) if name in RANDOM_PICTURES else results))
     ours, theirs = ms.values()

@@ -136,9 +136,7 @@ def make_kernels(config: RasterConfig, channels: int):
                         grad_feature = alpha * transmittance * grad_pixel
                         d_alpha = grad_pixel.dot(feature * transmittance - remaining / (1 - alpha))
                         if alpha < config.max_alpha:
-                            grad_point = d_alpha * Gaussian2D.vec(
-                                g.alpha * dp_duv, g.alpha * dp_dconic, p
-                            )
+                            grad_point = d_alpha * Gaussian2D.vec(g.alpha * dp_duv, g.alpha * dp_dconic, p)
                         transmittance *= 1 - alpha
 
                     if warp.any_nonzero(ti.u32(FULL_MASK), ti.i32(has_grad)):
