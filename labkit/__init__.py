@@ -152,7 +152,7 @@ from labkit.lang.values.functions import (
     zero,
 )
 
-__version__ = "0.1.0"
+__version__ = (1, 7, 4)  # Of the language, which programs test. The package's metadata has labkit's own.
 
 kernel, func, real_func, pyfunc = _Kernel, _Func, _RealFunc, _PyFunc
 inv, Tape = Matrix.inverse, ad.Tape

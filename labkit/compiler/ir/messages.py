@@ -19,6 +19,12 @@ def format_value(value: object, spec: str) -> str:
     return format(value, spec)
 
 
+def _spec_of(slot: Slot) -> str:
+    if slot.spec or not slot.dtype.is_float:
+        return slot.spec
+    return ".12f" if slot.dtype.bits == 64 else ".6f"
+
+
 class Site(NamedTuple):
     """What compiled code needs to remember of a `Print` or a `Check`."""
 
@@ -37,9 +43,7 @@ class Site(NamedTuple):
     def text(self, values: Iterable[Number]) -> str:
         remaining = iter(values)
         return "".join(
-            part
-            if isinstance(part, str)
-            else format_value(next(remaining), part.spec or (".6f" * part.dtype.is_float))
+            part if isinstance(part, str) else format_value(next(remaining), _spec_of(part))
             for part in self.message
         )
 

@@ -7,7 +7,8 @@ import operator
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
-from types import ModuleType
+from importlib.util import find_spec
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,11 @@ class _Runtime:
     default_fp, default_ip, default_up = (
         property(partial(lambda spec, _: dtypes.resolve(spec), spec)) for spec in (float, int, dtypes.uint)
     )
+
+    @property
+    def prog(self) -> SimpleNamespace:
+        """Never None, because kernels run without `ti.init` too."""
+        return SimpleNamespace(config=lambda: startup.cfg, synchronize=startup.sync)
 
     @property
     def inside_kernel(self) -> bool:
@@ -147,8 +153,20 @@ def _members() -> dict[str, Mapping[str, Any]]:
     return {
         **{
             f"lang.{name}": {}
-            for name in ("_ndarray", "enums", "exception", "field", "mesh", "runtime_ops", "snode")
+            for name in (
+                "_ndarray",
+                "_ndrange",
+                "enums",
+                "exception",
+                "field",
+                "mesh",
+                "runtime_ops",
+                "snode",
+            )
         },
+        "lang._ndrange": {},
+        "_funcs": {},
+        "math.mathimpl": vars(math),
         "lang.any_array": {"AnyArray": ArrayArgument},
         "lang.expr": {"Expr": arithmetic.Expr},
         "lang.impl": {**settings, "inside_kernel": in_taichi_scope, "Expr": arithmetic.Expr},
@@ -165,6 +183,7 @@ def _members() -> dict[str, Mapping[str, Any]]:
             "to_numpy_type": to_numpy_type,
             "to_pytorch_type": to_pytorch_type,
             "to_taichi_type": to_taichi_type,
+            "has_pytorch": lambda: find_spec("torch") is not None,
             "cook_dtype": dtypes.resolve,
             "in_taichi_scope": in_taichi_scope,
             "in_python_scope": lambda: not in_taichi_scope(),
@@ -185,6 +204,9 @@ def _members() -> dict[str, Mapping[str, Any]]:
         "_lib.core": {
             "Arch": archs.Arch,
             "DataType": DataType,
+            "arch_name": lambda arch: arch.name,
+            "host_arch": lambda: archs.cpu,
+            "data_type_size": lambda dtype: dtype.numpy.itemsize,
             **{f"with_{arch.name}": partial(archs.is_arch_supported, arch) for arch in archs.gpu},
         },
     }

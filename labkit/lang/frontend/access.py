@@ -82,7 +82,7 @@ def attribute(guards: Guards, owner: Any, name: str, owner_name: str) -> Any:
         if found := components.swizzle(owner.shape, name):
             return owner.part(*found)
         if name == "fill":
-            return owner.store
+            return lambda val: owner.store(val)
     if isinstance(owner, StructReference | Struct):
         _guard_method(guards, type(owner) if isinstance(owner, Struct) else owner.kind, name)
     if isinstance(owner, StructReference):

@@ -38,6 +38,17 @@ def converted(signature: Signature, value: Any) -> Any:
     return tuple(map(functions.cast, value, result))
 
 
+def converted_if_it_fits(signature: Signature, value: Any) -> Any:
+    """For a `ti.func`. Taichi checks no vector or struct annotation, so programs have wrong ones."""
+    result = signature.result
+    if value is None or not isinstance(result, MatrixType | StructType):
+        return converted(signature, value)
+    try:
+        return functions.cast(value, result)
+    except (TaichiTypeError, ValueError):
+        return value
+
+
 def kernel_results(signature: Signature, value: Any) -> list[Op]:
     if signature.result is None and value is not None:
         problem = "a kernel that returns a value needs a return type"
@@ -73,7 +84,6 @@ def to_python(result: Any, numbers: Iterator[Number]) -> Any:
     if isinstance(result, StructType):
         return assembled(result, lambda kind: to_python(kind, numbers))
     if isinstance(result, MatrixType):
-        return assemble(
-            result.shape, [to_python(result.scalar, numbers) for _ in range(math.prod(result.shape))]
-        )
+        entries = [to_python(result.scalar, numbers) for _ in range(math.prod(result.shape))]
+        return assemble(result.shape, entries, result.dtype.numpy)
     return bool(next(numbers)) if result is bool or result is u1 else next(numbers)

@@ -27,6 +27,7 @@ from labkit.lang.frontend.expressions import (
 from labkit.lang.frontend.frame import Frame, OpenLoop
 from labkit.lang.frontend.intrinsics import grouped
 from labkit.lang.frontend.jumps import LOOP_JUMPS, run_time_jumps
+from labkit.lang.functions.func import RealFunc
 from labkit.lang.guards.plain_python import guard_calls
 from labkit.lang.values import dtypes, functions
 from labkit.lang.values.arithmetic import Expr, common_type, to_op
@@ -321,7 +322,8 @@ def _return(frame: Frame, node: ast.Return) -> Jump:
             raise TaichiSyntaxError(hinted("a parallel loop cannot `return`", _SERIALIZE_HINT))
         frame.trace.b.return_(results.kernel_results(frame.callee.signature, value))
         return Jump.LEFT
-    frame.result = results.converted(frame.callee.signature, value)
+    convert = results.converted if isinstance(frame.callee, RealFunc) else results.converted_if_it_fits
+    frame.result = convert(frame.callee.signature, value)
     if frame.exits is None:
         return Jump.RETURN
     frame.exits.leave(frame.result)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from labkit.base.errors import TaichiRuntimeTypeError
-from labkit.base.scalars import DataType, Number
+from labkit.base.scalars import DataType, Number, u1
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import ArgumentRangeError, also, hinted
 from labkit.lang.guards.call_log import is_ours
@@ -52,6 +52,8 @@ def _number(name: str, dtype: DataType, value: Any) -> Number:
         hint = "convert it, or change the annotation; fields and objects need `ti.template()`"
         raise also(TaichiRuntimeTypeError, AttributeError)(hinted(problem, hint))
     number = dtypes.number(differentiation.plain(value))
+    if dtype is u1:
+        return int(number != 0)
     if not dtype.is_float:
         if dtype.min <= number <= dtype.max:
             return int(number)

@@ -232,11 +232,18 @@ shift_left = _shift("shl", "<<", operator.lshift)
 shift_right = _shift("shr", ">>", operator.rshift)
 minimum = _extreme("min", min, "and")
 maximum = _extreme("max", max, "or")
-truediv = real_function("div")
+quotient = real_function("div")
 sqrt = real_function("sqrt")
 floor = real_function("floor")
 _fmod = real_function("fmod")
 _real_power = real_function("pow")
+
+
+def truediv(a: Any, b: Any) -> Any:
+    """`a / b`. Unlike in `quotient`, an integer has the default float type beside a narrower float too."""
+    if _are_known(a, b):
+        return quotient(a, b)
+    return emit("div", promote(_real(type_of(a)), _real(type_of(b))), a, b)
 
 
 def negate(a: Any) -> Any:
@@ -320,7 +327,7 @@ def fract(a: Any) -> Any:
 
 def raw_div(a: Any, b: Any) -> Any:
     if _numeric_type(a, b).is_float:
-        return truediv(a, b)
+        return quotient(a, b)
     if _are_known(a, b):
         return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
     return _divide_integers("truncdiv", a, b)
@@ -357,7 +364,7 @@ def _power_by_products(base: Expr, exponent: int) -> Any:
             raise also(TaichiTypeError, RuntimeError)(
                 hinted("an integer cannot be raised to a negative power", _NEGATIVE_POWER_HINT)
             )
-        return 1 / _power_by_products(base, -exponent)
+        return quotient(1, _power_by_products(base, -exponent))
     if exponent <= 1:
         return base if exponent else Expr(to_op(1, base.dtype))
     root = _power_by_products(base, exponent // 2)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import reduce
+from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,13 @@ from labkit.lang.values.matrix_type import MatrixType
 from labkit.lang.values.struct import StructType
 
 
-def _lifted(name: str, scalar: Callable[..., Any], arity: int = 1) -> Callable[..., Any]:
-    def function(*operands: Any) -> Any:
+def _lifted(name: str, scalar: Callable[..., Any], parameters: str = "x") -> Callable[..., Any]:
+    signature = Signature([Parameter(each, Parameter.POSITIONAL_OR_KEYWORD) for each in parameters.split()])
+    arity = len(signature.parameters)
+
+    def function(*operands: Any, **named: Any) -> Any:
+        if named:
+            operands = signature.bind(*operands, **named).args
         if len(operands) != arity:
             raise TaichiTypeError(f"`ti.{name}` takes {counted(arity, 'argument')}, not {len(operands)}")
         return elementwise(scalar, *operands)
@@ -45,15 +51,15 @@ sin, cos, tan, asin, acos, tanh, exp, log, sqrt = (
     _lifted(kind, arithmetic.real_function(kind))
     for kind in ("sin", "cos", "tan", "asin", "acos", "tanh", "exp", "log", "sqrt")
 )
-atan2 = _lifted("atan2", arithmetic.real_function("atan2"), 2)
-rsqrt = _lifted("rsqrt", lambda a: arithmetic.truediv(1, arithmetic.sqrt(a)))
+atan2 = _lifted("atan2", arithmetic.real_function("atan2"), "x1 x2")
+rsqrt = _lifted("rsqrt", lambda a: arithmetic.quotient(1, arithmetic.sqrt(a)))
 floor, ceil, _round_away = map(_rounding, ("floor", "ceil", "round"))
 abs = _lifted("abs", arithmetic.absolute)
-pow = _lifted("pow", arithmetic.power, 2)
-raw_div = _lifted("raw_div", arithmetic.raw_div, 2)
-raw_mod = _lifted("raw_mod", arithmetic.raw_mod, 2)
-bit_shr = _lifted("bit_shr", arithmetic.shift_right_logical, 2)
-select = _lifted("select", arithmetic.select, 3)
+pow = _lifted("pow", arithmetic.power, "base exponent")
+raw_div = _lifted("raw_div", arithmetic.raw_div, "x1 x2")
+raw_mod = _lifted("raw_mod", arithmetic.raw_mod, "x1 x2")
+bit_shr = _lifted("bit_shr", arithmetic.shift_right_logical, "x1 x2")
+select = _lifted("select", arithmetic.select, "cond x1 x2")
 frexp = arithmetic.frexp
 
 

@@ -20,10 +20,14 @@ from labkit.lang.values.operators import Operators
 
 
 class Matrix(Operators):
-    """`entries` holds the rows one after another. A vector has a `shape` of one axis."""
+    """`entries` holds the rows one after another. A vector has a `shape` of one axis.
 
-    __slots__ = ("entries", "shape")
+    Python computes with its own numbers, so `numpy_type` is what remembers that a `vec3` is of f32.
+    """
+
+    __slots__ = ("entries", "numpy_type", "shape")
     entries: Any
+    numpy_type: np.dtype[Any] | None
     shape: Shape
 
     def __init__(self, arr: Any, dt: Any = None) -> None:
@@ -34,6 +38,7 @@ class Matrix(Operators):
             raise ValueError(f"a vector or matrix has one or two axes that are not empty, not {shape}")
         self.shape = shape
         self.entries = unified(entries) if dt is None else typed(entries, dtypes.resolve(dt))
+        self.numpy_type = None if dt is None else dtypes.resolve(dt).numpy
 
     # Shape and entries
 
@@ -65,21 +70,32 @@ class Matrix(Operators):
         return [entries[at : at + shape[1]] for at in range(0, len(entries), shape[1])]
 
     def to_numpy(self) -> NDArray[Any]:
+        """An array of `numpy_type`, if that holds the entries."""
+        array, wanted = self._exact_array(), self.numpy_type
+        if wanted is None or (array.dtype.kind == "f") != (wanted.kind == "f") or array.dtype.kind in "bO":
+            return array
+        with np.errstate(over="ignore"):
+            narrow = array.astype(wanted)
+        fits = np.isinf(narrow) == np.isinf(array) if wanted.kind == "f" else narrow == array
+        return narrow if fits.all() else array
+
+    def _exact_array(self) -> NDArray[Any]:
         return np.array([dtypes.number(entry) for entry in self.entries]).reshape(self.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self.to_numpy(), dtype)
+        return self.to_numpy() if dtype is None else np.asarray(self._exact_array(), dtype)
 
     @differentiation.untracked
     def __repr__(self) -> str:
-        return str(self.to_list() if Expr in map(type, self.entries) else self.to_numpy())
+        return str(self.to_list() if Expr in map(type, self.entries) else self._exact_array())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return assemble, (self.shape, list(self.entries))
+        return assemble, (self.shape, list(self.entries), self.numpy_type)
 
     def _read(self, shape: Shape, positions: list[int | DynamicIndex]) -> Any:
         entries = self.entries
-        return assemble(shape, [entries[at] if isinstance(at, int) else at.pick(entries) for at in positions])
+        parts = [entries[at] if isinstance(at, int) else at.pick(entries) for at in positions]
+        return assemble(shape, parts, self.numpy_type)
 
     def _write(self, shape: Shape, positions: Sequence[int | DynamicIndex], value: Any) -> None:
         entries = self.entries
@@ -113,8 +129,8 @@ class Matrix(Operators):
     def __dir__(self) -> list[str]:
         return [name for name in super().__dir__() if name not in components.SWIZZLES or len(name) == 1]
 
-    def fill(self, value: Any) -> None:
-        self._write(self.shape, range(len(self.entries)), value)
+    def fill(self, val: Any) -> None:
+        self._write(self.shape, range(len(self.entries)), val)
 
     # Entry by entry
 
@@ -125,7 +141,7 @@ class Matrix(Operators):
 
     def cast(self, dtype: Any) -> Any:
         dtype = dtypes.resolve(dtype)
-        return assemble(self.shape, [cast_scalar(entry, dtype) for entry in self.entries])
+        return assemble(self.shape, [cast_scalar(entry, dtype) for entry in self.entries], dtype.numpy)
 
     # Reductions
 
@@ -153,12 +169,12 @@ class Matrix(Operators):
         return arithmetic.sqrt(_plus(self.norm_sqr(), eps))
 
     def norm_inv(self, eps: Any = 0) -> Any:
-        return arithmetic.truediv(1, self.norm(eps))
+        return arithmetic.quotient(1, self.norm(eps))
 
     def normalized(self, eps: Any = 0) -> Any:
         """The vector over `norm() + eps`."""
         self._require_vector("normalized")
-        return self * arithmetic.truediv(1, _plus(self.norm(), eps))
+        return self * arithmetic.quotient(1, _plus(self.norm(), eps))
 
     # Linear algebra
 
@@ -176,6 +192,9 @@ class Matrix(Operators):
             )
         return self.to_list()
 
+    def _type_with(self, other: "Matrix") -> np.dtype[Any] | None:
+        return self.numpy_type if self.numpy_type is other.numpy_type else None
+
     def dot(self, other: Any) -> Any:
         other = as_matrix(other)
         self._require_vector("dot", other)
@@ -189,7 +208,8 @@ class Matrix(Operators):
             return a[0] * b[1] - a[1] * b[0]
         if self.n != 3:
             raise TaichiCompilationError(f"`cross` takes vectors of 2 or 3, not of {self.n}")
-        return assemble((3,), [a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))])
+        entries = [a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+        return assemble((3,), entries, self._type_with(other))
 
     def outer_product(self, other: Any) -> Any:
         other = as_matrix(other)
@@ -211,9 +231,8 @@ class Matrix(Operators):
         rows = self.to_list() if self.ndim == 2 else [self.to_list()]
         entries, m = list(other.entries), other.m
         columns = [entries[at::m] for at in range(m)]
-        return assemble(
-            self.shape[:-1] + other.shape[1:], [_dot(row, col) for row in rows for col in columns]
-        )
+        products = [_dot(row, col) for row in rows for col in columns]
+        return assemble(self.shape[:-1] + other.shape[1:], products, self._type_with(other))
 
     def __rmatmul__(self, other: Any) -> Any:
         return as_matrix(other) @ self if isinstance(other, ARRAY_LIKE) else NotImplemented
@@ -222,7 +241,8 @@ class Matrix(Operators):
         if self.ndim == 1:
             hint = "for `a @ b.transpose()`, write `a.outer_product(b)`"
             raise TaichiCompilationError(hinted("a vector has no transpose", hint))
-        return assemble(self.shape[::-1], [entry for column in zip(*self, strict=True) for entry in column])
+        entries = [entry for column in zip(*self, strict=True) for entry in column]
+        return assemble(self.shape[::-1], entries, self.numpy_type)
 
     def trace(self) -> Any:
         return reduce(arithmetic.add, [row[at] for at, row in enumerate(self._square_rows("trace"))])
@@ -235,7 +255,7 @@ class Matrix(Operators):
         if not common_type(self.entries).is_float:
             return self.cast(float).inverse()
         adjugate = [_cofactor(rows, j, i) for i in range(n) for j in range(n)]
-        return assemble(self.shape, adjugate) * arithmetic.truediv(1, _determinant(rows))
+        return assemble(self.shape, adjugate) * arithmetic.quotient(1, _determinant(rows))
 
     # Constructors
 
@@ -328,12 +348,12 @@ PLAIN_SCALARS = dtypes.PYTHON_NUMBERS | {Expr}
 """The types that are scalars as they are. Most operands have one, so they are tested for first."""
 
 
-def assemble(shape: Shape, entries: Sequence[Any]) -> Any:
+def assemble(shape: Shape, entries: Sequence[Any], numpy_type: np.dtype[Any] | None = None) -> Any:
     """A scalar, vector or matrix of entries that are known to be right."""
     if not shape:
         return entries[0]
     matrix = object.__new__(Vector if len(shape) == 1 else Matrix)
-    matrix.shape, matrix.entries = shape, entries
+    matrix.shape, matrix.entries, matrix.numpy_type = shape, entries, numpy_type
     return matrix
 
 
@@ -414,7 +434,7 @@ def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
     ):
         return function(*operands)
     shape: Shape = ()
-    columns = []
+    columns, numpy_type = [], None
     for value in operands:
         if type(value) not in PLAIN_SCALARS and not isinstance(value, Matrix):
             if tracing.active.get() is None and _are_for_numpy(operands):
@@ -425,11 +445,12 @@ def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
         elif shape and value.shape != shape:
             raise _unlike_shapes(shape, value.shape)
         else:
+            numpy_type = None if shape and value.numpy_type is not numpy_type else value.numpy_type
             shape = value.shape
             columns.append(value.entries)
     if not shape:
         return function(*map(next, columns))
-    return assemble(shape, list(map(function, *columns)))
+    return assemble(shape, list(map(function, *columns)), numpy_type)
 
 
 def _unlike_shapes(*shapes: Shape) -> Exception:

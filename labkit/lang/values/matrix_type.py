@@ -70,7 +70,8 @@ class MatrixType:
             raise also(TaichiSyntaxError, IndexError)(
                 f"{describe_shape(self.shape)} takes {count} values, not {len(entries)}"
             )
-        return assemble(self.shape, typed(entries, self.dtype))
+        dtype = self.dtype
+        return assemble(self.shape, typed(entries, dtype), dtype.numpy)
 
     def cast(self, value: Any) -> Any:
         """Convert a value that already has this shape."""

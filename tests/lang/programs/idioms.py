@@ -269,3 +269,39 @@ ti.profiler.get_kernel_profiler_total_time() >= 0  #> True
 ti.profiler.clear_kernel_profiler_info()
 ti.profiler.clear_scoped_profiler_info()
 ti.profiler.query_kernel_profiler_info("absent").counter  #> 0
+
+# %% annotations of results that are wrong
+@ti.func
+def with_distance(v) -> tm.vec2:
+    return v, v.sum()
+@ti.func
+def brightness(v) -> tm.vec3:
+    return v.max()
+@ti.func
+def padded(v) -> ti.types.struct(a=int):
+    return tm.vec3(v, 0)
+in_kernel("v, d = with_distance(tm.vec2(1, 2))\nprint(d, brightness(v), padded(v))")  #> 3.0 2.0 [1.0, 2.0, 0.0]
+
+# %% the type of a vector reaches NumPy
+@ti.kernel
+def corner() -> tm.vec2:
+    return tm.vec2(1, 2)
+v = tm.vec3(1, 2, 3)
+{str(each.to_numpy().dtype) for each in (v, v + v, 2 * v, v.normalized(), v.xy, v.cross(v), tm.mat3(1).transpose() @ v, corner())} == {"float32"}  #> True
+[str(np.array(each).dtype) for each in ([v, v], tm.ivec2(1) + 1, ti.Vector([1, 2], ti.u8), v + ti.Vector([0.5, 1, 2]))]  #> ['float32', 'int32', 'uint8', 'float64']
+tm.ivec2(1, 3) / 2, tm.vec2(1, 3) > 2  #> [[0.5, 1.5], [False, True]]
+ti.Vector([200, 1], ti.u8) * 2, (tm.vec2(1e30) * 1e30).to_numpy() > 1e61  #!> [[400, 2], [False, False]]
+
+# %% arguments by keyword, and integers as flags
+in_kernel("a = 4.0\nv = tm.vec2(0)\nv.fill(val=a)\nprint(ti.atan2(x2=a, x1=0), ti.select(cond=a > 1, x1=1, x2=2), ti.sqrt(x=v), ti.pow(a, exponent=2))")  #> 0.0 1 [2.0, 2.0] 16.0
+@ti.kernel
+def flag(on: bool) -> int:
+    return on
+flag(2), flag(0)  #> [1, 0]
+
+# %% digits of quotients and of printed numbers
+in_kernel("a = ti.f16(3)\nprint(a / 7 * 1000, 7 / a * 1000)")  #> 428.571 2333.333
+@ti.kernel
+def tiny():
+    print(ti.f64(3) / 7e6, end="e6\n")
+tiny()  #> 0.428571

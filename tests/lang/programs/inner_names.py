@@ -28,3 +28,8 @@ in_kernel("v = ti.Vector([0, 2])\nprint(ops.mul(v, v), ops.logical_not(v), ops.b
 def twice(a: ti.i32) -> ti.i32:
     return 2 * a
 in_kernel("print(twice(4))")  #> 8
+
+# %% versions and hosts
+ti.__version__ >= (1, 6, 0), ti._lib.core.host_arch() == ti.cpu, ti._lib.core.arch_name(ti.cuda), ti._lib.core.data_type_size(ti.f64)  #> [True, True, 'cuda', 8]
+ti.lang.impl.get_runtime().prog.config().default_fp == ti.f32, ti.lang.util.has_pytorch()  #> [True, True]
+tm.mathimpl.vec2 is tm.vec2, ti.lang._ndrange.ndrange is ti.ndrange, ti._funcs.svd is ti.svd  #> [True, True, True]
