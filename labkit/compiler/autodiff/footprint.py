@@ -7,6 +7,7 @@ from typing import NamedTuple
 from labkit.base.span import Span
 from labkit.compiler.analysis.references import indices_of
 from labkit.compiler.autodiff.checks.boxes import filled_boxes, unconditional_accesses
+from labkit.compiler.autodiff.checks.sections import sections_of
 from labkit.compiler.autodiff.dataflow import Dataflow
 from labkit.compiler.autodiff.prepare import shares_sparsity
 from labkit.compiler.ir import ops
@@ -35,7 +36,7 @@ class Footprint:
     """`flows` pairs a read with a write that depends on it. `results` has the reads for each result.
 
     `renewed` is what the kernel overwrites as a whole and never reads.
-    `boxes` has the fields of which it only fills some.
+    `boxes` has the fields of which it only fills some, and `written_sections` bounds all its writes.
     `deactivations` has positions among the buffers. What is read from a `stopped` place is a constant.
     """
 
@@ -72,6 +73,10 @@ class Footprint:
         read = {op.place for op in loads}
         self.renewed = [keys[place] for place in _overwritten(kernel) if place not in read and place in keys]
         self.boxes = {keys[place]: boxes for place, boxes in filled_boxes(kernel).items() if place in keys}
+        written = sections_of(kernel, dependence.writes)
+        self.written_sections = {
+            keys[place]: sections for place, sections in written.items() if place in keys
+        }
         position: dict[Buffer, int] = {buffer: at for at, buffer in enumerate(kernel.buffers)}
         self.deactivations = [
             (position[op.place.buffer], op.span) for op in dependence.ops if type(op) is ops.Deactivate

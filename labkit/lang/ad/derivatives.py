@@ -1,5 +1,7 @@
 """A kernel, compiled for one mode of differentiation."""
 
+import operator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -9,8 +11,9 @@ from labkit.base.errors import TaichiCompilationError, TaichiRuntimeError
 from labkit.base.nesting import room_for_nesting
 from labkit.compiler.autodiff.activity import Activity
 from labkit.compiler.autodiff.arguments import read_from_array
-from labkit.compiler.autodiff.checks.audit import audit, refuse_evident_overwrites
+from labkit.compiler.autodiff.checks.audit import Audit, refuse_evident_overwrites
 from labkit.compiler.autodiff.checks.marking import marking_kernel
+from labkit.compiler.autodiff.checks.sections import Section, may_be_apart, sections_of
 from labkit.compiler.autodiff.dataflow import Dataflow
 from labkit.compiler.autodiff.footprint import Footprint
 from labkit.compiler.autodiff.forward import tangent_kernel
@@ -18,9 +21,11 @@ from labkit.compiler.autodiff.pipeline import BOTH_MODES, REVERSE_MODE, Context
 from labkit.compiler.autodiff.plan import ReversePlan
 from labkit.compiler.autodiff.prepare import MarkingBuilder, shares_sparsity
 from labkit.compiler.autodiff.reverse import gradient_kernel
+from labkit.compiler.autodiff.slices import Replay
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Buffer, Place, base_name, is_sparse
+from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.passes.define.random import uses_random
 from labkit.compiler.passes.manager import result_of
 from labkit.lang.ad.keys import Key, field_of, is_watched
@@ -33,6 +38,8 @@ from labkit.lang.kernels.modes import ProgramOf
 from labkit.runtime.config import Config
 from labkit.runtime.gc_pause import collection_paused
 from labkit.runtime.program import Program
+
+_is_placed = operator.attrgetter("is_placed")
 
 
 class Primal(NamedTuple):
@@ -116,7 +123,7 @@ class Derivative(Footprint):
     """A kernel compiled for one mode of differentiation. `program` runs in place of the original.
 
     `differentiated` is the memory whose derivatives it uses. `sparse_trees` are the positions of the buffers
-    whose deactivation would lose derivatives.
+    whose deactivation would lose derivatives. Unless it `may_break`, no launch loses a derivative by itself.
     """
 
     program: Program
@@ -128,6 +135,8 @@ class Derivative(Footprint):
         self._probes: dict[Key, Probe | None] = {}
         self._compile(primal.kernel, program_of)
         self.differentiated = {touch.key for touch in (*self.reads, *self.writes) if touch.is_paired}
+        self.may_break = bool(self.deactivations) or any(read.is_paired for read, _ in self.flows)
+        self.written_fields = [write.key for write in self.writes if type(write.key) is not int]
 
     def _compile(self, kernel: Kernel, program_of: ProgramOf) -> None:
         raise NotImplementedError
@@ -138,9 +147,11 @@ class Derivative(Footprint):
         own = sum(type(key) is int for key in self.primal.keys.values())
         return [position for position in self.program.written_arrays if position < own]
 
-    def is_current(self) -> bool:
-        """Whether it is still valid. It is not once an `absent` derivative field has been placed."""
-        return not any(derivative.is_placed for derivative in self.primal.absent)
+    @property
+    def is_current(self) -> Callable[[], bool] | None:
+        """Tests that no `absent` derivative field has been placed since. None if there is nothing to test."""
+        absent = self.primal.absent
+        return (lambda: not any(map(_is_placed, absent))) if absent else None
 
     @room_for_nesting()
     def with_arguments(self, positions: tuple[int, ...]) -> Self:
@@ -225,14 +236,38 @@ class Gradient(_Reverse):
 
 
 class TapedKernel(_Reverse):
-    """A kernel under a tape. `program` also returns the checksums that `checking` recomputes later."""
+    """A kernel under a tape. `recording` also returns the checksums that `checking` recomputes later.
+
+    If it `defers` them, `program` takes none, and `checking` can do so before the `deferred_reads` change.
+    """
 
     def _compile(self, kernel: Kernel, program_of: ProgramOf) -> None:
         self._plan = self._planned(kernel)
-        recording, self._checking, self.sums = audit(self._plan, strict=self.primal.is_strict)
-        self.program = program_of(recording, self._settings)
-        self.audited = [self.primal.keys.get(place) for covered in self.sums for place in covered.places]
+        self._audit, keys = Audit(self._plan, strict=self.primal.is_strict), self.primal.keys
+        self.sums = self._audit.sums
+        self.audited = {keys.get(place) for covered in self.sums for place in covered.places}
         self.always_audits = not all(map(is_watched, self.audited))
+        reads = sections_of(self._plan.kernel, self._audit.reads)
+        self.defers = not (self.always_audits or self._audit.needs_recording) and all(
+            may_be_apart(read, write)
+            for place, sections in reads.items()
+            for read in sections
+            for write in self.written_sections.get(keys[place], ())
+        )
+        self.deferred_reads: dict[Key, list[Section]] = {}
+        if self.defers:
+            self.deferred_reads = {keys[place]: sections for place, sections in reads.items()}
+            # Only the plan's kernel has the random numbers and the bounds checks, but it has lost its jumps.
+            forward = self._plan.kernel if self.draws or self.primal.config.options.debug else kernel
+            self.program = program_of(remove_dead_code(Replay().run(forward)), self._settings)
+        else:
+            self.program = self.recording = program_of(self._audit.recording(), self._settings)
+
+    @cached_property
+    @room_for_nesting()
+    def recording(self) -> Program:
+        with collection_paused():
+            return self._sibling(self._audit.recording(), self._settings)
 
     @cached_property
     @room_for_nesting()
@@ -244,6 +279,7 @@ class TapedKernel(_Reverse):
             return self._sibling(gradient_kernel(self._plan), self._settings)
 
     @cached_property
+    @room_for_nesting()
     def checking(self) -> Program:
-        assert self._checking is not None
-        return self._sibling(self._checking, self._settings)
+        with collection_paused():
+            return self._sibling(self._audit.checking(), self._settings)

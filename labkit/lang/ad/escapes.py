@@ -38,6 +38,10 @@ class Escapes:
             self._constants[id(number)] = number
         return self.first is not None
 
+    def is_constant(self, number: Any) -> bool:
+        """Whether this is a plain float that is not suspect."""
+        return id(number) in self._constants or (type(number) is float and not self.is_suspect(number))
+
     def converted(self, number: Any, result: float) -> None:
         if not self.is_suspect(number):
             self._constants[id(result)] = result

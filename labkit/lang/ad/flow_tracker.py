@@ -81,6 +81,7 @@ class FlowTracker(differentiation.Listener):
             pass
         if self.check:  # It calls the function again.
             self.check.keep_for(program, call.arrays)
+        self.mode.before_unrecorded(footprint, call)
         numbers = self.run(program, footprint, call)
         self.reads.update(keys(read.key for read in footprint.reads))
         returned = keys(read.key for reads in footprint.results for read in reads)
@@ -110,6 +111,7 @@ class FlowTracker(differentiation.Listener):
 
     def assigning(self, field: ScalarField, index: Index, sources: Sources) -> None:
         self._keep([field.storage])
+        self.mode.before_assigning(field, index)
         if not index:
             self.sources[field.leaf] = _NONE
         self._flow(sources, [field.leaf])

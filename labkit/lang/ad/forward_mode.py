@@ -14,9 +14,10 @@ from labkit.lang.ad.derivatives import Primal, Tangent
 from labkit.lang.ad.keys import quoted
 from labkit.lang.ad.mode import ADMode
 from labkit.lang.ad.tracer import Tracer
-from labkit.lang.ad.usage import UNKNOWN, UNUSED, ModeLaunch
+from labkit.lang.ad.usage import UNKNOWN, UNUSED
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.differentiation import Call
 from labkit.lang.fields.field import ScalarField
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.kernels.modes import ProgramOf
@@ -75,11 +76,10 @@ class FwdMode(ADMode):
     def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> Tangent:
         return Tangent(Primal.of(compilation, kernel, "dual"), program_of)
 
-    def run(self, launch: ModeLaunch) -> tuple[Number, ...]:
-        derivative: Tangent = launch.derivative
+    def run(self, derivative: Tangent, call: Call) -> tuple[Number, ...]:
         if self.param.leaf in derivative.differentiated:
-            self.usage.launches.append(launch)
-        return derivative.program.launch(launch.call.params, launch.call.arrays)
+            self.usage.launches.append((derivative, call, self.time))
+        return derivative.program.launch(call.params, call.arrays)
 
     def trace(self, value: Any, terms: Any = (), cell: Any = None, refusal: str | None = None) -> Tracer:
         refusals = (source.refusal for source, slope in terms if slope)

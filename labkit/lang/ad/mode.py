@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from labkit.base.errors import TaichiRuntimeError
 from labkit.base.scalars import Number
-from labkit.compiler.autodiff.footprint import FieldUse
+from labkit.compiler.autodiff.checks.sections import AxisIndex, Section
+from labkit.compiler.autodiff.footprint import FieldUse, Footprint
 from labkit.lang.ad import cells, ownership
 from labkit.lang.ad.breaks import GradientBreak
 from labkit.lang.ad.cells import Cells, Index
@@ -21,7 +22,7 @@ from labkit.lang.ad.escapes import user_line
 from labkit.lang.ad.grad_check import GradCheck
 from labkit.lang.ad.keys import Key, field_of, has_derivative, is_foreign_floats, keys_of, quoted
 from labkit.lang.ad.tracer import Tracer
-from labkit.lang.ad.usage import UNKNOWN, USED, ModeLaunch, Usage
+from labkit.lang.ad.usage import UNKNOWN, USED, Usage
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import hinted
 from labkit.lang.core.differentiation import Call, plain
@@ -46,7 +47,7 @@ class ADMode(ownership.ModeState, Mode):
         self.release()
 
     @abstractmethod
-    def run(self, launch: ModeLaunch) -> tuple[Number, ...]:
+    def run(self, derivative: Any, call: Call) -> tuple[Number, ...]:
         """Launch what was compiled in the kernel's place."""
 
     @abstractmethod
@@ -104,27 +105,53 @@ class ADMode(ownership.ModeState, Mode):
     # Launches
 
     def launch(self, derivative: Derivative, call: Call) -> tuple[Number, ...]:
-        for array in filter(is_foreign_floats, call.given) if self.escapes.first else ():
+        if call.given and self.escapes.first:
+            self._refuse_arrays(call)
+        for at in derivative.float_params:
+            if not self.escapes.is_constant(call.params[at]):
+                derivative, call = self._with_traced_arguments(derivative, call)
+                break
+        if call.given or derivative.may_break or self.breaks.broken or derivative not in self._launched:
+            self._follow(derivative, call)
+        self.time = time = self.time + 1
+        self._final_zero, changed = None, self.changed
+        for key in derivative.written_fields:
+            changed[key] = time
+        numbers = self.run(derivative, call)
+        return self._results(derivative, call, numbers) if numbers else numbers
+
+    def _refuse_arrays(self, call: Call) -> None:
+        for array in filter(is_foreign_floats, call.given):
             self.breaks.add_array(array, GradientBreak("", refusal=self.escapes.refusal("array")))
-        if derivative.float_params:
-            derivative, call = self._with_traced_arguments(derivative, call)
+
+    def _follow(self, derivative: Derivative, call: Call) -> None:
+        """Note what a launch does to derivatives. Repeating one on fields, with no breaks, adds nothing."""
         self.breaks.follow(derivative, call.given)
         self.note_exports()
-        self.time, self._final_zero = self.time + 1, None
-        if call.given or derivative not in self._launched:
+        if derivative not in self._launched:
             self._launched[derivative] = derivative.program.storages()
-            touches = (*derivative.reads, *derivative.writes)
-            self.use(key for touch in touches if touch.is_paired for key in keys_of(touch.key, call.given))
-        for write in derivative.writes:
-            for key in keys_of(write.key, call.given):
-                self.outputs.add(key)
-                self.changed[key] = self.time
-        numbers = self.run(ModeLaunch(derivative, call, self.time))
-        if not numbers:
-            return numbers
-        return tuple(
-            self._result(derivative, call, *each) for each in zip(numbers, derivative.results, strict=True)
-        )
+            self.outputs.update(derivative.written_fields)
+            self.use(derivative.differentiated)
+        for at in range(len(call.given)):
+            if at in derivative.differentiated or at in derivative.written_sections:
+                keys = keys_of(at, call.given)
+                if at in derivative.differentiated:
+                    self.use(keys)
+                if at in derivative.written_sections:
+                    self.before_write(keys)
+                    self.outputs.update(keys)
+                    self.changed.update(dict.fromkeys(keys, self.time + 1))
+
+    def before_write(self, keys: Iterable[Key], section: Section = ()) -> None:
+        """Something other than a recorded kernel's store to a field is about to write this memory."""
+
+    def before_unrecorded(self, footprint: Footprint, call: Call) -> None:
+        """A kernel that is not differentiated is about to run."""
+
+    def before_assigning(self, field: ScalarField, index: Index) -> None:
+        """Python is about to write one cell, or with None all."""
+        is_plain = index and not field.numbering and not any(field.leaf.origin or ())
+        self.before_write([field.leaf], tuple(AxisIndex(None, at) for at in index or ()) if is_plain else ())
 
     def _with_traced_arguments(self, derivative: Derivative, call: Call) -> tuple[Derivative, Call]:
         found = ((at, self.source_of(call.params[at])) for at in derivative.float_params)
@@ -135,6 +162,11 @@ class ADMode(ownership.ModeState, Mode):
         self.pass_arguments([*sources.values()], arrays, derivative.uses_arguments)
         return derivative, call._replace(
             params=params, arrays=[*call.arrays, *arrays], given=[*call.given, arrays[0]]
+        )
+
+    def _results(self, derivative: Derivative, call: Call, numbers: Sequence[Number]) -> tuple[Number, ...]:
+        return tuple(
+            self._result(derivative, call, *each) for each in zip(numbers, derivative.results, strict=True)
         )
 
     def _result(self, derivative: Derivative, call: Call, number: Number, reads: list[FieldUse]) -> Any:
@@ -211,6 +243,7 @@ class ADMode(ownership.ModeState, Mode):
         elif self.escapes.first and field.dtype.is_float and is_foreign_floats(values):
             sources = [self.trace(0.0, refusal=self.escapes.refusal("array"))] * len(scalars)
         for scalar, source in zip(scalars, sources, strict=True):
+            self.before_assigning(scalar, index)
             self._assign(scalar, index, source, resets=are_numbers and not index)
 
     def _assign(
@@ -257,6 +290,7 @@ class ADMode(ownership.ModeState, Mode):
         return True
 
     def copy_constants(self, target: Field, source: Field) -> None:
+        self.before_write(scalar.leaf for scalar in target.scalar_fields())
         with differentiation.under(None):
             target.copy_from(source)
         for scalar in target.scalar_fields():

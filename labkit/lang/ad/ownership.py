@@ -45,6 +45,11 @@ class ModeState:
         self.written_elsewhere: set[Key] = set()
         self.time, self.breaks, self.escapes = 0, Breaks(self.kind), Escapes()
 
+    def writing_elsewhere(self, keys: list[Key]) -> None:
+        """Another thread, which calls this, is about to write this memory."""
+        self.written_elsewhere.update(keys)
+        self.changed.update(dict.fromkeys(keys, self.time))
+
     def is_elsewhere(self) -> bool:
         """Whether it was opened by another thread than the caller's."""
         return self.thread != this_thread()
@@ -160,5 +165,4 @@ class _FallbackListener(differentiation.Listener):
 
 def _tell_of_writes(keys: list[Any]) -> None:
     for mode in _modes_elsewhere():
-        mode.written_elsewhere.update(keys)
-        mode.changed.update(dict.fromkeys(keys, mode.time))
+        mode.writing_elsewhere(keys)

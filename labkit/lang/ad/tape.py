@@ -1,42 +1,37 @@
 """`ti.ad.Tape` records launches, and runs their gradients in reverse order when it ends."""
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labkit.base.errors import TaichiAssertionError, TaichiRuntimeError, describe
+from labkit.base.errors import TaichiAssertionError, TaichiRuntimeError
 from labkit.base.scalars import Number
-from labkit.compiler.autodiff.checks.audit import OVERWRITE_HINT, Checksum
+from labkit.compiler.autodiff.checks.sections import Section
+from labkit.compiler.autodiff.footprint import Footprint
 from labkit.compiler.ir.ops import Kernel
-from labkit.compiler.ir.places import base_name
+from labkit.lang.ad import checksums
 from labkit.lang.ad.cells import Cells, Index
-from labkit.lang.ad.derivatives import Primal, TapedKernel
+from labkit.lang.ad.derivatives import Derivative, Primal, TapedKernel
 from labkit.lang.ad.grad_check import GradCheck
-from labkit.lang.ad.keys import keys_of
+from labkit.lang.ad.keys import Key, field_of, keys_of, quoted
 from labkit.lang.ad.mode import ADMode
+from labkit.lang.ad.read_ranges import ReadRanges
 from labkit.lang.ad.tensors import TensorFlow, TensorLoss, with_present_gradients
 from labkit.lang.ad.tracer import Tracer
 from labkit.lang.ad.usage import UNUSED, USED, ModeLaunch
 from labkit.lang.core import differentiation
 from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.differentiation import Call
 from labkit.lang.fields.field import Field
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.frontend.compilation import Compilation
 from labkit.lang.kernels.modes import ProgramOf
 from labkit.runtime import config, tensors, workspace
 from labkit.runtime.storage.memory import Storage
-
-
-class _Recorded(NamedTuple):
-    """One launch on a tape. `params` ends in any random key. The audit must reproduce `checksums`."""
-
-    launch: ModeLaunch
-    params: tuple[Number, ...]
-    checksums: tuple[Number, ...]
 
 
 class Tape(ADMode):
@@ -85,10 +80,13 @@ class Tape(ADMode):
             raise TaichiAssertionError("a tape runs its gradients once, when its `with` block ends")
         self._evaluated, loss = True, _loss_field(self.loss)
         self.raise_pending()
+        self._note_routine_writes()
         with differentiation.under(None):
             loss.grad.fill(1)
-            for position, entry in reversed(list(enumerate(self._entries))):
-                self._reverse(entry, position) if isinstance(entry, _Recorded) else entry()
+            entries = self._entries
+            for position in reversed(range(len(entries))):
+                entry = entries[position]
+                self._reverse(entry, position) if isinstance(entry, tuple) else entry()
                 while self._reached and self._reached[0][1].position >= position:
                     self._reverse_tracer(heapq.heappop(self._reached)[1])
             for gradient, adjoint in reversed(self._late_inputs):
@@ -100,7 +98,10 @@ class Tape(ADMode):
 
     def release(self) -> None:
         super().release()
-        self._entries: list[_Recorded | Callable[[], object]] = []
+        self._entries: list[checksums.Entry] = []
+        self._checksums = checksums.Checksums(self._entries)
+        self._ranges, self._all_settled = ReadRanges(self._checksums), 0
+        self._routine: dict[Derivative, int] = {}  # The time of each one's last launch.
         self._reached: list[tuple[int, Tracer]] = []  # A heap of those with an adjoint, the latest first.
         self._late_inputs: list[tuple[Cells, NDArray[np.float64]]] = []
         self._tensors, self.check = TensorFlow(), None
@@ -110,58 +111,101 @@ class Tape(ADMode):
     def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> TapedKernel:
         return TapedKernel(Primal.of(compilation, kernel, "grad", self._strict), program_of)
 
-    def run(self, launch: ModeLaunch) -> tuple[Number, ...]:
-        derivative, call, params = launch.derivative, launch.call, tuple(launch.call.params)
+    def launch(self, derivative: Any, call: Call) -> tuple[Number, ...]:
+        """Most launches are routine: they repeat a kernel without arrays, and tell the tape nothing new."""
+        if derivative not in self._routine or self.breaks.broken or self.written_elsewhere:
+            return super().launch(derivative, call)
+        params = call.params
+        for at in derivative.float_params:
+            if not self.escapes.is_constant(params[at]):
+                return super().launch(derivative, call)
+        if not self._ranges.admit(derivative, params):
+            return super().launch(derivative, call)
+        self.time = self._routine[derivative] = time = self.time + 1
+        self._final_zero, launch = None, (derivative, call, time)
+        derivative.program.launch(params)
+        self._entries.append(launch)
+        self.usage.launches.append(launch)
+        return ()
+
+    def _note_routine_writes(self) -> None:
+        """Bring `changed` up to date."""
+        for derivative, time in self._routine.items():
+            for key in derivative.written_fields:
+                if self.changed[key] < time:
+                    self.changed[key] = time
+
+    def run(self, derivative: TapedKernel, call: Call) -> tuple[Number, ...]:
+        params, program, launch = call.params, derivative.program, (derivative, call, self.time)
+        defers = self._ranges.admit(derivative, params) and self.written_elsewhere.isdisjoint(
+            derivative.audited
+        )
         if call.given:
             self._tensors.follow(derivative, call)
         if derivative.draws:
-            key = workspace.current().random.next_key()
+            key = self._checksums.random_keys[self.time] = workspace.current().random.next_key()
             if call.plain:
-                call.plain.remember_key(params, key)
+                call.plain.remember_key(tuple(params), key)
             params = (*params, key)
+        if not defers:
+            program, params = derivative.recording, (*params, 0, 0)
         if self.check:
-            self.check.add_launch(derivative.program, (*params, 0, 0), call.arrays)
-        numbers: tuple[Number, ...] = derivative.program.launch((*params, 0, 0), call.arrays)
-        self._entries.append(_Recorded(launch, params, numbers[len(derivative.results) :]))
+            self.check.add_launch(program, params, call.arrays)
+        numbers = program.launch(params, call.arrays)
+        if not defers:
+            own = len(derivative.results)
+            numbers, self._checksums.taken[self.time] = numbers[:own], numbers[own:]
+        elif not (call.given or numbers or derivative.draws or derivative.may_break or self.check):
+            self._routine[derivative] = self.time
+        self._entries.append(launch)
         self.usage.launches.append(launch)
-        return numbers[: len(derivative.results)]
+        return numbers
 
     def add_gradient(self, gradient: Callable[[], object]) -> None:
         """Record a custom gradient, in place of kernels that were not recorded."""
-        self._blind_until = self.time
+        self._blind_until, self._all_settled = self.time, self._checksums.take(self._all_settled)
         self._entries.append(gradient)
 
-    def _reverse(self, entry: _Recorded, position: int) -> None:
-        derivative, call, time = entry.launch
-        may_differ = derivative.always_audits or time <= self._blind_until
-        if derivative.sums and (
-            may_differ or any(self.changed.get(key, 0) >= time for key in derivative.audited)
-        ):
-            found = derivative.checking.launch((*entry.params, 0, entry.checksums[0]), call.arrays)
-            for covered, then, now in zip(derivative.sums, entry.checksums[1:], found[1:], strict=True):
-                if then != now:
-                    raise TaichiAssertionError(self._overwrite_message(entry.launch, position, covered))
-        if derivative.gradient:
-            derivative.gradient.launch(entry.params, with_present_gradients(derivative, call))
+    def _reverse(self, launch: ModeLaunch, position: int) -> None:
+        derivative, call, time = launch
+        if time in self._checksums.taken or self.written_elsewhere:
+            self._audit(launch, position)
+        if gradient := derivative.gradient:
+            params = self._checksums.params_of(launch) if derivative.draws else call.params
+            gradient.launch(params, call.arrays and with_present_gradients(derivative, call))
 
-    def _overwrite_message(self, launch: ModeLaunch, position: int, covered: Checksum) -> str:
-        name, start = base_name(covered.places[0]), f"the gradient of `{launch.derivative.name}` needs"
-        if not covered.of_values:
-            problem = f"{start} the cells of `{name}` that were active here, but they have changed"
-            return describe(problem, covered.span, "activate the cells before this kernel runs")
-        read = map(launch.derivative.primal.keys.get, covered.places)
-        keys = {key for each in read for key in keys_of(each, launch.call.given)}
-        writers = dict.fromkeys(
-            write.where
-            for later in self._entries[position:]
-            if isinstance(later, _Recorded)
-            for write in later.launch.derivative.writes
-            if write.span and not keys.isdisjoint(keys_of(write.key, later.launch.call.given))
-        )
-        problem = f"{start} the values that this line read from `{name}`, but they were overwritten"
-        return describe(
-            f"{problem} (see {', '.join(writers)})" if writers else problem, covered.span, OVERWRITE_HINT
-        )
+    # Overwritten values
+
+    def before_write(self, keys: Iterable[Key], section: Section = ()) -> None:
+        self._ranges.before_write(dict.fromkeys(keys, (section,)))
+
+    def before_unrecorded(self, footprint: Footprint, call: Call) -> None:
+        self._ranges.before_write(footprint.written_sections, call.params)
+        for at, _ in enumerate(call.given):
+            if at in footprint.written_sections:
+                self.before_write(keys_of(at, call.given))
+
+    def writing_elsewhere(self, keys: list[Key]) -> None:
+        with checksums.lock:
+            new = set(keys) - self.written_elsewhere
+            super().writing_elsewhere(keys)  # Later launches that read them take their own checksums.
+            if new:
+                self._checksums.take(0, new)
+
+    def _audit(self, launch: ModeLaunch, position: int) -> None:
+        derivative, _, time = launch
+        with checksums.lock:
+            has_checksums = time in self._checksums.taken
+        if not has_checksums:
+            for key in self.written_elsewhere & derivative.audited:
+                problem = f"another thread wrote to {quoted(field_of(key))} while `{derivative.name}` read it"
+                raise TaichiRuntimeError(hinted(problem, "do that in the thread that runs the `with` block"))
+        elif (
+            derivative.always_audits
+            or time <= self._blind_until
+            or any(self.changed.get(key, 0) >= time for key in derivative.audited)
+        ):
+            self._checksums.compare(launch, position)
 
     # Python
 
@@ -195,6 +239,7 @@ class Tape(ADMode):
         self._entries.append(lambda: list(map(self._reach, sources, arrays[1].tolist())))
 
     def overwrite(self, where: Cells, source: Tracer | None, use: int | None, refusal: str | None) -> None:
+        self._note_routine_writes()
         uses = self.usage.of(where) if use is None else np.array([use])
         if use or uses.any():  # The gradient of an input that nothing has used can stay where it is.
             self._entries.append(partial(self._reverse_write, where.of("grad"), source, uses, refusal))

@@ -7,7 +7,7 @@ compute their indices again, and mark the cells.
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,12 +24,11 @@ UNUSED, UNKNOWN, USED = range(3)
 """What is known of a cell."""
 
 
-class ModeLaunch(NamedTuple):
-    """A launch under a mode. `call` has no tracers, and its last arrays carry the traced arguments."""
+ModeLaunch = tuple[Any, Call, int]
+"""A launch under a mode: its `Derivative`, its call and its time. A plain tuple is quick to make.
 
-    derivative: Any
-    call: Call
-    time: int
+The call has no tracers, and its last arrays carry the traced arguments.
+"""
 
 
 @dataclass

@@ -59,6 +59,9 @@ class Listener:
     An `index` names one cell, or with None all.
     """
 
+    variant: object = None
+    """What a `Mode` compiles in a kernel's place. Equal variants share compiled code."""
+
     def read(self, field: Any, index: tuple[int, ...] | None, value: Any) -> Any:
         """Python has read a value. Returns what Python gets in its place."""
         return value

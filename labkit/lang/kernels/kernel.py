@@ -15,6 +15,7 @@ from labkit.compiler.autodiff.prepare import MarkingBuilder
 from labkit.compiler.ir import ops
 from labkit.lang.core import differentiation, tracing
 from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.differentiation import Call
 from labkit.lang.fields.arrays import ArrayForm, ArrayType, as_launch_array, examine, launch_gradient
 from labkit.lang.fields.ndarray import Ndarray
 from labkit.lang.frontend import results
@@ -84,10 +85,10 @@ class Kernel(Decorated):
                 arrays, forms, sizes = self._examine_arrays(args, settings.on_gpu)
                 key = key, *forms
             listener = differentiation.active.get() or differentiation.fallback_listener
-            mode = listener if listener is not None and isinstance(listener, Mode) else None
+            mode: Any = None
             plain = None
-            if mode is not None:
-                plain, key = self._instances.get(key), (key, mode.variant)
+            if listener is not None and listener.variant is not None:
+                mode, plain, key = listener, self._instances.get(key), (key, listener.variant)
             instance = self._instances.get(key)
             if instance is None or not instance.is_current(args):
                 # Another thread may call `ti.init` meanwhile.
@@ -103,8 +104,9 @@ class Kernel(Decorated):
             if listener is None:
                 numbers = instance.program.launch(params, arrays)
             else:
-                given = [args[at] for at in self._arrays]
-                call = differentiation.Call(params, arrays, given, plain and plain.program, instance.info)
+                given = arrays and [*map(args.__getitem__, self._arrays)]
+                # This skips the Python-level constructor of the named tuple.
+                call = tuple.__new__(Call, (params, arrays, given, plain and plain.program, instance.info))
                 numbers = listener.launch(instance.program, call)
         except InternalError:
             raise
@@ -187,7 +189,8 @@ class Kernel(Decorated):
         else:
             with room_for_nesting():
                 program = mode.compile(compilation, ir, program_of)
-            is_current = _both(is_current, program.is_current)
+            if program.is_current is not None:
+                is_current = _both(is_current, program.is_current)
         watchers = [weakref.ref(watched, evict) for watched in (settings, *compilation.guards.watched)]
         addresses = [storage.address() for storage in compilation.addresses]
         return _Instance(program, is_current, converters, addresses, watchers, compilation.info())

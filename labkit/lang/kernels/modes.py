@@ -15,10 +15,11 @@ ProgramOf = Callable[[Kernel, Config], Program]
 
 
 class Mode(Listener, ABC):
-    """A listener that transforms the kernels that run under it. Equal `variant`s share compiled code."""
-
-    variant: object
+    """A listener that transforms the kernels that run under it. Its `variant` is not None."""
 
     @abstractmethod
     def compile(self, compilation: Compilation, kernel: Kernel, program_of: ProgramOf) -> Any:
-        """The object that `launch` will get. Like a `Program` it has `written_arrays`; also `is_current`."""
+        """The object that `launch` will get. Like a `Program` it has `written_arrays`.
+
+        Its `is_current` is a test of whether it is still valid, or None.
+        """

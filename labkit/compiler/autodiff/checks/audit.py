@@ -1,8 +1,9 @@
 """Finds out whether the cells that a gradient reads again still hold what the kernel read.
 
-The kernel returns a checksum of those reads, for each field and source line. Before its gradient runs,
-an audit kernel makes the same reads and nothing else, and must come to the same sums. This needs no
-shadow memory, and does not care who wrote to a field, nor whether the old values were put back.
+An audit kernel makes those reads and nothing else, and returns a checksum for each field and source line.
+Before the gradient runs, it must come to the same sums as before the cells could change. A recording kernel
+gives those first sums while it does the kernel's work. This needs no shadow memory, and does not care who
+wrote to a field, nor whether the old values were put back.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -38,17 +39,6 @@ class Checksum(NamedTuple):
     of_values: bool
 
 
-class Audit(NamedTuple):
-    """Both kernels take two more parameters: a zero, and the limit on the trips of a `while`.
-
-    `recording` is the kernel itself, and has as further results that limit and then the `sums`.
-    """
-
-    recording: Kernel
-    checking: Kernel | None
-    sums: list[Checksum]
-
-
 def _paths(region: Region, above: tuple[Op, ...] = ()) -> Iterator[tuple[Op, tuple[Op, ...]]]:
     """Every op, with the structures around it."""
     for op in region.ops:
@@ -61,37 +51,65 @@ def _sparse_loop(above: tuple[Op, ...]) -> ops.Parallel | None:
     return next((op for op in above if isinstance(op, ops.Parallel) and is_sparse(op.follows)), None)
 
 
-def audit(plan: ReversePlan, *, strict: bool) -> Audit:
-    """Build the recording and checking kernels. `strict` covers every read of a field with a gradient."""
-    kernel, activity, forced, sums = plan.kernel, plan.activity, set[Op](), dict[object, Checksum]()
-    groups: dict[Op, object] = {}
-    for op, above in _paths(kernel.body):
-        loop, is_watched = _sparse_loop(above), strict and getattr(op, "place", None) in activity.pairs
-        if isinstance(op, _READS) and (op in plan.needed or is_watched) and type(op.place) is not TablePlace:
-            groups[op] = op.span and op.span[:2], base_name(op.place), type(op)
-            sums.setdefault(groups[op], Checksum(op.span, [], isinstance(op, ops.Load))).places.append(
-                op.place
-            )
-            forced.update([op, *above])
-        elif loop and loop.follows and _is_felt_outside(op, loop, plan):
-            # More active cells do no harm while the iterations for them do nothing.
-            groups[op] = loop
-            sums.setdefault(loop, Checksum(loop.span, [loop.follows], of_values=False))
-            forced.update(above)
-    kept = slice_of(kernel.body, forced=forced).kept
-    extra = Param(u64, name="zero"), Param(i64, name="most_trips")
-    kernel = replace(kernel, params=(*kernel.params, *extra))
-    if not sums:
-        return Audit(remove_dead_code(Replay().run(kernel)), None, [])
-    tallies = (i64, *[u32] * len(sums))
-    recording = _Checksummer(groups, kept, extra, only_checks=False).run(
-        replace(kernel, results=kernel.results + tallies, checksums=len(tallies))
-    )
-    checking = replace(
-        kernel, name=f"{kernel.name}.audit", results=tallies, checksums=len(tallies), remarks=()
-    )
-    checking = _Checksummer(groups, kept, extra, only_checks=True).run(checking)
-    return Audit(remove_dead_code(recording), remove_dead_code(checking), list(sums.values()))
+class Audit:
+    """The checksums of a kernel. `strict` covers every read of a field with a gradient.
+
+    Its two kernels take two more parameters: a zero, and the limit on the trips of a `while`. Their last
+    results are that limit, which only the recording kernel finds, and then the `sums`.
+    """
+
+    def __init__(self, plan: ReversePlan, *, strict: bool) -> None:
+        self._kernel, pairs, forced, sums = (
+            plan.kernel,
+            plan.activity.pairs,
+            set[Op](),
+            dict[object, Checksum](),
+        )
+        self._groups: dict[Op, object] = {}
+        self.reads: list[ops.Access] = []
+        for op, above in _paths(plan.kernel.body):
+            loop, is_watched = _sparse_loop(above), strict and getattr(op, "place", None) in pairs
+            if (
+                isinstance(op, _READS)
+                and (op in plan.needed or is_watched)
+                and type(op.place) is not TablePlace
+            ):
+                group = self._groups[op] = op.span and op.span[:2], base_name(op.place), type(op)
+                sums.setdefault(group, Checksum(op.span, [], isinstance(op, ops.Load))).places.append(
+                    op.place
+                )
+                forced.update([op, *above])
+                if isinstance(op, ops.Load):
+                    self.reads.append(op)
+            elif loop and loop.follows and _is_felt_outside(op, loop, plan):
+                # More active cells do no harm while the iterations for them do nothing.
+                self._groups[op] = loop
+                sums.setdefault(loop, Checksum(loop.span, [loop.follows], of_values=False))
+                forced.update(above)
+        self.sums = list(sums.values())
+        self._kept = slice_of(plan.kernel.body, forced=forced).kept
+
+    @property
+    def needs_recording(self) -> bool:
+        """Whether the audit kernel cannot give the first sums, because it needs the limit on the trips."""
+        return any(isinstance(op, While) and not op.is_bounded for op in self._kept)
+
+    def recording(self) -> Kernel:
+        return self._with_sums(self._kernel, only_checks=False)
+
+    def checking(self) -> Kernel:
+        kernel = replace(self._kernel, name=f"{self._kernel.name}.audit", results=(), remarks=())
+        return self._with_sums(kernel, only_checks=True)
+
+    def _with_sums(self, kernel: Kernel, *, only_checks: bool) -> Kernel:
+        extra = Param(u64, name="zero"), Param(i64, name="most_trips")
+        tallies = (i64, *[u32] * len(self.sums))
+        kernel = replace(
+            kernel, params=(*kernel.params, *extra), results=kernel.results + tallies, checksums=len(tallies)
+        )
+        return remove_dead_code(
+            _Checksummer(self._groups, self._kept, extra, only_checks=only_checks).run(kernel)
+        )
 
 
 def _is_felt_outside(op: Op, loop: ops.Parallel, plan: ReversePlan) -> bool:
