@@ -10,7 +10,6 @@ from labkit.compiler.cpu.iteration_order import keep_iteration_order
 from labkit.compiler.cpu.maths import expand_maths
 from labkit.compiler.cpu.privatize import privatize
 from labkit.compiler.cpu.reassociation import chain_long_sums
-from labkit.compiler.cpu.reciprocals import share_reciprocals
 from labkit.compiler.cpu.refill import refill_lanes
 from labkit.compiler.cpu.scalar_loops import tighten_loops
 from labkit.compiler.cpu.vector_ops import VECTOR_FORM
@@ -28,6 +27,7 @@ from labkit.compiler.passes.define.barriers import order_memory_at_barriers
 from labkit.compiler.passes.define.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.define.local_arrays import place_local_arrays
 from labkit.compiler.passes.define.random import lower_random
+from labkit.compiler.passes.half_powers import take_roots
 from labkit.compiler.passes.lower_access import lower_access
 from labkit.compiler.passes.memory_order import remark_on_memory_order
 from labkit.compiler.passes.patches import has_meshes, visit_patches
@@ -35,6 +35,7 @@ from labkit.compiler.passes.quant.bit_vectorize import bit_vectorize
 from labkit.compiler.passes.quant.lowering import lower_quantized
 from labkit.compiler.passes.quant.word_loops import is_in_array, loop_over_words
 from labkit.compiler.passes.quant.words import Words
+from labkit.compiler.passes.reciprocals import share_reciprocals
 from labkit.compiler.passes.reductions.demote_atomics import demote_atomics
 from labkit.compiler.passes.reductions.hot_cells import sum_hot_cells
 from labkit.compiler.passes.simplify import simplify
@@ -176,6 +177,13 @@ _LOWERING = (
     ),
     Pass("lower_access", "accesses lowered", _lower_access, switches=("lower_access",), form=forms.LOWERED),
     Pass("simplify_after", "simplified again", lambda k, c: simplify(k), optional=True),
+    Pass(
+        "take_roots",
+        "half powers taken as roots",
+        lambda k, c: take_roots(k),
+        optional=True,
+        applies=lambda c: c.options.fast_math,
+    ),
     Pass(
         "share_reciprocals",
         "reciprocals shared",

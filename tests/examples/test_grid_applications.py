@@ -62,10 +62,12 @@ def test_convolution_is_the_dense_one_at_the_occupied_voxels(backend, grid):
     occupied = rng.random((8, 12, 4)) < 0.4
     occupied[4:, 4:8] = False
     weights, features = rng.standard_normal((3, 3, 3, 3, 2)), rng.standard_normal((occupied.sum(), 3))
-    layer = convolution.Convolution(occupied, weights, grid=grid)
-    layer.set_input(features)
-    layer.forward()
-    assert relative_error(layer.output(), references.dense_convolution(occupied, weights, features)) < 1e-6
+    expected = references.dense_convolution(occupied, weights, features)
+    for method in (convolution.ListedConvolution, convolution.Convolution):
+        layer = method(occupied, weights, grid=grid)
+        layer.set_input(features)
+        layer.forward()
+        assert relative_error(layer.output(), expected) < 1e-6
+        with pytest.raises(ValueError, match="features"):
+            layer.set_input(features[1:])
     assert not layer.y.to_numpy()[~occupied].any()
-    with pytest.raises(ValueError, match="features"):
-        layer.set_input(features[1:])

@@ -2,6 +2,7 @@
 
 import itertools
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from labkit.bench.baselines import rulebook_convolution
 from labkit.bench.measuring import median_ms, relative_error, with_knobs
 from labkit.bench.references import Array, dense_convolution
 from labkit.bench.report import Findings, Row
-from labkit.examples.convolution import SIDE, Convolution, random_layer
+from labkit.examples.convolution import SIDE, Convolution, ListedConvolution, random_layer
 
 _PUBLISHED_SPEEDUP = 13
 
@@ -25,15 +26,17 @@ def measure(small: bool) -> Findings:
     errors = []
     for shape, occupancy in itertools.product(("ball", "shell"), occupancies):
         occupied, weights, features = random_layer(n, occupancy, channels, hollow=shape == "shell")
-        case, layer = f"{shape}, {occupied.mean():.0%} occupied", _loaded(occupied, weights, features)
+        case = f"{shape}, {occupied.mean():.0%} occupied"
         rival = partial(rulebook_convolution(occupied, weights), features)
-        rows.append(Row("time, ms", case, median_ms(layer.forward)))
-        with with_knobs(threads=1):
-            speedup = median_ms(rival) / median_ms(layer.forward)
-        published = _PUBLISHED_SPEEDUP if occupancy == occupancies[0] else None
-        rows.append(Row("speed-up over a rulebook", case, speedup, published))
+        for method, suffix in ((Convolution, ""), (ListedConvolution, ", with lists")):
+            layer = _loaded(occupied, weights, features, method=method)
+            rows.append(Row(f"time{suffix}, ms", case, median_ms(layer.forward)))
+            with with_knobs(threads=1):
+                speedup = median_ms(rival) / median_ms(layer.forward)
+            published = _PUBLISHED_SPEEDUP if occupancy == occupancies[0] else None
+            rows.append(Row(f"speed-up over a rulebook{suffix}", case, speedup, published))
+            errors.append(relative_error(layer.output(), rival()))
         rows.append(Row("share of the active blocks that is occupied", case, _fill(occupied)))
-        errors.append(relative_error(layer.output(), rival()))
     rows.append(Row("relative error", "against the rulebook, at worst", np.max(errors), limit=1e-5))
     dense = _loaded(np.ones_like(occupied), weights, np.ones((n**3, channels)), grid="dense")
     rows.append(Row("time, ms", "dense grid, all occupied", median_ms(dense.forward)))
@@ -44,8 +47,10 @@ def measure(small: bool) -> Findings:
     return Findings(about, rows)
 
 
-def _loaded(occupied: Array, weights: Array, features: Array, grid: str = "pointer") -> Convolution:
-    layer = Convolution(occupied, weights, grid=grid)
+def _loaded(
+    occupied: Array, weights: Array, features: Array, grid: str = "pointer", method: Any = Convolution
+) -> Any:
+    layer = method(occupied, weights, grid=grid)
     layer.set_input(features)
     return layer
 

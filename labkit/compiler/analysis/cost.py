@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.calls import Call, Function
-from labkit.compiler.ir.int_info import constant
+from labkit.compiler.ir.int_info import constant, info_of
 from labkit.compiler.ir.local_arrays import LocalArray
 from labkit.compiler.ir.ops import Op, Region
 from labkit.compiler.ir.places import Place
@@ -30,6 +30,8 @@ def repeats(op: Op) -> int:
     """How often the regions of an op are likely to run."""
     if isinstance(op, ops.Loop | ops.For | ops.Parallel):
         trips = constant_trips(op)
+        if trips is None and isinstance(op, ops.For):
+            return min(max(info_of(op.args[1]).high - info_of(op.args[0]).low, 0), UNKNOWN_TRIPS)
         return UNKNOWN_TRIPS if trips is None else trips
     return op.runs if isinstance(op, Function) else int(not isinstance(op, ops.Scalarized))
 

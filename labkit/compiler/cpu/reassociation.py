@@ -6,6 +6,7 @@ where other arithmetic fills the wait. It runs before the maths functions, whose
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel, Op, Region
@@ -14,55 +15,53 @@ from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.schedule import cost_model
 
 
+class _Link(NamedTuple):
+    """The terms that one addition brings into the sum that ends in `last`, and whether each is negated."""
+
+    last: Op
+    terms: list[tuple[Op, bool]]
+
+
 def chain_long_sums(kernel: Kernel) -> Kernel:
     everything = list(kernel.body.walk())
     uses = Counter(arg for op in everything for arg in op.args)
-    terms = {
-        addition: part
-        for op in everything
-        for region in op.regions
-        for addition, part in _parts_to_chain(region, uses)
-    }
-    return remove_dead_code(_Chaining(terms).run(kernel)) if terms else kernel
+    links = dict(link for op in everything for region in op.regions for link in _links(region, uses))
+    return remove_dead_code(_Chaining(links).run(kernel)) if links else kernel
 
 
-def _parts_to_chain(region: Region, uses: Counter[Op]) -> Iterator[tuple[Op, list[Op]]]:
-    """Each addition whose right operand is a sum that should join the chain, with that sum's terms."""
+def _links(region: Region, uses: Counter[Op]) -> Iterator[tuple[Op, _Link]]:
+    """The additions and subtractions of each sum that joins many smaller sums, however it is nested."""
     arithmetic = [op for op in region.ops if type(op) is ops.Arith and op.dtype.is_float]
-    additions = [op for op in arithmetic if op.kind == "add"]
+    additions = [op for op in arithmetic if op.kind in ("add", "sub")]
+    differences = {op for op in additions if op.kind == "sub"}
     inner = {arg for op in additions for arg in op.args if uses[arg] == 1}.intersection(additions)
-    for last in additions:
-        links: list[Op] = [last] if last not in inner else []
-        while links and links[-1].args[0] in inner:
-            links.append(links[-1].args[0])
-        parts = {link: _terms(link.args[1], inner) for link in links}
-        nested = [(link, terms) for link, terms in parts.items() if len(terms) > 1]
-        if len(nested) >= cost_model.MIN_CHAINED_TERMS and cost_model.OPS_PER_CHAIN_LINK * sum(
-            map(len, parts.values())
-        ) <= len(arithmetic):
-            yield from nested
-
-
-def _terms(total: Op, inner: set[Op]) -> list[Op]:
-    terms, pending = [], [total]
-    while pending:
-        op = pending.pop()
-        if op in inner:
-            pending += reversed(op.args)
-        else:
-            terms.append(op)
-    return terms
+    for last in (op for op in additions if op not in inner):
+        links: dict[Op, _Link] = {}
+        pending: list[tuple[Op, bool]] = [(last, False)]
+        while pending:
+            op, negated = pending.pop()
+            operands = [*zip(op.args, (negated, negated != (op in differences)), strict=True)]
+            pending += [each for each in operands if each[0] in inner]
+            links[op] = _Link(last, [each for each in operands if each[0] not in inner])
+        joins = sum(not link.terms for link in links.values())
+        has_other_work = cost_model.OPS_PER_CHAIN_LINK * len(links) <= len(arithmetic)
+        if joins + 1 >= cost_model.MIN_CHAINED_TERMS and has_other_work:
+            yield from links.items()
 
 
 class _Chaining(Rewriter):
-    def __init__(self, terms: dict[Op, list[Op]]) -> None:
+    def __init__(self, links: dict[Op, _Link]) -> None:
         super().__init__()
-        self.terms = terms
+        self.links = links
+        self.totals: dict[Op, Op] = {}
 
     def rewrite(self, op: Op) -> Op | None:
-        if op not in self.terms:
+        if op not in self.links:
             return super().rewrite(op)
-        total = self.value(op.args[0])
-        for term in self.terms[op]:
-            total = self.b.add(total, self.value(term))
-        return total
+        b, (last, terms) = self.b, self.links[op]
+        for term, negated in terms:
+            if last in self.totals:
+                self.totals[last] = b.arith("sub" if negated else "add", self.totals[last], self.value(term))
+            else:
+                self.totals[last] = b.arith("neg", self.value(term)) if negated else self.value(term)
+        return self.totals[last]

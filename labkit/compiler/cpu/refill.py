@@ -36,9 +36,7 @@ def refill_lanes(kernel: Kernel, options: Options, target: Target) -> Kernel:
         assert isinstance(task, ops.Task)
         for nest in refills.candidates(task.loop) if task.loop else ():
             assert task.loop is not None
-            lanes = task.loop.plan.lanes or vectors.lane_count(
-                task.loop.body, None, target, is_nested=False, fast_math=options.fast_math
-            )
+            lanes = task.loop.plan.lanes or vectors.lane_count(task.loop.body, None, target, is_nested=False)
             refilled = _refilled(task, nest, lanes, options)
             if refilled.loop and refills.keeps_shared_loads(task.loop, refilled.loop, nest[-1].label):
                 task = refilled

@@ -10,6 +10,7 @@ from labkit.compiler.analysis.loop_patterns import is_left
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import info_of, linear_form
 from labkit.compiler.ir.ops import Kernel, Op, Region
+from labkit.compiler.ir.places import is_sparse
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.schedule import cost_model
@@ -42,6 +43,31 @@ def hoist_invariants(rewriter: Rewriter, loop: ops.Structure) -> None:
             rewriter.values[op] = rewriter.rewrite(op) or op
         else:
             varies.add(op)
+    rewriter.b.span = span
+
+
+def _hoist_fixed_loads(rewriter: Rewriter, loop: ops.Structure, written: frozenset[object]) -> None:
+    """Emit before a loop its loads of one dense cell that is not `written`, even those in its branches."""
+    inside = loop.body.walk()
+    local, invariant = {*inside, *loop.body.indices}, set[Op]()
+    local.update(index for op in inside for region in op.regions for index in region.indices)
+
+    def emit(op: Op) -> None:
+        if op in invariant:
+            invariant.remove(op)
+            for arg in op.args:
+                emit(arg)
+            rewriter.b.span = op.span
+            rewriter.values[op] = rewriter.rewrite(op) or op
+
+    span = rewriter.b.span
+    for op in inside:
+        is_fixed = type(op) is ops.Load and not is_sparse(op.place) and written.isdisjoint(op.effects().reads)
+        if (is_fixed or type(op) is ops.Arith) and local.isdisjoint(op.args):
+            local.remove(op)
+            invariant.add(op)
+            if is_fixed:
+                emit(op)
     rewriter.b.span = span
 
 
@@ -81,16 +107,18 @@ class _Simplifier(Rewriter):
     changed_control = False
     serial_depth = 0
     shared: frozenset[object] = frozenset()  # The locals from outside that the open parallel loop writes.
+    written: frozenset[object] = frozenset()  # All that it writes, which another thread may do at any time.
 
     def rewrite(self, op: Op) -> Op | None:
         if not op.regions:
             return super().rewrite(op)
         match op:
             case ops.Parallel():
-                outer = self.shared
-                self.shared = outer | (op.effects().writes - set(op.body.walk()))
+                outer = self.shared, self.written
+                self.shared |= op.effects().writes - set(op.body.walk())
+                self.written |= op.effects().writes
                 super().rewrite(op)
-                self.shared = outer
+                self.shared, self.written = outer
                 return None
             case ops.If() if type(self.value(op.args[0])) is not ops.Const:
                 if not self.shared.isdisjoint(op.effects().writes):
@@ -107,6 +135,7 @@ class _Simplifier(Rewriter):
                 return None
             case ops.For() | ops.Loop():
                 hoist_invariants(self, op)
+                _hoist_fixed_loads(self, op, self.written | op.effects().writes)
                 self.serial_depth += 1
                 if isinstance(op, ops.For) and (trips := self.bounded_trips(*self.args(op))):
                     self.count_from_zero(op, trips)

@@ -50,8 +50,7 @@ USUAL_OPEN_TRIPS = 16
 
 # Lanes
 SMALL_BODY = 160  # Up to this size, two registers' worth of lanes hide latency without spilling.
-TINY_BODY = 12  # In a sum of up to this size, widening the terms would be much of the work.
-SHORT_ROW_VECTORS, LONG_ROW_VECTORS = 8, 64
+SHORT_ROW_VECTORS = 8
 MAX_GATHERING_LANES = 16  # A gather has code for each lane, so more would only take longer to compile.
 MAX_LANE_ARRAY_BYTES = 1024  # Of local arrays, of which each lane has its own in the first cache.
 MIN_LANES = 4  # Fewer do not repay a conflict test, or a strip for each sparse block.

@@ -1,7 +1,6 @@
 """Chooses the lanes of a vector loop, its unrolling, and the versions of its body. It looks at lowered IR."""
 
 from labkit.compiler.analysis import cost
-from labkit.compiler.analysis.loop_patterns import narrow_term
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.calls import Function, called_ops
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
@@ -27,7 +26,7 @@ def why_scalar(body: Region) -> str | None:
     return None
 
 
-def lane_count(body: Region, row: int | None, target: Target, *, is_nested: bool, fast_math: bool) -> int:
+def lane_count(body: Region, row: int | None, target: Target, *, is_nested: bool) -> int:
     """`row` is the extent of the innermost counter, if that is known."""
     native, size = target.vector_bytes // 4, cost.size(body)
     is_short = row is not None and native < row < cost_model.SHORT_ROW_VECTORS * native
@@ -38,10 +37,7 @@ def lane_count(body: Region, row: int | None, target: Target, *, is_nested: bool
         return native
     if _has_loaded_address(body):
         return min(2 * native, cost_model.MAX_GATHERING_LANES)
-    is_mostly_a_sum = fast_math and size <= cost_model.TINY_BODY and any(map(narrow_term, body.ops))
-    return (
-        4 * native if is_mostly_a_sum and (row or 0) >= cost_model.LONG_ROW_VECTORS * native else 2 * native
-    )
+    return 2 * native
 
 
 def stays_in_one_block(per_block: Region, rest: Region, cells: int) -> bool:

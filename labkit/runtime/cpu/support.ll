@@ -13,7 +13,7 @@
   [11 x i64]
 }
 
-@labkit_zeros = constant [1024 x i8] zeroinitializer, align 64
+@labkit_zeros = constant [4096 x i8] zeroinitializer, align 64
 @epoch = internal global i64 0, align 128      ; Counts the loops that have been shared.
 @gate = internal global i64 0, align 128       ; Bit 0: workers may join. Above it: how many have.
 @task = internal global ptr null, align 128

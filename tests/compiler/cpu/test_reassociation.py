@@ -5,8 +5,9 @@ import labkit as ti
 from tests.compiler.stages import Launch
 
 
+@pytest.mark.parametrize("spelling", ["+=", "reversed", "-=", "sum"])
 @pytest.mark.parametrize(("rows", "chained"), [(6, True), (1, False)])
-def test_products_join_one_chain_only_where_other_sums_hide_its_latency(rows, chained):
+def test_products_join_one_chain_only_where_other_sums_hide_its_latency(rows, chained, spelling):
     rng = np.random.default_rng(0)
     matrices, values = (
         rng.permutation(np.arange(2, 2 + 30 * rows)).reshape(10, rows, 3),
@@ -20,7 +21,14 @@ def test_products_join_one_chain_only_where_other_sums_hide_its_latency(rows, ch
         for i in y:
             total = ti.Vector.zero(ti.f32, rows)
             for k in ti.static(range(10)):
-                total += ti.Matrix(matrices[k].tolist()) @ x[i + k]
+                if ti.static(spelling == "+="):
+                    total += ti.Matrix(matrices[k].tolist()) @ x[i + k]
+                elif ti.static(spelling == "reversed"):
+                    total = ti.Matrix(matrices[k].tolist()) @ x[i + k] + total
+                elif ti.static(spelling == "-="):
+                    total -= ti.Matrix((-matrices[k]).tolist()) @ x[i + k]
+            if ti.static(spelling == "sum"):
+                total = sum([ti.Matrix(matrices[k].tolist()) @ x[i + k] for k in ti.static(range(10))])
             y[i] = total
 
     launch = Launch(convolve)

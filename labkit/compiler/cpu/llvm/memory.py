@@ -5,7 +5,7 @@ from labkit.compiler.cpu.llvm.arith import Arithmetic
 from labkit.compiler.cpu.llvm.text import FunctionText, Reg, element_type, suffix, vector_of
 
 ZEROS = Reg("ptr", "@labkit_zeros")
-_MAX_SHARED_DISTANCE = 512  # The widest load from there still ends within the zeros.
+_MAX_SHARED_DISTANCE = 3584  # The widest load from there still ends within the zeros.
 _HARDWARE_ATOMICS = {"add", "and", "or", "xor"}
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from labkit.base.errors import InternalError
-from labkit.base.scalars import DataType, f64, i64, u64, void
+from labkit.base.scalars import DataType, f64, i32, i64, u64, void
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.llvm import float_mode
 from labkit.compiler.cpu.llvm.annotations import OP_MARK
@@ -263,7 +263,9 @@ class _TaskPrinter:
         if not self.is_at_hand(base) or (base.dtype.bits < 64 and abs(displacement) >= 1 << 29):
             base, displacement = op.args[0], 0  # The base alone may have wrapped.
         start = self.value(base)
-        if base.lanes == 1 and type(base) is not ops.Const and info_of(base).low >= 0:
+        if isinstance(base, vector_ops.Permute) and _is_lane_of_pair(base) and self.is_at_hand(base.args[0]):
+            start = self.widened_lane(base.args[0], base.picks[0])
+        elif base.lanes == 1 and type(base) is not ops.Const and info_of(base).low >= 0:
             start = text.convert("zext", start, "i64")  # It is free, where extending the sign is not.
         pointer = memory.pointer(self.regs[op.place.buffer], start)
         if type(op) is ops.Read and op.args[1].lanes == base.lanes == 1:
@@ -292,6 +294,14 @@ class _TaskPrinter:
             whole = op.args[1].lanes == 1
             with text.only_if(guard if whole else None):
                 memory.write(pointer, None if whole else guard, self.value(op.args[2]))
+
+    def widened_lane(self, vector: Op, lane: int) -> Reg:
+        """One i32 of a vector, as an i64. Lanes leave the vector in pairs, which halves a gather's moves."""
+        text = self.text
+        pairs = text.convert("bitcast", self.value(vector), text.type(i64, vector.lanes // 2))
+        pair = text.extract(pairs, Reg("i32", str(lane // 2)), i64)
+        upper = pair if lane % 2 else text.binary("shl", pair, text.const(32, i64))
+        return text.binary("ashr", upper, text.const(32, i64))
 
     def statement(self, op: Op) -> None:
         text = self.text
@@ -378,6 +388,10 @@ def _as_index_test(op: ops.Arith) -> tuple[Op, ...] | None:
             if is_index and as_interval(last) == (narrow, 0, narrow.dtype.max):
                 return *others, index, size
     return None
+
+
+def _is_lane_of_pair(op: vector_ops.Permute) -> bool:
+    return op.lanes == 1 and op.dtype is i32 and op.args[0].lanes % 2 == 0
 
 
 def _is_rare(region: Region) -> bool:

@@ -16,14 +16,23 @@ def declare(op: LocalArray, lanes: Lanes) -> Op:
 
 
 def get(lanes: Lanes, array: Op, index: Op) -> Op:
-    return lanes.b.emit(GetAt(array.dtype, (array, _entries(lanes, array, index)), lanes=lanes.count))
+    b, entries = lanes.b, _entries(lanes, array, index)
+    if entries.lanes == 1 or lanes.target.has_mask_registers:
+        return b.emit(GetAt(array.dtype, (array, entries), lanes=lanes.count))
+    return vector_ops.permute(
+        b, [(b.emit(GetAt(array.dtype, (array, at))), 0) for at in lanes.scalars(entries)]
+    )
 
 
 def put(lanes: Lanes, array: Op, index: Op, value: Op) -> None:
+    b, entries = lanes.b, _entries(lanes, array, index)
     if lanes.mask is not None and index.lanes == 1:
-        value = lanes.b.select(lanes.mask, value, get(lanes, array, index))
-    arguments = (array, _entries(lanes, array, index), lanes.vector(value))
-    lanes.b.emit(SetAt(void, arguments, lanes=lanes.count))
+        value = b.select(lanes.mask, value, b.arith("opaque", get(lanes, array, index)))  # No masked store.
+    if entries.lanes == 1 or lanes.target.has_mask_registers:
+        b.emit(SetAt(void, (array, entries, lanes.vector(value)), lanes=lanes.count))
+        return
+    for at, each in zip(lanes.scalars(entries), lanes.scalars(value), strict=True):
+        b.emit(SetAt(void, (array, at, each)))
 
 
 def _entries(lanes: Lanes, array: Op, index: Op) -> Op:

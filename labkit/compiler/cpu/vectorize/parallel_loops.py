@@ -133,9 +133,7 @@ class ParallelLoops(Rewriter):
         if reason := vectors.why_scalar(loop.body):
             self.remark(Kind.NOT_VECTORIZED, reason=reason)
             return 1
-        return loop.plan.lanes or vectors.lane_count(
-            loop.body, row, self.target, is_nested=self.depth > 1, fast_math=self.options.fast_math
-        )
+        return loop.plan.lanes or vectors.lane_count(loop.body, row, self.target, is_nested=self.depth > 1)
 
     def without_walks(self, loop: ops.Parallel, known: list[int | None]) -> tuple[ops.Parallel, Region, int]:
         """The loop without what it can do once for each sparse block, that part, and the lanes."""

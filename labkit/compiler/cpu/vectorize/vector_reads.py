@@ -6,6 +6,8 @@ is a gather, in which each lane loads its neighbouring cells at once and the res
 
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from labkit.base.scalars import u1
 from labkit.compiler.cpu import vector_ops
@@ -32,25 +34,37 @@ class VectorReads:
     def __init__(self, lanes: Lanes, body: Region) -> None:
         self.lanes, self.b = lanes, lanes.b
         self.loaded: defaultdict[Buffer, dict[object, Op]] = defaultdict(dict)
+        self.forgotten: list[Buffer | None] = []
         # The constants that the body adds to each base address.
         self.neighbours: defaultdict[object, set[int]] = defaultdict(set)
         for op in body.walk():
             if type(op) is ops.Read:
                 base, displacement = split_constant(op.args[0])
-                self.neighbours[op.place.buffer, op.dtype, base].add(displacement)
+                self.neighbours[op.place.buffer, op.dtype.nbytes, base].add(displacement)
 
     def forget(self, buffer: Buffer | None = None) -> None:
         """Stop reusing the loads from a buffer that has been written. One load may cover several fields."""
+        self.forgotten.append(buffer)
         if buffer is None or buffer.kind == "array":
             self.loaded.clear()
         else:
             self.loaded.pop(buffer, None)
 
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        """A region reuses the loads before it, since it has no more active lanes. Its own end with it."""
+        outer, start = self.loaded, len(self.forgotten)
+        self.loaded = defaultdict(dict, {buffer: dict(loads) for buffer, loads in outer.items()})
+        yield
+        self.loaded, written = outer, set(self.forgotten[start:])
+        del self.forgotten[start:]
+        for buffer in written:
+            self.forget(buffer)
+
     def load(self, place: Place, offset: Op, count: int, guard: Op | None = None, scattered: int = 0) -> Op:
-        key = (place.dtype, offset, count, guard)
-        loaded = self.loaded[place.buffer]
+        args = (offset, guard or self.b.const(1, u1))
+        loaded, key = self.loaded[place.buffer], (place.dtype, count, *args)
         if key not in loaded:
-            args = (offset, guard or self.b.const(1, u1))
             loaded[key] = self.b.append(
                 ops.Read(place.dtype, args, place=place, lanes=count, scattered=scattered)
             )
@@ -69,8 +83,8 @@ class VectorReads:
             offset = base.shifted(displacement)
             if place.buffer.kind == "array" and offset.is_consecutive:
                 return self.load(place, b.add(*offset.parts[0]), lanes.count, lanes.active(guard))
-            if isinstance(place, FieldPlace) and (near := self.windows(place, offset, guarded=guarded)):
-                return b.select(guard, near, 0) if guarded else near
+            if isinstance(place, FieldPlace) and (near := self.windows(place, offset, guard)):
+                return b.select(guard, near, 0) if guard.lanes > 1 else near
         lanes.remark_scattered(Kind.GATHER, place, base)
         wanted = lanes.active(guard)
         if wanted is None:
@@ -80,8 +94,11 @@ class VectorReads:
         # The other lanes read at the start of the buffer, from one base for neighbours that fit there.
         around = self.displacements(op) or [displacement]
         fits = (around[-1] - around[0]) * place.dtype.nbytes < place.buffer.nbytes
-        safe = b.select(wanted, lanes.op(base), -(around[0] if fits else displacement))
-        value = self.gather(op, safe, displacement)
+        idle = -(around[0] if fits else displacement)
+        loaded, key = self.loaded[place.buffer], ("safe", base, guard, idle)
+        if key not in loaded:  # One that was chosen under a wider mask serves too, and shares its loads.
+            loaded[key] = b.select(wanted, lanes.op(base), idle)
+        value = self.gather(op, loaded[key], displacement)
         return b.select(guard, value, 0) if guarded else value
 
     def look_up(self, op: ops.Access, offset: Value, guard: Value) -> Value | None:
@@ -95,8 +112,8 @@ class VectorReads:
 
         return piecewise_ramp.for_each_distinct(b, (offset, guard), step, cost_model.MAX_RAMP_BASES)
 
-    def windows(self, place: FieldPlace, offset: PiecewiseRamp, *, guarded: bool) -> Op | None:
-        """Load register-sized windows and shuffle, if the lanes lie close enough for that."""
+    def windows(self, place: FieldPlace, offset: PiecewiseRamp, guard: Op) -> Op | None:
+        """Load register-sized windows and shuffle, if the lanes lie close. A scalar guard is applied."""
         b, lanes = self.b, self.lanes
         width = lanes.count if offset.is_consecutive else lanes.per_register(place.dtype)
         width = min(width, 1 << (max(max(at) - min(at) for at in offset.groups.values())).bit_length())
@@ -117,10 +134,10 @@ class VectorReads:
             start = starts[base][bisect_right(starts[base], at) - 1]
             start, count = (at, 1) if len(offset.groups[base]) == 1 else (start, width)
             first = b.add(base, start)
-            is_safe = not guarded and (lanes.mask is None or offset.is_consecutive)
-            picks.append(
-                (self.load(place, first, count, None if is_safe else self.inside(place, first)), at - start)
-            )
+            tests = [guard] if guard.lanes == 1 else []
+            if guard.lanes > 1 or not (lanes.mask is None or offset.is_consecutive):
+                tests.append(self.inside(place, first))
+            picks.append((self.load(place, first, count, b.all(tests)), at - start))
         return vector_ops.permute(b, picks)
 
     def inside(self, place: Place, first: Op) -> Op:
@@ -130,7 +147,7 @@ class VectorReads:
 
     def displacements(self, op: ops.Access) -> list[int]:
         """The sorted displacements of all the body's reads from the same base as this one."""
-        return sorted(self.neighbours[op.place.buffer, op.dtype, split_constant(op.args[0])[0]])
+        return sorted(self.neighbours[op.place.buffer, op.dtype.nbytes, split_constant(op.args[0])[0]])
 
     def gather(self, op: ops.Access, base: Value, displacement: int) -> Op:
         b, lanes, place = self.b, self.lanes, op.place
@@ -145,7 +162,7 @@ class VectorReads:
             return vector_ops.permute(
                 b, [(self.load(place, b.add(at, displacement), 1, None, lanes.count), 0) for at in addresses]
             )
-        key = (op.dtype, base, start, displacement - start)
+        key = (tile, base, start, displacement - start)
         if key not in self.loaded[place.buffer]:
             tiles = [self.load(place, b.add(at, start), tile, None, lanes.count) for at in addresses]
             rows = [
@@ -155,5 +172,6 @@ class VectorReads:
                 for row in range(tile)
             ]
             for column, value in enumerate(lanes.transposed(rows)):
-                self.loaded[place.buffer][op.dtype, base, start, column] = value
-        return self.loaded[place.buffer][key]
+                self.loaded[place.buffer][tile, base, start, column] = value
+        found = self.loaded[place.buffer][key]  # A struct's integers and floats come in one tile.
+        return found if found.dtype is op.dtype else b.arith("bitcast", found, dtype=op.dtype)

@@ -7,7 +7,8 @@ a vector field, are then combined.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from functools import partial, reduce
+from itertools import groupby, pairwise
 
 from labkit.base.scalars import u1, void
 from labkit.base.span import Span
@@ -170,6 +171,8 @@ class VectorWrites:
     def store_pieces(self, batch: _Batch, mask: Op | None) -> bool:
         b, pieces = self.b, self.pieces(batch, mask)
         if pieces is None and batch.kind and len(batch.values) > 1:
+            if mask is None and self.store_overlapping(batch, batch.kind):
+                return True
             # Lanes may collide only between cells, as in a stencil that scatters. A cell may have components.
             items = sorted(batch.values.items())
             for size in range(1, min(len(items), 5)):
@@ -184,6 +187,37 @@ class VectorWrites:
             guard = mask and permute(b, [(mask, lane) for _, lane in picks])
             self.store(batch, batch.places[picks[0][0]], b.add(base, start), value, guard)
         return pieces is not None
+
+    def store_overlapping(self, batch: _Batch, kind: str) -> bool:
+        """Combine a stencil's updates of one row in registers, if the lanes lie side by side.
+
+        A load that straddles two recent stores waits until both have reached the cache.
+        """
+        b, base, place = self.b, batch.base, next(iter(batch.places.values()))
+        if not isinstance(base, PiecewiseRamp) or len(base.groups) > 1 or not self.lanes.vector_loads:
+            return False
+        ((origin, offsets),) = base.groups.items()
+        step = offsets[1] - offsets[0]
+        if abs(step) != 1 or any(second - first != step for first, second in pairwise(offsets)):
+            return False
+        terms: defaultdict[int, dict[int, int]] = defaultdict(dict)  # By cell and displacement, the lane.
+        for displacement in batch.values:
+            for lane, at in enumerate(offsets):
+                terms[at + displacement][displacement] = lane
+        nothing = self.lanes.vector(b.const(semantics.identity(kind, place.dtype), place.dtype))
+        # The short runs are at the end that the last vector has written, and lie within one of its stores.
+        for run in _runs(sorted(-step * cell for cell in terms), self.lanes.per_register(place.dtype)):
+            cells = sorted(-step * at for at in run)
+            shifted = [
+                permute(
+                    b, [(value, terms[cell][at]) if at in terms[cell] else (nothing, 0) for cell in cells]
+                )
+                for at, value in batch.values.items()
+                if any(at in terms[cell] for cell in cells)
+            ]
+            total = reduce(partial(b.arith, kind), shifted)
+            self.store(batch, batch.places[next(iter(terms[cells[0]]))], b.add(origin, cells[0]), total)
+        return True
 
     def unmasked(self, batch: _Batch) -> None:
         b, lanes, base = self.b, self.lanes, batch.base

@@ -61,14 +61,14 @@ class _Vectorizer:
         return self.lanes.op(self.value(old))
 
     def flush_writes(self) -> None:
-        """Emit the buffered writes, before control flow splits."""
+        """Emit the buffered writes and drop the loads, before code that may touch any memory."""
         self.writes.flush()
         self.reads.forget()
 
     def region(self, region: Region, exit_label: Label | None) -> None:
         """Emit a region. Once all lanes have left, go on after `exit_label`, or else after the region."""
         b, lanes = self.b, self.lanes
-        with ExitStack() as rest:
+        with self.reads.nested(), ExitStack() as rest:
             for op in region.ops:
                 if not b.reachable:
                     break
@@ -87,7 +87,7 @@ class _Vectorizer:
                         exit_label = Label("skip")
                         rest.enter_context(b.block(exit_label))
                     self.leave_unless(any_lane(b, lanes.mask), exit_label)
-            self.flush_writes()
+            self.writes.flush()
 
     def leave_unless(self, condition: Op, label: Label) -> None:
         if constant(condition) == 0:
@@ -152,8 +152,11 @@ class _Vectorizer:
             case Call():
                 self.flush_writes()
                 vector_call(op, [*map(self.value, op.args)], self.lanes, self.divergence.varying)
-            case ops.Structure():
+            case ops.For() | ops.Loop():
                 self.flush_writes()
+                self.structure(op)
+            case ops.Structure():
+                self.writes.flush()
                 self.structure(op)
             case Fence():
                 self.flush_writes()
@@ -226,7 +229,7 @@ class _Vectorizer:
         return all_lanes(b, self.operand(condition))
 
     def leave(self, op: ops.Leave) -> None:
-        self.flush_writes()
+        self.writes.flush()
         if op in self.divergence.masked_leaves:
             left = self.left[op.label]
             self.b.set(left, self.b.arith("or", self.b.get(left), self.lanes.mask or self.b.const(1, u1)))

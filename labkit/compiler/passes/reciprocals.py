@@ -27,7 +27,7 @@ def share_reciprocals(kernel: Kernel) -> Kernel:
 def _has_root(op: Op, depth: int = 6) -> bool:
     if not isinstance(op, ops.Arith) or not depth:
         return False
-    keeps_it = op.kind in ("mul", "add", "max", "min")
+    keeps_it = op.kind in ("mul", "add", "max", "min", "abs")
     return op.kind in ("sqrt", "pow") or (keeps_it and any(_has_root(arg, depth - 1) for arg in op.args))
 
 
