@@ -14,6 +14,8 @@ from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
 from labkit.compiler.schedule import cost_model
 
+_SIGNS = {"add": (False, False), "sub": (False, True), "neg": (True,)}  # Whether each operand is negated.
+
 
 class _Link(NamedTuple):
     """The terms that one addition brings into the sum that ends in `last`, and whether each is negated."""
@@ -32,19 +34,20 @@ def chain_long_sums(kernel: Kernel) -> Kernel:
 def _links(region: Region, uses: Counter[Op]) -> Iterator[tuple[Op, _Link]]:
     """The additions and subtractions of each sum that joins many smaller sums, however it is nested."""
     arithmetic = [op for op in region.ops if type(op) is ops.Arith and op.dtype.is_float]
-    additions = [op for op in arithmetic if op.kind in ("add", "sub")]
-    differences = {op for op in additions if op.kind == "sub"}
+    additions = [op for op in arithmetic if op.kind in _SIGNS]
+    signs: dict[Op, tuple[bool, ...]] = {op: _SIGNS[op.kind] for op in additions}
     inner = {arg for op in additions for arg in op.args if uses[arg] == 1}.intersection(additions)
     for last in (op for op in additions if op not in inner):
         links: dict[Op, _Link] = {}
         pending: list[tuple[Op, bool]] = [(last, False)]
         while pending:
             op, negated = pending.pop()
-            operands = [*zip(op.args, (negated, negated != (op in differences)), strict=True)]
+            operands = [(arg, negated != flips) for arg, flips in zip(op.args, signs[op], strict=True)]
             pending += [each for each in operands if each[0] in inner]
             links[op] = _Link(last, [each for each in operands if each[0] not in inner])
-        joins = sum(not link.terms for link in links.values())
-        has_other_work = cost_model.OPS_PER_CHAIN_LINK * len(links) <= len(arithmetic)
+        binary = [link for op, link in links.items() if len(op.args) == 2]
+        joins = sum(not link.terms for link in binary)
+        has_other_work = cost_model.OPS_PER_CHAIN_LINK * len(binary) <= len(arithmetic)
         if joins + 1 >= cost_model.MIN_CHAINED_TERMS and has_other_work:
             yield from links.items()
 

@@ -28,9 +28,28 @@ def test_a_branch_reuses_the_tile_that_its_condition_gathered():
             if table[picks[i]].kind:
                 y[i] = table[picks[i]].mass
 
-    assert Launch(weigh, target=AVX2, lanes=8).ir("vectorized").count("read @table") == 8
+    assert Launch(weigh, target=AVX2, lanes=8).fast_path().count("read @table") == 8
     at = picks.to_numpy()
     np.testing.assert_array_equal(y.to_numpy(), (table.kind.to_numpy() * table.mass.to_numpy())[at])
+
+
+def test_idle_lanes_do_not_follow_a_far_offset_that_only_the_branch_makes_valid():
+    size, far = 1 << 26, (1 << 26) - 4
+    x, picks, y = ti.field(ti.f32, size), ti.field(ti.i32, 64), ti.field(ti.f32, 64)
+    picks.from_numpy(np.arange(64, dtype=np.int32) % 2 * far + 1)
+    x[1], x[far + 1] = 1, 2
+
+    @ti.kernel
+    def add_far():
+        for i in y:
+            at = ti.min(ti.max(picks[i], 0), size - 1)
+            total = x[at]
+            if at < 4:
+                total += x[at + far]
+            y[i] = total
+
+    add_far()
+    assert y.to_numpy().tolist() == [3, 2] * 32
 
 
 def test_a_write_in_a_branch_ends_the_reuse_after_it():

@@ -31,7 +31,7 @@ def test_only_a_loop_that_gathers_by_loaded_indices_takes_fewer_lanes(index, tar
     recipe = Launch(copy).program.executable.recipe
     kernel = dict(stages(recipe.kernel, recipe.options, target))["maths expanded"]
     (loop,) = (op for op in kernel.body.walk() if isinstance(op, ops.Parallel))
-    assert lane_count(loop.body, 4096, target, is_nested=False, fast_math=True) == lanes
+    assert lane_count(loop.body, 4096, target, is_nested=False) == lanes
 
 
 @pytest.mark.parametrize(("shift", "rounds", "is_one_block"), [(1, 0, True), (0, 0, False), (1, 4, False)])

@@ -391,7 +391,7 @@ def _as_index_test(op: ops.Arith) -> tuple[Op, ...] | None:
 
 
 def _is_lane_of_pair(op: vector_ops.Permute) -> bool:
-    return op.lanes == 1 and op.dtype is i32 and op.args[0].lanes % 2 == 0
+    return op.lanes == 1 and op.dtype is i32 and op.args[0].lanes % 4 == 0
 
 
 def _is_rare(region: Region) -> bool:

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from labkit.base.scalars import u1
 from labkit.compiler.cpu import vector_ops
@@ -33,7 +34,7 @@ def tile_size(lanes: Lanes, place: Place) -> int:
 class VectorReads:
     def __init__(self, lanes: Lanes, body: Region) -> None:
         self.lanes, self.b = lanes, lanes.b
-        self.loaded: defaultdict[Buffer, dict[object, Op]] = defaultdict(dict)
+        self.loaded: defaultdict[Buffer, dict[object, Any]] = defaultdict(dict)
         self.forgotten: list[Buffer | None] = []
         # The constants that the body adds to each base address.
         self.neighbours: defaultdict[object, set[int]] = defaultdict(set)
@@ -68,7 +69,8 @@ class VectorReads:
             loaded[key] = self.b.append(
                 ops.Read(place.dtype, args, place=place, lanes=count, scattered=scattered)
             )
-        return loaded[key]
+        found: Op = loaded[key]
+        return found
 
     def read(self, op: ops.Access, base: Value, displacement: int, guard: Op) -> Op:
         """The address is `base + displacement`, split as the op's own offset is."""
@@ -87,19 +89,24 @@ class VectorReads:
                 return b.select(guard, near, 0) if guard.lanes > 1 else near
         lanes.remark_scattered(Kind.GATHER, place, base)
         wanted = lanes.active(guard)
-        if wanted is None:
-            return self.gather(op, base, displacement)
-        if place.buffer.kind == "array":  # It may be empty, so no cell is safe to read.
+        if wanted is not None and place.buffer.kind == "array":  # It may be empty, so no cell is safe.
             return self.load(place, b.add(lanes.op(base), displacement), lanes.count, wanted)
-        # The other lanes read at the start of the buffer, from one base for neighbours that fit there.
+        value = self.gather(op, self.safe_base(op, base, displacement, guard), displacement)
+        return b.select(guard, value, 0) if guarded else value
+
+    def safe_base(self, op: ops.Access, base: Value, displacement: int, guard: Op) -> Value:
+        """A base from which all lanes may read. Those that want nothing read at the start of the buffer."""
+        place, wanted = op.place, self.lanes.active(guard)
         around = self.displacements(op) or [displacement]
         fits = (around[-1] - around[0]) * place.dtype.nbytes < place.buffer.nbytes
         idle = -(around[0] if fits else displacement)
-        loaded, key = self.loaded[place.buffer], ("safe", base, guard, idle)
-        if key not in loaded:  # One that was chosen under a wider mask serves too, and shares its loads.
-            loaded[key] = b.select(wanted, lanes.op(base), idle)
-        value = self.gather(op, loaded[key], displacement)
-        return b.select(guard, value, 0) if guarded else value
+        # One from a wider mask shares its loads. It serves nearby cells, which lie in the padding at worst.
+        nearby = (displacement + idle) * place.dtype.nbytes // (PADDING_BYTES // 2)
+        bases, key = self.loaded[place.buffer], (place.dtype.nbytes, base, guard, idle, nearby)
+        if key not in bases:
+            bases[key] = base if wanted is None else self.b.select(wanted, self.lanes.op(base), idle)
+        safe: Value = bases[key]
+        return safe
 
     def look_up(self, op: ops.Access, offset: Value, guard: Value) -> Value | None:
         """One step of a walk down a sparse tree, once for each block that the lanes are in."""
@@ -173,5 +180,5 @@ class VectorReads:
             ]
             for column, value in enumerate(lanes.transposed(rows)):
                 self.loaded[place.buffer][tile, base, start, column] = value
-        found = self.loaded[place.buffer][key]  # A struct's integers and floats come in one tile.
+        found: Op = self.loaded[place.buffer][key]  # A struct's integers and floats come in one tile.
         return found if found.dtype is op.dtype else b.arith("bitcast", found, dtype=op.dtype)
