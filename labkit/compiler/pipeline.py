@@ -187,7 +187,7 @@ _LOWERING = (
     Pass(
         "share_reciprocals",
         "reciprocals shared",
-        lambda k, c: share_reciprocals(k),
+        lambda k, c: share_reciprocals(k, flushes=not c.gpu),
         optional=True,
         applies=lambda c: c.options.fast_math,
     ),

@@ -14,14 +14,19 @@ from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
 
 
-def share_reciprocals(kernel: Kernel) -> Kernel:
+def share_reciprocals(kernel: Kernel, *, flushes: bool = False) -> Kernel:
+    """`flushes` says that the target turns subnormal results into zero."""
     runs = {
         run[0]: run
         for op in kernel.body.walk()
         if isinstance(op, ops.For | ops.Loop | ops.Parallel)
         for run in _runs(op.body)
     }
-    return remove_dead_code(_Sharing(runs).run(kernel)) if runs else kernel
+    return (
+        remove_dead_code(_Sharing(runs, flushes and not kernel.needs_subnormals).run(kernel))
+        if runs
+        else kernel
+    )
 
 
 def _has_root(op: Op, depth: int = 6) -> bool:
@@ -42,9 +47,9 @@ def _runs(region: Region) -> list[list[Op]]:
 
 
 class _Sharing(Rewriter):
-    def __init__(self, runs: dict[Op, list[Op]]) -> None:
+    def __init__(self, runs: dict[Op, list[Op]], flushes: bool) -> None:
         super().__init__()
-        self.runs = runs
+        self.runs, self.flushes = runs, flushes
         self.members = {op for run in runs.values() for op in run}
 
     def rewrite(self, op: Op) -> Op | None:
@@ -56,14 +61,32 @@ class _Sharing(Rewriter):
                 kind="mul", args=(ops.Arith(kind="mul", args=(x, y)), ops.Arith(kind="sqrt") as root)
             ):
                 divisor = b.mul(root.args[0], root) if x is y is root else divisor
-        factor = b.var("reciprocal", b.arith("div", 1, divisor))
-        dividends = [b.var("dividend", self.value(each.args[0])) for each in run]
-        # Outside this range the reciprocal overflows or is flushed, where the quotient may do neither.
-        tiny, size = float(np.finfo(op.dtype.numpy).tiny), b.arith("abs", divisor)
-        with b.if_(b.arith("or", b.arith("lt", size, tiny), b.arith("lt", 1 / tiny, size))):
-            b.set(factor, b.const(1, op.dtype))
-            for dividend in dividends:
-                b.set(dividend, b.arith("div", b.get(dividend), divisor))
-        for each, dividend in zip(run, dividends, strict=True):
-            self.values[each] = b.mul(b.get(dividend), b.get(factor))
+        factor, dividends = b.arith("div", 1, divisor), [self.value(each.args[0]) for each in run]
+        if (is_extreme := self.is_extreme(divisor)) is not None:
+            factor, *dividends = self.divided_if(is_extreme, divisor, factor, dividends)
+        self.values.update(zip(run, [b.mul(dividend, factor) for dividend in dividends], strict=True))
         return None
+
+    def is_extreme(self, divisor: Op) -> Op | None:
+        """Whether the reciprocal overflows or is flushed, where the quotient may do neither."""
+        b, tiny = self.b, float(np.finfo(divisor.dtype.numpy).tiny)
+        match divisor:
+            case ops.Arith(kind="sqrt") if divisor.dtype.bits >= 32:
+                return None
+            case ops.Arith(kind="mul", args=(square, ops.Arith(kind="sqrt", args=(same,)))) if (
+                square is same and self.flushes and divisor.dtype.bits >= 32
+            ):
+                # A flushed product is never subnormal, and this test need not wait for the root.
+                return b.arith("lt", 0.99 * tiny ** (-2 / 3), square)
+        size = b.arith("abs", divisor)
+        return b.arith("or", b.arith("lt", size, tiny), b.arith("lt", 1 / tiny, size))
+
+    def divided_if(self, condition: Op, divisor: Op, reciprocal: Op, dividends: list[Op]) -> list[Op]:
+        """The reciprocal and the dividends, or under the condition, 1 and the quotients."""
+        b = self.b
+        factor, *parts = [b.var("reciprocal", reciprocal), *(b.var("dividend", each) for each in dividends)]
+        with b.if_(condition):
+            b.set(factor, b.const(1, divisor.dtype))
+            for part in parts:
+                b.set(part, b.arith("div", b.get(part), divisor))
+        return [b.get(var) for var in (factor, *parts)]
