@@ -26,6 +26,7 @@ check: $(VENV)/installed-test
 
 # Refreshes the committed outputs at full size. Run it on a quiet machine.
 notebooks: $(VENV)/installed
+	PYTHONWARNINGS="error:The lesson expects another result" \
 	$(BIN)/jupyter nbconvert --to notebook --execute --inplace --coalesce-streams \
 		--ExecutePreprocessor.timeout=600 \
 		--ExecutePreprocessor.store_widget_state=False \

@@ -8,7 +8,7 @@ import argparse
 import importlib
 from collections.abc import Sequence
 
-COMMANDS = ("lab", "example", "run", "profile", "video", "gif", "diagnose", "bench")
+COMMANDS = ("lab", "grade", "example", "run", "profile", "video", "gif", "diagnose", "bench")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

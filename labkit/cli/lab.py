@@ -2,28 +2,10 @@
 
 import argparse
 import os
-import shutil
 import sys
 from pathlib import Path
 
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries the course inside the package; a clone has it beside the package.
-COURSE = _PACKAGE / "course" if (_PACKAGE / "course").is_dir() else _PACKAGE.parent / "notebooks"
 _FIRST_NOTEBOOK = "00_start/1_first_experiment.ipynb"
-
-
-def copy_course(folder: Path) -> list[Path]:
-    """Copy the files of the course that `folder` lacks, and list them."""
-    copied = []
-    for source in sorted(COURSE.glob("*/**/*")):
-        relative = source.relative_to(COURSE)
-        target = folder / relative
-        hidden = any(part.startswith((".", "__")) for part in relative.parts)
-        if source.is_file() and not hidden and not os.path.lexists(target):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, target)
-            copied.append(target)
-    return copied
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,14 +14,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.epilog = "Other options, written as --port=8890, go to JupyterLab."
     parser.add_argument("folder", metavar="FOLDER", nargs="?", type=Path, default=Path("labkit-course"))
+    parser.add_argument("--solutions", action="store_true", help="also copy the lessons with their solutions")
+    parser.add_argument(
+        "--course", metavar="FOLDER", type=Path, help="your own lessons, in place of labkit's"
+    )
     parser.set_defaults(passed_on=[])
 
 
 def run(given: argparse.Namespace) -> None:
+    from labkit.exercises.handout import COURSE, copy_course
+    from labkit.exercises.lessons import LessonError
+
     folder = given.folder.resolve()
     try:
-        copied = copy_course(folder)
-    except OSError as error:
+        copied = copy_course(folder, given.course or COURSE, solutions=given.solutions)
+    except (OSError, LessonError) as error:
         sys.exit(f"labkit: cannot copy the course to {folder}: {error}")
     print(f"The course is in {folder} ({len(copied)} new files).", flush=True)
     options = list(given.passed_on)

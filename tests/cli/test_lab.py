@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from labkit import cli
-from labkit.cli.lab import copy_course
+from labkit.exercises.handout import copy_course
 
 
 @pytest.fixture

@@ -98,6 +98,10 @@ class Counts:
     def tasks_of(self, kernel: str) -> list[TaskCounts]:
         return [task for key, task in self.tasks.items() if key.kernel == kernel]
 
+    def of_field(self, name: str) -> "Counts":
+        """Only the tallies that are charged to one field."""
+        return replace(self, tallies={key: each for key, each in self.tallies.items() if key.field == name})
+
     @property
     def kernels(self) -> pd.DataFrame:
         return self._frame(("kernel",))

@@ -1,0 +1,99 @@
+"""Runs students' notebooks against the course's checks."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from labkit.exercises.checks import Verdict
+from labkit.exercises.lessons import Cell, Lesson, LessonError, read_notebook, source_of, tag_of
+from labkit.exercises.runner import Limits, Stopped, running
+
+_MOST_CHARACTERS = 500
+
+
+class Grade(NamedTuple):
+    """A row of the CSV."""
+
+    notebook: str
+    lesson: str
+    exercise: str
+    points: int
+    status: str
+    message: str
+
+    def for_spreadsheet(self) -> list[str | int]:
+        return [_as_text(value) if isinstance(value, str) else value for value in self]
+
+
+def grade(path: Path, name: str, lessons: Sequence[Lesson], limits: Limits) -> list[Grade]:
+    """A row for each exercise of the notebook's lesson, or one row that says why there is none."""
+    try:
+        cells = [cell for cell in read_notebook(path)["cells"] if cell["cell_type"] == "code"]
+    except LessonError as error:
+        return [Grade(name, "", "", 0, "unreadable", str(error))]
+    lesson = _lesson_of(path, cells, lessons)
+    if lesson is None:
+        return [Grade(name, "", "", 0, "no exercises", "No cell has the tag of an exercise of the course.")]
+    verdicts = dict.fromkeys(lesson.checks, Verdict("missing", "No cell has this exercise's tag."))
+    verdicts |= _run(path.parent, list(_with_checks(cells, lesson)), limits)
+    return [
+        Grade(
+            name,
+            lesson.path.stem,
+            exercise,
+            int(it.status == "passed"),
+            it.status,
+            it.message[:_MOST_CHARACTERS],
+        )
+        for exercise, it in verdicts.items()
+    ]
+
+
+def _lesson_of(path: Path, cells: Sequence[Cell], lessons: Sequence[Lesson]) -> Lesson | None:
+    """The lesson that shares most exercises with the notebook. Its file's name breaks a tie."""
+    names = {tag_of(cell)[1] for cell in cells}
+
+    def likeness(lesson: Lesson) -> tuple[int, bool]:
+        return len(names & lesson.checks.keys()), lesson.path.stem in path.stem
+
+    return max((each for each in lessons if each.checks and any(likeness(each))), key=likeness, default=None)
+
+
+def _with_checks(cells: Sequence[Cell], lesson: Lesson) -> Iterator[tuple[str, str]]:
+    """The sources to run, each with the name of the exercise that it checks, if any.
+
+    The course's check runs once, at the last cell that has the exercise's name.
+    """
+    last = {tag_of(cell)[1]: at for at, cell in enumerate(cells)}
+    for at, cell in enumerate(cells):
+        role, name = tag_of(cell)
+        if role != "check":
+            yield source_of(cell), ""
+        if name in lesson.checks and last[name] == at:
+            yield "from labkit.exercises import check", ""
+            yield source_of(lesson.checks[name]), name
+
+
+def _run(folder: Path, sources: Sequence[tuple[str, str]], limits: Limits) -> dict[str, Verdict]:
+    verdicts: dict[str, Verdict] = {}
+    names = [name for _, name in sources if name]
+    if not names:
+        return verdicts
+    try:
+        with running(folder, {**os.environ, "LABKIT_SMALL": "1"}, limits) as runner:
+            for source, name in sources:
+                error, verdict = runner.run(source)
+                if name:
+                    verdicts[name] = verdict or Verdict("error", error or "The check gave no verdict.")
+                if len(verdicts) == len(names):
+                    break
+    except Stopped as stopped:
+        return dict.fromkeys(names, Verdict(stopped.status, str(stopped))) | verdicts
+    return verdicts
+
+
+def _as_text(value: str) -> str:
+    """A spreadsheet takes `=1+1` for a formula and `007` for a number, unless an apostrophe comes first."""
+    line = " ".join(value.splitlines())
+    return f"'{line}" if line and not (line[0].isalpha() or line[0] == "`") else line
