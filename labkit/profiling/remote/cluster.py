@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import pkgutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from distributed import Client, Future, KilledWorker, wait
 
 from labkit.profiling import jobs
 from labkit.profiling.counters.sources import Method
-from labkit.profiling.remote import worker
+from labkit.profiling.remote import identity, worker
 from labkit.profiling.remote.serialization import pack, pack_workload, unpack
 from labkit.profiling.results.measurement import Measurement
 from labkit.profiling.sandbox.isolation import Sandbox
@@ -40,6 +41,9 @@ class Cluster:
             )
         self._client, self._token = client, uuid.uuid4().hex
         self._workload = pack_workload(sandbox)
+        self._checked: set[str] = set()
+        if client.status == "running":
+            self._workers(may_wait=False)
         self._delivered: dict[str, Future[Any]] = {}
 
     def perform(self, job: Callable[..., jobs.Result], *args: Any) -> jobs.Result:
@@ -124,7 +128,7 @@ class Cluster:
         while True:
             if self._client.status != "running":
                 raise ConnectionError(f"the Dask client is {self._client.status}; the finished rows are kept")
-            if (alive := list(self._client.nthreads())) or not may_wait:
+            if (alive := self._check(list(self._client.nthreads()))) or not may_wait:
                 return alive
             if time.monotonic() > deadline:
                 raise ConnectionError(
@@ -132,12 +136,35 @@ class Cluster:
                 )
             time.sleep(_POLL_SECONDS)
 
+    def _check(self, addresses: list[str]) -> list[str]:
+        """Returns the workers that answer. Raises if one has another Python or labkit."""
+        if new := [address for address in addresses if address not in self._checked]:
+            # Only the standard library is sure to be there.
+            name = f"{identity.__name__}:IDENTITY"
+            answers = self._client.run(pkgutil.resolve_name, name, workers=new, on_error="return")
+            for address, answer in sorted(answers.items()):
+                if answer == identity.IDENTITY:
+                    self._checked.add(address)
+                elif not isinstance(answer, OSError):  # That is a worker which has just been lost.
+                    raise jobs.CannotSendError(_mismatch(address, answer))
+        return [address for address in addresses if address in self._checked]
+
     def _submit(self, address: str, call: _Call) -> Future[Any]:
         there = {"workers": [address], "pure": False}
         if address not in self._delivered:
             self._delivered[address] = self._client.submit(bytes, self._workload, **there)
         workload = self._delivered[address]
         return self._client.submit(worker.perform, self._token, workload, pack(call), **there)
+
+
+def _mismatch(address: str, answer: tuple[str, ...] | Exception) -> str:
+    if isinstance(answer, Exception):
+        problem = f"has an older labkit or none ({type(answer).__name__}: {answer})"
+    else:
+        theirs = " and ".join(each for each in answer if each not in identity.IDENTITY)
+        ours = " and ".join(each for each in identity.IDENTITY if each not in answer)
+        problem = f"has {theirs}, but this process has {ours}"
+    return f"the Dask worker {address} {problem}; install the same Python and labkit there, and restart it"
 
 
 def _outcome(future: Future[Any]) -> Any:

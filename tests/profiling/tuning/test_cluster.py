@@ -1,6 +1,9 @@
 """Sweeps on worker processes of a local cluster."""
 
+import importlib
 import os
+import runpy
+import shutil
 import socket
 import time
 
@@ -12,7 +15,8 @@ from IPython.core.error import UsageError
 import labkit as ti
 from labkit import viz
 from labkit.profiling import Experiment, load
-from labkit.profiling.remote import cluster
+from labkit.profiling.jobs import CannotSendError
+from labkit.profiling.remote import cluster, identity
 from labkit.profiling.verdicts.difference import View
 
 
@@ -194,3 +198,34 @@ def fill():
     assert lab.results.differs.fillna("").tolist() == ["x", "", ""]
     assert lab.results.host.isna().tolist() == [False, True, False]
     assert lab.difference(lab.measurements[0], "x", View()).unequal == 4
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ("IDENTITY = 'Python 3.99', IDENTITY[1]", r"has Python 3\.99, but this process has Python 3\.\d+;"),
+        ("IDENTITY = IDENTITY[0], 'labkit build 0'", r"has labkit build 0, but .* has labkit build \w{12};"),
+        ("del IDENTITY", r"has an older labkit or none \(AttributeError"),
+    ],
+)
+def test_a_worker_with_another_python_or_labkit_is_refused_by_name(client, change, complaint):
+    client.wait_for_workers(2)
+    address = max(client.nthreads())
+    client.run(lambda: exec(change, vars(identity)), workers=[address])
+    try:
+        with pytest.raises(CannotSendError, match=f"the Dask worker {address} {complaint}"):
+            Experiment(make_setup(), client=client, counters="off")
+    finally:
+        client.run(lambda: importlib.reload(identity) and None, workers=[address])
+
+
+def test_a_build_is_known_by_its_source_whatever_the_ends_of_its_lines(tmp_path):
+    def build():
+        return runpy.run_path(str(tmp_path / "labkit/profiling/remote/identity.py"))["IDENTITY"]
+
+    shutil.copytree(ti.__path__[0], tmp_path / "labkit", ignore=shutil.ignore_patterns("__pycache__"))
+    path = tmp_path / "labkit" / "magic.py"
+    path.write_bytes(path.read_text("utf-8").replace("\n", "\r\n").encode())
+    assert build() == identity.IDENTITY
+    path.write_text("")
+    assert build() != identity.IDENTITY
