@@ -181,8 +181,7 @@ def test_products_fuse_only_under_fast_math(code_of, monkeypatch, dtype, fast_ma
         for i in x:
             x[i] = a * x[i] + 1
 
-    output = nvrtc._output
-    monkeypatch.setattr(nvrtc, "_output", lambda program, name: output(program, name.replace("CUBIN", "PTX")))
+    monkeypatch.setattr(nvrtc, "_image", lambda program: nvrtc._call("getPTX", program))
     with options(fast_math=fast_math):
         ptx = code_of(step, 2).cubin.image.decode()
     # With an explicit rounding mode, the assembler may not fuse a product either.

@@ -10,7 +10,8 @@ from labkit.base.errors import InternalError, TaichiRuntimeError
 from labkit.compiler.native_lock import native_lock
 
 HEADER_NAME = "labkit.cuh"
-INSTALL_HINT = "install labkit with its `cuda` extra"
+INSTALL_HINT = "install labkit with its `cuda` extra, or with `cuda12` for CUDA 12"
+_FIRST_WITH_CACHE = 12, 9
 
 
 class CudaUnavailableError(TaichiRuntimeError):
@@ -45,51 +46,48 @@ def header() -> str:
 
 @functools.cache
 def _library() -> Any:
+    """CuPy's binding, which loads the NVRTC of the CUDA version that will run the code."""
     try:
-        nvrtc = importlib.import_module("cuda.bindings.nvrtc")
-        nvrtc.nvrtcVersion()  # Loads the shared library.
+        nvrtc = importlib.import_module("cupy.cuda").nvrtc
+        nvrtc.getVersion()  # Loads the shared library.
     except (ImportError, RuntimeError) as error:
         raise CudaUnavailableError(f"NVRTC is missing: {INSTALL_HINT}") from error
     return nvrtc
 
 
-def _call(name: str, *args: object) -> list[Any]:
+def _call(name: str, *args: object) -> Any:
     with native_lock:
-        status, *results = getattr(_library(), name)(*args)
-    if status:
-        raise InternalError(f"{name} gave {status!r}")
-    return list(results)
+        return getattr(_library(), name)(*args)
 
 
 def version() -> str:
-    return ".".join(map(str, _call("nvrtcVersion")))
+    return ".".join(map(str, _call("getVersion")))
 
 
 def architectures() -> list[int]:
-    return list(_call("nvrtcGetSupportedArchs")[0])
+    return list(_call("getSupportedArchs"))
 
 
-def _output(program: object, name: str) -> bytes:
-    output = bytearray(_call(f"nvrtcGet{name}Size", program)[0])
-    _call(f"nvrtcGet{name}", program, output)
-    return bytes(output)
+def _image(program: object) -> bytes:
+    return bytes(_call("getCUBIN", program)) + b"\0"  # CuPy drops the last byte, as if it ended a string.
 
 
 def compile_cubin(source: str, architecture: int) -> Cubin:
     """Compile CUDA C. Division, square roots and subnormals follow IEEE 754, as is NVRTC's default."""
-    headers = 1, [header().encode()], [HEADER_NAME.encode()]
-    (program,) = _call("nvrtcCreateProgram", source.encode(), b"kernel.cu", *headers)
-    # NVRTC's own cache would start the driver, which does not survive `fork`, and could skip ptxas's report.
-    options = [f"-arch=sm_{architecture}", "-std=c++17", "-lineinfo", "--no-cache", "--ptxas-options=-v"]
+    options = [f"-arch=sm_{architecture}", "-std=c++17", "-lineinfo", "--ptxas-options=-v"]
+    if _call("getVersion") >= _FIRST_WITH_CACHE:
+        # That cache would start the driver, which does not survive `fork`, and could skip ptxas's report.
+        options.append("--no-cache")
+    program = _call("createProgram", source, "kernel.cu", [header().encode()], [HEADER_NAME.encode()])
     try:
-        with native_lock:
-            (status,) = _library().nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
-        log = _output(program, "ProgramLog").decode(errors="replace").rstrip("\0")
-        if status:
-            raise InternalError(f"NVRTC rejects the generated code:\n{log}\n{source}")
-        return Cubin(source, _output(program, "CUBIN"), _resources(log), log)
+        _call("compileProgram", program, options)
+        log = _call("getProgramLog", program)
+        return Cubin(source, _image(program), _resources(log), log)
+    except _library().NVRTCError as error:
+        log = _call("getProgramLog", program)
+        raise InternalError(f"NVRTC rejects the generated code: {error}\n{log}\n{source}") from None
     finally:
-        _call("nvrtcDestroyProgram", program)
+        _call("destroyProgram", program)
 
 
 def _resources(log: str) -> dict[str, Resources]:

@@ -27,7 +27,8 @@ def open_gpu() -> "CupyDevice":
     try:
         device = CupyDevice(cupy)
     except cupy.cuda.runtime.CUDARuntimeError as error:
-        missing = "NVIDIA driver for CUDA 13" if error.status == _NO_DRIVER else "usable NVIDIA GPU"
+        driver = f"NVIDIA driver for CUDA {nvrtc.version().partition('.')[0]}"
+        missing = driver if error.status == _NO_DRIVER else "usable NVIDIA GPU"
         raise CudaUnavailableError(f"there is no {missing} ({error})") from None
     if device.target.architecture not in nvrtc.architectures():
         gpu = f"the {device.name}, an sm_{device.target.architecture}"
