@@ -5,9 +5,13 @@ from typing import NamedTuple
 
 
 def shown_file(file: str) -> str:
-    """A cell goes by its name in tracebacks, such as `Cell In[3]`, since its path is a temporary one."""
+    """A cell goes by its name in tracebacks, such as `Cell In[3]`, since its path is a temporary one.
+
+    IPython 7 has no such names.
+    """
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return " ".join((shell and shell.compile.format_code_name(file)) or [file])
+    name_of = shell and getattr(shell.compile, "format_code_name", None)
+    return " ".join((name_of and name_of(file)) or [file])
 
 
 class Span(NamedTuple):
