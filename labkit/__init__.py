@@ -68,7 +68,7 @@ from labkit.lang.api.types import (
     uint32,
     uint64,
 )
-from labkit.lang.core.diagnostics import PrecisionWarning
+from labkit.lang.core.diagnostics import KernelWarning, PrecisionWarning
 from labkit.lang.core.unavailable import missing_attribute as _missing_attribute
 from labkit.lang.fields.arranging import root
 from labkit.lang.fields.bitpacking import BitpackedFields

@@ -144,7 +144,8 @@ class _Reversal(Replay):
         if isinstance(op, ops.AtomicLocal) and op.kind == "add":
             self.contribute(value, adjoint)
         elif self.is_shared(self.adjoints[var]):
-            require_zero(b, adjoint, "a change other than `+=` to a local that iterations share", ORDER_HINT)
+            problem = "a change other than `+=` to a local that iterations share"
+            require_zero(b, adjoint, problem, f"for a sum, write `+=`; otherwise {ORDER_HINT}")
         else:
             self.contribute(value, adjoint)
             b.set(self.adjoints[var], b.const(0, var.dtype))

@@ -11,13 +11,21 @@ from labkit.compiler.ir.printer import print_ir
 from labkit.compiler.ir.simt import is_shared
 
 
+class InvalidIRError(InternalError):
+    """`op` is the first that breaks a rule."""
+
+    op: Op
+
+
 def verify(kernel: Kernel, form: Form) -> None:
     def visit(region: Region, visible: set[Op], labels: frozenset[Label], owner: Op | None) -> None:
         visible = visible | set(region.indices)
         for op in region.ops:
             unknown = "" if type(op) in form.allowed else f"{form.name} has no such op"
             if problem := unknown or _misplaced(op, region, visible, labels, owner) or _mistyped(op, kernel):
-                raise InternalError(f"{problem}: {op!r} from {op.span}\n{print_ir(kernel)}")
+                error = InvalidIRError(f"{problem}: {op!r} from {op.span}\n{print_ir(kernel)}")
+                error.op = op
+                raise error
             inner = labels | {op.label} if isinstance(op, ops.Labelled) else labels
             for nested in op.regions:
                 visit(nested, visible, frozenset() if isinstance(op, ops.Parallel | Function) else inner, op)

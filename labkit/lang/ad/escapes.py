@@ -15,8 +15,9 @@ from labkit.lang.core.diagnostics import hinted
 
 _LIBRARIES = ("labkit.lang.", "labkit.gui.", "labkit.io.", "numpy.", "contextlib")
 _HINT = (
-    "if it does depend on that, compute it in a kernel, or with operators and `ti.sin` and the like;"
-    " if not, read that value in a `ti.ad.no_grad` function"
+    "derivatives do not pass through NumPy, `math` or `float`. If this depends on that value, compute it"
+    " in a kernel, where a sum is `loss[None] += x[i]` in a loop, or with operators and `ti.sin` and the"
+    " like; if not, read that value in a `ti.ad.no_grad` function"
 )
 
 

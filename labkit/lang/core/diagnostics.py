@@ -6,7 +6,11 @@ from typing import Any
 from labkit.base.errors import TaichiRuntimeError, TaichiRuntimeTypeError, describe
 
 
-class PrecisionWarning(UserWarning):
+class KernelWarning(UserWarning):
+    """A line of a kernel is legal, but probably does not do what was meant."""
+
+
+class PrecisionWarning(KernelWarning):
     """An assignment in a kernel converts to a type that cannot hold every value."""
 
 

@@ -15,7 +15,7 @@ from labkit.compiler.ir.loop_plan import OPEN, LoopPlan
 from labkit.compiler.ir.ops import Op, Param
 from labkit.compiler.ir.places import Buffer, FieldPlace, Place, TablePlace
 from labkit.compiler.ir.remarks import Kind, Remark
-from labkit.lang.core.diagnostics import also, hinted
+from labkit.lang.core.diagnostics import KernelWarning, also, hinted
 from labkit.layouts.tree import Leaf, Node, TreeLayout
 from labkit.runtime.config import Config
 from labkit.runtime.storage.memory import Storage
@@ -65,7 +65,7 @@ class TracingContext(ABC):
         self.hints = LoopHints()
         self.thread_blocks: ThreadBlocks | None = None
         self.remarks: dict[Remark, None] = {}
-        self.warnings: dict[Span | None, str] = {}
+        self.warnings: dict[Span | None, KernelWarning] = {}
         self.trees: dict[Storage, Buffer] = {}
         self.addresses: dict[Storage, Param] = {}
         self.exempt: set[Leaf] = set()  # From activation on write.
@@ -109,8 +109,8 @@ class TracingContext(ABC):
     def remark(self, kind: Kind, **data: object) -> None:
         self.remarks[Remark.of(kind, self.b.span, None, **data)] = None
 
-    def warn(self, text: str) -> None:
-        self.warnings.setdefault(self.b.span, text)
+    def warn(self, text: str, kind: type[KernelWarning] = KernelWarning) -> None:
+        self.warnings.setdefault(self.b.span, kind(text))
 
     @contextmanager
     def nested(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ from labkit.lang.core.diagnostics import counted, hinted
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.declaring import component_names
 from labkit.lang.fields.field import Field, PlacedNode, index_into
-from labkit.lang.fields.shapes import AXIS_LETTERS
+from labkit.lang.fields.misuse import example_index
 from labkit.lang.fields.struct_field import StructField
 from labkit.lang.values import arithmetic
 from labkit.lang.values.arithmetic import Expr, to_op
@@ -42,8 +42,8 @@ def index_ops(key: Any, ndim: int, name: str) -> list[Op]:
     indices = flattened(key)
     if len(indices) != ndim:
         problem = f"`{name}` has {counted(ndim, 'axis', 'axes')} but is indexed with {len(indices)}"
-        example = ", ".join(AXIS_LETTERS[:ndim]) or "None"
-        raise TaichiIndexError(hinted(problem, f"give one index per axis, as in `{name}[{example}]`"))
+        advice = "give one index per axis, as in" if ndim else "its one cell is"
+        raise TaichiIndexError(hinted(problem, f"{advice} `{name}{example_index(ndim)}`"))
     return [index_op(index) for index in indices]
 
 

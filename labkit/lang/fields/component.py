@@ -98,9 +98,14 @@ class Component:
     def leaf(self) -> Leaf:
         if self._leaf is None:
             hint = "declare it with `shape=`, or place it, as in `ti.root.dense(ti.i, n).place(x)`"
-            if self.role:
-                hint = f"use `shape=` and `needs_{self.role}=True`, or call `ti.root.lazy_{self.role}()`"
-            problem = f"this {self.role or 'field'} has not been placed"
+            problem = "this field has no cells yet, because it has not been placed"
+            if kind := self.role:
+                problem = f"this field has no `{kind}` to hold its derivatives"
+                hint = (
+                    f"declare the field with `needs_{kind}=True`, as in"
+                    f" `ti.field(float, shape=n, needs_{kind}=True)`;"
+                    f" if you place it by hand, call `ti.root.lazy_{kind}()` after that"
+                )
             raise also(TaichiRuntimeError, AttributeError)(hinted(problem, hint))
         return self._leaf
 

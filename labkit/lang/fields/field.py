@@ -20,6 +20,7 @@ from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.core.unavailable import left_out
 from labkit.lang.fields import range_checks, transfers
 from labkit.lang.fields.component import DERIVATIVE_KINDS, Component, DerivativeKind, with_cell_access
+from labkit.lang.fields.misuse import NotAnArray, index_hint
 from labkit.lang.values import batched_writes, components, dtypes
 from labkit.lang.values.components import Shape
 from labkit.lang.values.matrix import Matrix, assemble, entries_for
@@ -45,7 +46,8 @@ def index_into(layout: Placement, key: Any) -> tuple[int, ...]:
         problem = f"a field takes integer indices, not {key!r}"
         raise TypeError(hinted(problem, "for slices, use `to_numpy()` and `from_numpy()`")) from None
     if len(index) != len(layout.shape):
-        raise IndexCountError(f"a field of shape {layout.shape} cannot take the index {list(index)}")
+        problem = f"a field of shape {layout.shape} cannot take the index {list(index) or [None]}"
+        raise IndexCountError(hinted(problem, index_hint(len(layout.shape))))
     if layout.contains(index):
         return index
     start = f", from {layout.origin}" if any(layout.origin) else ""
@@ -91,7 +93,7 @@ def _components(array: NDArray[Any]) -> list[NDArray[Any]]:
     return [array[..., at] for at in range(array.shape[-1])]
 
 
-class Field(ABC):
+class Field(NotAnArray, ABC):
     """An array of scalars, vectors or matrices. `element_shape` is that of one cell's value."""
 
     dtype: DataType

@@ -14,6 +14,7 @@ from labkit.lang.core.diagnostics import also, hinted
 from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields import declaring
 from labkit.lang.fields.field import IndexCountError
+from labkit.lang.fields.misuse import index_hint, missing_array_member
 from labkit.lang.fields.shapes import axes, positive_sizes
 from labkit.lang.fields.snode import Root
 from labkit.lang.values import dtypes
@@ -55,7 +56,8 @@ class Ndarray:
         try:
             index: tuple[int, ...] = self.cells.checked_index(key)
         except IndexCountError:
-            raise TaichiIndexError(f"an ndarray of shape {self.shape} cannot take the index {key}") from None
+            problem = f"an ndarray of shape {self.shape} cannot take the index {key}"
+            raise TaichiIndexError(hinted(problem, index_hint(len(self.shape)))) from None
         return index
 
     def __getitem__(self, key: Any) -> Any:
@@ -129,7 +131,7 @@ class Ndarray:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            raise missing_attribute("ndarray", name)
+            raise missing_array_member("a `ti.ndarray`", name) or missing_attribute("ndarray", name)
 
 
 class ScalarNdarray(Ndarray):

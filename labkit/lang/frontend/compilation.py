@@ -8,19 +8,19 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from labkit.base.errors import InternalError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError
+from labkit.base.errors import InternalError, TaichiRuntimeError, TaichiSyntaxError, TaichiTypeError, describe
 from labkit.base.nesting import room_for_nesting
 from labkit.base.span import Span
 from labkit.compiler.autodiff.markers import MARKED_FORM
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import Buffer, Place
-from labkit.compiler.ir.verifier import verify
+from labkit.compiler.ir.verifier import InvalidIRError, verify
 from labkit.compiler.passes.link import link
 from labkit.lang.core import tracing
-from labkit.lang.core.diagnostics import PrecisionWarning, hinted
+from labkit.lang.core.diagnostics import KernelWarning
 from labkit.lang.core.differentiation import KernelInfo
 from labkit.lang.fields.arrays import ArrayArgument, ArrayForm, ArrayType
-from labkit.lang.frontend import errors, limits, results
+from labkit.lang.frontend import errors, limits, races, results
 from labkit.lang.frontend.branching import Exits
 from labkit.lang.frontend.frame import Frame, GuardedContext
 from labkit.lang.frontend.jumps import run_time_jumps
@@ -90,27 +90,33 @@ class Compilation(GuardedContext):
         kernel = ops.Kernel(
             self._kernel.__name__, tuple(params), self.buffers, types, self.b.body, tuple(self.remarks)
         )
+        self._warn(kernel)
         if self._real_calls.compiled:
             kernel = link(kernel)
         if self.ran_python or os.environ.get("LABKIT_VERIFY_IR"):
             self._verify(kernel)
-        for span, text in self.warnings.items():
-            assert span is not None
-            warnings.warn_explicit(text, PrecisionWarning, span.file, span.line)
         return kernel
+
+    def _warn(self, kernel: ops.Kernel) -> None:
+        with room_for_nesting():
+            for op, text in races.overwriting_assignments(kernel):
+                self.warnings.setdefault(op.span, KernelWarning(text))
+        for span, warning in self.warnings.items():
+            assert span is not None
+            warnings.warn_explicit(warning, type(warning), span.file, span.line)
 
     def _verify(self, kernel: ops.Kernel) -> None:
         try:
             with room_for_nesting():
                 verify(kernel, MARKED_FORM)
-        except InternalError as error:
+        except InvalidIRError as error:
             if not (self.ran_python and "is not visible" in str(error)):
                 raise
             problem = (
-                f"`{kernel.name}` uses a value outside the block that computed it, through a Python object"
+                "a Python list or object has carried this value outside the loop or `if` that computed it"
             )
             hint = "lists are filled while compiling; under a run-time `if` or loop, use a vector or a field"
-            raise TaichiSyntaxError(hinted(problem, hint)) from None
+            raise TaichiSyntaxError(describe(problem, error.op.span, hint)) from None
 
     def _compile(self, annotations: Sequence[Any], args: Sequence[Any], forms: Sequence[ArrayForm]) -> None:
         frame, signature = Frame(self, self._kernel, is_kernel=True), self._kernel.signature

@@ -34,7 +34,10 @@ def located(error: Exception, span: Span | None, calls: Sequence[tuple[str, Span
         problem = f"{type(error).__name__}: {problem}"
         if in_compiler or isinstance(error, errors.InternalError):
             kind, hint = errors.InternalError, "this is a bug in labkit"
-    if "Expr" in problem.replace("'", " ").split():
+    if "does not support ufuncs" in problem:
+        problem = "NumPy cannot take a value that is known only when the kernel runs"
+        hint = "use labkit's functions, such as `ti.sin`, and `ti.Vector(array)` for a NumPy array"
+    elif "Expr" in problem.replace("'", " ").split():
         problem = problem.replace("Expr", "run-time number")
         hint = hint or "use labkit's functions, such as `ti.sin`, and `ti.Vector(array)` for a NumPy array"
     lines = []

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from labkit.base.errors import TaichiSyntaxError, TaichiTypeError
 from labkit.base.scalars import DataType
 from labkit.lang.core.diagnostics import also, hinted
-from labkit.lang.frontend import access, builtins, intrinsics, overflow, text
+from labkit.lang.frontend import access, builtins, intrinsics, overflow, python_calls, text
 from labkit.lang.frontend.branching import Exits, merged, only_if
 from labkit.lang.frontend.chains import MAX_NESTED_ARMS, long_chain
 from labkit.lang.frontend.frame import Binding, Frame
@@ -380,7 +380,12 @@ def _call(frame: Frame, node: ast.Call) -> Any:
         return builtins.typed_value(callee, *args, **kwargs)
     if id(callee) in builtins.REPLACEMENTS:
         return builtins.REPLACEMENTS[id(callee)](*args, **kwargs)
-    return _call_python(frame, callee, args, kwargs)
+    python_calls.warn_of_changed_container(frame, node.func, callee)
+    try:
+        return _call_python(frame, callee, args, kwargs)
+    except Exception:
+        python_calls.explain_numpy_failure(callee, [*args, *kwargs.values()])
+        raise
 
 
 def _arguments(

@@ -37,10 +37,14 @@ class GuardedContext(TracingContext):
 
 
 class Binding(NamedTuple):
-    """What a name is bound to. If the name cannot be assigned, `fixed` describes it for the error."""
+    """What a name is bound to. If the name cannot be assigned, `fixed` describes it for the error.
+
+    `made_at` counts the regions, and the branches and loops, that were open when it was bound.
+    """
 
     value: Any
     fixed: str = ""
+    made_at: tuple[int, int] = (0, 0)
 
 
 @dataclass
@@ -88,7 +92,7 @@ class Frame:
     def lookup(self, name: str) -> Any:
         if binding := self.local(name):
             return binding.value
-        value, function = self._captured(name), self.callee.function
+        value, function = self.captured(name), self.callee.function
         if value is MISSING:
             hint = (
                 "a variable lives only in the block that first assigns it; assign it before the `if` or loop"
@@ -102,7 +106,8 @@ class Frame:
             self.trace.guards.global_name(function.__globals__, name, function)
         return value
 
-    def _captured(self, name: str) -> Any:
+    def captured(self, name: str) -> Any:
+        """What the name means outside the function. No guard is added."""
         function: Any = self.callee.function
         if name in function.__code__.co_freevars:
             return cell_value(function.__closure__[function.__code__.co_freevars.index(name)])
@@ -113,11 +118,11 @@ class Frame:
             case ast.Call(func=ast.Attribute(attr="static")):
                 return True
             case ast.Call(func=ast.Name(id=name)):
-                return self._captured(name) is static
+                return self.captured(name) is static
         return False
 
     def bind(self, name: str, value: Any, fixed: str = "") -> None:
-        self.scopes[-1][name] = Binding(value, fixed)
+        self.scopes[-1][name] = Binding(value, fixed, (self.trace.b.depth, self.trace.nesting))
 
     def declare(self, name: str, value: Any, fixed: str = "") -> None:
         """Start a variable with a copy of `value`. One that never changes needs no `Var`."""

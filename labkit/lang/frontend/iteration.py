@@ -16,7 +16,7 @@ from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.passes import dense
 from labkit.compiler.schedule.gpu_target import MAX_BLOCK_THREADS
 from labkit.lang.core import tracing
-from labkit.lang.core.diagnostics import also, hinted
+from labkit.lang.core.diagnostics import PrecisionWarning, also, hinted
 from labkit.lang.core.tracing import LoopHints, ThreadBlocks
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.caching import caching_of
@@ -90,7 +90,8 @@ def _bounds(values: list[Any]) -> list[Op]:
     trace, bounds = tracing.current(), []
     for value in values:
         if type_of(value).is_float:
-            trace.warn(hinted("the float bound of this loop is truncated", "convert it with `int(...)`"))
+            problem = "the float bound of this loop is truncated"
+            trace.warn(hinted(problem, "convert it with `int(...)`"), PrecisionWarning)
             value = Expr(to_op(value, i32))
         bounds.append(index_op(value))
     dtype = i64 if any(bound.dtype.bits == 64 for bound in bounds) else i32

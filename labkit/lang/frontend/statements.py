@@ -9,7 +9,9 @@ from typing import Any
 from labkit.base.errors import TaichiAssertionError, TaichiSyntaxError, TaichiTypeError
 from labkit.compiler.ir.ops import Label
 from labkit.lang.core.diagnostics import also, counted, hinted
+from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.field import Field
+from labkit.lang.fields.misuse import example_index
 from labkit.lang.frontend import iteration, results, text
 from labkit.lang.frontend.chains import long_chain
 from labkit.lang.frontend.expressions import (
@@ -94,9 +96,31 @@ def _target(frame: Frame, node: ast.expr) -> Reference:
         refuse_assignment(spelling(node), binding)
     if not isinstance(target, Reference):
         problem = f"`{spelling(node)}` cannot be assigned in a kernel"
-        hint = "kernels change their own variables, fields and arrays; keep a shared scalar in `x[None]`"
-        raise TaichiSyntaxError(hinted(problem, hint))
+        raise TaichiSyntaxError(hinted(problem, _how_to_assign(node, target)))
     return target
+
+
+def _how_to_assign(node: ast.expr, target: Any) -> str:
+    name = spelling(node)
+    if isinstance(target, Field | ArrayArgument):
+        return f"name one of its cells, as in `{name}{example_index(len(target.shape))}`"
+    hint = "a kernel changes only its own variables, fields and arrays"
+    if isinstance(target, int | float) and not isinstance(node, ast.Subscript):
+        declaration = f"{name} = ti.field({'float' if isinstance(target, float) else 'int'}, shape=())"
+        hint += f"; declare `{declaration}`, and write `{name}[None]`"
+    return hint
+
+
+def _warn_of_hidden_field(frame: Frame, target: ast.Name) -> None:
+    """`loss = ...` makes a variable. If nothing reads that, the field of the same name was meant."""
+    name = target.id
+    if frame.local(name) or not isinstance(field := frame.captured(name), Field):
+        return
+    nodes = ast.walk(frame.callee.source.definition)
+    is_read = any(isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Load) for n in nodes)
+    if not is_read and name != "_" and all(scalar.is_placed for scalar in field.scalar_fields()):
+        problem = f"this makes a new variable `{name}`, and leaves the field `{name}` as it is"
+        frame.trace.warn(hinted(problem, _how_to_assign(target, field)))
 
 
 def _assign_to(frame: Frame, target: ast.expr, value: Any) -> None:
@@ -110,6 +134,7 @@ def _assign_to(frame: Frame, target: ast.expr, value: Any) -> None:
         problem = f"a variable cannot hold {'a field' if isinstance(value, Field) else 'a string'}"
         raise TaichiTypeError(hinted(problem, f"name it with `{target.id} = ti.static(...)`"))
     else:
+        _warn_of_hidden_field(frame, target)
         assign_name(frame, target.id, value)
 
 

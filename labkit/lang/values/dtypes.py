@@ -73,6 +73,8 @@ def number(value: Any) -> Number:
         return differentiation.notify_computed("cast", float(differentiation.plain(value)), [value])
     if isinstance(value, NUMBERS):
         return int(value)
+    if hasattr(type(value), "refuse_as_number"):  # A field, which this module cannot import.
+        value.refuse_as_number()
     raise TaichiTypeError(f"expected a number, not a value of type `{type(value).__name__}`")
 
 

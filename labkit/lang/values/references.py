@@ -8,7 +8,7 @@ from labkit.base.scalars import DataType
 from labkit.compiler.ir.ops import Op
 from labkit.compiler.ir.places import Place
 from labkit.lang.core import tracing
-from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.diagnostics import PrecisionWarning, hinted
 from labkit.lang.values import arithmetic
 from labkit.lang.values.arithmetic import Expr, to_op
 from labkit.lang.values.components import DynamicIndex, Shape
@@ -70,7 +70,8 @@ class ScalarReference(Reference):
             source = value.dtype if type(value) is Expr else value
             problem = f"this assignment converts {source} to {self.dtype}, and may lose precision"
             tracing.current().warn(
-                hinted(problem, "a variable has the type of its first value; or use `ti.cast`")
+                hinted(problem, "a variable has the type of its first value; or use `ti.cast`"),
+                PrecisionWarning,
             )
         return to_op(value, self.dtype)
 

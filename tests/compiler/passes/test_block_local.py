@@ -158,6 +158,25 @@ def test_off_ignores_hints_and_auto_finds_what_is_reused():
     assert "`a` is cached for reading in 10 x 10 cells" in auto.notes and "`c`" not in auto.notes
 
 
+@pytest.mark.parametrize("hinted", [True, False], ids=["hinted", "auto"])
+def test_a_tile_that_is_too_large_gives_its_size(hinted):
+    a, b = ti.field(ti.f32), ti.field(ti.f32)
+    ti.root.pointer(ti.ij, 2).dense(ti.ij, 128).place(a, b)
+
+    @ti.kernel
+    def blur():
+        if ti.static(hinted):
+            ti.block_local(a)
+        for i, j in b:
+            b[i, j] = a[i - 1, j] + a[i + 1, j] + a[i, j - 1] + a[i, j + 1] + a[i, j]
+
+    notes = Launch(blur, bls="auto").notes
+    assert (
+        "`a` is not cached, because its tile of 130 x 130 cells does not fit: it needs 67,600 bytes" in notes
+    )
+    assert "`b` is not cached" not in notes
+
+
 @pytest.mark.parametrize(
     ("case", "reason"),
     [

@@ -49,7 +49,7 @@ def test_lazy_derivative_fields_and_one_placed_later():
     assert (shaped.grad[2].y, placed.grad[-2], placed.dual[-2], counts.grad) == (0, 0, 0, None)
     assert placed.grad.parent() is node
     for absent in (used.grad, shaped.dual):
-        with pytest.raises(ti.TaichiRuntimeError, match="has not been placed"):
+        with pytest.raises(ti.TaichiRuntimeError, match=r"has no `(grad|dual)`"):
             absent.to_numpy()
     gradient(loss, loss, lambda: cubes(used, loss))
     ti.root.dense(ti.i, 2).place(used.grad)

@@ -53,7 +53,6 @@ Syntax, Type, Compilation = ti.TaichiSyntaxError, ti.TaichiTypeError, ti.TaichiC
         ("x[0] = v[0]", Type, "a vector of 3 to a scalar"),
         ("a, b = v[0]", Syntax, "unpack"),
         ("a = [1, 2]; print(a[y[0, 0]])", Type, "ti.Vector"),
-        ("a = []\nif y[0, 0]:\n    a.append(x[0])\nx[1] = a[0]", Syntax, "outside the block"),
         ("a = 1; print(ti.static(a))", Compilation, "known while compiling"),
         ("a = ti.static(1); a = 2", Syntax, "compile-time"),
         ("a = x", Type, "ti.static"),

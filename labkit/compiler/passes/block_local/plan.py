@@ -16,6 +16,8 @@ from labkit.compiler.passes.block_local.footprints import Box, Footprints, cells
 from labkit.compiler.passes.local_storage import MAX_SHARED_BYTES, executions, refusals
 from labkit.compiler.schedule import cost_model
 
+_MOST_KNOWN_CELLS = 1 << 30  # An index of which nothing is known has a wider range than this.
+
 
 @dataclass(eq=False)
 class Tile:
@@ -90,6 +92,7 @@ class TilePlan:
         if not place.ndim:
             return "it has a single cell"
         footprint = self.footprints.of(accesses, MAX_SHARED_BYTES // place.dtype.nbytes)
+        footprint = footprint or self.footprints.of(accesses, _MOST_KNOWN_CELLS)  # To say how large it is.
         if footprint is None:
             problem = f"its indices are not known to stay within {MAX_SHARED_BYTES:,} bytes for a block"
             return f"{problem}; use smaller blocks, or `ti.assume_in_range`"
@@ -103,7 +106,13 @@ class TilePlan:
         needs_marks = key[-1] is not None and key not in self._tiles
         nbytes = cells_of(box) * (place.dtype.nbytes + i32.nbytes * needs_marks)
         if nbytes > self._room:
-            return f"its tile of {_shape(box)} cells does not fit in a block's {MAX_SHARED_BYTES:,} bytes"
+            reason = (
+                f"its tile of {_shape(box)} cells does not fit: it needs {nbytes:,} bytes, and a block has"
+                f" {self._room:,} left; use smaller blocks"
+            )
+            if not wanted:  # `auto` is silent only about fields that would gain nothing.
+                self.remarks += refusals("block_local", [place], reason)
+            return reason
         self._room -= nbytes
         tile = self._tiles.setdefault(key, Tile(box, adds))
         tile.places.append(place)
