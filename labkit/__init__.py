@@ -151,11 +151,12 @@ from labkit.lang.values.functions import (
     tanh,
     zero,
 )
+from labkit.runtime.fusion.block import FusedBlock as _FusedBlock
 
 __version__ = (1, 7, 4)  # Of the language, which programs test. The package's metadata has labkit's own.
 
 kernel, func, real_func, pyfunc = _Kernel, _Func, _RealFunc, _PyFunc
-inv, Tape = Matrix.inverse, ad.Tape
+inv, Tape, fused = Matrix.inverse, ad.Tape, _FusedBlock
 MeshInstance, sparse_matrix_builder = Mesh, types.sparse_matrix_builder
 
 i, j, k, l = axes(0), axes(1), axes(2), axes(3)  # noqa: E741

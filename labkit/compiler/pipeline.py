@@ -27,6 +27,7 @@ from labkit.compiler.passes.define.barriers import order_memory_at_barriers
 from labkit.compiler.passes.define.bounds_checks import insert_bounds_checks
 from labkit.compiler.passes.define.local_arrays import place_local_arrays
 from labkit.compiler.passes.define.random import lower_random
+from labkit.compiler.passes.fuse_loops import fuse_loops
 from labkit.compiler.passes.half_powers import take_roots
 from labkit.compiler.passes.lower_access import lower_access
 from labkit.compiler.passes.memory_order import remark_on_memory_order
@@ -90,6 +91,10 @@ def _asks_for_bit_vectors(context: Context) -> bool:
     return any(isinstance(op, ops.Parallel) and op.bit_vectorize for op in context.source.body.walk())
 
 
+def _has_several_loops(context: Context) -> bool:
+    return sum(isinstance(op, ops.Parallel) for op in context.source.body.ops) > 1
+
+
 def _asks_for_tiles(context: Context) -> bool:
     plans = [op.plan for op in context.source.body.ops if isinstance(op, ops.Parallel)]
     return any(plan.tile for plan in (context.options.plan, *plans))
@@ -109,6 +114,7 @@ _TO_TASKS = (
         form=forms.DEFINED,
     ),
     Pass("simplify_before", "simplified", lambda k, c: simplify(k), optional=True),
+    Pass("fuse_loops", "loops fused", lambda k, c: fuse_loops(k), optional=True, applies=_has_several_loops),
     Pass("split_tasks", "tasks", lambda k, c: remark_on_memory_order(split_tasks(k)), form=forms.TASKS),
     Pass(
         "bound_loops",

@@ -76,7 +76,9 @@ def add_counts(sandbox: Sandbox, method: Method, measurement: Measurement, progr
             console_progress() as console,
         ):
             measurement.counts = counts = method.count(replay, progress or console)
-            executed = count_instructions(replay.run) if method.models_time and not replay.for_gpu else {}
+            # The model takes one launch at a time, and a fused block interleaves them.
+            has_model = method.models_time and not (replay.for_gpu or replay.is_fused)
+            executed = count_instructions(replay.run) if has_model else {}
         del replay  # Measuring the limits takes memory of its own.
         if executed:
             measurement.limits = limits = machine_limits(progress=progress)

@@ -188,6 +188,16 @@ _ALL = (
         offer=("none", *OPTIMIZATIONS),
         why_inert=lambda traits: "" if traits.kernels else "the step launches no kernel",
     ),
+    Knob(
+        "fuse",
+        "on runs the whole step in a ti.fused block, and off ignores the blocks that it has.",
+        parse=one_of("as_written", "off", "on"),
+        as_written=lambda config: config.fuse,
+        apply=lambda config, value: dataclasses.replace(config, fuse=value),
+        offer=("as_written", "on", "off"),
+        why_inert=lambda traits: "" if traits.kernels else "the step launches no kernel",
+        always_shown=False,
+    ),
     _plan_knob(
         "tile", "Runs each loop nest in tiles of this size, such as 32 or 16x64.", (8, 16, 32, 64, 128)
     ),

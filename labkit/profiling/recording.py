@@ -127,7 +127,10 @@ def _kernel_records(launches: Mapping[Program, int], trial: Trial) -> tuple[Kern
         KernelRecord(
             name=name,
             sources=_sources(programs[0]),
-            remarks=tuple(dict.fromkeys(remark for each in programs for remark in each.executable.remarks)),
+            remarks=(
+                *dict.fromkeys(remark for each in programs for remark in each.executable.remarks),
+                *(remark for remark in trial.fused_remarks or () if remark.get("kernel") == name),
+            ),
             listings=tuple(each.executable.recipe.listings for each in programs),
             cuda_c=tuple(each.executable.recipe.cuda_c for each in programs),
             time=Timing.of(trial.launch_seconds.get(name, [math.nan])),

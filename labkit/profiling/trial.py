@@ -11,6 +11,7 @@ from typing import Any
 from labkit.base.scalars import Number
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.places import FieldPlace, is_sparse
+from labkit.compiler.ir.remarks import Remark
 from labkit.compiler.ir.simt import is_shared
 from labkit.compiler.options import Options
 from labkit.lang.fields.arranging import Arrangement, arranging
@@ -36,6 +37,7 @@ from labkit.profiling.versions import VERSION, Version
 from labkit.runtime import config, workspace
 from labkit.runtime.backends import BACKENDS, Backend
 from labkit.runtime.cuda.arrays import Array
+from labkit.runtime.fusion.block import FusedBlock
 from labkit.runtime.launch_hook import LaunchHook, LaunchRunner, observing
 from labkit.runtime.program import Launch, Memory, Program
 from labkit.runtime.storage.memory import Storage
@@ -68,6 +70,13 @@ class _StepHook(LaunchHook):
         self.runner: LaunchRunner | None = None
         self.tree_writes = 0
         self.launches: list[tuple[Program, float]] = []
+        self.fused_remarks: dict[Remark, None] | None = None
+        """Those of the step's `ti.fused` blocks, if it has any."""
+
+    def entered_fused_block(self, block: FusedBlock) -> None:
+        if self.fused_remarks is None:
+            self.fused_remarks = {}
+        block.remarks = self.fused_remarks
 
     def allocated(self, storage: Storage) -> None:
         self._guard.allocated(storage)
@@ -127,6 +136,8 @@ class Trial:
         self.launch_seconds: dict[str, list[float]] = collections.defaultdict(list)
         self.timing_notes: dict[str, None] = {}
         """How it had to be timed, where that is not the usual way."""
+        self.fused_remarks: dict[Remark, None] | None = None
+        """Those of the step's `ti.fused` blocks, once it has been timed."""
         self.version: Version | None = settings.get(VERSION)
         """What it runs in place of the experiment's own workload."""
         self.outputs = sandbox.outputs
@@ -177,7 +188,7 @@ class Trial:
         self._declared = set().union(*map(storages_of, (*created.declared, *created.moved)))
         self._start = sandbox.inputs.again(budget)
         self._start.add(reached.parts)
-        self._hook = _StepHook(self._start, self._guard)
+        self._hook, self.fused_remarks = _StepHook(self._start, self._guard), None
         self.created, self._is_set_up = created, True
         return root, created
 
@@ -186,7 +197,7 @@ class Trial:
         root, created = self._set_up(budget)
         with self._entered():
             with arranging(self._preset) as created_by_step:
-                value = self._step()
+                value = self._call_step()
             if config.current().options != self.config.options:
                 raise RuntimeError("the step calls ti.init, which undoes the knobs; call it in the set-up")
             self._backend.synchronize()
@@ -367,20 +378,26 @@ class Trial:
         return self._run_from_start()
 
     def _without_hook_cost(self, seconds: float) -> float:
-        """Corrects the time of the latest run by one that bypasses the hook, if its launches were short."""
-        hook, launches = self._hook, self._hook.launches
+        """Corrects the time of the latest run by one that bypasses the hook, if its launches were short.
+
+        The hook times each launch alone, so a step with a `ti.fused` block always needs such a run.
+        """
+        hook, launches, is_fused = self._hook, self._hook.launches, self._hook.fused_remarks is not None
         programs = {program for program, _ in launches}
         is_regular = programs <= self.launches.keys() and _IRREGULAR not in self.timing_notes
-        if not is_regular or seconds > _SHORT_LAUNCH_SECONDS * len(launches):
+        if not is_fused and (not is_regular or seconds > _SHORT_LAUNCH_SECONDS * len(launches)):
             return seconds
         self._changed.restore(trees=not self._keeps_fields)
         hook.ignored, hook.launches = programs, []
         try:
             bare = self._run()
+            if is_fused and self.fused_remarks is None:  # That run has planned the blocks.
+                self._changed.restore(trees=not self._keeps_fields)
+                bare, self.fused_remarks = self._run(), hook.fused_remarks
         finally:
             hook.ignored, hook.launches = frozenset(), launches
         # The bounds keep noise from making a step shorter than its kernels.
-        return min(max(bare, sum(each for _, each in launches)), seconds)
+        return bare if is_fused else min(max(bare, sum(each for _, each in launches)), seconds)
 
     def _run_from_start(self) -> float:
         """As `_run`, for a run that should do what the first did."""
@@ -394,13 +411,17 @@ class Trial:
     def _launched(self) -> list[str]:
         return [program.name for program, _ in self._hook.launches]
 
+    def _call_step(self) -> object:
+        with FusedBlock() if self.config.fuse == "on" else contextlib.nullcontext():
+            return self._step()
+
     def _run(self) -> float:
         launches, synchronize = self._hook.launches, self._backend.synchronize
         launches.clear()
         with arranging(self._preset):
             synchronize()
             started = perf_counter()
-            self._step()
+            self._call_step()
             synchronize()
             seconds = perf_counter() - started
         # A step that makes its own fields or kernels compiles in every run.

@@ -32,6 +32,7 @@ class Config:
     offline_cache: bool = True
     cache_folder: Path | None = None
     kernel_profiler: bool = False
+    fuse: Literal["as_written", "on", "off"] = "as_written"  # The lab's: a block around the step, or none.
     reports_overflow: bool = False
     sparse_tree_bytes: int | None = None  # Overrides `memory.heap_limit`.
     loop_overrides: tuple[LoopOverride, ...] = ()  # Not an option, so that other kernels stay cached.

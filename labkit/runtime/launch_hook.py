@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container
 from contextlib import AbstractContextManager
+from typing import Any
 
 from labkit.base.scalars import Number
 from labkit.runtime import workspace
@@ -17,6 +18,8 @@ class LaunchHook:
 
     ignored: Container[Program] = frozenset()
     """Launches of these programs bypass the hook, and so cost no more than without it."""
+    takes_slabs = False
+    """In a `ti.fused` block, a hook gets each launch at once, or with this, the block's planned calls."""
 
     def launch(self, launch: Launch) -> tuple[Number, ...]:
         """Takes the place of each launch, and returns its results."""
@@ -28,6 +31,9 @@ class LaunchHook:
 
     def launched(self, program: Program, seconds: float) -> None:
         """A launch has finished without an error."""
+
+    def entered_fused_block(self, block: Any) -> None:
+        """A `ti.fused` block has begun."""
 
     def allocated(self, storage: Storage) -> None:
         """A tree has got its memory."""

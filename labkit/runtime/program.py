@@ -1,5 +1,6 @@
 """A kernel that is compiled and bound to the memory of its fields, and one launch of it."""
 
+import copy
 import operator
 import time
 import weakref
@@ -18,7 +19,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Buffer, is_sparse
 from labkit.compiler.passes.define.random import uses_random
-from labkit.runtime import launch_log, workspace
+from labkit.runtime import launch_log, pending, workspace
 from labkit.runtime.backends import BACKENDS, Binding
 from labkit.runtime.config import Config
 from labkit.runtime.cpu.executable import CpuExecutable
@@ -52,6 +53,9 @@ class Program:
     `internal` program reach neither the hook nor the kernel profiler.
     """
 
+    recordable: Any = None
+    """What a `ti.fused` block has found out about it."""
+
     def __init__(
         self,
         kernel: Kernel,
@@ -68,7 +72,7 @@ class Program:
         self.backend = BACKENDS[config.backend]
         trees = [buffer for buffer in kernel.buffers if buffer.kind == "tree"]
         arrays, written = kernel.buffers[len(trees) :], _written_buffers(kernel)
-        self._copies = [weakref.ref(storages[tree].copies, lambda _: on_release()) for tree in trees]
+        self._copies = [weakref.ref(storages[tree].allocation, lambda _: on_release()) for tree in trees]
         self._storages = [weakref.ref(storages[tree]) for tree in trees]
         self._written_trees = [weakref.ref(storages[tree]) for tree in trees if tree in written]
         self.written_arrays = [position for position, array in enumerate(arrays) if array in written]
@@ -83,6 +87,19 @@ class Program:
             _sparse_writers.add(self)
         self.compile_seconds = front_end_seconds + time.perf_counter() - started
         launch_log.compilations.append((self.name, front_end_seconds, self.compile_seconds))
+
+    def variant(self, kernel: Kernel, config: Config) -> "Program":
+        """Another kernel on the same fields, which writes no others."""
+        twin, started = copy.copy(self), time.perf_counter()
+        with collection_paused(), room_for_nesting():
+            twin.kernel, twin.config, twin.executable = kernel, config, self.backend.compile(kernel, config)
+        twin.binding = Binding(twin.executable, self.binding.writes_tree, self.written_arrays)
+        twin.recordable, twin.compile_seconds = None, time.perf_counter() - started
+        return twin
+
+    def trees(self) -> list[Any]:
+        """The `Copies` of each tree, or None if it has been freed."""
+        return [*map(operator.call, self._copies)]
 
     def storages(self) -> list[Storage]:
         """The trees that the kernel uses and that still exist."""
@@ -110,8 +127,16 @@ class Program:
             self.remember_key(tuple(params), key := workspace.current().random.next_key())
             params = (*params, key)
         self.launches += 1
-        hook = workspace.current().hook
-        if ((hook is None or self in hook.ignored) and not self._profiled) or self._internal:
+        space = workspace.current()
+        hook = space.hook
+        is_unseen = ((hook is None or self in hook.ignored) and not self._profiled) or self._internal
+        if space.fused_block:
+            may_wait = not self._internal if hook and hook.takes_slabs else is_unseen
+            if may_wait and space.fused_block.record(self, params, trees):
+                return ()
+        if pending.launches:
+            pending.run()
+        if is_unseen:
             return self.backend.launch(self.binding, params, trees, arrays)
         launch = Launch(self, params, trees, arrays)
         return hook.launch(launch) if hook is not None else launch.run()
@@ -132,6 +157,8 @@ class Launch:
     arrays: Sequence[Any]
     seconds: float = 0.0
     """What `run` measured. On a GPU it is the time between two device events."""
+    continues: bool = False
+    """Whether it is a further slab of a launch that has begun."""
 
     def run(self) -> tuple[Number, ...]:
         """Run the kernel to its end, time it, and return its results."""

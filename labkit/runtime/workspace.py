@@ -48,6 +48,8 @@ class Workspace:
     launch_log: LaunchLog = field(default_factory=LaunchLog)
     hook: Any = None
     """The `LaunchHook`, if there is one."""
+    fused_block: Any = None
+    """The `FusedBlock` that records this thread's launches, if there is one."""
     arrangement: Any = None
     """The `Arrangement` that chooses the trees of new fields, if they are not to be as written."""
     quantize: bool = True

@@ -14,6 +14,7 @@ from tests.fuzz.comparison import faults, ways, ways_on_one_thread
 from tests.fuzz.in_place import in_place_program
 from tests.fuzz.irregular import divergent_program, serial_program
 from tests.fuzz.programs import random_program
+from tests.fuzz.sequences import outcome, random_sequence
 from tests.fuzz.shrinking import shrunk
 
 
@@ -33,6 +34,9 @@ def main():
     parser.add_argument("--calls", action="store_true", help="move statements into real functions")
     parser.add_argument("--divergent", action="store_true", help="nests of loops that end at different times")
     parser.add_argument("--serial", action="store_true", help="serial loop nests that work in place")
+    parser.add_argument(
+        "--fused", action="store_true", help="sequences of launches, with and without a block"
+    )
     given = parser.parse_args()
     faulthandler.enable()
     os.environ["LABKIT_VERIFY_IR"] = "1"
@@ -41,6 +45,12 @@ def main():
         stream._opened = stream.Stream(Emulator(Path(folder)))
         for seed in range(given.first, given.end):
             print(f"seed {seed}", end="\r", file=sys.stderr, flush=True)  # In case it crashes.
+            if given.fused:
+                source = random_sequence(seed)
+                if outcome(source, seed, fused=True)[0] != outcome(source, seed, fused=False)[0]:
+                    failed.append(seed)
+                    print(f"# seed {seed}\n{source}", flush=True)
+                continue
             source, chosen = random_program(seed), ways(seed, cuda=seed % given.cuda_every == 0)
             if given.in_place:
                 source, chosen = in_place_program(seed), ways_on_one_thread(seed)

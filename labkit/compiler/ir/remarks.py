@@ -48,6 +48,15 @@ class Kind(Enum):
         "on a GPU that is a race, unlike `+=`"
     )
 
+    # Fusion
+    LOOPS_FUSED = (
+        "this loop is fused with the one on line {line}, so their fields pass through the caches once"
+    )
+    RUNS_AT_ONCE = "`{kernel}` runs at once, because {reason}"
+    DEAD_STORE = "`{kernel}` does not store `{field}` where a later launch overwrites it unread"
+    TILED_IN_TIME = "{count} launches, from one of `{kernel}`, run as a wavefront: a few rows of each in turn"
+    NOT_TILED = "a wavefront cannot take in a launch of `{kernel}`, because {reason}"
+
     # Lanes
     NOT_VECTORIZED = "the loop is not vectorized, because {reason}"
     INNER_LANES = "the lanes run along this inner loop, because the outer one {reason}"

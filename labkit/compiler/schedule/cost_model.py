@@ -18,6 +18,16 @@ OPS_PER_CHAIN_LINK = 8  # A fused multiply-add takes four cycles, in which this 
 # Real functions
 MAX_INLINED_SIZE = 100  # Around a call, the caller saves and restores its vector registers.
 
+# Fusion
+MIN_FUSED_BYTES = 1 << 22  # Of the fields that two loops share. Less stays in a cache between them.
+MAX_RECORDED_WORK = 1 << 32  # An interrupt waits for this much.
+RECORDING_WORK = 1 << 19  # The least that a launch counts as, which bounds how many wait.
+MAX_RECORDED_SCRATCH_BYTES = 1 << 16
+MIN_PLANNED_WORK = 1 << 20  # A shorter launch is not compiled again.
+MIN_WAVEFRONT_BYTES, MIN_WAVEFRONT_REUSE = 1 << 24, 1.2
+WAVEFRONT_BYTES, SLAB_BYTES = 1 << 22, 1 << 18  # Of all fields, for each thread.
+MAX_WAVEFRONT_STAGES = 64
+
 # Threads
 CHUNKS_PER_WORKER = 16
 LANES_GAIN = 4  # What vectors are taken to gain on work other than updates.

@@ -15,7 +15,7 @@ from labkit.lang.api.archs import Arch, choose_back_end, cpu, cuda
 from labkit.lang.core import tracing
 from labkit.lang.core.diagnostics import also
 from labkit.lang.values import dtypes
-from labkit.runtime import backends, config, random_stream, workspace
+from labkit.runtime import backends, config, pending, random_stream, workspace
 from labkit.runtime.cuda import stream
 from labkit.runtime.storage.memory import heap_limit
 
@@ -164,5 +164,6 @@ cfg = _CurrentSettings()
 
 
 def sync() -> None:
-    """Wait for kernels to finish, and raise the error of any. On the CPU, every call already does."""
+    """Wait for kernels to finish, and raise the error of any. On the CPU, only `ti.fused` leaves any."""
+    pending.run()
     stream.synchronize()

@@ -80,7 +80,7 @@ class TracingContext(ABC):
 
     def buffer(self, storage: Storage, name: str) -> Buffer:
         if storage not in self.trees:
-            self.trees[storage] = Buffer(name, "tree", storage.copies.nbytes)
+            self.trees[storage] = Buffer(name, "tree", storage.allocation.nbytes)
         return self.trees[storage]
 
     def place(self, part: Leaf | Node, tree: TreeMemory, name: str, component: str = "") -> FieldPlace:

@@ -292,6 +292,8 @@ class Field(NotAnArray, ABC):
             return
         mine, theirs = self.scalar_fields(), other.scalar_fields()
         is_alike = self.element_shape == other.element_shape and len(mine) == len(theirs)
+        if is_alike and listener is None and transfers.copy_in_fused_block(mine, theirs):
+            return
         if is_alike and all(each.placement.is_sparse and not each.numbering for each in (*mine, *theirs)):
             self.require_copyable(other)
             transfers.copy_sparse(mine, theirs)

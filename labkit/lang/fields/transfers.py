@@ -121,6 +121,20 @@ def copy_sparse(scalars: Scalars, sources: Scalars) -> None:
         _write(group, access.copy_sparse, scalar, (source.storage, source.placement))
 
 
+def copy_in_fused_block(scalars: Scalars, sources: Scalars) -> bool:
+    """Copy by kernels that the block records. Returns False outside one, or if the fields differ."""
+    pairs = list(zip(scalars, sources, strict=True))
+    are_alike = all((a.dtype, a.placement.limits) == (b.dtype, b.placement.limits) for a, b in pairs)
+    are_plain = all(_group(each) is None and not each.numbering for each in (*scalars, *sources))
+    if not (
+        access.is_recording() and are_alike and are_plain and len({*scalars, *sources}) == 2 * len(pairs)
+    ):
+        return False
+    for scalar, source in pairs:
+        access.copy_dense((scalar.storage, scalar.placement), (source.storage, source.placement))
+    return True
+
+
 def _group(scalar: Component) -> Hashable:
     """Equal for the members of a word, and for sparse fields that have the same cells. None if dense."""
     leaf = scalar.leaf

@@ -16,6 +16,11 @@ from labkit.profiling.tuning.patch import Patch
 from labkit.profiling.tuning.source_edits import CannotEditError, Edit, SourceFile, Sources, first_line
 from labkit.profiling.workload import Cell, Expression, Workload
 
+_FUSION_NOTES = {
+    "on": "# Put this line above the step's launches, and indent them:\nwith ti.fused():",
+    "off": "# Take the step's launches out of their `with ti.fused():` blocks.",
+}
+
 
 def patch_for(workload: Workload, trial: Trial, changes: Mapping[str, Any]) -> Patch:
     """`trial` has just run the workload under `changes`."""
@@ -28,6 +33,7 @@ def patch_for(workload: Workload, trial: Trial, changes: Mapping[str, Any]) -> P
             edits += list(_variable_edits(workload, name, spell(changes[name]), sources))
         except CannotEditError:
             notes.append(f"# In place of its value as written:\n{name} = {spell(changes[name])}")
+    notes += [_FUSION_NOTES[changes["fuse"]]] if changes.get("fuse") in _FUSION_NOTES else []
     if "arch" in changes or "threads" in changes:
         spans = (op.span for program in trial.launches for op in program.kernel.body.walk())
         files = [sources[name] for name in dict.fromkeys([home, *(span.file for span in spans if span)])]

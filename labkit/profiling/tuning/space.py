@@ -49,6 +49,8 @@ class Space:
         for loop in survey.loops if _LOOPS not in listed else ():
             for choice in (each for each in loop.values if key_of(each, ()) not in listed):
                 axes.append(Axis(choice, (None, *loop.values[choice]), (loop.name,), loop.kernels))
+        if survey.may_gain_by_fusing and "fuse" not in listed:
+            axes.append(Axis("fuse", ("as_written", "on")))
         for key, values in listed.items():
             distinct = {(type(value), repr(value)): value for value in (as_written[key], *values)}
             axes.append(Axis(key, list(distinct.values())))

@@ -10,6 +10,7 @@ from labkit.compiler.ir.loop_plan import OPEN, LoopPlan
 from labkit.compiler.ir.places import FieldPlace, is_sparse
 from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.passes.patches.order import slot_table
+from labkit.compiler.schedule import cost_model
 from labkit.lang.fields.arranging import declarations_of, why_immovable
 from labkit.lang.fields.field import Field
 from labkit.layouts.presets import parse_preset
@@ -43,6 +44,7 @@ _ORDERS = (
 _ORDERS_OF_VOLUMES = ("row_major", "column_major", "blocked:8", "pad:16", "blocked:16", "morton", "blocked:4")
 _GROUPINGS = ("soa", "aos", "aosoa:16", "aosoa:8")
 _BLOCK_DIMS = {"cpu": (4096, 256, 65536, 16), "cuda": (256, 128, 512, 64, 1024)}
+_MANY_LAUNCHES = 32
 _TILES, _TILES_OF_VOLUMES = (32, 16, 64), (8, 16, 32)
 _LANES = (16, 8, 32, 4, 1)
 _STRIDES = (Kind.FOLLOWS_ACROSS_MEMORY, Kind.RUNS_ACROSS_MEMORY)
@@ -80,6 +82,7 @@ class Survey(NamedTuple):
     declared: frozenset[str]
     loops: list[TunableLoop]
     strided: frozenset[str]
+    may_gain_by_fusing: bool = False
 
 
 def survey(sandbox: Sandbox, arches: Sequence[str]) -> Survey:
@@ -100,7 +103,14 @@ def survey(sandbox: Sandbox, arches: Sequence[str]) -> Survey:
             frozenset(
                 it.name for it in trial.launches for each in it.executable.remarks if each.kind in _STRIDES
             ),
+            "cpu" in arches and _may_gain_by_fusing(trial),
         )
+
+
+def _may_gain_by_fusing(trial: Trial) -> bool:
+    """Whether the step has many launches, or several on fields that a wavefront would suit."""
+    is_large = trial.outcome.memory_bytes >= cost_model.MIN_WAVEFRONT_BYTES
+    return trial.launches.total() >= (2 if is_large else _MANY_LAUNCHES)
 
 
 def _name(field: Field, named: Mapping[str, Field]) -> str:

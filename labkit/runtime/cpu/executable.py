@@ -46,6 +46,23 @@ class CpuExecutable:
         self._cleanups = (ctypes.c_void_p * (len(code.cleanups) + 1))(*(tasks[at] for at in code.cleanups))
 
     @property
+    def reports(self) -> bool:
+        """Whether its code has a print or a check."""
+        return bool(self._sites)
+
+    @property
+    def tasks_address(self) -> int:
+        return self._call[0].value or 0
+
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(self._need or ())
+
+    def scratch_addresses(self, start: int) -> list[int]:
+        """Those of its scratch buffers, in zeroed memory of its own."""
+        return [start + self._need.below + offset for offset in self._offsets] if self._need else []
+
+    @property
     def is_running(self) -> bool:
         return self._support.sites is self._sites
 

@@ -27,6 +27,7 @@ def module_text(target: Target) -> str:
             f'target triple = "{target.triple}"',
             files(__package__).joinpath("support.ll").read_text(encoding="utf-8"),
             files(__package__).joinpath("cold_calls.ll").read_text(encoding="utf-8"),
+            files(__package__).joinpath("batch.ll").read_text(encoding="utf-8"),
             _without_flushing(target),
             f"@workers = internal global [{MAX_THREADS} x %Worker] zeroinitializer, align 128",
             f"declare void @{hint}()",
@@ -60,6 +61,7 @@ class Support:
         self._code = LoadedCode(machine_code.object_code(text, host()), python, exports)
         self.addresses = addresses = {name: self._code.address(name) for name in exports}
         self.launch = ctypes.CFUNCTYPE(c_int64, c_void_p, c_void_p)(addresses["labkit_launch"])
+        self.run_batch = ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_void_p)(addresses["labkit_run_batch"])
         self._raise = ctypes.PYFUNCTYPE(None)(addresses["labkit_raise"])
         self._take_log = ctypes.PYFUNCTYPE(py_object)(addresses["labkit_take_log"])
         self._start_worker = ctypes.PYFUNCTYPE(c_int64, c_int64)(addresses["labkit_start_worker"])

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from labkit.base.errors import TaichiRuntimeError
 from labkit.compiler.ir.places import PADDING_BYTES
 from labkit.layouts.heap import DEVICE_HEAP_BYTES, UNIT_BYTES, Heap, Record
-from labkit.runtime import config, workspace
+from labkit.runtime import config, pending, workspace
 from labkit.runtime.cuda import stream
 from labkit.runtime.storage import free_memory
 from labkit.runtime.storage.device_copy import DeviceCopy, ShortenedCopy
@@ -270,6 +270,14 @@ class Storage:
 
     @property
     def copies(self) -> Copies:
+        """The memory, after any launches that a `ti.fused` block has recorded."""
+        if pending.launches:
+            pending.run()
+        return self.allocation
+
+    @property
+    def allocation(self) -> Copies:
+        """The memory, for a caller that will not look at its contents."""
         if self._copies is None:
             raise TaichiRuntimeError(f"this field has no memory any more, because {self._why_freed}")
         return self._copies
@@ -279,6 +287,11 @@ class Storage:
         if config.current().on_gpu:
             return self.copies.on_device(writes=False)
         return self.copies.on_host(writes=False).address
+
+    def announce_launch(self) -> None:
+        """One of labkit's own kernels is about to write. Unlike Python, it needs no earlier launch to end."""
+        if not self.alive or workspace.current().hook:
+            self.announce_write()
 
     def announce_write(self) -> Copies:
         copies = self.copies

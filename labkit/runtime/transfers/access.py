@@ -15,7 +15,7 @@ import numpy as np
 
 from labkit.base.scalars import Number
 from labkit.layouts.placement import Placement
-from labkit.runtime import config
+from labkit.runtime import config, workspace
 from labkit.runtime.cuda.arrays import Array, DeviceArray
 from labkit.runtime.storage.memory import Storage
 from labkit.runtime.transfers import dense, field_kernels
@@ -24,9 +24,19 @@ from labkit.runtime.transfers.field_kernels import Fields, run, run_on_gpu
 _CELLS_FILLED_BY_HOST = 1 << 10  # Uploading so few costs no more than a launch, and compiles nothing.
 
 
+def is_recording() -> bool:
+    """Whether a kernel would wait in a `ti.fused` block, where NumPy would have to end the wait."""
+    return workspace.current().fused_block is not None and config.current().backend == "cpu"
+
+
+def copy_dense(field: tuple[Storage, Placement], source: tuple[Storage, Placement]) -> None:
+    """Copy by a kernel, between plain fields of one type and one range of indices."""
+    run(field_kernels.copy_dense, [field, source], ())
+
+
 def fill(fields: Fields, values: Sequence[Number]) -> None:
     """Set the active cells."""
-    if not _are_plain(fields):
+    if not _are_plain(fields) or is_recording():
         run(field_kernels.fill, fields, values)
         return
     (storage, layout), value = fields[0], np.array(values[0], fields[0][1].dtype.numpy)

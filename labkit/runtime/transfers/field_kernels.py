@@ -133,6 +133,11 @@ def copy(k: KernelDraft) -> None:
                 k.store(targets, list(map(b.add, index, shifts)), values)
 
 
+def copy_dense(k: KernelDraft) -> None:
+    with k.active_cells() as index:
+        k.store(k.fields[:1], index, k.load(k.fields[1:], index))
+
+
 def find_outside(k: KernelDraft) -> None:
     b, dtype = k.b, k.layout.dtype
     wide, below = (f64, "lt") if dtype.is_float else (dtype, "le")
@@ -185,7 +190,7 @@ def run(
     settings, storage = config.current(), fields[0][0]
     backend = "cuda" if arrays and isinstance(arrays[0], DeviceArray) else settings.backend
     if writes:
-        storage.announce_write()
+        storage.announce_launch()
     programs = _programs.setdefault(storage, {})
     key = (build, *[id(layout) for _, layout in fields], backend, settings.options.threads)
     if key not in programs:

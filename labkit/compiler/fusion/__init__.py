@@ -1,0 +1,1 @@
+"""Analysis and scheduling across the launches of a `ti.fused` block."""

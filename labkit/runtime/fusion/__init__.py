@@ -1,0 +1,1 @@
+"""Records the launches of a `ti.fused` block, and runs them together."""

@@ -1,0 +1,133 @@
+"""`ti.fused`: a block whose launches are recorded, and run together when their results are needed."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+from labkit.base.locks import new_lock
+from labkit.base.nesting import room_for_nesting
+from labkit.base.scalars import Number
+from labkit.compiler.ir.remarks import Kind, Remark
+from labkit.compiler.schedule import cost_model
+from labkit.runtime import config, pending, workspace
+from labkit.runtime.fusion.batch import Batch
+from labkit.runtime.fusion.plan import Plan, optimized_plan, plain_plan
+from labkit.runtime.fusion.recordable import Recordable, recordable_of
+from labkit.runtime.program import Program
+
+_PLANS_KEPT = 8  # For each kernel that starts a sequence.
+
+
+class FusedBlock:
+    """Inside `with`, launches wait until the block ends or Python needs a result.
+
+    They may then run interleaved, without the stores that nothing reads. The fields end as they would without
+    the block. `notes` says what was done, and why not more.
+    """
+
+    def __init__(self) -> None:
+        self.remarks: dict[Remark, None] = {}
+        self._scopes: list[ExitStack] = []
+        self._work = 0.0
+
+    @property
+    def notes(self) -> list[str]:
+        return [*map(str, self.remarks)]
+
+    def __enter__(self) -> Self:
+        self._scopes.append(scope := ExitStack())
+        if config.current().fuse != "off":
+            outer = workspace.current()
+            scope.enter_context(workspace.using(fused_block=self))
+            if outer.hook:
+                outer.hook.entered_fused_block(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._scopes.pop():
+            try:
+                _queue.run()
+            finally:
+                if pending.launches:  # Planning was interrupted.
+                    _queue.run(plain_plan)
+
+    def record(self, program: Program, params: Sequence[Number], trees: list[Any]) -> bool:
+        """Returns False if the launch must run at once."""
+        found = program.recordable
+        if found is None:
+            with room_for_nesting():
+                found = program.recordable = recordable_of(program)
+        if type(found) is not Recordable:
+            self.remarks[found] = None
+            return False
+        for at, low, high in found.limits:
+            if not low <= params[at] <= high:
+                reason = "an argument may take it out of range"
+                self.remarks[Remark.of(Kind.RUNS_AT_ONCE, None, kernel=program.name, reason=reason)] = None
+                return False
+        work = found.work + (self._work if pending.launches else 0)
+        if work > cost_model.MAX_RECORDED_WORK:
+            _queue.run()
+            work = found.work
+        self._work = work
+        pending.launches.append((found, params, trees))  # The trees stay alive until it has run.
+        return True
+
+
+class _Queue:
+    """Runs `pending.launches`. Any thread may, and the others wait for it.
+
+    An interrupt may come between any two steps, so the native code itself marks the launches as done.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._done = new_lock(), ctypes.c_int64()
+        self._taken: list[Any] = []
+
+    def run(self, planner: Callable[[Sequence[Recordable]], Plan] = optimized_plan) -> None:
+        with self._lock:
+            self._drop_finished()
+            if not (launches := pending.launches[:]):
+                return
+            sequence, params, _ = zip(*launches, strict=True)
+            batch, space = _batch(sequence, planner), workspace.current()
+            if space.fused_block:
+                space.fused_block.remarks.update(batch.plan.remarks)
+            if not _are_pending(launches):
+                return  # A signal handler has needed them meanwhile.
+            if space.hook and space.hook.takes_slabs:
+                del pending.launches[: len(launches)]  # A counter's run is thrown away if it fails.
+                for launch in batch.launches(params):
+                    space.hook.launch(launch)
+                return
+            self._taken = launches
+            try:
+                batch.run(params, self._done)
+            finally:
+                self._drop_finished()
+
+    def _drop_finished(self) -> None:
+        if self._done.value and _are_pending(self._taken):
+            del pending.launches[: len(self._taken)]
+        self._taken, self._done.value = [], 0
+
+
+def _are_pending(launches: list[Any]) -> bool:
+    return bool(launches and pending.launches) and launches[0] is pending.launches[0]
+
+
+def _batch(sequence: tuple[Recordable, ...], planner: Callable[[Sequence[Recordable]], Plan]) -> Batch:
+    plans, key = sequence[0].plans, (planner, sequence)
+    batch: Batch | None = plans.pop(key, None)
+    if batch is None:
+        with room_for_nesting():
+            batch = Batch(planner(sequence), sequence)
+    plans[key] = batch
+    if len(plans) > _PLANS_KEPT:
+        plans.popitem(last=False)
+    return batch
+
+
+_queue = _Queue()
+pending.run = _queue.run
