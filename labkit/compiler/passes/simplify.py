@@ -60,14 +60,21 @@ def _hoist_fixed_loads(rewriter: Rewriter, loop: ops.Structure, written: frozens
             rewriter.b.span = op.span
             rewriter.values[op] = rewriter.rewrite(op) or op
 
-    span = rewriter.b.span
     for op in inside:
         is_fixed = type(op) is ops.Load and not is_sparse(op.place) and written.isdisjoint(op.effects().reads)
         if (is_fixed or type(op) is ops.Arith) and local.isdisjoint(op.args):
             local.remove(op)
             invariant.add(op)
-            if is_fixed:
-                emit(op)
+    # A `Loop` with an exit that no iteration affects may be waiting for another thread to change a cell.
+    waits = {op.label for op in (loop, *inside) if isinstance(op, ops.Loop)}
+    branches = (op for op in inside if isinstance(op, ops.If) and op.args[0] in invariant)
+    guarded = (each for op in branches for region in op.regions for each in region.ops)
+    if any(isinstance(op, ops.Leave) and op.label in waits for op in guarded):
+        return
+    span = rewriter.b.span
+    for op in inside:
+        if type(op) is ops.Load:
+            emit(op)
     rewriter.b.span = span
 
 
