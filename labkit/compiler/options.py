@@ -13,6 +13,7 @@ class Options:
     `without` has the names of optimizations that are switched off, from `pipeline.OPTIMIZATIONS`.
     `bls` ignores `ti.block_local`, honours it, or also caches the other fields that a block reuses.
     `gpu_call_depth` is how deep a recursion may go on a GPU, which keeps a stack for every thread.
+    `gpu_approximates` makes a GPU divide and take roots of f32 to within 2 ulp. `labkit diagnose` times that.
     """
 
     threads: int = 1
@@ -22,6 +23,7 @@ class Options:
     without: frozenset[str] = frozenset()
     bls: Literal["off", "on", "auto"] = "on"
     gpu_call_depth: int = 100
+    gpu_approximates: bool = False
 
     def changed(self, **changes: Any) -> Self:
         """A copy with other values for some options, or for choices of the plan."""

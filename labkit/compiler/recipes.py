@@ -104,8 +104,12 @@ class CudaRecipe:
     def compile(self) -> CudaCode:
         *_, (_, kernel) = stages(self.kernel, self.options, self.target)
         module = c_module.print_module(kernel, self.options, self.target)
-        cubin = nvrtc.compile_cubin(module.source, self.target.architecture)
+        cubin = self._cubin(module)
         return CudaCode(module, cubin, *scratch.arrange(kernel, self.kernel))
+
+    def _cubin(self, module: c_module.Module) -> nvrtc.Cubin:
+        flags = ("--prec-div=false", "--prec-sqrt=false") * self.options.gpu_approximates
+        return nvrtc.compile_cubin(module.source, self.target.architecture, *flags)
 
     @room_for_nesting()
     def listings(self) -> dict[str, str]:
@@ -120,7 +124,7 @@ class CudaRecipe:
         *_, (_, kernel) = stages(self.kernel, self.options, self.target)
         module = c_module.print_module(kernel, self.options, self.target)
         try:
-            resources = nvrtc.compile_cubin(module.source, self.target.architecture).resources
+            resources = self._cubin(module).resources
         except nvrtc.CudaUnavailableError as error:
             head = [f"// Registers, shared memory and spills are not known. {error}."]
         else:

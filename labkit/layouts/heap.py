@@ -20,7 +20,9 @@ MAX_RECORDS = 84  # Each record needs three values of a mark, which is one byte.
 MAX_UNITS = 1 << 30
 BATCH_WORKERS = 32  # Further threads take their blocks one by one.
 DEVICE_HEAP_BYTES = 1 << 30
-"""The usual limit of a heap on a GPU, which must set it all aside at once."""
+"""The usual limit of a heap on a GPU, where a kernel can use only what was set aside before it."""
+LEAST_DEVICE_HEAP_BYTES = 16 << 20
+"""A GPU with little free memory sets aside less at first, but at least this."""
 UNBOUNDED = 1 << 30
 """Along an unbounded axis, indices run from minus this to just below it."""
 
@@ -31,7 +33,7 @@ def units(nbytes: int) -> int:
 
 
 class Record(IntEnum):
-    """The i32 words of a record. Record 0 is the tree's own, and has only the first two and the last two."""
+    """The i32 words of a record. Record 0 is the tree's own, and has only the first two and `WITHHELD_*`."""
 
     USED_UNITS = 0
     BLOCK_UNITS = 1
@@ -47,6 +49,7 @@ class Record(IntEnum):
     FREE_CAPACITY = 11
     WITHHELD_UNITS = 12  # What a GPU's copy lacks of the heap's `end`,
     WITHHELD_QUOTA = 13  # and of its `quota`.
+    GARBAGE_LENGTH = 14  # The blocks that a GPU has listed at `FREE`, to zero them together.
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Heap:
 
     @property
     def may_be_shortened(self) -> bool:
-        return self.quota_within(DEVICE_HEAP_BYTES) < self.quota
+        return self.quota_within(LEAST_DEVICE_HEAP_BYTES) < self.quota
 
     def shortened(self, quota: int) -> "Heap":
         lost = self.quota - quota

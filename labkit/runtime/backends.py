@@ -133,6 +133,8 @@ class _Cuda(Backend):
         executable: CudaExecutable = binding.executable
         written = binding.written_arrays
         with executable.stream.lock:
+            for at in executable.changed_trees:
+                trees[at].make_room_on_device()
             addresses = [tree.on_device(writes=w) for tree, w in zip(trees, binding.writes_tree, strict=True)]
             if arrays:
                 arrays = self._with_addresses(arrays, written)

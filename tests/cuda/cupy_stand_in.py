@@ -121,6 +121,10 @@ class Fakes:
             assert kind == self.cupy.cuda.runtime.memcpyDeviceToHost
             self.emulator.download(src, host_bytes(dst, size))
 
+    def memcpyAsync(self, dst, src, size, kind, stream):
+        assert (kind, stream) == (self.cupy.cuda.runtime.memcpyDeviceToDevice, 0)
+        self.emulator.copy(dst, src, size)
+
     def moduleLoadData(self, image):
         self.needs_context()
         self.modules[handle := len(self.calls)] = self.emulator.load(self.cubins[image])
@@ -153,8 +157,7 @@ class Fakes:
         )
 
     def streamSynchronize(self, stream):
-        assert stream == 0
-        self.calls.append("wait")
+        self.calls.append(f"wait for {stream:#x}" if stream else "wait")
 
     def deviceSynchronize(self):
         self.calls.append("wait for all")

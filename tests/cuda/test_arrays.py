@@ -81,6 +81,16 @@ def test_a_device_array_is_neither_copied_nor_waited_for(emulator):
     assert a.get().tolist() == [[0, 0], [1, -1], [2, -2]]
 
 
+def test_an_array_with_a_mask_is_refused(emulator):
+    class Masked:
+        @property
+        def __cuda_array_interface__(self):
+            return {"shape": (2,), "typestr": "<i4", "data": (256, False), "mask": object()}
+
+    with pytest.raises(TypeError, match="it has a mask"):
+        accumulate(Masked(), np.zeros(2, np.int32))
+
+
 def test_the_cpu_refuses_a_device_array(cuda):
     a = cuda.new_array((2,), np.int32)
     ti.init(arch=ti.cpu)

@@ -127,6 +127,25 @@ def test_a_stream_of_the_users_is_waited_for_on_both_sides(fakes):
     assert fakes.calls == ["load", "launch", "wait for all", "launch", "wait for all"]
 
 
+@pytest.mark.parametrize(
+    ("handle", "calls"),
+    [(None, ["launch"]), (1, ["launch"]), (2, ["launch"]), (0x1234, ["wait for 0x1234", "launch", "wait"])],
+)
+def test_the_stream_of_an_array_interface_is_waited_for_and_finds_the_result(fakes, handle, calls):
+    scale, x, values = scaler(), ti.field(ti.f32, 2), fakes.emulator.new_array((2,), np.float32)
+
+    class Produced:
+        @property
+        def __cuda_array_interface__(self):
+            return {**values.__cuda_array_interface__, "stream": handle}
+
+    for use in (lambda: scale(Produced(), 2), lambda: x.from_cupy(Produced())):
+        use()
+        fakes.calls.clear()
+        use()
+        assert fakes.calls == calls
+
+
 def test_an_array_on_another_gpu_is_refused(fakes):
     with pytest.raises(ValueError, match="another GPU"):
         scaler()(EmulatedArray(np.ones(2, np.float32)), 2)

@@ -1,3 +1,6 @@
+import math
+import re
+
 import numpy as np
 import pytest
 
@@ -60,6 +63,85 @@ def test_a_long_sum_does_not_stall(cuda):
         return total
 
     assert [count(20_000_000), count(0), count(-5)] == [20_000_000, 0, 0]
+
+
+@ti.kernel
+def sum_in_one_thread(terms: ti.types.ndarray(), start: ti.f32) -> ti.f32:
+    total = start
+    for _ in range(1):
+        for i in range(terms.shape[0]):
+            total += terms[i]
+    return total
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        [2**24, *[1] * 999, -(2**24)],
+        [1e20, 1, -1e20],
+        [3e38, 3e38, 1, -3e38, -3e38],
+        [3e38, 3e38],
+        [1, np.inf, 1],
+        [np.inf, 1, -np.inf],
+        [1, np.nan],
+        [1e-45] * 3,
+        [],
+        [-0.0],
+        [-1, 1],
+        np.random.default_rng(0).normal(size=100_000) ** 5,
+    ],
+    ids=lambda terms: str(terms[:3]),
+)
+def test_a_threads_sum_is_the_exact_one_rounded(cuda, terms):
+    terms = np.float32(terms)
+    with np.errstate(all="ignore"):
+        exact = np.float32(math.fsum(terms) if np.isfinite(terms).all() else terms.sum())
+    if not terms.any():
+        exact = np.float32(-0.0)
+    assert repr(sum_in_one_thread(terms, -0.0)) == repr(float(exact))
+
+
+def f64_instructions(source):
+    program = nvrtc._call("createProgram", source, "kernel.cu", [nvrtc.header().encode()], [b"labkit.cuh"])
+    nvrtc._call("compileProgram", program, ["-arch=compute_90", "-std=c++17"])
+    ptx = nvrtc._call("getPTX", program).decode()
+    nvrtc._call("destroyProgram", program)
+    return len(re.findall(r"\b(?:add|sub|mul|fma|cvt)\.\S*f64", ptx))
+
+
+@pytest.mark.parametrize(("dtype", "takes_f64"), [(ti.f16, False), (ti.f32, False), (ti.f64, True)])
+def test_only_a_sum_of_f64_has_f64_instructions_for_each_term(code_of, dtype, takes_f64):
+    x, total = ti.field(dtype, (64, 3)), ti.field(dtype, ())
+
+    @ti.kernel
+    def reduce(terms: ti.template()):
+        for i in range(64):
+            for j in ti.static(range(terms)):
+                if x[i, j] > 0:
+                    total[None] += x[i, j]
+                else:
+                    total[None] += 1
+
+    few, many = (f64_instructions(code_of(reduce, terms).module.source) for terms in (1, 3))
+    assert few > 0 and (many > few) == takes_f64
+
+
+def test_a_real_function_adds_to_its_loops_sum(cuda):
+    total = ti.field(ti.f32, ())
+
+    @ti.real_func
+    def add(depth: ti.i32):
+        total[None] += depth * 0.5
+        if depth > 0:
+            add(depth - 1)
+
+    @ti.kernel
+    def run():
+        for i in range(100):
+            add(i % 4)
+
+    run()
+    assert total[None] == 125
 
 
 @pytest.mark.parametrize("known_length", [True, False])

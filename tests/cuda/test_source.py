@@ -57,7 +57,7 @@ def test_a_reduction_makes_one_atomic_after_the_warps_and_blocks_have_reduced(co
 
     code = code_of(add_up)
     loop, _, after = statements(code).partition("share_block_total<Add")
-    assert "atomic" not in loop and "f64 partial" in loop
+    assert "atomic" not in loop and "PairSum partial" in loop
     assert re.search(r"if \(threadIdx.x == 0\) \{\s+atomicAdd\(&total_", after)
 
 

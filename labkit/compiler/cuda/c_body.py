@@ -11,6 +11,7 @@ from labkit.compiler.cuda.c_arith import CExpr, call, literal
 from labkit.compiler.cuda.c_calls import Closure
 from labkit.compiler.cuda.c_signature import CSignature
 from labkit.compiler.cuda.c_text import FunctionText
+from labkit.compiler.cuda.narrow_terms import pair_sums
 from labkit.compiler.cuda.sharing import Sharing
 from labkit.compiler.ir import ops, semantics, simt
 from labkit.compiler.ir.calls import Call, Declaration, Function, HasStack
@@ -70,6 +71,7 @@ class BodyPrinter:
         self.on_nested_loop: Callable[[ops.Parallel], None] | None = None
         self.closure = Closure(task, position, call_depth)
         self._read_only = task.read_only
+        self._pair_sums = pair_sums(task)
         self._inlinable = _inlinable(task)
         self._used = {arg for op in task.body.walk() for arg in op.args}
         self._shortcuts: dict[Label, str] = {}
@@ -79,6 +81,11 @@ class BodyPrinter:
         if type(op) is ops.Const:
             return literal(op.value, op.dtype)
         return CExpr(self.signature.param(op)) if type(op) is ops.Param else self.values[op]
+
+    def partial(self, accumulator: Op) -> CExpr:
+        """What this thread has accumulated."""
+        value = self.value(accumulator)
+        return CExpr(f"{value}.total()") if accumulator in self._pair_sums else value
 
     def step(self, position: int) -> str:
         return self.signature.fixed("step") + (f" + {position}" if position else "")
@@ -99,7 +106,7 @@ class BodyPrinter:
             elif isinstance(op, ops.Arith):
                 self._define(op, c_arith.arith(op, args, fast_math=self.fast_math))
             elif isinstance(op, ops.Get | ops.Total):
-                self._define(op, args[0])
+                self._define(op, self.partial(op.args[0]))
             elif isinstance(op, simt.Synchronization):
                 self._synchronization(op, args)
             else:
@@ -140,6 +147,10 @@ class BodyPrinter:
         match op:
             case ops.Var():
                 self.values[op] = self.closure.declare(text, op, text.users_name(op.name), args[0])
+            case ops.Accumulator() if op in self._pair_sums:
+                self.values[op] = self.closure.declare(
+                    text, op, text.fresh("partial"), CExpr("{}"), "PairSum"
+                )
             case ops.Accumulator():
                 self.values[op] = self.closure.declare(text, op, text.fresh("partial"), identity(op))
             case Declaration():
@@ -158,6 +169,8 @@ class BodyPrinter:
                 text.line(f"{args[0]}[{args[1]}] = {args[2]};")
             case ops.Set():
                 text.line(f"{args[0]} = {args[1]};")
+            case ops.Accumulate(args=(accumulator, _)) if accumulator in self._pair_sums:
+                text.line(f"{args[0]}.add({args[1]});")
             case ops.Accumulate(args=(ops.Accumulator(kind=kind), _)):
                 text.line(f"{args[0]} = {call(f'{kind.title()}::of', *args)};")
             case ops.Leave():

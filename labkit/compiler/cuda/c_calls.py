@@ -43,12 +43,13 @@ class Closure:
         self._printed: list[tuple[str, dict[str, str], list[str]]] = []  # Heads, captures and bodies.
         self._depth = "0"  # The recursive calls around the code that is being printed.
 
-    def declare(self, text: FunctionText, local: Op, name: str, initial: CExpr) -> CExpr:
+    def declare(self, text: FunctionText, local: Op, name: str, initial: CExpr, type_: str = "") -> CExpr:
         """Print the declaration of a local, and give its name. A captured one lives in the closure."""
+        type_ = type_ or str(local.dtype)
         if local not in self._captured:
-            text.line(f"{local.dtype} {name} = {initial};")
+            text.line(f"{type_} {name} = {initial};")
             return CExpr(name)
-        self._members[name] = str(local.dtype)
+        self._members[name] = type_
         text.line(f"closure.{name} = {initial};")
         return CExpr(f"closure.{name}")
 

@@ -20,6 +20,8 @@ from labkit.compiler.cuda.c_body import BodyPrinter, identity
 from labkit.compiler.cuda.c_signature import CSignature
 from labkit.compiler.cuda.c_text import identifier
 from labkit.compiler.cuda.grid import Grid, plan_grid
+from labkit.compiler.cuda.list_effects import ListEffects, list_effects
+from labkit.compiler.cuda.narrow_terms import narrow_terms
 from labkit.compiler.cuda.nvrtc import HEADER_NAME
 from labkit.compiler.cuda.sharing import find_sharing
 from labkit.compiler.ir import ops
@@ -42,6 +44,7 @@ class Function:
     slots: list[int]
     partials: int
     is_cleanup: bool
+    lists: ListEffects
     dynamic_bytes: int = 0  # The shared memory that a launch must ask for.
 
 
@@ -64,6 +67,7 @@ def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
         grid, on_grid = plan_grid(task, kernel, target)
         sharing = find_sharing(task)
         remarks += on_grid
+        task = narrow_terms(task)
         if sharing.waits:
             remarks.append(Remark(Kind.FENCED, task.span))
         signature = CSignature(kernel, task, sharing)
@@ -94,7 +98,8 @@ def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
         ]
         parts.append("\n".join(lines))
         is_cleanup = isinstance(task, ops.Cleanup)
-        functions.append(Function(name, grid, slots, partials, is_cleanup, signature.dynamic_bytes))
+        lists = list_effects(task, kernel, may_be_skipped=may_have_returned)
+        functions.append(Function(name, grid, slots, partials, is_cleanup, lists, signature.dynamic_bytes))
         may_have_returned |= any(isinstance(op, ops.Return) for op in task.body.walk())
     return Module("\n".join(parts), functions, sites, tuple(dict.fromkeys(remarks)))
 
@@ -235,7 +240,7 @@ class _TaskPrinter:
             assert isinstance(accumulator, ops.Accumulator)
             shape = f"<{accumulator.kind.title()}, {self.grid.threads}>"
             row = f"{partials} + {1 + number * self.grid.most_blocks}"
-            text.line(f"{call('share_block_total' + shape, row, self.body.value(accumulator))};")
+            text.line(f"{call('share_block_total' + shape, row, self.body.partial(accumulator))};")
             finishing.append(call("grid_total" + shape, row, identity(accumulator)))
         text.line(f"if (!is_last_block({partials})) return;")
         for total, value in zip(totals, finishing, strict=True):

@@ -169,6 +169,30 @@ SHUFFLE(shuffle_xor, __shfl_xor_sync)
 
 // Reductions: within the warp, then the block, then the grid. Every thread of the block must take part.
 
+// One thread's sum of f32 terms, with about 48 bits and no f64 arithmetic or branch for a term.
+struct PairSum {
+    f32 high = 0, low = 0;  // `low` is what rounding has taken from `high`.
+    f32 huge = -0.0f;       // The terms that could make the pair overflow, over 2^32, and the sign of a zero.
+    f64 wide = -0.0;
+
+    // Knuth's two-sum, and then Dekker's, so that `low` stays small. `__fadd_rn` is never fused.
+    INLINE void add(f32 term) {
+        const u1 fits = fabsf(term) < 0x1p96f;
+        huge += term * (fits ? 0.0f : 0x1p-32f);
+        const f32 x = fits ? term : 0.0f;
+        const f32 sum = __fadd_rn(high, x), taken = sum - high;
+        const f32 lost = (high - (sum - taken)) + __fadd_rn(x, -taken) + low;
+        high = sum + lost;
+        low = lost - (high - sum);
+    }
+    INLINE void add(f16 term) { add(f32(term)); }
+    INLINE void add(f64 term) { wide += term; }
+    INLINE f64 total() const {
+        const f64 rest = f64(huge) * 0x1p32 + wide;
+        return high == 0 ? rest : f64(high) + f64(low) + rest;
+    }
+};
+
 // Lane 0 gets the total of the first `count` lanes. `lanes` is how many threads the warp has.
 template <class Kind, class T> INLINE T warp_total(T value, u32 lanes, u32 count) {
     const u32 mask = 0xffffffffu >> (32 - lanes);

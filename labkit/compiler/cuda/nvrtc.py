@@ -72,9 +72,9 @@ def _image(program: object) -> bytes:
     return bytes(_call("getCUBIN", program)) + b"\0"  # CuPy drops the last byte, as if it ended a string.
 
 
-def compile_cubin(source: str, architecture: int) -> Cubin:
-    """Compile CUDA C. Division, square roots and subnormals follow IEEE 754, as is NVRTC's default."""
-    options = [f"-arch=sm_{architecture}", "-std=c++17", "-lineinfo", "--ptxas-options=-v"]
+def compile_cubin(source: str, architecture: int, *flags: str) -> Cubin:
+    """Compile CUDA C. Division, square roots and subnormals follow IEEE 754, unless `flags` differ."""
+    options = [f"-arch=sm_{architecture}", "-std=c++17", "-lineinfo", "--ptxas-options=-v", *flags]
     if _call("getVersion") >= _FIRST_WITH_CACHE:
         # That cache would start the driver, which does not survive `fork`, and could skip ptxas's report.
         options.append("--no-cache")

@@ -225,10 +225,10 @@ class Builder(ArithBuilder):
         self.emit(ops.Parallel(void, args, regions=(body,), plan=plan, caching=caching(), **attributes))
 
     @contextmanager
-    def task(self) -> Iterator[None]:
+    def task(self, refreshes: ops.ListRefresh | None = None) -> Iterator[None]:
         with self.region(keeps=NOTHING) as body:
             yield
-        self.emit(ops.Task(void, regions=(body,)))
+        self.emit(ops.Task(void, regions=(body,), refreshes=refreshes))
 
     def leave(self, label: Label) -> None:
         self.emit(ops.Leave(void, label=label))

@@ -589,6 +589,17 @@ class Parallel(Structure):
         return [] if self.vectorize else [op for op in self.body.walk() if isinstance(op, Parallel)]
 
 
+class ListRefresh(NamedTuple):
+    """Marks a task that does nothing if these `nodes` of a `tree` have up-to-date lists of active cells.
+
+    They do after the task that `is_last`.
+    """
+
+    tree: Buffer
+    nodes: frozenset[int]
+    is_last: bool = False
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Task(Structure):
     """One stage of a split kernel; tasks share values through memory only.
@@ -598,6 +609,7 @@ class Task(Structure):
     """
 
     read_only: tuple[FieldPlace, ...] = ()
+    refreshes: ListRefresh | None = field(default=None, compare=False)
 
     @property
     def loop(self) -> Parallel | None:

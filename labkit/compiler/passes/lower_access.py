@@ -108,7 +108,7 @@ class _Lowering(Rewriter):
             if isinstance(op, ops.Deactivate)
         }
         for (_, node), place in deactivated.items():
-            collect_garbage(self.tree(place), node)
+            collect_garbage(self.tree(place), node, on_cpu=self.on_cpu)
 
     def walks(self, place: FieldPlace, indices: Sequence[Op]) -> Callable[[], Walk]:
         return lambda: Walk(self.tree(place), place.layout, _positions(self.b, place, indices))

@@ -44,6 +44,13 @@ def sparse_trees() -> list["Tree"]:
     return [tree for tree in workspace.current().sparse_trees if tree.storage.alive]
 
 
+def _is_all_of(top: Node | Leaf, node: Node) -> bool:
+    """Whether only dense nodes with one child lie above the node."""
+    while isinstance(top, Node) and not top.kind.is_sparse and len(top.children) == 1:
+        (top,) = top.children
+    return top is node
+
+
 class Tree:
     """One child of a root, with all below it."""
 
@@ -74,7 +81,8 @@ class Tree:
         """Deactivate every cell of a node, or of the top one, and of those below it."""
         node = node or self.layout.root
         if node.kind.is_sparse:
-            deactivate = partial(access.deactivate_all, self.storage, self.layout.cells[node])
+            cells, is_whole = self.layout.cells[node], _is_all_of(self.layout.root, node)
+            deactivate = partial(access.deactivate_all, self.storage, cells, is_whole_tree=is_whole)
             if (mode := differentiation.active.get()) is not None:
                 mode.deactivating(self.storage, deactivate)
             deactivate()

@@ -14,6 +14,9 @@ from labkit.runtime import tensors
 from labkit.runtime.cuda import dlpack
 from labkit.runtime.cuda.stream import Stream, aligned
 
+_ORDERED_STREAMS = (None, 0, 1, 2)
+"""In an array interface: no work is queued, or it is on a default stream, which CUDA orders with labkit's."""
+
 
 class Flags(NamedTuple):
     c_contiguous: bool
@@ -26,7 +29,8 @@ class DeviceArray:
     """Another library's array on the GPU, described under NumPy's names. It keeps `owner` alive.
 
     One that came by DLPack has a `capsule`. If its library may go on to use it on another stream than
-    labkit's, a launch `must_wait` until it has finished.
+    labkit's, a launch `must_wait` until it has finished. `stream` is the handle of a stream on which
+    work on it may still be queued.
     """
 
     owner: Any
@@ -37,6 +41,7 @@ class DeviceArray:
     flags: Flags
     capsule: object = None
     must_wait: bool = False
+    stream: int | None = None
 
     @classmethod
     def of(cls, owner: Any) -> "DeviceArray":
@@ -48,13 +53,18 @@ class DeviceArray:
             capsule, interface, must_wait = None, owner.__cuda_array_interface__, False
         else:
             (capsule, interface), must_wait = dlpack.borrow(owner), True
+        if interface.get("mask") is not None:
+            raise BufferError("it has a mask")
+        stream = None if interface.get("stream") in _ORDERED_STREAMS else int(interface["stream"])
         shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
         address, read_only = interface["data"]
         packed = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         strides = tuple(interface.get("strides") or packed)
         is_aligned = math.gcd(address, *strides) % dtype.itemsize == 0
         flags = Flags(strides == packed, is_aligned, not read_only)
-        return cls(owner, address, shape, strides, dtype, flags, capsule, must_wait)
+        return cls(
+            owner, address, shape, strides, dtype, flags, capsule, must_wait or stream is not None, stream
+        )
 
     def components(self, ndim: int) -> list["DeviceArray"]:
         """A view of the first `ndim` axes for each index of the others, row by row."""
@@ -100,10 +110,16 @@ def byte_range(array: Array) -> range:
     return range(start, start + sum(map(abs, reaches)) + array.itemsize)
 
 
+def _wait_for_producers(stream: Stream, arrays: Sequence[DeviceArray]) -> None:
+    for handle in {array.stream for array in arrays if array.stream}:
+        stream.device.wait(handle)
+    stream.device.wait_for_other_streams()
+
+
 def download(stream: Stream, array: DeviceArray) -> NDArray[np.uint8]:
     """All of `byte_range`, gaps included."""
     covered = byte_range(array)
-    stream.device.wait_for_other_streams()
+    _wait_for_producers(stream, [array])
     stream.read(covered.start, copy := np.empty(len(covered), np.uint8))
     return copy
 
@@ -153,7 +169,7 @@ class Staged:
             stream.write(self._starts[at], _bytes_of(array))
             self.addresses[at] = self._starts[at] + array.ctypes.data - ranges[at].start
         if self._in_place:
-            stream.device.wait_for_other_streams()
+            _wait_for_producers(stream, self._in_place)
 
     def finish(self, written: Sequence[int]) -> None:
         """After the launch is queued: bring back what it writes, and touch none of the gaps."""

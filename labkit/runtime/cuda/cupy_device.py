@@ -70,6 +70,10 @@ class CupyDevice:
             f" of which {free / 2**30:.1f} GiB are free"
         )
 
+    def free_bytes(self) -> int:
+        self._enter()
+        return int(self._runtime.memGetInfo()[0])
+
     def new_array(self, shape: tuple[int, ...], dtype: Any) -> Any:
         self._enter()
         return self._cupy.empty(shape, dtype)
@@ -80,6 +84,10 @@ class CupyDevice:
     def zero(self, address: int, nbytes: int) -> None:
         self._enter()
         self._runtime.memsetAsync(address, 0, nbytes, _STREAM)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        self._enter()
+        self._runtime.memcpyAsync(target, source, nbytes, self._runtime.memcpyDeviceToDevice, _STREAM)
 
     def upload(self, address: int, source: NDArray[Any]) -> None:
         self._enter()
@@ -129,9 +137,9 @@ class CupyDevice:
                 " that it can hold; put large vectors and matrices in fields"
             ) from None
 
-    def wait(self) -> None:
+    def wait(self, stream: int = _STREAM) -> None:
         self._enter()
-        self._runtime.streamSynchronize(_STREAM)
+        self._runtime.streamSynchronize(stream)
 
     def wait_for_other_streams(self) -> None:
         self._enter()

@@ -29,6 +29,9 @@ class Device(Protocol):
     def allocate(self, nbytes: int) -> Allocation:
         """The contents are unknown. Raises `MemoryError`."""
 
+    def free_bytes(self) -> int:
+        """The memory that no process has allocated."""
+
     def new_array(self, shape: tuple[int, ...], dtype: Any) -> Any:
         """An array for the user, with a `__cuda_array_interface__`."""
 
@@ -36,6 +39,9 @@ class Device(Protocol):
         """Whether this is the device's own memory."""
 
     def zero(self, address: int, nbytes: int) -> None: ...
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        """Copy within the device."""
 
     def upload(self, address: int, source: NDArray[Any]) -> None:
         """Copy to the device. `source` may be changed as soon as this returns."""
@@ -56,8 +62,8 @@ class Device(Protocol):
         Raises `MemoryError` if there is no room for the threads' locals.
         """
 
-    def wait(self) -> None:
-        """Return when the queued work is done."""
+    def wait(self, stream: int = 0) -> None:
+        """Return when the queued work is done: labkit's, or that on the stream with this handle."""
 
     def wait_for_other_streams(self) -> None:
         """Order our work and the user's own, if the user is working on a stream of their own."""

@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import operator
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -13,6 +13,7 @@ from labkit.base.scalars import DataType, Number, u64
 from labkit.compiler.cuda.c_calls import stack_bytes
 from labkit.compiler.cuda.c_module import Function
 from labkit.compiler.cuda.c_signature import SERVICES
+from labkit.compiler.cuda.list_effects import NO_EFFECTS
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.passes.define.random import uses_random
 from labkit.compiler.recipes import CudaRecipe
@@ -97,6 +98,10 @@ class CudaExecutable:
             )
             for each, pointers in zip(module.functions, self._pointers, strict=True)
         ]
+        self._lists = [each.lists for each in module.functions]
+        self.changed_trees = sorted({tree for each in self._lists for tree in each.changes})
+        """The positions of the trees in which it may activate or deactivate cells."""
+        self._touches_lists = any(each != NO_EFFECTS for each in self._lists)
         self._cleanups = [
             task for task, each in zip(self._tasks, module.functions, strict=True) if each.is_cleanup
         ]
@@ -128,12 +133,13 @@ class CudaExecutable:
                 queue.unsettled[self._services["failure"]] = self._reporter
             if self._prints:
                 queue.printer = self._reporter
+            tasks = self._needed_tasks(trees) if self._touches_lists else self._tasks
             seconds = 0.0
             try:
                 if on_timed:
-                    seconds = queue.device.time(lambda: self._enqueue(self._tasks, params))
+                    seconds = queue.device.time(lambda: self._enqueue(tasks, params))
                 else:
-                    self._enqueue(self._tasks, params)
+                    self._enqueue(tasks, params)
                 if area:
                     queue.scratch.give_back(area)  # If the launch fails, `settle` discards it.
                 if staged:
@@ -162,7 +168,20 @@ class CudaExecutable:
         self._frame[end - len(self._offsets) : end] = [origin + offset for offset in self._offsets]
         self._scratch_origin = origin
 
-    def _enqueue(self, tasks: Sequence[_Task], params: Sequence[Number]) -> None:
+    def _needed_tasks(self, trees: list[int]) -> Iterator[_Task]:
+        """Leaves out those that would refresh lists which are known to be up to date."""
+        listed = self.stream.listed
+        for task, (changes, tree, nodes, completes) in zip(self._tasks, self._lists, strict=True):
+            for each in changes:
+                listed.pop(trees[each], None)
+            if tree is None:
+                yield task
+            elif not nodes <= (known := listed.get(trees[tree], frozenset())):
+                yield task
+                if completes:
+                    listed[trees[tree]] = known | nodes
+
+    def _enqueue(self, tasks: Iterable[_Task], params: Sequence[Number]) -> None:
         launch = self.stream.device.launch
         for function, blocks, threads, parameters, shared in tasks:
             launch(function, blocks(params), threads, parameters, shared)

@@ -58,6 +58,8 @@ class Stream:
         self.status = self.zeroed(8 * len(Status._fields))
         self.unsettled: dict[int, Reporter] = {}  # By the address of the workspace.
         self.printer: Reporter | None = None  # The kernel whose records may be in the log.
+        self.listed: dict[int, frozenset[int]] = {}
+        """By a sparse tree's address, the nodes whose lists will be up to date after the queued work."""
         self._log: Allocation | None = None
         self._staging: tuple[int, Allocation] | None = None
         self.scratch = ScratchPool(lambda nbytes: (memory := self.zeroed(nbytes), memory.ptr))
@@ -124,6 +126,7 @@ class Stream:
 
     def clean(self, reporter: Reporter) -> None:
         """Reset the workspace and the scratch pool, which a launch that stopped half way leaves dirty."""
+        self.listed.clear()  # The tasks that refresh them may have been skipped.
         self.scratch.discard()
         self.device.zero(reporter.workspace.ptr, reporter.workspace_bytes)
 

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from labkit.base.errors import TaichiRuntimeError
 from labkit.compiler.ir.places import PADDING_BYTES
-from labkit.layouts.heap import DEVICE_HEAP_BYTES, UNIT_BYTES, Heap, Record
+from labkit.layouts.heap import DEVICE_HEAP_BYTES, LEAST_DEVICE_HEAP_BYTES, UNIT_BYTES, Heap, Record
 from labkit.runtime import config, pending, workspace
 from labkit.runtime.cuda import stream
 from labkit.runtime.storage import free_memory
-from labkit.runtime.storage.device_copy import DeviceCopy, ShortenedCopy
+from labkit.runtime.storage.device_copy import DeviceCopy, ShortenedCopy, SparseCopy
 from labkit.runtime.storage.scratch_pool import ScratchPool
 
 _PAGE = 4096
@@ -32,6 +32,8 @@ _RESERVE_BYTES = 64 << 20
 # Asking the system is slow, so small requests are added up first.
 _MOST_UNCHECKED_BYTES = 8 << 20
 _unchecked_bytes = 0
+_DEVICE_SHARE = 8  # A new sparse tree sets aside at most an eighth of a GPU's free memory.
+_LAUNCHES_PER_LOOK = 32
 
 moves_to_device = 0
 """Counts moves to the GPU. While it stands still, a CPU program's trees are where it left them."""
@@ -134,6 +136,8 @@ class Copies:
         self._asked_bytes = config.current().sparse_tree_bytes
         self.host_is_current, self.device_is_current = not start_on_device, start_on_device
         self._is_lent = False
+        self.is_pinned = False  # The user has its address on the device.
+        self._grown_quota = self._activating_launches = 0
         _ = self._device if start_on_device else self._host  # So that a lack of memory shows now.
 
     @cached_property
@@ -151,25 +155,57 @@ class Copies:
 
     @cached_property
     def _device(self) -> DeviceCopy:
-        held = self._heap_for_device()
-        if self._heap is None or held is None:
+        if self._heap is None:
             return DeviceCopy(self._stream, self.nbytes)
-        return ShortenedCopy(self._stream, self._heap, held)
+        if held := self._heap_for_device():
+            return ShortenedCopy(self._stream, self._heap, held)
+        return SparseCopy(self._stream, self._heap)
+
+    @cached_property
+    def _first_device_bytes(self) -> int:
+        share = self._stream.device.free_bytes() // _DEVICE_SHARE
+        return min(max(share, LEAST_DEVICE_HEAP_BYTES), DEVICE_HEAP_BYTES)
 
     def _heap_for_device(self) -> Heap | None:
-        """What a GPU holds of a heap that was sized for the host, or None for all of it."""
+        """What a GPU holds of the heap, or None for all of it."""
         if self._heap is None:
             return None
-        limit = max(DEVICE_HEAP_BYTES, self._asked_bytes or 0, config.current().sparse_tree_bytes or 0)
-        quota = max(self._heap.quota_within(limit), 2 * self._most_units)
+        asked = self._asked_bytes or 0, config.current().sparse_tree_bytes or 0
+        quota = self._heap.quota_within(max(self._first_device_bytes, *asked))
+        quota = max(quota, 2 * self._most_units, self._grown_quota)
         return self._heap.shortened(quota) if quota < self._heap.quota else None
 
     def _upload(self) -> None:
         parts, held = self.parts(ever=True), self._heap_for_device()
         if self._device.nbytes < (held.nbytes if held else self.nbytes):
-            del self._device  # The tree has grown on the host, or its limit has been raised.
+            del self._device  # The tree has grown, or its limit has been raised.
         for part in parts:
             self._device.write(part, self._host.bytes[part])
+
+    def make_room_on_device(self) -> None:
+        """Call before a launch that may activate cells. Doubles the GPU's part of a heap that is half full.
+
+        Looking waits for the GPU. So while such launches are queued, it looks at growing intervals only.
+        """
+        if self.is_pinned or not (self.device_is_current and isinstance(self._device, ShortenedCopy)):
+            return
+        launches, self._activating_launches = self._activating_launches, self._activating_launches + 1
+        is_due = launches.bit_count() == 1 or (launches and not launches % _LAUNCHES_PER_LOOK)
+        if not is_due and self._stream.unsettled:
+            return
+        self.parts()
+        if 2 * self._most_units <= self._device.held.quota:
+            return
+        if self._stream.device.free_bytes() > 2 * self._device.nbytes:
+            self._grown_quota = 2 * self._device.held.quota
+            self.on_host(writes=True)  # The launch moves it back, into a larger copy.
+
+    def clear_on_device(self) -> None:
+        """Deactivate every cell of a sparse tree."""
+        with self._stream.lock:
+            self.on_device(writes=True)
+            assert isinstance(self._device, SparseCopy)
+            self._device.clear()
 
     def parts(self, *, ever: bool = False) -> list[slice]:
         """The bytes that are in use, or with `ever`, that have been in either copy. The rest are zeros."""
@@ -285,6 +321,7 @@ class Storage:
     def address(self) -> int:
         """Where the current back end finds the tree."""
         if config.current().on_gpu:
+            self.copies.is_pinned = True
             return self.copies.on_device(writes=False)
         return self.copies.on_host(writes=False).address
 

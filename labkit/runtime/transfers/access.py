@@ -91,9 +91,12 @@ def find_outside(storage: Storage, layout: Placement, low: int, high: int) -> An
     return found.item()
 
 
-def deactivate_all(storage: Storage, cells: Placement) -> None:
-    """Deactivate all the `cells` of a sparse node."""
-    run(field_kernels.deactivate_all, [(storage, cells)], ())
+def deactivate_all(storage: Storage, cells: Placement, *, is_whole_tree: bool) -> None:
+    """Deactivate all the `cells` of a sparse node. `is_whole_tree` says that the tree holds nothing else."""
+    if is_whole_tree and config.current().on_gpu:
+        storage.announce_write().clear_on_device()
+    else:
+        run(field_kernels.deactivate_all, [(storage, cells)], ())
 
 
 def _are_plain(fields: Fields) -> bool:

@@ -98,7 +98,7 @@ class Emulator:
     target = GpuTarget(multiprocessors=2)  # So that grids stride at small sizes.
 
     def __init__(self, folder, header=None, *, backwards=False):
-        self._backwards = backwards
+        self._backwards, self.capacity = backwards, CAPACITY
         self._folder, self._numbers, self._libraries = folder, itertools.count(), {}
         self._allocations = weakref.WeakSet()
         self.counts, self.launches = Counter(), []
@@ -114,7 +114,7 @@ class Emulator:
 
     def allocate(self, nbytes):
         assert nbytes > 0
-        if nbytes + self.allocated_bytes() > CAPACITY:
+        if nbytes > self.free_bytes():
             raise MemoryError(f"cannot allocate {nbytes / 2**30:,.1f} GiB on the {self.name}")
         allocation = Allocation(nbytes)
         self._allocations.add(allocation)
@@ -122,6 +122,9 @@ class Emulator:
 
     def allocated_bytes(self):
         return sum(allocation.nbytes for allocation in self._allocations)
+
+    def free_bytes(self):
+        return self.capacity - self.allocated_bytes()
 
     def new_array(self, shape, dtype):
         dtype = np.dtype(dtype)
@@ -143,6 +146,11 @@ class Emulator:
     def zero(self, address, nbytes):
         # The system's fresh pages are zero, and a field of gigabytes should not touch them all.
         ctypes.memset(address, 0, min(nbytes, 1 << 24) if self._owner(address, nbytes).untouched else nbytes)
+
+    def copy(self, target, source, nbytes):
+        self._owner(source, nbytes)
+        self._touch(target, nbytes)
+        ctypes.memmove(target, source, nbytes)
 
     def upload(self, address, source):
         assert source.flags.c_contiguous and source.size
@@ -201,7 +209,7 @@ class Emulator:
         if fault := fault or (memory[shared:].any() and b"a write went beyond the dynamic shared memory"):
             raise DeviceFault(f"{name}: {fault.decode()}")
 
-    def wait(self):
+    def wait(self, stream=0):
         self.counts["waits"] += 1
 
     def wait_for_other_streams(self):

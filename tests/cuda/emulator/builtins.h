@@ -37,6 +37,7 @@ inline unsigned __match_any_sync(unsigned mask, int value) { return IN_WARP(5, v
 inline void __syncwarp(unsigned mask = ~0u) { IN_WARP(4, 0, 0); }
 inline void __threadfence_block() {}
 inline void __threadfence() {}
+inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
 template <class T> T __ldg(const T* cell) { return *cell; }

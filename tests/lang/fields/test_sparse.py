@@ -261,13 +261,13 @@ def write_row(x: ti.template(), count: int):
         x[16 * i, 0] = i + 1
 
 
-def test_a_tree_that_was_made_for_the_cpu_takes_only_a_gpus_limit_there(emulator):
+def test_a_tree_that_was_made_for_the_cpu_takes_an_eighth_of_a_gpus_free_memory(emulator):
     x, node = made_for_the_cpu()
     write_row(x, 5)
     ti.init(arch=ti.cuda)
     before = emulator.allocated_bytes()
     write_row(x, 9)
-    assert 2**30 < emulator.allocated_bytes() - before < 1.05 * 2**30
+    assert 1 < (emulator.allocated_bytes() - before) / ((emulator.capacity - before) // 8) < 1.05
     assert (x[-5, 3], x[128, 0], census(node)) == (7, 9, 10)
     saved, used = [part.copy() for part in x.storage.contents()], x.storage.used_bytes
     for arch in (ti.cuda, ti.cpu, ti.cuda):  # Blocks that one side has freed, the other reuses.

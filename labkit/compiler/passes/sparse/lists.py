@@ -12,7 +12,7 @@ from labkit.base.scalars import i32
 from labkit.compiler.ir.builder import NOTHING, Builder
 from labkit.compiler.ir.int_info import constant, info_of
 from labkit.compiler.ir.loop_bounds import empty_unless
-from labkit.compiler.ir.ops import IntInfo, Op
+from labkit.compiler.ir.ops import IntInfo, ListRefresh, Op
 from labkit.compiler.passes import dense
 from labkit.compiler.passes.sparse.allocation import reserve
 from labkit.compiler.passes.sparse.heap import TreeHeap
@@ -74,21 +74,22 @@ def refresh_lists(tree: TreeHeap, layout: Placement, *, on_cpu: bool) -> None:
     """Emit the tasks that bring the lists on a field's path up to date, from the root down."""
     listings = [_Listing(tree, layout, *level) for level in _listed_levels(layout, len(layout.levels))]
     parallel = [each for each in listings if not on_cpu or each.cells_per_parent > MAX_CELLS_IN_ORDER]
+    refresh = ListRefresh(tree.buffer, frozenset(each.node.number for each in listings))
 
-    def if_changed(stage: Callable[[_Listing], None]) -> None:
+    def if_changed(stage: Callable[[_Listing], None], refresh: ListRefresh) -> None:
         if parallel:
-            with tree.b.task():
+            with tree.b.task(refresh):
                 for listing in parallel:
                     with tree.b.if_(listing.has_changed()):
                         stage(listing)
 
-    if_changed(_Listing.begin)
+    if_changed(_Listing.begin, refresh)
     for listing in listings:
         if listing in parallel:
-            listing.in_parallel()
+            listing.in_parallel(refresh)
         else:
             listing.in_order()
-    if_changed(_Listing.finish)
+    if_changed(_Listing.finish, refresh._replace(is_last=True))
 
 
 class _Listing:
@@ -142,9 +143,9 @@ class _Listing:
             tree.write(self.word(Record.LIST_LENGTH), b.get(length))
             self.finish()
 
-    def in_parallel(self) -> None:
+    def in_parallel(self, refresh: ListRefresh) -> None:
         b, tree = self.b, self.tree
-        with b.task():
+        with b.task(refresh):
             cells, bounds = self.candidates()
             record, outer = self.recorder(), len(bounds)
             while outer > 1 and not self.by_slots:
