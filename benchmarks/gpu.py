@@ -8,16 +8,15 @@ of launches. It stands beside a device-to-device copy and beside CUDA C written 
 import argparse
 import ctypes
 import importlib.util
-import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 
 import labkit as ti
 from labkit.compiler.cuda import nvrtc
+from labkit.diagnosis.timing import copy_bandwidth, launch_seconds, seconds_per_call
 from labkit.runtime.cuda import stream
 
 THREADS = 256
@@ -51,22 +50,7 @@ extern "C" __global__ void __launch_bounds__(256) stencil(const Four* x, Four* y
 """
 
 
-def device_copy(target, source, nbytes):
-    from cupy.cuda import runtime
-
-    runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDeviceToDevice, 0)
-
-
-def seconds_per_launch(device, launch, repeats):
-    def run():
-        for _ in range(repeats):
-            launch()
-
-    launch()
-    return statistics.median(device.time(run) for _ in range(5)) / repeats
-
-
-def bandwidths(n, repeats, copy_bytes=device_copy):
+def bandwidths(n):
     """Rows of a name and the bytes per second of labkit, the CUDA C and the copy. 32 must divide `n`."""
     device = stream.current().device
     x, y = ti.field(ti.f32, (n, n)), ti.field(ti.f32, (n, n))
@@ -95,8 +79,7 @@ def bandwidths(n, repeats, copy_bytes=device_copy):
     frame = (ctypes.c_uint64 * 3)(source, target, n)
     pointers = (ctypes.c_void_p * 3)(*(ctypes.addressof(frame) + 8 * slot for slot in range(3)))
     look_up = device.load(nvrtc.compile_cubin(BY_HAND, device.target.architecture))
-    start()
-    copied = 2 * nbytes / seconds_per_launch(device, lambda: copy_bytes(target, source, nbytes), repeats)
+    copied = copy_bandwidth(nbytes)
     for kernel, passes in ((copy, 2), (saxpy, 3), (stencil, 2)):
         function = look_up(kernel.__name__)
 
@@ -109,27 +92,8 @@ def bandwidths(n, repeats, copy_bytes=device_copy):
             launch()
             results.append(y.to_numpy())
         np.testing.assert_array_equal(*results)
-        rates = [passes * nbytes / seconds_per_launch(device, each, repeats) for each in (kernel, by_hand)]
+        rates = [passes * nbytes / seconds_per_call(each) for each in (kernel, by_hand)]
         yield kernel.__name__, *rates, copied
-
-
-def launch_seconds(calls):
-    """Wall-clock time per call of a kernel that does almost nothing, with the wait for the last."""
-    x = ti.field(ti.f32, 64)
-
-    @ti.kernel
-    def bump(amount: ti.f32):
-        for i in x:
-            x[i] += amount
-
-    def sample():
-        started = time.perf_counter()
-        for _ in range(calls):
-            bump(1.0)
-        ti.sync()
-        return (time.perf_counter() - started) / calls
-
-    return statistics.median([sample() for _ in range(6)][1:])
 
 
 def main():
@@ -141,7 +105,7 @@ def main():
     ti.init(arch=ti.cuda, enable_fallback=False)
     print(f"{stream.current().device.name}, NVRTC {nvrtc.version()}, fields of {4 * side**2 >> 20} MiB\n")
     print(f"{'GB/s':10}{'labkit':>10}{'CUDA C':>10}{'memcpy':>10}   labkit / memcpy (target: 85%)")
-    for name, *rates in bandwidths(side, repeats=20):
+    for name, *rates in bandwidths(side):
         print(f"{name:10}{''.join(f'{rate / 1e9:10.0f}' for rate in rates)}   {rates[0] / rates[2]:.0%}")
     print(f"\na launch takes {launch_seconds(2000) * 1e6:.1f} us (target: under 15)\n", flush=True)
     if importlib.util.find_spec("taichi") is None:
