@@ -300,6 +300,8 @@ class _TaskPrinter:
         text = self.text
         pairs = text.convert("bitcast", self.value(vector), text.type(i64, vector.lanes // 2))
         pair = text.extract(pairs, Reg("i32", str(lane // 2)), i64)
+        # An empty `asm` hides the pair's origin. Where that is a constant, LLVM may drop the shifts.
+        pair = text.let("i64", f'call i64 asm "", "=r,0"({pair}) memory(none) nounwind')
         upper = pair if lane % 2 else text.binary("shl", pair, text.const(32, i64))
         return text.binary("ashr", upper, text.const(32, i64))
 
