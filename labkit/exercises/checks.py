@@ -82,7 +82,10 @@ class Test:
         if differs.any():
             at = tuple(map(int, np.argwhere(differs)[0]))
             spread = f" {differs.sum():,} of {differs.size:,} values differ." if at else ""
-            problem = f"`{name}{list(at) or ''}` is {got[at]!s}, and should be {expected[at]!s}.{spread}"
+            found, right = (
+                f"{it[at]:.7g}" if it.dtype.kind == "f" else str(it[at]) for it in (got, expected)
+            )
+            problem = f"`{name}{list(at) or ''}` is {found}, and should be {right}.{spread}"
             _fail("wrong", problem, hint)
 
     def require(self, condition: object, problem: str, *, hint: str = "") -> None:
@@ -134,9 +137,9 @@ class Test:
             raise CheckError("test the result with `equal` or `require` before a budget")
         if not isinstance(value, numbers.Real):
             raise CheckError(f"the count of {unit} is {value!r}, and not a number")
-        sentence = f"{_show(value)} {unit}, for a budget of {limit}."
+        sentence = f"{unit[:1].upper()}{unit[1:]}: {_show(value)}, and the budget is {limit}."
         if not is_met():
-            _fail("over budget", f"The result is right, but: {sentence}", hint)
+            _fail("over budget", f"The result is right, but it costs too much. {sentence}", hint)
         self._budgets.append(sentence)
 
     def _passed(self) -> Verdict:

@@ -23,6 +23,8 @@ def copy_course(folder: Path, course: Path = COURSE, *, solutions: bool = False)
     """
     if not course.is_dir():
         raise NotADirectoryError(f"there is no folder {course}")
+    if folder.resolve() == course.resolve():  # Its author has opened it.
+        return []
     if folder.resolve().is_relative_to(course.resolve()):
         raise OSError("that is inside the course itself, which has the solutions")
     copied = []
