@@ -1,7 +1,11 @@
 ; Run-time support for CPU kernels: the thread pool, polling for interrupts, and the log of prints and
 ; failed checks. One kernel runs at a time, so the state is global. Worker 0 is the calling thread.
-; `support.py` compiles this, and defines @relax, @without_flushing and @workers,
+; `support.py` compiles this, and defines @relax, @read_clock, @without_flushing and @workers,
 ; which depend on the machine.
+;
+; Arm may reorder plain accesses, so data passes between threads only through @gate and @log_lock, which are
+; released by the writer and acquired by the reader. A thread that goes to sleep sets its flag and then looks
+; for news, and its waker gives the news and then looks at the flag. Both use seq_cst, so one sees the other.
 
 ; Each worker has two cache lines of its own.
 %Worker = type {
@@ -11,6 +15,12 @@
   i64,       ; 3: 1 while it sleeps
   ptr,       ; 4: the lock that it sleeps on
   [11 x i64]
+}
+
+; A wait that keeps its core.
+%Spin = type {
+  i64,  ; 0: its rounds so far
+  i64   ; 1: the time at which it gives up
 }
 
 @labkit_zeros = constant [4096 x i8] zeroinitializer, align 64
@@ -30,7 +40,6 @@
 @labkit_nap_lock = global ptr null             ; Always held, so that waiting for it is a portable sleep.
 @labkit_times_tasks = global i64 0             ; If set, the slot n + 1 before a frame sums task n's nanoseconds.
 
-declare i32 @timespec_get(ptr, i32)
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
@@ -43,7 +52,7 @@ declare ptr @PyThread_allocate_lock()
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 declare void @PyThread_release_lock(ptr)
-declare i64 @PyThread_start_new_thread(ptr, ptr)
+declare i32 @PyThread_start_new_thread(ptr, ptr)  ; A long, which has 32 bits on Windows.
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare i64 @llvm.smin.i64(i64, i64)
 
@@ -88,16 +97,9 @@ done:
 }
 
 define internal i64 @nanoseconds(i1 %wanted) {
-  %time = alloca [2 x i64]
   br i1 %wanted, label %read, label %skip
 read:
-  call i32 @timespec_get(ptr %time, i32 1)
-  %seconds = load i64, ptr %time
-  %fraction_slot = getelementptr i64, ptr %time, i64 1
-  %short_fraction = load i32, ptr %fraction_slot  ; A long, which may have 32 bits.
-  %fraction = zext i32 %short_fraction to i64
-  %whole = mul i64 %seconds, 1000000000
-  %now = add i64 %whole, %fraction
+  %now = call i64 @read_clock()
   ret i64 %now
 skip:
   ret i64 0
@@ -257,6 +259,77 @@ define ptr @labkit_take_log() {
   ret ptr %bytes
 }
 
+; ---- Waiting
+
+; One round of a spin. Gives whether to go on. A round's time differs tenfold between processors, so the clock
+; decides. It is first read after some rounds, by when most waits are over.
+define internal i1 @keep_spinning(ptr %spin, i64 %nanoseconds) {
+  call void @relax()
+  %before = load i64, ptr %spin
+  %rounds = add i64 %before, 1
+  store i64 %rounds, ptr %spin
+  %phase = and i64 %rounds, 63
+  %due = icmp eq i64 %phase, 0
+  br i1 %due, label %look, label %go_on
+look:
+  %now = call i64 @read_clock()
+  %deadline_slot = getelementptr %Spin, ptr %spin, i64 0, i32 1
+  %is_first = icmp eq i64 %rounds, 64
+  br i1 %is_first, label %start, label %compare
+start:
+  %later = add i64 %now, %nanoseconds
+  store i64 %later, ptr %deadline_slot
+  br label %go_on
+compare:
+  %deadline = load i64, ptr %deadline_slot
+  %patient = icmp slt i64 %now, %deadline
+  ret i1 %patient
+go_on:
+  ret i1 true
+}
+
+; Sleeps until `wake`, unless the word has changed from `seen`. With -1 microseconds, there is no time limit.
+define internal void @sleep_unless_changed(i64 %worker, ptr %word, i64 %seen, i64 %microseconds) {
+  %sleeping = getelementptr %Worker, ptr @workers, i64 %worker, i32 3
+  %lock_slot = getelementptr %Worker, ptr @workers, i64 %worker, i32 4
+  %lock = load ptr, ptr %lock_slot
+  store atomic i64 1, ptr %sleeping seq_cst, align 8
+  %latest = load atomic i64, ptr %word seq_cst, align 8
+  %missed = icmp ne i64 %latest, %seen
+  br i1 %missed, label %get_up, label %block
+block:
+  %outcome = call i32 @PyThread_acquire_lock_timed(ptr %lock, i64 %microseconds, i32 0)
+  %woken = icmp eq i32 %outcome, 1
+  br i1 %woken, label %done, label %get_up
+get_up:
+  %still_sleeping = atomicrmw xchg ptr %sleeping, i64 0 seq_cst
+  %unnoticed = icmp ne i64 %still_sleeping, 0
+  br i1 %unnoticed, label %done, label %take_back
+take_back:  ; A waker has cleared the flag, and releases the lock.
+  call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
+  br label %done
+done:
+  ret void
+}
+
+define internal void @wake(i64 %worker) {
+  %sleeping = getelementptr %Worker, ptr @workers, i64 %worker, i32 3
+  %flag = load atomic i64, ptr %sleeping seq_cst, align 8
+  %is_awake = icmp eq i64 %flag, 0
+  br i1 %is_awake, label %done, label %claim
+claim:
+  %was_sleeping = atomicrmw xchg ptr %sleeping, i64 0 seq_cst
+  %must_wake = icmp ne i64 %was_sleeping, 0
+  br i1 %must_wake, label %release, label %done
+release:
+  %lock_slot = getelementptr %Worker, ptr @workers, i64 %worker, i32 4
+  %lock = load ptr, ptr %lock_slot
+  call void @PyThread_release_lock(ptr %lock)
+  br label %done
+done:
+  ret void
+}
+
 ; ---- The pool
 
 ; On the calling thread, gives each of `wanted` workers an equal share of the chunks and wakes them.
@@ -301,17 +374,8 @@ open:
   atomicrmw add ptr @epoch, i64 1 seq_cst
   br label %wake
 wake:
-  %sleeper = phi i64 [1, %open], [%next_sleeper, %woken]
-  %sleeping = getelementptr %Worker, ptr @workers, i64 %sleeper, i32 3
-  %was_sleeping = atomicrmw xchg ptr %sleeping, i64 0 seq_cst
-  %must_wake = icmp ne i64 %was_sleeping, 0
-  br i1 %must_wake, label %release, label %woken
-release:
-  %lock_slot = getelementptr %Worker, ptr @workers, i64 %sleeper, i32 4
-  %lock = load ptr, ptr %lock_slot
-  call void @PyThread_release_lock(ptr %lock)
-  br label %woken
-woken:
+  %sleeper = phi i64 [1, %open], [%next_sleeper, %wake]
+  call void @wake(i64 %sleeper)
   %next_sleeper = add i64 %sleeper, 1
   %all_woken = icmp eq i64 %next_sleeper, %team
   br i1 %all_woken, label %done, label %wake
@@ -355,28 +419,30 @@ none:
 ; been claimed by others. Gives whether the kernel must stop.
 define i1 @labkit_end_task() {
 entry:
+  %spin = alloca %Spin
   %state = load atomic i64, ptr @gate monotonic, align 8
   %is_open = trunc i64 %state to i1
   br i1 %is_open, label %close, label %done
 close:
   atomicrmw and ptr @gate, i64 -2 seq_cst
+  store i64 0, ptr %spin
   br label %wait
 wait:
-  %spins = phi i64 [0, %close], [%more_spins, %spin], [%more_spins, %sleep]
-  %more_spins = add i64 %spins, 1
   %inside = load atomic i64, ptr @gate acquire, align 8
   %all_out = icmp eq i64 %inside, 0
   br i1 %all_out, label %done, label %pass_time
 pass_time:
-  %patient = icmp ult i64 %spins, 30000
-  br i1 %patient, label %spin, label %sleep
-spin:
-  call void @relax()
-  br label %wait
-sleep:
-  call void @nap()
-  call i1 @labkit_poll(i64 0)
-  br label %wait
+  %patient = call i1 @keep_spinning(ptr %spin, i64 1000000)
+  br i1 %patient, label %wait, label %sleep
+sleep:  ; The last worker wakes the caller, since on Windows the shortest timed sleep can take 15 ms.
+  %awaited = phi i64 [%inside, %pass_time], [%remaining, %visit]
+  call void @sleep_unless_changed(i64 0, ptr @gate, i64 %awaited, i64 5000)
+  %remaining = load atomic i64, ptr @gate acquire, align 8
+  %all_left = icmp eq i64 %remaining, 0
+  br i1 %all_left, label %done, label %visit
+visit:
+  call void @without_flushing(ptr @visit_python)
+  br label %sleep
 done:
   %stop = call i1 @is_stopping()
   ret i1 %stop
@@ -386,39 +452,25 @@ done:
 define internal void @serve(ptr %argument) {
 entry:
   %worker = ptrtoint ptr %argument to i64
-  %sleeping = getelementptr %Worker, ptr @workers, i64 %worker, i32 3
-  %lock_slot = getelementptr %Worker, ptr @workers, i64 %worker, i32 4
+  %spin = alloca %Spin
+  store i64 0, ptr %spin
   br label %idle
 idle:
-  %seen = phi i64 [0, %entry], [%now, %leave], [%seen, %spin], [%seen, %drowse], [%seen, %block]
-  %spins = phi i64 [0, %entry], [%spins_after, %leave], [%more_spins, %spin], [0, %drowse], [0, %block]
-  %more_spins = add i64 %spins, 1
+  %seen = phi i64 [0, %entry], [%now, %leave], [%now, %wake_caller], [%seen, %pass_time], [%seen, %sleep]
   %now = load atomic i64, ptr @epoch acquire, align 8
   %fresh = icmp ne i64 %now, %seen
   br i1 %fresh, label %join, label %pass_time
 pass_time:
-  %patient = icmp ult i64 %spins, 15000
-  br i1 %patient, label %spin, label %announce
-spin:
-  call void @relax()
-  br label %idle
-announce:
-  store atomic i64 1, ptr %sleeping seq_cst, align 8
-  %latest = load atomic i64, ptr @epoch seq_cst, align 8
-  %missed = icmp ne i64 %latest, %seen
-  br i1 %missed, label %drowse, label %block
-drowse:
-  %still_sleeping = atomicrmw xchg ptr %sleeping, i64 0 seq_cst
-  %unnoticed = icmp ne i64 %still_sleeping, 0
-  br i1 %unnoticed, label %idle, label %block
-block:
-  %lock = load ptr, ptr %lock_slot
-  call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
+  %patient = call i1 @keep_spinning(ptr %spin, i64 400000)
+  br i1 %patient, label %idle, label %sleep
+sleep:
+  call void @sleep_unless_changed(i64 %worker, ptr @epoch, i64 %seen, i64 -1)
+  store i64 0, ptr %spin
   br label %idle
 join:
   %state = atomicrmw add ptr @gate, i64 2 seq_cst
   %is_open = trunc i64 %state to i1
-  br i1 %is_open, label %check_team, label %leave
+  br i1 %is_open, label %check_team, label %renew
 check_team:
   %team = load i64, ptr @team
   %wanted = icmp ult i64 %worker, %team
@@ -427,10 +479,16 @@ work:
   %task = load ptr, ptr @task
   %frame = load ptr, ptr @frame
   call void %task(ptr %frame, i64 %worker)
+  br label %renew
+renew:  ; Loops that do not want this worker do not keep it spinning.
+  store i64 0, ptr %spin
   br label %leave
 leave:
-  %spins_after = phi i64 [0, %join], [%more_spins, %check_team], [0, %work]
-  atomicrmw sub ptr @gate, i64 2 release
+  %before = atomicrmw sub ptr @gate, i64 2 seq_cst
+  %is_last = icmp eq i64 %before, 2
+  br i1 %is_last, label %wake_caller, label %idle
+wake_caller:
+  call void @wake(i64 0)
   br label %idle
 }
 
@@ -441,20 +499,27 @@ define ptr @labkit_held_lock() {
   ret ptr %lock
 }
 
-; Call with the GIL. Gives -1 if the system has no more threads.
-define i64 @labkit_start_worker(i64 %worker) {
+define internal void @prepare_to_sleep(i64 %worker) {
   %lock = call ptr @labkit_held_lock()
   %lock_slot = getelementptr %Worker, ptr @workers, i64 %worker, i32 4
   %sleeping = getelementptr %Worker, ptr @workers, i64 %worker, i32 3
   store ptr %lock, ptr %lock_slot
   store i64 0, ptr %sleeping
-  %argument = inttoptr i64 %worker to ptr
-  %thread = call i64 @PyThread_start_new_thread(ptr @serve, ptr %argument)
-  ret i64 %thread
+  ret void
 }
 
-; After a fork, the child has none of the workers that may have been inside.
+; Call with the GIL. Gives -1 if the system has no more threads.
+define i64 @labkit_start_worker(i64 %worker) {
+  call void @prepare_to_sleep(i64 %worker)
+  %argument = inttoptr i64 %worker to ptr
+  %thread = call i32 @PyThread_start_new_thread(ptr @serve, ptr %argument)
+  %outcome = sext i32 %thread to i64
+  ret i64 %outcome
+}
+
+; At the start, and after a fork: the child has none of the workers that may have been inside.
 define void @labkit_forget_workers() {
+  call void @prepare_to_sleep(i64 0)
   store i64 0, ptr @gate
   store i64 0, ptr @log_lock
   ret void

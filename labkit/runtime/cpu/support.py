@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import re
+import sys
 from collections.abc import Sequence
 from ctypes import c_int64, c_void_p, py_object
 from importlib.resources import files
@@ -19,9 +20,38 @@ from labkit.runtime.slots import read_record
 
 _launching = new_lock()
 
+_RELAX_ON_X86 = """
+declare void @llvm.x86.sse2.pause()
+define internal void @relax() {
+  call void @llvm.x86.sse2.pause()
+  ret void
+}"""
+# `yield` does nothing on most Arm cores, while `isb` idles for about as long as x86's `pause`.
+_RELAX_ON_ARM = """
+declare void @llvm.aarch64.isb(i32)
+define internal void @relax() {
+  call void @llvm.aarch64.isb(i32 15)
+  ret void
+}"""
+
+# `time.perf_counter_ns`, which needs no GIL.
+_CLOCK = """
+declare i32 @PyTime_PerfCounterRaw(ptr)
+define internal i64 @read_clock() {
+  %time = alloca i64
+  call i32 @PyTime_PerfCounterRaw(ptr %time)
+  %now = load i64, ptr %time
+  ret i64 %now
+}"""
+_OLDER_CLOCK = """
+declare i64 @_PyTime_GetPerfCounter()
+define internal i64 @read_clock() {
+  %now = call i64 @_PyTime_GetPerfCounter()
+  ret i64 %now
+}"""
+
 
 def module_text(target: Target) -> str:
-    hint = "llvm.x86.sse2.pause" if target.has("sse2") else "llvm.donothing"
     return "\n".join(
         [
             f'target triple = "{target.triple}"',
@@ -30,8 +60,8 @@ def module_text(target: Target) -> str:
             files(__package__).joinpath("batch.ll").read_text(encoding="utf-8"),
             _without_flushing(target),
             f"@workers = internal global [{MAX_THREADS} x %Worker] zeroinitializer, align 128",
-            f"declare void @{hint}()",
-            f"define internal void @relax() {{\n  call void @{hint}()\n  ret void\n}}",
+            _RELAX_ON_X86 if target.is_x86 else _RELAX_ON_ARM,
+            _CLOCK if sys.version_info >= (3, 13) else _OLDER_CLOCK,
         ]
     )
 
@@ -56,7 +86,7 @@ class Support:
     def __init__(self) -> None:
         self.lock = _launching
         text = module_text(host())
-        python = {name: _python_function(name) for name in re.findall(r"@(Py\w+)", text)}
+        python = {name: _python_function(name) for name in re.findall(r"@(_?Py\w+)", text)}
         exports = set(re.findall(r"@(labkit_\w+)", text))
         self._code = LoadedCode(machine_code.object_code(text, host()), python, exports)
         self.addresses = addresses = {name: self._code.address(name) for name in exports}

@@ -1,10 +1,8 @@
 """Ctrl-C stops an endless CPU kernel with KeyboardInterrupt, and kernels still run afterwards."""
 
 import faulthandler
-import os
 import signal
-import subprocess
-import sys
+import threading
 
 import labkit as ti
 
@@ -21,14 +19,11 @@ def spin(goal: ti.i32):
 spin(10)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 faulthandler.dump_traceback_later(6, exit=True)  # turns a hang into exit status 1
-sender = subprocess.Popen(
-    [sys.executable, "-c", f"import os, time; time.sleep(1); os.kill({os.getpid()}, 2)"]
-)
+threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
 try:
     spin(1)  # x is always even
     raise SystemExit("the endless loop returned")
 except KeyboardInterrupt:
     faulthandler.cancel_dump_traceback_later()
-sender.wait()
 spin(20)
 assert x[None] == 20

@@ -2,6 +2,7 @@ import multiprocessing
 import signal
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +12,7 @@ import labkit as ti
 from tests.compiler.stages import options
 
 N = 300_000
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and interval timers")
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 
 
 def counter():
@@ -85,13 +86,13 @@ def alarm():
     def ring(*_):
         raise Alarm
 
-    previous = signal.signal(signal.SIGALRM, ring)
-    yield lambda: signal.setitimer(signal.ITIMER_REAL, 0.1)
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    signal.signal(signal.SIGALRM, previous)
+    previous = signal.signal(signal.SIGINT, ring)
+    timer = threading.Timer(0.1, signal.raise_signal, [signal.SIGINT])
+    yield timer.start
+    timer.cancel()
+    signal.signal(signal.SIGINT, previous)
 
 
-@posix_only
 @pytest.mark.parametrize(
     "shape", ["long loop", "small chunks", "endless in every iteration", "endless in the last", "printing"]
 )
@@ -121,6 +122,31 @@ def test_a_signal_stops_any_endless_kernel(alarm, shape, capsys):
         bump()
     assert np.all(after.to_numpy() == 1)
     assert bool(capsys.readouterr().out) == (shape == "printing")
+
+
+def test_a_sleeping_worker_joins_and_the_caller_waits_for_it():
+    x, gate, arrived = ti.field(ti.i32, 2), ti.field(ti.i32, ()), ti.field(ti.i32, ())
+
+    @ti.kernel
+    def straggle(team: ti.i32):
+        ti.loop_config(block_dim=1, parallelize=2)
+        for i in x:
+            ti.atomic_add(arrived[None], 1)
+            while ti.atomic_add(arrived[None], 0) < team:  # So the worker must have woken up.
+                pass
+            while i == 1 and ti.atomic_add(gate[None], 0) == 0:
+                pass
+            x[i] += 1
+
+    with options(threads=2):
+        gate[None] = 1
+        straggle(0)
+        for _ in range(5):
+            gate[None] = arrived[None] = 0
+            time.sleep(0.005)
+            threading.Timer(0.02, gate.__setitem__, (None, 1)).start()
+            straggle(2)
+    assert x.to_numpy().tolist() == [6, 6]
 
 
 def test_a_kernel_that_fails_and_then_never_ends_still_raises():
