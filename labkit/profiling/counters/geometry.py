@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from labkit.profiling.machine import data_caches
+from labkit.profiling.processor import data_caches
 
 MOST_LEVELS = 4
 MOST_WAYS = 1024
