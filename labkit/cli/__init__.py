@@ -6,6 +6,8 @@ and `run(given)`. All are imported for `--help`, so they import heavy libraries 
 
 import argparse
 import importlib
+import io
+import sys
 from collections.abc import Sequence
 
 COMMANDS = ("lab", "grade", "example", "run", "profile", "video", "gif", "diagnose", "bench")
@@ -23,4 +25,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         given.passed_on = unknown
     elif unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # On Windows, a pipe takes only one code page.
     modules[given.command].run(given)

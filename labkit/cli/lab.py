@@ -5,6 +5,8 @@ import os
 import sys
 from pathlib import Path
 
+from labkit.cli.handover import hand_over_to_python
+
 _FIRST_NOTEBOOK = "00_start/1_first_experiment.ipynb"
 
 
@@ -35,4 +37,4 @@ def run(given: argparse.Namespace) -> None:
     if folder / _FIRST_NOTEBOOK in copied and not any("default_url" in option for option in options):
         options.append(f"--LabApp.default_url=/lab/tree/{_FIRST_NOTEBOOK}")
     os.chdir(folder)
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", *options])
+    hand_over_to_python(["-P", "-m", "jupyterlab", *options], {})

@@ -1,10 +1,10 @@
 """Run an unmodified Taichi script, with labkit standing in for `taichi`."""
 
 import argparse
-import os
 import sys
 
 from labkit.base.taichi_alias import child_environment
+from labkit.cli.handover import hand_over_to_python
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,4 +19,4 @@ def run(given: argparse.Namespace) -> None:
     """Python itself takes over, so arguments, tracebacks, signals and the exit status are all its own."""
     if not given.words:
         sys.exit("usage: labkit run SCRIPT [ARGUMENT ...]")
-    os.execve(sys.executable, [sys.executable, *given.words], os.environ | child_environment())
+    hand_over_to_python(given.words, child_environment())

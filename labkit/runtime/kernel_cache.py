@@ -96,7 +96,11 @@ def write(path: Path, code: object) -> None:
         # Another process must never see half an entry.
         with tempfile.NamedTemporaryFile(dir=path.parent, suffix=_SUFFIX, delete=False) as partial:
             partial.write(_checksum(path, payload) + payload)
-        os.replace(partial.name, path)
+        try:
+            os.replace(partial.name, path)
+        except OSError:  # Windows refuses while another process reads the entry.
+            os.unlink(partial.name)
+            raise
         if path.name.startswith("00"):  # One write in 256.
             trim(path.parent)
 

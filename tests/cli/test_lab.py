@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from labkit import cli
+from labkit.cli import lab
 from labkit.exercises.handout import copy_course
 
 
@@ -13,7 +14,7 @@ def started(monkeypatch, tmp_path):
     """The folder and command line with which JupyterLab would have started."""
     calls = []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "execv", lambda _, arguments: calls.append((os.getcwd(), arguments)))
+    monkeypatch.setattr(lab, "hand_over_to_python", lambda words, _: calls.append((os.getcwd(), words)))
     return calls
 
 

@@ -155,6 +155,8 @@ class BodyPrinter:
                 self.values[op] = self.closure.declare(text, op, text.fresh("partial"), identity(op))
             case Declaration():
                 self.values[op] = CExpr(op.name)
+            case ops.Commit():
+                self.values[op] = CExpr("true")
             case HasStack():
                 self.values[op] = self.closure.has_stack
             case Call():

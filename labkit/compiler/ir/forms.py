@@ -45,6 +45,6 @@ TASKS = DEFINED.changed(
 )
 LOWERED = TASKS.changed(
     "lowered IR",
-    adds={ops.Read, ops.Write, ops.Update, ops.Trace, ops.Tally, ops.ActiveLanes},
+    adds={ops.Read, ops.Write, ops.Update, ops.Commit, ops.Trace, ops.Tally, ops.ActiveLanes},
     drops={ops.Expect, simt.ThreadIndex, simt.Scan, *_WHOLE_ACCESSES},
 )

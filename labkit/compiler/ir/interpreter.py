@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from labkit.base.errors import InternalError
 from labkit.base.nesting import room_for_nesting
 from labkit.base.scalars import Number
+from labkit.base.virtual_memory import commit
 from labkit.compiler.ir import ops, semantics
 from labkit.compiler.ir.calls import Call, Declaration, Function, HasStack
 from labkit.compiler.ir.local_arrays import GetAt, LocalArray, SetAt
 from labkit.compiler.ir.messages import Site
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import Buffer, FieldPlace, Place
+from labkit.compiler.ir.places import PADDING_BYTES, Buffer, FieldPlace, Place
 from labkit.compiler.ir.simt import Fence
 
 MAX_CALL_DEPTH = 10_000
@@ -110,6 +111,11 @@ class _Machine:
                 return 0
             case ops.Print():
                 print(Site.of(op).text(args), end="")
+            case ops.Commit():
+                tree, parts = self.addresses[op.buffer], op.heap.parts_in_use(args[0])
+                return all(
+                    commit(tree + part.start, part.stop - part.start + PADDING_BYTES) for part in parts
+                )
             case HasStack():
                 return self.depth < MAX_CALL_DEPTH
             case ops.ConflictTest() | Declaration() | Fence():

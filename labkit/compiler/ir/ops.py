@@ -15,6 +15,7 @@ from labkit.base.span import Span
 from labkit.compiler.ir.loop_plan import OPEN, LoopPlan
 from labkit.compiler.ir.places import Buffer, FieldPlace, Patches, Place, TreePart, is_sparse
 from labkit.compiler.ir.remarks import Remark
+from labkit.layouts.heap import Heap
 
 
 class IntInfo(NamedTuple):
@@ -378,6 +379,20 @@ class Length(TreeOp):
 
 class Append(TreeOp):
     """Gives the old length, and adds one to it unless the list is full."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Commit(Op):
+    """Backs the start of a tree's heap with memory, and gives whether there was enough. args: the units.
+
+    Only Windows needs it. Other systems, and GPUs, let a program touch all that it has reserved.
+    """
+
+    buffer: Buffer
+    heap: Heap = field(compare=False)
+
+    def effects(self) -> Effects:
+        return OBSERVABLE
 
 
 # Reports

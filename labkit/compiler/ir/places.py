@@ -8,6 +8,8 @@ from labkit.layouts.placement import Placement
 
 PADDING_BYTES = 512
 """Readable bytes on both sides of every buffer but an array's, so that a vector load may overhang."""
+HEADER_BYTES = 64
+"""Bytes before a sparse tree's padding on the host. They describe that copy, and are never copied."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.calls import Declaration, Function
 from labkit.compiler.ir.loop_plan import LoopPlan
 from labkit.compiler.ir.ops import Kernel, Op, Region
-from labkit.compiler.ir.places import ArrayPlace, FieldPlace, Place, TablePlace
+from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace, Place, TablePlace
 from labkit.layouts.placement import Level
 
 AXIS_NAMES = "ijklmnopqrst"
@@ -92,6 +92,8 @@ class _Printer:
                 )
             case type():
                 return attribute.__name__
+            case Buffer():
+                return self.name(attribute, "$", attribute.name)
             case str() if not attribute.isidentifier():
                 return repr(attribute)
             case tuple():

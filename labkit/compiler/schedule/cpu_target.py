@@ -24,6 +24,10 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
     @functools.cached_property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx2") else 16
@@ -39,4 +43,11 @@ class Target:
 
 @functools.cache
 def host() -> Target:
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    triple = llvm.get_process_triple()
+    if "windows" in triple:
+        triple += "-elf"  # llvmlite's linker mishandles Windows' own object format.
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # The system does not tell, so the processor's name has to imply them.
+        features = ""
+    return Target(triple, llvm.get_host_cpu_name(), features)

@@ -20,7 +20,8 @@ _library_numbers = itertools.count()
 
 @functools.lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
-    return llvm.create_lljit_compiler(_linking_machine(host()), use_jit_link=True)
+    # llvmlite has no JITLink on Windows, where LLVM's older linker serves.
+    return llvm.create_lljit_compiler(_linking_machine(host()), use_jit_link=not host().is_windows)
 
 
 def _unload(library: Any, linker: Any) -> None:

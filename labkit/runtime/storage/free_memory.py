@@ -11,6 +11,8 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
+from labkit.base import virtual_memory
+
 PROCESS = Path("/proc/self")
 _NO_LIMIT = 1 << 60
 _PAGE_IS_EXCLUSIVE = np.uint64(1 << 56)  # In /proc/self/pagemap. A page that was only read lacks it.
@@ -42,6 +44,8 @@ _CGROUP_FILES = {
 
 def limits() -> list[FreeMemory]:
     """The free memory under each limit that applies."""
+    if sys.platform == "win32":  # There psutil reads the swap from counters that are often switched off.
+        return [FreeMemory("on the machine", virtual_memory.committable_bytes(), lazy=False)]
     machine = FreeMemory("on the machine", psutil.virtual_memory().available + psutil.swap_memory().free)
     groups = (FreeMemory("in the container", limit - used) for limit, used in _cgroup_limits())
     return [machine, *groups, *_resource_limits()]

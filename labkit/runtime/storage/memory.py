@@ -12,8 +12,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from labkit.base import virtual_memory
 from labkit.base.errors import TaichiRuntimeError
-from labkit.compiler.ir.places import PADDING_BYTES
+from labkit.compiler.ir.places import HEADER_BYTES, PADDING_BYTES
 from labkit.layouts.heap import DEVICE_HEAP_BYTES, LEAST_DEVICE_HEAP_BYTES, UNIT_BYTES, Heap, Record
 from labkit.runtime import config, pending, workspace
 from labkit.runtime.cuda import stream
@@ -42,7 +43,8 @@ moves_to_device = 0
 class HostBlock:
     """Zeroed bytes that start on a cache line, with `PADDING_BYTES` on both sides.
 
-    In a block with a `heap`, a page takes memory only once it is written.
+    In a block with a `heap`, a page takes memory only once it is written. On Windows it must be committed
+    before that, which kernels do as the heap grows, and Python by asking for `committed` bytes.
     """
 
     def __init__(self, nbytes: int, heap: Heap | None = None) -> None:
@@ -50,13 +52,28 @@ class HostBlock:
         if large and not heap:
             require(nbytes, "a field")
         alignment, shift = (_PAGE, next(_large_blocks) * _STAGGER % _PAGE) if large else (64, 0)
-        size = nbytes + 2 * PADDING_BYTES + alignment
+        before = PADDING_BYTES + HEADER_BYTES * bool(heap)
+        size = before + nbytes + PADDING_BYTES + alignment
         whole = _reserved(size, heap) if heap else np.zeros(size, np.uint8)
-        start = PADDING_BYTES + (shift - whole.ctypes.data - PADDING_BYTES) % alignment
+        start = before + (shift - whole.ctypes.data - before) % alignment
         self.bytes: NDArray[np.uint8] = whole[start : start + nbytes]
         self.address: int = whole.ctypes.data + start
         if large and not heap:
             _live.add(self)
+        self._needs_commit = bool(heap) and virtual_memory.NEEDS_COMMIT
+        if heap:
+            self._commit(-before, heap.start * UNIT_BYTES)
+
+    def committed(self, part: slice) -> NDArray[np.uint8]:
+        """Some of the bytes, which may lie beyond what the heap has used so far."""
+        self._commit(part.start, part.stop)
+        return self.bytes[part]
+
+    def _commit(self, start: int, stop: int) -> None:
+        nbytes = stop - start + PADDING_BYTES
+        if self._needs_commit and not virtual_memory.commit(self.address + start, nbytes):
+            reason = "Windows has no more memory to commit"
+            raise MemoryError(f"cannot allocate {_show_size(nbytes)} for a sparse tree: {reason}")
 
 
 def _scratch_block(nbytes: int) -> tuple[HostBlock, int]:
@@ -73,7 +90,7 @@ def _reserved(nbytes: int, heap: Heap) -> NDArray[np.uint8]:
             f"cannot allocate {_show_size(root)} for a sparse tree: there are {_show_size(total)} in all"
         )
     try:
-        pages = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
+        pages = virtual_memory.reserve(nbytes)
     except OSError as error:
         raise MemoryError(
             f"cannot reserve {nbytes / 2**30:,.1f} GiB for a sparse tree: {error.strerror}"
@@ -214,18 +231,18 @@ class Copies:
         word = 4 * self._heap.record_word(0, Record.USED_UNITS)
         units = int(self.read(slice(word, word + 4)).view(np.uint32)[0])
         self._most_units = max(self._most_units, units)
-        return [
-            part
-            for part in self._heap.parts_in_use(self._most_units if ever else units)
-            if part.start < part.stop
-        ]
+        parts = self._heap.parts_in_use(self._most_units if ever else units)
+        if self.host_is_current:
+            for part in parts:
+                self._host.committed(part)
+        return [part for part in parts if part.start < part.stop]
 
     def on_host(self, *, writes: bool) -> HostBlock:
         if not self.host_is_current or (writes and self.device_is_current):
             with self._stream.lock:
                 if not self.host_is_current:
                     for part in self.parts(ever=True):
-                        self._device.read(part, self._host.bytes[part])
+                        self._device.read(part, self._host.committed(part))
                 self._is_lent &= not writes
                 self.host_is_current = not self._is_lent
                 self.device_is_current &= not writes
@@ -263,7 +280,7 @@ class Copies:
         if self.device_is_current and not self._device.holds(part):
             self.on_host(writes=True)
         if self.host_is_current:
-            self._host.bytes[part] = values
+            self._host.committed(part)[:] = values
         if self.device_is_current:
             self._device.write(part, values)
 

@@ -110,6 +110,9 @@ HEADING = '"ID","Process Name","Kernel Name","Block Size","Metric Name","Metric 
 
 @pytest.fixture
 def install_ncu(tmp_path, monkeypatch):
+    if sys.platform == "win32":
+        pytest.skip("the stand-in is a script with a `#!` line")
+
     def install(body):
         (tmp_path / "ncu").write_text(f"#!{sys.executable}\nimport subprocess, sys\n{body}")
         (tmp_path / "ncu").chmod(0o755)

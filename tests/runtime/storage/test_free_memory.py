@@ -14,6 +14,8 @@ MIB = 1 << 20
 @pytest.fixture
 def container(tmp_path, monkeypatch):
     """Gives a function that puts the process in `/pod/box` and writes files under the mount."""
+    if sys.platform == "win32":
+        pytest.skip("Windows has no control groups")
 
     def enter(membership, mount, files, root="/"):
         (tmp_path / "cgroup").write_text(f"3:cpu:/other\n{membership}:/pod/box\n")

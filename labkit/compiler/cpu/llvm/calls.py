@@ -20,6 +20,13 @@ _FUEL, _STACK_LIMIT = "fuel", "stack limit"
 _BYTES_FOR_PYTHON = 96 << 10  # A poll runs signal handlers on the calling thread's stack.
 _MOST_STACK_BYTES = 16 << 20  # The main thread's may be unlimited.
 _ASSUMED_STACK_BYTES = 256 << 10  # Where the system does not tell.
+_STACK_END_ON_WINDOWS = """
+  %low = alloca i64
+  %high = alloca i64
+  call void @GetCurrentThreadStackLimits(ptr %low, ptr %high)
+  %end = load i64, ptr %low
+  ret i64 %end
+"""
 
 
 def _frame_bytes(function: Function) -> int:
@@ -107,6 +114,8 @@ def _stack_pointer(text: FunctionText) -> Reg:
 def _stack_end(target: Target) -> str:
     """A function that gives the lowest address of this thread's stack. Asking is slow, so it remembers."""
     head = "define internal i64 @stack_end(i64 %worker, i64 %top) {"
+    if target.is_windows:
+        return f"declare void @GetCurrentThreadStackLimits(ptr, ptr)\n{head}{_STACK_END_ON_WINDOWS}}}"
     if "linux" not in target.triple:
         return f"{head}\n  %end = sub i64 %top, {_ASSUMED_STACK_BYTES}\n  ret i64 %end\n}}"
     return f"""

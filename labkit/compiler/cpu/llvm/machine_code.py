@@ -24,8 +24,10 @@ def _initialize() -> None:
 
 def new_machine(target: Target) -> Any:
     _initialize()
+    # The linker for Windows places each section on its own, so that two can be over 2 GiB apart.
+    reloc, model = ("static", "large") if target.is_windows else ("pic", "small")
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
+        cpu=target.cpu, features=target.features, opt=2, reloc=reloc, codemodel=model, jit=True
     )
 
 

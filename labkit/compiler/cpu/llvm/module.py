@@ -15,6 +15,7 @@ from labkit.compiler.cpu.llvm import float_mode
 from labkit.compiler.cpu.llvm.annotations import OP_MARK
 from labkit.compiler.cpu.llvm.arith import Arithmetic
 from labkit.compiler.cpu.llvm.calls import Closure
+from labkit.compiler.cpu.llvm.commit import commit_heap
 from labkit.compiler.cpu.llvm.half import half_conversions
 from labkit.compiler.cpu.llvm.loops import Loops
 from labkit.compiler.cpu.llvm.memory import Memory
@@ -204,6 +205,8 @@ class _TaskPrinter:
             case GetAt():
                 memory, pointer = self.entry(op)
                 return memory.read(pointer, None)
+            case ops.Commit():
+                return commit_heap(text, op.heap, self.regs[op.buffer], self.value(op.args[0]))
             case HasStack():
                 return self.closure.has_stack(text)
             case ops.Worker():

@@ -6,7 +6,8 @@ still be using it.
 
 from collections.abc import Callable
 
-from labkit.base.scalars import i32
+from labkit.base import virtual_memory
+from labkit.base.scalars import i32, u1
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import IntInfo, Label, Op
 from labkit.compiler.passes.sparse.heap import TreeHeap, garbage_mark
@@ -30,13 +31,20 @@ def _bump(tree: TreeHeap, units: Op) -> Op:
     """The handle of zeroed units from the end of the heap, or 0 if there is no room."""
     room = tree.heap.end - tree.heap.start
     fits, before = _try_add(tree, Record.USED_UNITS, units, room, Record.WITHHELD_UNITS)
+    if virtual_memory.NEEDS_COMMIT:
+        fits = tree.b.all([fits, _commit(tree, tree.b.select(fits, tree.b.add(before, units), 0))])
     return tree.b.select(fits, tree.b.add(before, tree.heap.start), 0)
+
+
+def _commit(tree: TreeHeap, units: Op) -> Op:
+    return tree.b.emit(ops.Commit(u1, (units,), buffer=tree.buffer, heap=tree.heap))
 
 
 def _require(tree: TreeHeap, has_room: Op) -> None:
     size = tree.heap.quota * UNIT_BYTES / 2**20
     on_gpu = ", or on a GPU, of the part that it has there" * tree.heap.may_be_shortened
-    message = (f"the sparse tree of `{tree.buffer.name}` has used all of its {size:,.1f} MiB{on_gpu}",)
+    others = on_gpu + ", or Windows has no more memory to commit" * virtual_memory.NEEDS_COMMIT
+    message = (f"the sparse tree of `{tree.buffer.name}` has used all of its {size:,.1f} MiB{others}",)
     hint = "raise `device_memory_GB` in `ti.init`, or deactivate cells; a loop cannot reuse what it frees"
     tree.b.check(has_room, MemoryError, message, hint=hint)
 
@@ -131,11 +139,15 @@ def reserve(
 ) -> None:
     """In serial code, make an array long enough for all of a node's blocks. It may lose its contents."""
     b, needed = tree.b, tree.read(tree.word(number, Record.MOST_ACTIVE))
+    if virtual_memory.NEEDS_COMMIT:  # A failed `_bump` leaves used units without memory, for a sweep to meet.
+        _require(tree, _commit(tree, tree.read(tree.word(0, Record.USED_UNITS))))
     with b.if_(b.arith("lt", tree.read(tree.word(number, capacity_word)), needed)):
         groups = b.add(b.arith("floordiv", needed, UNIT_WORDS // 2), 1)  # Twice what is needed.
         units, used = b.mul(groups, entry_words), tree.read(tree.word(0, Record.USED_UNITS))
         room = tree.available(tree.heap.end - tree.heap.start, Record.WITHHELD_UNITS)
         _require(tree, b.arith("le", units, b.sub(room, used)))
+        if virtual_memory.NEEDS_COMMIT:
+            _require(tree, _commit(tree, b.add(used, units)))
         tree.write(tree.word(0, Record.USED_UNITS), b.add(used, units))
         handle = b.add(used, tree.heap.start)
         tree.write(tree.word(number, handle_word), handle)
