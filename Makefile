@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: lab test test-gpu benchmark-gpu check notebooks
+.PHONY: lab test test-gpu test-front-ends benchmark-gpu check notebooks
 
 # Opens a copy of the course, so that your edits and outputs stay out of the repository.
 lab: $(VENV)/installed
@@ -14,6 +14,10 @@ test: $(VENV)/installed-test
 # The CUDA tests, which `make test` emulates where there is no GPU. This fails without one.
 test-gpu: $(VENV)/installed-test
 	$(BIN)/pytest --gpu -m cuda tests $(ARGS)
+
+# The panel and the GUI in Notebook 7 and in other versions of JupyterLab and ipykernel.
+test-front-ends: $(VENV)/installed-test
+	$(BIN)/pytest tests/front_ends/slow.py $(ARGS)
 
 benchmark-gpu: $(VENV)/installed-test
 	$(BIN)/python benchmarks/gpu.py $(ARGS)

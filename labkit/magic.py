@@ -18,6 +18,7 @@ from IPython.utils.capture import capture_output
 
 from labkit import profile_command
 from labkit.base.taichi_alias import standing_in
+from labkit.gui.jupyter_kernel import running_cell_id
 from labkit.profiling.counters.sources import Method, prepare
 from labkit.profiling.experiment import Experiment, check_variable
 from labkit.profiling.jobs import CannotSendError
@@ -194,11 +195,12 @@ class LabMagics(Magics):
         shell.events.register("post_run_cell", self._after_cell)
 
     def _before_cell(self, info: ExecutionInfo) -> None:
-        self._cell_id = info.cell_id
+        # A text that a cell passes to `run_cell` stays out of the history, and is not that cell.
+        self._cell_id = info.cell_id or (running_cell_id() if info.store_history else None)
         # Texts that a cell passes to `run_cell_magic` are no edits of each other.
         self._is_in_editor = "%%tikernel" in (info.raw_cell or "")
-        if info.cell_id:
-            self._previous = self.panels.pop(info.cell_id, None)
+        if self._cell_id:
+            self._previous = self.panels.pop(self._cell_id, None)
 
     def _after_cell(self, result: ExecutionResult | None) -> None:
         if self._previous and result and isinstance(result.error_in_exec, UsageError):

@@ -1,5 +1,6 @@
 """The whole path in real JupyterLab and Chromium: `labkit lab`, a cell, a slider, and the saved notebook."""
 
+import contextlib
 import json
 import os
 import re
@@ -39,27 +40,33 @@ TIME_LIMITS_RUN_OUT = """AbortSignal.timeout = () => {
 }"""
 
 
-@pytest.fixture
-def server(tmp_path):
-    """The URL and token of a JupyterLab that serves `tmp_path / "course"` and shares no settings."""
+@contextlib.contextmanager
+def serving(program, folder, app="LabApp", environ=os.environ):
+    """Gives the URL and token of a Jupyter server that keeps its settings in `folder`."""
     folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
     options = ["--ip=127.0.0.1", "--port=0", "--no-browser", "--allow-root", "--LabApp.news_url=None"]
-    options += ["--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"]
+    options += [f"--{app}.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"]
     options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
     process = subprocess.Popen(
-        [sys.executable, "-m", "labkit", "lab", tmp_path / "course", *options],
-        env=os.environ | {name: str(tmp_path / name) for name in folders},
+        [*program, *options], env=environ | {name: str(folder / name) for name in folders}
     )
     try:
-        deadline, info = time.monotonic() + PATIENCE_MS / 1000, tmp_path / "JUPYTER_RUNTIME_DIR"
+        deadline, info = time.monotonic() + PATIENCE_MS / 1000, folder / "JUPYTER_RUNTIME_DIR"
         while not list(info.glob("jpserver-*-open.html")):
-            assert process.poll() is None and time.monotonic() < deadline, "JupyterLab did not start"
+            assert process.poll() is None and time.monotonic() < deadline, "Jupyter did not start"
             time.sleep(0.2)
         found = json.loads(next(info.glob("jpserver-*.json")).read_text())
         yield found["url"], found["token"]
     finally:
         process.terminate()
         process.wait(30)
+
+
+@pytest.fixture
+def server(tmp_path):
+    """A JupyterLab that serves `tmp_path / "course"`."""
+    with serving([sys.executable, "-m", "labkit", "lab", tmp_path / "course"], tmp_path) as found:
+        yield found
 
 
 @pytest.fixture
@@ -71,6 +78,13 @@ def page():
         page.set_default_timeout(PATIENCE_MS)
         expect.set_options(timeout=PATIENCE_MS)
         yield page
+
+
+def send_widget_messages_to_a_subshell(folder):
+    """JupyterLab 4.4 to 4.6 do so by default."""
+    settings = folder / "JUPYTER_CONFIG_DIR/lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True, exist_ok=True)
+    (settings / "kernels-settings.jupyterlab-settings").write_text('{"commsOverSubshells": "perCommTarget"}')
 
 
 def command(page, name, **arguments):
@@ -86,6 +100,7 @@ def test_the_panel_from_its_first_run_to_the_saved_notebook(server, page, tmp_pa
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
     url, token = server
+    send_widget_messages_to_a_subshell(tmp_path)
     page.goto(f"{url}lab/tree/test.ipynb?token={token}")
     page.wait_for_function(IDLE)
     rows, chart = page.locator(".labkit-table tbody tr"), page.locator(".labkit-chart svg")

@@ -1,5 +1,6 @@
 import gc
 import sys
+import types
 import weakref
 
 import pytest
@@ -344,3 +345,15 @@ def test_the_panel_names_the_timed_statement_and_the_kernels_before_it(notebook)
     notebook.lab("--counters off", STENCIL)
     status = notebook.panel().status.value
     assert "Timed: <code>laplace()</code>, on line 17." in status and "timed: <code>fill</code>." in status
+
+
+def test_a_cell_id_in_the_metadata_of_the_request_names_the_cell(notebook):
+    request = {"metadata": {"colab": {"cell_id": "a"}}}
+    notebook.shell.kernel = types.SimpleNamespace(get_parent=lambda: request)
+    cell = f"%%tikernel --counters off\n{STENCIL}"
+    notebook.run(cell)
+    first = notebook.panel("a")
+    notebook.shell.run_cell("1")
+    assert notebook.panel("a") is first
+    notebook.run(cell)
+    assert notebook.panel("a") is not first and not first.experiment.listeners

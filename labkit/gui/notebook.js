@@ -2,6 +2,10 @@
 
 const FRAMES_PER_REPORT = 3;
 const WHEEL_NOTCH = 120;
+const PATIENCE_MS = 3000;
+const DEAF =
+  "This front end sends no input while a cell runs. Interrupt the kernel to end the loop. With `animate`, input works.";
+const NO_CHANNEL = "This front end cannot show the live picture or send input. Below is a recent frame.";
 const BUTTONS = { LMB: 1, RMB: 2, MMB: 4 };
 const KEYS = {
   ArrowUp: "Up",
@@ -23,7 +27,7 @@ function keyName({ key, location }) {
 // Widget messages serve until a message on the control channel has made the round trip.
 function connect(model) {
   const [id, { type }] = [model.model_id, model.get("settings")];
-  const kernel = model.widget_manager.kernel;
+  const kernel = model.widget_manager.kernel; // Not every front end has it.
   let direct = false;
   function sendDirect(input) {
     const header = {
@@ -38,6 +42,7 @@ function connect(model) {
     return kernel.sendControlMessage(message, false, true).done;
   }
   const send = (...input) => (direct ? sendDirect(input) : model.send({ input }));
+  send("seen", 0);
   if (kernel?.sendControlMessage) {
     sendDirect(["seen", 0]).then(() => {
       direct = true;
@@ -127,6 +132,8 @@ function show(model, el) {
   const send = connect(model);
   const root = add(el, "div", { className: "labkit-gui" });
   root.dataset.lmSuppressShortcuts = true;
+  // Notebook 7 sees a key before the picture does, and only the focused element can turn its shortcuts off.
+  root.addEventListener("focusin", ({ target }) => (target.dataset.lmSuppressShortcuts = true));
   const stage = add(root, "div", { className: "labkit-stage" });
   stage.dataset.jpSuppressContextMenu = true;
   const canvas = add(stage, "canvas", { width: res[0], height: res[1], tabIndex: 0, ariaLabel: name });
@@ -142,7 +149,13 @@ function show(model, el) {
   const showControls = column(side, edit);
   const showSubWindows = keyedList(add(stage, "div"), (each) => each.name, (each) => createSubWindow(each, edit));
   const stop = add(side, "button", { textContent: "Stop", onclick: () => send("stop") });
+  const notice = add(side, "small");
   const message = add(root, "pre");
+  let isOverdue = false; // Python hears from this script a moment after it has started, if at all.
+  const patience = setTimeout(() => {
+    isOverdue = true;
+    showPanel();
+  }, PATIENCE_MS);
 
   // After the mouse has used a control, the keys go to the program again. Space would otherwise repeat a click.
   const refocus = () => setTimeout(() => canvas.focus({ preventScroll: true }));
@@ -152,10 +165,11 @@ function show(model, el) {
   root.onchange = ({ target }) => void (target.type === "color" && refocus());
 
   function showPanel() {
-    const { controls, sub_windows, last_edit, moving, error } = model.get("panel");
+    const { controls, sub_windows, last_edit, moving, is_deaf, error } = model.get("panel");
     showControls(controls, last_edit);
     showSubWindows(sub_windows, last_edit);
     stop.disabled = !moving;
+    setText(notice, is_deaf && isOverdue ? DEAF : "");
     message.hidden = !error;
     setText(message, error);
   }
@@ -167,6 +181,7 @@ function show(model, el) {
   showPanel();
   paint();
   return () => {
+    clearTimeout(patience);
     model.off("change:frame", paint);
     model.off("change:panel", showPanel);
     if (model.comm_live) send("blur");
@@ -174,5 +189,10 @@ function show(model, el) {
 }
 
 export default {
-  render: async ({ model, el }) => show(await model.widget_manager.get_model(model.get("channel_id")), el),
+  async render({ model, el }) {
+    const channel = await channelOf(model);
+    if (!channel) return setText(el, NO_CHANNEL);
+    const endings = [show(channel, el), findOutput(model, el, -1)];
+    return () => endings.forEach((end) => end());
+  },
 };

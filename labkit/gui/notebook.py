@@ -1,7 +1,6 @@
 """A viewer's widget. `notebook.js` is its other half."""
 
 import asyncio
-import signal
 import time
 import traceback
 from collections.abc import Callable
@@ -17,8 +16,9 @@ from PIL import Image
 from labkit.base.locks import new_lock
 from labkit.gui import control_channel
 from labkit.gui.inputs import Inputs
+from labkit.gui.jupyter_kernel import interruptible, running_cell_id
 from labkit.gui.screens import Screen
-from labkit.gui.scripted_widget import ScriptedWidget
+from labkit.gui.scripted_widget import ScriptedWidget, script
 from labkit.io import images
 
 _MOST_UNSEEN_FRAMES = 6  # The browser reports every third frame that it has drawn.
@@ -29,10 +29,7 @@ _MOST_PIXELS_IN_FULL_COLOUR = 600 * 600  # Subsampled colour makes JPEG cheaper 
 _NOTHING = {"text/html": ""}
 # Saved just before the widget. Without its kernel the widget is an error message, which this hides.
 _MARK = ".jp-OutputArea-child:has(.labkit-before-gui)"
-_HIDE_DEAD_WIDGET = {
-    "text/html": f'<style class="labkit-before-gui">{_MARK}, {_MARK} + :not(:has(.labkit-gui))'
-    " { display: none; }</style>"
-}
+_HIDE_DEAD_WIDGET = f"{_MARK}, {_MARK} + :not(:has(.labkit-gui)) {{ display: none; }}"
 _sending = new_lock()  # The control channel's thread sends too.
 
 
@@ -43,9 +40,7 @@ class _Channel(ipywidgets.Widget):  # type: ignore[misc]
 
 
 class _View(ScriptedWidget):
-    _esm = "".join(
-        Path(__file__).with_name(name).read_text() for name in ("notebook_controls.js", "notebook.js")
-    )
+    _esm = script(*(Path(__file__).with_name(name) for name in ("notebook_controls.js", "notebook.js")))
     _css = Path(__file__).with_suffix(".css").read_text()
 
     def __repr__(self) -> str:
@@ -64,8 +59,9 @@ class NotebookScreen(Screen):
         self._inputs, self._last_edit = inputs, 0
         self._channel = _Channel(settings={"name": name, "res": res, "type": control_channel.MESSAGE_TYPE})
         self._channel.on_msg(lambda _channel, content, _buffers: self._receive(content))
-        control_channel.of_shell(shell).listeners[self._channel.model_id] = self
-        self._has_control_channel = False
+        self._control = control_channel.of_shell(shell)
+        self._control.listeners[self._channel.model_id] = self
+        self._hears_during_cells = False
         self._picture: Image.Image | None = None
         self._is_sent, self._sent, self._seen = True, 0, 0
         self._next_update = self._next_still = 0.0
@@ -85,8 +81,10 @@ class NotebookScreen(Screen):
         self.poll()
 
     def poll(self) -> None:
+        if self._in_cell:
+            self._control.read_ahead()
         # Frames that a slow connection cannot carry are dropped, so that the picture does not lag.
-        if (self._has_control_channel and self._is_behind) or time.monotonic() < self._next_update:
+        if (self._hears_during_cells and self._is_behind) or time.monotonic() < self._next_update:
             return
         jpeg = None
         if (picture := self._picture) and not self._is_sent:
@@ -99,7 +97,7 @@ class NotebookScreen(Screen):
             self._still.update({"image/jpeg": jpeg}, raw=True)
 
     def receive_at_once(self, content: dict[str, Any]) -> None:
-        self._has_control_channel = True
+        self._hears_during_cells = True
         self._receive(content)
 
     def _receive(self, message: dict[str, Any]) -> None:
@@ -148,8 +146,8 @@ class NotebookScreen(Screen):
         """Runs an animation on the kernel's event loop, so that no frame is drawn during a cell."""
         cell = self._cell
 
-        def stop_on_rerun(info: Any) -> None:
-            if cell and info.cell_id == cell and self._animation is advance:
+        def stop_on_rerun(_info: object) -> None:
+            if cell and running_cell_id() == cell and self._animation is advance:
                 self._animation = None
 
         self._shell.events.register("pre_run_cell", stop_on_rerun)
@@ -164,11 +162,10 @@ class NotebookScreen(Screen):
         self._shell.events.unregister("pre_run_cell", stop_on_rerun)
 
     def _advance_in_background(self, advance: Callable[[], bool]) -> bool:
-        # Between cells the kernel ignores the interrupt button.
-        ignore = signal.signal(signal.SIGINT, signal.default_int_handler)
         self._in_background = True
         try:
-            return advance()
+            with interruptible():
+                return advance()
         except SystemExit:
             return False
         except (Exception, KeyboardInterrupt) as error:
@@ -177,16 +174,19 @@ class NotebookScreen(Screen):
             self._error = "".join(report.format())
             return False
         finally:
-            signal.signal(signal.SIGINT, ignore)
             self._in_background = False
 
     def _display(self) -> None:
         self._in_cell = True
         self._send()
-        self._cell = self._shell.kernel.get_parent().get("metadata", {}).get("cellId")
-        display(_HIDE_DEAD_WIDGET, raw=True)
+        self._cell = running_cell_id()
+        style = f'<style class="labkit-before-gui" {self._view.mark}>{_HIDE_DEAD_WIDGET}</style>'
+        display({"text/html": style}, raw=True)
         self._next_still = time.monotonic() + _SECONDS_BETWEEN_STILLS
-        self._live = display(self._view, display_id=True)
+        bundle: Any = (
+            self._view._repr_mimebundle_()
+        )  # Given the widget, ipywidgets 7 would drop the display id.
+        self._live = display(bundle[0], metadata=bundle[1], raw=True, display_id=True)
         self._still = display(_NOTHING, raw=True, display_id=True)
         self._shell.events.register("post_run_cell", self._after_cell)
 
@@ -217,5 +217,6 @@ class NotebookScreen(Screen):
                     for each in inputs.sub_windows
                 ],
                 "moving": inputs.running and (self._in_cell or self._animation is not None),
+                "is_deaf": self._in_cell and not self._hears_during_cells,
                 "error": self._error,
             }

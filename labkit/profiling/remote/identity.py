@@ -12,7 +12,7 @@ def _source_digest() -> str:
     digests = sorted(
         hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).digest()
         for path in sources
-        if path.relative_to(package).parts[0] != "course"  # Only a wheel has it.
+        if path.relative_to(package).parts[0] not in ("course", "docs")  # Only a wheel has these.
     )
     return hashlib.sha256(b"".join(digests)).hexdigest()[:12]
 

@@ -46,6 +46,7 @@ function watchSliders(model, setWaiting) {
 }
 
 // A reloaded page has forgotten which outputs the display ids belong to, and would drop their updates.
+// Only JupyterLab and Notebook 7 give a widget the notebook. Elsewhere this does nothing.
 function updateSavedCopy(model) {
   const { kernel, context } = model.widget_manager;
   function update(_kernel, { header, content: { data, metadata } }) {
@@ -63,19 +64,31 @@ function updateSavedCopy(model) {
   return () => kernel?.iopubMessage?.disconnect(update);
 }
 
+// Notebook 7 takes the arrow keys for its own shortcuts before a slider sees them.
+function keepArrowKeys({ key, target }) {
+  if (!target.matches?.(".labkit-panel [role=slider]")) return;
+  target.toggleAttribute("data-lm-suppress-shortcuts", key.startsWith("Arrow"));
+}
+
 export default () => {
   const notices = new Set();
   return {
     async initialize({ model }) {
-      if (!model.widget_manager?.get_model) return undefined;
-      const channel = await model.widget_manager.get_model(model.get("channel_id")); // See scripted_widget.py.
+      const channel = await channelOf(model);
+      if (!channel) return undefined;
       watchSliders(channel, (waits) => notices.forEach((each) => (each.textContent = waits ? WAITING : "")));
       return updateSavedCopy(channel);
     },
-    render({ el }) {
+    render({ model, el }) {
       el.classList.add("labkit-waiting");
       notices.add(el);
-      return () => notices.delete(el);
+      const stopSearching = findOutput(model, el, 2);
+      addEventListener("keydown", keepArrowKeys, true);
+      return () => {
+        notices.delete(el);
+        if (!notices.size) removeEventListener("keydown", keepArrowKeys, true);
+        stopSearching();
+      };
     },
   };
 };

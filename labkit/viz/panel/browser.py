@@ -7,7 +7,8 @@ from typing import Any
 import ipywidgets
 import traitlets
 
-from labkit.gui.scripted_widget import ScriptedWidget
+from labkit.gui.jupyter_kernel import on_main_thread
+from labkit.gui.scripted_widget import ScriptedWidget, script
 
 
 class _Channel(ipywidgets.Widget):  # type: ignore[misc]
@@ -21,13 +22,13 @@ class BrowserLink(ScriptedWidget):
     In a front end where the script cannot do that, `is_connected` stays False.
     """
 
-    _esm = Path(__file__).with_suffix(".js").read_text()
+    _esm = script(Path(__file__).with_suffix(".js"))
 
     def __init__(self, on_rest: Callable[[Mapping[str, str]], None]) -> None:
         super().__init__(_Channel())
         self.is_connected = False
         self._on_rest = on_rest
-        self.channel.on_msg(lambda _link, content, _buffers: self.receive(content))
+        self.channel.on_msg(lambda _link, content, _buffers: on_main_thread(self.receive, content))
 
     def receive(self, message: Mapping[str, Any]) -> None:
         self.is_connected = True

@@ -5,9 +5,12 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from labkit.gui.jupyter_kernel import on_main_thread
 from labkit.profiling.experiment import Experiment
 from labkit.profiling.knobs import KNOBS, show_value, shown_name
 from labkit.viz.panel.browser import BrowserLink
+
+_TOOLTIP = "description_tooltip" if widgets.__version__.startswith("7.") else "tooltip"
 
 
 class Controls:
@@ -44,7 +47,8 @@ class Controls:
                     slider.value = show_value(name, value)
                     why_disabled = self._why_disabled(name)
                     slider.disabled = bool(why_disabled)
-                    slider.tooltip = why_disabled or (KNOBS[name].help if name in KNOBS else "")
+                    tooltip = why_disabled or (KNOBS[name].help if name in KNOBS else "")
+                    setattr(slider, _TOOLTIP, tooltip)
         finally:
             self._showing = False
 
@@ -55,7 +59,7 @@ class Controls:
     def _changed(self, _change: object) -> None:
         """Without the link, each position that reaches Python is measured."""
         if not (self._showing or self.link.is_connected):
-            self._on_move()
+            on_main_thread(self._on_move)
 
     def _why_disabled(self, name: str) -> str:
         if reason := self._experiment.why_inert(name):

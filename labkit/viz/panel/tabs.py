@@ -5,6 +5,7 @@ from functools import cache, partial
 
 import ipywidgets as widgets
 
+from labkit.gui.jupyter_kernel import on_main_thread
 from labkit.profiling.experiment import Experiment
 from labkit.profiling.results.measurement import Measurement
 from labkit.viz.lines import LINE_BYTES, cache_lines_html
@@ -20,6 +21,7 @@ from labkit.viz.trees import tree_html
 from labkit.viz.words import words_html
 
 _MOST_ORDERS_DRAWN = 3
+_TITLES = "Table", "Layout", "Field", "Code", "Limits", "Assembly", "Mesh"
 
 
 class Tabs:
@@ -46,9 +48,9 @@ class Tabs:
                 widgets.VBox([self.notes, self.stage, self.listing]),
                 self.limits,
                 self.assembly_tab.widget,
-            ],
-            titles=("Table", "Layout", "Field", "Code", "Limits", "Assembly"),
+            ]
         )
+        self._set_titles()
         for control, name in ((self.widget, "selected_index"), (self.stage, "value")):
             control.observe(lambda _: self._changed(), name)
 
@@ -56,9 +58,9 @@ class Tabs:
         self._showing = True
         try:
             if measurement.meshes and not self.mesh_tab:
-                self.mesh_tab, titles = MeshTab(self._changed), self.widget.titles
+                self.mesh_tab = MeshTab(self._changed)
                 self.widget.children += (self.mesh_tab.widget,)
-                self.widget.titles = (*titles, "Mesh")
+                self._set_titles()
             draw = [self._draw_table, self._draw_layout, self.field_tab.show, self._draw_code]
             draw += [self._draw_limits, self.assembly_tab.show]
             draw += [self.mesh_tab.show] if self.mesh_tab else []
@@ -68,7 +70,11 @@ class Tabs:
 
     def _changed(self) -> None:
         if not self._showing:
-            self._on_change()
+            on_main_thread(self._on_change)
+
+    def _set_titles(self) -> None:
+        for index in range(len(self.widget.children)):
+            self.widget.set_title(index, _TITLES[index])  # ipywidgets 7 has no `titles`.
 
     def _draw_table(self, measurement: Measurement) -> None:
         self.table.value = table_html(self._experiment, measurement)

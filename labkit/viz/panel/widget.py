@@ -164,7 +164,8 @@ class Panel:
         if self._saved and rows != self._saved_rows:
             self._saved_rows = rows
             table = views.failures_html(measurements) + table_html(self.experiment)
-            table = f'<div class="labkit-saved"><style>{_SAVED_STYLE}</style>{table}</div>'
+            mark = self.controls.link.mark
+            table = f'<div class="labkit-saved" {mark}><style>{_SAVED_STYLE}</style>{table}</div>'
             for part, content in {"chart": chart.picture(), "table": Html(table)}.items():
                 self._saved[part].update(content, metadata=self.controls.link.copy_metadata(part))
 
