@@ -40,6 +40,7 @@ FEATURES = {
     "long sums": Feature(language.long_sums, 1e-3),
     "recursion": Feature(language.recursion),
     "prints and errors": Feature(language.prints_and_errors),
+    "fused": Feature(language.fused_launches),
     "simt": Feature(language.cooperating_threads),
     "NumPy arrays": Feature(arrays.numpy_arrays),
     "CuPy arrays": Feature(arrays.cupy_arrays),

@@ -183,6 +183,24 @@ def prints_and_errors(n):
     return {"text": printed.getvalue(), "cells after the errors": x.to_numpy()}
 
 
+def fused_launches(n):
+    x, y = field_of(whole_numbers(n, 0, 1000)), ti.field(ti.i32, n)
+
+    @ti.kernel
+    def sweep(shift: ti.i32):
+        for i in y:
+            y[i] = x[i - 1] - x[i + 1]
+        for i in x:
+            x[i] = y[i] + shift
+
+    with ti.fused():
+        for shift in range(4):
+            sweep(shift)
+        midway = x[7]
+        sweep(9)
+    return {"read inside the block": midway, "cells": x.to_numpy()}
+
+
 def cooperating_threads(n):
     x, block = field_of(whole_numbers(n, 0, 1000)), ti.simt.block
 
