@@ -22,7 +22,7 @@ from labkit.runtime import config
 
 STEPS = steps.steps(steps.Sizes(cells=1024, side=64, launches=2))
 ELSEWHERE = ("CuPy arrays", "PyTorch tensors", "warp model")
-SLOW_TO_COMPILE = ("MPM", "FEM", "hash", "large blocks")  # Other tests run such kernels.
+SLOW_TO_COMPILE = ("MPM", "FEM", "hash", "large blocks", "particles", "sorts and scans", "sparse stencil")
 
 
 def run(name):

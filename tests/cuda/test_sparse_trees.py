@@ -10,6 +10,7 @@ from labkit.compiler.ir import ops
 from labkit.compiler.ir.int_info import constant
 from labkit.compiler.pipeline import stages
 from labkit.compiler.schedule.gpu_target import GpuTarget
+from labkit.profiling import Experiment
 from labkit.runtime.storage import memory
 
 MIB = 1 << 20
@@ -246,3 +247,19 @@ def test_a_tree_whose_address_is_known_stays_in_place(emulator, monkeypatch):
         activate(x, 0, end)
         ti.sync()
     assert ti.get_addr(dense, 0) == address
+
+
+def test_the_lab_undoes_and_compares_a_step_that_empties_a_tree(cuda):
+    ti.init(arch=ti.cpu)
+    x, top, _ = two_levels()
+    x[0] = x[20] = x[63] = 7
+    found = ti.field(ti.i32, ())
+
+    def step():
+        found[None] = count(x)
+        top.deactivate_all()
+        put(x, 40)
+
+    results = Experiment(lambda: step, counters="off").sweep(arch=["cuda", "cpu"])
+    assert results.error.isna().all() and results.matches.all()
+    assert (found[None], count(x)) == (12, 4)  # As after one step.
