@@ -49,7 +49,7 @@ def _advance(u, other):
         up, row, down, out = u[i - 1], u[i], u[i + 1], other[i]
         for j in _inner(n):
             out[j] = row[j] - out[j] + F(0.25) * (up[j] + down[j] + row[j - ONE] + row[j + ONE])
-        out[0], out[n - 1] = out[1], out[n - 2]
+        other[i, 0], other[i, n - 1] = other[i, 1], other[i, n - 2]
     for j in range(1, n - 1):
         other[0, j], other[n - 1, j] = other[1, j], other[n - 2, j]
 
