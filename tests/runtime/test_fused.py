@@ -11,6 +11,10 @@ import pytest
 import labkit as ti
 from labkit.compiler.schedule import cost_model
 from labkit.profiling import Experiment, counters
+from labkit.profiling.trial import Trial
+from labkit.profiling.tuning.emit_source import patch_for
+from labkit.profiling.tuning.space import Space
+from labkit.profiling.tuning.survey import survey
 from labkit.runtime import pending
 from labkit.runtime.cpu.support import support
 from labkit.runtime.fusion import plan
@@ -341,3 +345,19 @@ def test_loops_of_one_kernel_fuse_where_no_iteration_needs_another(run_cell, sec
     assert ("is fused with the one on line 5" in launch.notes) == is_fused
     assert cell["z"][1000] == 2 * (1000 + ("i + 1" in second))
     assert Launch(cell["both"], without=frozenset({"fuse_loops"})).ir("tasks").count("parallel") == 2
+
+
+@pytest.mark.parametrize(("launches", "is_tried"), [(3, False), (40, True)])
+def test_the_tuner_tries_a_block_for_many_launches_and_prints_its_line(launches, is_tried):
+    def set_up():
+        _, add = counter()
+        return lambda: [add(1) for _ in range(launches)]
+
+    def patch(sandbox):
+        with sandbox.repeats({}) as guard:
+            return patch_for(sandbox.workload, Trial(sandbox, guard, {"fuse": "on"}), {"fuse": "on"})
+
+    lab = Experiment(set_up)
+    space = Space(lab.perform(survey, ["cpu"]), {}, lab.as_written)
+    assert ({"fuse": "on"} in space.configurations()) == is_tried
+    assert lab.perform(patch).code.endswith("\nwith ti.fused():")
