@@ -46,8 +46,13 @@ def hoist_invariants(rewriter: Rewriter, loop: ops.Structure) -> None:
     rewriter.b.span = span
 
 
-def _hoist_fixed_loads(rewriter: Rewriter, loop: ops.Structure, written: frozenset[object]) -> None:
-    """Emit before a loop its loads of one dense cell that is not `written`, even those in its branches."""
+def _hoist_fixed_loads(
+    rewriter: Rewriter, loop: ops.Structure, written: frozenset[object], own: frozenset[Op]
+) -> None:
+    """Emit before a loop its loads of one dense cell that is not `written`, even those in its branches.
+
+    A `Loop` may be waiting for Python to change a cell, so it keeps those that are no iteration's own.
+    """
     inside = loop.body.walk()
     local, invariant = {*inside, *loop.body.indices}, set[Op]()
     local.update(index for op in inside for region in op.regions for index in region.indices)
@@ -62,6 +67,7 @@ def _hoist_fixed_loads(rewriter: Rewriter, loop: ops.Structure, written: frozens
 
     for op in inside:
         is_fixed = type(op) is ops.Load and not is_sparse(op.place) and written.isdisjoint(op.effects().reads)
+        is_fixed = is_fixed and (isinstance(loop, ops.For) or not own.isdisjoint(op.args))
         if (is_fixed or type(op) is ops.Arith) and local.isdisjoint(op.args):
             local.remove(op)
             invariant.add(op)
@@ -115,17 +121,19 @@ class _Simplifier(Rewriter):
     serial_depth = 0
     shared: frozenset[object] = frozenset()  # The locals from outside that the open parallel loop writes.
     written: frozenset[object] = frozenset()  # All that it writes, which another thread may do at any time.
+    indices: frozenset[Op] = frozenset()  # Its own.
 
     def rewrite(self, op: Op) -> Op | None:
         if not op.regions:
             return super().rewrite(op)
         match op:
             case ops.Parallel():
-                outer = self.shared, self.written
+                outer = self.shared, self.written, self.indices
+                self.indices |= set(op.body.indices)
                 self.shared |= op.effects().writes - set(op.body.walk())
                 self.written |= op.effects().writes
                 super().rewrite(op)
-                self.shared, self.written = outer
+                self.shared, self.written, self.indices = outer
                 return None
             case ops.If() if type(self.value(op.args[0])) is not ops.Const:
                 if not self.shared.isdisjoint(op.effects().writes):
@@ -142,7 +150,7 @@ class _Simplifier(Rewriter):
                 return None
             case ops.For() | ops.Loop():
                 hoist_invariants(self, op)
-                _hoist_fixed_loads(self, op, self.written | op.effects().writes)
+                _hoist_fixed_loads(self, op, self.written | op.effects().writes, self.indices)
                 self.serial_depth += 1
                 if isinstance(op, ops.For) and (trips := self.bounded_trips(*self.args(op))):
                     self.count_from_zero(op, trips)
