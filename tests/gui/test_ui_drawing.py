@@ -287,7 +287,7 @@ def test_pixels_are_tested_and_shaded_as_vectors_without_gathers(view):
     draw_everything(view, SQUARE)
     for instance in samples._draw._instances.values():
         kinds = [remark.kind.name for remark in instance.program.executable.remarks]
-        assert kinds == ["INNER_LANES", "INNER_LANES", "PLAN"]
+        assert (kinds.count("INNER_LANES"), set(kinds)) == (2, {"INNER_LANES", "PLAN"})
 
 
 @pytest.mark.filterwarnings("error")

@@ -47,7 +47,6 @@ class Compilation(GuardedContext):
         self._kernel = kernel
         self._sources = {kernel.source: None}
         self._calls: list[tuple[str, Span | None]] = []
-        self._real_calls = RealCalls(self, self._expand, self._calls)
         self._params: list[ops.Param] = []
         self.arrays: list[ArrayArgument] = []
 
@@ -70,6 +69,7 @@ class Compilation(GuardedContext):
     def run(self, annotations: Sequence[Any], args: Sequence[Any], forms: Sequence[ArrayForm]) -> ops.Kernel:
         """The IR's parameters are the numbers in the arguments, the arrays' sizes, and then `addresses`."""
         token = tracing.active.set(self)
+        self._real_calls = real_calls = RealCalls(self, self._expand, self._calls)
         try:
             with limits.room_for(self._kernel.source):
                 self._compile(annotations, args, forms)
@@ -81,6 +81,7 @@ class Compilation(GuardedContext):
         finally:
             self.guards.log.switch(False)
             tracing.active.reset(token)
+            del self._real_calls  # The cycle would keep the fields alive until a collection.
         params = [
             *self._params,
             *(p for array in self.arrays for p in array.params),
@@ -91,7 +92,7 @@ class Compilation(GuardedContext):
             self._kernel.__name__, tuple(params), self.buffers, types, self.b.body, tuple(self.remarks)
         )
         self._warn(kernel)
-        if self._real_calls.compiled:
+        if real_calls.compiled:
             kernel = link(kernel)
         if self.ran_python or os.environ.get("LABKIT_VERIFY_IR"):
             self._verify(kernel)

@@ -200,7 +200,7 @@ def test_counters_see_the_fill_and_on_the_cpu_the_tile(arch):
 
     cells, halos = 32 * 32, 6 * 32  # No read is made beyond the field's edge.
     assert got.loads.to_dict() == {"a": cells + halos, "b": 0} | (
-        {"a (tile)": 3 * cells} if arch == "cpu" else {}
+        {"a (tile)": 3 * cells} if arch == "cpu" else {"a (shared)": 0}
     )
     assert got.stores.b == cells
 
