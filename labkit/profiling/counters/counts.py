@@ -120,6 +120,11 @@ class Counts:
         values = self.total()
         return pd.Series({name: values.get(name, pd.NA) for name in columns_for([self])}, dtype=object)
 
+    @property
+    def lane_use(self) -> float | None:
+        """Active lanes over all lanes, weighted by work. None if the source does not see lanes."""
+        return lane_use(list(self.tasks.values()))
+
     def beside(self, hardware: "Counts") -> "Counts":
         """With the hardware's counts for each kernel too, in columns of their own."""
         tallies = {origin: dict(tally) for origin, tally in self.tallies.items()}
