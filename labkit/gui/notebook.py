@@ -41,7 +41,7 @@ class _Channel(ipywidgets.Widget):  # type: ignore[misc]
 
 class _View(ScriptedWidget):
     _esm = script(*(Path(__file__).with_name(name) for name in ("notebook_controls.js", "notebook.js")))
-    _css = Path(__file__).with_suffix(".css").read_text()
+    _css = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 
     def __repr__(self) -> str:
         """The text that a saved notebook shows in place of the widget."""

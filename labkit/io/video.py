@@ -1,11 +1,12 @@
 """MP4 and GIF files, made by the ffmpeg that imageio-ffmpeg brings."""
 
 import contextlib
+import errno
 import math
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,16 @@ def _rate(framerate: float) -> str:
     return str(framerate)
 
 
+@contextlib.contextmanager
+def _ignoring_closed_pipe() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        # Windows reports a closed pipe as it does a bad file name.
+        if error.errno not in (errno.EPIPE, errno.EINVAL) or error.filename:
+            raise
+
+
 def _ffmpeg(options: list[str], output: FileName, chunks: Iterable[bytes]) -> None:
     """Runs ffmpeg. If it fails, an existing `output` stays as it was."""
     target = Path(output).absolute()
@@ -69,7 +80,7 @@ def _ffmpeg(options: list[str], output: FileName, chunks: Iterable[bytes]) -> No
         draft, log = Path(scratch, "draft" + target.suffix), Path(scratch, "log")
         command = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", "-nostdin", *options, str(draft)]
         with (
-            contextlib.suppress(BrokenPipeError),  # ffmpeg has given up, and its log says why.
+            _ignoring_closed_pipe(),  # ffmpeg has given up, and its log says why.
             log.open("w") as errors,
             subprocess.Popen(command, stdin=subprocess.PIPE, stderr=errors) as process,
         ):

@@ -6,6 +6,7 @@ import os
 import tokenize
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from labkit.base.span import shown_file
@@ -68,11 +69,7 @@ class Patch:
         """Where `diff` applies: the current folder if it holds all the files, or else their common one."""
         folders = [os.path.dirname(file.name) for file in self.files if file.is_on_disk]
         here = os.path.realpath(os.getcwd())
-        return (
-            here
-            if all(os.path.commonpath([here, it]) == here for it in folders)
-            else os.path.commonpath(folders)
-        )
+        return here if all(Path(it).is_relative_to(here) for it in folders) else os.path.commonpath(folders)
 
     @property
     def diff(self) -> str:

@@ -52,7 +52,8 @@ class Panel:
         self.source = widgets.HTML(_dom_classes=["labkit-source"])
         self.chart = widgets.HTML(_dom_classes=["labkit-chart"])
         self.progress = widgets.FloatProgress(max=1, layout={"display": "none", "width": "auto"})
-        style = widgets.HTML(f"<style>{files(__package__).joinpath('widget.css').read_text()}</style>")
+        css = files(__package__).joinpath("widget.css").read_text(encoding="utf-8")
+        style = widgets.HTML(f"<style>{css}</style>")
         style.layout.display = "none"
         middle = widgets.HBox([self.source, self.chart], _dom_classes=["labkit-middle"])
         self.widget = _Root(

@@ -1,6 +1,7 @@
 """`labkit profile`, from its words to its report, files and exit status."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -216,6 +217,7 @@ def test_a_long_simulation_is_given_up(write, profile, monkeypatch):
     assert status == 0 and "given up after 0 s" in out and "spread: 6 launches" in out
 
 
+@pytest.mark.skipif(not shutil.which("patch"), reason="needs `patch` on PATH")
 def test_the_printed_patch_applies_and_keeps_the_results(write, profile, monkeypatch):
     """The search's verdicts rest on times, so this one prints the patch for a fixed winner."""
     from labkit.profiling.tuning import tuner

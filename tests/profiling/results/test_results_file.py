@@ -1,5 +1,6 @@
 import json
 import pickle
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -72,6 +73,7 @@ def test_a_failed_save_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [path] and load(path).equals(results)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links and permission bits")
 def test_saving_again_keeps_links_and_permissions(tmp_path):
     path, link = tmp_path / "a.parquet", tmp_path / "link.parquet"
     path.touch(0o600)

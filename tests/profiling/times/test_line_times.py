@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -90,6 +92,7 @@ def test_a_failed_row_has_no_lines_and_a_step_without_kernels_has_only_python():
     assert lab.line_times[["divisor", "code", "share"]].values.tolist() == [[1, "(Python)", 1]]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="line tables serve samples, which only Linux takes")
 def test_a_line_table_changes_no_byte_of_the_code_and_has_a_row_for_each_instruction():
     grid, points = ti.field(ti.f32), ti.Vector.field(2, ti.f32, 500)
     ti.root.pointer(ti.ij, 8).dense(ti.ij, 8).place(grid)

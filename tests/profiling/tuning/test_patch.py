@@ -3,6 +3,7 @@
 import importlib
 import linecache
 import random
+import shutil
 import subprocess
 import sys
 
@@ -123,6 +124,8 @@ class Program:
         return lab.perform(observe, changes)
 
     def apply(self, patch):
+        if not shutil.which("git"):
+            pytest.skip("needs `git` on PATH")
         subprocess.run(["git", "apply", "-"], input=patch.diff.encode(), cwd=patch.folder, check=True)
 
 
