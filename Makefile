@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: lab test test-gpu test-front-ends benchmark-gpu check notebooks
+.PHONY: lab test test-gpu test-windows test-arm test-front-ends benchmark-gpu check notebooks
 
 # Opens a copy of the course, so that your edits and outputs stay out of the repository.
 lab: $(VENV)/installed
@@ -18,6 +18,10 @@ test-gpu: $(VENV)/installed-test
 # The panel and the GUI in Notebook 7 and in other versions of JupyterLab and ipykernel.
 test-front-ends: $(VENV)/installed-test
 	$(BIN)/pytest tests/front_ends/slow.py $(ARGS)
+
+# Under Wine and qemu. docs/platforms.md says what they need.
+test-windows test-arm:
+	.ci/python-on $(@:test-%=%) -m pytest $(or $(ARGS),tests/compiler tests/lang tests/runtime tests/profiling)
 
 benchmark-gpu: $(VENV)/installed-test
 	$(BIN)/python benchmarks/gpu.py $(ARGS)
