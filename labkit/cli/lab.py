@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from importlib.metadata import distributions
 from pathlib import Path
 
 from labkit.cli.handover import hand_over_to_python
@@ -33,6 +34,11 @@ def run(given: argparse.Namespace) -> None:
     except (OSError, LessonError) as error:
         sys.exit(f"labkit: cannot copy the course to {folder}: {error}")
     print(f"The course is in {folder} ({len(copied)} new files).", flush=True)
+    if any(each.version.startswith("7.") for each in distributions(name="ipywidgets")):
+        # The dependencies admit that version for Colab's sake.
+        sys.exit(
+            "labkit: JupyterLab cannot show the widgets of ipywidgets 7; run `pip install -U ipywidgets`"
+        )
     options = list(given.passed_on)
     if folder / _FIRST_NOTEBOOK in copied and not any("default_url" in option for option in options):
         options.append(f"--LabApp.default_url=/lab/tree/{_FIRST_NOTEBOOK}")

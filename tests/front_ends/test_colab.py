@@ -32,6 +32,11 @@ def test_installing_replaces_only_llvmlite_and_numba(colab):
     assert_colab_is_intact(before, environment.versions())
 
 
+def test_labkit_lab_names_the_ipywidgets_that_jupyterlab_cannot_show(colab):
+    with pytest.raises(AssertionError, match="cannot show the widgets of ipywidgets 7"):
+        colab[0].run("-m", "labkit", "lab", "--version")
+
+
 @pytest.mark.skipif(not CHROMIUM, reason="the browser test needs `chromium` on PATH")
 def test_the_magic_the_panel_and_the_gui(colab, page, tmp_path):  # noqa: F811
     with tour.Classic(page, tmp_path).opened(colab[0]) as front_end:
