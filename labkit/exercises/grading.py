@@ -40,7 +40,7 @@ def grade(path: Path, name: str, lessons: Sequence[Lesson], limits: Limits) -> l
     return [
         Grade(
             name,
-            lesson.path.stem,
+            lesson.path.name,
             exercise,
             int(it.status == "passed"),
             it.status,
@@ -96,4 +96,5 @@ def _run(folder: Path, sources: Sequence[tuple[str, str]], limits: Limits) -> di
 def _as_text(value: str) -> str:
     """A spreadsheet takes `=1+1` for a formula and `007` for a number, unless an apostrophe comes first."""
     line = " ".join(value.splitlines())
-    return f"'{line}" if line and not (line[0].isalpha() or line[0] == "`") else line
+    is_file_name = line[:1].isdigit() and line.endswith(".ipynb")
+    return line if not line or line[0].isalpha() or line[0] == "`" or is_file_name else f"'{line}"

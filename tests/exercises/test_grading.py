@@ -29,7 +29,7 @@ def test_a_class_is_graded_by_the_courses_checks(tmp_path):
     with output.open(encoding="utf-8-sig", newline="") as file:
         rows = [(it["notebook"], it["exercise"], it["points"], it["status"]) for it in csv.DictReader(file)]
     assert rows == [
-        ("'007.ipynb", "", "0", "unreadable"),
+        ("007.ipynb", "", "0", "unreadable"),
         ("'=1+1.ipynb", "a", "1", "passed"),
         ("'=1+1.ipynb", "b", "0", "wrong"),
         ("'=1+1.ipynb", "c", "0", "missing"),
