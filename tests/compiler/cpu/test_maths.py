@@ -109,7 +109,8 @@ def test_special_values_follow_c99_and_subnormals_are_kept_without_fast_math(nam
     args = special_arguments(name, dtype)
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(*[arg.astype(WIDER[dtype]) for arg in args])
-    fixed = np.isin(abs(expected), [0, 1, math.inf]) | np.isnan(expected)
+    exact = [0, 1, math.inf] if has_reference(dtype) else [0, math.inf]  # A double may only round to 1.
+    fixed = np.isin(abs(expected), exact) | np.isnan(expected)
 
     result = compiled(function_kernel(name, dtype))(*args)
 
