@@ -9,7 +9,7 @@ def shown_file(file: str) -> str:
 
     IPython 7 has no such names.
     """
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shell = sys.modules["IPython"].get_ipython() if sys.modules.get("IPython") else None
     name_of = shell and getattr(shell.compile, "format_code_name", None)
     return " ".join((name_of and name_of(file)) or [file])
 

@@ -12,7 +12,7 @@ from labkit.lang.functions.code_objects import nested_code
 
 def lines_of(code: CodeType) -> list[str]:
     """The lines of the cell that holds the definition, or none."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shell = sys.modules["IPython"].get_ipython() if sys.modules.get("IPython") else None
     if shell is None:
         return []
     # `%%timeit` compiles its cell inside a function, so its code can equal nothing that is compiled here.
