@@ -213,7 +213,7 @@ SCALAR_CPU_PASSES = (
     Pass(
         "choose_lanes",
         "lanes chosen",
-        lambda k, c: choose_lanes(k, fast_math=c.options.fast_math),
+        lambda k, c: choose_lanes(k, fast_math=c.options.fast_math, serial_plan=c.options.plan),
         optional=True,
         applies=lambda c: c.uses("vectorize"),
     ),

@@ -8,7 +8,7 @@ from labkit.compiler.analysis.references import LoopBody
 from labkit.compiler.cpu.early_exit_loops import first_stop
 from labkit.compiler.cpu.iteration_order import emit_tests
 from labkit.compiler.ir import ops, semantics
-from labkit.compiler.ir.loop_plan import OPEN
+from labkit.compiler.ir.loop_plan import OPEN, LoopPlan
 from labkit.compiler.ir.ops import Kernel, Op
 from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.ir.rewriter import Rewriter
@@ -20,7 +20,8 @@ from labkit.compiler.schedule.vector_loop import (
 )
 
 
-def choose_lanes(kernel: Kernel, *, fast_math: bool) -> Kernel:
+def choose_lanes(kernel: Kernel, *, fast_math: bool, serial_plan: LoopPlan = OPEN) -> Kernel:
+    """`serial_plan` has the lab's choices, which reach serial code by no other way."""
     loops = [task.loop for task in kernel.body.ops if isinstance(task, ops.Task) and task.loop]
     loops += [inner for loop in loops for inner in loop.nested if inner.usual_trips]  # Of a mesh's patches.
     chosen = {loop: inner_vector_loops(loop, fast_math=fast_math) for loop in loops}
@@ -29,16 +30,18 @@ def choose_lanes(kernel: Kernel, *, fast_math: bool) -> Kernel:
         if (
             type(task) is ops.Task
             and not task.loop
+            and serial_plan.lanes != 1
+            and serial_plan.vector_loop != "outer"
             and (inner := serial_vector_loops(task, fast_math=fast_math))
         ):
             choices[task] = inner
-    return _Rewrite(choices).run(kernel) if choices else kernel
+    return _Rewrite(choices, serial_plan).run(kernel) if choices else kernel
 
 
 class _Rewrite(Rewriter):
-    def __init__(self, choices: dict[Op, set[Op]]) -> None:
+    def __init__(self, choices: dict[Op, set[Op]], serial_plan: LoopPlan) -> None:
         super().__init__()
-        self.choices = choices
+        self.choices, self.serial_plan = choices, serial_plan
         self.reason, self.plan = "", OPEN
         self.inner: set[Op] = set()
         self.accumulations: dict[Op, tuple[Op, Op]] = {}
@@ -46,7 +49,11 @@ class _Rewrite(Rewriter):
 
     def rewrite(self, op: Op) -> Op | None:
         if isinstance(op, ops.Task) and op in self.choices:
-            self.inner, self.plan, self.reason = self.choices[op], OPEN.nested("inner"), "is serial"
+            self.inner, self.plan, self.reason = (
+                self.choices[op],
+                self.serial_plan.nested("inner"),
+                "is serial",
+            )
         if isinstance(op, ops.Parallel) and op in self.choices:
             self.inner, self.plan = self.choices[op], op.plan.nested("inner")
             self.reason = "may have to run in order" if may_conflict(op) else "would gather"

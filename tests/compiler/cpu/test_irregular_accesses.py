@@ -105,6 +105,23 @@ def test_a_loop_that_cannot_be_long_does_not_take_the_lanes():
     assert count[None] == found.to_numpy().sum() == 64 * 6
 
 
+@pytest.mark.parametrize(
+    ("choice", "has_lanes"), [({}, True), ({"lanes": 1}, False), ({"vector_loop": "outer"}, False)]
+)
+def test_the_lab_can_keep_serial_code_scalar(choice, has_lanes):
+    x = ti.field(ti.i32, (4, 64))
+
+    @ti.kernel
+    def rows():
+        ti.loop_config(serialize=True)
+        for i in range(1, 64):
+            for j in range(64):
+                x[i % 4, j] = i + j
+
+    assert ("i32x" in Launch(rows, **choice).ir("vectorized")) == has_lanes
+    assert x[3, 63] == 126
+
+
 @pytest.mark.parametrize("lanes", [4, 8, 16, 32])
 @pytest.mark.parametrize("backwards", [False, True])
 @pytest.mark.parametrize("kind", ["add", "max"])
