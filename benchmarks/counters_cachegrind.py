@@ -9,12 +9,14 @@ figure is the misses of two calls less those of one, which is the steady state t
 import re
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 import labkit as ti
 from labkit.profiling.counters import count
+from labkit.runtime import config
 
 CACHES = "64/32K:8"
 
@@ -99,7 +101,7 @@ def kernels(n):
 
     @ti.kernel
     def matrix_product():
-        ti.loop_config(serialize=True)  # Lanes along `j` would be another loop nest than the one in C.
+        ti.loop_config(serialize=True)
         for i, j in ti.ndrange(32, 128):
             total = 0.0
             for k in range(128):
@@ -135,7 +137,11 @@ def cachegrind_misses(name, n):
 
 
 def model_misses(name, n):
-    return count(kernels(n)[name], caches=CACHES, threads=1).step.l1_misses
+    settings = config.current()  # Lanes along an inner loop would be another loop nest than the one in C.
+    with config.using(
+        replace(settings, options=settings.options.changed(without=frozenset({"choose_lanes"})))
+    ):
+        return count(kernels(n)[name], caches=CACHES, threads=1).step.l1_misses
 
 
 def main():

@@ -16,7 +16,7 @@ from labkit.runtime.fusion.plan import Plan
 from labkit.runtime.fusion.recordable import Recordable
 from labkit.runtime.program import Launch
 from labkit.runtime.slots import slot_format
-from labkit.runtime.storage.memory import HostBlock
+from labkit.runtime.storage import memory
 
 Params = Sequence[Sequence[Number]]
 
@@ -25,7 +25,7 @@ class Batch:
     """It keeps no field alive, and is valid while those of its programs are."""
 
     def __init__(self, plan: Plan, sequence: Sequence[Recordable]) -> None:
-        self.plan = plan
+        self.plan, self._moves_seen, self._support = plan, -1, support()
         formats = [slot_format([param.dtype for param in each.summary.kernel.params]) for each in sequence]
         self._layout = struct.Struct("".join(formats))
         self._params = np.zeros(self._layout.size + 1, np.uint8)
@@ -54,21 +54,24 @@ class Batch:
         executable = program.executable
         addresses = [tree.on_host(writes=False).address for tree in program.trees()]
         if executable.scratch_bytes:
-            self._kept.append(scratch := HostBlock(executable.scratch_bytes))
+            self._kept.append(scratch := memory.HostBlock(executable.scratch_bytes))
             addresses += executable.scratch_addresses(scratch.address)
         return executable.tasks_address, self._address(np.array(addresses, np.int64)), 8 * len(addresses)
 
     def run(self, params: Params, done: ctypes.c_int64) -> None:
         """`done` is set once all has run, even if an interrupt then keeps this from returning."""
-        native = support()
-        for program in self.plan.programs:
-            for tree, writes in zip(program.trees(), program.binding.writes_tree, strict=True):
-                BACKENDS["cpu"].allocate(tree, writes)
-        self._layout.pack_into(self._params.data, 0, *chain.from_iterable(params))
+        native = self._support
+        if self._moves_seen != (moves := memory.moves_to_device):
+            for program in self.plan.programs:
+                for tree, writes in zip(program.trees(), program.binding.writes_tree, strict=True):
+                    BACKENDS["cpu"].allocate(tree, writes)
+            self._moves_seen = moves
+        self._layout.pack_into(self._params, 0, *chain.from_iterable(params))
         with native.lock:
             if native.sites is not None:
                 raise TaichiRuntimeError("a kernel cannot be called from a signal handler while another runs")
-            native.start_threads(self._threads)
+            if native.threads < self._threads:
+                native.start_threads(self._threads)
             native.run_batch(*self._phases, ctypes.addressof(done))
 
     def launches(self, params: Params) -> Iterator[Launch]:

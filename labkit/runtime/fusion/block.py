@@ -29,6 +29,7 @@ class FusedBlock:
     def __init__(self) -> None:
         self.remarks: dict[Remark, None] = {}
         self._scopes: list[ExitStack] = []
+        self._at_once: set[Program] = set()
         self._work = 0.0
 
     @property
@@ -59,7 +60,9 @@ class FusedBlock:
             with room_for_nesting():
                 found = program.recordable = recordable_of(program)
         if type(found) is not Recordable:
-            self.remarks[found] = None
+            if program not in self._at_once:  # Hashing a remark would cost as much as the launch.
+                self._at_once.add(program)
+                self.remarks[found] = None
             return False
         for at, low, high in found.limits:
             if not low <= params[at] <= high:
@@ -92,7 +95,7 @@ class _Queue:
                 return
             sequence, params, _ = zip(*launches, strict=True)
             batch, space = _batch(sequence, planner), workspace.current()
-            if space.fused_block:
+            if space.fused_block and batch.plan.remarks:
                 space.fused_block.remarks.update(batch.plan.remarks)
             if not _are_pending(launches):
                 return  # A signal handler has needed them meanwhile.
