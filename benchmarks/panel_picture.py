@@ -23,7 +23,6 @@ from playwright.sync_api import expect, sync_playwright
 ROOT = Path(__file__).parents[1]
 PATIENCE_S = 120
 IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-MOVE_SLIDER = 'lab.run(layout="blocked:16")'
 SERVER_OPTIONS = (
     "--ip=127.0.0.1",
     "--port=0",
@@ -75,9 +74,8 @@ def photograph(url: str) -> Image.Image:
         page.evaluate("jupyterapp.shell.collapseLeft()")
         page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
         panel = page.locator(".labkit-panel")
-        expect(panel.locator(".labkit-current").first).to_contain_text("blocked:16")
+        expect(panel.locator(".labkit-time[title]").first).to_be_visible()
         page.wait_for_function(IDLE)
-        expect(panel.locator(".labkit-heat[title]").first).to_be_visible()
         page.add_style_tag(
             content=".labkit-panel { padding: 10px } .labkit-panel .widget-tab { display: none }"
         )
@@ -86,7 +84,7 @@ def photograph(url: str) -> Image.Image:
 
 def main() -> None:
     cells = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    with serve([*cells, MOVE_SLIDER]) as url:
+    with serve(cells) as url:
         picture = photograph(url)
     path = ROOT / "docs" / "panel.png"
     picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
