@@ -146,3 +146,19 @@ def test_a_scattering_stencil_updates_each_cell_of_its_row_once(lanes, backwards
     np.testing.assert_array_equal(y.to_numpy(), expected)
     if lanes == 8:
         assert launch.fast_path().count("write @y") == 3
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_a_gather_by_a_choice_between_constants_takes_each_lane_alone(lanes):
+    x, flags, y = ti.field(ti.i32, 4096), ti.field(ti.i32, 64), ti.field(ti.i32, 64)
+    x.from_numpy(np.arange(4096, dtype=np.int32))
+    flags.from_numpy(chosen := np.random.default_rng(0).integers(0, 2, 64, np.int32))
+
+    @ti.kernel
+    def pick():
+        for i in y:
+            if flags[i]:
+                y[i] = x[50 * i]
+
+    Launch(pick, lanes=lanes)
+    np.testing.assert_array_equal(y.to_numpy(), chosen * 50 * np.arange(64))
