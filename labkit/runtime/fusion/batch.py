@@ -66,7 +66,7 @@ class Batch:
                 for tree, writes in zip(program.trees(), program.binding.writes_tree, strict=True):
                     BACKENDS["cpu"].allocate(tree, writes)
             self._moves_seen = moves
-        self._layout.pack_into(self._params, 0, *chain.from_iterable(params))
+        self._layout.pack_into(self._params.data, 0, *chain.from_iterable(params))
         with native.lock:
             if native.sites is not None:
                 raise TaichiRuntimeError("a kernel cannot be called from a signal handler while another runs")
