@@ -11,9 +11,17 @@ from labkit.compiler.ir.int_info import constant
 from labkit.compiler.pipeline import stages
 from labkit.compiler.schedule.gpu_target import GpuTarget
 from labkit.profiling import Experiment
+from labkit.runtime import workspace
 from labkit.runtime.storage import memory
 
 MIB = 1 << 20
+
+
+@pytest.fixture(autouse=True)
+def own_trees():
+    """`ti.deactivate_all_snodes` would also visit the trees that other tests have left."""
+    with workspace.using(sparse_trees=workspace.Registry()):
+        yield
 
 
 def two_levels():
