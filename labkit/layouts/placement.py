@@ -147,6 +147,11 @@ class Placement:
         digits = [digit for level in self.digits for digit in level]
         return digits[-1].axis if digits else None
 
+    @property
+    def is_row_major(self) -> bool:
+        """Whether it has one level, in which the last axis is the fastest."""
+        return len(self.levels) == 1 and self.fastest_axis == len(self.shape) - 1
+
     @cached_property
     def limits(self) -> tuple[tuple[int, int], ...]:
         """The first and the last valid index along each axis."""

@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 from typing import NamedTuple
 
 from labkit.base.scalars import i32
@@ -22,6 +21,7 @@ from labkit.compiler.ir.ops import Kernel, Op, Region
 from labkit.compiler.ir.places import FieldPlace, Place, base_name
 from labkit.compiler.ir.rewriter import Rewriter
 from labkit.compiler.passes.dead_code import remove_dead_code
+from labkit.compiler.passes.split_tasks import task_regions
 
 _STRAIGHT = (ops.Arith, ops.Load, ops.Store, ops.Atomic, ops.If)
 
@@ -92,13 +92,12 @@ def row_bytes(place: Place, depth: int) -> int:
 def stages_of(kernel: Kernel, depth: int) -> list[Stage]:
     """The kernel is that of a plain `Summary`."""
     found = []
-    for is_loop, run in groupby(kernel.body.ops, lambda op: isinstance(op, ops.Parallel)):
-        members = list(run)
-        for own in [[loop] for loop in members] if is_loop else [members]:
-            if Region(own).effects().observable:
-                loop = own[0] if isinstance(own[0], ops.Parallel) else None
-                found.append(Stage(kernel, [*_needed(kernel, own), *(loop.body.ops if loop else own)], loop))
-                _analyse(found[-1], depth)
+    for task in task_regions(kernel.body):
+        if task.effects().observable:
+            own = task.ops
+            loop = own[0] if isinstance(own[0], ops.Parallel) else None
+            found.append(Stage(kernel, [*_needed(kernel, own), *(loop.body.ops if loop else own)], loop))
+            _analyse(found[-1], depth)
     return found
 
 
@@ -176,8 +175,7 @@ def _require_plain_loop(loop: ops.Parallel | None, inside: list[Op]) -> None:
         raise IndivisibleError("the bounds of its loop are not constants of type i32")
     if loop.caching != ops.NO_CACHING or loop.plan.tile or loop.plan.threads:
         raise IndivisibleError("its loop has caches, tiles or a number of threads of its own")
-    layout = loop.follows and loop.follows.layout
-    if layout and (len(layout.levels) > 1 or layout.fastest_axis != len(layout.shape) - 1):
+    if loop.follows and not loop.follows.layout.is_row_major:
         raise IndivisibleError("its loop follows a field that is not row-major")
 
 

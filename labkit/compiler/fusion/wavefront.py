@@ -50,8 +50,8 @@ class Wavefront:
         lag, halo = max(self.lags, default=0), float(self.halo)
         for earlier, its_lag in zip((*self.stages, stage), (*self.lags, None), strict=True):
             for reader, writer in ((stage, earlier), (earlier, stage)):
-                for reach in map(reader.reach.get, writer.writes & reader.reach.keys()):
-                    if reach is None or reach == math.inf:
+                for name in writer.writes & reader.reach.keys():
+                    if (reach := reader.reach[name]) == math.inf:
                         raise IndivisibleError("it shares a field with another, at no fixed distance")
                     halo, lag = max(halo, reach), lag if its_lag is None else max(lag, its_lag + int(reach))
         stages, rows = (*self.stages, stage), {**self.row_bytes, **stage.row_bytes}
@@ -99,10 +99,10 @@ class Wavefront:
         height = max(cost_model.SLAB_BYTES // max(sum(self.row_bytes.values()), 1), 1)
         height = 1 << height.bit_length() - 1
         borders = [rows.start + len(rows) * band // self.threads for band in range(self.threads + 1)]
+        head, tail = self.uncut
         bands = []
         for begin, end in pairwise(borders):
             fronts = np.arange(begin, end + lags[-1] + height, height)[:, None] - lags
-            head, tail = self.uncut
             cuts = np.where(fronts < head, rows.start, np.where(fronts > tail, rows.stop, fronts))
             lowest, highest = begin + lags * (begin > rows.start), end - lags * (end < rows.stop)
             bands.append(self._slabs(np.vstack([lowest, cuts.clip(lowest, highest), highest])))

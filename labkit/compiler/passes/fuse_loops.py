@@ -64,8 +64,9 @@ def _joined(first: ops.Parallel, second: ops.Parallel) -> ops.Parallel | None:
 def _order(loop: ops.Parallel) -> object:
     """Equal for loops that visit the same indices in the same way."""
     layout = loop.follows and loop.follows.layout
-    is_row_major = not layout or (len(layout.levels) == 1 and layout.fastest_axis == len(layout.shape) - 1)
-    order = None if is_row_major or not layout else [(level.extents, level.morton) for level in layout.levels]
+    order = (
+        None if not layout or layout.is_row_major else [(each.extents, each.morton) for each in layout.levels]
+    )
     return [(constant(bound), bound.dtype) for bound in loop.args], order, loop.plan, loop.vectorize
 
 

@@ -24,7 +24,8 @@ def split_tasks(kernel: Kernel) -> Kernel:
     return remove_dead_code(_Splitter(kernel).run(kernel))
 
 
-def _stages(body: Region) -> Iterator[Region]:
+def task_regions(body: Region) -> Iterator[Region]:
+    """Each parallel loop, and each run of serial ops."""
     for parallel, run in groupby(body.ops, key=lambda op: isinstance(op, ops.Parallel)):
         members = list(run)
         yield from (Region([loop]) for loop in members) if parallel else [Region(members)]
@@ -33,7 +34,7 @@ def _stages(body: Region) -> Iterator[Region]:
 class _Splitter(Rewriter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()
-        self.stages = list(_stages(kernel.body))
+        self.stages = list(task_regions(kernel.body))
         self.order = {op: position for position, op in enumerate(kernel.body.ops)}
         self.recomputed: set[Op] = set()
         for op in kernel.body.ops:

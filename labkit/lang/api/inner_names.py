@@ -164,7 +164,6 @@ def _members() -> dict[str, Mapping[str, Any]]:
                 "snode",
             )
         },
-        "lang._ndrange": {},
         "_funcs": {},
         "math.mathimpl": vars(math),
         "lang.any_array": {"AnyArray": ArrayArgument},

@@ -123,12 +123,12 @@ def copy_sparse(scalars: Scalars, sources: Scalars) -> None:
 
 def copy_in_fused_block(scalars: Scalars, sources: Scalars) -> bool:
     """Copy by kernels that the block records. Returns False outside one, or if the fields differ."""
+    if not access.is_recording():
+        return False
     pairs = list(zip(scalars, sources, strict=True))
     are_alike = all((a.dtype, a.placement.limits) == (b.dtype, b.placement.limits) for a, b in pairs)
     are_plain = all(_group(each) is None and not each.numbering for each in (*scalars, *sources))
-    if not (
-        access.is_recording() and are_alike and are_plain and len({*scalars, *sources}) == 2 * len(pairs)
-    ):
+    if not (are_alike and are_plain and len({*scalars, *sources}) == 2 * len(pairs)):
         return False
     for scalar, source in pairs:
         access.copy_dense((scalar.storage, scalar.placement), (source.storage, source.placement))
