@@ -305,7 +305,7 @@ def test_a_kernel_with_a_very_long_sum(notebook):
 
 def frames_below_ipython(caught):
     names = [each.frame.f_globals["__name__"] for each in caught.traceback]
-    return names[len(names) - names[::-1].index("IPython.core.interactiveshell") :]
+    return names[max(index for index, name in enumerate(names) if name.startswith("IPython.")) + 1 :]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -12,6 +13,8 @@ from labkit.exercises.handout import copy_course
 @pytest.fixture
 def started(monkeypatch, tmp_path):
     """The folder and command line with which JupyterLab would have started."""
+    if version("ipywidgets").startswith("7."):
+        pytest.skip("`labkit lab` refuses ipywidgets 7")
     calls = []
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(lab, "hand_over_to_python", lambda words, _: calls.append((os.getcwd(), words)))

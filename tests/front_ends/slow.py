@@ -3,7 +3,7 @@
 import pytest
 
 from tests.front_ends import tour
-from tests.front_ends.environments import COLAB, Environment, git_url
+from tests.front_ends.environments import COLAB, ROOT, Environment, git_url
 from tests.front_ends.test_colab import assert_colab_is_intact
 from tests.test_browser import page  # noqa: F401
 
@@ -18,6 +18,13 @@ def test_pip_leaves_colab_intact_with_the_cuda12_extra(labkit, tmp_path):
     before = environment.versions()
     environment.run("-m", "pip", "install", "--no-compile", f"labkit[cuda12] @ {labkit}")
     assert_colab_is_intact(before, environment.versions())
+
+
+def test_the_notebook_layer_passes_its_tests_on_colabs_versions(labkit, tmp_path):
+    environment = Environment(tmp_path / "venv", COLAB)
+    environment.add(labkit, "hypothesis", "pytest")
+    tests = ["test_magic.py", "viz/panel", "profiling/programs/test_magics.py", "profiling/test_versions.py"]
+    environment.run("-m", "pytest", "-p", "no:cacheprovider", *(ROOT / "tests" / each for each in tests))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.front_ends import tour
-from tests.front_ends.environments import COLAB, Environment, git_url
+from tests.front_ends.environments import COLAB, ROOT, Environment, git_url
 from tests.test_browser import CHROMIUM, page  # noqa: F401
 
 pytestmark = pytest.mark.skipif(
@@ -35,6 +35,13 @@ def test_installing_replaces_only_llvmlite_and_numba(colab):
 def test_labkit_lab_names_the_ipywidgets_that_jupyterlab_cannot_show(colab):
     with pytest.raises(AssertionError, match="cannot show the widgets of ipywidgets 7"):
         colab[0].run("-m", "labkit", "lab", "--version")
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="IPython 7's `%autoreload` needs the module `imp`")
+def test_kernels_follow_autoreload(colab):
+    colab[0].add("pytest")
+    test = ROOT / "tests/lang/kernels/test_autoreload.py"
+    assert "1 passed" in colab[0].run("-m", "pytest", "--noconftest", "-p", "no:cacheprovider", test)
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="the browser test needs `chromium` on PATH")

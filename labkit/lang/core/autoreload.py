@@ -21,6 +21,7 @@ _RULE = _is_redefinition, lambda old, new: old.update_from(new)
 
 def register() -> None:
     """Add our rule to `%autoreload`. Each decorator calls this, since a reload runs decorators first."""
-    rules = getattr(sys.modules.get("IPython.extensions.autoreload"), "UPDATE_RULES", None)
-    if rules is not None and _RULE not in rules:
-        rules.append(_RULE)
+    for name in ("IPython.extensions.autoreload", "autoreload"):  # IPython 7 imports it by the short name.
+        rules = getattr(sys.modules.get(name), "UPDATE_RULES", None)
+        if rules is not None and _RULE not in rules:
+            rules.append(_RULE)

@@ -118,11 +118,22 @@ def test_with_a_browser_only_the_position_where_a_slider_rests_is_measured(panel
     assert [each.changes for each in panel.experiment.measurements[2:]] == [{"layout": "morton", "n": 4}]
 
 
+def tooltip(slider):
+    """As it is sent to the browser, by ipywidgets 8 or 7."""
+    state = slider.get_state()
+    return state["tooltip" if "tooltip" in state else "description_tooltip"]
+
+
+def tab_titles(panel):
+    tabs = panel.tabs.widget
+    return [tabs.get_title(index) for index in range(len(tabs.children))]
+
+
 def test_a_knob_without_effect_is_disabled():
     panel = Panel(Experiment(lambda: lambda: None))
     panel.sweep([])
     assert all(
-        slider.disabled and "No effect" in slider.tooltip for slider in panel.controls.sliders.values()
+        slider.disabled and "No effect" in tooltip(slider) for slider in panel.controls.sliders.values()
     )
 
 
@@ -137,9 +148,9 @@ def test_a_share_stays_within_one_and_a_slider_with_one_value_says_how_to_get_mo
     share, name = panel.controls.sliders["share"], panel.controls.sliders["name"]
 
     assert share.options == ("0.05", "0.1", "0.6", "1.0")
-    assert name.disabled and "--set name=" in name.tooltip
+    assert name.disabled and "--set name=" in tooltip(name)
     lab.run(name="other")
-    assert not name.disabled and not name.tooltip
+    assert not name.disabled and not tooltip(name)
 
 
 def timed(milliseconds, baseline=None, **rest):
@@ -299,10 +310,10 @@ def test_a_mesh_gets_a_tab_whose_picture_follows_the_patch_size(panel):
         png = base64.b64decode(tab.image.value.partition("base64,")[2].partition('"')[0])
         return sum(count > 10_000 for count, _ in Image.open(io.BytesIO(png)).getcolors(1 << 16))
 
-    assert "Mesh" not in panel.tabs.widget.titles
+    assert "Mesh" not in tab_titles(panel)
     with_mesh = Panel(lab := Experiment(setup), lab.combinations({"patch_size": [4]}))
     with_mesh.sweep([])
-    with_mesh.tabs.widget.selected_index = with_mesh.tabs.widget.titles.index("Mesh")
+    with_mesh.tabs.widget.selected_index = tab_titles(with_mesh).index("Mesh")
     tab = with_mesh.tabs.mesh_tab
     assert "<code>strip</code>: 8 triangles in 1 patch of up to 8" in tab.image.value
     assert main_colours() == 2  # With the white background.
