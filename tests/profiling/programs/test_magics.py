@@ -2,6 +2,7 @@
 
 import sys
 import types
+from pathlib import Path
 
 import pytest
 from IPython.core.error import UsageError
@@ -113,3 +114,17 @@ def test_tirun_passes_on_what_is_wrong(line, source, error, complaint, write, no
     write(source)
     with pytest.raises(error, match=complaint):
         notebook.shell.run_line_magic("tirun", line)
+
+
+@pytest.mark.parametrize(("on_windows", "arguments"), [(True, ["out\\", "a\\b c"]), (False, ["out a\\b c"])])
+def test_a_backslash_is_no_escape_on_windows(on_windows, arguments, write, notebook, monkeypatch, capsys):
+    monkeypatch.setattr("labkit.magic._BACKSLASH_IS_SEPARATOR", on_windows)
+    write("import sys\nprint(sys.argv[1:])")
+    notebook.run(r"%tirun main.py out\ 'a\b c'")
+    assert capsys.readouterr().out == f"{arguments}\n"
+
+
+def test_scripts_are_found_by_this_systems_own_paths(write, notebook, tmp_path, capsys):
+    write("print('found')")
+    notebook.run(f"%tirun {Path('..', tmp_path.name, 'main.py')}")
+    assert capsys.readouterr().out == "found\n"
