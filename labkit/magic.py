@@ -98,7 +98,7 @@ def _usage_errors(prefix: str = "") -> Iterator[None]:
         raise UsageError(f"{prefix}{error}") from None
 
 
-def _split(line: str, *, comments: bool = False) -> list[str]:
+def _words(line: str, *, comments: bool = False) -> list[str]:
     """The words of a magic's line, as a POSIX shell splits them, except that a Windows path stays whole."""
     words = shlex.shlex(line, posix=True)
     words.whitespace_split, words.commenters = True, "#" if comments else ""
@@ -110,7 +110,7 @@ def _split(line: str, *, comments: bool = False) -> list[str]:
 def parse_options(line: str) -> Options:
     """Raises a one-line `UsageError` for whatever is wrong without a look at the cell."""
     with _usage_errors():
-        given = _parser.parse_args(_split(line, comments=True))
+        given = _parser.parse_args(_words(line, comments=True))
     with _usage_errors("--counters: "):
         Method.for_lab(given.counters)
     with _usage_errors("--caches: "):
@@ -310,7 +310,7 @@ class LabMagics(Magics):
     def tirun(self, line: str) -> None:
         """`%tirun SCRIPT [ARGUMENT ...]` runs an unmodified Taichi script, with its windows as widgets."""
         with _usage_errors():
-            words = _split(line)
+            words = _words(line)
         if not words:
             raise UsageError("usage: %tirun SCRIPT [ARGUMENT ...]")
         if not (path := Path(words[0]).expanduser()).is_file():
@@ -322,7 +322,7 @@ class LabMagics(Magics):
     def tiprofile(self, line: str) -> None:
         """Profile a Taichi program, and open one of its frames in the lab."""
         with _usage_errors():
-            request = profile_command.parse(_split(line), in_notebook=True)
+            request = profile_command.parse(_words(line), in_notebook=True)
         self._close_previous()
         run = run_program(request.script, request.arguments, request.frames, request.seconds)
         report = profile_command.report_on(run, request)
