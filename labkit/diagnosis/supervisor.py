@@ -10,8 +10,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import psutil
-
+from labkit.base.processes import kill_descendants
 from labkit.diagnosis.outcome import Outcome, Step, attempt
 
 
@@ -55,11 +54,8 @@ class _Worker:
         return outcome
 
     def stop(self) -> None:
-        if self._process.is_alive():
-            with suppress(psutil.Error):
-                for child in psutil.Process(self._process.pid).children(recursive=True):
-                    with suppress(psutil.Error):
-                        child.kill()
+        if self._process.pid and self._process.is_alive():
+            kill_descendants(self._process.pid)
         self._process.kill()
         self._process.join(5)  # A process that is stuck in the driver may never end.
         self._pipe.close()

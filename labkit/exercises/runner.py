@@ -13,6 +13,7 @@ import psutil
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
+from labkit.base.processes import descendants, kill_descendants
 from labkit.exercises.checks import METADATA_KEY, Verdict
 
 _SECONDS_BETWEEN_LOOKS = 0.1
@@ -114,25 +115,18 @@ def running(folder: Path, environment: Mapping[str, str], limits: Limits) -> Ite
         yield Runner(manager, client, limits)
     finally:
         client.stop_channels()
-        for child in _processes(manager)[1:]:
-            with contextlib.suppress(psutil.Error):
-                child.kill()
+        if pid := _pid(manager):
+            kill_descendants(pid)
         manager.shutdown_kernel(now=True)
 
 
-def _processes(manager: KernelManager) -> list[Any]:
-    """The kernel, and then its descendants."""
-    pid = getattr(manager.provisioner, "pid", None)
-    with contextlib.suppress(psutil.Error):
-        if pid is not None:
-            kernel = psutil.Process(pid)
-            return [kernel, *kernel.children(recursive=True)]
-    return []
+def _pid(manager: KernelManager) -> int | None:
+    return getattr(manager.provisioner, "pid", None)
 
 
 def _resident_bytes(manager: KernelManager) -> int:
-    total = 0
-    for process in _processes(manager):
+    total, kernel = 0, _pid(manager)
+    for pid in (kernel, *descendants(kernel)) if kernel else ():
         with contextlib.suppress(psutil.Error):
-            total += process.memory_info().rss
+            total += psutil.Process(pid).memory_info().rss
     return total

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from labkit.base.processes import kill_descendants
 from labkit.compiler.cuda.c_text import identifier
 from labkit.profiling.counters.counts import CountersUnavailableError, Counts, Origin
 from labkit.profiling.counters.replay import Replay
@@ -78,8 +79,8 @@ def _output_of(command: list[str]) -> str:
         try:
             output: str = process.communicate()[0]
         except BaseException:
-            for each in (*process.children(recursive=True), process):
-                each.kill()
+            kill_descendants(process.pid)
+            process.kill()
             raise
     if "ERR_NVGPUCTRPERM" in output:
         raise CountersUnavailableError(
