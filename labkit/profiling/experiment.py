@@ -90,6 +90,8 @@ class Experiment:
         """The variables that have a column and a control."""
         self.listeners: list[Callable[[Measurement], None]] = []
         """Each is called with every measurement that is asked for, new or not, and again with its counts."""
+        self.on_finished: Callable[[], None] | None = None
+        """Is called when `run`, `sweep` or `add` has all its rows."""
         self.tuning: Tuning | None = None
         """What the latest `tune` found."""
         self.quantization: Quantization | None = None
@@ -198,7 +200,7 @@ class Experiment:
             changed = [each.changes[key] for each in measurements if key in each.changes]
             if changed and (reason := self.why_inert(key, changed)):
                 warnings.warn(f"{name} has no effect: {reason}", stacklevel=3)
-        return self._frame(measurements)
+        return self._finish(measurements)
 
     @hiding_our_frames
     def add(
@@ -220,7 +222,7 @@ class Experiment:
             Version(name, self.workload, {}, function, asarray), self._baselines()[:1]
         )
         self.add_counts(self.announce(row))
-        return self._frame([row])
+        return self._finish([row])
 
     def difference(self, measurement: Measurement, name: str, view: View) -> Difference | str:
         """Run a row and its reference again, and sample how one result differs."""
@@ -451,6 +453,11 @@ class Experiment:
             )
         self._measurements[VERSION, version.name], row.version = row, version.name
         return row
+
+    def _finish(self, measurements: list[Measurement]) -> pd.DataFrame:
+        if self.on_finished:
+            self.on_finished()
+        return self._frame(measurements)
 
     def _frame(self, measurements: list[Measurement]) -> pd.DataFrame:
         frame = build_frame(measurements, self.variables)

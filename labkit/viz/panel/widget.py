@@ -75,6 +75,7 @@ class Panel:
         self._next_drawing = 0.0
         experiment.listeners.append(self._follow)
         experiment.progress = self._show_counting
+        experiment.on_finished = lambda: self._time_lines(in_cell=True)
 
     def show(self) -> None:
         """Display the panel, and after it a plain chart and table, which need no kernel once saved."""
@@ -129,7 +130,7 @@ class Panel:
     def close(self) -> None:
         """Let go of the experiment. Jupyter keeps every widget, and all it refers to, until it is closed."""
         self.experiment.listeners.remove(self._follow)
-        self.experiment.progress = None
+        self.experiment.progress = self.experiment.on_finished = None
         _close(self.widget)
 
     @property
@@ -176,9 +177,9 @@ class Panel:
             self.experiment.add_counts(self.experiment.measure(self.controls.configuration))
             self._time_lines()
 
-    def _time_lines(self) -> None:
+    def _time_lines(self, *, in_cell: bool = False) -> None:
         if (current := self._current) and current.line_shares is None:
-            with self._showing_errors():
+            with self._showing_errors(in_cell=in_cell):
                 self.experiment.time_lines(current)
                 self.source.value = views.source_html(current, self.experiment.measurements[0])
 
@@ -188,12 +189,15 @@ class Panel:
                 self.tabs.show(self._current)
 
     @contextmanager
-    def _showing_errors(self) -> Iterator[None]:
-        """Shows exceptions in the panel, because the browser hides those of a widget's callback."""
+    def _showing_errors(self, *, in_cell: bool = False) -> Iterator[None]:
+        """Shows exceptions in the panel, because the browser hides those of a widget's callback.
+
+        An interrupt passes through if it is to stop a cell.
+        """
         try:
             yield
         except KeyboardInterrupt:
-            if self._is_busy:
+            if in_cell or self._is_busy:
                 raise
             self._draw()
             self.status.value = views.problem("Interrupted. The finished rows are kept.")

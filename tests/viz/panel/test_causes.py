@@ -47,10 +47,13 @@ def gutter_of(panel, word):
 def test_the_gutter_has_the_time_of_a_line_without_misses(open_panel, counters):
     panel = open_panel(counters=counters)
 
-    for _ in range(2):
+    def move_slider():
+        panel.controls.sliders["layout"].value = "morton"
+
+    for act in (lambda: None, move_slider, lambda: panel.experiment.run(layout="column_major")):
+        act()
         (first, time), second = gutter_of(panel, ">sin<")
         assert first == "time" and time.endswith("s") and second == ("misses", "")
-        panel.controls.sliders["layout"].value = "morton"
 
 
 def test_the_status_says_what_limits_the_slowest_kernel(open_panel):
