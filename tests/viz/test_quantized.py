@@ -85,7 +85,7 @@ def test_the_panel_charts_the_error_and_draws_the_word():
     assert "less accurate" in panel.status.value and "labkit-problem" not in panel.status.value
     assert f"relative error {lab.results.quant_error.iloc[-1]:.2g} in x" in panel.status.value
     assert "quant_error" in panel.tabs.table.value
-    assert "Error against the same cell unquantized" in panel.chart.value
+    assert "Error against the same code unquantized" in panel.chart.value
     panel.tabs.widget.selected_index = 1
     assert "6 of 8 bits" in panel.tabs.layout.value
     panel.controls.sliders["bits"].value = "70"

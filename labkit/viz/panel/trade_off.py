@@ -13,7 +13,7 @@ from labkit.viz.text import shorten, show_bytes, show_time
 _LEFT, _TOP, _BOTTOM, _GAP = 56, 26, 46, 18
 _PLOT_WIDTH, _LEAST_PLOT_HEIGHT, _LINE = 220, 180, 14
 _LONGEST_LABEL, _MOST_LABELS = 30, 24
-_TITLE = "Error against the same cell unquantized: relative RMS, of the worst field"
+_TITLE = "Error against the same code unquantized: relative RMS, of the worst field"
 
 
 def with_trade_off(chart: Sketch, measurements: Sequence[Measurement], current: Measurement | None) -> Sketch:

@@ -127,7 +127,7 @@ def _accuracy_html(measurement: Measurement) -> str:
     )
     listed = ", ".join(f"{error:.2g} in {name}" for error, name in wrong[:_MOST_FIELDS_NAMED])
     text = (
-        f"Against the same cell unquantized: {f'relative error {listed}' if wrong else 'no error'}; "
+        f"Against the same code unquantized: {f'relative error {listed}' if wrong else 'no error'}; "
         f"{show_bytes(measurement.memory_bytes)} in place of {show_bytes(accuracy.exact_bytes)}; "
         f"{show_time(accuracy.step.median)} in place of {show_time(accuracy.exact_step.median)}."
     )
