@@ -40,8 +40,12 @@ def run(given: argparse.Namespace) -> None:
     limits = Limits(given.seconds, given.memory * 2**30)
     course = given.folder if given.prove else given.course or COURSE
     for folder in (given.folder, course):
+        if folder.is_file():
+            sys.exit(f"labkit: {folder} is a file; give the folder that holds the notebooks")
+        if not folder.is_dir():
+            sys.exit(f"labkit: there is no folder {folder}")
         if not find_notebooks(folder):
-            sys.exit(f"labkit: there are no notebooks in a folder {folder}")
+            sys.exit(f"labkit: there are no notebooks in {folder}")
     try:
         lessons = [Lesson(path) for path in find_notebooks(course)]
         if given.prove:
@@ -70,9 +74,12 @@ def _grade(folder: Path, paths: list[Path], lessons: "list[Lesson]", limits: "Li
 
     if output.suffix.lower() != ".csv":
         sys.exit(f"labkit: the output's name must end in .csv, which {output} does not")
+    if not output.parent.is_dir():
+        sys.exit(f"labkit: there is no folder {output.parent} for the grades")
     # Excel needs the byte order mark to read UTF-8.
     with output.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
-        print(f"Running the students' code in {len(paths)} notebooks, with your rights.", flush=True)
+        notebooks = f"{len(paths)} notebook{'s' * (len(paths) != 1)}"
+        print(f"Running the students' code in {notebooks}, with your rights.", flush=True)
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(Grade._fields)
         for path in paths:

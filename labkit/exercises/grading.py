@@ -26,6 +26,14 @@ class Grade(NamedTuple):
         return [_as_text(value) if isinstance(value, str) else value for value in self]
 
 
+class _Source(NamedTuple):
+    """A cell to run, with the role and the exercise's name from its tag."""
+
+    text: str
+    role: str
+    name: str
+
+
 def grade(path: Path, name: str, lessons: Sequence[Lesson], limits: Limits) -> list[Grade]:
     """A row for each exercise of the notebook's lesson, or one row that says why there is none."""
     try:
@@ -60,32 +68,35 @@ def _lesson_of(path: Path, cells: Sequence[Cell], lessons: Sequence[Lesson]) -> 
     return max((each for each in lessons if each.checks and any(likeness(each))), key=likeness, default=None)
 
 
-def _with_checks(cells: Sequence[Cell], lesson: Lesson) -> Iterator[tuple[str, str]]:
-    """The sources to run, each with the name of the exercise that it checks, if any.
-
-    The course's check runs once, at the last cell that has the exercise's name.
-    """
+def _with_checks(cells: Sequence[Cell], lesson: Lesson) -> Iterator[_Source]:
+    """The sources to run. The course's check runs once, at the last cell that has the exercise's name."""
     last = {tag_of(cell)[1]: at for at, cell in enumerate(cells)}
     for at, cell in enumerate(cells):
         role, name = tag_of(cell)
         if role != "check":
-            yield source_of(cell), ""
+            yield _Source(source_of(cell), role, name)
         if name in lesson.checks and last[name] == at:
-            yield "from labkit.exercises import check", ""
-            yield source_of(lesson.checks[name]), name
+            yield _Source("from labkit.exercises import check", "", "")
+            yield _Source(source_of(lesson.checks[name]), "check", name)
 
 
-def _run(folder: Path, sources: Sequence[tuple[str, str]], limits: Limits) -> dict[str, Verdict]:
+def _run(folder: Path, sources: Sequence[_Source], limits: Limits) -> dict[str, Verdict]:
     verdicts: dict[str, Verdict] = {}
-    names = [name for _, name in sources if name]
+    raised: dict[str, str] = {}
+    names = [each.name for each in sources if each.role == "check"]
     if not names:
         return verdicts
     try:
         with running(folder, {**os.environ, "LABKIT_SMALL": "1"}, limits) as runner:
-            for source, name in sources:
-                error, verdict = runner.run(source)
-                if name:
-                    verdicts[name] = verdict or Verdict("error", error or "The check gave no verdict.")
+            for text, role, name in sources:
+                error, verdict = runner.run(text)
+                if role == "exercise" and error:
+                    raised[name] = error
+                if role == "check":
+                    verdict = verdict or Verdict("error", error or "The check gave no verdict.")
+                    if name in raised and verdict.status != "passed":  # The check saw only its effects.
+                        verdict = Verdict("error", f"The exercise's cell raised {raised[name]}")
+                    verdicts[name] = verdict
                 if len(verdicts) == len(names):
                     break
     except Stopped as stopped:
