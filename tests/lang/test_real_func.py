@@ -332,12 +332,14 @@ def test_large_frames_do_not_overflow_a_small_stack():
             run(200)
         outcomes.append(caught.type)
 
-    outcomes, before = [run(200)], threading.stack_size(512 << 10)
-    try:
-        (thread := threading.Thread(target=on_small_stack)).start()
-    finally:
-        threading.stack_size(before)
-    thread.join()
+    outcomes = []  # The main thread's stack differs between systems.
+    for nbytes, work in [(8 << 20, lambda: outcomes.append(run(200))), (512 << 10, on_small_stack)]:
+        before = threading.stack_size(nbytes)
+        try:
+            (thread := threading.Thread(target=work)).start()
+        finally:
+            threading.stack_size(before)
+        thread.join()
     assert outcomes == [1, 1, RecursionError]
 
 

@@ -23,6 +23,7 @@ import numpy as np
 
 FOLDER = Path(__file__).with_name("programs")
 _NUMBER = re.compile(r"(-?\d+\.\d*(?:e[-+]?\d+)?|-?\d+e[-+]?\d+)")
+_C_LIBRARY = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 _snippets = itertools.count()
 
 
@@ -57,9 +58,9 @@ class Outcome(NamedTuple):
 
 def programs():
     for path in sorted(FOLDER.glob("*.py")):
-        lines = path.read_text().splitlines()
+        lines = path.read_text(encoding="utf-8").splitlines()
         starts = [at for at, line in enumerate(lines) if line.startswith("# %% ")]
-        statements = ast.parse(path.read_text()).body
+        statements = ast.parse(path.read_text(encoding="utf-8")).body
         for start, end in itertools.pairwise([*starts, len(lines)]):
             steps = []
             for statement in (each for each in statements if start < each.lineno <= end):
@@ -115,12 +116,12 @@ def _captured():
     """Gives a list that gets the printed lines, those of native code too."""
     lines, original = [], os.dup(1)
     sys.stdout.flush()
-    with tempfile.TemporaryFile("a+", buffering=1) as file, redirect_stdout(file):
+    with tempfile.TemporaryFile("a+", buffering=1, encoding="utf-8") as file, redirect_stdout(file):
         os.dup2(file.fileno(), 1)
         try:
             yield lines
         finally:
-            ctypes.CDLL(None).fflush(None)
+            _C_LIBRARY.fflush(None)
             os.dup2(original, 1)
             os.close(original)
         file.seek(0)
