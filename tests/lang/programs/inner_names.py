@@ -30,6 +30,7 @@ def twice(a: ti.i32) -> ti.i32:
 in_kernel("print(twice(4))")  #> 8
 
 # %% versions and hosts
+from importlib.util import find_spec
 ti.__version__ >= (1, 6, 0), ti._lib.core.host_arch() == ti.cpu, ti._lib.core.arch_name(ti.cuda), ti._lib.core.data_type_size(ti.f64)  #> [True, True, 'cuda', 8]
-ti.lang.impl.get_runtime().prog.config().default_fp == ti.f32, ti.lang.util.has_pytorch()  #> [True, True]
+ti.lang.impl.get_runtime().prog.config().default_fp == ti.f32, ti.lang.util.has_pytorch() == bool(find_spec("torch"))  #> [True, True]
 tm.mathimpl.vec2 is tm.vec2, ti.lang._ndrange.ndrange is ti.ndrange, ti._funcs.svd is ti.svd  #> [True, True, True]
