@@ -193,7 +193,7 @@ _LOWERING = (
     Pass(
         "share_reciprocals",
         "reciprocals shared",
-        lambda k, c: share_reciprocals(k, flushes=not c.gpu),
+        lambda k, c: share_reciprocals(k, flushes=not c.gpu and c.cpu.can_flush),
         optional=True,
         applies=lambda c: c.options.fast_math,
     ),

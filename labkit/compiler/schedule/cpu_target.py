@@ -25,6 +25,11 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def can_flush(self) -> bool:
+        """Whether subnormal results can become zero. Arm's mode would read subnormal operands as zero too."""
+        return self.is_x86
+
+    @property
     def is_windows(self) -> bool:
         return "windows" in self.triple
 

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import labkit as ti
+from labkit.compiler.schedule.cpu_target import host
 from tests.compiler.stages import Launch
+from tests.compiler.targets import AARCH64, AVX2
 
 N = 60
 VALUES = np.random.default_rng(0).integers(-9, 9, N).astype(np.int32)
@@ -160,5 +162,18 @@ def test_subnormal_results_are_flushed_in_kernels_alone(fast_math, capsys):
             x[i] = (x[i] + 1e-30) * by
 
     shrink(1e-10)
-    assert (x.to_numpy() == 0).all() == fast_math and (x.to_numpy() > 0).all() != fast_math
+    flushes = fast_math and host().is_x86
+    assert (x.to_numpy() == 0).all() == flushes and (x.to_numpy() > 0).all() != flushes
     assert np.float32(1e-30) * np.float32(1e-10) > 0
+
+
+@pytest.mark.parametrize("target", [AVX2, AARCH64], ids=["avx2", "aarch64"])
+def test_a_subnormal_operand_is_never_read_as_zero(target):
+    @ti.kernel
+    def grow(a: ti.types.ndarray()) -> ti.f32:
+        return a[0] * 2.0**100
+
+    launch = Launch(grow, np.array([2.0**-140], np.float32), target=target)
+    assert launch.result == 2.0**-40
+    code = "\n".join(launch.listings.values())
+    assert "fpcr" not in code.lower() and ("ldmxcsr" in code) == target.is_x86

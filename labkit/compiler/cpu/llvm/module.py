@@ -119,8 +119,7 @@ class _TaskPrinter:
                 [head, *text.entry, *text.lines, "  ret i1 false", "exit:", "  ret i1 true", "}"]
             )
         text.jump("exit", "exit")
-        if mode:
-            float_mode.restore(text, mode)
+        float_mode.restore(text, mode)
         return "\n".join([head, *text.entry, *text.lines, "  ret void", "}"])
 
     def frame_slot(self, position: int) -> Reg:
