@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import linecache
 import numbers
+import traceback
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, NoReturn
@@ -17,6 +19,8 @@ from labkit.profiling.counters.sources import Method, knob_values
 
 METADATA_KEY = "labkit_check"
 """Where a displayed verdict keeps its data, for the grader."""
+
+_CALLS_SHOWN = 3
 
 # A check that is run again gets new inputs, so an old result cannot pass. A run from the top is repeatable.
 _seeds = itertools.count()
@@ -160,8 +164,19 @@ def judge(function: Callable[[Test], object]) -> Verdict:
         raise
     except Exception as error:
         hint = "\nHint: run the cells above this one first." * isinstance(error, NameError)
-        return Verdict("error", f"The code raised {type(error).__name__}: {error}{hint}")
+        calls = _calls_in_answer(error, function)
+        return Verdict("error", f"The code raised {type(error).__name__}: {error}{calls}{hint}")
     return test._passed()
+
+
+def _calls_in_answer(error: Exception, function: Callable[[Test], object]) -> str:
+    """The innermost lines of the notebook's own functions that led to an error, in place of a traceback."""
+    names, lines = getattr(function, "__globals__", None), {}
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        code = frame.f_code
+        if frame.f_globals is names and not code.co_qualname.startswith(function.__qualname__):
+            lines[code.co_name] = linecache.getline(code.co_filename, number).strip()
+    return "".join(f"\n  in `{name}`: {line}" for name, line in list(lines.items())[-_CALLS_SHOWN:])
 
 
 def check(function: Callable[[Test], object]) -> Verdict:
@@ -171,7 +186,23 @@ def check(function: Callable[[Test], object]) -> Verdict:
     with contextlib.suppress(ImportError):
         from IPython.display import display as show
     show(verdict)
+    if error := _error_of_last_cell():
+        print(
+            f"The cell that you ran before this check raised {type(error).__name__}. If that was your "
+            "answer, the check may have seen an older one: mend the cell, and run both again."
+        )
     return verdict
+
+
+def _error_of_last_cell() -> BaseException | None:
+    """A cell that raises leaves the notebook's earlier definitions in place."""
+    with contextlib.suppress(ImportError):
+        from IPython.core.getipython import get_ipython
+
+        if result := getattr(get_ipython(), "last_execution_result", None):
+            error: BaseException | None = result.error_before_exec or result.error_in_exec
+            return error
+    return None
 
 
 def _fail(status: str, problem: str, hint: str) -> NoReturn:

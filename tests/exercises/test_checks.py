@@ -1,8 +1,10 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.exercises import expect
+from labkit.exercises import check, expect
 from labkit.exercises.checks import CheckError, judge
 
 
@@ -103,3 +105,36 @@ def test_a_lessons_claim_only_warns(recwarn):
     expect(False)
 
     assert [each.filename for each in recwarn] == [__file__]
+
+
+def _halve(number):
+    return number / 0
+
+
+def test_an_error_shows_the_line_of_the_answer_and_none_of_the_check():
+    def answer_is_one(test):
+        test.equal("half", _halve(2), 1)
+
+    lines = judge(answer_is_one).message.splitlines()
+
+    assert lines == [
+        "The code raised ZeroDivisionError: division by zero",
+        "  in `_halve`: return number / 0",
+    ]
+
+
+@pytest.mark.parametrize("edit", ["answer = (", "1 / 0; answer = 2", "answer = 1"])
+def test_a_check_says_if_it_may_have_seen_an_older_answer(edit, capsys, monkeypatch):
+    getipython = pytest.importorskip("IPython.core.getipython")
+    result = pytest.importorskip("IPython.core.interactiveshell").ExecutionResult(None)
+    try:
+        exec(edit, {})
+    except SyntaxError as error:
+        result.error_before_exec = error
+    except ZeroDivisionError as error:
+        result.error_in_exec = error
+    monkeypatch.setattr(getipython, "get_ipython", lambda: SimpleNamespace(last_execution_result=result))
+
+    check(lambda test: test.equal("answer", 1, 1))
+
+    assert ("an older one" in capsys.readouterr().out) == (edit != "answer = 1")
