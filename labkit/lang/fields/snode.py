@@ -13,7 +13,7 @@ from labkit.lang.core.unavailable import missing_attribute
 from labkit.lang.fields.bitpacking import BitpackedFields, checked_word_bits, pack_array
 from labkit.lang.fields.call_sites import note_placement
 from labkit.lang.fields.component import Component, DerivativeKind, components_in, placed_fields, placed_twice
-from labkit.lang.fields.shapes import Axis, integers, is_sequence, positive_sizes
+from labkit.lang.fields.shapes import AXIS_LETTERS, Axis, integers, is_sequence, positive_sizes
 from labkit.lang.fields.trees import Draft, Tree, sparse_trees
 from labkit.layouts.heap import UNBOUNDED
 from labkit.layouts.nodes import BITMASKED, DYNAMIC, HASH, POINTER, NodeKind
@@ -194,7 +194,7 @@ class SNode(_Container):
         return self._above.parent(n - 1) if n > 0 else self
 
     def __repr__(self) -> str:
-        steps = (f"{d.kind}({dict(d.extents)}){'.morton()' * d.morton}" for d in self._path())
+        steps = (f"{d.kind}({_as_arguments(d.extents)}){'.morton()' * d.morton}" for d in self._path())
         return ".".join([repr(self.parent(len(self._path()))), *steps])
 
 
@@ -263,6 +263,14 @@ class Root(_Container):
 
     def __repr__(self) -> str:
         return "ti.root"
+
+
+def _as_arguments(extents: Sequence[tuple[int, int]]) -> str:
+    """A node's axes and sizes as a program gives them, such as `ti.ij, (4, 6)`."""
+    numbers, sizes = [axis for axis, _ in extents], tuple(size for _, size in extents)
+    has_name = numbers and numbers == sorted(numbers) and numbers[-1] < len("ijkl")
+    axes = "".join(AXIS_LETTERS[axis] for axis in numbers) if has_name else f"axes({str(numbers)[1:-1]})"
+    return f"ti.{axes}, {sizes[0] if len(sizes) == 1 else sizes}"
 
 
 def _adopt(above: _Container, node: Node) -> Iterator[tuple[Leaf, SNode]]:

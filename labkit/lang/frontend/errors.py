@@ -10,7 +10,9 @@ from labkit.base.span import Span
 from labkit.lang.core.diagnostics import also
 
 _PACKAGE = Path(errors.__file__).parents[1]
-_OURS = tuple(str(_PACKAGE / name) for name in ("lang", "base", "layouts", "runtime", "compiler"))
+_OURS = tuple(
+    str(_PACKAGE / name) for name in ("__init__.py", "lang", "base", "layouts", "runtime", "compiler")
+)
 _KEPT = (TaichiCompilationError, errors.TaichiRuntimeError)
 _CALLS_SHOWN = 8
 

@@ -8,27 +8,12 @@ import numpy as np
 
 from labkit.base.errors import TaichiTypeError
 from labkit.lang.core.diagnostics import hinted
+from labkit.lang.core.numpy_names import IN_KERNELS
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.field import Field
 from labkit.lang.frontend import text
 from labkit.lang.frontend.frame import Frame
 
-_SAME_NAME = ("sin", "cos", "tan", "tanh", "exp", "log", "sqrt", "floor", "ceil", "round")
-_IN_KERNELS = {name: f"ti.{name}" for name in _SAME_NAME} | {
-    "arcsin": "ti.asin",
-    "arccos": "ti.acos",
-    "arctan2": "ti.atan2",
-    "absolute": "abs",
-    "minimum": "ti.min",
-    "maximum": "ti.max",
-    "power": "ti.pow",
-    "where": "ti.select",
-    "clip": "ti.math.clamp",
-    "sign": "ti.math.sign",
-    "isnan": "ti.math.isnan",
-    **{name: f"v.{name}()" for name in ("norm", "sum", "min", "max")},
-    **{name: f"v.{name}(w)" for name in ("dot", "cross")},
-}
 _CHANGES = frozenset({"append", "extend", "insert", "pop", "remove", "clear", "add", "update"})
 
 
@@ -42,7 +27,7 @@ def explain_numpy_failure(callee: Any, arguments: Sequence[Any]) -> None:
         hint = f"loop over its cells, or call `{name}` outside the kernel"
     elif any(map(text.is_run_time, arguments)):
         problem = f"NumPy's `{name}` cannot take a value that is known only when the kernel runs"
-        hint = f"use `{_IN_KERNELS[name]}`" if name in _IN_KERNELS else "use operators, `ti` and `ti.math`"
+        hint = f"use `{IN_KERNELS[name]}`" if name in IN_KERNELS else "use operators, `ti` and `ti.math`"
     else:
         return
     raise TaichiTypeError(hinted(problem, hint))

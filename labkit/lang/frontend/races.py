@@ -15,7 +15,10 @@ _HINT = (
 
 
 def overwriting_assignments(kernel: Kernel) -> Iterator[tuple[Op, str]]:
-    """Each such assignment, with its warning. One under an `if` may be meant to pick an iteration."""
+    """Each such assignment, with its warning.
+
+    One under an `if` may be meant to pick an iteration, so it counts only if it adds to the old value.
+    """
     for loop in kernel.body.ops:
         if (
             not isinstance(loop, ops.Parallel)
@@ -23,8 +26,8 @@ def overwriting_assignments(kernel: Kernel) -> Iterator[tuple[Op, str]]:
             or cost.constant_trips(loop) in (0, 1)
         ):
             continue
-        varying = _varying(loop)
-        for op in _unconditional(loop.body):
+        varying, unconditional = _varying(loop), set(_unconditional(loop.body))
+        for op in loop.body.walk():
             if isinstance(op, ops.Store):
                 (value, *where), kind = op.args, "cell"
                 target = f"the same cell of `{base_name(op.place)}`"
@@ -33,11 +36,22 @@ def overwriting_assignments(kernel: Kernel) -> Iterator[tuple[Op, str]]:
                 target = f"the same variable, `{op.args[0].name}`"
             else:
                 continue
-            if value in varying and varying.isdisjoint(where):
-                problem = (
-                    f"all iterations of this parallel loop assign {target}, and may overwrite each other"
-                )
+            is_meant_for_all = op in unconditional
+            if value in varying and varying.isdisjoint(where) and (is_meant_for_all or _is_sum(op, value)):
+                which = "all" if is_meant_for_all else "several"
+                problem = f"{which} iterations of this parallel loop assign {target}"
+                problem += ", and may overwrite each other"
                 yield op, hinted(problem, _HINT.format(kind=kind))
+
+
+def _is_sum(assignment: Op, value: Op) -> bool:
+    """Whether `value` adds to what the assignment overwrites, as in `count = count + 1`."""
+    if not (isinstance(value, ops.Arith) and value.kind in ("add", "sub")):
+        return False
+    if isinstance(assignment, ops.Store):
+        reads = (term for term in value.args if isinstance(term, ops.Load) and term.place == assignment.place)
+        return any(read.args == assignment.args[1:] for read in reads)
+    return any(isinstance(term, ops.Get) and term.args[0] is assignment.args[0] for term in value.args)
 
 
 def _unconditional(region: Region) -> Iterator[Op]:

@@ -9,6 +9,7 @@ from typing import Any
 from labkit.base.errors import TaichiAssertionError, TaichiSyntaxError, TaichiTypeError
 from labkit.compiler.ir.ops import Label
 from labkit.lang.core.diagnostics import also, counted, hinted
+from labkit.lang.core.tracing import LoopHints
 from labkit.lang.fields.arrays import ArrayArgument
 from labkit.lang.fields.field import Field
 from labkit.lang.fields.misuse import example_index
@@ -284,7 +285,18 @@ def _for(frame: Frame, node: ast.For) -> Jump | None:
         frame.at(node.target)
         _bind_indices(frame, node.target, indices, is_grouped)
         _iterate(frame, node.body, loop, skips=ast.Continue in run_time_jumps(frame, node.body))
+    _warn_of_misplaced_hints(frame, node)
     return None
+
+
+def _warn_of_misplaced_hints(frame: Frame, node: ast.For) -> None:
+    """A hint that is left over from a body without loops was meant for the loop around it."""
+    if frame.trace.hints == LoopHints():
+        return
+    if not any(isinstance(inner, ast.For | ast.While) for each in node.body for inner in ast.walk(each)):
+        frame.at(node.iter)
+        problem = "this loop has `ti.loop_config` or another hint inside it, where it does not affect it"
+        frame.trace.warn(hinted(problem, "move the hint to the line before the `for`"))
 
 
 def _bind_indices(frame: Frame, target: ast.expr, indices: list[Expr], is_grouped: bool) -> None:

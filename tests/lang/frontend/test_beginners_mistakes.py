@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.lang.frontend import python_calls
+from labkit.lang.core.numpy_names import IN_KERNELS
 
 
 @pytest.fixture
@@ -22,6 +22,8 @@ def run(run_body):
         ("for i in x:\n    loss[None] = loss[None] + 1", "the same cell of `loss`"),
         ("for i in x:\n    for j in range(3):\n        x[y[0, 0] + 1] = i * j", "the same cell of `x`"),
         ("s = 0.0\nfor i in x:\n    s = s + x[i]\nloss[None] = s", "the same variable, `s`"),
+        ("s = 0\nfor i in x:\n    if x[i] > 0:\n        s = s + 1\nx[0] = s", "several .* variable, `s`"),
+        ("for i in x:\n    if x[i] > 0:\n        y[0, 1] = i + y[0, 1]", "several .* cell of `y`"),
         ("for i in x:\n    loss = x[i]", r"(?s)new variable `loss`.*`loss\[None\]`"),
         ("for i in x:\n    found.append(x[i])", "`append` changes this Python list once"),
         ("a = []\nif x[0] > 0:\n    a.extend([1])\nx[0] = len(a)", "`extend` changes this Python list once"),
@@ -32,6 +34,12 @@ def test_a_likely_mistake_warns_at_its_line(run, body, message):
         run(body)
     lines = body.splitlines()
     assert [each.lineno for each in caught] == [3 + lines.index(max(lines, key=_indentation))]
+
+
+def test_a_hint_inside_its_loop_warns_at_the_loop(run):
+    with pytest.warns(ti.KernelWarning, match="before the `for`") as caught:
+        run("for i in x:\n    ti.loop_config(serialize=True)\n    x[i] = i")
+    assert [each.lineno for each in caught] == [3]
 
 
 def _indentation(line):
@@ -46,6 +54,9 @@ def _indentation(line):
         "for i in x:\n    if x[i] > 0:\n        loss[None] = i",
         "for i in x:\n    if i > 0:\n        continue\n    loss[None] = x[i]",
         "for i in x:\n    x[y[0, i]] = i",
+        "for i in x:\n    if i == 2:\n        y[0, 0] = y[0, 1] + i",
+        "for i in x:\n    if i > 0:\n        x[i] = x[i] + 1",
+        "for i in x:\n    ti.loop_config(serialize=True)\n    while x[i] < 0:\n        x[i] += 1",
         "for i in x:\n    s = 0.0\n    for j in range(9):\n        s = s + i\n    x[i] = s",
         "for _ in range(1):\n    for i in range(4):\n        loss[None] = x[i]",
         "ti.loop_config(serialize=True)\nfor i in x:\n    loss[None] = x[i]",
@@ -76,6 +87,8 @@ def test_correct_code_does_not_warn(run, body):
         ("x[0] = np.where(x[1] > 0, 1, 2)", "NumPy's `where`", "`ti.select`"),
         ("x[0] = np.linalg.norm(v[1])", "NumPy's `norm`", "`v.norm()`"),
         ("x[0] = np.sum(x)", "NumPy's `sum` cannot take a whole field", "loop over its cells"),
+        ("x[0] = ti.clip(x[1], 0, 1)", "no attribute `clip`", "`ti.math.clamp`"),
+        ("x[0] = ti.sum(x)", "no attribute `sum`", "`+=`"),
         ("x[0] = wave(x[1])", "NumPy cannot take a value", "`ti.sin`"),
     ],
 )
@@ -83,11 +96,12 @@ def test_a_mistake_in_a_kernel_names_the_way_out(run, body, problem, hint):
     with pytest.raises(ti.TaichiCompilationError) as caught:
         run(body, wave=lambda angle: np.sin(angle))
     assert problem in str(caught.value) and hint in caught.value.hint
+    assert "__getattr__" not in str(caught.value)
 
 
 def test_each_function_that_a_hint_offers_in_place_of_numpys_exists():
     names = {"ti": ti, "v": ti.Vector([1.0, 2.0, 3.0]), "w": ti.Vector([3.0, 2.0, 1.0])}
-    assert all(eval(offer, names) is not None for offer in python_calls._IN_KERNELS.values())
+    assert all(eval(offer, names) is not None for offer in IN_KERNELS.values())
 
 
 def test_a_value_that_a_list_carries_out_of_its_branch_is_refused_at_its_use(run):
@@ -104,6 +118,8 @@ def test_a_value_that_a_list_carries_out_of_its_branch_is_refused_at_its_use(run
         ("grid.mean()", AttributeError, ".to_numpy().mean"),
         ("ti.ndarray(float, 3).sum()", AttributeError, ".to_numpy().sum"),
         ("ti.Struct.field({'a': float}, 3).size", AttributeError, ".to_numpy().size"),
+        ("ti.ji", AttributeError, "ti.root.dense(ti.j, n).dense(ti.i, n)"),
+        ("ti.soa", AttributeError, "ti.Layout.SOA"),
         ("2 * grid", TypeError, ".to_numpy()"),
         ("grid - grid", TypeError, "[i, j]"),
         ("float(loss)", TypeError, "[None]"),
@@ -115,6 +131,13 @@ def test_a_mistake_in_python_names_the_way_out(use, error, hint):
     with pytest.raises(error) as caught:
         eval(use, {"ti": ti, "loss": ti.field(float, ()), "grid": ti.field(float, (2, 2))})
     assert hint in str(caught.value).partition("hint: ")[2]
+
+
+@pytest.mark.parametrize(
+    "tree", ["ti.root.dense(ti.j, 4).pointer(ti.ik, (2, 3))", "ti.root.dense(ti.axes(0, 4), (2, 2)).morton()"]
+)
+def test_a_node_shows_as_the_code_that_makes_it(tree):
+    assert repr(eval(tree)) == tree
 
 
 def test_numpy_still_takes_a_field_and_its_names_stay_free():
