@@ -295,7 +295,7 @@ def _warn_of_misplaced_hints(frame: Frame, node: ast.For) -> None:
         return
     if not any(isinstance(inner, ast.For | ast.While) for each in node.body for inner in ast.walk(each)):
         frame.at(node.iter)
-        problem = "this loop has `ti.loop_config` or another hint inside it, where it does not affect it"
+        problem = "a hint such as `ti.loop_config` stands inside this loop, and so does not apply to it"
         frame.trace.warn(hinted(problem, "move the hint to the line before the `for`"))
 
 
