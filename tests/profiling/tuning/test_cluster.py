@@ -5,6 +5,7 @@ import os
 import runpy
 import shutil
 import socket
+import sys
 import time
 
 import psutil
@@ -27,6 +28,8 @@ def client():
     with LocalCluster(n_workers=2, threads_per_worker=2, **local) as workers, Client(workers) as client:
         processes = [psutil.Process(pid) for pid in (os.getpid(), *client.run(os.getpid).values())]
         sockets = [each for process in processes for each in process.net_connections()]
+        if not sockets and sys.platform == "win32":
+            pytest.skip("Wine lists no sockets, so nothing shows that the cluster is private")
         assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
         yield client
 

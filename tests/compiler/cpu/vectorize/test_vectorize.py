@@ -6,6 +6,7 @@ import pytest
 import labkit as ti
 from labkit.compiler.schedule.cpu_target import host
 from tests.compiler.stages import Launch
+from tests.compiler.targets import AVX2
 
 RNG = np.random.default_rng(0)
 WIDTH = host().vector_bytes // 4
@@ -70,8 +71,8 @@ def test_interleaved_components_share_their_loads_and_stores():
         for p in x:
             x[p] = x[p].yzx
 
-    ir = Launch(rotate, lanes=WIDTH).fast_path()
-    assert reads(ir) == [f"f32x{WIDTH}"] * 3
+    ir = Launch(rotate, lanes=8, target=AVX2).fast_path()  # Four lanes would transpose four cells.
+    assert reads(ir) == ["f32x8"] * 3
     assert ir.count(" write ") == 3
     np.testing.assert_array_equal(x.to_numpy(), values[:, [1, 2, 0]])
 
