@@ -7,6 +7,7 @@ import shutil
 import socket
 import sys
 import time
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -28,9 +29,11 @@ def client():
     with LocalCluster(n_workers=2, threads_per_worker=2, **local) as workers, Client(workers) as client:
         processes = [psutil.Process(pid) for pid in (os.getpid(), *client.run(os.getpid).values())]
         sockets = [each for process in processes for each in process.net_connections()]
-        if not sockets and sys.platform == "win32":
-            pytest.skip("Wine lists no sockets, so nothing shows that the cluster is private")
-        assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+        listening = {each.laddr.ip for each in sockets if each.status == "LISTEN"}
+        if not listening and sys.platform == "win32":  # Wine lists none, so ask the servers.
+            addresses = [workers.scheduler.listen_address, *client.scheduler_info()["workers"]]
+            listening = {urlsplit(address).hostname for address in addresses}
+        assert listening == {"127.0.0.1"}
         yield client
 
 
