@@ -7,12 +7,16 @@ import labkit as ti
 from labkit.compiler.cpu.llvm import machine_code
 from labkit.compiler.cpu.llvm.annotations import with_line_table
 from labkit.compiler.cpu.llvm.instructions import read_line_table
+from labkit.compiler.options import Options
+from labkit.compiler.recipes import Recipe
 from labkit.compiler.schedule.cpu_target import host
 from labkit.profiling import Experiment
 from labkit.profiling.counters import CountersUnavailableError
 from labkit.profiling.times import profiler, sampler
-from labkit.runtime.cpu.tracer import traced_code
+from labkit.runtime.cpu.tracer import compile_traced, traced_code
 from labkit.runtime.launch_hook import LaunchHook, observing
+from tests.compiler.stages import Launch
+from tests.compiler.targets import AARCH64
 
 HEAVY = "value = ti.sin(ti.exp(ti.cos(value))) ** 1.5"
 
@@ -121,6 +125,21 @@ def test_a_line_table_changes_no_byte_of_the_code_and_has_a_row_for_each_instruc
     assert table.code == read_line_table(programs[0].executable.object_code).code
     assert table.starts[0] == 0 and table.starts == sorted(table.starts)
     assert len(table.starts) == code.instructions[-1].row + 2  # The last row ends the code.
+
+
+def test_a_line_table_changes_no_byte_of_arms_code():
+    x = ti.field(ti.f32, 64)
+
+    @ti.kernel
+    def total() -> float:
+        result = 0.0
+        for i in x:
+            result += x[i]
+        return result
+
+    text = compile_traced(Recipe(Launch(total).program.kernel, Options(2), AARCH64), "blocks").code_map.text
+    plain, annotated = (machine_code.object_code(each, AARCH64) for each in (text, with_line_table(text)))
+    assert read_line_table(plain).code == read_line_table(annotated).code
 
 
 def test_tasks_are_timed_only_while_a_profiler_runs():

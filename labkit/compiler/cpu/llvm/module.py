@@ -57,6 +57,9 @@ def print_module(
         for each in (task, *closure.functions):
             functions.append(_TaskPrinter(kernel, new_text(), sites, name, numbered, closure).function(each))
     table = [*(f"ptr @{name}" for name in tasks), "ptr null"]
+    # A line table brings unwind directives, across which Arm's scheduler moves nothing. Samples, which only
+    # Linux takes, need the same code with and without that table.
+    unwind = "nounwind uwtable" if "linux" in target.triple and not target.is_x86 else "nounwind"
     lines = [
         f'target triple = "{target.triple}"',
         "@labkit_zeros = external global i8",
@@ -66,7 +69,7 @@ def print_module(
         *declarations.values(),
         # Tuning for Zen adds a second scheduler, whose time is quadratic in a block's length.
         # Without realigning the stack, spilled vectors straddle cache lines.
-        'attributes #0 = { nounwind "stackrealign" "min-legal-vector-width"="512" "tune-cpu"="generic" }',
+        f'attributes #0 = {{ {unwind} "stackrealign" "min-legal-vector-width"="512" "tune-cpu"="generic" }}',
         '!0 = !{!"branch_weights", i32 1, i32 100000}',
     ]
     return "\n".join(lines) + "\n", sites
