@@ -14,6 +14,7 @@ class Options:
     `bls` ignores `ti.block_local`, honours it, or also caches the other fields that a block reuses.
     `gpu_call_depth` is how deep a recursion may go on a GPU, which keeps a stack for every thread.
     `gpu_approximates` makes a GPU divide and take roots of f32 to within 2 ulp. `labkit diagnose` times that.
+    `gpu_loads_scalars` makes a task load its step and parameters, which a CUDA graph would otherwise fix.
     """
 
     threads: int = 1
@@ -24,6 +25,7 @@ class Options:
     bls: Literal["off", "on", "auto"] = "on"
     gpu_call_depth: int = 100
     gpu_approximates: bool = False
+    gpu_loads_scalars: bool = False
 
     def changed(self, **changes: Any) -> Self:
         """A copy with other values for some options, or for choices of the plan."""

@@ -99,7 +99,7 @@ class Backend:
     def _with_addresses(self, arrays: Sequence[Any], written: list[int]) -> list[Any]:
         """Replaces each `ResidentArray` by its address."""
         return [
-            self.allocate(array.storage.copies, at in written) if type(array) is ResidentArray else array
+            self.allocate(array.storage.allocation, at in written) if type(array) is ResidentArray else array
             for at, array in enumerate(arrays)
         ]
 

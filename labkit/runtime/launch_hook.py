@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Literal
 
 from labkit.base.scalars import Number
 from labkit.runtime import workspace
@@ -18,8 +18,8 @@ class LaunchHook:
 
     ignored: Container[Program] = frozenset()
     """Launches of these programs bypass the hook, and so cost no more than without it."""
-    takes_slabs = False
-    """In a `ti.fused` block, a hook gets each launch at once, or with this, the block's planned calls."""
+    plans_for: Literal["cpu", "cuda", None] = None
+    """In a `ti.fused` block, a hook gets each launch at once, or the calls planned for this back end."""
 
     def launch(self, launch: Launch) -> tuple[Number, ...]:
         """Takes the place of each launch, and returns its results."""

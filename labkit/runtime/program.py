@@ -7,6 +7,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from labkit.base.errors import TaichiRuntimeError
 from labkit.base.locks import in_forked_child
 from labkit.base.nesting import room_for_nesting
 from labkit.base.scalars import Number
+from labkit.base.span import Span
 from labkit.compiler.ir import ops
 from labkit.compiler.ir.ops import Kernel
 from labkit.compiler.ir.places import Buffer, is_sparse
@@ -55,6 +57,8 @@ class Program:
 
     recordable: Any = None
     """What a `ti.fused` block has found out about it."""
+    parts: tuple["Program", ...] = ()
+    """Of a variant, the programs whose launches it stands for, in order."""
 
     def __init__(
         self,
@@ -88,14 +92,27 @@ class Program:
         self.compile_seconds = front_end_seconds + time.perf_counter() - started
         launch_log.compilations.append((self.name, front_end_seconds, self.compile_seconds))
 
-    def variant(self, kernel: Kernel, config: Config) -> "Program":
-        """Another kernel on the same fields, which writes no others."""
+    def variant(self, kernel: Kernel, config: Config, parts: Sequence["Program"]) -> "Program":
+        """Another kernel that stands for launches of the `parts`, on their fields, and writes no others."""
         twin, started = copy.copy(self), time.perf_counter()
+        references, written = dict[Copies, Any](), set[Copies]()
+        for part in parts:
+            trees = part.trees()
+            references |= zip(trees, zip(part._copies, part._storages, strict=True), strict=True)
+            written.update(compress(trees, part.binding.writes_tree))
+        writes = [tree in written for tree in references]
+        twin._copies, twin._storages = ([pair[at] for pair in references.values()] for at in range(2))
+        twin._written_trees, twin.parts = [*compress(twin._storages, writes)], tuple(parts)
         with collection_paused(), room_for_nesting():
             twin.kernel, twin.config, twin.executable = kernel, config, self.backend.compile(kernel, config)
-        twin.binding = Binding(twin.executable, self.binding.writes_tree, self.written_arrays)
+        twin.binding = Binding(twin.executable, writes, [])
         twin.recordable, twin.compile_seconds = None, time.perf_counter() - started
         return twin
+
+    def name_at(self, span: Span | None) -> str:
+        """That of the kernel whose code this is. In a variant, it may be any of the parts."""
+        owners = (each for each in self.parts if any(op.span == span for op in each.kernel.body.walk()))
+        return next(owners, self).name if len(self.parts) > 1 else self.name
 
     def trees(self) -> list[Any]:
         """The `Copies` of each tree, or None if it has been freed."""
@@ -131,7 +148,7 @@ class Program:
         hook = space.hook
         is_unseen = ((hook is None or self in hook.ignored) and not self._profiled) or self._internal
         if space.fused_block:
-            may_wait = not self._internal if hook and hook.takes_slabs else is_unseen
+            may_wait = not self._internal if hook and hook.plans_for else is_unseen
             if may_wait and space.fused_block.record(self, params, trees):
                 return ()
         if pending.launches:

@@ -2,6 +2,7 @@
 
 import ctypes
 import inspect
+import itertools
 import re
 import threading
 import time
@@ -72,6 +73,8 @@ class Fakes:
         self.thread = threading.local()
         self.modules, self.functions, self.calls = {}, [None], []
         self.current_stream = cupy.cuda.Stream.null
+        self.streams, self.captures, self.graphs, self.instances = set(), {}, {}, {}
+        self.handles = itertools.count(0x100)
         self.pool, self.shared_limits = [], {}
         self.properties = {"name": b"Stand-in", "major": 9, "minor": 0, "multiProcessorCount": 2}
         self.properties["totalGlobalMem"] = 1 << 40
@@ -127,7 +130,7 @@ class Fakes:
 
     def moduleLoadData(self, image):
         self.needs_context()
-        self.modules[handle := len(self.calls)] = self.emulator.load(self.cubins[image])
+        self.modules[handle := next(self.handles)] = self.emulator.load(self.cubins[image])
         self.calls.append("load")
         return handle
 
@@ -146,15 +149,48 @@ class Fakes:
         assert attribute == 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         self.shared_limits[f] = value
 
-    def launchKernel(self, f, grid_dim_x, block_dim_x, kernel_params, shared_mem_bytes, **others):
+    def launchKernel(self, f, grid_dim_x, block_dim_x, kernel_params, shared_mem_bytes, stream, **others):
         self.needs_context()
         assert shared_mem_bytes <= self.shared_limits.get(f, 48 << 10)
         assert others == {name: int("_dim_" in name) for name in others}
         module, name = self.functions[f]
-        self.calls.append("launch")
-        self.emulator.launch(
+        self.calls.append("capture" if stream else "launch")
+        (self.captures[stream] if stream else self.emulator.launch)(
             self.modules[module](name), grid_dim_x, block_dim_x, kernel_params, shared_mem_bytes
         )
+
+    def streamCreateWithFlags(self, flags):
+        assert flags == self.cupy.cuda.runtime.streamNonBlocking
+        self.streams.add(stream := next(self.handles))
+        return stream
+
+    def streamDestroy(self, stream):
+        assert stream not in self.captures
+        self.streams.remove(stream)
+
+    def streamBeginCapture(self, stream, mode):
+        assert stream in self.streams
+        self.graphs[stream] = self.emulator.graph(lambda add: self.captures.setdefault(stream, add))
+
+    def streamEndCapture(self, stream):
+        del self.captures[stream]
+        self.graphs[graph := next(self.handles)] = self.graphs.pop(stream)
+        return graph
+
+    def graphInstantiate(self, graph):
+        self.instances[instance := next(self.handles)] = self.graphs[graph]
+        return instance
+
+    def graphDestroy(self, graph):
+        del self.graphs[graph]
+
+    def graphExecDestroy(self, graphExec):
+        del self.instances[graphExec]
+
+    def graphLaunch(self, graphExec, stream):
+        assert stream == 0
+        self.calls.append("graph")
+        self.instances[graphExec]()
 
     def streamSynchronize(self, stream):
         self.calls.append(f"wait for {stream:#x}" if stream else "wait")

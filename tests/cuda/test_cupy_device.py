@@ -53,6 +53,28 @@ def test_a_launch_asks_for_shared_memory_above_the_static_limit(fakes):
     assert values.tolist() == [2, 1] and list(fakes.shared_limits.values()) == [100000]
 
 
+def test_a_graph_is_captured_on_a_stream_of_its_own_and_leaves_no_handle(fakes):
+    def run():
+        x = ti.field(ti.i32, ())
+
+        @ti.kernel
+        def append(digit: ti.i32):
+            x[None] = 3 * x[None] + digit
+
+        for digit in range(3):
+            fakes.calls.clear()
+            with ti.fused():
+                for _ in range(4):
+                    append(digit)
+        return x[None]
+
+    assert run() == int("000011112222", 3)
+    assert [call for call in fakes.calls if call != "wait"] == ["graph"]
+    assert not (fakes.streams or fakes.graphs)
+    gc.collect(), gc.collect()
+    assert not fakes.instances
+
+
 def scaler():
     @ti.kernel
     def scale(a: ti.types.ndarray(), by: ti.f32):

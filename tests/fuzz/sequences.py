@@ -44,6 +44,7 @@ def _loop(rng, shape):
             [whole, f"    {out}[i{rest}] = {x}[(i + 1) % {n}{rest}]"],
             [whole, f"    {out}[i{rest}] = {x}[{n - 1} - i{rest}] + {y}[7{zeros}]"],
             [whole, f"    {out}[i{rest}] = p", f"    {x}[i{rest}] = {y}[i{rest}] + ti.random(ti.i32)"],
+            [over(1, n - 1), f"    {out}[i{rest}] = {x}[i{rest}] - {y}[i{rest}] * p"],
             [whole, f"    if {x}[i{rest}] & 1:", f"        {out}[i{rest}] = i"],
             [whole, f"    if i % 2: {out}[i{rest}] = {out}[i - 1{rest}] + {out}[i + 1{rest}]"],
             [over(1, n - 1), f"    {out}[i - 1{rest}] += {x}[i{rest}]", f"    {out}[i + 1{rest}] += p"],
@@ -76,18 +77,18 @@ def random_sequence(seed):
     for number in range(4):
         body = [line for _ in range(rng.choice((1, 1, 2, 3))) for line in _loop(rng, shape)]
         lines += ["@ti.kernel", f"def k{number}(p: ti.i32):", *(f"    {line}" for line in body)]
-    lines += ["def run():", "    seen = []"]
+    lines += ["def run(turn):", "    seen = []"]
     for _ in range(rng.randrange(6, 24)):
         x, y = rng.sample(FIELDS, 2)
         cell = [rng.randrange(size) for size in shape]
         python = [f"{x}.fill(5)", f"{x}.copy_from({y})", f"seen.append({x}{cell})", f"{x}{cell} = 9"]
-        launch = f"k{rng.randrange(4)}({rng.randrange(60)})"
+        launch = f"k{rng.randrange(4)}({rng.randrange(60)} + turn)"
         lines += [f"    {rng.choices([launch, *python], [20, 2, 2, 0.5, 0.5])[0]}"]
     return "\n".join([*lines, "    return seen"]) + "\n"
 
 
 def outcome(source, seed, *, fused):
-    """What Python saw in two runs, the fields after them, and the block's notes."""
+    """What Python saw in three runs, the fields after them, and the block's notes."""
     rng, name = random.Random(seed), f"<sequence {seed}>"
     without = frozenset(() if fused else ["fuse_loops"])
     settings = dataclasses.replace(config.current(), options=Options(rng.choice((1, 2, 3)), without=without))
@@ -101,8 +102,9 @@ def outcome(source, seed, *, fused):
         for at, field in enumerate(module["fields"]):
             field.from_numpy(np.random.default_rng(at).integers(0, 1000, field.shape, np.int32))
         with ti.fused() if fused else nullcontext() as block:
-            seen = module["run"]()
-            ti.sync()
-            seen += module["run"]()
+            seen = []
+            for turn in range(3):
+                seen += module["run"](turn)
+                ti.sync()
         fields = [field.to_numpy().tolist() for field in (*module["fields"], module["total"])]
     return (seen, fields), block.notes if fused else []

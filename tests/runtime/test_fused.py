@@ -327,7 +327,8 @@ def test_fuse_is_a_knob_of_the_lab(small):
         ("for i in range(n): z[i] += y[i] + y[i]", True),
         ("for I in ti.grouped(x): z[I] = 2 * y[I]", True),
         ("for i in z: z[i] = 2 * y[i + 1]", False),
-        ("for i in range(n - 1): z[i] = 2 * y[i]", False),
+        ("for i in range(n - 1): z[i] = 2 * y[i]", True),
+        ("for i in range(n // 2): z[i] = 2 * y[i]", False),
     ],
 )
 def test_loops_of_one_kernel_fuse_where_no_iteration_needs_another(run_cell, second, is_fused):
@@ -361,3 +362,41 @@ def test_the_tuner_tries_a_block_for_many_launches_and_prints_its_line(launches,
     space = Space(lab.perform(survey, ["cpu"]), {}, lab.as_written)
     assert ({"fuse": "on"} in space.configurations()) == is_tried
     assert lab.perform(patch).code.endswith("\nwith ti.fused():")
+
+
+@pytest.mark.parametrize(
+    ("second", "is_fused"),
+    [
+        ("for i in y: y[i] += scale[None] * x[i] + by", True),
+        ("for I in ti.grouped(x): y[I] = y[I] + x[I] * scale[None] + by", True),
+        ("for i in range(1, n - 1): y[i] += scale[None] * x[i] + by", True),
+        ("for i in y: y[i] += scale[None] * x[i + 1] + by - 2", False),
+    ],
+)
+def test_launches_fuse_where_no_iteration_needs_another(small, run_cell, second, is_fused):
+    cell = run_cell(f"""
+    n = 1000
+    x, y, scale = ti.field(ti.i32, n), ti.field(ti.i32, n), ti.field(ti.i32, ())
+    scale[None] = 2
+    @ti.kernel
+    def first(by: ti.i32):
+        for i in x:
+            x[i] += i + by
+    @ti.kernel
+    def second(by: ti.i32):
+        {second}
+    def step():
+        with ti.fused() as block:
+            first(1), second(10), second(100)
+        return block.notes
+    notes = step()
+    """)
+    assert cell["notes"][0].startswith("3 launches, from one of `first`, run as one kernel") == is_fused
+    assert cell["y"][7] == 142
+    assert (cell["y"][0] == 0) == ("n - 1" in second)
+    counts = counters.count(cell["step"], source="simulated")
+    assert counts.launches == {"first": 1, "second": 2}
+    assert {(each.kernel, each.field) for each in counts.tallies if each.field} == {
+        ("first", "x"),
+        *(("second", name) for name in ("x", "y", "scale")),
+    }

@@ -82,7 +82,9 @@ def print_module(kernel: Kernel, options: Options, target: GpuTarget) -> Module:
             call_depth=options.gpu_call_depth,
         )
         partials = _TaskPrinter(body, grid).task(task, may_have_returned)
-        parameters, slots, loads = signature.finish()
+        parameters, slots, loads = signature.finish(
+            len(kernel.params) + 1 if options.gpu_loads_scalars else 0
+        )
         name = f"{identifier(kernel.name)}_task{position}"
         head = f'extern "C" __global__ void __launch_bounds__({_launch_bounds(task, grid)}) {name}('
         callees, closure = body.closure.finish(signature.variables())

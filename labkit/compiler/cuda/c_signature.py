@@ -12,7 +12,7 @@ from labkit.compiler.ir.places import ArrayPlace, Buffer, Place, base_name
 from labkit.compiler.schedule.gpu_target import MAX_PARAMETER_BYTES, MAX_STATIC_SHARED_BYTES
 
 SERVICES = ("status", "printed", "failure", "results", "partials", "frame")
-"""`frame` is a copy of the frame on the device, for a task whose parameters would pass CUDA's limit."""
+"""`frame` is a copy of the frame on the device, for a task in a graph or with too many parameters."""
 
 
 def _pointer_key(place: Place) -> object:
@@ -84,13 +84,19 @@ class CSignature:
         taken = {name: type_.removesuffix(" __restrict__") for _, type_, name in self._taken.values()}
         return taken | {name: f"{line.split()[1]}*" for name, line in self._shared.values()}
 
-    def finish(self) -> tuple[list[str], list[int], list[str]]:
-        """The parameters, the slot of each, and the statements that must open the body."""
+    def finish(self, loaded: int) -> tuple[list[str], list[int], list[str]]:
+        """The parameters, the slot of each, and the statements that must open the body.
+
+        So many of the first slots are `loaded` from `frame`, or all if the parameters would be too large.
+        """
         taken, shared = sorted(self._taken.values()), [line for _, line in self._shared.values()]
-        if 8 * len(taken) <= MAX_PARAMETER_BYTES:
-            return [f"{type_} {name}" for _, type_, name in taken], [slot for slot, _, _ in taken], shared
+        if 8 * len(taken) > MAX_PARAMETER_BYTES:
+            loaded = len(self._slots)
         loads = [
             f"    {type_} {name} = from_word<{type_.removesuffix(' __restrict__')}>(frame[{slot}]);"
             for slot, type_, name in taken
+            if slot < loaded
         ]
-        return ["const u64* __restrict__ frame"], [self._slots["frame"]], shared + loads
+        passed = [each for each in taken if each[0] >= loaded]
+        passed += [(self._slots["frame"], "const u64* __restrict__", "frame")] * bool(loads)
+        return [f"{type_} {name}" for _, type_, name in passed], [each[0] for each in passed], shared + loads

@@ -54,6 +54,8 @@ class Kind(Enum):
     )
     RUNS_AT_ONCE = "`{kernel}` runs at once, because {reason}"
     DEAD_STORE = "`{kernel}` does not store `{field}` where a later launch overwrites it unread"
+    LAUNCHES_FUSED = "{count} launches, from one of `{kernel}`, run as one kernel, with their loops fused"
+    GRAPH = "{count} launches, from one of `{kernel}`, run as a CUDA graph when they are repeated"
     TILED_IN_TIME = "{count} launches, from one of `{kernel}`, run as a wavefront: a few rows of each in turn"
     NOT_TILED = "a wavefront cannot take in a launch of `{kernel}`, because {reason}"
 

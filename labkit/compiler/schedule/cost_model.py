@@ -20,6 +20,7 @@ MAX_INLINED_SIZE = 100  # Around a call, the caller saves and restores its vecto
 
 # Fusion
 MIN_FUSED_BYTES = 1 << 22  # Of the fields that two loops share. Less stays in a cache between them.
+MIN_FUSED_OVERLAP = 0.875  # The share of a fused loop in which each body must run.
 MAX_RECORDED_WORK = 1 << 32  # An interrupt waits for this much.
 RECORDING_WORK = 1 << 19  # The least that a launch counts as, which bounds how many wait.
 MAX_RECORDED_SCRATCH_BYTES = 1 << 16
@@ -27,6 +28,7 @@ MIN_PLANNED_WORK = 1 << 20  # A shorter launch is not compiled again.
 MIN_WAVEFRONT_BYTES, MIN_WAVEFRONT_REUSE = 1 << 24, 1.2
 WAVEFRONT_BYTES, SLAB_BYTES = 1 << 22, 1 << 18  # Of all fields, for each thread.
 MAX_WAVEFRONT_STAGES = 64
+MIN_GRAPH_LAUNCHES = 4  # A graph costs an upload and a launch.
 
 # Threads
 CHUNKS_PER_WORKER = 16

@@ -198,6 +198,10 @@ def fused_launches(n):
             sweep(shift)
         midway = x[7]
         sweep(9)
+    for first in range(3):  # On a GPU, the repeats are a graph.
+        with ti.fused():
+            for shift in range(first, first + 4):
+                sweep(shift)
     return {"read inside the block": midway, "cells": x.to_numpy()}
 
 

@@ -53,15 +53,15 @@ class Replay(Trial):
         """Run the step once, from the state that the set-up left."""
         self._changed.restore()
         with self._entered(runner):
-            self._hook.takes_slabs = not self.for_gpu
+            self._hook.plans_for = "cuda" if self.for_gpu else "cpu"
             try:
                 self._run()
             finally:
-                self._hook.takes_slabs = False
+                self._hook.plans_for = None
 
     @property
     def is_fused(self) -> bool:
-        return self._hook.fused_remarks is not None and not self.for_gpu
+        return self._hook.fused_remarks is not None
 
     def run_as_timed(self, runner: LaunchRunner) -> None:
         """Run the step as the timing does, which disturbs the real caches least."""

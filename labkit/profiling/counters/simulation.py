@@ -82,12 +82,12 @@ class _Simulation:
         accesses = columns.pop("accesses")
         zeros = dict.fromkeys([*ACCESSES, *columns], 0)
         tallies = {Origin(kernel): Counter(zeros) for kernel in self.launches}
-        tasks = self._tallied_tasks()
+        tasks, kernels = self._tallied_tasks(), [*self._programs.values()]
         for (origin, kind, program, task), row in self._rows.items():
             if origin.kernel in self.launches:
                 if isinstance(self._model, CacheModel) and accesses[row]:
                     traffic = self._model.traffic(row, origin, kind)
-                    tasks[TaskKey(origin.kernel, program, task)].traffic.append(traffic)
+                    tasks[TaskKey(kernels[program], program, task)].traffic.append(traffic)
                 values = {name: each[row] for name, each in columns.items()}
                 if kind != "atomic":
                     values.pop("atomic_conflicts", 0)  # Plain accesses to one address do not take turns.
@@ -120,7 +120,8 @@ class _Simulation:
             row[native.WRITES], row[native.ROW] = site.access.kind != "load", self._row(site, program)
             row[native.IS_SHARED] = site.access.is_shared
         self._model.cover(self._addresses.end)
-        self.launches[launch.program.name] += not launch.continues
+        for part in launch.program.parts or [launch.program]:
+            self.launches[part.name] += not launch.continues
         try:
             return self._tracer.run(launch, partial(self._read, table))
         finally:
@@ -133,17 +134,16 @@ class _Simulation:
         if offsets := executable.code.scratch:
             # Kernels that need as much of the scratch pool use the same addresses.
             need = executable.scratch
-            origin = space.of_buffer(self._scratch_users.setdefault(need, executable), sum(need)) + need.below
-            bases += [origin + offset for offset in offsets]
+            start = space.of_buffer(self._scratch_users.setdefault(need, executable), sum(need)) + need.below
+            bases += [start + offset for offset in offsets]
         sites = []
         for access in executable.code.accesses:
             name, span = access.name, access.span
             storage = storages[access.buffer] if access.buffer < len(storages) else None
             name = self._names.get((storage, access.layout), name)
             position = (span.file, span.line, span.text.strip()) if span else ()
-            sites.append(
-                BoundSite(Origin(launch.program.name, name, *position), access, bases[access.buffer], storage)
-            )
+            origin = Origin(launch.program.name_at(span), name, *position)
+            sites.append(BoundSite(origin, access, bases[access.buffer], storage))
         return sites
 
     def _row(self, site: BoundSite, program: int) -> int:

@@ -3,6 +3,8 @@
 import importlib
 import weakref
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 from labkit.compiler.cuda import nvrtc
 from labkit.compiler.cuda.nvrtc import INSTALL_HINT, Cubin, CudaUnavailableError
 from labkit.compiler.schedule.gpu_target import GpuTarget
-from labkit.runtime.cuda.device import Allocation
+from labkit.runtime.cuda.device import Allocation, Launcher
 
 _STREAM = 0
 _MAX_DYNAMIC_SHARED_BYTES = 8  # The attribute of a function, as CUDA's driver numbers it.
@@ -123,12 +125,20 @@ class CupyDevice:
                 " may take in each thread; put large vectors and matrices in fields, or use a loop"
             ) from None
 
-    def launch(self, function: Any, blocks: int, threads: int, parameters: int, shared: int = 0) -> None:
+    def launch(
+        self,
+        function: Any,
+        blocks: int,
+        threads: int,
+        parameters: int,
+        shared: int = 0,
+        stream: int = _STREAM,
+    ) -> None:
         self._enter()
         try:
             if shared:
                 self._driver.funcSetAttribute(function, _MAX_DYNAMIC_SHARED_BYTES, shared)
-            self._driver.launchKernel(function, blocks, 1, 1, threads, 1, 1, shared, _STREAM, parameters, 0)
+            self._driver.launchKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream, parameters, 0)
         except self._driver.CUDADriverError as error:
             if error.status != _OUT_OF_MEMORY:
                 raise
@@ -136,6 +146,28 @@ class CupyDevice:
                 f"the {self.name} has no room for this kernel's locals, which it keeps for all the threads"
                 " that it can hold; put large vectors and matrices in fields"
             ) from None
+
+    def graph(self, capture: Callable[[Launcher], None]) -> Callable[[], None]:
+        """CUDA cannot capture the default stream, nor let it work while a blocking stream is captured."""
+        self._enter()
+        runtime = self._runtime
+        with ExitStack() as stack:
+            stream = runtime.streamCreateWithFlags(runtime.streamNonBlocking)
+            stack.callback(runtime.streamDestroy, stream)
+            # Relaxed, so that a finalizer may free memory meanwhile.
+            runtime.streamBeginCapture(stream, runtime.streamCaptureModeRelaxed)
+            try:
+                capture(partial(self.launch, stream=stream))
+            finally:
+                stack.callback(runtime.graphDestroy, graph := runtime.streamEndCapture(stream))
+            instance = runtime.graphInstantiate(graph)
+
+        def replay() -> None:
+            self._enter()
+            runtime.graphLaunch(instance, _STREAM)
+
+        weakref.finalize(replay, runtime.graphExecDestroy, instance).atexit = False
+        return replay
 
     def wait(self, stream: int = _STREAM) -> None:
         self._enter()

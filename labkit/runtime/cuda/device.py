@@ -10,6 +10,9 @@ from labkit.compiler.schedule.gpu_target import GpuTarget
 
 ALIGNMENT = 256
 
+Launcher = Callable[[Any, int, int, int, int], None]
+"""Takes what `Device.launch` does."""
+
 
 class Allocation(Protocol):
     """Device memory at a multiple of `ALIGNMENT`. It is freed with this object, after the queued work."""
@@ -61,6 +64,9 @@ class Device(Protocol):
         Each block gets `shared` bytes of dynamic shared memory.
         Raises `MemoryError` if there is no room for the threads' locals.
         """
+
+    def graph(self, capture: Callable[[Launcher], None]) -> Callable[[], None]:
+        """Runs nothing, and gives a function that queues all that `capture` has launched, in one call."""
 
     def wait(self, stream: int = 0) -> None:
         """Return when the queued work is done: labkit's, or that on the stream with this handle."""

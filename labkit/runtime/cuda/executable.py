@@ -21,7 +21,8 @@ from labkit.runtime import kernel_cache
 from labkit.runtime.config import Config
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import Array, Staged
-from labkit.runtime.cuda.stream import Reporter, aligned
+from labkit.runtime.cuda.device import Launcher
+from labkit.runtime.cuda.stream import Listed, Reporter, aligned
 from labkit.runtime.slots import record_format, slot_format
 
 _Task = tuple[object, Callable[[Sequence[Number]], int], int, int, int]
@@ -57,10 +58,12 @@ class CudaExecutable:
         self.remarks, self.functions = module.remarks, [function.name for function in module.functions]
         self._prints = any(site.error is Exception for site in module.sites)
         self._may_fail = any(site.error is not Exception for site in module.sites)
-        self._reports_at_once = self._prints or config.options.debug
+        self._reports_at_once, self.reports = self._prints or config.options.debug, bool(module.sites)
         params = [param.dtype for param in kernel.params] + [u64] * uses_random(kernel)
         arguments = struct.Struct(_frame_format([u64, *params, *[u64] * len(kernel.buffers)]))
         self._pack, self._results = arguments.pack_into, struct.Struct(slot_format(kernel.results))
+        self.scalars_format = _frame_format(params).replace("<", "8x")
+        """The `struct` format of the frame's start. It leaves the step's slot empty."""
         self._frame = np.zeros(arguments.size // 8 + len(code.scratch) + len(SERVICES), np.uint64)
         self._frame_bytes = self._frame.data
 
@@ -76,7 +79,7 @@ class CudaExecutable:
         self._services |= {"status": queue.status.ptr, "printed": queue.log().ptr if self._prints else 0}
         self._frame[-len(SERVICES) :] = [self._services[service] for service in SERVICES]
         self._offsets, self._scratch_origin = code.scratch, 0
-        self._need = queue.scratch.register(self, code.scratch, code.zeroed_bytes) if code.scratch else None
+        self.need = queue.scratch.register(self, code.scratch, code.zeroed_bytes) if code.scratch else None
         self._reporter = Reporter(kernel.name, module.sites, workspace, nbytes)
 
         frame_slot = len(self._frame) - len(SERVICES) + SERVICES.index("frame")
@@ -88,7 +91,7 @@ class CudaExecutable:
             (ctypes.c_void_p * len(each.slots))(*(self._frame.ctypes.data + 8 * slot for slot in each.slots))
             for each in module.functions
         ]
-        self._tasks = [
+        self.tasks = [
             (
                 self._look_up(each.name),
                 _block_counter(each),
@@ -98,13 +101,57 @@ class CudaExecutable:
             )
             for each, pointers in zip(module.functions, self._pointers, strict=True)
         ]
+        self._grids = [each.grid for each in module.functions]
+        self._has_totals = [bool(each.partials) for each in module.functions]  # They round by their blocks.
         self._lists = [each.lists for each in module.functions]
         self.changed_trees = sorted({tree for each in self._lists for tree in each.changes})
         """The positions of the trees in which it may activate or deactivate cells."""
         self._touches_lists = any(each != NO_EFFECTS for each in self._lists)
         self._cleanups = [
-            task for task, each in zip(self._tasks, module.functions, strict=True) if each.is_cleanup
+            task for task, each in zip(self.tasks, module.functions, strict=True) if each.is_cleanup
         ]
+
+    @property
+    def why_alone(self) -> str:
+        """Why its launches cannot be part of a graph, if so."""
+        if self._reports_at_once:
+            return "it prints" if self._prints else "of `debug=True`"
+        return "it has too many parameters" if self._uploads_frame else ""
+
+    @property
+    def has_fixed_grids(self) -> bool:
+        return not any(each.trips and each.trips.positions for each in self._grids)
+
+    def graph_blocks(self, params: Sequence[Number]) -> tuple[int, ...]:
+        """Those of each task. A few more than needed let one graph serve for loops whose bounds vary."""
+        needed = [blocks(params) for _, blocks, *_ in self.tasks]
+        return tuple(
+            count if is_exact else min(1 << (count - 1).bit_length(), grid.most_blocks)
+            for count, grid, is_exact in zip(needed, self._grids, self._has_totals, strict=True)
+        )
+
+    def capture(
+        self,
+        launch: Launcher,
+        blocks: Sequence[int],
+        trees: Sequence[int],
+        scalars: int,
+        origin: int,
+        listed: Listed,
+    ) -> None:
+        """Add the tasks to a graph. They load their scalars from that address, and use that scratch area."""
+        end = len(self._frame) - len(SERVICES)
+        self._frame[end - len(self._offsets) - len(trees) : end - len(self._offsets)] = trees
+        self._point_at(origin)
+        self._frame[end + SERVICES.index("frame")] = scalars
+        for at in self._needed_tasks(trees, listed):
+            function, _, threads, parameters, shared = self.tasks[at]
+            launch(function, blocks[at], threads, parameters, shared)
+
+    def expect_failure(self) -> None:
+        """Call when a launch is queued, so that the next wait looks for its error."""
+        if self._may_fail:
+            self.stream.unsettled[self._services["failure"]] = self._reporter
 
     def run(
         self,
@@ -123,17 +170,18 @@ class CudaExecutable:
             self._pack(
                 self._frame_bytes, 0, queue.steps, *params, *trees, *(staged.addresses if staged else ())
             )
-            area = self._need and queue.scratch.take(self._need)
+            area = self.need and queue.scratch.take(self.need)
             if area and area.origin != self._scratch_origin:
                 self._point_at(area.origin)
-            queue.steps += len(self._tasks)
+            queue.steps += len(self.tasks)
             if self._uploads_frame:
                 queue.write(self._services["frame"], self._frame)
-            if self._may_fail:
-                queue.unsettled[self._services["failure"]] = self._reporter
+            self.expect_failure()
             if self._prints:
                 queue.printer = self._reporter
-            tasks = self._needed_tasks(trees) if self._touches_lists else self._tasks
+            tasks: Iterable[_Task] = self.tasks
+            if self._touches_lists:
+                tasks = map(self.tasks.__getitem__, self._needed_tasks(trees, queue.listed))
             seconds = 0.0
             try:
                 if on_timed:
@@ -168,10 +216,9 @@ class CudaExecutable:
         self._frame[end - len(self._offsets) : end] = [origin + offset for offset in self._offsets]
         self._scratch_origin = origin
 
-    def _needed_tasks(self, trees: list[int]) -> Iterator[_Task]:
-        """Leaves out those that would refresh lists which are known to be up to date."""
-        listed = self.stream.listed
-        for task, (changes, tree, nodes, completes) in zip(self._tasks, self._lists, strict=True):
+    def _needed_tasks(self, trees: Sequence[int], listed: Listed) -> Iterator[int]:
+        """Their positions, without those that would refresh lists which are known to be up to date."""
+        for task, (changes, tree, nodes, completes) in enumerate(self._lists):
             for each in changes:
                 listed.pop(trees[each], None)
             if tree is None:

@@ -24,6 +24,9 @@ LOG_BYTES = 64 << 20
 KEPT_STAGING_BYTES = 64 << 20
 _NO_LIMIT = _END_OF_LOG = 2**64 - 1
 
+Listed = dict[int, frozenset[int]]
+"""By a sparse tree's address, the nodes whose lists are up to date."""
+
 
 class Status(NamedTuple):
     """As in `labkit.cuh`."""
@@ -58,8 +61,7 @@ class Stream:
         self.status = self.zeroed(8 * len(Status._fields))
         self.unsettled: dict[int, Reporter] = {}  # By the address of the workspace.
         self.printer: Reporter | None = None  # The kernel whose records may be in the log.
-        self.listed: dict[int, frozenset[int]] = {}
-        """By a sparse tree's address, the nodes whose lists will be up to date after the queued work."""
+        self.listed: Listed = {}  # After the queued work.
         self._log: Allocation | None = None
         self._staging: tuple[int, Allocation] | None = None
         self.scratch = ScratchPool(lambda nbytes: (memory := self.zeroed(nbytes), memory.ptr))

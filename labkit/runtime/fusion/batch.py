@@ -29,15 +29,16 @@ class Batch:
         formats = [slot_format([param.dtype for param in each.summary.kernel.params]) for each in sequence]
         self._layout = struct.Struct("".join(formats))
         self._params = np.zeros(self._layout.size + 1, np.uint8)
-        sizes = 8 * np.array([*map(len, formats)], np.int64)
-        params = np.column_stack([self._params.ctypes.data + sizes.cumsum() - sizes, sizes])
-        self._threads = max(each.program.config.options.threads for each in sequence)
+        params = self._params.ctypes.data + 8 * np.cumsum([0, *map(len, formats)], dtype=np.int64)
+        spans = np.array([len(each.parts) or 1 for each in plan.programs])
+        self._threads = max(each.config.options.threads for each in sequence)
         self._kept: list[Any] = []  # What the tables point to.
         programs = np.array([self._row_of(each) for each in plan.programs], np.int64)
         phases = []
         for lists, has_slabs in plan.phases:
             program, launch, *rows = np.vstack(lists).T
-            calls = np.column_stack([programs[program, 0], params[launch], programs[program, 1:], *rows])
+            own = params[launch], params[launch + spans[program]] - params[launch]
+            calls = np.column_stack([programs[program, 0], *own, programs[program, 1:], *rows])
             calls = np.ascontiguousarray(calls)
             starts = self._address(calls) + calls.strides[0] * np.cumsum(
                 [0, *map(len, lists)], dtype=np.int64
@@ -79,6 +80,7 @@ class Batch:
         programs, begun = list(self.plan.programs), set()
         for lists, has_slabs in self.plan.phases:
             for number, launch, *rows in np.vstack(lists).tolist():
-                program, own = programs[number], [*rows[: 2 * has_slabs], *params[launch]]
+                program = programs[number]
+                own = [*rows[: 2 * has_slabs], *chain(*params[launch : launch + (len(program.parts) or 1)])]
                 yield Launch(program, own, program.trees(), (), continues=launch in begun)
                 begun.add(launch)

@@ -1,7 +1,7 @@
 """`ti.fused`: a block whose launches are recorded, and run together when their results are needed."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -12,7 +12,8 @@ from labkit.compiler.ir.remarks import Kind, Remark
 from labkit.compiler.schedule import cost_model
 from labkit.runtime import config, pending, workspace
 from labkit.runtime.fusion.batch import Batch
-from labkit.runtime.fusion.plan import Plan, optimized_plan, plain_plan
+from labkit.runtime.fusion.gpu_batch import GpuBatch
+from labkit.runtime.fusion.plan import cpu_plan, gpu_plan, plain_plan
 from labkit.runtime.fusion.recordable import Recordable, recordable_of
 from labkit.runtime.program import Program
 
@@ -51,7 +52,7 @@ class FusedBlock:
                 _queue.run()
             finally:
                 if pending.launches:  # Planning was interrupted.
-                    _queue.run(plain_plan)
+                    _queue.run(optimizes=False)
 
     def record(self, program: Program, params: Sequence[Number], trees: list[Any]) -> bool:
         """Returns False if the launch must run at once."""
@@ -88,18 +89,20 @@ class _Queue:
         self._lock, self._done = new_lock(), ctypes.c_int64()
         self._taken: list[Any] = []
 
-    def run(self, planner: Callable[[Sequence[Recordable]], Plan] = optimized_plan) -> None:
+    def run(self, *, optimizes: bool = True) -> None:
         with self._lock:
             self._drop_finished()
             if not (launches := pending.launches[:]):
                 return
             sequence, params, _ = zip(*launches, strict=True)
-            batch, space = _batch(sequence, planner), workspace.current()
+            space = workspace.current()
+            counts_for = space.hook and space.hook.plans_for
+            batch = _batch(sequence, counts_for, optimizes)
             if space.fused_block and batch.plan.remarks:
                 space.fused_block.remarks.update(batch.plan.remarks)
             if not _are_pending(launches):
                 return  # A signal handler has needed them meanwhile.
-            if space.hook and space.hook.takes_slabs:
+            if counts_for and isinstance(batch, Batch):
                 del pending.launches[: len(launches)]  # A counter's run is thrown away if it fails.
                 for launch in batch.launches(params):
                     space.hook.launch(launch)
@@ -120,12 +123,16 @@ def _are_pending(launches: list[Any]) -> bool:
     return bool(launches and pending.launches) and launches[0] is pending.launches[0]
 
 
-def _batch(sequence: tuple[Recordable, ...], planner: Callable[[Sequence[Recordable]], Plan]) -> Batch:
-    plans, key = sequence[0].plans, (planner, sequence)
-    batch: Batch | None = plans.pop(key, None)
+def _batch(sequence: tuple[Recordable, ...], counts_for: str | None, optimizes: bool) -> Batch | GpuBatch:
+    """A counter runs on the CPU what is planned for the back end that it `counts_for`."""
+    plans, key = sequence[0].plans, (counts_for, optimizes, sequence)
+    batch: Batch | GpuBatch | None = plans.pop(key, None)
     if batch is None:
+        on_gpu = any(each.config.on_gpu for each in sequence)
+        planner = gpu_plan if on_gpu or counts_for == "cuda" else cpu_plan
         with room_for_nesting():
-            batch = Batch(planner(sequence), sequence)
+            plan = planner(sequence) if optimizes else plain_plan(sequence)
+            batch = GpuBatch(plan) if on_gpu else Batch(plan, sequence)
     plans[key] = batch
     if len(plans) > _PLANS_KEPT:
         plans.popitem(last=False)

@@ -1,4 +1,4 @@
-"""Plans a sequence of launches: drops the stores that nothing reads, and gathers sweeps into wavefronts."""
+"""Plans a sequence of launches: drops dead stores, fuses loops, and gathers sweeps into wavefronts."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -26,15 +26,22 @@ class Phase(NamedTuple):
     has_slabs: bool
 
 
-class _Launch(NamedTuple):
+class Planned(NamedTuple):
+    """It stands for the launches of a sequence from `number` to before `end`."""
+
     number: int
     recordable: Recordable
+
+    @property
+    def end(self) -> int:
+        return self.number + len(self.recordable.parts)
 
 
 @dataclass
 class Plan:
-    """`programs` numbers those that the phases call."""
+    """`programs` numbers those that the phases call. `whole` has the launches that run in one piece."""
 
+    whole: list[Planned] = field(default_factory=list)
     phases: list[Phase] = field(default_factory=list)
     programs: dict[Program, int] = field(default_factory=dict)
     remarks: dict[Remark, None] = field(default_factory=dict)
@@ -42,11 +49,12 @@ class Plan:
     def number(self, program: Program) -> int:
         return self.programs.setdefault(program, len(self.programs))
 
-    def remark(self, kind: Kind, launch: _Launch, name: str | None = None, **data: object) -> None:
-        self.remarks[Remark.of(kind, None, name, kernel=launch.recordable.program.name, **data)] = None
+    def remark(self, kind: Kind, launch: Planned, name: str | None = None, **data: object) -> None:
+        self.remarks[Remark.of(kind, None, name, kernel=launch.recordable.name, **data)] = None
 
-    def add_whole(self, launches: Sequence[_Launch]) -> None:
+    def add_whole(self, launches: Sequence[Planned]) -> None:
         if launches:
+            self.whole += launches
             calls = [(self.number(each.recordable.program), each.number, 0, 0) for each in launches]
             self.phases.append(Phase([np.array(calls, np.int64)], has_slabs=False))
 
@@ -54,15 +62,22 @@ class Plan:
 def plain_plan(sequence: Sequence[Recordable]) -> Plan:
     """The launches as they are. It compiles nothing."""
     plan = Plan()
-    plan.add_whole([_Launch(*each) for each in enumerate(sequence)])
+    plan.add_whole([Planned(*each) for each in enumerate(sequence)])
     return plan
 
 
-def optimized_plan(sequence: Sequence[Recordable]) -> Plan:
+def gpu_plan(sequence: Sequence[Recordable]) -> Plan:
+    """It has no wavefronts, since a GPU needs all the rows of a sweep to keep busy."""
+    plan = Plan()
+    plan.add_whole(_rewritten(plan, sequence))
+    return plan
+
+
+def cpu_plan(sequence: Sequence[Recordable]) -> Plan:
     if max(each.summary.most_work for each in sequence) < cost_model.MIN_PLANNED_WORK:
         return plain_plan(sequence)
-    plan, whole = Plan(), list[_Launch]()
-    launches = list(_without_dead_stores(plan, sequence))[::-1]
+    plan, whole = Plan(), list[Planned]()
+    launches = _rewritten(plan, sequence)
     at = 0
     while at < len(launches):
         wavefront, stages, count = _longest_wavefront(plan, launches[at:])
@@ -74,7 +89,7 @@ def optimized_plan(sequence: Sequence[Recordable]) -> Plan:
         if phases:
             plan.add_whole(whole)
             plan.phases += phases
-            plan.remark(Kind.TILED_IN_TIME, launches[at], count=count)
+            plan.remark(Kind.TILED_IN_TIME, launches[at], count=_count(launches[at : at + count]))
             whole = []
         else:
             whole += launches[at : at + count]
@@ -83,28 +98,52 @@ def optimized_plan(sequence: Sequence[Recordable]) -> Plan:
     return plan
 
 
-def _without_dead_stores(plan: Plan, sequence: Sequence[Recordable]) -> Iterator[_Launch]:
+def _count(launches: Sequence[Planned]) -> int:
+    return sum(len(each.recordable.parts) for each in launches)
+
+
+def _rewritten(plan: Plan, sequence: Sequence[Recordable]) -> list[Planned]:
+    """The launches without their dead stores, and each merged with the next if that fuses loops."""
+    launches: list[Planned] = []
+    for launch in reversed([*_without_dead_stores(plan, sequence)]):
+        # A merged launch takes the parameters of consecutive ones.
+        last = launches[-1] if launches and launches[-1].end == launch.number else None
+        is_large = launch.recordable.summary.most_work >= cost_model.MIN_PLANNED_WORK
+        if last and is_large and (both := last.recordable.followed_by(launch.recordable)):
+            launches[-1] = last._replace(recordable=both)
+        else:
+            launches.append(launch)
+    for launch in launches:
+        if (count := _count([launch])) > 1:
+            plan.remark(Kind.LAUNCHES_FUSED, launch, count=count)
+    return launches
+
+
+def _without_dead_stores(plan: Plan, sequence: Sequence[Recordable]) -> Iterator[Planned]:
     """The launches, last to first, without their stores to fields that are overwritten before any read."""
     overwritten: set[Hashable] = set()
     for number, each in reversed(list(enumerate(sequence))):
-        summary, launch = each.summary, _Launch(number, each)
+        summary, launch = each.summary, Planned(number, each)
         reads, stores = each.names(summary.reads), each.names(summary.writes - summary.reads)
         dead = frozenset(stores[name] for name in overwritten & stores.keys() if summary.is_plain)
         if dead != summary.writes and summary.most_work < cost_model.MIN_PLANNED_WORK:
             dead = frozenset()  # A variant would not repay compiling it.
         for name in sorted(map(base_name, dead)):
             plan.remark(Kind.DEAD_STORE, launch, name)
-        if not dead or dead != summary.writes:
-            yield _Launch(number, each.without_stores(dead)) if dead else launch
+        if not summary.is_plain:
+            yield launch
+            overwritten = set()  # On a GPU it may fail, and then the later launches are skipped.
+        elif not dead or dead != summary.writes:
+            yield Planned(number, each.without_stores(dead)) if dead else launch
             overwritten = (overwritten | each.names(summary.covers).keys()) - reads.keys()
 
 
 def _longest_wavefront(
-    plan: Plan, launches: list[_Launch]
-) -> tuple[Wavefront, list[tuple[_Launch, Stage]], int]:
+    plan: Plan, launches: list[Planned]
+) -> tuple[Wavefront, list[tuple[Planned, Stage]], int]:
     """That of the first few launches, its stages, and how many launches to go on by, which is at least 1."""
     first = launches[0].recordable
-    wavefront, stages, count = Wavefront(first.program.config.options.threads), [], 0
+    wavefront, stages, count = Wavefront(first.config.options.threads), [], 0
     depth = natural_depth(first.summary.kernel)
     for launch in launches if depth and first.summary.most_work >= cost_model.MIN_PLANNED_WORK else ():
         try:
@@ -119,7 +158,7 @@ def _longest_wavefront(
     return wavefront, stages, max(count, 1)
 
 
-def _phases(plan: Plan, wavefront: Wavefront, stages: list[tuple[_Launch, Stage]]) -> list[Phase]:
+def _phases(plan: Plan, wavefront: Wavefront, stages: list[tuple[Planned, Stage]]) -> list[Phase]:
     phases, programs = wavefront.phases(), np.zeros((len(stages), 2), np.int64)
     numbers = np.array([launch.number for launch, _ in stages])
     for at, has_fixed in np.unique(

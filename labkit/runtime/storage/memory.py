@@ -34,7 +34,7 @@ _RESERVE_BYTES = 64 << 20
 _MOST_UNCHECKED_BYTES = 8 << 20
 _unchecked_bytes = 0
 _DEVICE_SHARE = 8  # A new sparse tree sets aside at most an eighth of a GPU's free memory.
-_LAUNCHES_PER_LOOK = 32
+LAUNCHES_PER_LOOK = 32
 
 moves_to_device = 0
 """Counts moves to the GPU. While it stands still, a CPU program's trees are where it left them."""
@@ -207,7 +207,7 @@ class Copies:
         if self.is_pinned or not (self.device_is_current and isinstance(self._device, ShortenedCopy)):
             return
         launches, self._activating_launches = self._activating_launches, self._activating_launches + 1
-        is_due = launches.bit_count() == 1 or (launches and not launches % _LAUNCHES_PER_LOOK)
+        is_due = launches.bit_count() == 1 or (launches and not launches % LAUNCHES_PER_LOOK)
         if not is_due and self._stream.unsettled:
             return
         self.parts()

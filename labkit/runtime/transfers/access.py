@@ -26,7 +26,7 @@ _CELLS_FILLED_BY_HOST = 1 << 10  # Uploading so few costs no more than a launch,
 
 def is_recording() -> bool:
     """Whether a kernel would wait in a `ti.fused` block, where NumPy would have to end the wait."""
-    return workspace.current().fused_block is not None and config.current().backend == "cpu"
+    return workspace.current().fused_block is not None and config.current().backend != "interpreter"
 
 
 def copy_dense(field: tuple[Storage, Placement], source: tuple[Storage, Placement]) -> None:

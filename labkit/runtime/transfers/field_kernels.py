@@ -14,7 +14,7 @@ from labkit.compiler.ir.places import ArrayPlace, Buffer, FieldPlace
 from labkit.compiler.options import Options
 from labkit.compiler.passes import dense
 from labkit.layouts.placement import Placement
-from labkit.runtime import config
+from labkit.runtime import config, pending
 from labkit.runtime.cuda import stream
 from labkit.runtime.cuda.arrays import Array, DeviceArray
 from labkit.runtime.cuda.executable import CudaExecutable
@@ -204,7 +204,7 @@ def run(
             internal=True,
         )
     results = programs[key].launch(params, arrays)
-    if backend == "cuda":
+    if backend == "cuda" and not pending.launches:
         stream.current().settle()
     return results
 

@@ -209,6 +209,25 @@ class Emulator:
         if fault := fault or (memory[shared:].any() and b"a write went beyond the dynamic shared memory"):
             raise DeviceFault(f"{name}: {fault.decode()}")
 
+    def graph(self, capture):
+        """Like CUDA, it copies the arguments when a launch is captured."""
+        nodes = []
+
+        def add(function, blocks, threads, parameters, shared):
+            slots = (ctypes.c_void_p * len(function[-1])).from_address(parameters)
+            values = np.array([ctypes.c_uint64.from_address(slot).value for slot in slots], np.uint64)
+            pointers = values.ctypes.data + 8 * np.arange(len(values), dtype=np.uint64)
+            nodes.append(((function, blocks, threads, pointers.ctypes.data, shared), values, pointers))
+
+        def replay():
+            self.counts["replays"] += 1
+            for arguments, *_ in nodes:
+                Emulator.launch(self, *arguments)
+
+        self.counts["captures"] += 1
+        capture(add)
+        return replay
+
     def wait(self, stream=0):
         self.counts["waits"] += 1
 
