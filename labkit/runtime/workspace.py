@@ -4,11 +4,12 @@ All threads start in one default workspace. A client such as the lab derives its
 so that what it runs neither sees nor disturbs more than it should.
 """
 
+import operator
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from contextvars import ContextVar, Token
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from labkit.runtime.context import setting
@@ -36,9 +37,9 @@ class Registry:
         return subset
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Workspace:
-    """The members that are typed `Any` hold objects of higher layers."""
+    """It never changes once it is current. The members typed `Any` hold objects of higher layers."""
 
     sparse_trees: Registry = field(default_factory=Registry)
     """The `Tree`s that `ti.deactivate_all_snodes` clears."""
@@ -58,7 +59,16 @@ class Workspace:
 
 _DEFAULT = Workspace()
 _current = ContextVar("labkit_workspace", default=_DEFAULT)
-current = _current.get
+current, leave = _current.get, _current.reset
+_members = operator.attrgetter(*(each.name for each in fields(Workspace)))
+
+
+def enter(**changes: Any) -> Token[Workspace]:
+    """As `using`, until the result is given to `leave`. It is quick enough for a block around one launch."""
+    space = Workspace(*_members(current()))
+    for name, value in changes.items():
+        setattr(space, name, value)
+    return _current.set(space)
 
 
 def using(**changes: Any) -> AbstractContextManager[None]:

@@ -296,7 +296,42 @@ def test_sparse_fields_and_serial_temporaries_work(small):
         grow(), grow()
         x[40] = 1
         grow()
+        assert pending.launches
     assert [x[0], x[8], x[9], x[40]] == [0, 31, 79, 7]
+
+
+def test_a_launch_that_returns_early_stops_only_itself(small):
+    x, add = counter(1 << 16)
+
+    @ti.kernel
+    def add_unless(skips: ti.i32):
+        if skips:
+            return
+        for i in x:
+            x[i] += 10
+
+    with ti.fused():
+        add(1), add_unless(1), add(2), add_unless(0), add(4)
+        assert len(pending.launches) == 5
+    assert np.unique(x.to_numpy()).tolist() == [17]
+
+
+def test_a_full_sparse_tree_ends_the_block_at_its_launch():
+    ti.init(device_memory_GB=0.001)
+    (x, add), y = counter(), ti.field(ti.i32)
+    ti.root.pointer(ti.i, 1024).dense(ti.i, 1024).place(y)
+
+    @ti.kernel
+    def spread():
+        for i in range(1024):
+            y[1024 * i] = 1
+
+    with pytest.raises(MemoryError, match=r"y\[1024 \* i\] = 1"), ti.fused():
+        add(1), spread(), add(2)
+        assert len(pending.launches) == 3
+    with ti.fused():
+        add(4)
+    assert (x[0], pending.launches) == (5, [])
 
 
 def test_the_counters_show_the_saved_traffic(small):

@@ -33,7 +33,7 @@ def _loops(kernel: Kernel) -> int:
 def _can_merge(kernel: Kernel, options: Options) -> bool:
     """The rounding of a float sum over all cells depends on the loop that it is in."""
     return not any(
-        isinstance(op, ops.Return | ops.Loop | ops.TreeOp)
+        isinstance(op, ops.Loop | ops.TreeOp)
         or (isinstance(op, ops.Parallel) and op.caching != ops.NO_CACHING)
         or (isinstance(op, ops.Access) and type(op.place) is not FieldPlace)
         or (isinstance(op, ops.Atomic) and op.dtype.is_float and not (op.place.ndim or options.fast_math))

@@ -24,7 +24,7 @@ class Summary:
 
     None of those fails while each parameter that `limits` names by position is in its range, unless the
     kernel has a `risk`: a print, or a check that depends on anything else. A `plain` kernel uses only dense,
-    unquantized fields. It `covers` those of which it always stores every cell.
+    unquantized fields, and runs to its end. It `covers` those of which it always stores every cell.
     """
 
     kernel: Kernel
@@ -50,8 +50,11 @@ def summarize(source: Kernel, options: Options) -> Summary:
                 risk = risk or check
     accesses = [op for op in everything if isinstance(op, ops.Access)]
     places = [getattr(op, "place", None) or getattr(op, "follows", None) for op in everything]
-    is_plain = not has_blocks(kernel) and not any(is_sparse(each) or is_packed(each) for each in places)
-    leaves_early = any(isinstance(op, ops.Return) for op in everything)
+    is_plain = not (
+        has_blocks(kernel)
+        or any(is_sparse(each) or is_packed(each) for each in places)
+        or any(isinstance(op, ops.Return) for op in everything)
+    )
     return Summary(
         without(kernel, {op for op in everything if isinstance(op, ops.Check)}),
         tuple(dict.fromkeys(limits)),
@@ -60,7 +63,7 @@ def summarize(source: Kernel, options: Options) -> Summary:
         is_plain,
         frozenset(op.place for op in accesses if not isinstance(op, ops.Store)),
         frozenset(op.place for op in accesses if not isinstance(op, ops.Load)),
-        frozenset(_covered(kernel.body) if is_plain and not leaves_early else ()),
+        frozenset(_covered(kernel.body) if is_plain else ()),
     )
 
 

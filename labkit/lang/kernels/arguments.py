@@ -2,7 +2,8 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -21,25 +22,33 @@ from labkit.lang.values.matrix_type import MatrixType
 
 _COMPARED_BY_VALUE = (*PLAIN, tuple, list, dict, np.ndarray, Matrix)
 
-Converter = Callable[[Any, list[Number]], None]
-"""Appends the numbers of one argument."""
+Binder = Callable[[Sequence[Any]], list[Number]]
+"""Checks the arguments of a call, and gives the numbers of the scalars and matrices among them."""
 
 
-def converter(name: str, annotation: Any) -> Converter:
-    """A function that checks and converts a scalar or matrix argument, under the current defaults."""
-    if isinstance(annotation, MatrixType):
-        return _matrix_converter(name, annotation)
-    dtype = dtypes.resolve(annotation)
-    native = float if dtype.is_float else int
+def binder(parameters: Mapping[int, tuple[str, Any]]) -> Binder:
+    """For the names and annotations at some positions, under the current defaults.
+
+    It is generated, since a loop with a call for each argument would cost as much as a small kernel.
+    """
+    items, constants = [], dict[str, Any]()
+    for at, (name, annotation) in parameters.items():
+        if isinstance(annotation, MatrixType):
+            dtype = dtypes.resolve(annotation.scalar)
+            constants[f"entries{at}"] = partial(_entries, name, annotation.shape)
+            items.append(f"*[{_conversion(at, dtype, 'entry')} for entry in entries{at}(args[{at}])]")
+        else:
+            dtype = dtypes.resolve(annotation)
+            items.append(_conversion(at, dtype, f"args[{at}]"))
+        constants[f"number{at}"] = partial(_number, name, dtype)
+    bind: Binder = eval(f"lambda args: [{', '.join(items)}]", constants)
+    return bind
+
+
+def _conversion(at: int, dtype: DataType, value: str) -> str:
     high = float(np.finfo(dtype.numpy).max) if dtype.is_float else dtype.max
-    low = -high if dtype.is_float else dtype.min
-
-    def convert(value: Any, numbers: list[Number]) -> None:
-        numbers.append(
-            value if type(value) is native and low <= value <= high else _number(name, dtype, value)
-        )
-
-    return convert
+    native, low = ("float", -high) if dtype.is_float else ("int", dtype.min)
+    return f"(x if type(x := {value}) is {native} and {low} <= x <= {high} else number{at}(x))"
 
 
 def _number(name: str, dtype: DataType, value: Any) -> Number:
@@ -66,28 +75,20 @@ def _number(name: str, dtype: DataType, value: Any) -> Number:
     )
 
 
-def _matrix_converter(name: str, annotation: MatrixType) -> Converter:
-    shape, convert_entry = annotation.shape, converter(name, annotation.scalar)
-
-    def convert(value: Any, numbers: list[Number]) -> None:
-        try:
-            matrix = as_matrix(value)
-        except (TypeError, ValueError):
-            matrix = None
-        if matrix is None or matrix.shape != shape:
-            given = f"`{type(value).__name__}`" if matrix is None else describe_shape(matrix.shape)
-            raise also(TaichiRuntimeTypeError, IndexError)(
-                f"`{name}` takes {describe_shape(shape)}, not {given}"
-            )
-        for entry in matrix.entries:
-            convert_entry(entry, numbers)
-
-    return convert
+def _entries(name: str, shape: tuple[int, ...], value: Any) -> Any:
+    try:
+        matrix = as_matrix(value)
+    except (TypeError, ValueError):
+        matrix = None
+    if matrix is None or matrix.shape != shape:
+        given = f"`{type(value).__name__}`" if matrix is None else describe_shape(matrix.shape)
+        raise also(TaichiRuntimeTypeError, IndexError)(f"`{name}` takes {describe_shape(shape)}, not {given}")
+    return matrix.entries
 
 
 def template_key(value: Any) -> object:
     """The cache key of a template argument. It keeps no object alive, and guards check the rest."""
-    if not isinstance(value, _COMPARED_BY_VALUE):
+    if not issubclass(type(value), _COMPARED_BY_VALUE):  # `isinstance` takes longer to say no.
         return (id(value.__func__), id(value.__self__)) if type(value) is MethodType else id(value)
     if isinstance(value, PLAIN):
         return type(value), repr(value)

@@ -4,13 +4,12 @@ import dataclasses
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy import ndarray
 
 from labkit.base.errors import InternalError, TaichiRuntimeTypeError, TaichiSyntaxError
 from labkit.base.nesting import room_for_nesting
-from labkit.base.scalars import Number
 from labkit.compiler.autodiff.prepare import MarkingBuilder
 from labkit.compiler.ir import ops
 from labkit.lang.core import differentiation, tracing
@@ -31,12 +30,13 @@ from labkit.runtime.program import Program
 from labkit.runtime.storage.resident import ResidentArray
 
 
-class _Instance(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class _Instance:
     """One compiled specialization. `watchers` drop it when an object that it was compiled for dies."""
 
     program: Any  # A `Program`, or what a mode of differentiation has compiled in its place.
     is_current: Check
-    converters: list[tuple[int, arguments.Converter]]
+    bind: arguments.Binder
     addresses: list[int]
     watchers: list[weakref.ref[Any]]
     info: differentiation.KernelInfo
@@ -79,8 +79,8 @@ class Kernel(Decorated):
             key: object = id(settings)
             arrays: Sequence[Any] = ()
             forms: Sequence[ArrayForm] = ()
-            if self._templates:
-                key = key, *[arguments.template_key(args[at]) for at in self._templates]
+            for at in self._templates:
+                key = key, arguments.template_key(args[at])
             if self._arrays:
                 arrays, forms, sizes = self._examine_arrays(args, settings.on_gpu)
                 key = key, *forms
@@ -94,9 +94,7 @@ class Kernel(Decorated):
                 # Another thread may call `ti.init` meanwhile.
                 with config.using(settings), collection_paused():
                     instance = self._instances[key] = self._compile(key, settings, args, forms, mode)
-            params: list[Number] = []
-            for at, convert in instance.converters:
-                convert(args[at], params)
+            params = instance.bind(args)
             if arrays:
                 self._refuse_read_only(instance.program, arrays)
                 params += sizes
@@ -158,11 +156,10 @@ class Kernel(Decorated):
                 problem = f"`{self._names[at]}` is a template, which cannot be an ndarray"
                 raise TaichiRuntimeTypeError(hinted(problem, "annotate it `ti.types.ndarray()`"))
         started = time.perf_counter()
-        converters = [
-            (at, arguments.converter(name, kind))
-            for at, (name, kind) in enumerate(zip(self._names, self._annotations, strict=True))
-            if not isinstance(kind, template | ArrayType)
-        ]
+        parameters = enumerate(zip(self._names, self._annotations, strict=True))
+        bind = arguments.binder(
+            {at: each for at, each in parameters if not isinstance(each[1], template | ArrayType)}
+        )
         compilation = Compilation(self, settings)
         if mode is not None:
             compilation.b = MarkingBuilder()
@@ -193,7 +190,7 @@ class Kernel(Decorated):
                 is_current = _both(is_current, program.is_current)
         watchers = [weakref.ref(watched, evict) for watched in (settings, *compilation.guards.watched)]
         addresses = [storage.address() for storage in compilation.addresses]
-        return _Instance(program, is_current, converters, addresses, watchers, compilation.info())
+        return _Instance(program, is_current, bind, addresses, watchers, compilation.info())
 
 
 def _both(check: Check, holds: Callable[[], bool]) -> Check:

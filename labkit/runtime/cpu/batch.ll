@@ -18,10 +18,13 @@
 declare ptr @llvm.stacksave.p0()
 declare void @llvm.stackrestore.p0(ptr)
 
-; None of the calls can fail or print. Signals wait until all have run, and then `done` is set.
-define void @labkit_run_batch(ptr %phases, i64 %count, ptr %done) {
+; No call prints, and only a whole launch can fail. That ends the batch, and its table of tasks is returned.
+; Signals wait until the end, when `done` is set.
+define ptr @labkit_run_batch(ptr %phases, i64 %count, ptr %done) {
 entry:
   store i64 0, ptr @stopping
+  store i64 0, ptr @failed
+  store i64 0, ptr @log_size
   store ptr %done, ptr @exception  ; While one seems to be pending, polls leave Python alone.
   %end = getelementptr %Phase, ptr %phases, i64 %count
   br label %next
@@ -37,16 +40,18 @@ choose:
   br i1 %is_whole, label %whole, label %slabs
 whole:
   %list = extractvalue %Phase %fields, 0
-  call void @run_calls(ptr %list, i64 0, i1 true)
-  br label %next
+  %stopped = call ptr @run_calls(ptr %list, i64 0, i1 true)
+  %all_ran = icmp eq ptr %stopped, null
+  br i1 %all_ran, label %next, label %finish
 slabs:
   call void @run_slabs(ptr %phase, i64 0)
   call i1 @labkit_end_task()
   br label %next
 finish:
+  %failed = phi ptr [null, %next], [%stopped, %whole]
   store ptr null, ptr @exception
   store i64 1, ptr %done
-  ret void
+  ret ptr %failed
 }
 
 ; A task whose chunks are the lists of a phase.
@@ -62,14 +67,14 @@ claim:
   br i1 %exists, label %run, label %done
 run:
   %list = getelementptr ptr, ptr %starts, i64 %chunk
-  call void @run_calls(ptr %list, i64 %worker, i1 false)
+  call ptr @run_calls(ptr %list, i64 %worker, i1 false)
   br label %claim
 done:
   ret void
 }
 
 ; The tasks of a whole launch share their loops, and must be waited for. A slab stays on its thread.
-define internal void @run_calls(ptr %list, i64 %worker, i1 %are_whole) {
+define internal ptr @run_calls(ptr %list, i64 %worker, i1 %are_whole) {
 entry:
   %bounds = load [2 x ptr], ptr %list
   %begin = extractvalue [2 x ptr] %bounds, 0
@@ -77,7 +82,7 @@ entry:
   %stack = call ptr @llvm.stacksave.p0()
   br label %next
 next:
-  %row = phi ptr [%begin, %entry], [%next_row, %next_task]
+  %row = phi ptr [%begin, %entry], [%next_row, %next_task], [%next_row, %stopped]
   %next_row = getelementptr %Call, ptr %row, i64 1
   call void @llvm.stackrestore.p0(ptr %stack)
   %at_end = icmp eq ptr %row, %end
@@ -113,8 +118,15 @@ run:
   call void %task(ptr %frame, i64 %worker)
   br i1 %are_whole, label %join, label %next_task
 join:
-  call i1 @labkit_end_task()
-  br label %next_task
+  %stop = call i1 @labkit_end_task()
+  br i1 %stop, label %stopped, label %next_task
+stopped:  ; By a failure, or by `return`.
+  store i64 0, ptr @stopping
+  %failures = load i64, ptr @failed
+  %has_returned = icmp eq i64 %failures, 0
+  br i1 %has_returned, label %next, label %fail
+fail:
+  ret ptr %tasks
 done:
-  ret void
+  ret ptr null
 }

@@ -51,6 +51,21 @@ class CpuExecutable:
         return bool(self._sites)
 
     @property
+    def can_only_lack_memory(self) -> bool:
+        """Whether a full sparse tree is all that can stop it, and then nothing needs cleaning up."""
+        is_clean = len(self._cleanups) == 1 and not (self._need and self._need.above)
+        return is_clean and all(site.error is MemoryError for site in self._sites)
+
+    def raise_failure(self) -> None:
+        """After a batch has stopped at one of its launches. Hold the lock."""
+        native = self._support
+        try:
+            native.sites = self._sites
+            native.report()
+        finally:
+            native.sites = native.failure = None
+
+    @property
     def tasks_address(self) -> int:
         return self._call[0].value or 0
 

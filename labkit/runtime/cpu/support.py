@@ -5,7 +5,7 @@ import functools
 import re
 import sys
 from collections.abc import Sequence
-from ctypes import c_int64, c_void_p, py_object
+from ctypes import POINTER, c_int64, c_void_p, py_object
 from importlib.resources import files
 
 from labkit.base.errors import TaichiRuntimeError
@@ -91,7 +91,9 @@ class Support:
         self._code = LoadedCode(machine_code.object_code(text, host()), python, exports)
         self.addresses = addresses = {name: self._code.address(name) for name in exports}
         self.launch = ctypes.CFUNCTYPE(c_int64, c_void_p, c_void_p)(addresses["labkit_launch"])
-        self.run_batch = ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_void_p)(addresses["labkit_run_batch"])
+        self.run_batch = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_int64, POINTER(c_int64))(
+            addresses["labkit_run_batch"]
+        )
         self._raise = ctypes.PYFUNCTYPE(None)(addresses["labkit_raise"])
         self._take_log = ctypes.PYFUNCTYPE(py_object)(addresses["labkit_take_log"])
         self._start_worker = ctypes.PYFUNCTYPE(c_int64, c_int64)(addresses["labkit_start_worker"])

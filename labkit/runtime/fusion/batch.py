@@ -3,6 +3,7 @@
 import ctypes
 import struct
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from labkit.base.errors import TaichiRuntimeError
 from labkit.base.scalars import Number
 from labkit.runtime.backends import BACKENDS
+from labkit.runtime.cpu.executable import CpuExecutable
 from labkit.runtime.cpu.support import support
 from labkit.runtime.fusion.plan import Plan
 from labkit.runtime.fusion.recordable import Recordable
@@ -27,12 +29,13 @@ class Batch:
     def __init__(self, plan: Plan, sequence: Sequence[Recordable]) -> None:
         self.plan, self._moves_seen, self._support = plan, -1, support()
         formats = [slot_format([param.dtype for param in each.summary.kernel.params]) for each in sequence]
-        self._layout = struct.Struct("".join(formats))
-        self._params = np.zeros(self._layout.size + 1, np.uint8)
+        layout = struct.Struct("".join(formats))
+        self._params = np.zeros(layout.size + 1, np.uint8)
         params = self._params.ctypes.data + 8 * np.cumsum([0, *map(len, formats)], dtype=np.int64)
         spans = np.array([len(each.parts) or 1 for each in plan.programs])
         self._threads = max(each.config.options.threads for each in sequence)
         self._kept: list[Any] = []  # What the tables point to.
+        self._executables: dict[int, CpuExecutable] = {}
         programs = np.array([self._row_of(each) for each in plan.programs], np.int64)
         phases = []
         for lists, has_slabs in plan.phases:
@@ -44,7 +47,8 @@ class Batch:
                 [0, *map(len, lists)], dtype=np.int64
             )
             phases.append((self._address(starts), len(lists) * has_slabs))
-        self._phases = self._address(np.array(phases, np.int64)), len(phases)
+        self._phases = ctypes.c_void_p(self._address(np.array(phases, np.int64))), ctypes.c_int64(len(phases))
+        self._pack = partial(layout.pack_into, self._params.data, 0)
 
     def _address(self, table: Any) -> int:
         self._kept.append(table)
@@ -52,7 +56,7 @@ class Batch:
 
     def _row_of(self, program: Any) -> tuple[int, int, int]:
         """Its table of tasks, and the address and bytes of what follows the parameters in its frame."""
-        executable = program.executable
+        executable = self._executables[program.executable.tasks_address] = program.executable
         addresses = [tree.on_host(writes=False).address for tree in program.trees()]
         if executable.scratch_bytes:
             self._kept.append(scratch := memory.HostBlock(executable.scratch_bytes))
@@ -67,13 +71,14 @@ class Batch:
                 for tree, writes in zip(program.trees(), program.binding.writes_tree, strict=True):
                     BACKENDS["cpu"].allocate(tree, writes)
             self._moves_seen = moves
-        self._layout.pack_into(self._params.data, 0, *chain.from_iterable(params))
+        self._pack(*chain.from_iterable(params))
         with native.lock:
             if native.sites is not None:
                 raise TaichiRuntimeError("a kernel cannot be called from a signal handler while another runs")
             if native.threads < self._threads:
                 native.start_threads(self._threads)
-            native.run_batch(*self._phases, ctypes.addressof(done))
+            if failed := native.run_batch(*self._phases, done):
+                self._executables[failed].raise_failure()
 
     def launches(self, params: Params) -> Iterator[Launch]:
         """The calls one by one, for a hook that counts their accesses."""

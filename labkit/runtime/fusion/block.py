@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextvars import Token
 from typing import Any, Self
 
 from labkit.base.locks import new_lock
@@ -29,7 +29,7 @@ class FusedBlock:
 
     def __init__(self) -> None:
         self.remarks: dict[Remark, None] = {}
-        self._scopes: list[ExitStack] = []
+        self._tokens: list[Token[workspace.Workspace]] = []
         self._at_once: set[Program] = set()
         self._work = 0.0
 
@@ -38,21 +38,22 @@ class FusedBlock:
         return [*map(str, self.remarks)]
 
     def __enter__(self) -> Self:
-        self._scopes.append(scope := ExitStack())
-        if config.current().fuse != "off":
-            outer = workspace.current()
-            scope.enter_context(workspace.using(fused_block=self))
-            if outer.hook:
-                outer.hook.entered_fused_block(self)
+        outer = workspace.current()
+        is_on = config.current().fuse != "off"
+        self._tokens.append(workspace.enter(fused_block=self if is_on else outer.fused_block))
+        if is_on and outer.hook:
+            outer.hook.entered_fused_block(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._scopes.pop():
+        try:
             try:
                 _queue.run()
             finally:
                 if pending.launches:  # Planning was interrupted.
                     _queue.run(optimizes=False)
+        finally:
+            workspace.leave(self._tokens.pop())
 
     def record(self, program: Program, params: Sequence[Number], trees: list[Any]) -> bool:
         """Returns False if the launch must run at once."""
@@ -91,7 +92,8 @@ class _Queue:
 
     def run(self, *, optimizes: bool = True) -> None:
         with self._lock:
-            self._drop_finished()
+            if self._taken:
+                self._drop_finished()
             if not (launches := pending.launches[:]):
                 return
             sequence, params, _ = zip(*launches, strict=True)
@@ -116,7 +118,7 @@ class _Queue:
     def _drop_finished(self) -> None:
         if self._done.value and _are_pending(self._taken):
             del pending.launches[: len(self._taken)]
-        self._taken, self._done.value = [], 0
+        self._done.value, self._taken = 0, []
 
 
 def _are_pending(launches: list[Any]) -> bool:
@@ -126,16 +128,16 @@ def _are_pending(launches: list[Any]) -> bool:
 def _batch(sequence: tuple[Recordable, ...], counts_for: str | None, optimizes: bool) -> Batch | GpuBatch:
     """A counter runs on the CPU what is planned for the back end that it `counts_for`."""
     plans, key = sequence[0].plans, (counts_for, optimizes, sequence)
-    batch: Batch | GpuBatch | None = plans.pop(key, None)
+    batch: Batch | GpuBatch | None = plans.get(key)
     if batch is None:
         on_gpu = any(each.config.on_gpu for each in sequence)
         planner = gpu_plan if on_gpu or counts_for == "cuda" else cpu_plan
         with room_for_nesting():
             plan = planner(sequence) if optimizes else plain_plan(sequence)
             batch = GpuBatch(plan) if on_gpu else Batch(plan, sequence)
-    plans[key] = batch
-    if len(plans) > _PLANS_KEPT:
-        plans.popitem(last=False)
+        plans[key] = batch
+        if len(plans) > _PLANS_KEPT:
+            plans.popitem(last=False)
     return batch
 
 

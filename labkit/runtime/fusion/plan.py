@@ -132,7 +132,7 @@ def _without_dead_stores(plan: Plan, sequence: Sequence[Recordable]) -> Iterator
             plan.remark(Kind.DEAD_STORE, launch, name)
         if not summary.is_plain:
             yield launch
-            overwritten = set()  # On a GPU it may fail, and then the later launches are skipped.
+            overwritten = set()  # It may fail, and then the later launches are skipped.
         elif not dead or dead != summary.writes:
             yield Planned(number, each.without_stores(dead)) if dead else launch
             overwritten = (overwritten | each.names(summary.covers).keys()) - reads.keys()

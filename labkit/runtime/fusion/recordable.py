@@ -43,7 +43,7 @@ def recordable_of(program: Program) -> "Recordable | Remark":
             return at_once(reason)
         share = 1 / LAUNCHES_PER_LOOK if executable.changed_trees else 0
         return Recordable((program,), summary, share * cost_model.MAX_RECORDED_WORK, program)
-    if executable.reports and not summary.is_plain:
+    if executable.reports and not (summary.is_plain or executable.can_only_lack_memory):
         does = "prints" if isinstance(summary.risk, ops.Print) else "may fail, as by a write out of range"
         return at_once(f"it {does}", summary.risk)
     if summary.most_work > cost_model.MAX_RECORDED_WORK:
@@ -115,7 +115,7 @@ class Recordable:
 
     def stages(self, depth: int) -> list[tuple[Stage, Footprint]]:
         if not self.summary.is_plain:
-            raise IndivisibleError("it uses sparse or quantized fields, or `ti.simt`")
+            raise IndivisibleError("it uses sparse or quantized fields, `ti.simt` or `return`")
         if depth not in self._made:
             found = stages_of(self.summary.kernel, depth)
             self._made[depth] = [(each, self._footprint(each, depth)) for each in found]
