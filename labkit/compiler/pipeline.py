@@ -239,7 +239,7 @@ VECTORIZE = Pass(
     "vectorize",
     "vectorized",
     lambda k, c: vectorize_loops(k, c.options, c.cpu),
-    switches=("vectorize", "vector_loads"),
+    switches=("vectorize", "vector_loads", "align_strips"),
     form=VECTOR_FORM,
 )
 VECTOR_PASSES = (

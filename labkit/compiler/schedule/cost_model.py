@@ -67,6 +67,7 @@ MAX_GATHERING_LANES = 16  # A gather has code for each lane, so more would only 
 MAX_LANE_ARRAY_BYTES = 1024  # Of local arrays, of which each lane has its own in the first cache.
 MIN_LANES = 4  # Fewer do not repay a conflict test, or a strip for each sparse block.
 LIGHT_WORK_PER_ACCESS = 24
+MIN_ALIGNED_STRIPS = 32  # A shorter row does not repay a further strip or mask.
 MAX_UNROLLED_SIZE, MAX_UNROLLED_VECTORS = 480, 4
 
 # Versions of a loop's body

@@ -20,6 +20,7 @@ from labkit.base.scalars import f32, i32, i64
 from labkit.compiler.analysis.loop_patterns import narrow_term
 from labkit.compiler.cpu import vector_ops
 from labkit.compiler.cpu.vectorize import piecewise_ramp
+from labkit.compiler.cpu.vectorize.alignment import Alignment, alignment
 from labkit.compiler.cpu.vectorize.block_invariants import split_per_block
 from labkit.compiler.cpu.vectorize.lane_conflicts import CertainConflict
 from labkit.compiler.cpu.vectorize.lane_shape import LaneShape
@@ -55,10 +56,14 @@ class Tail(NamedTuple):
     length: Op
 
     @classmethod
-    def of(cls, b: Builder, shape: LaneShape, remaining: Op) -> "Tail":
-        count = b.cast(b.arith("min", remaining, shape.share), i32)
+    def of(cls, b: Builder, shape: LaneShape, first: Op, length: Op) -> "Tail":
+        """Of the strip that would begin at `first`, if the row reached back to that."""
+        end = b.arith("min", b.sub(length, b.cast(first, i64)), shape.share)
+        count = b.add(b.cast(end, i32), b.cast(b.arith("min", first, 0), i32))
         positions = vector_ops.const_vector(b, shape.offsets()[shape.split], i32)
-        return cls(b.within(count, shape.share, i32.max), positions, count)
+        if (known := constant(length)) is not None:
+            return cls(b.within(first, 0, known - shape.share), positions, count)
+        return cls(b.arith("le", b.cast(first, i64), b.sub(length, shape.share)), positions, count)
 
 
 def _mask_tail(lanes: Lanes, tail: Tail | None) -> None:
@@ -81,7 +86,7 @@ def _vectors_of_indices(lanes: Lanes, shape: LaneShape, starts: list[Op]) -> Ite
 class ParallelLoops(Rewriter):
     def __init__(self, options: Options, target: Target) -> None:
         super().__init__()
-        self.options, self.target = options, target
+        self.options, self.target, self.aligns = options, target, options.uses("align_strips")
         self.vector_sums: dict[Op, Op] = {}
         self.depth = 0  # Of parallel loops.
         self.inner_plans: list[LoopPlan] = []  # Those of the user's loops inside the open one.
@@ -187,7 +192,11 @@ class ParallelLoops(Rewriter):
 
         *outer, length = extents[: shape.split + 1]
         advance = shape.share * repeats
-        row_strips = b.arith("floordiv", b.add(length, advance - 1), advance)
+        skew, overlaps = Alignment()
+        if known[-1] and advance == lanes.count > 1 and not (shape.inner or per_block.ops) and self.aligns:
+            skew, overlaps = alignment(loop, known[-1], advance)
+        has_tail = (shape.has_tail(known) or skew) and not overlaps
+        row_strips = b.arith("floordiv", b.add(length, skew + advance - 1), advance)
         exact = self.options.plan.block_dim is not None
         strips = Strips(b, loop, shape.lanes * repeats, self.options.threads, self.target, exact)
         each_strip = strips.by_block if per_block.ops else strips.by_row
@@ -196,7 +205,10 @@ class ParallelLoops(Rewriter):
         attempt = b.block(Label("strip")) if loop.ordered and repeats > 1 else nullcontext()
         with each_strip(outer, row_strips, enter) as (counters, strip), attempt:
             for repeat in range(repeats):
-                first = b.add(b.mul(strip, advance), repeat * shape.share)
+                boundary = b.add(b.mul(strip, advance), repeat * shape.share - skew)
+                first = b.arith("max", boundary, 0) if skew else boundary
+                if overlaps:
+                    first = b.arith("min", first, b.cast(b.sub(length, advance), first.dtype))
                 starts = [begin for begin, _ in self.bounds(loop)]
                 for axis, at in enumerate([*counters, first]):
                     starts[axis] = b.add(starts[axis], b.cast(at, starts[axis].dtype))
@@ -204,11 +216,7 @@ class ParallelLoops(Rewriter):
                     if shape.lanes == 1:
                         self.loop_body(loop, tuple(starts))
                         continue
-                    tail = (
-                        Tail.of(b, shape, b.sub(length, b.cast(first, i64)))
-                        if shape.has_tail(known)
-                        else None
-                    )
+                    tail = Tail.of(b, shape, boundary, length) if has_tail else None
                     for indices in _vectors_of_indices(lanes, shape, starts):
                         with (
                             self.or_one_by_one(loop, lanes, shape, starts, tail)
