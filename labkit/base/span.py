@@ -1,7 +1,8 @@
 """A position in the user's source."""
 
-import sys
 from typing import NamedTuple
+
+from labkit.base.ipython import running_shell
 
 
 def shown_file(file: str) -> str:
@@ -9,7 +10,7 @@ def shown_file(file: str) -> str:
 
     IPython 7 has no such names.
     """
-    shell = sys.modules["IPython"].get_ipython() if sys.modules.get("IPython") else None
+    shell = running_shell()
     name_of = shell and getattr(shell.compile, "format_code_name", None)
     return " ".join((name_of and name_of(file)) or [file])
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from labkit.base.ipython import running_shell
 from labkit.gui.inputs import Inputs
 from labkit.io import images
 
@@ -70,5 +71,4 @@ class FrameFolder(Screen):
 
 
 def in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+    return hasattr(running_shell(), "kernel")

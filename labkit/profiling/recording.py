@@ -129,7 +129,7 @@ def _kernel_records(launches: Mapping[Program, int], trial: Trial) -> tuple[Kern
             sources=_sources(programs[0]),
             remarks=(
                 *dict.fromkeys(remark for each in programs for remark in each.executable.remarks),
-                *(remark for remark in trial.fused_remarks or () if remark.get("kernel") == name),
+                *(remark for remark in trial.fused_remarks if remark.get("kernel") == name),
             ),
             listings=tuple(each.executable.recipe.listings for each in programs),
             cuda_c=tuple(each.executable.recipe.cuda_c for each in programs),

@@ -136,7 +136,7 @@ class Trial:
         self.launch_seconds: dict[str, list[float]] = collections.defaultdict(list)
         self.timing_notes: dict[str, None] = {}
         """How it had to be timed, where that is not the usual way."""
-        self.fused_remarks: dict[Remark, None] | None = None
+        self.fused_remarks: dict[Remark, None] = {}
         """Those of the step's `ti.fused` blocks, once it has been timed."""
         self.version: Version | None = settings.get(VERSION)
         """What it runs in place of the experiment's own workload."""
@@ -188,7 +188,7 @@ class Trial:
         self._declared = set().union(*map(storages_of, (*created.declared, *created.moved)))
         self._start = sandbox.inputs.again(budget)
         self._start.add(reached.parts)
-        self._hook, self.fused_remarks = _StepHook(self._start, self._guard), None
+        self._hook, self._has_planned_blocks = _StepHook(self._start, self._guard), False
         self.created, self._is_set_up = created, True
         return root, created
 
@@ -391,9 +391,12 @@ class Trial:
         hook.ignored, hook.launches = programs, []
         try:
             bare = self._run()
-            if is_fused and self.fused_remarks is None:  # That run has planned the blocks.
-                self._changed.restore(trees=not self._keeps_fields)
-                bare, self.fused_remarks = self._run(), hook.fused_remarks
+            if hook.fused_remarks is not None and not self._has_planned_blocks:
+                # That run has planned the blocks. On a GPU, the next one captures their graphs.
+                for _ in range(1 + self.config.on_gpu):
+                    self._changed.restore(trees=not self._keeps_fields)
+                    bare = self._run()
+                self.fused_remarks, self._has_planned_blocks = hook.fused_remarks, True
         finally:
             hook.ignored, hook.launches = frozenset(), launches
         # The bounds keep noise from making a step shorter than its kernels.

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from labkit.base.ipython import running_shell
+
 Progress = Callable[[str, float | None], None]
 """Takes what is being done, and the share of it that is done, if that is known."""
 
@@ -52,7 +54,7 @@ def console_progress(silent_seconds: float | None = None) -> Iterator[Progress]:
 
 def _notebook_line() -> Callable[[str], None]:
     # Taken now, because the work may capture what it displays.
-    publisher, name, is_shown = sys.modules["IPython"].get_ipython().display_pub, os.urandom(16).hex(), False
+    publisher, name, is_shown = running_shell().display_pub, os.urandom(16).hex(), False
 
     def draw(text: str) -> None:
         nonlocal is_shown

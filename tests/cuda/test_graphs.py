@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import labkit as ti
-from labkit.profiling import counters
+from labkit.profiling import Experiment, counters
 from labkit.runtime import config, pending
 from tests.fuzz.sequences import outcome, random_sequence, small_thresholds
 
@@ -170,3 +170,15 @@ def test_fused_launches_are_one_kernel_on_the_gpu_and_in_the_warp_model(emulator
         counts = counters.count(step, source="simulated")
     assert counts.launches == {"add": 2}
     assert len({key.program for key in counts.tasks}) == 1
+
+
+def test_the_lab_times_a_fused_step_as_a_graph(emulator):
+    def set_up():
+        _, add = counter()
+        return lambda: [add(amount) for amount in range(6)]
+
+    lab = Experiment(set_up)
+    lab.run(arch="cuda"), lab.run(arch="cuda", fuse="on")
+    assert lab.results.matches.all()
+    assert emulator.counts["replays"] > emulator.counts["captures"] > 0
+    assert any("CUDA graph" in str(remark) for remark in lab.measurements[-1].kernels[0].remarks)

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FrameType
 
+from labkit.base.ipython import running_shell
 from labkit.lang.functions.code_objects import nested_code
 
 
 def lines_of(code: CodeType) -> list[str]:
     """The lines of the cell that holds the definition, or none."""
-    shell = sys.modules["IPython"].get_ipython() if sys.modules.get("IPython") else None
+    shell = running_shell()
     if shell is None:
         return []
     # `%%timeit` compiles its cell inside a function, so its code can equal nothing that is compiled here.
