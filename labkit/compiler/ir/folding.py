@@ -82,7 +82,7 @@ def _is_zero(op: Op, sign: float) -> bool:
 
 
 def fold_sum(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) -> Op | None:
-    """`(x + c) + (y + d)` is `(x + y) + (c + d)`."""
+    """`(x + c) + (y + d)` is `(x + y) + (c + d)`, and `x - x % n` is the evident multiple `x // n * n`."""
     left, right = args
     sign = 1 if kind == "add" else -1
     if dtype.is_float:
@@ -96,6 +96,8 @@ def fold_sum(b: ArithBuilder, kind: str, dtype: DataType, args: tuple[Op, ...]) 
         return b.add(b.mul(right, -1), left)
     if sign < 0 and x is y:
         return b.const(c - d, dtype)
+    if sign < 0 and (inner := _operands(right, "mod")) and inner[0] is left and (constant(inner[1]) or 0) > 0:
+        return b.mul(b.arith("floordiv", *inner), inner[1])
     return b.add(b.arith(kind, x, y), c + sign * d) if c or d else None
 
 

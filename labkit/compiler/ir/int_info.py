@@ -85,8 +85,12 @@ def infer(kind: str, dtype: DataType, args: tuple[Op, ...]) -> IntInfo:
             c = info_of(args[2])
             modulus = math.gcd(b.modulus, c.modulus, b.remainder - c.remainder)
             return _fit(dtype, min(b.low, c.low), max(b.high, c.high), modulus, b.remainder)
-        case "and" if a.low >= 0 or b.low >= 0:
-            return _fit(dtype, 0, min(side.high for side in (a, b) if side.low >= 0))
+        case "and":
+            step = b.low & -b.low if b.modulus == 0 and b.low else 1  # A mask clears the bits below its own.
+            if a.low >= 0 or b.low >= 0:
+                return _fit(dtype, 0, min(side.high for side in (a, b) if side.low >= 0), step)
+            if step > 1:
+                return _fit(dtype, dtype.min, dtype.max, step)
         case "or" | "xor" if a.low >= 0 and b.low >= 0:
             return _fit(dtype, 0, (1 << max(a.high, b.high).bit_length()) - 1)
         case "shr" if b.modulus == 0:

@@ -32,6 +32,16 @@ def _square(matrix: Any) -> Any:
     return matrix.matrix.astype(np.float64)
 
 
+def _mirrored(matrix: Any) -> Any:
+    """The symmetric matrix with this lower triangle. `scipy.sparse.tril` takes several times as long."""
+    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    halves = np.where(
+        matrix.indices < rows, matrix.data, np.where(matrix.indices == rows, matrix.data / 2, 0)
+    )
+    lower = scipy_module().csr_array((halves, matrix.indices, matrix.indptr), matrix.shape)
+    return lower + lower.T
+
+
 class SparseSolver:
     """A direct solver. "LLT" and "LDLT" read only the lower triangle of a symmetric matrix.
 
@@ -53,16 +63,18 @@ class SparseSolver:
         _square(sparse_matrix)
 
     def factorize(self, sparse_matrix: SparseMatrix) -> None:
-        matrix, sparse, is_symmetric = _square(sparse_matrix), scipy_module(), self.solver_type != "LU"
+        matrix, is_symmetric = _square(sparse_matrix), self.solver_type != "LU"
         if is_symmetric:
-            matrix = sparse.tril(matrix) + sparse.tril(matrix, -1).T
+            matrix = _mirrored(matrix)
         self._size, self._factors = sparse_matrix.n, None
         # SuperLU may crash on a matrix whose pattern alone makes it singular.
-        is_full = scipy_module("sparse.csgraph").structural_rank(matrix.tocsr()) == self._size
+        is_full = (
+            matrix.diagonal().all() or scipy_module("sparse.csgraph").structural_rank(matrix) == self._size
+        )
         if is_full and np.isfinite(matrix.data).all():
             with suppress(RuntimeError):  # It is singular.
                 self._factors = scipy_module("sparse.linalg").splu(
-                    matrix.tocsc(),
+                    matrix.T if is_symmetric else matrix.tocsc(),
                     permc_spec=_ORDERINGS[self.ordering],
                     diag_pivot_thresh=0.0 if is_symmetric else 1.0,
                     options={"SymmetricMode": is_symmetric},

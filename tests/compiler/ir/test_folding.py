@@ -31,6 +31,24 @@ def test_neighbours_share_a_block_index_only_inside_the_aligned_window(offset, d
         assert interpret(kernel, [n], {}) == (4 * n // 16, (4 * n + offset) // 16)
 
 
+@pytest.mark.parametrize(
+    "multiple",
+    [
+        lambda b, k: b.mul(b.arith("floordiv", k, 4), 4),
+        lambda b, k: b.arith("and", k, ~3),
+        lambda b, k: b.sub(k, b.arith("mod", k, 4)),
+    ],
+)
+def test_a_multiple_is_seen_in_any_spelling(multiple):
+    b, k = Builder(), Param(i32, name="k")
+    i = multiple(b, k)
+    kernel = returning(b, (k,), b.arith("floordiv", i, 16), b.arith("floordiv", b.add(i, 3), 16))
+
+    assert (i.info.modulus, i.info.remainder) == (4, 0)
+    for n in (i32.min, -17, -1, 15, i32.max):
+        assert interpret(kernel, [n], {}) == (n // 16, n // 16)
+
+
 def test_the_counters_of_a_blocked_loop_come_back_without_division():
     b = Builder()
     block, cell = Param(i32, name="block", info=IntInfo(0, 9)), Param(i32, name="cell", info=IntInfo(0, 4))
