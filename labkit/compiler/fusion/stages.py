@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 from labkit.base.scalars import i32
@@ -46,7 +47,7 @@ class Stage:
     """`reach` says how many rows away from a write the cells may lie that it needs of each field.
 
     The writes that move cover the rows `moving`. No slab may end inside one of the `pinned` ranges, whose
-    rows the stage both reads and writes.
+    rows the stage both reads and writes. If it has fixed rows, `served` has the rows that need each load.
     """
 
     kernel: Kernel
@@ -56,6 +57,7 @@ class Stage:
     moving: range = range(0)
     reach: dict[Place, float] = field(default_factory=dict)
     pinned: list[range] = field(default_factory=list)
+    served: dict[Op, dict[_Row, None]] = field(default_factory=dict)
 
     @property
     def writes(self) -> set[Place]:
@@ -157,6 +159,7 @@ def _analyse(stage: Stage, depth: int) -> None:
     stage.reach, written = dict.fromkeys(stage.writes, 0), stage.writes
     for write, load in _sources(stage, inside):
         own, other = stage.rows[write], row_of(load)
+        stage.served.setdefault(load, {})[own] = None
         distance = max(own.low - other.low, other.high - own.low) if own.index_ is other.index_ else math.inf
         stage.reach[load.place] = max(stage.reach.get(load.place, 0), distance)
         if distance and load.place in written:
@@ -223,8 +226,18 @@ class _Slab(Rewriter):
         row = self.stage.rows.get(op) if isinstance(op, ops.Access) else None
         if row and not (row.index_ or self.with_fixed_rows):
             return None
+        if self.with_fixed_rows and op in self.stage.served:
+            return self.load_if_needed(op)
         with self.b.if_(self.holds(row)) if row and self.with_fixed_rows else nullcontext():
             return super().rewrite(op)
+
+    def load_if_needed(self, load: Op) -> Op:
+        """The loop runs over all rows, and must not fetch those of other slabs."""
+        b = self.b
+        value = b.var("cell", b.const(0, load.dtype))
+        with b.if_(reduce(partial(b.arith, "or"), map(self.holds, self.stage.served[load]))):
+            b.set(value, super().rewrite(load) or load)
+        return b.get(value)
 
     def holds(self, row: _Row) -> Op:
         b, (first, end) = self.b, self.limits
