@@ -64,6 +64,7 @@ class TracingContext(ABC):
         self.in_real_func = False
         self.hints = LoopHints()
         self.thread_blocks: ThreadBlocks | None = None
+        self.adds_triplets = False  # Whether the open parallel loop does.
         self.remarks: dict[Remark, None] = {}
         self.warnings: dict[Span | None, KernelWarning] = {}
         self.trees: dict[Storage, Buffer] = {}

@@ -88,6 +88,7 @@ class _Entry(ScalarReference):
         if kind != "add":
             self._refuse()
         b, writer, name = tracing.current().b, self._writer, self._name
+        tracing.current().adds_triplets = True
         row, column = (Expr(index) for index in self._index)
         # The checks are fatal, so a wrong index takes no slot.
         inside = (row >= 0) & (row < writer.rows) & (column >= 0) & (column < writer.columns)

@@ -10,7 +10,7 @@ from typing import Any
 from labkit.base.errors import TaichiCompilationError, TaichiSyntaxError
 from labkit.base.scalars import i32, i64, u64
 from labkit.compiler.ir.loop_plan import ONE_THREAD, OPEN
-from labkit.compiler.ir.ops import Const, Label, Op, Slot
+from labkit.compiler.ir.ops import Const, Label, Op, Parallel, Slot
 from labkit.compiler.ir.places import FieldPlace, is_packed, is_sparse
 from labkit.compiler.ir.remarks import Kind
 from labkit.compiler.passes import dense
@@ -157,7 +157,7 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
                 bit_vectorize=hints.bit_vectorize,
             )
             indices, trace.in_parallel = nest.enter_context(parallel), True
-            trace.thread_blocks = blocks
+            trace.thread_blocks, trace.adds_triplets = blocks, False
             nest.callback(setattr, trace, "in_parallel", False)
         elif follows:
             loop.on_break = Label("walk")
@@ -182,6 +182,16 @@ def open_loop(domain: Domain) -> Iterator[tuple[list[Any], OpenLoop]]:
         emitted, order = b.body.ops[-1], follows and domain.as_declared
         changes = {"block_threads": blocks.threads, "follows": order, "bit_vectorize": False}
         b.body.ops[-1] = emitted.clone(emitted.args, **changes)
+    elif loop.is_parallel and trace.adds_triplets and b.reachable:
+        _keep_on_one_thread(trace)
+
+
+def _keep_on_one_thread(trace: tracing.TracingContext) -> None:
+    """Each triplet takes a slot from one counter, which takes longer to pass between cores than all else."""
+    loop = trace.b.body.ops[-1]
+    if isinstance(loop, Parallel) and not (loop.plan.threads or trace.config.on_gpu):
+        trace.b.body.ops[-1] = loop.planned(threads=1)
+        trace.remark(Kind.FASTER_ALONE)
 
 
 def _thread_blocks(domain: Domain, hints: LoopHints) -> ThreadBlocks:

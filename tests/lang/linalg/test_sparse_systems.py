@@ -6,6 +6,7 @@ from labkit.linalg import LinearOperator, SparseMatrix, SparseMatrixBuilder, Spa
 
 import labkit as ti
 from labkit.profiling import Experiment
+from tests.compiler.stages import Launch
 
 Builder, Array = ti.types.sparse_matrix_builder(), ti.types.ndarray()
 LOPSIDED = np.array([[2.5, -0.5, 0], [-1, 2.5, -0.5], [0, -1, 2.5]])
@@ -32,6 +33,20 @@ def assemble(A: Builder, indices: Array, values: Array):
 
 def sparse(dense, dtype=np.float32):
     return SparseMatrix(sm=scipy.sparse.csr_array(np.array(dense, dtype)))
+
+
+@pytest.mark.parametrize("threads", [None, 2])
+def test_assembly_takes_one_thread_unless_it_asks_for_more(threads):
+    @ti.kernel
+    def fill(A: Builder):
+        ti.loop_config(parallelize=threads)
+        for k in range(50_000):
+            A[k % 2, 0] += 1
+
+    builder = SparseMatrixBuilder(2, 1, 50_000)
+    launch = Launch(fill, builder)
+    assert ("runs on one thread" in launch.notes) == ("threads=1" in launch.ir("tasks")) == (not threads)
+    assert builder.build().matrix.toarray().tolist() == [[25_000], [25_000]]
 
 
 @pytest.mark.parametrize("dtype", [ti.f32, ti.f64])
