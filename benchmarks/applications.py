@@ -8,6 +8,7 @@ made to give Taichi, so the programs are the same text. A ratio above 1 means th
 """
 
 import argparse
+import contextlib
 import importlib
 import statistics
 import subprocess
@@ -81,6 +82,8 @@ PROGRAMS = {
 def measure(side, name, threads, out):
     """Time one program on one side, and save its result after three steps."""
     ti = sys.modules["labkit"] = importlib.import_module(side)
+    if side == "taichi":
+        ti.fused = contextlib.nullcontext
     package = sys.modules["labkit.examples"] = types.ModuleType("labkit.examples")
     package.__path__ = [str(EXAMPLES)]
     ti.init(

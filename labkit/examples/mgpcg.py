@@ -89,7 +89,8 @@ class MGPCG:
             if squared <= goal:
                 return iteration
             if multigrid:
-                self.v_cycle()
+                with ti.fused():  # The coarse levels make many tiny launches.
+                    self.v_cycle()
             rz = self.dot(self.r, z)
             self.turn(z, rz / previous)
             squared, previous = self.advance(rz / self.multiply()), rz
