@@ -5,6 +5,7 @@ import numbers
 import operator
 import os
 import warnings
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,27 @@ def _summed(rows: Any, columns: Any, values: Any, shape: tuple[int, int], dtype:
     return matrix.astype(dtype.numpy, copy=False)
 
 
+class _Pattern:
+    """Where triplets went in a matrix. A time step usually adds the same ones again, with other values."""
+
+    def __init__(self, rows: Any, columns: Any, matrix: Any) -> None:
+        self._rows, self._columns, self._matrix = rows.copy(), columns.copy(), matrix.copy()
+
+    def is_of(self, rows: Any, columns: Any) -> bool:
+        return np.array_equal(rows, self._rows) and np.array_equal(columns, self._columns)
+
+    @cached_property
+    def _positions(self) -> Any:
+        entries, shape = self._matrix.tocoo(), self._matrix.shape
+        cells = np.ravel_multi_index((entries.row, entries.col), shape)
+        return np.searchsorted(cells, np.ravel_multi_index((self._rows, self._columns), shape))
+
+    def summed(self, values: Any) -> Any:
+        matrix = self._matrix.copy()
+        matrix.data[:] = np.bincount(self._positions, values, matrix.nnz)
+        return matrix
+
+
 class SparseMatrixBuilder(TripletStore):
     """Collects what kernels add with `A[i, j] += v`. Without `num_cols` the matrix is square."""
 
@@ -93,6 +115,7 @@ class SparseMatrixBuilder(TripletStore):
         if isinstance(max_num_triplets, float) and max_num_triplets.is_integer():  # As in `1e6`.
             max_num_triplets = int(max_num_triplets)
         super().__init__(shape, _size("max_num_triplets", max_num_triplets, 0), real_type(dtype))
+        self._pattern: _Pattern | None = None
 
     def print_triplets(self) -> None:
         rows, columns, values = self.triplets()
@@ -102,7 +125,12 @@ class SparseMatrixBuilder(TripletStore):
 
     def summed(self) -> Any:
         """The SciPy matrix of the triplets so far."""
-        return _summed(*self.triplets(), self.shape, self.dtype)
+        rows, columns, values = self.triplets()
+        if self._pattern and self._pattern.is_of(rows, columns):
+            return self._pattern.summed(values)
+        matrix = _summed(rows, columns, values, self.shape, self.dtype)
+        self._pattern = _Pattern(rows, columns, matrix)
+        return matrix
 
     def build(self, dtype: Any = None, _format: str = "CSR") -> "SparseMatrix":
         """Add up the triplets, and empty the builder. As in Taichi, the matrix has the builder's type."""

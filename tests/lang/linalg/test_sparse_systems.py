@@ -35,6 +35,18 @@ def sparse(dense, dtype=np.float32):
     return SparseMatrix(sm=scipy.sparse.csr_array(np.array(dense, dtype)))
 
 
+def test_a_builder_that_is_filled_again_sums_the_new_triplets():
+    rng, builder = np.random.default_rng(0), SparseMatrixBuilder(7, 9, 40)
+    first, second = rng.integers(0, (7, 9), (2, 40, 2))
+    for indices in (first, first, first, second, second, second[:0], second[:0]):
+        values, expected = rng.integers(-1, 2, len(indices)).astype(np.float32), np.zeros((7, 9))
+        assemble(builder, indices, values)
+        np.add.at(expected, tuple(indices.T), values)
+        matrix = builder.build()
+        np.testing.assert_array_equal(matrix.matrix.toarray(), expected)
+        matrix[0, 0] = matrix[6, 8] = 99  # The builder must not see that.
+
+
 @pytest.mark.parametrize("threads", [None, 2])
 def test_assembly_takes_one_thread_unless_it_asks_for_more(threads):
     @ti.kernel
