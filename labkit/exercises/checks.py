@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from labkit.base.ipython import running_shell
 from labkit.profiling.counters.counts import lane_use
 from labkit.profiling.counters.geometry import TYPICAL, Caches
 from labkit.profiling.counters.replay import replaying
@@ -196,13 +197,8 @@ def check(function: Callable[[Test], object]) -> Verdict:
 
 def _error_of_last_cell() -> BaseException | None:
     """A cell that raises leaves the notebook's earlier definitions in place."""
-    with contextlib.suppress(ImportError):
-        from IPython.core.getipython import get_ipython
-
-        if result := getattr(get_ipython(), "last_execution_result", None):
-            error: BaseException | None = result.error_before_exec or result.error_in_exec
-            return error
-    return None
+    result = getattr(running_shell(), "last_execution_result", None)
+    return (result.error_before_exec or result.error_in_exec) if result else None
 
 
 def _fail(status: str, problem: str, hint: str) -> NoReturn:
