@@ -18,6 +18,7 @@ def overwriting_assignments(kernel: Kernel) -> Iterator[tuple[Op, str]]:
     """Each such assignment, with its warning.
 
     One under an `if` may be meant to pick an iteration, so it counts only if it adds to the old value.
+    None counts in a loop that uses what an atomic returns, as a lock does.
     """
     for loop in kernel.body.ops:
         if (
@@ -27,6 +28,7 @@ def overwriting_assignments(kernel: Kernel) -> Iterator[tuple[Op, str]]:
         ):
             continue
         varying, unconditional = _varying(loop), set(_unconditional(loop.body))
+        may_lock = any(isinstance(arg, ops.Atomic) for op in loop.body.walk() for arg in op.args)
         for op in loop.body.walk():
             if isinstance(op, ops.Store):
                 (value, *where), kind = op.args, "cell"
@@ -37,7 +39,8 @@ def overwriting_assignments(kernel: Kernel) -> Iterator[tuple[Op, str]]:
             else:
                 continue
             is_meant_for_all = op in unconditional
-            if value in varying and varying.isdisjoint(where) and (is_meant_for_all or _is_sum(op, value)):
+            is_suspect = (is_meant_for_all or _is_sum(op, value)) and not may_lock
+            if value in varying and varying.isdisjoint(where) and is_suspect:
                 which = "all" if is_meant_for_all else "several"
                 problem = f"{which} iterations of this parallel loop assign {target}"
                 problem += ", and may overwrite each other"

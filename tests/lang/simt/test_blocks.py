@@ -211,6 +211,7 @@ def test_the_last_block_to_finish_sees_what_all_have_fenced():
     assert out[0] == sum(range(24))
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_fence_makes_no_thread_wait_so_it_may_stand_inside_a_lock():
     lock, counter = ti.field(ti.i32, ()), ti.field(ti.i32, ())
 
