@@ -167,7 +167,8 @@ def test_an_interrupt_keeps_the_rows_and_a_worker_does_one_job_at_a_time(client,
     assert set(lab.results.worker) == set(client.nthreads())
 
 
-def test_a_lost_worker_costs_no_row_and_a_fatal_configuration_only_its_own(client, tmp_path):
+def test_a_lost_worker_costs_no_row_and_a_fatal_configuration_only_its_own(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 300)  # Under qemu, a worker takes minutes to restart.
     lab = Experiment(make_setup(tmp_path, tmp_path / "died"), client=client, counters="off")
 
     assert lab.sweep(tag=[1, 7, 2]).error.isna().all() and (tmp_path / "died").exists()
