@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
+from types import MappingProxyType
 from typing import Any
 
 from numpy.typing import NDArray
@@ -57,8 +58,8 @@ class Program:
 
     recordable: Any = None
     """What a `ti.fused` block has found out about it."""
-    parts: tuple["Program", ...] = ()
-    """Of a variant, the programs whose launches it stands for, in order."""
+    _parts: tuple["Program", ...] = ()
+    _names: Mapping[Span | None, str] = MappingProxyType({})
 
     def __init__(
         self,
@@ -102,17 +103,22 @@ class Program:
             written.update(compress(trees, part.binding.writes_tree))
         writes = [tree in written for tree in references]
         twin._copies, twin._storages = ([pair[at] for pair in references.values()] for at in range(2))
-        twin._written_trees, twin.parts = [*compress(twin._storages, writes)], tuple(parts)
+        twin._written_trees, twin._parts = [*compress(twin._storages, writes)], tuple(parts)
+        twin._names = {op.span: part.name for part in reversed(parts) for op in part.kernel.body.walk()}
         with collection_paused(), room_for_nesting():
             twin.kernel, twin.config, twin.executable = kernel, config, self.backend.compile(kernel, config)
         twin.binding = Binding(twin.executable, writes, [])
         twin.recordable, twin.compile_seconds = None, time.perf_counter() - started
         return twin
 
+    @property
+    def parts(self) -> tuple["Program", ...]:
+        """The programs whose launches it stands for, in order. Unless it is a variant, that is itself."""
+        return self._parts or (self,)
+
     def name_at(self, span: Span | None) -> str:
         """That of the kernel whose code this is. In a variant, it may be any of the parts."""
-        owners = (each for each in self.parts if any(op.span == span for op in each.kernel.body.walk()))
-        return next(owners, self).name if len(self.parts) > 1 else self.name
+        return self._names.get(span, self.name)
 
     def trees(self) -> list[Any]:
         """The `Copies` of each tree, or None if it has been freed."""

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from contextvars import ContextVar, Token
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from labkit.runtime.context import setting
@@ -63,14 +63,19 @@ current, leave = _current.get, _current.reset
 _members = operator.attrgetter(*(each.name for each in fields(Workspace)))
 
 
-def enter(**changes: Any) -> Token[Workspace]:
-    """As `using`, until the result is given to `leave`. It is quick enough for a block around one launch."""
+def _changed(changes: dict[str, Any]) -> Workspace:
+    """`dataclasses.replace` would take longer than a launch."""
     space = Workspace(*_members(current()))
     for name, value in changes.items():
         setattr(space, name, value)
-    return _current.set(space)
+    return space
+
+
+def enter(**changes: Any) -> Token[Workspace]:
+    """As `using`, until the result is given to `leave`."""
+    return _current.set(_changed(changes))
 
 
 def using(**changes: Any) -> AbstractContextManager[None]:
     """Give this thread a workspace that has these members of its own, and shares the rest."""
-    return setting(_current, replace(current(), **changes))
+    return setting(_current, _changed(changes))

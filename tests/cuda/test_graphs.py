@@ -12,6 +12,7 @@ import labkit as ti
 from labkit.profiling import Experiment, counters
 from labkit.runtime import config, pending
 from tests.fuzz.sequences import outcome, random_sequence, small_thresholds
+from tests.runtime.small_kernels import counter
 
 
 def repeat(step, turns=3, *, fused=True):
@@ -19,17 +20,6 @@ def repeat(step, turns=3, *, fused=True):
         with ti.fused() if fused else nullcontext() as block:
             step(turn)
     return block
-
-
-def counter(size=8):
-    x = ti.field(ti.i32, size)
-
-    @ti.kernel
-    def add(amount: ti.i32):
-        for i in x:
-            x[i] += amount
-
-    return x, add
 
 
 @pytest.mark.parametrize("seed", [1])

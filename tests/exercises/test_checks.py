@@ -125,7 +125,6 @@ def test_an_error_shows_the_line_of_the_answer_and_none_of_the_check():
 
 @pytest.mark.parametrize("edit", ["answer = (", "1 / 0; answer = 2", "answer = 1"])
 def test_a_check_says_if_it_may_have_seen_an_older_answer(edit, capsys, monkeypatch):
-    getipython = pytest.importorskip("IPython.core.getipython")
     result = pytest.importorskip("IPython.core.interactiveshell").ExecutionResult(None)
     try:
         exec(edit, {})
@@ -133,7 +132,8 @@ def test_a_check_says_if_it_may_have_seen_an_older_answer(edit, capsys, monkeypa
         result.error_before_exec = error
     except ZeroDivisionError as error:
         result.error_in_exec = error
-    monkeypatch.setattr(getipython, "get_ipython", lambda: SimpleNamespace(last_execution_result=result))
+    shell = SimpleNamespace(last_execution_result=result)
+    monkeypatch.setattr("labkit.exercises.checks.running_shell", lambda: shell)
 
     check(lambda test: test.equal("answer", 1, 1))
 

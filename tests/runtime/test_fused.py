@@ -20,23 +20,13 @@ from labkit.runtime.cpu.support import support
 from labkit.runtime.fusion import plan
 from tests.compiler.stages import Launch, options
 from tests.fuzz.sequences import outcome, random_sequence, small_thresholds
+from tests.runtime.small_kernels import counter
 
 
 @pytest.fixture
 def small():
     with small_thresholds(slab_bytes=2048), options(threads=2, fast_math=False):
         yield
-
-
-def counter(size=8):
-    x = ti.field(ti.i32, size)
-
-    @ti.kernel
-    def add(amount: ti.i32):
-        for i in x:
-            x[i] += amount
-
-    return x, add
 
 
 def heat(n=96):

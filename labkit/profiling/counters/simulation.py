@@ -120,7 +120,7 @@ class _Simulation:
             row[native.WRITES], row[native.ROW] = site.access.kind != "load", self._row(site, program)
             row[native.IS_SHARED] = site.access.is_shared
         self._model.cover(self._addresses.end)
-        for part in launch.program.parts or [launch.program]:
+        for part in launch.program.parts:
             self.launches[part.name] += not launch.continues
         try:
             return self._tracer.run(launch, partial(self._read, table))

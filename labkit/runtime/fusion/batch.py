@@ -12,7 +12,6 @@ import numpy as np
 from labkit.base.errors import TaichiRuntimeError
 from labkit.base.scalars import Number
 from labkit.runtime.backends import BACKENDS
-from labkit.runtime.cpu.executable import CpuExecutable
 from labkit.runtime.cpu.support import support
 from labkit.runtime.fusion.plan import Plan
 from labkit.runtime.fusion.recordable import Recordable
@@ -32,10 +31,9 @@ class Batch:
         layout = struct.Struct("".join(formats))
         self._params = np.zeros(layout.size + 1, np.uint8)
         params = self._params.ctypes.data + 8 * np.cumsum([0, *map(len, formats)], dtype=np.int64)
-        spans = np.array([len(each.parts) or 1 for each in plan.programs])
+        spans = np.array([len(each.parts) for each in plan.programs])
         self._threads = max(each.config.options.threads for each in sequence)
         self._kept: list[Any] = []  # What the tables point to.
-        self._executables: dict[int, CpuExecutable] = {}
         programs = np.array([self._row_of(each) for each in plan.programs], np.int64)
         phases = []
         for lists, has_slabs in plan.phases:
@@ -56,7 +54,7 @@ class Batch:
 
     def _row_of(self, program: Any) -> tuple[int, int, int]:
         """Its table of tasks, and the address and bytes of what follows the parameters in its frame."""
-        executable = self._executables[program.executable.tasks_address] = program.executable
+        executable = program.executable
         addresses = [tree.on_host(writes=False).address for tree in program.trees()]
         if executable.scratch_bytes:
             self._kept.append(scratch := memory.HostBlock(executable.scratch_bytes))
@@ -78,7 +76,8 @@ class Batch:
             if native.threads < self._threads:
                 native.start_threads(self._threads)
             if failed := native.run_batch(*self._phases, done):
-                self._executables[failed].raise_failure()
+                executables = (each.binding.executable for each in self.plan.programs)
+                next(each for each in executables if each.tasks_address == failed).raise_failure()
 
     def launches(self, params: Params) -> Iterator[Launch]:
         """The calls one by one, for a hook that counts their accesses."""
@@ -86,6 +85,6 @@ class Batch:
         for lists, has_slabs in self.plan.phases:
             for number, launch, *rows in np.vstack(lists).tolist():
                 program = programs[number]
-                own = [*rows[: 2 * has_slabs], *chain(*params[launch : launch + (len(program.parts) or 1)])]
+                own = [*rows[: 2 * has_slabs], *chain(*params[launch : launch + len(program.parts)])]
                 yield Launch(program, own, program.trees(), (), continues=launch in begun)
                 begun.add(launch)
